@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "syclone/device.hpp"
+#include "syclone/graph.hpp"
+#include "syclone/tensor.hpp"
+
+namespace syclone {
+
+/// The lowest precision that the operands of matrix products and convolutions may have.
+/// Sums stay in fp32, and inputs and outputs keep the model's types.
+enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16 };
+
+/// Reads "fp32", "tf32", "fp16" or "bf16". Throws `Error` for anything else.
+Precision parse_precision(std::string_view name);
+
+using Tensors = std::map<std::string, Tensor>;
+using Shapes = std::map<std::string, Shape>;
+
+struct SessionOptions {
+  std::string device = "auto";  ///< See `find_device`.
+  int threads = 0;              ///< For `cpu`. Zero means the cores this process may really use.
+  Precision precision = Precision::fp32;
+};
+
+struct RunOptions {
+  /// Dense tensors, on the host or the session's device, that receive the outputs of these names.
+  Tensors out;
+
+  /// Runs in order with this CUDA stream. The call then returns without waiting for the device,
+  /// unless it has outputs to bring to the host.
+  std::optional<Stream> stream;
+};
+
+/// What a run with given input shapes does.
+struct PlanInfo {
+  std::vector<std::string> kernels;  ///< In launch order.
+  std::size_t arena_bytes = 0;       ///< Memory for intermediate values, per concurrent run.
+};
+
+/// A model compiled for one device. Any number of threads may call it at once.
+class Session {
+ public:
+  explicit Session(const Graph& graph, const SessionOptions& options = {});
+  explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  [[nodiscard]] const DeviceInfo& device() const;
+  [[nodiscard]] int threads() const;
+
+  /// Computes the named outputs, or all of them if none is named. They lie on the session's device
+  /// if any feed does, and on the host otherwise.
+  [[nodiscard]] std::vector<Tensor> run(const std::vector<std::string>& outputs,
+                                        const Tensors& feeds, const RunOptions& options = {}) const;
+
+  /// Plans a run ahead of time. Inputs of a fixed shape may be left out.
+  PlanInfo prepare(const Shapes& shapes);
+
+  /// Replaces a weight with a copy of `value`. Later runs refold and repack what depends on it.
+  void set_weight(const std::string& name, const Tensor& value);
+
+  /// Gives the session's memory back once the runs in flight end. Later runs throw `Error`.
+  void close();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace syclone

@@ -1,0 +1,9 @@
+// Syclone's C++ interface.
+#pragma once
+
+#include "syclone/device.hpp"
+#include "syclone/dtype.hpp"
+#include "syclone/error.hpp"
+#include "syclone/graph.hpp"
+#include "syclone/session.hpp"
+#include "syclone/tensor.hpp"

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "syclone/device.hpp"
+#include "syclone/dtype.hpp"
+
+namespace syclone {
+
+using Shape = std::vector<std::int64_t>;
+
+/// The distance between neighbours along each axis, in elements.
+using Strides = std::vector<std::int64_t>;
+
+/// A typed, strided view of memory on one device. Copies share the memory.
+class Tensor {
+ public:
+  Tensor() = default;
+
+  /// Views `data`, which lives as long as its last owner. No strides mean row-major order.
+  Tensor(std::shared_ptr<void> data, DType dtype, Shape shape, DeviceId device = {},
+         Strides strides = {});
+
+  /// Allocates uninitialised host memory.
+  static Tensor empty(DType dtype, Shape shape);
+
+  /// Views row-major memory that the caller keeps alive.
+  static Tensor borrow(void* data, DType dtype, Shape shape, DeviceId device = {});
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] const Strides& strides() const { return strides_; }
+  [[nodiscard]] DeviceId device() const { return device_; }
+  [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] std::size_t bytes() const;
+
+  /// Whether the elements lie in row-major order without gaps.
+  [[nodiscard]] bool is_dense() const;
+
+  template <class T = void>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(data_.get());
+  }
+
+ private:
+  std::shared_ptr<void> data_;
+  DType dtype_ = DType::float32;
+  Shape shape_{0};
+  Strides strides_{1};
+  DeviceId device_;
+};
+
+/// A dense copy of `tensor` on `device`, complete when the call returns.
+Tensor copy_to(const Tensor& tensor, DeviceId device);
+
+/// Makes later work on `consumer` wait for what `producer` holds now. No consumer means the host.
+void order_streams(DeviceId device, Stream producer, std::optional<Stream> consumer);
+
+}  // namespace syclone

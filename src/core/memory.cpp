@@ -1,0 +1,32 @@
+#include "core/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "core/shape.hpp"
+
+namespace syclone {
+
+std::shared_ptr<void> allocate_host(std::size_t bytes) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (bytes < huge_page / 2) {
+    void* data = std::aligned_alloc(
+        allocation_alignment, round_up(std::max<std::size_t>(bytes, 1), allocation_alignment));
+    require(data != nullptr, "cpu is out of memory: cannot allocate ", bytes, " bytes");
+    return {data, std::free};
+  }
+  // Large blocks are mapped, so that they go back to the system when freed and can use huge pages.
+  const std::size_t mapped = bytes + huge_page;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(base != MAP_FAILED, "cpu is out of memory: cannot allocate ", bytes, " bytes");
+  void* data = base;
+  std::size_t space = mapped;
+  std::align(huge_page, bytes, data, space);
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return {data, [base, mapped](void*) { munmap(base, mapped); }};
+}
+
+}  // namespace syclone

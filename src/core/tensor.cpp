@@ -1,0 +1,49 @@
+#include "syclone/tensor.hpp"
+
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/memory.hpp"
+#include "core/shape.hpp"
+
+namespace syclone {
+
+Tensor::Tensor(std::shared_ptr<void> data, DType dtype, Shape shape, DeviceId device,
+               Strides strides)
+    : data_(std::move(data)),
+      dtype_(dtype),
+      shape_(std::move(shape)),
+      strides_(strides.empty() ? dense_strides(shape_) : std::move(strides)),
+      device_(device) {
+  require(strides_.size() == shape_.size(), "the strides ", strides_, " do not fit the shape ",
+          shape_);
+  if (size() == 0) return;
+  require(data_ != nullptr, "a tensor of shape ", shape_, " has no data");
+  require(reinterpret_cast<std::uintptr_t>(data_.get()) % size_of(dtype) == 0,
+          "a tensor's data is not aligned to its ", dtype, " elements");
+  std::int64_t reach = 0;
+  for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
+    if (shape_[axis] == 1) continue;
+    const bool in_range = -max_elements <= strides_[axis] && strides_[axis] <= max_elements;
+    if (in_range) reach += (shape_[axis] - 1) * std::abs(strides_[axis]);
+    require(in_range && reach < max_elements, "the strides ", strides_,
+            " reach past the limit of ", max_elements, " elements");
+  }
+}
+
+Tensor Tensor::empty(DType dtype, Shape shape) {
+  auto data = allocate_host(element_count(shape) * size_of(dtype));
+  return {std::move(data), dtype, std::move(shape)};
+}
+
+Tensor Tensor::borrow(void* data, DType dtype, Shape shape, DeviceId device) {
+  return {std::shared_ptr<void>(std::shared_ptr<void>(), data), dtype, std::move(shape), device};
+}
+
+std::int64_t Tensor::size() const { return element_count(shape_); }
+
+std::size_t Tensor::bytes() const { return size() * size_of(dtype_); }
+
+bool Tensor::is_dense() const { return Layout{shape_, strides_}.is_dense(); }
+
+}  // namespace syclone
