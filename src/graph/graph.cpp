@@ -1,0 +1,116 @@
+#include "graph/graph.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/scalar.hpp"
+
+namespace syclone::ir {
+
+Type type_of(const Tensor& tensor) {
+  Type type{tensor.dtype(), to_dims(tensor.shape())};
+  if (is_trackable(type)) {
+    const Source source{tensor.data(), tensor.dtype()};
+    Dims elements;
+    for (std::int64_t index = 0; index < tensor.size(); ++index) {
+      elements.emplace_back(source.load<std::int64_t>(index));
+    }
+    type.elements = std::move(elements);
+  }
+  return type;
+}
+
+Tensor tensor_of(const Type& type) {
+  Tensor tensor = Tensor::empty(type.dtype, to_shape(type.shape));
+  const Sink sink{tensor.data(), tensor.dtype()};
+  std::int64_t index = 0;
+  for (const Dim& element : type.elements.value_or(Dims{})) sink.store(index++, element.value());
+  return tensor;
+}
+
+void check_limits(const Type& type) {
+  require(type.rank() <= max_rank, "the shape ", type.shape, " is past the limit of ", max_rank,
+          " dimensions");
+  Shape smallest;
+  for (const Dim& extent : type.shape) smallest.push_back(extent.is_constant() ? extent.value() : 1);
+  element_count(smallest);
+}
+
+Constant::Constant(Tensor tensor)
+    : Leaf(type_of(tensor), Stage::constant), tensor(std::move(tensor)) {}
+
+Parameter::Parameter(std::string name, Tensor initial)
+    : Leaf({initial.dtype(), to_dims(initial.shape())}, Stage::weights),
+      name(std::move(name)),
+      initial(std::move(initial)) {}
+
+std::vector<Value> Value::inputs() const {
+  std::vector<Value> values;
+  for (const NodeId id : node().inputs) values.emplace_back(*graph_, id);
+  return values;
+}
+
+std::optional<double> Value::scalar() const {
+  const auto* constant = as<Constant>();
+  if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;
+  return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
+}
+
+Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
+  Node node{.op = std::move(op), .inputs = {}, .type = {}, .stage = {}, .origin = origin_};
+  Operands operands;
+  for (const Value& input : inputs) {
+    const bool shape_only = node.op->role(operands.size()) == Role::shape;
+    const Stage stage = input.node().stage;
+    node.stage = std::max(node.stage, shape_only ? std::min(stage, Stage::plan) : stage);
+    node.inputs.push_back(input.id());
+    operands.push_back(input.type());
+  }
+  node.type = node.op->infer(operands);
+  check_limits(node.type);
+
+  if (const auto* leaf = node.as<Leaf>()) {
+    node.stage = leaf->stage;
+  } else if (const auto& elements = node.type.elements) {
+    if (all_constant(*elements)) return constant(tensor_of(node.type));
+    if (std::ranges::all_of(*elements, &Dim::is_evaluable)) {
+      return add(std::make_shared<Sizes>(node.type));
+    }
+  }
+  nodes_.push_back(std::move(node));
+  return {*this, size() - 1};
+}
+
+Value Graph::add_input(const TensorInfo& info, const Dims& shape) {
+  const Value value = add(std::make_shared<Input>(Type{info.dtype, shape}, inputs_.size()));
+  inputs_.push_back({info, value.id()});
+  return value;
+}
+
+void Graph::add_output(const TensorInfo& info, Value value) {
+  outputs_.push_back({info, value.id()});
+}
+
+Value Graph::constant(const Tensor& tensor) { return add(std::make_shared<Constant>(tensor)); }
+
+Value Graph::scalar(double value, DType dtype) {
+  const Tensor tensor = Tensor::empty(dtype, {});
+  Sink{tensor.data(), dtype}.store(0, value);
+  return constant(tensor);
+}
+
+Value Graph::integers(const std::vector<std::int64_t>& values) {
+  return constant(tensor_of({DType::int64, {std::ssize(values)}, to_dims(values)}));
+}
+
+std::vector<int> Graph::use_counts() const {
+  std::vector<int> uses(nodes_.size());
+  for (const Port& output : outputs_) ++uses[output.node];
+  for (NodeId id = size() - 1; id >= 0; --id) {
+    if (uses[id] == 0) continue;
+    for (const NodeId input : nodes_[id].inputs) ++uses[input];
+  }
+  return uses;
+}
+
+}  // namespace syclone::ir

@@ -1,0 +1,109 @@
+// What an op sees of the planner while it turns itself into launches.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "core/device.hpp"
+#include "core/memory.hpp"
+#include "core/scalar.hpp"
+#include "graph/op.hpp"
+
+namespace syclone::ir {
+
+/// A buffer of a plan. It gets an address only when the plan is bound to a run's context.
+using BufferId = std::int32_t;
+
+/// Elements in a buffer. Transposes, slices and broadcasts only make new views.
+struct View {
+  BufferId buffer = -1;
+  DType dtype = DType::float32;  ///< As stored, which for floats may differ from the graph's type.
+  Layout layout;
+
+  [[nodiscard]] const Shape& shape() const { return layout.shape; }
+  [[nodiscard]] View with(Layout other) const { return {buffer, dtype, std::move(other)}; }
+  [[nodiscard]] bool is_aligned() const {
+    return layout.offset * size_of(dtype) % vector_bytes == 0;
+  }
+};
+
+/// Turns views into addresses, and thereby learns what a launch reads and writes.
+class Binder {
+ public:
+  virtual ~Binder() = default;
+
+  Source read(const View& view) { return {first_element(view, false), view.dtype}; }
+  Sink write(const View& view) { return {first_element(view, true), view.dtype}; }
+
+  /// Where a kernel stores `Emitter::fault`'s number when its data is at fault.
+  virtual std::int32_t* fault_flag() = 0;
+
+ private:
+  virtual std::byte* address(BufferId buffer, bool written) = 0;
+
+  void* first_element(const View& view, bool written) {
+    return address(view.buffer, written) + view.layout.offset * size_of(view.dtype);
+  }
+};
+
+/// Fills in a kernel. It is called again whenever an address that it asked for changes.
+using LaunchMaker = std::function<Launch(Binder&)>;
+
+/// Collects a plan's buffers and launches.
+class Emitter {
+ public:
+  virtual ~Emitter() = default;
+
+  [[nodiscard]] virtual const Target& target() const = 0;
+
+  /// A dense, uninitialised buffer that lives from its first launch to its last.
+  virtual View allocate(DType dtype, const Shape& shape) = 0;
+
+  /// A device copy of a dense host tensor.
+  virtual View constant(const Tensor& tensor) = 0;
+
+  /// The number by which a kernel makes the run fail with `message`.
+  virtual std::int32_t fault(const std::string& message) = 0;
+
+  /// Appends the kernel that `make(Binder&)` returns. `make` must own what it captures.
+  template <class Make>
+  void launch(Make make) {
+    append([make = std::move(make)](Binder& binder) { return Launch(make(binder)); });
+  }
+
+ private:
+  virtual void append(LaunchMaker make) = 0;
+};
+
+/// Rearranges an operand for a kernel.
+using Recipe = std::function<View(Emitter&, const View&)>;
+
+/// One node's operands and result.
+class Lowering {
+ public:
+  virtual ~Lowering() = default;
+
+  virtual Emitter& emitter() = 0;
+  [[nodiscard]] virtual const Operands& operands() const = 0;
+  [[nodiscard]] virtual const Type& type() const = 0;
+
+  /// The type that the result is to be stored in.
+  [[nodiscard]] virtual DType storage() const = 0;
+
+  /// The type that the factors of a product have on this device, in this session's precision.
+  [[nodiscard]] virtual DType factor_type() const = 0;
+
+  /// An operand as it lies.
+  virtual View input(std::size_t operand) = 0;
+
+  /// An operand after `recipe`, which `key` must identify. For a weight the recipe runs once, and
+  /// all plans share the outcome until the weight changes; otherwise it runs with the plan.
+  virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) = 0;
+
+  [[nodiscard]] Shape shape() const { return to_shape(type().shape); }
+  View allocate_result() { return emitter().allocate(storage(), shape()); }
+};
+
+}  // namespace syclone::ir

@@ -1,0 +1,29 @@
+#include "graph/op.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "graph/lowering.hpp"
+
+namespace syclone::ir {
+
+bool is_trackable(const Type& type) {
+  const bool integral =
+      type.dtype == DType::int64 || type.dtype == DType::int32 || type.dtype == DType::boolean;
+  return integral && all_constant(type.shape) &&
+         element_count(to_shape(type.shape)) <= max_tracked_elements;
+}
+
+Dims Type::integers() const {
+  require(is_trackable(*this) && dtype != DType::boolean && rank() <= 1,
+          "expected a short list of integers of a fixed length, but got ", dtype, " of shape ",
+          shape);
+  if (elements) return *elements;
+  Dims unknowns(product(shape).value());
+  std::ranges::generate(unknowns, Dim::unknown);
+  return unknowns;
+}
+
+View Op::lower(Lowering& /*lowering*/) const { fail("internal error: this op has no kernel"); }
+
+}  // namespace syclone::ir

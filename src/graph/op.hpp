@@ -1,0 +1,90 @@
+// What a primitive op defines.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/device.hpp"
+#include "graph/dim.hpp"
+
+namespace syclone::ir {
+
+class Lowering;
+class Value;
+struct View;
+
+/// Integer tensors up to this size may be shape arithmetic, so their elements are tracked.
+inline constexpr std::int64_t max_tracked_elements = 64;
+
+struct Type {
+  DType dtype = DType::float32;
+  Dims shape;
+  std::optional<Dims> elements{};  ///< In row-major order, where known before the run.
+
+  [[nodiscard]] std::int64_t rank() const { return std::ssize(shape); }
+
+  /// The elements of an operand that holds sizes or positions; unknowns where they are not known.
+  [[nodiscard]] Dims integers() const;
+};
+
+/// Whether `Type::elements` can describe a tensor of this type.
+bool is_trackable(const Type& type);
+
+/// The types of an op's operands.
+class Operands {
+ public:
+  void push_back(const Type& type) { types_.push_back(&type); }
+  [[nodiscard]] std::size_t size() const { return types_.size(); }
+  const Type& operator[](std::size_t index) const { return *types_.at(index); }
+
+ private:
+  std::vector<const Type*> types_;
+};
+
+/// What an op needs of an operand.
+enum class Role : std::uint8_t {
+  data,      ///< Its elements, on the device.
+  integers,  ///< Its elements, while planning: they decide the result's shape.
+  shape,     ///< Its shape alone.
+};
+
+class Op;
+using OpPtr = std::shared_ptr<const Op>;
+
+/// An immutable operation with its attributes. It has one result.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  /// The result's type. Throws `Error` for operands that cannot fit, whatever the symbols are.
+  [[nodiscard]] virtual Type infer(const Operands& operands) const = 0;
+
+  /// Chooses and launches kernels for concrete shapes, and returns where the result lies.
+  /// Not called for an empty result, or one whose elements `infer` has given.
+  virtual View lower(Lowering& lowering) const;
+
+  [[nodiscard]] virtual Role role(std::size_t /*operand*/) const { return Role::data; }
+
+  /// Whether the result consists of the first operand's elements, stored as they are there.
+  /// All other ops read and write floats in whatever storage type they are given.
+  [[nodiscard]] virtual bool only_moves() const { return false; }
+
+  /// The op that does the same to operands whose axis `i` is this op's axis `permutation[i]`.
+  [[nodiscard]] virtual OpPtr permuted(const Axes& /*permutation*/) const { return nullptr; }
+};
+
+/// An op that stands for a composition of others, and has kernels only where that pays.
+class FusedOp : public Op {
+ public:
+  [[nodiscard]] virtual bool has_kernel(const Target& target, DType dtype) const = 0;
+
+  /// Builds the composition, which defines what the op means.
+  [[nodiscard]] virtual Value expand(std::span<const Value> operands) const = 0;
+};
+
+}  // namespace syclone::ir

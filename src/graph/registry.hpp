@@ -1,0 +1,80 @@
+// The ONNX operators that Syclone defines in terms of its primitive ops.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/error.hpp"
+#include "graph/graph.hpp"
+
+namespace syclone::ir {
+
+using Integers = std::vector<std::int64_t>;
+using Attribute = std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>>;
+
+/// One use of an ONNX operator, already checked against the operator's schema.
+struct Call {
+  Graph& graph;
+  int opset;
+  std::vector<Value> inputs;
+  std::map<std::string, Attribute> attributes;
+  std::size_t output_count;
+
+  /// Null if the input is omitted.
+  Value operator[](std::size_t index) const {
+    return index < inputs.size() ? inputs[index] : Value();
+  }
+
+  [[nodiscard]] bool has(const std::string& name) const { return attributes.contains(name); }
+
+  template <class T>
+  [[nodiscard]] const T& get(const std::string& name) const {
+    const T* value = has(name) ? std::get_if<T>(&attributes.at(name)) : nullptr;
+    if (value == nullptr) fail("the attribute '", name, "' is missing or has the wrong type");
+    return *value;
+  }
+
+  template <class T>
+  [[nodiscard]] T get(const std::string& name, const T& fallback) const {
+    return has(name) ? get<T>(name) : fallback;
+  }
+
+  [[nodiscard]] std::int64_t integer(const std::string& name, std::int64_t fallback) const {
+    return get(name, fallback);
+  }
+  [[nodiscard]] bool flag(const std::string& name, bool fallback = false) const {
+    return integer(name, fallback ? 1 : 0) != 0;
+  }
+
+  /// A list that older opsets give as an attribute and newer ones as an input. Null if neither.
+  [[nodiscard]] Value list(const std::string& name, std::size_t input) const;
+
+  /// The same, where the list must be fixed in the model. Empty if omitted.
+  [[nodiscard]] Integers fixed_list(const std::string& name, std::size_t input) const;
+};
+
+/// Builds a call's outputs.
+using Definition = std::function<std::vector<Value>(const Call&)>;
+
+struct Operator {
+  template <class Build>
+  Operator(std::string_view name, Build build)
+      : name(name),
+        definition([build](const Call& call) { return std::vector<Value>{build(call)}; }) {}
+
+  std::string_view name;
+  Definition definition;
+};
+
+/// Adds operators of the default domain. Each file of `src/ops` does so as the library loads.
+bool register_operators(std::initializer_list<Operator> operators);
+
+/// Null for an operator that has no definition here.
+const Definition* find_operator(std::string_view name);
+
+}  // namespace syclone::ir
