@@ -1,0 +1,157 @@
+// The scalar functions of element-wise ops. Compiled for the host and for SYCL devices.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+#ifdef __SYCL_DEVICE_ONLY__
+#include <sycl/sycl.hpp>
+#endif
+
+namespace syclone {
+
+#ifdef __SYCL_DEVICE_ONLY__
+namespace math = sycl;
+#else
+namespace math = std;
+#endif
+
+/// Comparisons give 0 or 1. `maximum` and `minimum` pass NaN on.
+enum class Fn : std::uint8_t {
+  // Functions that every tuned kernel implements, and that can therefore be fused.
+  identity,
+  neg,
+  abs,
+  sqrt,
+  exp,
+  log,
+  tanh,
+  sigmoid,
+  erf,
+  gelu,
+  floor,
+  ceil,
+  round,
+  add,
+  sub,
+  mul,
+  div,
+  maximum,
+  minimum,
+  equal,
+  not_equal,
+  less,
+  less_equal,
+  when,    ///< b if a is not zero, else -0, which adding leaves without trace.
+  unless,  ///< b if a is zero, else -0.
+  select,  ///< b if a is not zero, else c. Programs spell it as `when` plus `unless`.
+
+  // Functions that only the portable kernel has.
+  pow,
+  fmod,  ///< The remainder that has the dividend's sign.
+  mod,   ///< The remainder that has the divisor's sign.
+  expm1,
+  log1p,
+  sin,
+  cos,
+};
+
+constexpr bool is_fusible(Fn fn) { return fn <= Fn::select; }
+constexpr bool is_comparison(Fn fn) { return Fn::equal <= fn && fn <= Fn::less_equal; }
+
+/// The fusible functions on floats. Unary ones ignore `b`.
+template <class T>
+[[gnu::always_inline]] inline T apply_fusible(Fn fn, T a, T b) {
+  switch (fn) {
+    case Fn::neg: return -a;
+    case Fn::abs: return math::fabs(a);
+    case Fn::sqrt: return math::sqrt(a);
+    case Fn::exp: return math::exp(a);
+    case Fn::log: return math::log(a);
+    case Fn::tanh: return math::tanh(a);
+    case Fn::sigmoid: return T{1} / (T{1} + math::exp(-a));
+    case Fn::erf: return math::erf(a);
+    case Fn::gelu: return a / 2 * (1 + math::erf(a * (std::numbers::sqrt2_v<T> / 2)));
+    case Fn::floor: return math::floor(a);
+    case Fn::ceil: return math::ceil(a);
+    case Fn::round: return math::rint(a);
+    case Fn::add: return a + b;
+    case Fn::sub: return a - b;
+    case Fn::mul: return a * b;
+    case Fn::div: return a / b;
+    case Fn::maximum: return a < b || math::isnan(b) ? b : a;
+    case Fn::minimum: return b < a || math::isnan(b) ? b : a;
+    case Fn::equal: return a == b ? 1 : 0;
+    case Fn::not_equal: return a != b ? 1 : 0;
+    case Fn::less: return a < b ? 1 : 0;
+    case Fn::less_equal: return a <= b ? 1 : 0;
+    case Fn::when: return a != 0 ? b : -T{0};
+    case Fn::unless: return a != 0 ? -T{0} : b;
+    default: return a;
+  }
+}
+
+template <std::floating_point T>
+T apply(Fn fn, T a, T b) {
+  switch (fn) {
+    case Fn::pow: return math::pow(a, b);
+    case Fn::fmod: return math::fmod(a, b);
+    case Fn::expm1: return math::expm1(a);
+    case Fn::log1p: return math::log1p(a);
+    case Fn::sin: return math::sin(a);
+    case Fn::cos: return math::cos(a);
+    default: return apply_fusible(fn, a, b);
+  }
+}
+
+template <std::integral T>
+T integer_power(T base, T exponent) {
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    if (exponent < 0) exponent &= 1;
+  }
+  std::uint64_t result = 1;
+  for (auto square = static_cast<std::uint64_t>(base); exponent != 0; exponent /= 2) {
+    if (exponent % 2 != 0) result *= square;
+    square *= square;
+  }
+  return static_cast<T>(result);
+}
+
+/// Integers wrap, and dividing by zero gives zero: no input may trap.
+template <std::integral T>
+T apply(Fn fn, T a, T b) {
+  const auto x = static_cast<std::uint64_t>(a);
+  const auto y = static_cast<std::uint64_t>(b);
+  const bool by_minus_one = std::is_signed_v<T> && b == static_cast<T>(-1);
+  const auto is_negative = [](T value) { return std::is_signed_v<T> && value >> 63 != 0; };
+  switch (fn) {
+    case Fn::neg: return static_cast<T>(-x);
+    case Fn::abs: return is_negative(a) ? static_cast<T>(-x) : a;
+    case Fn::add: return static_cast<T>(x + y);
+    case Fn::sub: return static_cast<T>(x - y);
+    case Fn::mul: return static_cast<T>(x * y);
+    case Fn::div: return b == 0 || by_minus_one ? static_cast<T>(x * y) : a / b;
+    case Fn::fmod:
+    case Fn::mod: {
+      const T rest = b == 0 || by_minus_one ? 0 : a % b;
+      return fn == Fn::mod && rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
+    }
+    case Fn::pow: return integer_power(a, b);
+    case Fn::maximum: return a < b ? b : a;
+    case Fn::minimum: return b < a ? b : a;
+    case Fn::equal: return a == b ? 1 : 0;
+    case Fn::not_equal: return a != b ? 1 : 0;
+    case Fn::less: return a < b ? 1 : 0;
+    case Fn::less_equal: return a <= b ? 1 : 0;
+    case Fn::when: return a != 0 ? b : 0;
+    case Fn::unless: return a != 0 ? 0 : b;
+    default: return a;
+  }
+}
+
+}  // namespace syclone

@@ -1,0 +1,78 @@
+// Turns kernel structs into SYCL kernels.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <sycl/sycl.hpp>
+#include <typeinfo>
+
+#include "core/launch.hpp"
+#include "core/memory.hpp"
+#include "kernels/gpu/table.hpp"
+#include "kernels/index.hpp"
+
+namespace syclone::gpu {
+
+/// The unit of wide loads, and of local memory.
+struct alignas(vector_bytes) Chunk {
+  std::array<std::uint32_t, vector_bytes / 4> words;
+};
+
+/// What a tuned kernel's `run(kernel, item)` knows of its work-item.
+struct WorkItem {
+  sycl::nd_item<1> item;
+  Chunk* local_memory;
+
+  [[nodiscard]] std::uint32_t group() const { return item.get_group_linear_id(); }
+  [[nodiscard]] int thread() const { return static_cast<int>(item.get_local_linear_id()); }
+  void barrier() const { sycl::group_barrier(item.get_group()); }
+
+  template <class T>
+  [[nodiscard]] T* local() const {
+    return reinterpret_cast<T*>(local_memory);
+  }
+};
+
+template <class K>
+void run_item(const K& kernel, const WorkItem& item) {
+  if constexpr (PortableKernel<K>) {
+    const std::uint32_t index = item.group() * portable_group_size + item.thread();
+    if (index < kernel.count) kernel(index);
+  } else {
+    run(kernel, item);
+  }
+}
+
+/// The SYCL kernel is named `K`, so its symbol is "_ZTS" and then `Launch::symbol`.
+template <class K>
+void submit(sycl::queue& queue, const Launch& launch) {
+  const Grid& grid = launch.grid();
+  const sycl::nd_range<1> range(grid.groups * grid.group_size, grid.group_size);
+  const K& kernel = *static_cast<const K*>(launch.kernel());
+  queue.submit([&](sycl::handler& handler) {
+#ifdef __NVPTX__
+    // Without an accessor the struct is the only parameter, and is read in place. A copy would
+    // live on the stack, as kernels index its arrays. The cuda device sizes the local memory.
+    handler.parallel_for<K>(range, [kernel](sycl::nd_item<1> item) {
+      void* local = sycl::ext::oneapi::experimental::get_work_group_scratch_memory();
+      run_item(kernel, {item, static_cast<Chunk*>(local)});
+    });
+#else
+    const sycl::local_accessor<Chunk> local(std::max(ceil_div(grid.local_bytes, vector_bytes), 1),
+                                            handler);
+    handler.parallel_for<K>(range, [kernel, local](sycl::nd_item<1> item) {
+      run_item(kernel, {item, local.get_multi_ptr<sycl::access::decorated::no>().get()});
+    });
+#endif
+  });
+}
+
+/// Compiles the kernels for the device, and enters them in the table.
+template <class... Kernels>
+bool register_kernels(KernelList<Kernels...> /*list*/) {
+  (kernel_table().emplace(typeid(Kernels).name(), submit<Kernels>), ...);
+  return true;
+}
+
+}  // namespace syclone::gpu

@@ -1,0 +1,83 @@
+// Pooling and depthwise convolution: a work-item computes four channels of one pixel.
+#include <cstdint>
+
+#include "kernels/gpu/entry.hpp"
+#include "kernels/gpu/floats.hpp"
+#include "kernels/gpu/kernels.hpp"
+
+namespace syclone::gpu {
+namespace {
+
+/// Calls `body(pixel, tap)` for the taps of a window that fall inside the image.
+template <class Body>
+void for_each_tap(const Window& window, const Window::Point& origin, const Body& body) {
+  for (int dz = 0; dz < window.z.kernel.value(); ++dz) {
+    const int z = origin.z + dz * window.z.dilation;
+    if (!window.z.contains(z)) continue;
+    for (int dy = 0; dy < window.y.kernel.value(); ++dy) {
+      const int y = origin.y + dy * window.y.dilation;
+      if (!window.y.contains(y)) continue;
+      const int row = ((origin.image * window.z.input + z) * window.y.input + y) * window.x.input;
+      const int first_tap = (dz * window.y.kernel.value() + dy) * window.x.kernel.value();
+      for (int dx = 0; dx < window.x.kernel.value(); ++dx) {
+        const int x = origin.x + dx * window.x.dilation;
+        if (window.x.contains(x)) body(row + x, first_tap + dx);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void run(const Stencil& p, const WorkItem& item) {
+  using Kind = StencilProblem::Kind;
+  const std::uint32_t position = (item.group() * Stencil::group_size + item.thread()) * quad;
+  const int channels = p.channels.value();
+  if (position >= static_cast<std::uint32_t>(p.pixels * channels)) return;
+  std::uint32_t output_pixel = position;
+  const int channel = p.channels.peel(output_pixel);
+  const Window::Point origin = p.window.origin(output_pixel);
+
+  const float start = neutral_element<float>(p.kind == Kind::maximum ? Fn::maximum : Fn::add);
+  Quad totals{{start, start, start, start}};
+  int inside = 0;
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+    const Stored* input = p.input.as<Stored>() + channel;
+    if (p.kind == Kind::weighted) {
+      for_each_tap(p.window, origin, [&](int pixel, int tap) {
+        const Quad values = load_run<quad>(input + pixel * channels);
+        const Quad weights = load_run<quad>(p.weights.as<float>() + tap * channels + channel);
+#pragma unroll
+        for (int lane = 0; lane < quad; ++lane) totals[lane] += values[lane] * weights[lane];
+      });
+    } else {
+      for_each_tap(p.window, origin, [&](int pixel, int /*tap*/) {
+        const Quad values = load_run<quad>(input + pixel * channels);
+        ++inside;
+#pragma unroll
+        for (int lane = 0; lane < quad; ++lane) {
+          totals[lane] = p.kind == Kind::maximum ? apply_fusible(Fn::maximum, totals[lane], values[lane])
+                                                 : totals[lane] + values[lane];
+        }
+      });
+    }
+  });
+
+  if (p.kind == Kind::weighted) {
+    const Epilogue& epilogue = p.epilogue;
+    totals = finish(epilogue, totals,
+                    epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{},
+                    epilogue.residual ? load_run<quad>(epilogue.residual, position) : Quad{});
+  } else if (p.kind != Kind::maximum) {
+    const float reciprocal = 1 / static_cast<float>(p.divisor(origin, inside));
+#pragma unroll
+    for (float& total : totals) total *= reciprocal;
+  }
+  store_run(p.output, position, totals);
+}
+
+namespace {
+[[maybe_unused]] const bool registered = register_kernels(KernelList<Stencil>{});
+}
+
+}  // namespace syclone::gpu

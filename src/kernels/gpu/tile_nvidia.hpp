@@ -1,0 +1,112 @@
+// The tile interface on NVIDIA's sm_80 instructions: cp.async, ldmatrix and mma.sync.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/gpu/tile.hpp"
+
+namespace syclone::gpu::nvidia {
+
+inline std::uint32_t shared_address(const void* pointer) {
+  using Shared = const __attribute__((address_space(3))) void*;
+  return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>((Shared)pointer));
+}
+
+struct AsyncCopier {
+  static void copy(Chunk* to, const void* from, bool present) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? vector_bytes : 0)
+                 : "memory");
+  }
+
+  static void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+  template <int Pending>
+  static void wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+  }
+};
+
+/// Four warps each hold a quarter of the tile, as 16 x 8 fragments.
+template <class T, class TileShape>
+class MmaMultiplier {
+ public:
+  explicit MmaMultiplier(int thread)
+      : lane_(thread % 32),
+        row_(thread / 64 * (TileShape::rows / 2)),
+        column_(thread / 32 % 2 * (TileShape::columns / 2)) {}
+
+  void multiply(const Chunk* a, const Chunk* b) {
+#pragma unroll
+    for (int chunk = 0; chunk < row_chunks; chunk += 2) {
+      // Moving by sixteen rows leaves the swizzle as it is.
+      const std::uint32_t a_start = shared_address(a + swizzled(row_ + lane_ % 16, chunk + lane_ / 16));
+      const std::uint32_t b_start =
+          shared_address(b + swizzled(column_ + lane_ / 16 * 8 + lane_ % 8, chunk + lane_ / 8 % 2));
+      std::array<Matrices, rows> left;
+      std::array<Matrices, columns / 2> right;
+#pragma unroll
+      for (int i = 0; i < rows; ++i) left[i] = load(a_start + i * fragment_bytes);
+#pragma unroll
+      for (int j = 0; j < columns / 2; ++j) right[j] = load(b_start + j * fragment_bytes);
+#pragma unroll
+      for (int i = 0; i < rows; ++i) {
+#pragma unroll
+        for (int j = 0; j < columns; ++j) {
+          mma(sums_[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  void spill(float* tile, int row_stride) const {
+    float* corner = tile + (row_ + lane_ / 4) * row_stride + column_ + lane_ % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < rows; ++i) {
+#pragma unroll
+      for (int j = 0; j < columns; ++j) {
+        const auto& sums = sums_[i][j];
+        store_run(corner + i * 16 * row_stride + j * 8, Floats<2>{{sums[0], sums[1]}});
+        store_run(corner + (i * 16 + 8) * row_stride + j * 8, Floats<2>{{sums[2], sums[3]}});
+      }
+    }
+  }
+
+ private:
+  using Matrices = std::array<std::uint32_t, 4>;  // A lane's share of four 8 x 8 matrices.
+  static constexpr int rows = TileShape::rows / 2 / 16;
+  static constexpr int columns = TileShape::columns / 2 / 8;
+  static constexpr int fragment_bytes = 16 * GemmSchedule::step_bytes;
+
+  static Matrices load(std::uint32_t address) {
+    Matrices m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(address)
+                 : "memory");
+    return m;
+  }
+
+  static void mma(std::array<float, 4>& c, const Matrices& a, std::uint32_t b0, std::uint32_t b1) {
+#define SYCLONE_MMA(type)                                                   \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+    if constexpr (std::is_same_v<T, Float16>) {
+      SYCLONE_MMA("f16");
+    } else {
+      SYCLONE_MMA("bf16");
+    }
+#undef SYCLONE_MMA
+  }
+
+  int lane_;
+  int row_;
+  int column_;
+  std::array<std::array<std::array<float, 4>, columns>, rows> sums_{};
+};
+
+}  // namespace syclone::gpu::nvidia
