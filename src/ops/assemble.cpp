@@ -1,0 +1,124 @@
+// Ops that copy their operands into parts of a larger result.
+#include <algorithm>
+#include <string>
+
+#include "graph/registry.hpp"
+#include "ops/map.hpp"
+#include "ops/view.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::Call;
+using ir::Dims;
+
+struct Concat final : ir::Op {
+  explicit Concat(std::int64_t axis) : axis(axis) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type& first = operands[0];
+    ir::Type type{first.dtype, first.shape};
+    type.shape[axis] = 0;
+    bool tracked = first.rank() == 1;
+    Dims elements;
+    for (std::size_t index = 0; index < operands.size(); ++index) {
+      const ir::Type& part = operands[index];
+      bool fits = part.dtype == first.dtype && part.rank() == first.rank();
+      for (std::int64_t other = 0; fits && other < first.rank(); ++other) {
+        fits = other == axis || !differ(part.shape[other], first.shape[other]);
+      }
+      require(fits, "cannot join ", first.dtype, first.shape, " and ", part.dtype, part.shape,
+              " along axis ", axis);
+      type.shape[axis] = type.shape[axis] + part.shape[axis];
+      // One unknown part of a shape does not hide the others.
+      tracked = tracked && ir::is_trackable(part) && part.dtype != DType::boolean;
+      if (tracked) std::ranges::copy(part.integers(), std::back_inserter(elements));
+    }
+    if (tracked && ir::is_trackable(type)) type.elements = std::move(elements);
+    return type;
+  }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    ir::View result = lowering.allocate_result();
+    std::int64_t start = 0;
+    for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
+      const ir::View part = lowering.input(index);
+      copy(lowering.emitter(), part, result.with(result.layout.sliced(axis, start, part.shape()[axis])));
+      start += part.shape()[axis];
+    }
+    return result;
+  }
+
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
+    return std::make_shared<Concat>(inverse_permutation(permutation)[axis]);
+  }
+
+  std::int64_t axis;
+};
+
+/// Operands: the data, the amounts before and then after each of `axes`, and the filler.
+/// A negative amount cuts elements off.
+struct Pad final : ir::Op {
+  explicit Pad(Axes axes) : axes(std::move(axes)) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const Dims amounts = operands[1].integers();
+    require(amounts.size() == 2 * axes.size(), "expected ", 2 * axes.size(), " pads, but got ",
+            amounts.size());
+    require(operands[2].dtype == operands[0].dtype, "the value to pad with is ", operands[2].dtype,
+            ", but the data is ", operands[0].dtype);
+    ir::Type type{operands[0].dtype, operands[0].shape};
+    for (std::size_t index = 0; index < axes.size(); ++index) {
+      const ir::Dim& before = amounts[index];
+      const ir::Dim& after = amounts[axes.size() + index];
+      ir::Dim& extent = type.shape[axes[index]];
+      ir::check_limits({type.dtype, {extent + min(before, 0) + min(after, 0)}});
+      ir::check_limits({type.dtype, {max(before, 0)}});
+      extent = extent + before + after;
+    }
+    return type;
+  }
+
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 1 ? ir::Role::integers : ir::Role::data;
+  }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    const Shape amounts = ir::to_shape(lowering.operands()[1].integers());
+    ir::View x = lowering.input(0);
+    Shape before(x.shape().size());
+    Shape after(x.shape().size());
+    for (std::size_t index = 0; index < axes.size(); ++index) {
+      const std::int64_t axis = axes[index];
+      before[axis] = std::max<std::int64_t>(amounts[index], 0);
+      after[axis] = std::max<std::int64_t>(amounts[axes.size() + index], 0);
+      x.layout = x.layout.sliced(axis, before[axis] - amounts[index],
+                                 lowering.shape()[axis] - before[axis] - after[axis]);
+    }
+    return pad(lowering.emitter(), x, before, after, lowering.input(2), lowering.storage());
+  }
+
+  Axes axes;
+};
+
+Value define_pad(const Call& call) {
+  const auto mode = call.get<std::string>("mode", "constant");
+  require(mode == "constant", "the mode '", mode, "' is not supported");
+  const Value x = call[0];
+  const Value filler = call[2] ? reshape(call[2], call.graph.integers({}))
+                               : call.graph.scalar(call.get("value", 0.0F), x.dtype());
+  return ir::make<Pad>({x, call.list("pads", 1), filler},
+                       call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank()));
+}
+
+Value define_concat(const Call& call) {
+  return ir::make<Concat>(call.inputs, normalize_axis(call.get<std::int64_t>("axis"), call[0].rank()));
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"Concat", define_concat},
+    {"Pad", define_pad},
+});
+
+}  // namespace
+}  // namespace syclone::ops

@@ -1,0 +1,61 @@
+// Element-wise ops, and the arithmetic on values that other ops are written in.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "kernels/map.hpp"
+
+namespace syclone::ops {
+
+using ir::Value;
+
+/// One scalar function of operands that broadcast. A cast is `identity` with a result type.
+struct Elementwise final : ir::Op {
+  Elementwise(Fn fn, DType result) : fn(fn), result(result) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  ir::View lower(ir::Lowering& lowering) const override;
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override;
+
+  Fn fn;
+  DType result;
+};
+
+/// Several element-wise ops as one program, which computes in float.
+struct Chain final : ir::Op {
+  Chain(const Program& program, DType result, std::int64_t rank)
+      : program(program), result(result), rank(rank) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  ir::View lower(ir::Lowering& lowering) const override;
+
+  Program program;
+  DType result;
+  std::int64_t rank;  ///< May exceed the operands', as constants are part of the program.
+};
+
+Value apply(Fn fn, const std::vector<Value>& operands);
+Value cast(Value x, DType dtype);
+
+/// Whether `value` is the result of `fn`.
+bool is(Value value, Fn fn);
+
+/// A scalar of `value`'s type.
+inline Value like(Value value, double number) { return value.graph().scalar(number, value.dtype()); }
+
+inline Value select(Value condition, Value a, Value b) { return apply(Fn::select, {condition, a, b}); }
+
+}  // namespace syclone::ops
+
+namespace syclone::ir {
+
+inline Value operator+(Value a, Value b) { return ops::apply(Fn::add, {a, b}); }
+inline Value operator-(Value a, Value b) { return ops::apply(Fn::sub, {a, b}); }
+inline Value operator*(Value a, Value b) { return ops::apply(Fn::mul, {a, b}); }
+inline Value operator/(Value a, Value b) { return ops::apply(Fn::div, {a, b}); }
+inline Value operator+(Value a, double b) { return a + ops::like(a, b); }
+inline Value operator*(Value a, double b) { return a * ops::like(a, b); }
+
+}  // namespace syclone::ir

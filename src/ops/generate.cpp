@@ -1,0 +1,75 @@
+// Operators that make tensors from nothing but numbers.
+#include <algorithm>
+
+#include "graph/registry.hpp"
+#include "kernels/portable/map.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/map.hpp"
+#include "ops/view.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::Call;
+
+/// 0, 1, 2 and so on. The operand is how many.
+struct Iota final : ir::Op {
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Dims count = operands[0].integers();
+    require(count.size() == 1, "expected scalars, but got the shape ", operands[0].shape);
+    return {DType::int64, {max(count.front(), 0)}};
+  }
+  [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::integers; }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    ir::View result = lowering.allocate_result();
+    lowering.emitter().launch([result](ir::Binder& bind) {
+      return portable::Iota{bind.write(result).as<std::int64_t>(),
+                            static_cast<std::uint32_t>(result.layout.size())};
+    });
+    return result;
+  }
+};
+
+Value define_range(const Call& call) {
+  const Value start = call[0];
+  const Value span = call[1] - start;
+  const Value step = call[2];
+  if (!is_float(start.dtype()) && step.scalar() == 1) {
+    const Value steps = cast(ir::make<Iota>({cast(span, DType::int64)}), start.dtype());
+    return start.scalar() == 0 ? steps : steps + start;
+  }
+  const Value count = apply(Fn::ceil, {cast(span, DType::float64) / cast(step, DType::float64)});
+  return cast(ir::make<Iota>({cast(count, DType::int64)}), start.dtype()) * step + start;
+}
+
+Value define_constant(const Call& call) {
+  ir::Graph& graph = call.graph;
+  if (call.has("value_int")) {
+    return squeeze(graph.integers({call.get<std::int64_t>("value_int")}), {0});
+  }
+  if (call.has("value_ints")) return graph.integers(call.get<ir::Integers>("value_ints"));
+  if (call.has("value_float")) return graph.scalar(call.get<float>("value_float"), DType::float32);
+  if (call.has("value_floats")) {
+    const auto& values = call.get<std::vector<float>>("value_floats");
+    const Tensor tensor = Tensor::empty(DType::float32, {std::ssize(values)});
+    std::ranges::copy(values, tensor.data<float>());
+    return graph.constant(tensor);
+  }
+  return graph.constant(call.get<Tensor>("value"));
+}
+
+Value define_constant_of_shape(const Call& call) {
+  const Value value = call.has("value") ? call.graph.constant(call.get<Tensor>("value"))
+                                        : call.graph.scalar(0, DType::float32);
+  return expand(reshape(value, call.graph.integers({})), call[0]);
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"Constant", define_constant},
+    {"ConstantOfShape", define_constant_of_shape},
+    {"Range", define_range},
+});
+
+}  // namespace
+}  // namespace syclone::ops

@@ -1,0 +1,125 @@
+#include "ops/map.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/gpu/kernels.hpp"
+#include "kernels/portable/map.hpp"
+#include "ops/expression.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::View;
+
+/// The CPU kernel pays for each run along the innermost axis, so a short one moves outwards.
+void lengthen_runs(std::vector<Layout>& layouts) {
+  constexpr std::int64_t short_run = 8;
+  const Shape shape = layouts.front().shape;
+  if (shape.size() < 2 || shape.back() >= short_run || shape.end()[-2] <= shape.back()) return;
+  Axes order = all_axes(std::ssize(shape));
+  std::swap(order.end()[-1], order.end()[-2]);
+  for (Layout& layout : layouts) layout = layout.transposed(order);
+}
+
+bool moves_in_quads(const View& view, bool may_broadcast) {
+  const Layout& layout = view.layout;
+  const auto is_whole = [](std::int64_t count) { return count % gpu::quad == 0; };
+  if ((!computes_in_float(view.dtype) && view.dtype != DType::boolean) ||
+      !is_whole(layout.shape.back())) {
+    return false;
+  }
+  if (layout.strides.back() == 0) return may_broadcast;
+  return layout.strides.back() == 1 && is_whole(layout.offset) &&
+         std::all_of(layout.strides.begin(), layout.strides.end() - 1, is_whole);
+}
+
+}  // namespace
+
+void launch_map(ir::Emitter& emit, const Program& program, DType type,
+                const std::vector<View>& inputs, const View& output) {
+  if (output.layout.size() == 0) return;
+  const Target target = emit.target();
+  std::vector<Layout> layouts{output.layout};
+  for (const View& input : inputs) layouts.push_back(input.layout.broadcast_to(output.shape()));
+  merge_axes(layouts);
+  if (target.kernels == KernelFamily::cpu) lengthen_runs(layouts);
+
+  const View to = output.with(layouts.front());
+  std::vector<View> from;
+  MapProblem outline{.program = program, .output = {}, .output_at = Indexer(to.layout)};
+  outline.count = static_cast<std::uint32_t>(to.layout.size());
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    from.push_back(inputs[index].with(layouts[index + 1]));
+    outline.inputs.at(index).at = Indexer(from.back().layout);
+  }
+  const auto problem = [outline, from, to](ir::Binder& bind) {
+    MapProblem bound = outline;
+    for (std::size_t index = 0; index < from.size(); ++index) {
+      bound.inputs.at(index).source = bind.read(from[index]);
+    }
+    bound.output = bind.write(to);
+    return bound;
+  };
+
+  const bool tunable = (computes_in_float(type) || type == DType::boolean) &&
+                       std::ranges::all_of(program.steps, is_fusible, &Program::Step::fn);
+  if (tunable && target.kernels == KernelFamily::cpu) {
+    emit.launch([=](ir::Binder& bind) { return cpu::Map(problem(bind), target.compute_units); });
+  } else if (tunable && target.kernels == KernelFamily::gpu && moves_in_quads(to, false) &&
+             std::ranges::all_of(from, [](const View& view) { return moves_in_quads(view, true); })) {
+    emit.launch([=](ir::Binder& bind) { return gpu::Map{problem(bind)}; });
+  } else {
+    visit_arithmetic(type, [&]<class T>(T) {
+      emit.launch([=](ir::Binder& bind) { return portable::Map<T>{problem(bind)}; });
+    });
+  }
+}
+
+void copy(ir::Emitter& emit, const View& from, const View& to) {
+  static const Program identity = compile(Expression::call(Fn::identity, 1)).value();
+  launch_map(emit, identity, to.dtype == DType::float64 ? to.dtype : from.dtype, {from}, to);
+}
+
+View make_dense(ir::Emitter& emit, const View& view, DType dtype) {
+  if (view.dtype == dtype && view.layout.is_dense() && view.is_aligned()) {
+    return view.with({view.shape(), dense_strides(view.shape()), view.layout.offset});
+  }
+  View dense = emit.allocate(dtype, view.shape());
+  copy(emit, view, dense);
+  return dense;
+}
+
+View dense_input(ir::Lowering& lowering, std::size_t operand, std::optional<DType> dtype) {
+  return lowering.prepared(operand, dtype ? concat("dense ", *dtype) : "dense",
+                           [&](ir::Emitter& emit, const View& view) {
+                             return make_dense(emit, view, dtype.value_or(view.dtype));
+                           });
+}
+
+View pad(ir::Emitter& emit, const View& view, const Shape& before, const Shape& after,
+         const View& filler, DType dtype) {
+  Shape shape = view.shape();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += before[axis] + after[axis];
+  View padded = emit.allocate(dtype, shape);
+  Layout inner = padded.layout;
+  for (std::int64_t axis = 0; axis < inner.rank(); ++axis) {
+    const std::int64_t extent = view.shape()[axis];
+    copy(emit, filler, padded.with(inner.sliced(axis, 0, before[axis])));
+    copy(emit, filler, padded.with(inner.sliced(axis, before[axis] + extent, after[axis])));
+    inner = inner.sliced(axis, before[axis], extent);
+  }
+  copy(emit, view, padded.with(inner));
+  return padded;
+}
+
+View zero(ir::Emitter& emit, DType dtype) {
+  const Tensor tensor = Tensor::empty(dtype, {});
+  std::memset(tensor.data(), 0, tensor.bytes());
+  return emit.constant(tensor);
+}
+
+}  // namespace syclone::ops

@@ -1,0 +1,47 @@
+// Launching element-wise programs, and the copies that all ops make with them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "graph/lowering.hpp"
+#include "kernels/map.hpp"
+
+namespace syclone::ops {
+
+/// Whether tuned kernels, which compute in float, can serve values of this type.
+constexpr bool computes_in_float(DType type) { return is_float(type) && type != DType::float64; }
+
+/// Calls `visitor` with a value of the type that portable kernels compute `type` in.
+template <class Visitor>
+void visit_arithmetic(DType type, const Visitor& visitor) {
+  if (type == DType::float64) return visitor(double{});
+  if (is_float(type) || type == DType::boolean) return visitor(float{});
+  if (type == DType::uint64) return visitor(std::uint64_t{});
+  visitor(std::int64_t{});
+}
+
+/// Runs `program`, in the arithmetic of `type`, on `inputs` broadcast to `output`.
+void launch_map(ir::Emitter& emit, const Program& program, DType type,
+                const std::vector<ir::View>& inputs, const ir::View& output);
+
+/// Broadcasts and converts as needed.
+void copy(ir::Emitter& emit, const ir::View& from, const ir::View& to);
+
+/// `view` itself if it is dense, aligned and of type `dtype`; else a copy that is.
+ir::View make_dense(ir::Emitter& emit, const ir::View& view, DType dtype);
+
+/// A dense operand, converted to `dtype` or, without one, of the type that it is stored in.
+ir::View dense_input(ir::Lowering& lowering, std::size_t operand,
+                     std::optional<DType> dtype = std::nullopt);
+
+/// A dense copy of `view` with the given numbers of elements added around each axis, which hold
+/// `filler`'s one element.
+ir::View pad(ir::Emitter& emit, const ir::View& view, const Shape& before, const Shape& after,
+             const ir::View& filler, DType dtype);
+
+/// A scalar zero.
+ir::View zero(ir::Emitter& emit, DType dtype);
+
+}  // namespace syclone::ops

@@ -1,0 +1,154 @@
+// Softmax and the normalisations.
+#include "graph/registry.hpp"
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/gpu/kernels.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/map.hpp"
+#include "ops/reduce.hpp"
+#include "ops/view.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::Call;
+using Kind = NormalizeProblem::Kind;
+
+Value standard_deviation(Value variance, double epsilon) { return apply(Fn::sqrt, {variance + epsilon}); }
+
+Value standardize(Value x, const Axes& axes, double epsilon) {
+  const Value centred = x - mean(x, axes);
+  return centred / standard_deviation(mean(centred * centred, axes), epsilon);
+}
+
+/// Along the last axis. A layer norm also takes a scale and a bias, both vectors of that length.
+struct Normalize final : ir::FusedOp {
+  Normalize(Kind kind, float epsilon) : kind(kind), epsilon(epsilon) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type& x = operands[0];
+    for (std::size_t index = 1; index < operands.size(); ++index) {
+      require(operands[index].dtype == x.dtype && !differ(operands[index].shape[0], x.shape.back()),
+              "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(), " elements");
+    }
+    return {x.dtype, x.shape};
+  }
+
+  [[nodiscard]] bool has_kernel(const Target& target, DType dtype) const override {
+    return target.kernels != KernelFamily::portable && computes_in_float(dtype);
+  }
+
+  [[nodiscard]] Value expand(std::span<const Value> operands) const override {
+    const Value x = operands[0];
+    if (kind == Kind::layer_norm) return standardize(x, {-1}, epsilon) * operands[1] + operands[2];
+    const Value shifted = x - reduce(Fn::maximum, x, {-1});
+    const Value powers = apply(Fn::exp, {shifted});
+    const Value sum = reduce(Fn::add, powers, {-1});
+    return kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum});
+  }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    ir::Emitter& emit = lowering.emitter();
+    const Target target = emit.target();
+    const bool on_cpu = target.kernels == KernelFamily::cpu;
+    const ir::View x = dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
+    std::vector<ir::View> affine;
+    for (std::size_t index = 1; index < lowering.operands().size(); ++index) {
+      affine.push_back(dense_input(lowering, index, DType::float32));
+    }
+    ir::View result = lowering.allocate_result();
+    const auto columns = static_cast<std::int32_t>(x.shape().back());
+    const auto rows = static_cast<std::int32_t>(x.layout.size() / columns);
+    const auto problem = [=, kind = kind, epsilon = epsilon](ir::Binder& bind) {
+      NormalizeProblem bound{kind, bind.read(x), bind.write(result), rows, columns};
+      if (kind == Kind::layer_norm) {
+        bound.scale = bind.read(affine[0]).as<float>();
+        bound.bias = bind.read(affine[1]).as<float>();
+        bound.epsilon = epsilon;
+      }
+      return bound;
+    };
+    if (on_cpu) {
+      emit.launch([=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
+    } else if (columns % gpu::quad == 0) {
+      emit.launch([=](ir::Binder& bind) { return gpu::Normalize<gpu::quad>{problem(bind)}; });
+    } else {
+      emit.launch([=](ir::Binder& bind) { return gpu::Normalize<1>{problem(bind)}; });
+    }
+    return result;
+  }
+
+  Kind kind;
+  float epsilon;
+};
+
+auto softmax(Kind kind) {
+  return [kind](const Call& call) {
+    const Value x = call[0];
+    const std::int64_t axis = normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
+    if (call.opset < 13) {  // Then it covered all axes from `axis` on.
+      return reshape(ir::make<Normalize>({merge(x, axis, x.rank())}, kind, 0), shape_of(x));
+    }
+    return move_axis(ir::make<Normalize>({move_axis(x, axis, -1)}, kind, 0), -1, axis);
+  };
+}
+
+std::vector<Value> define_layer_norm(const Call& call) {
+  const Value x = call[0];
+  const std::int64_t first = normalize_axis(call.integer("axis", -1), x.rank());
+  const float epsilon = call.get("epsilon", 1e-5F);
+  const Value bias = call[2] ? call[2] : like(x, 0);
+  Axes axes = all_axes(x.rank());
+  axes.erase(axes.begin(), axes.begin() + first);
+
+  Value y;
+  if (std::max(call[1].rank(), bias.rank()) > std::ssize(axes)) {
+    y = standardize(x, axes, epsilon) * call[1] + bias;
+  } else {
+    const auto as_row = [&](Value value) {
+      return merge(expand(value, shape_of(x, first, x.rank())), 0, std::ssize(axes));
+    };
+    y = ir::make<Normalize>({merge(x, first, x.rank()), as_row(call[1]), as_row(bias)},
+                            Kind::layer_norm, epsilon);
+    if (axes.size() > 1) y = reshape(y, shape_of(x));
+  }
+  if (call.output_count == 1) return {y};
+  const Value wide = cast(x, DType::float32);
+  const Value average = mean(wide, axes);
+  const Value centred = wide - average;
+  return {y, average, like(wide, 1) / standard_deviation(mean(centred * centred, axes), epsilon)};
+}
+
+/// A vector with one element per channel, shaped and typed to broadcast over `image`.
+Value per_channel(Value vector, Value image) {
+  require(vector.rank() == 1, "expected one value per channel, but got the shape ", vector.shape());
+  Axes trailing = all_axes(image.rank() - 1);
+  trailing.erase(trailing.begin());
+  return unsqueeze(cast(vector, image.dtype()), trailing);
+}
+
+/// A scale and a shift that depend on weights alone, which a pass folds into a convolution.
+Value define_batch_norm(const Call& call) {
+  require(!call.flag("training_mode") && call.output_count == 1, "training mode is not supported");
+  const Value x = call[0];
+  require(x.rank() >= 2, "expected a batch and a channel axis, but the shape is ", x.shape());
+  const auto operand = [&](std::size_t index) { return per_channel(call[index], x); };
+  const Value scale = operand(1) / standard_deviation(operand(4), call.get("epsilon", 1e-5F));
+  return x * scale + (operand(2) - operand(3) * scale);
+}
+
+Value define_instance_norm(const Call& call) {
+  const Value x = call[0];
+  const Value standard = standardize(x, spatial_axes(x), call.get("epsilon", 1e-5F));
+  return standard * per_channel(call[1], x) + per_channel(call[2], x);
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"BatchNormalization", define_batch_norm},
+    {"InstanceNormalization", define_instance_norm},
+    {"LayerNormalization", define_layer_norm},
+    {"LogSoftmax", softmax(Kind::log_softmax)},
+    {"Softmax", softmax(Kind::softmax)},
+});
+
+}  // namespace
+}  // namespace syclone::ops

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/graph.hpp"
+#include "kernels/function.hpp"
+
+namespace syclone::ops {
+
+/// Folds `axes` with `add`, `mul`, `maximum` or `minimum`, and keeps them with an extent of one.
+ir::Value reduce(Fn fn, ir::Value x, const Axes& axes);
+ir::Value mean(ir::Value x, const Axes& axes);
+
+/// The axes of an image after its batch and channels.
+Axes spatial_axes(ir::Value image);
+
+}  // namespace syclone::ops

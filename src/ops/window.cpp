@@ -1,0 +1,125 @@
+#include "ops/window.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/gpu/kernels.hpp"
+#include "kernels/portable/stencil.hpp"
+#include "ops/map.hpp"
+
+namespace syclone::ops {
+namespace {
+
+// Keeps every position in a padded image within 32 bits.
+constexpr std::int64_t max_window_attribute = 1 << 14;
+constexpr std::int64_t max_image_extent = 1 << 30;
+
+}  // namespace
+
+Sliding::Sliding(const ir::Call& call, const ir::Dims& kernel) : round_up_(call.flag("ceil_mode")) {
+  const std::size_t rank = kernel.size();
+  require(1 <= rank && rank <= 3 && call[0].shape().size() == rank + 2,
+          "expected a window of 1 to 3 axes over an image of two more, but got ", kernel, " over ",
+          call[0].shape());
+  const auto checked = [&](const char* name, const Shape& values, std::size_t size, std::int64_t lowest) {
+    const auto in_range = [&](std::int64_t value) { return lowest <= value && value <= max_window_attribute; };
+    require(values.size() == size && std::ranges::all_of(values, in_range), name, " is ", values,
+            ": expected ", size, " numbers from ", lowest, " to ", max_window_attribute);
+    return values;
+  };
+  const Shape sizes = checked("the kernel's shape", ir::to_shape(kernel), rank, 1);
+  element_count(sizes);
+  const Shape strides = checked("strides", call.get("strides", Shape(rank, 1)), rank, 1);
+  const Shape dilations = checked("dilations", call.get("dilations", Shape(rank, 1)), rank, 1);
+  Shape pads = checked("pads", call.get("pads", Shape(2 * rank, 0)), 2 * rank, 0);
+
+  const auto mode = call.get<std::string>("auto_pad", "NOTSET");
+  if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
+    padding_ = mode == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower;
+  } else if (mode == "VALID") {
+    std::ranges::fill(pads, 0);
+  } else {
+    require(mode == "NOTSET" || mode.empty(), "auto_pad is '", mode,
+            "': expected NOTSET, VALID, SAME_UPPER or SAME_LOWER");
+  }
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    axes_.push_back({sizes[axis], strides[axis], dilations[axis], pads[axis], pads[rank + axis]});
+  }
+}
+
+ir::Dim Sliding::output_extent(const Axis& axis, const ir::Dim& input) const {
+  if (padding_ != Padding::given) return ceil_div(input, axis.stride);
+  const ir::Dim room = input + axis.before + axis.after - axis.span();
+  // A window that rounding up adds must not begin in the padding behind the image.
+  const ir::Dim extent =
+      round_up_ ? min(ceil_div(room, axis.stride) + 1, ceil_div(input + axis.before, axis.stride))
+                : floor_div(room, axis.stride) + 1;
+  require(!extent.is_constant() || extent.value() > 0, "a window of ", axis.span(),
+          " does not fit an axis of ", input, " and its padding");
+  return extent;
+}
+
+ir::Dims Sliding::result_shape(const ir::Dims& image, const ir::Dim& channels) const {
+  ir::Dims shape{image.front()};
+  for (const Axis& axis : axes_) shape.push_back(output_extent(axis, image[shape.size()]));
+  shape.push_back(channels);
+  return shape;
+}
+
+Window Sliding::window(const Shape& image) const {
+  Window window;
+  const std::array slots{&window.z, &window.y, &window.x};
+  for (std::size_t index = 0; index < axes_.size(); ++index) {
+    Axis axis = axes_[index];
+    const std::int64_t input = image[index + 1];
+    require(input <= max_image_extent, "an image's axis is past the limit of ", max_image_extent);
+    const std::int64_t output = output_extent(axis, input).value();
+    if (padding_ != Padding::given) {
+      const auto total = std::max<std::int64_t>((output - 1) * axis.stride + axis.span() - input, 0);
+      axis.before = padding_ == Padding::same_upper ? total / 2 : total - total / 2;
+      axis.after = total - axis.before;
+    }
+    const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
+    *slots.at(slots.size() - axes_.size() + index) = {narrow(input),       Divisor(output),
+                                                      Divisor(axis.kernel), narrow(axis.stride),
+                                                      narrow(axis.dilation), narrow(axis.before),
+                                                      narrow(axis.after)};
+  }
+  return window;
+}
+
+ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const Window& window,
+                        const std::optional<ir::View>& weights, const Tail& tail) {
+  ir::Emitter& emit = lowering.emitter();
+  const Target target = emit.target();
+  const DType dtype = lowering.type().dtype;
+  const std::int64_t channels = lowering.shape().back();
+  const bool tunable =
+      computes_in_float(dtype) && (target.kernels == KernelFamily::cpu ? window.taps() <= cpu::Stencil::max_taps
+                                                                       : channels % gpu::quad == 0);
+  const KernelFamily kernels = tunable ? target.kernels : KernelFamily::portable;
+
+  const ir::View x = dense_input(
+      lowering, 0, kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
+  const PendingEpilogue epilogue(lowering, tail, kernels);
+  ir::View result = lowering.allocate_result();
+  const auto pixels = static_cast<std::int32_t>(result.layout.size() / channels);
+  const auto problem = [=](ir::Binder& bind) {
+    return StencilProblem{kind,   bind.read(x), weights ? bind.read(*weights) : Source{}, bind.write(result),
+                          window, pixels,       Divisor(channels),                       epilogue(bind)};
+  };
+  if (kernels == KernelFamily::cpu) {
+    emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); });
+  } else if (kernels == KernelFamily::gpu) {
+    emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; });
+  } else if (dtype == DType::float64) {
+    emit.launch([=](ir::Binder& bind) { return portable::Stencil<double>{problem(bind)}; });
+  } else {
+    emit.launch([=](ir::Binder& bind) { return portable::Stencil<float>{problem(bind)}; });
+  }
+  return result;
+}
+
+}  // namespace syclone::ops
