@@ -1,0 +1,1 @@
+"""Benchmarks of Syclone against its peers. Run `python -m bench --help`."""
