@@ -63,6 +63,9 @@ class Device {
 
   [[nodiscard]] virtual DeviceInfo info() const = 0;
 
+  /// Whether its kernels work on the host's memory.
+  [[nodiscard]] virtual bool is_host() const { return false; }
+
   /// `threads` is the session's option, which only the CPU heeds.
   [[nodiscard]] virtual Target target(int threads) const = 0;
   virtual std::unique_ptr<Queue> make_queue(int threads) = 0;

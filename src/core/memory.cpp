@@ -29,4 +29,27 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   return {data, [base, mapped](void*) { munmap(base, mapped); }};
 }
 
+Layout layout_of(const Tensor& tensor) {
+  const int size = size_of(tensor.dtype());
+  require(misalignment(tensor.data()) % size == 0, "a tensor's data is not aligned to its type, ", tensor.dtype());
+  Layout layout{tensor.shape(), tensor.strides(), misalignment(tensor.data()) / size};
+  if (tensor.is_dense()) return {layout.shape, dense_strides(layout.shape), layout.offset};
+  const auto [lowest, highest] = layout.bounds();
+  require(highest - lowest < max_elements, "a tensor's strides span more than ", max_elements, " elements");
+  return layout;
+}
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  if (a.device() != b.device() || a.size() == 0 || b.size() == 0) return false;
+  const auto extent = [](const Tensor& tensor) {
+    const auto [lowest, highest] = Layout{tensor.shape(), tensor.strides()}.bounds();
+    const auto start = reinterpret_cast<std::intptr_t>(tensor.data());
+    const int size = size_of(tensor.dtype());
+    return std::pair(start + lowest * size, start + (highest + 1) * size);
+  };
+  const auto [a_start, a_end] = extent(a);
+  const auto [b_start, b_end] = extent(b);
+  return a_start < b_end && b_start < a_end;
+}
+
 }  // namespace syclone

@@ -50,7 +50,7 @@ std::vector<Value> Value::inputs() const {
   return values;
 }
 
-std::optional<double> Value::scalar() const {
+std::optional<double> Node::scalar() const {
   const auto* constant = as<Constant>();
   if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);

@@ -39,6 +39,9 @@ struct Node {
 
   /// Whether it is the same in every run, until a weight changes.
   [[nodiscard]] bool is_fixed() const { return stage <= Stage::weights; }
+
+  /// The number that a constant of one element holds.
+  [[nodiscard]] std::optional<double> scalar() const;
 };
 
 /// An op without operands, whose value the planner provides.
@@ -100,8 +103,7 @@ class Value {
     return node().as<T>();
   }
 
-  /// The number that a constant of one element holds.
-  [[nodiscard]] std::optional<double> scalar() const;
+  [[nodiscard]] std::optional<double> scalar() const { return node().scalar(); }
 
  private:
   Graph* graph_ = nullptr;

@@ -1,0 +1,176 @@
+// Folds the element-wise work around products into them.
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "ops/elementwise.hpp"
+#include "ops/map.hpp"
+#include "ops/product.hpp"
+#include "ops/view.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+namespace syclone::passes {
+namespace {
+
+using Kind = Activation::Kind;
+
+/// A product taken apart. Each `absorb` either takes one more op in, or changes nothing.
+class OpenProduct {
+ public:
+  static std::optional<OpenProduct> of(Value value) {
+    if (value.as<ops::Product>() == nullptr || !ops::computes_in_float(value.dtype())) return std::nullopt;
+    return OpenProduct(value);
+  }
+
+  /// `fn(product, other)`; `other` is null for a unary function.
+  bool absorb(Fn fn, Value other) {
+    const auto number = other ? other.scalar() : std::nullopt;
+    switch (fn) {
+      case Fn::mul: return (number && absorb_scale(*number)) || absorb_column_scale(other);
+      case Fn::div: return number && absorb_scale(1 / *number);
+      case Fn::add: return absorb_bias(other) || absorb_residual(other);
+      case Fn::maximum:
+      case Fn::minimum: return number && absorb_bound(fn, static_cast<float>(*number));
+      case Fn::gelu: return absorb_activation(Kind::gelu);
+      default: return false;
+    }
+  }
+
+  bool absorb_activation(Kind kind) {
+    if (!is_linear()) return false;
+    tail_.activation.kind = kind;
+    return true;
+  }
+
+  bool absorb_factor_scales() {
+    bool absorbed = false;
+    for (Value* factor : {&left_, &right_}) {
+      const bool divides = ops::is(*factor, Fn::div);
+      if (!divides && !ops::is(*factor, Fn::mul)) continue;
+      const std::size_t side = divides || factor->input(1).scalar() ? 1 : 0;
+      const auto number = factor->input(side).scalar();
+      const Value rest = factor->input(1 - side);
+      if (number && rest.rank() == factor->rank() && absorb_scale(divides ? 1 / *number : *number)) {
+        *factor = rest;
+        absorbed = true;
+      }
+    }
+    return absorbed;
+  }
+
+  [[nodiscard]] Value close() const {
+    std::vector<Value> operands{left_, right_};
+    if (bias_) operands.push_back(bias_);
+    if (residual_) operands.push_back(residual_);
+    ops::Tail tail = tail_;
+    tail.has_bias = static_cast<bool>(bias_);
+    tail.has_residual = static_cast<bool>(residual_);
+    // Errors are about the product, not the last op that it took in.
+    value_.graph().set_origin(value_.node().origin);
+    return value_.graph().add(op().with(tail), operands);
+  }
+
+ private:
+  explicit OpenProduct(Value value)
+      : value_(value),
+        tail_(op().tail),
+        left_(value.input(0)),
+        right_(value.input(1)),
+        bias_(tail_.has_bias ? value.input(2) : Value()),
+        residual_(tail_.has_residual ? value.inputs().back() : Value()) {}
+
+  [[nodiscard]] const ops::Product& op() const { return *value_.as<ops::Product>(); }
+  [[nodiscard]] bool is_linear() const { return tail_.activation.kind == Kind::none; }
+
+  /// `value` as a vector, if it has one element per column of the product. Else null.
+  [[nodiscard]] Value per_column(Value value) const {
+    const ir::Dims& shape = value.shape();
+    const bool fits = !shape.empty() && shape.back() == value_.shape().back() &&
+                      std::count(shape.begin(), shape.end() - 1, 1) == value.rank() - 1;
+    return fits ? ops::merge(value, 0, value.rank()) : Value();
+  }
+
+  bool absorb_scale(double number) {
+    const auto scale = static_cast<float>(tail_.scale * number);
+    if (!is_linear() || bias_ || residual_ || !std::isnormal(scale)) return false;
+    tail_.scale = scale;
+    return true;
+  }
+
+  bool absorb_column_scale(Value other) {
+    if (!is_linear() || residual_ || !other.node().is_fixed() || !right_.node().is_fixed()) return false;
+    const Value scale = per_column(other);
+    if (!scale) return false;
+    Axes others = all_axes(right_.rank());
+    others.erase(others.begin() + op().column_axis(right_.rank()));
+    right_ = right_ * ops::unsqueeze(scale, others);
+    if (bias_) bias_ = bias_ * scale;
+    return true;
+  }
+
+  bool absorb_bias(Value other) {
+    const bool is_free = !bias_ || (bias_.node().is_fixed() && other.node().is_fixed());
+    const Value bias = is_linear() && is_free ? per_column(other) : Value();
+    if (bias) bias_ = bias_ ? bias_ + bias : bias;
+    return static_cast<bool>(bias);
+  }
+
+  bool absorb_residual(Value other) {
+    if (!is_linear() || residual_ || other.shape() != value_.shape()) return false;
+    residual_ = other;
+    return true;
+  }
+
+  bool absorb_bound(Fn fn, float bound) {
+    Activation& activation = tail_.activation;
+    if ((!is_linear() && activation.kind != Kind::clamp) || std::isnan(bound)) return false;
+    activation = {Kind::clamp, apply(fn, activation.lowest, bound), apply(fn, activation.highest, bound)};
+    return true;
+  }
+
+  Value value_;
+  ops::Tail tail_;
+  Value left_;
+  Value right_;
+  Value bias_;
+  Value residual_;
+};
+
+/// Tries to fold the site's element-wise op into the product that is its operand `side`.
+Value fuse_into(const Site& site, Fn fn, std::size_t side) {
+  const Value x = site.operands()[side];
+  const Value other = site.operands().size() == 2 ? site.operands()[1 - side] : Value();
+  auto product = OpenProduct::of(x);
+  if (!product || (fn == Fn::div && side == 1) || (other && other.rank() > x.rank())) return {};
+  // Work on weights alone is done once, and would be repeated if it joined work on inputs.
+  if (x.node().is_fixed() && !site.node().is_fixed()) return {};
+  const bool is_silu = fn == Fn::mul && ops::is(other, Fn::sigmoid) && other.input(0) == x &&
+                       site.uses(other) == 1 && site.uses(x) == 2;
+  const bool absorbed = is_silu ? product->absorb_activation(Kind::silu)
+                                : site.uses(x) == 1 && product->absorb(fn, other);
+  return absorbed ? product->close() : Value();
+}
+
+}  // namespace
+
+ir::Graph fold_factor_scales(const ir::Graph& graph) {
+  return rewrite(graph, [](const Site& site) {
+    const Value value = site.keep();
+    auto product = OpenProduct::of(value);
+    return product && product->absorb_factor_scales() ? product->close() : value;
+  });
+}
+
+ir::Graph fuse_epilogues(const ir::Graph& graph) {
+  return rewrite(graph, [](const Site& site) -> Value {
+    const auto* op = site.node().as<ops::Elementwise>();
+    if (op == nullptr || site.operands().size() > 2) return {};
+    for (std::size_t side = site.operands().size(); side-- > 0;) {
+      if (const Value fused = fuse_into(site, op->fn, side)) return fused;
+    }
+    return {};
+  });
+}
+
+}  // namespace syclone::passes

@@ -1,0 +1,38 @@
+// The passes, and the order in which a session runs them.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.hpp"
+
+namespace syclone::passes {
+
+/// Computes a value that depends on constants alone.
+using Evaluator = std::function<Tensor(ir::Value)>;
+
+/// Replaces the fused ops that `target` has no kernel for with their definitions.
+ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target);
+
+/// Computes small constant values, which later passes can then read. Large ones are computed on
+/// the device, once, like all that depends on weights alone.
+ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate);
+
+/// Finds GELU where a model spells it out.
+ir::Graph recognise_gelu(const ir::Graph& graph);
+
+/// Moves scalar factors from a product's operands into its epilogue.
+ir::Graph fold_factor_scales(const ir::Graph& graph);
+
+/// Moves transposes towards the outputs until they cancel. Convolution and pooling are defined
+/// channels-last between two transposes, so this makes whole networks channels-last.
+ir::Graph sink_transposes(const ir::Graph& graph);
+
+/// Folds scales (and so batch norm), biases, residuals and activations into products.
+ir::Graph fuse_epilogues(const ir::Graph& graph);
+
+/// Turns connected element-wise ops into one kernel each.
+ir::Graph fuse_chains(const ir::Graph& graph);
+
+ir::Graph optimize(const ir::Graph& graph, const Target& target, const Evaluator& evaluate);
+
+}  // namespace syclone::passes

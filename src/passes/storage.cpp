@@ -1,0 +1,60 @@
+#include "passes/storage.hpp"
+
+#include "ops/elementwise.hpp"
+#include "ops/map.hpp"
+#include "ops/product.hpp"
+
+namespace syclone::passes {
+
+Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
+    : kernels_(kernels) {
+  if (kernels != KernelFamily::gpu || precision < Precision::fp16) return;
+  narrow_type_ = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
+
+  // What a value ends up as, seen through the ops that only move it.
+  std::vector<bool> is_factor(graph.size());
+  std::vector<bool> is_output(graph.size());
+  for (const ir::Port& output : graph.outputs()) is_output[output.node] = true;
+  const std::vector<int> uses = graph.use_counts();
+  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    if (uses[id] == 0) continue;
+    if (node.as<ops::Product>() != nullptr) {
+      is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = true;
+    } else if (node.op->only_moves()) {
+      if (is_factor[id]) is_factor[node.inputs[0]] = true;
+      if (is_output[id]) is_output[node.inputs[0]] = true;
+    }
+  }
+
+  narrowed_.resize(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const ir::Node& node = graph[id];
+    if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() || is_output[id]) continue;
+    if (node.op->only_moves()) {
+      narrowed_[id] = narrowed_[node.inputs[0]];
+    } else if (const auto* product = node.as<ops::Product>(); product != nullptr && !is_factor[id]) {
+      // A residual stream that is wide stays wide, or its rounding errors would add up.
+      narrowed_[id] = !product->tail.has_residual || narrowed_[node.inputs.back()];
+    } else {
+      narrowed_[id] = is_factor[id];
+    }
+  }
+}
+
+DType Storage::of(const ir::Graph& graph, ir::NodeId id) const {
+  const ir::Node& node = graph[id];
+  if (id < std::ssize(narrowed_) && narrowed_[id]) return narrow_type_;
+  // Of the CPU's kernels only the element-wise one writes 16-bit floats, as casts must.
+  const bool is_map = node.as<ops::Elementwise>() != nullptr || node.as<ops::Chain>() != nullptr;
+  const bool widened = kernels_ == KernelFamily::cpu && is_half(node.type.dtype) && !is_map;
+  return widened ? DType::float32 : node.type.dtype;
+}
+
+DType Storage::factor_type(DType type) const {
+  if (!ops::computes_in_float(type)) return type;
+  if (kernels_ != KernelFamily::gpu) return DType::float32;
+  return is_half(type) ? type : narrow_type_;
+}
+
+}  // namespace syclone::passes

@@ -1,0 +1,31 @@
+// Which type each float value is stored in. The graph's types stay those of the model.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "syclone/session.hpp"
+
+namespace syclone::passes {
+
+class Storage {
+ public:
+  /// Stores nothing in a narrower type than the model's.
+  explicit Storage(KernelFamily kernels) : kernels_(kernels) {}
+
+  /// Also narrows the float32 values of `graph` that products read or write, if `precision` allows
+  /// that and the kernels gain from it.
+  Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision);
+
+  [[nodiscard]] DType of(const ir::Graph& graph, ir::NodeId id) const;
+
+  /// The type of the factors in a product of this type.
+  [[nodiscard]] DType factor_type(DType type) const;
+
+ private:
+  KernelFamily kernels_;
+  DType narrow_type_ = DType::float32;
+  std::vector<bool> narrowed_;
+};
+
+}  // namespace syclone::passes

@@ -1,0 +1,140 @@
+#include "runtime/context.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/error.hpp"
+
+namespace syclone::runtime {
+namespace {
+
+constexpr std::size_t max_bound_plans = 32;
+
+}  // namespace
+
+Context::Context(Device& device, int threads)
+    : device_(device),
+      id_(device.info().id),
+      queue_(device.make_queue(threads)),
+      fault_flag_(device.allocate_shared(sizeof(std::int32_t))) {
+  addresses_.fault_flag = static_cast<std::int32_t*>(fault_flag_.get());
+  *addresses_.fault_flag = 0;
+}
+
+Context::~Context() {
+  try {
+    queue_->wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing any more.
+  }
+}
+
+bool Context::grow(Block& block, std::size_t bytes) {
+  if (block.memory && block.bytes >= bytes) return false;
+  queue_->wait();
+  block = {};
+  block = {device_.allocate(bytes), bytes};
+  return true;
+}
+
+void Context::reserve(const Plan& plan) {
+  if (!grow(arena_, plan.arena_bytes)) return;
+  bound_.clear();
+  addresses_.arena = static_cast<std::byte*>(arena_.memory.get());
+}
+
+void* Context::staging(std::size_t port, std::size_t bytes) {
+  if (staging_.size() <= port) staging_.resize(port + 1);
+  grow(staging_[port], bytes);
+  return staging_[port].memory.get();
+}
+
+Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
+  const auto found = std::ranges::find(bound_, plan, &BoundPlan::plan);
+  if (found == bound_.end()) {
+    if (bound_.size() == max_bound_plans) {
+      queue_->wait();
+      bound_.pop_back();
+    }
+    return bound_.emplace_front(BoundPlan{plan, addresses_.ports, plan->bind(addresses_)});
+  }
+  bound_.splice(bound_.begin(), bound_, found);
+  BoundPlan& bound = bound_.front();
+  for (std::size_t port = 0; port < bound.ports.size(); ++port) {
+    if (bound.ports[port] == addresses_.ports[port]) continue;
+    for (const std::size_t step : plan->steps_of_port[port]) {
+      bound.launches[step] = plan->bind(step, addresses_);
+      if (bound.recording) bound.recording->update(step, bound.launches[step]);
+    }
+    bound.ports[port] = addresses_.ports[port];
+  }
+  return bound;
+}
+
+void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
+                      std::span<const Tensor> outputs) {
+  reserve(*plan);
+  std::vector<void*>& ports = addresses_.ports;
+  ports.clear();
+  for (const Tensor& input : inputs) {
+    if (input.device() == id_) {
+      ports.push_back(input.data<std::byte>() - misalignment(input.data()));
+    } else {
+      ports.push_back(staging(ports.size(), input.bytes()));
+      queue_->copy(ports.back(), input.data(), input.bytes());
+    }
+  }
+  for (const Tensor& output : outputs) {
+    const bool in_place = output.device() == id_ && misalignment(output.data()) == 0 &&
+                          std::ranges::none_of(inputs, [&](const Tensor& input) { return may_overlap(input, output); });
+    ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
+  }
+
+  // Recording costs more than one run saves, so it waits until a plan is used again.
+  BoundPlan& bound = bind(plan);
+  if (std::exchange(bound.has_run, true) && !bound.recording) bound.recording = queue_->record(bound.launches);
+  if (bound.recording) {
+    bound.recording->replay();
+  } else {
+    queue_->submit(bound.launches);
+  }
+
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const void* result = ports[inputs.size() + index];
+    if (result != outputs[index].data()) queue_->copy(outputs[index].data(), result, outputs[index].bytes());
+  }
+}
+
+void Context::report_fault(const Plan& plan, std::string_view prefix) const {
+  const std::atomic_ref flag(*addresses_.fault_flag);
+  if (const std::int32_t number = flag.load(); number != 0) {
+    queue_->wait();
+    flag.store(0);
+    fail(prefix, plan.faults.at(number - 1));
+  }
+}
+
+void Context::run(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
+                  std::span<const Tensor> outputs, std::optional<Stream> stream) {
+  if (const auto earlier = std::exchange(unchecked_, nullptr)) {
+    // A fault's number has a meaning only within its plan.
+    if (earlier != plan || !stream) queue_->wait();
+    report_fault(*earlier, "an earlier run on a stream failed: ");
+  }
+  queue_->use_stream(stream);
+  try {
+    enqueue(plan, inputs, outputs);
+  } catch (...) {
+    queue_->use_stream(std::nullopt);
+    throw;
+  }
+  queue_->use_stream(std::nullopt);
+
+  if (!stream || std::ranges::any_of(outputs, [&](const Tensor& output) { return output.device() != id_; })) {
+    queue_->wait();
+    report_fault(*plan, "");
+  } else if (!plan->faults.empty()) {
+    unchecked_ = plan;
+  }
+}
+
+}  // namespace syclone::runtime

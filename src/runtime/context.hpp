@@ -1,0 +1,61 @@
+// What one run at a time needs for itself: a queue, an arena, and launches bound to that arena.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/plan.hpp"
+
+namespace syclone::runtime {
+
+class Context {
+ public:
+  Context(Device& device, int threads);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// `inputs` lie as the plan's key says; those that are not on the device are dense.
+  /// `outputs` are dense, and may lie anywhere.
+  void run(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
+           std::span<const Tensor> outputs, std::optional<Stream> stream);
+
+  /// Makes room for the plan's intermediate values.
+  void reserve(const Plan& plan);
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::size_t bytes = 0;
+  };
+
+  struct BoundPlan {
+    std::shared_ptr<const Plan> plan;
+    std::vector<void*> ports;
+    std::vector<Launch> launches;
+    std::unique_ptr<Recording> recording{};
+    bool has_run = false;
+  };
+
+  bool grow(Block& block, std::size_t bytes);
+  void* staging(std::size_t port, std::size_t bytes);
+  BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
+  void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void report_fault(const Plan& plan, std::string_view prefix) const;
+
+  Device& device_;
+  DeviceId id_;
+  std::unique_ptr<Queue> queue_;
+  std::shared_ptr<void> fault_flag_;
+  Block arena_;
+  std::vector<Block> staging_;
+  Addresses addresses_;
+  std::list<BoundPlan> bound_;             ///< The most recently used first.
+  std::shared_ptr<const Plan> unchecked_;  ///< The plan of runs that nobody has waited for.
+};
+
+}  // namespace syclone::runtime

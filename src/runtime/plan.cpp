@@ -1,0 +1,159 @@
+#include "runtime/plan.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/error.hpp"
+#include "ops/map.hpp"
+#include "runtime/arena.hpp"
+
+namespace syclone::runtime {
+namespace {
+
+using Home = Plan::Buffer::Home;
+
+class AddressBinder final : public ir::Binder {
+ public:
+  AddressBinder(const Plan& plan, const Addresses& addresses) : plan_(plan), addresses_(addresses) {}
+
+  std::int32_t* fault_flag() override { return addresses_.fault_flag; }
+
+ private:
+  std::byte* address(ir::BufferId id, bool /*written*/) override {
+    const Plan::Buffer& buffer = plan_.buffers[id];
+    if (buffer.home == Home::arena) return addresses_.arena + buffer.position;
+    return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position] : buffer.memory.get());
+  }
+
+  const Plan& plan_;
+  const Addresses& addresses_;
+};
+
+/// Notes which buffers a launch asks for. The launch itself is of no use.
+class Probe final : public ir::Binder {
+ public:
+  std::int32_t* fault_flag() override { return nullptr; }
+
+  std::vector<ir::BufferId> touched;
+
+ private:
+  std::byte* address(ir::BufferId id, bool /*written*/) override {
+    touched.push_back(id);
+    alignas(allocation_alignment) static std::byte somewhere;
+    return &somewhere;
+  }
+};
+
+}  // namespace
+
+Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
+  AddressBinder binder(*this, addresses);
+  return steps[step](binder);
+}
+
+std::vector<Launch> Plan::bind(const Addresses& addresses) const {
+  std::vector<Launch> launches;
+  launches.reserve(steps.size());
+  for (std::size_t step = 0; step < steps.size(); ++step) launches.push_back(bind(step, addresses));
+  return launches;
+}
+
+std::vector<std::string> Plan::kernel_names() const {
+  Probe probe;
+  std::vector<std::string> names;
+  for (const ir::LaunchMaker& step : steps) names.push_back(step(probe).name());
+  return names;
+}
+
+ir::View PlanBuilder::add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout) {
+  plan_.buffers.push_back(std::move(buffer));
+  return {static_cast<ir::BufferId>(plan_.buffers.size() - 1), dtype, layout};
+}
+
+std::size_t PlanBuilder::add_port() {
+  plan_.steps_of_port.emplace_back();
+  return plan_.steps_of_port.size() - 1;
+}
+
+ir::View PlanBuilder::allocate(DType dtype, const Shape& shape) {
+  return add_buffer({.bytes = byte_count(dtype, shape)}, dtype, Layout::dense(shape));
+}
+
+ir::View PlanBuilder::constant(const Tensor& tensor) {
+  std::shared_ptr<void> memory;
+  if (device_.is_host() && misalignment(tensor.data()) == 0) {
+    memory = {std::make_shared<Tensor>(tensor), tensor.data()};
+  } else {
+    memory = device_.allocate(tensor.bytes());
+    queue_.copy(memory.get(), tensor.data(), tensor.bytes());
+  }
+  return resident({memory, tensor.dtype(), Layout::dense(tensor.shape())});
+}
+
+ir::View PlanBuilder::resident(const Resident& value) {
+  return add_buffer({.home = Home::resident, .memory = value.memory}, value.dtype, value.layout);
+}
+
+std::int32_t PlanBuilder::fault(const std::string& message) {
+  plan_.faults.push_back(origin_.empty() ? message : concat(origin_, ": ", message));
+  return static_cast<std::int32_t>(plan_.faults.size());
+}
+
+ir::View PlanBuilder::add_input(DType dtype, const Layout& layout) {
+  return add_buffer({.home = Home::port, .position = add_port()}, dtype, layout);
+}
+
+void PlanBuilder::add_output(const ir::View& view, DType dtype) {
+  // If the result is a whole buffer of the arena, its kernel can write to the caller's memory.
+  ir::View output = view;
+  const Plan::Buffer& source = plan_.buffers[view.buffer];
+  if (source.home != Home::arena || view.dtype != dtype || !view.layout.is_dense() ||
+      source.bytes != byte_count(dtype, view.shape())) {
+    output = allocate(dtype, view.shape());
+    ops::copy(*this, view, output);
+  }
+  const std::size_t port = add_port();
+  plan_.buffers[output.buffer] = {.home = Home::port, .position = port};
+  plan_.outputs.push_back({port, dtype, view.shape()});
+}
+
+Plan PlanBuilder::finish() {
+  constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+  std::vector<Lifetime> lifetimes(plan_.buffers.size(), {0, never, 0});
+  Probe probe;
+  for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
+    probe.touched.clear();
+    plan_.steps[step](probe);
+    for (const ir::BufferId id : probe.touched) {
+      const Plan::Buffer& buffer = plan_.buffers[id];
+      if (buffer.home == Home::arena) lifetimes[id] = {buffer.bytes, std::min(lifetimes[id].first, step), step};
+      if (buffer.home == Home::port) plan_.steps_of_port[buffer.position].push_back(step);
+    }
+  }
+  const Placement placement = place_buffers(lifetimes);
+  for (std::size_t id = 0; id < lifetimes.size(); ++id) {
+    if (plan_.buffers[id].home == Home::arena) plan_.buffers[id].position = placement.offsets[id];
+  }
+  plan_.arena_bytes = placement.bytes;
+  queue_.wait();  // Other queues will read the constants.
+  return std::move(plan_);
+}
+
+Resident PlanBuilder::compute(const ir::View& result) {
+  Plan::Buffer& buffer = plan_.buffers[result.buffer];
+  if (buffer.home == Home::arena) buffer = {.home = Home::resident, .memory = device_.allocate(buffer.bytes)};
+  Resident kept{buffer.memory, result.dtype, result.layout};
+
+  const Plan plan = finish();
+  if (plan.steps.empty()) return kept;
+  const auto arena = device_.allocate(plan.arena_bytes);
+  const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
+  const Addresses addresses{static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get()), {}};
+  if (flag) *addresses.fault_flag = 0;
+  queue_.submit(plan.bind(addresses));
+  queue_.wait();
+  if (flag && *addresses.fault_flag != 0) fail(plan.faults.at(*addresses.fault_flag - 1));
+  return kept;
+}
+
+}  // namespace syclone::runtime

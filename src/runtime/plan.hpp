@@ -1,0 +1,95 @@
+// A plan: the launches for one set of input shapes, and where their buffers lie.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/lowering.hpp"
+
+namespace syclone::runtime {
+
+/// Elements in device memory that outlives a run.
+struct Resident {
+  std::shared_ptr<void> memory;
+  DType dtype = DType::float32;
+  Layout layout;
+};
+
+/// The addresses that a plan leaves open.
+struct Addresses {
+  std::byte* arena = nullptr;
+  std::int32_t* fault_flag = nullptr;
+  std::vector<void*> ports;  ///< Of inputs and outputs. Aligned to `vector_bytes`.
+};
+
+/// Immutable, and shared by all runs with its shapes.
+struct Plan {
+  struct Buffer {
+    enum class Home : std::uint8_t { arena, resident, port };
+
+    Home home = Home::arena;
+    std::size_t position = 0;  ///< The offset in the arena, or the port's number.
+    std::size_t bytes = 0;
+    std::shared_ptr<void> memory{};
+  };
+
+  /// A dense result.
+  struct Output {
+    std::size_t port;
+    DType dtype;
+    Shape shape;
+  };
+
+  [[nodiscard]] Launch bind(std::size_t step, const Addresses& addresses) const;
+  [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
+  [[nodiscard]] std::vector<std::string> kernel_names() const;
+
+  std::vector<Buffer> buffers;
+  std::vector<ir::LaunchMaker> steps;
+  std::vector<std::vector<std::size_t>> steps_of_port;
+  std::vector<Output> outputs;
+  std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
+  std::size_t arena_bytes = 0;
+};
+
+class PlanBuilder final : public ir::Emitter {
+ public:
+  PlanBuilder(Device& device, Queue& queue, const Target& target)
+      : device_(device), queue_(queue), target_(target) {}
+
+  [[nodiscard]] const Target& target() const override { return target_; }
+  ir::View allocate(DType dtype, const Shape& shape) override;
+  ir::View constant(const Tensor& tensor) override;
+  std::int32_t fault(const std::string& message) override;
+
+  /// Sets what the messages of later faults begin with.
+  void set_origin(const std::string& origin) { origin_ = origin; }
+
+  ir::View resident(const Resident& value);
+
+  /// These two take the next port.
+  ir::View add_input(DType dtype, const Layout& layout);
+  void add_output(const ir::View& view, DType dtype);
+
+  /// Places the buffers. This ends the builder's use.
+  Plan finish();
+
+  /// Runs the launches at once and keeps `result`. This ends the builder's use.
+  Resident compute(const ir::View& result);
+
+ private:
+  void append(ir::LaunchMaker make) override { plan_.steps.push_back(std::move(make)); }
+  ir::View add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout);
+  std::size_t add_port();
+
+  Device& device_;
+  Queue& queue_;
+  Target target_;
+  Plan plan_;
+  std::string origin_;
+};
+
+}  // namespace syclone::runtime

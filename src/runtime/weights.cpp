@@ -1,0 +1,42 @@
+#include "runtime/weights.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+
+namespace syclone::runtime {
+
+Weights::Weights(const ir::Graph& model) {
+  for (ir::NodeId id = 0; id < model.size(); ++id) {
+    if (const auto* parameter = model[id].as<ir::Parameter>()) values_[parameter->name] = parameter->initial;
+  }
+}
+
+const Tensor& Weights::value(const std::string& name) const {
+  const auto found = values_.find(name);
+  require(found != values_.end(), "the model has no weight '", name, "'");
+  return found->second;
+}
+
+void Weights::replace(const ir::Graph& graph, const std::string& name, const Tensor& value) {
+  const Tensor& old = this->value(name);
+  require(value.dtype() == old.dtype() && value.shape() == old.shape(), "weight '", name, "' is ",
+          old.dtype(), old.shape(), ", but got ", value.dtype(), value.shape());
+  values_[name] = copy_to(value, DeviceId{});
+
+  std::vector<bool> stale(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const auto* parameter = graph[id].as<ir::Parameter>();
+    stale[id] = parameter != nullptr
+                    ? parameter->name == name
+                    : std::ranges::any_of(graph[id].inputs, [&](ir::NodeId input) { return stale[input]; });
+  }
+  std::erase_if(derived_, [&](const auto& entry) { return stale[entry.first.first]; });
+}
+
+const Resident& Weights::derived(ir::NodeId id, const std::string& key, const std::function<Resident()>& compute) {
+  const auto found = derived_.find({id, key});
+  return found != derived_.end() ? found->second : derived_[{id, key}] = compute();
+}
+
+}  // namespace syclone::runtime
