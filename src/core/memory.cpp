@@ -30,13 +30,8 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
 }
 
 Layout layout_of(const Tensor& tensor) {
-  const int size = size_of(tensor.dtype());
-  require(misalignment(tensor.data()) % size == 0, "a tensor's data is not aligned to its type, ", tensor.dtype());
-  Layout layout{tensor.shape(), tensor.strides(), misalignment(tensor.data()) / size};
-  if (tensor.is_dense()) return {layout.shape, dense_strides(layout.shape), layout.offset};
-  const auto [lowest, highest] = layout.bounds();
-  require(highest - lowest < max_elements, "a tensor's strides span more than ", max_elements, " elements");
-  return layout;
+  return {tensor.shape(), tensor.is_dense() ? dense_strides(tensor.shape()) : tensor.strides(),
+          misalignment(tensor.data()) / size_of(tensor.dtype())};
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
