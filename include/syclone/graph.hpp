@@ -43,7 +43,7 @@ class Graph {
 
  private:
   friend class Session;
-  Graph() = default;
+  Graph(ir::Graph&& graph, std::map<std::string, int> operators);
 
   std::shared_ptr<const ir::Graph> graph_;
   std::map<std::string, int> operators_;

@@ -1,0 +1,34 @@
+// Reading what a model declares of its inputs and outputs.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "graph/graph.hpp"
+
+namespace syclone::interchange {
+
+/// Adds a model's inputs to a graph. Axes of one name share a symbol.
+class InputReader {
+ public:
+  explicit InputReader(ir::Graph& graph) : graph_(graph) {}
+
+  ir::Value add(const onnx::ValueInfoProto& declared);
+
+ private:
+  ir::Dim new_symbol(const std::string& hint);
+
+  ir::Graph& graph_;
+  std::map<std::string, ir::Dim> named_;
+  std::set<std::string> identifiers_;
+};
+
+void add_output(const onnx::ValueInfoProto& declared, ir::Value value);
+
+/// The description of a value that the model does not declare.
+TensorInfo describe(const std::string& name, const ir::Type& type);
+
+}  // namespace syclone::interchange
