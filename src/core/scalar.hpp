@@ -39,10 +39,10 @@ struct Float16 {
 
   explicit operator float() const {
     const std::uint32_t magnitude = bits & 0x7FFFU;
-    const float value =
-        magnitude < 0x400
-            ? static_cast<float>(magnitude) * 0x1p-24F
-            : std::bit_cast<float>((magnitude << 13) + (magnitude < 0x7C00 ? 0x38000000 : 0x70000000));
+    const float value = magnitude < 0x400
+                            ? static_cast<float>(magnitude) * 0x1p-24F
+                            : std::bit_cast<float>((magnitude << 13) +
+                                                   (magnitude < 0x7C00 ? 0x38000000 : 0x70000000));
     return (bits & 0x8000) != 0 ? -value : value;
   }
 #endif

@@ -26,8 +26,8 @@ Tensor::Tensor(std::shared_ptr<void> data, DType dtype, Shape shape, DeviceId de
     if (shape_[axis] == 1) continue;
     const bool in_range = -max_elements <= strides_[axis] && strides_[axis] <= max_elements;
     if (in_range) reach += (shape_[axis] - 1) * std::abs(strides_[axis]);
-    require(in_range && reach < max_elements, "the strides ", strides_,
-            " reach past the limit of ", max_elements, " elements");
+    require(in_range && reach < max_elements, "the strides ", strides_, " reach past the limit of ",
+            max_elements, " elements");
   }
 }
 

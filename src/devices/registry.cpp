@@ -23,7 +23,8 @@ struct Offer {
 std::filesystem::path module_path(Backend backend) {
   Dl_info library{};
   dladdr(&all_backends, &library);
-  return std::filesystem::path(library.dli_fname).replace_filename(concat("libsyclone_", backend, ".so"));
+  return std::filesystem::path(library.dli_fname)
+      .replace_filename(concat("libsyclone_", backend, ".so"));
 }
 
 void open_module(Backend backend, Devices& devices) {
@@ -92,7 +93,8 @@ DeviceId parse_device(std::string_view name) {
   const std::string_view digits = colon == std::string_view::npos ? "0" : name.substr(colon + 1);
   int index = -1;
   const char* end = std::to_address(digits.end());
-  const bool is_number = std::from_chars(std::to_address(digits.begin()), end, index).ptr == end && index >= 0;
+  const bool is_number =
+      std::from_chars(std::to_address(digits.begin()), end, index).ptr == end && index >= 0;
   for (const Backend backend : all_backends) {
     if (is_number && name.substr(0, colon) == to_string(backend)) return {backend, index};
   }
@@ -104,8 +106,9 @@ DeviceId parse_device(std::string_view name) {
 Device& open_device(DeviceId id) {
   const Offer& offer = offer_of(id.backend);
   require(!offer.devices.empty(), "device ", id, " is not available: ", offer.reason);
-  require(0 <= id.index && id.index < std::ssize(offer.devices), "device ", id.backend, ":", id.index,
-          " is not available: this machine has ", offer.devices.size(), " ", id.backend, " device(s)");
+  require(0 <= id.index && id.index < std::ssize(offer.devices), "device ", id.backend, ":",
+          id.index, " is not available: this machine has ", offer.devices.size(), " ", id.backend,
+          " device(s)");
   return *offer.devices[id.index];
 }
 

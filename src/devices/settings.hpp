@@ -15,11 +15,12 @@ inline std::string setting(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-/// `tuned`, unless SYCLONE_KERNELS asks for the portable kernels that all others are tested against.
+/// `tuned`, unless SYCLONE_KERNELS asks for the portable kernels that all others are tested
+/// against.
 inline KernelFamily chosen_kernels(KernelFamily tuned) {
   const std::string choice = setting("SYCLONE_KERNELS");
-  require(choice.empty() || choice == "tuned" || choice == "portable", "SYCLONE_KERNELS is '", choice,
-          "': expected tuned or portable");
+  require(choice.empty() || choice == "tuned" || choice == "portable", "SYCLONE_KERNELS is '",
+          choice, "': expected tuned or portable");
   return choice == "portable" ? KernelFamily::portable : tuned;
 }
 

@@ -32,7 +32,8 @@ void check_limits(const Type& type) {
   require(type.rank() <= max_rank, "the shape ", type.shape, " is past the limit of ", max_rank,
           " dimensions");
   Shape smallest;
-  for (const Dim& extent : type.shape) smallest.push_back(extent.is_constant() ? extent.value() : 1);
+  for (const Dim& extent : type.shape)
+    smallest.push_back(extent.is_constant() ? extent.value() : 1);
   element_count(smallest);
 }
 

@@ -15,7 +15,8 @@
 namespace syclone::ir {
 
 using Integers = std::vector<std::int64_t>;
-using Attribute = std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>>;
+using Attribute =
+    std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>>;
 
 /// One use of an ONNX operator, already checked against the operator's schema.
 struct Call {

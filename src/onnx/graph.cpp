@@ -81,7 +81,8 @@ std::vector<TensorInfo> Graph::outputs() const { return infos_of(graph_->outputs
 std::vector<TensorInfo> Graph::weights() const {
   std::vector<TensorInfo> infos;
   for (ir::NodeId id = 0; id < graph_->size(); ++id) {
-    if (const auto* weight = (*graph_)[id].as<ir::Parameter>()) infos.push_back(interchange::describe(weight->name, weight->type));
+    if (const auto* weight = (*graph_)[id].as<ir::Parameter>())
+      infos.push_back(interchange::describe(weight->name, weight->type));
   }
   return infos;
 }

@@ -18,7 +18,8 @@ Extents read_extents(const onnx::TensorShapeProto& shape) {
     if (dim.has_dim_value() && dim.dim_value() >= 0) {
       extents.emplace_back(dim.dim_value());
     } else {
-      extents.emplace_back(dim.dim_param() == "?" || dim.dim_param() == "None" ? "" : dim.dim_param());
+      extents.emplace_back(dim.dim_param() == "?" || dim.dim_param() == "None" ? ""
+                                                                               : dim.dim_param());
     }
   }
   return extents;
@@ -28,7 +29,8 @@ Extents read_extents(const onnx::TensorShapeProto& shape) {
 
 ir::Dim InputReader::new_symbol(const std::string& hint) {
   std::string name = hint;
-  std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   if (std::isdigit(name.front()) != 0) name.insert(0, "_");
   if (identifiers_.contains(name)) name += concat("_", identifiers_.size());
   while (!identifiers_.insert(name).second) name += "_";
@@ -39,7 +41,8 @@ ir::Value InputReader::add(const onnx::ValueInfoProto& declared) {
   require(declared.type().has_tensor_type(), "it is not a tensor, and only tensors are supported");
   const auto& type = declared.type().tensor_type();
   require(type.has_shape(), "it declares no shape, and its number of dimensions must be known");
-  const TensorInfo info{declared.name(), dtype_from_onnx(type.elem_type()), read_extents(type.shape())};
+  const TensorInfo info{declared.name(), dtype_from_onnx(type.elem_type()),
+                        read_extents(type.shape())};
   ir::Dims shape;
   for (const auto& extent : info.shape) {
     const auto* name = std::get_if<std::string>(&extent);
@@ -66,7 +69,8 @@ void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
   const Extents extents = read_extents(type.shape());
   for (std::size_t axis = 0; extents.size() == info.shape.size() && axis < extents.size(); ++axis) {
     const auto* name = std::get_if<std::string>(&extents[axis]);
-    if (name != nullptr && !name->empty() && !value.shape()[axis].is_constant()) info.shape[axis] = *name;
+    if (name != nullptr && !name->empty() && !value.shape()[axis].is_constant())
+      info.shape[axis] = *name;
   }
   value.graph().add_output(info, value);
 }

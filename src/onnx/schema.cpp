@@ -44,23 +44,28 @@ void check_types(const onnx::OpSchema& schema, std::span<const ir::Value> inputs
     }
     if (!formal.GetIsHomogeneous()) continue;
     const DType expected = bound.emplace(formal.GetTypeStr(), dtype).first->second;
-    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ", expected, ", like the others");
+    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ",
+            expected, ", like the others");
   }
 }
 
 }  // namespace
 
-void check_node(const onnx::OpSchema& schema, const onnx::NodeProto& node, std::span<const ir::Value> inputs) {
+void check_node(const onnx::OpSchema& schema, const onnx::NodeProto& node,
+                std::span<const ir::Value> inputs) {
   checked([&] { schema.Verify(node); });
   check_types(schema, inputs);
 }
 
-std::optional<onnx::FunctionProto> standard_body(const onnx::OpSchema& schema, const onnx::NodeProto& node,
+std::optional<onnx::FunctionProto> standard_body(const onnx::OpSchema& schema,
+                                                 const onnx::NodeProto& node,
                                                  std::span<const ir::Value> inputs, int opset) {
   onnx::NodeProto complete = node;
   for (const auto& [name, attribute] : schema.attributes()) {
-    const bool given = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name) != node.attribute().end();
-    if (!given && attribute.default_value.has_type()) *complete.add_attribute() = attribute.default_value;
+    const bool given = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name) !=
+                       node.attribute().end();
+    if (!given && attribute.default_value.has_type())
+      *complete.add_attribute() = attribute.default_value;
   }
 
   onnx::FunctionProto body;
@@ -68,8 +73,10 @@ std::optional<onnx::FunctionProto> standard_body(const onnx::OpSchema& schema, c
     std::vector<onnx::TypeProto> types;
     for (const ir::Value& input : inputs) types.push_back(to_proto(input));
     const onnx::FunctionBodyBuildContextImpl context(complete, types);
-    if (!checked([&] { return schema.BuildContextDependentFunction(context, body, opset); })) return std::nullopt;
-  } else if (const onnx::FunctionProto* fixed = schema.HasFunction() ? schema.GetFunction(opset) : nullptr) {
+    if (!checked([&] { return schema.BuildContextDependentFunction(context, body, opset); }))
+      return std::nullopt;
+  } else if (const onnx::FunctionProto* fixed =
+                 schema.HasFunction() ? schema.GetFunction(opset) : nullptr) {
     body = *fixed;
   } else {
     return std::nullopt;

@@ -11,10 +11,12 @@
 namespace syclone::interchange {
 
 /// Throws `Error` unless the node's attributes, and its inputs' number and types, fit the schema.
-void check_node(const onnx::OpSchema& schema, const onnx::NodeProto& node, std::span<const ir::Value> inputs);
+void check_node(const onnx::OpSchema& schema, const onnx::NodeProto& node,
+                std::span<const ir::Value> inputs);
 
 /// The standard's definition of the node in other operators, if it has one.
-std::optional<onnx::FunctionProto> standard_body(const onnx::OpSchema& schema, const onnx::NodeProto& node,
+std::optional<onnx::FunctionProto> standard_body(const onnx::OpSchema& schema,
+                                                 const onnx::NodeProto& node,
                                                  std::span<const ir::Value> inputs, int opset);
 
 }  // namespace syclone::interchange

@@ -19,10 +19,12 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores little-en
 
 struct Header {
   explicit Header(const onnx::TensorProto& proto)
-      : dtype(dtype_from_onnx(proto.data_type())), shape(proto.dims().begin(), proto.dims().end()) {}
+      : dtype(dtype_from_onnx(proto.data_type())),
+        shape(proto.dims().begin(), proto.dims().end()) {}
 
   void expect_bytes(std::size_t count) const {
-    require(count == bytes(), "it holds ", count, " bytes: expected ", bytes(), " for ", dtype, shape);
+    require(count == bytes(), "it holds ", count, " bytes: expected ", bytes(), " for ", dtype,
+            shape);
   }
   [[nodiscard]] std::size_t bytes() const { return byte_count(dtype, shape); }
 
@@ -42,9 +44,10 @@ ExternalData describe_external(const onnx::TensorProto& proto) {
     const auto number = [&] {
       const std::string& digits = entry.value();
       std::uint64_t value = 0;
-      const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-      require(error == std::errc() && end == digits.data() + digits.size(), "its external data has the ",
-              entry.key(), " '", digits, "': expected a number");
+      const auto [end, error] =
+          std::from_chars(digits.data(), digits.data() + digits.size(), value);
+      require(error == std::errc() && end == digits.data() + digits.size(),
+              "its external data has the ", entry.key(), " '", digits, "': expected a number");
       return value;
     };
     if (entry.key() == "location") data.location = fs::path(entry.value()).lexically_normal();
@@ -52,7 +55,8 @@ ExternalData describe_external(const onnx::TensorProto& proto) {
     if (entry.key() == "length") data.length = number();
   }
   require(!data.location.empty() && data.location.is_relative() && *data.location.begin() != "..",
-          "its external data is at '", data.location.string(), "': expected a file in the model's folder");
+          "its external data is at '", data.location.string(),
+          "': expected a file in the model's folder");
   return data;
 }
 
@@ -65,8 +69,9 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
   require(!error, "cannot read its external data '", path.string(), "': ", error.message());
-  require(data.offset <= size && header.bytes() <= size - data.offset, "its external data '", path.string(),
-          "' is cut short: it has ", size, " bytes, and ", header.bytes(), " are needed from offset ", data.offset);
+  require(data.offset <= size && header.bytes() <= size - data.offset, "its external data '",
+          path.string(), "' is cut short: it has ", size, " bytes, and ", header.bytes(),
+          " are needed from offset ", data.offset);
 
   Tensor tensor = Tensor::empty(header.dtype, header.shape);
   std::ifstream file(path, std::ios::binary);
@@ -79,15 +84,18 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
 /// Narrow types, and the bits of 16-bit floats, are the low bytes of a wider field.
 template <class Field>
 Tensor read_field(const Field& field, const Header& header) {
-  require(field.size() == element_count(header.shape), "it holds ", field.size(), " values: expected ",
-          element_count(header.shape), " for the shape ", header.shape);
+  require(field.size() == element_count(header.shape), "it holds ", field.size(),
+          " values: expected ", element_count(header.shape), " for the shape ", header.shape);
   Tensor tensor = Tensor::empty(header.dtype, header.shape);
   const std::size_t size = std::min<std::size_t>(size_of(header.dtype), sizeof(field[0]));
-  for (int index = 0; index < field.size(); ++index) std::memcpy(tensor.data<char>() + index * size, &field[index], size);
+  for (int index = 0; index < field.size(); ++index)
+    std::memcpy(tensor.data<char>() + index * size, &field[index], size);
   return tensor;
 }
 
-bool is_external(const onnx::TensorProto& proto) { return proto.data_location() == onnx::TensorProto::EXTERNAL; }
+bool is_external(const onnx::TensorProto& proto) {
+  return proto.data_location() == onnx::TensorProto::EXTERNAL;
+}
 
 }  // namespace
 

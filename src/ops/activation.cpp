@@ -18,7 +18,9 @@ Value hard_sigmoid(Value x, double slope, double offset) {
 }
 
 /// `negative` where x is below zero, else x.
-Value rectify(Value x, Value negative) { return select(apply(Fn::less, {x, like(x, 0)}), negative, x); }
+Value rectify(Value x, Value negative) {
+  return select(apply(Fn::less, {x, like(x, 0)}), negative, x);
+}
 
 Value elu(Value x, double alpha) { return rectify(x, apply(Fn::expm1, {x}) * alpha); }
 
@@ -51,14 +53,17 @@ Value softplus(const Call& call) {
     {"Clip", clip},
     {"Elu", [](const Call& call) { return elu(call[0], call.get("alpha", 1.0F)); }},
     {"Gelu", gelu},
-    {"HardSigmoid", [](const Call& call) {
+    {"HardSigmoid",
+     [](const Call& call) {
        return hard_sigmoid(call[0], call.get("alpha", 0.2F), call.get("beta", 0.5F));
      }},
     {"HardSwish", [](const Call& call) { return hard_sigmoid(call[0], 1.0 / 6, 0.5) * call[0]; }},
-    {"LeakyRelu", [](const Call& call) { return rectify(call[0], call[0] * call.get("alpha", 0.01F)); }},
+    {"LeakyRelu",
+     [](const Call& call) { return rectify(call[0], call[0] * call.get("alpha", 0.01F)); }},
     {"PRelu", [](const Call& call) { return rectify(call[0], call[0] * call[1]); }},
     {"Relu", [](const Call& call) { return at_least(call[0], 0); }},
-    {"Selu", [](const Call& call) {
+    {"Selu",
+     [](const Call& call) {
        return elu(call[0], call.get("alpha", 1.6732632F)) * call.get("gamma", 1.050701F);
      }},
     {"Softplus", softplus},

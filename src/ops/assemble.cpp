@@ -43,7 +43,8 @@ struct Concat final : ir::Op {
     std::int64_t start = 0;
     for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
       const ir::View part = lowering.input(index);
-      copy(lowering.emitter(), part, result.with(result.layout.sliced(axis, start, part.shape()[axis])));
+      copy(lowering.emitter(), part,
+           result.with(result.layout.sliced(axis, start, part.shape()[axis])));
       start += part.shape()[axis];
     }
     return result;
@@ -107,12 +108,14 @@ Value define_pad(const Call& call) {
   const Value x = call[0];
   const Value filler = call[2] ? reshape(call[2], call.graph.integers({}))
                                : call.graph.scalar(call.get("value", 0.0F), x.dtype());
-  return ir::make<Pad>({x, call.list("pads", 1), filler},
-                       call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank()));
+  return ir::make<Pad>(
+      {x, call.list("pads", 1), filler},
+      call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank()));
 }
 
 Value define_concat(const Call& call) {
-  return ir::make<Concat>(call.inputs, normalize_axis(call.get<std::int64_t>("axis"), call[0].rank()));
+  return ir::make<Concat>(call.inputs,
+                          normalize_axis(call.get<std::int64_t>("axis"), call[0].rank()));
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({

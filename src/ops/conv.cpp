@@ -24,7 +24,8 @@ View split_axis(View view, std::int64_t axis, std::int64_t outer) {
 }
 
 /// Writes the padding of the last `count` spatial axes out, and takes it from the window.
-View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count, DType dtype) {
+View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count,
+                   DType dtype) {
   Shape before(image.shape().size());
   Shape after(image.shape().size());
   const std::array axes{&window.x, &window.y, &window.z};
@@ -38,12 +39,15 @@ View write_padding(ir::Emitter& emit, const View& image, Window& window, std::in
 }
 
 bool is_pointwise(const Window& window) {
-  return std::ranges::all_of(std::array{window.z, window.y, window.x}, [](const Window::Axis& axis) {
-    return axis.kernel.value() == 1 && axis.stride == 1 && axis.pad_before + axis.pad_after == 0;
-  });
+  return std::ranges::all_of(std::array{window.z, window.y, window.x},
+                             [](const Window::Axis& axis) {
+                               return axis.kernel.value() == 1 && axis.stride == 1 &&
+                                      axis.pad_before + axis.pad_after == 0;
+                             });
 }
 
-/// The image is [batch, spatial..., channel], and the filter [output, spatial..., input of a group].
+/// The image is [batch, spatial..., channel], and the filter [output, spatial..., input of a
+/// group].
 struct Conv final : Product {
   Conv(Sliding sliding, std::int64_t groups, const Tail& tail)
       : Product(tail), sliding(std::move(sliding)), groups(groups) {}
@@ -66,7 +70,8 @@ struct Conv final : Product {
 
   View lower(ir::Lowering& lowering) const override {
     const Shape image = ir::to_shape(lowering.operands()[0].shape);
-    const bool depthwise = groups > 1 && image.back() == groups && lowering.shape().back() == groups;
+    const bool depthwise =
+        groups > 1 && image.back() == groups && lowering.shape().back() == groups;
     return depthwise ? lower_depthwise(lowering, sliding.window(image))
                      : lower_as_product(lowering, sliding.window(image));
   }
@@ -77,11 +82,12 @@ struct Conv final : Product {
  private:
   View lower_depthwise(ir::Lowering& lowering, const Window& window) const {
     const DType dtype = lowering.type().dtype == DType::float64 ? DType::float64 : DType::float32;
-    const View weights = lowering.prepared(1, "depthwise filter", [&](ir::Emitter& emit, const View& view) {
-      Axes order = all_axes(view.layout.rank());
-      std::swap(order.front(), order.back());
-      return make_dense(emit, view.with(view.layout.transposed(order)), dtype);
-    });
+    const View weights =
+        lowering.prepared(1, "depthwise filter", [&](ir::Emitter& emit, const View& view) {
+          Axes order = all_axes(view.layout.rank());
+          std::swap(order.front(), order.back());
+          return make_dense(emit, view.with(view.layout.transposed(order)), dtype);
+        });
     return launch_stencil(lowering, StencilProblem::Kind::weighted, window, weights, tail);
   }
 
@@ -101,13 +107,15 @@ struct Conv final : Product {
       joined_taps = std::exchange(window.x.kernel, Divisor(1)).value();
     } else if (launcher.kernels() == KernelFamily::gpu &&
                GemmSchedule::mask_bits(window.z) + GemmSchedule::mask_bits(window.y) +
-                       GemmSchedule::mask_bits(window.x) > GemmSchedule::max_mask_bits) {
+                       GemmSchedule::mask_bits(window.x) >
+                   GemmSchedule::max_mask_bits) {
       x = write_padding(emit, x, window, spatial_rank, launcher.factor_type());
     }
     const View a = launcher.rows(emit, split_axis(x, spatial_rank + 1, groups), true);
-    const View b = lowering.prepared(1, concat("filter of ", groups, " groups"), [&](ir::Emitter& target, const View& view) {
-      return launcher.right_factor(target, split_axis(view, 0, groups), spatial_rank + 1);
-    });
+    const View b = lowering.prepared(
+        1, concat("filter of ", groups, " groups"), [&](ir::Emitter& target, const View& view) {
+          return launcher.right_factor(target, split_axis(view, 0, groups), spatial_rank + 1);
+        });
 
     const Shape shape = lowering.shape();
     const auto channels = static_cast<std::int32_t>(a.shape().back());
@@ -135,8 +143,10 @@ Value define_conv(const Call& call) {
   require(ir::to_dims(call.get("kernel_shape", ir::to_shape(kernel))) == kernel,
           "kernel_shape does not match the filter's shape ", w.shape());
   const std::int64_t groups = call.integer("group", 1);
-  require(0 < groups && groups <= max_elements, "group is ", groups, ": expected a positive number");
-  Value y = ir::make<Conv>({move_axis(call[0], 1, -1), move_axis(w, 1, -1)}, sliding, groups, Tail{});
+  require(0 < groups && groups <= max_elements, "group is ", groups,
+          ": expected a positive number");
+  Value y =
+      ir::make<Conv>({move_axis(call[0], 1, -1), move_axis(w, 1, -1)}, sliding, groups, Tail{});
   if (const Value bias = call[2]) {
     require(bias.rank() == 1 && !differ(bias.shape().front(), w.shape().front()),
             "expected a bias of the shape [", w.shape().front(), "], but got ", bias.shape());

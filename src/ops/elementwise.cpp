@@ -26,7 +26,9 @@ Dims broadcast_all(const ir::Operands& operands, Dims shape = {}) {
 Dim apply_symbolic(Fn fn, const Dim& a, const Dim& b, const Dim& c) {
   if (fn == Fn::select) return a == 0 ? c : differ(a, 0) ? b : Dim::unknown();
   if (a.is_constant() && b.is_constant()) return syclone::apply(fn, a.value(), b.value());
-  const auto decided = [](bool yes, bool no) { return yes ? Dim(1) : no ? Dim(0) : Dim::unknown(); };
+  const auto decided = [](bool yes, bool no) {
+    return yes ? Dim(1) : no ? Dim(0) : Dim::unknown();
+  };
   switch (fn) {
     case Fn::identity: return a;
     case Fn::neg: return a * -1;
@@ -147,7 +149,8 @@ Value power(const Call& call) {
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
   // An integer base with a fractional exponent is computed in floats.
-  const DType type = is_float(call[1].dtype()) && !is_float(base.dtype()) ? DType::float64 : base.dtype();
+  const DType type =
+      is_float(call[1].dtype()) && !is_float(base.dtype()) ? DType::float64 : base.dtype();
   return cast(apply(Fn::pow, {cast(base, type), cast(call[1], type)}), base.dtype());
 }
 
@@ -167,7 +170,8 @@ Value sign(const Call& call) {
     {"Abs", direct(Fn::abs)},
     {"Add", direct(Fn::add)},
     {"And", direct(Fn::minimum)},
-    {"Cast", [](const Call& call) { return cast(call[0], dtype_from_onnx(call.get<std::int64_t>("to"))); }},
+    {"Cast",
+     [](const Call& call) { return cast(call[0], dtype_from_onnx(call.get<std::int64_t>("to"))); }},
     {"CastLike", [](const Call& call) { return cast(call[0], call[1].dtype()); }},
     {"Ceil", direct(Fn::ceil)},
     {"Cos", direct(Fn::cos)},
@@ -178,19 +182,26 @@ Value sign(const Call& call) {
     {"Floor", direct(Fn::floor)},
     {"Greater", reversed(Fn::less)},
     {"GreaterOrEqual", reversed(Fn::less_equal)},
-    {"IsNaN", [](const Call& call) { return apply(Fn::not_equal, {call[0], call[0]}); }},
+    {"IsNaN",
+     [](const Call& call) {
+       return apply(Fn::not_equal, {call[0], call[0]});
+     }},
     {"Less", direct(Fn::less)},
     {"LessOrEqual", direct(Fn::less_equal)},
     {"Log", direct(Fn::log)},
     {"Max", variadic(Fn::maximum)},
-    {"Mean", [](const Call& call) {
+    {"Mean",
+     [](const Call& call) {
        return variadic(Fn::add)(call) / like(call[0], static_cast<double>(call.inputs.size()));
      }},
     {"Min", variadic(Fn::minimum)},
     {"Mod", remainder},
     {"Mul", direct(Fn::mul)},
     {"Neg", direct(Fn::neg)},
-    {"Not", [](const Call& call) { return apply(Fn::equal, {call[0], like(call[0], 0)}); }},
+    {"Not",
+     [](const Call& call) {
+       return apply(Fn::equal, {call[0], like(call[0], 0)});
+     }},
     {"Or", direct(Fn::maximum)},
     {"Pow", power},
     {"Reciprocal", [](const Call& call) { return like(call[0], 1) / call[0]; }},

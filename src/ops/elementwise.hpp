@@ -43,9 +43,13 @@ Value cast(Value x, DType dtype);
 bool is(Value value, Fn fn);
 
 /// A scalar of `value`'s type.
-inline Value like(Value value, double number) { return value.graph().scalar(number, value.dtype()); }
+inline Value like(Value value, double number) {
+  return value.graph().scalar(number, value.dtype());
+}
 
-inline Value select(Value condition, Value a, Value b) { return apply(Fn::select, {condition, a, b}); }
+inline Value select(Value condition, Value a, Value b) {
+  return apply(Fn::select, {condition, a, b});
+}
 
 }  // namespace syclone::ops
 

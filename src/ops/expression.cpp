@@ -22,7 +22,8 @@ std::vector<Operation> without_selects(const Expression& expression) {
       const auto next = static_cast<int>(operations.size());
       operations.push_back({Fn::when, {operands[0], operands[1]}});
       operations.push_back({Fn::unless, {operands[0], operands[2]}});
-      operation = {Fn::add, {{Operand::Kind::operation, next + 1}, {Operand::Kind::operation, next}}};
+      operation = {Fn::add,
+                   {{Operand::Kind::operation, next + 1}, {Operand::Kind::operation, next}}};
     }
     moved_to.push_back(static_cast<int>(operations.size()));
     operations.push_back(std::move(operation));
@@ -36,9 +37,11 @@ bool is_result_of(const Operand& operand, int operation) {
 
 /// Which operand of an operation is already in the accumulator, or -1.
 int accumulated_operand(const Operation& operation, int position) {
-  const auto found = std::ranges::find_if(
-      operation.operands, [&](const Operand& operand) { return is_result_of(operand, position - 1); });
-  return found == operation.operands.end() ? -1 : static_cast<int>(found - operation.operands.begin());
+  const auto found = std::ranges::find_if(operation.operands, [&](const Operand& operand) {
+    return is_result_of(operand, position - 1);
+  });
+  return found == operation.operands.end() ? -1
+                                           : static_cast<int>(found - operation.operands.begin());
 }
 
 /// For each operation, the last one that reads its result from a slot, or -1.
@@ -79,13 +82,14 @@ std::optional<Program> compile(const Expression& expression) {
     const bool is_input = operand.kind == Operand::Kind::input;
     const bool is_slot = operand.kind == Operand::Kind::operation;
     fits = fits && (!is_input || operand.index < Program::max_inputs);
-    steps.push_back({.fn = fn,
-                     .swapped = swapped,
-                     .from = is_input  ? Program::From::input
-                             : is_slot ? Program::From::slot
-                                       : Program::From::constant,
-                     .index = static_cast<std::int8_t>(is_slot ? slot_of[operand.index] : operand.index),
-                     .constant = operand.constant});
+    steps.push_back(
+        {.fn = fn,
+         .swapped = swapped,
+         .from = is_input  ? Program::From::input
+                 : is_slot ? Program::From::slot
+                           : Program::From::constant,
+         .index = static_cast<std::int8_t>(is_slot ? slot_of[operand.index] : operand.index),
+         .constant = operand.constant});
   };
 
   for (int position = 0; position < std::ssize(operations); ++position) {
@@ -108,8 +112,8 @@ std::optional<Program> compile(const Expression& expression) {
     }
   }
   if (!fits || steps.size() > Program::max_steps) return std::nullopt;
-  program.length = static_cast<int>(std::ranges::copy(steps, program.steps.begin()).out -
-                                    program.steps.begin());
+  program.length =
+      static_cast<int>(std::ranges::copy(steps, program.steps.begin()).out - program.steps.begin());
   return program;
 }
 

@@ -77,19 +77,24 @@ struct Gather final : ir::Op {
     ir::Emitter& emit = lowering.emitter();
     ir::View result = emit.allocate(data.dtype, lowering.shape());
 
-    std::array<Layout, 2> layouts{Layout{result.shape(), {}, data.layout.offset}, {result.shape(), {}}};
+    std::array<Layout, 2> layouts{Layout{result.shape(), {}, data.layout.offset},
+                                  {result.shape(), {}}};
     for (const AxisPair& pair : axes) {
-      layouts[0].strides.push_back(pair.data == AxisPair::none ? 0 : data.layout.strides[pair.data]);
-      layouts[1].strides.push_back(pair.indices == AxisPair::none ? 0 : indices.layout.strides[pair.indices]);
+      layouts[0].strides.push_back(pair.data == AxisPair::none ? 0
+                                                               : data.layout.strides[pair.data]);
+      layouts[1].strides.push_back(
+          pair.indices == AxisPair::none ? 0 : indices.layout.strides[pair.indices]);
     }
     merge_axes(layouts);
 
     portable::Gather outline;
     for (const std::int64_t axis : looked_up) {
-      outline.looked_up.at(outline.tuple_length++) = {static_cast<std::int32_t>(data.shape()[axis]),
-                                                      static_cast<std::int32_t>(data.layout.strides[axis])};
+      outline.looked_up.at(outline.tuple_length++) = {
+          static_cast<std::int32_t>(data.shape()[axis]),
+          static_cast<std::int32_t>(data.layout.strides[axis])};
     }
-    if (has_tuple_axis) outline.tuple_stride = static_cast<std::int32_t>(indices.layout.strides.back());
+    if (has_tuple_axis)
+      outline.tuple_stride = static_cast<std::int32_t>(indices.layout.strides.back());
     outline.width = widen(layouts, outline.looked_up, size_of(data.dtype));
     outline.data_at = Indexer(layouts[0]);
     outline.tuple_at = Indexer(layouts[1]);
@@ -118,7 +123,8 @@ Value define_gather(const Call& call) {
     if (data != axis) {
       axes.push_back({.data = data});
     } else {
-      for (const std::int64_t indices : all_axes(call[1].rank())) axes.push_back({.indices = indices});
+      for (const std::int64_t indices : all_axes(call[1].rank()))
+        axes.push_back({.indices = indices});
     }
   }
   return ir::make<Gather>(call.inputs, axes, Axes{axis}, false);

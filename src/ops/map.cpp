@@ -70,7 +70,8 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
   if (tunable && target.kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Map(problem(bind), target.compute_units); });
   } else if (tunable && target.kernels == KernelFamily::gpu && moves_in_quads(to, false) &&
-             std::ranges::all_of(from, [](const View& view) { return moves_in_quads(view, true); })) {
+             std::ranges::all_of(from,
+                                 [](const View& view) { return moves_in_quads(view, true); })) {
     emit.launch([=](ir::Binder& bind) { return gpu::Map{problem(bind)}; });
   } else {
     visit_arithmetic(type, [&]<class T>(T) {

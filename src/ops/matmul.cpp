@@ -14,7 +14,9 @@ using ir::Dims;
 struct MatMul final : Product {
   using Product::Product;
 
-  [[nodiscard]] ir::OpPtr with(const Tail& other) const override { return std::make_shared<MatMul>(other); }
+  [[nodiscard]] ir::OpPtr with(const Tail& other) const override {
+    return std::make_shared<MatMul>(other);
+  }
   [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank - 1; }
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
@@ -29,14 +31,15 @@ struct MatMul final : Product {
 
   ir::View lower(ir::Lowering& lowering) const override {
     const ProductLauncher launcher(lowering);
-    const ir::View a = lowering.prepared(0, "left factor", [&](ir::Emitter& emit, const ir::View& view) {
-      return launcher.rows(emit, view, false);
-    });
-    const ir::View b = lowering.prepared(1, "right factor", [&](ir::Emitter& emit, const ir::View& view) {
-      Axes order = all_axes(view.layout.rank());
-      std::swap(order.end()[-1], order.end()[-2]);
-      return launcher.right_factor(emit, view.with(view.layout.transposed(order)), 1);
-    });
+    const ir::View a = lowering.prepared(
+        0, "left factor",
+        [&](ir::Emitter& emit, const ir::View& view) { return launcher.rows(emit, view, false); });
+    const ir::View b =
+        lowering.prepared(1, "right factor", [&](ir::Emitter& emit, const ir::View& view) {
+          Axes order = all_axes(view.layout.rank());
+          std::swap(order.end()[-1], order.end()[-2]);
+          return launcher.right_factor(emit, view.with(view.layout.transposed(order)), 1);
+        });
 
     const Shape shape = lowering.shape();
     const Shape batch(shape.begin(), shape.end() - 2);
@@ -51,8 +54,7 @@ struct MatMul final : Product {
     // Matrices that share one right factor are the rows of one product, if they are evenly spaced.
     const Layout rows = a.layout.axes(0, a.layout.rank() - 1);
     const bool shared = b.layout.axes(0, b.layout.rank() - 2).size() == 1;
-    if (const auto stacked = rows.reshaped({rows.size()});
-        shared && stacked) {
+    if (const auto stacked = rows.reshaped({rows.size()}); shared && stacked) {
       p.m = static_cast<std::int32_t>(rows.size());
       p.a_row_stride = static_cast<std::int32_t>(stacked->strides.front());
     } else {
@@ -72,7 +74,8 @@ Value define_matmul(const Call& call) {
   const Value b = call[1];
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply scalars");
   // A vector is a matrix of one row on the left, and of one column on the right.
-  const Value c = ir::make<MatMul>({a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b}, Tail{});
+  const Value c = ir::make<MatMul>(
+      {a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b}, Tail{});
   Axes added;
   if (a.rank() == 1) added.push_back(-2);
   if (b.rank() == 1) added.push_back(-1);
@@ -90,7 +93,8 @@ Value define_gemm(const Call& call) {
     if (scale == 1) return x;
     return is_float(x.dtype()) ? x * scale : cast(cast(x, DType::float64) * scale, x.dtype());
   };
-  const Value c = scaled(ir::make<MatMul>({factor(0, "transA"), factor(1, "transB")}, Tail{}), "alpha");
+  const Value c =
+      scaled(ir::make<MatMul>({factor(0, "transA"), factor(1, "transB")}, Tail{}), "alpha");
   return call[2] && call.get("beta", 1.0F) != 0 ? c + scaled(call[2], "beta") : c;
 }
 

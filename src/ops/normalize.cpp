@@ -13,7 +13,9 @@ namespace {
 using ir::Call;
 using Kind = NormalizeProblem::Kind;
 
-Value standard_deviation(Value variance, double epsilon) { return apply(Fn::sqrt, {variance + epsilon}); }
+Value standard_deviation(Value variance, double epsilon) {
+  return apply(Fn::sqrt, {variance + epsilon});
+}
 
 Value standardize(Value x, const Axes& axes, double epsilon) {
   const Value centred = x - mean(x, axes);
@@ -28,7 +30,8 @@ struct Normalize final : ir::FusedOp {
     const ir::Type& x = operands[0];
     for (std::size_t index = 1; index < operands.size(); ++index) {
       require(operands[index].dtype == x.dtype && !differ(operands[index].shape[0], x.shape.back()),
-              "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(), " elements");
+              "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(),
+              " elements");
     }
     return {x.dtype, x.shape};
   }
@@ -50,7 +53,8 @@ struct Normalize final : ir::FusedOp {
     ir::Emitter& emit = lowering.emitter();
     const Target target = emit.target();
     const bool on_cpu = target.kernels == KernelFamily::cpu;
-    const ir::View x = dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
+    const ir::View x =
+        dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
     std::vector<ir::View> affine;
     for (std::size_t index = 1; index < lowering.operands().size(); ++index) {
       affine.push_back(dense_input(lowering, index, DType::float32));
@@ -68,7 +72,8 @@ struct Normalize final : ir::FusedOp {
       return bound;
     };
     if (on_cpu) {
-      emit.launch([=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
+      emit.launch(
+          [=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
     } else if (columns % gpu::quad == 0) {
       emit.launch([=](ir::Binder& bind) { return gpu::Normalize<gpu::quad>{problem(bind)}; });
     } else {
@@ -84,7 +89,8 @@ struct Normalize final : ir::FusedOp {
 auto softmax(Kind kind) {
   return [kind](const Call& call) {
     const Value x = call[0];
-    const std::int64_t axis = normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
+    const std::int64_t axis =
+        normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
     if (call.opset < 13) {  // Then it covered all axes from `axis` on.
       return reshape(ir::make<Normalize>({merge(x, axis, x.rank())}, kind, 0), shape_of(x));
     }

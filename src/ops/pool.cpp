@@ -19,7 +19,8 @@ struct Pool final : ir::Op {
   }
 
   ir::View lower(ir::Lowering& lowering) const override {
-    return launch_stencil(lowering, kind, sliding.window(ir::to_shape(lowering.operands()[0].shape)));
+    return launch_stencil(lowering, kind,
+                          sliding.window(ir::to_shape(lowering.operands()[0].shape)));
   }
 
   Kind kind;
@@ -33,8 +34,10 @@ Value pool(const Call& call, Kind kind) {
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"AveragePool", [](const Call& call) {
-       return pool(call, call.flag("count_include_pad") ? Kind::average_with_padding : Kind::average);
+    {"AveragePool",
+     [](const Call& call) {
+       return pool(call,
+                   call.flag("count_include_pad") ? Kind::average_with_padding : Kind::average);
      }},
     {"MaxPool", [](const Call& call) { return pool(call, Kind::maximum); }},
 });

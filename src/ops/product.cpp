@@ -64,12 +64,13 @@ View pack(ir::Emitter& emit, View view, std::int64_t k_rank) {
   const std::int64_t n_axis = view.layout.rank() - k_rank - 1;
   const Layout batch = view.layout.axes(0, n_axis);
   const Layout k = view.layout.axes(n_axis + 1, view.layout.rank());
-  const cpu::PackProblem outline{.batch_at = Indexer(batch),
-                                 .k_at = Indexer(k),
-                                 .column_stride = static_cast<std::int32_t>(view.layout.strides[n_axis]),
-                                 .batches = static_cast<std::int32_t>(batch.size()),
-                                 .n = static_cast<std::int32_t>(view.shape()[n_axis]),
-                                 .k = static_cast<std::int32_t>(k.size())};
+  const cpu::PackProblem outline{
+      .batch_at = Indexer(batch),
+      .k_at = Indexer(k),
+      .column_stride = static_cast<std::int32_t>(view.layout.strides[n_axis]),
+      .batches = static_cast<std::int32_t>(batch.size()),
+      .n = static_cast<std::int32_t>(view.shape()[n_axis]),
+      .k = static_cast<std::int32_t>(k.size())};
   Shape shape = batch.shape;
   shape.insert(shape.end(), {round_up(outline.n, cpu::panel_width()), outline.k});
   View packed = emit.allocate(DType::float32, shape);
@@ -84,7 +85,8 @@ View pack(ir::Emitter& emit, View view, std::int64_t k_rank) {
 
 template <class TileShape>
 std::int64_t count_tiles(const ProductProblem& p) {
-  return std::int64_t{p.batches} * ceil_div(p.m, TileShape::rows) * ceil_div(p.n, TileShape::columns);
+  return std::int64_t{p.batches} * ceil_div(p.m, TileShape::rows) *
+         ceil_div(p.n, TileShape::columns);
 }
 
 template <class T, class TileShape>
@@ -93,9 +95,10 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, BindProblem 
   constexpr std::int32_t min_split_steps = 4;
   const auto steps = ceil_div<std::int32_t>(outline.k(), gpu::GemmSchedule::step_bytes / sizeof(T));
   const std::int64_t room = 2 * emit.target().compute_units / count_tiles<TileShape>(outline);
-  const auto wanted = room < 3 || steps < 3 * min_split_steps
-                          ? 1
-                          : static_cast<std::int32_t>(std::min<std::int64_t>(room, steps / min_split_steps));
+  const auto wanted =
+      room < 3 || steps < 3 * min_split_steps
+          ? 1
+          : static_cast<std::int32_t>(std::min<std::int64_t>(room, steps / min_split_steps));
   const std::int32_t steps_per_split = ceil_div(steps, wanted);
   const std::int32_t splits = ceil_div(steps, steps_per_split);
   const gpu::GemmSchedule schedule{Divisor(ceil_div(outline.n, TileShape::columns)),
@@ -103,9 +106,13 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, BindProblem 
                                    Divisor(outline.depth), steps_per_split};
   const auto launch_gemm = [&](const BindProblem& bound) {
     if (outline.windowed) {
-      emit.launch([=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; });
+      emit.launch([=](ir::Binder& bind) {
+        return gpu::Gemm<T, TileShape, true>{bound(bind), schedule};
+      });
     } else {
-      emit.launch([=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; });
+      emit.launch([=](ir::Binder& bind) {
+        return gpu::Gemm<T, TileShape, false>{bound(bind), schedule};
+      });
     }
   };
   if (splits == 1) return launch_gemm(problem);
@@ -121,7 +128,7 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, BindProblem 
   emit.launch([=](ir::Binder& bind) {
     const ProductProblem whole = problem(bind);
     return gpu::SumSplits{bind.read(partial).as<float>(), whole.c, whole.epilogue,
-                          Divisor(whole.c_row_stride), size, splits};
+                          Divisor(whole.c_row_stride),    size,    splits};
   });
 }
 
@@ -153,8 +160,9 @@ PendingEpilogue::PendingEpilogue(ir::Lowering& lowering, const Tail& tail, Kerne
   std::size_t operand = 2;
   if (tail.has_bias) bias_ = dense_input(lowering, operand++, DType::float32);
   if (tail.has_residual) {
-    residual_ = dense_input(lowering, operand,
-                            kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
+    residual_ =
+        dense_input(lowering, operand,
+                    kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
   }
 }
 
@@ -165,15 +173,18 @@ Epilogue PendingEpilogue::operator()(ir::Binder& bind) const {
 
 ProductLauncher::ProductLauncher(ir::Lowering& lowering)
     : lowering_(lowering),
-      kernels_(computes_in_float(lowering.type().dtype) && product(lowering.operands()[1].shape) != 0
+      kernels_(computes_in_float(lowering.type().dtype) &&
+                       product(lowering.operands()[1].shape) != 0
                    ? lowering.emitter().target().kernels
                    : KernelFamily::portable),
       factor_type_(lowering.factor_type()) {}
 
 View ProductLauncher::rows(ir::Emitter& emit, const View& view, bool dense) const {
   const Layout& layout = view.layout;
-  bool ready = view.dtype == factor_type_ && (dense ? layout.is_dense() : layout.strides.back() == 1);
-  if (kernels_ != KernelFamily::gpu) return ready && !dense ? view : make_dense(emit, view, factor_type_);
+  bool ready =
+      view.dtype == factor_type_ && (dense ? layout.is_dense() : layout.strides.back() == 1);
+  if (kernels_ != KernelFamily::gpu)
+    return ready && !dense ? view : make_dense(emit, view, factor_type_);
 
   const std::int64_t width = vector_bytes / size_of(factor_type_);
   ready = ready && view.is_aligned() && layout.shape.back() % width == 0;

@@ -41,14 +41,20 @@ struct Reduce final : ir::Op {
     ir::View x = lowering.input(0);
     Axes order = all_axes(x.layout.rank());
     const auto inner = order.begin() + axes.back() + 1;
-    std::stable_partition(order.begin(), inner,
-                          [&](std::int64_t axis) { return !std::ranges::binary_search(axes, axis); });
+    std::stable_partition(order.begin(), inner, [&](std::int64_t axis) {
+      return !std::ranges::binary_search(axes, axis);
+    });
     x = make_dense(emit, x.with(x.layout.transposed(order)), on_cpu ? DType::float32 : x.dtype);
     const auto count = [&](std::int64_t first, std::int64_t last) {
       return static_cast<std::int32_t>(x.layout.axes(first, last).size());
     };
     const std::int64_t first = axes.back() + 1 - std::ssize(axes);
-    const ReduceProblem outline{fn, mean, {}, {}, count(0, first), count(first, axes.back() + 1),
+    const ReduceProblem outline{fn,
+                                mean,
+                                {},
+                                {},
+                                count(0, first),
+                                count(first, axes.back() + 1),
                                 count(axes.back() + 1, x.layout.rank())};
 
     ir::View result = lowering.allocate_result();
@@ -59,7 +65,8 @@ struct Reduce final : ir::Op {
       return bound;
     };
     if (on_cpu) {
-      emit.launch([=](ir::Binder& bind) { return cpu::Reduce(problem(bind), target.compute_units); });
+      emit.launch(
+          [=](ir::Binder& bind) { return cpu::Reduce(problem(bind), target.compute_units); });
     } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner == 1) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });
     } else {
@@ -95,7 +102,8 @@ auto sum_of(Value (*before)(Value), Fn after) {
     inner.inputs[0] = before(call[0]);
     const Value sum = reduction(Fn::add)(inner);
     if (after == Fn::identity) return sum;
-    return cast(apply(after, {is_float(sum.dtype()) ? sum : cast(sum, DType::float64)}), sum.dtype());
+    return cast(apply(after, {is_float(sum.dtype()) ? sum : cast(sum, DType::float64)}),
+                sum.dtype());
   };
 }
 
@@ -103,7 +111,8 @@ Value square(Value x) { return x * x; }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"GlobalAveragePool", [](const Call& call) { return mean(call[0], spatial_axes(call[0])); }},
-    {"GlobalMaxPool", [](const Call& call) { return reduce(Fn::maximum, call[0], spatial_axes(call[0])); }},
+    {"GlobalMaxPool",
+     [](const Call& call) { return reduce(Fn::maximum, call[0], spatial_axes(call[0])); }},
     {"ReduceL1", sum_of([](Value x) { return apply(Fn::abs, {x}); }, Fn::identity)},
     {"ReduceL2", sum_of(square, Fn::sqrt)},
     {"ReduceLogSum", sum_of([](Value x) { return x; }, Fn::log)},
@@ -122,7 +131,8 @@ Value reduce(Fn fn, Value x, const Axes& axes) { return fold(fn, false, x, axes)
 Value mean(Value x, const Axes& axes) { return fold(Fn::add, true, x, axes); }
 
 Axes spatial_axes(Value image) {
-  require(image.rank() >= 2, "expected a batch and a channel axis, but the shape is ", image.shape());
+  require(image.rank() >= 2, "expected a batch and a channel axis, but the shape is ",
+          image.shape());
   Axes axes = all_axes(image.rank());
   axes.erase(axes.begin(), axes.begin() + 2);
   return axes;

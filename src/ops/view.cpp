@@ -67,7 +67,8 @@ struct Reshape final : Reshaping {
       const Dim others = product(shape);
       require(others != 0, "cannot reshape ", x.shape, " to ", wanted);
       *open = floor_div(product(x.shape), others);
-      require(!differ(product(x.shape), product(shape)), "cannot reshape ", x.shape, " to ", wanted);
+      require(!differ(product(x.shape), product(shape)), "cannot reshape ", x.shape, " to ",
+              wanted);
     }
     return reshaped(x, shape);
   }
@@ -78,7 +79,8 @@ struct Reshape final : Reshaping {
 struct Expand final : ViewOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const auto& known = operands[0].elements;
-    ir::Type type{operands[0].dtype, ir::broadcast_shapes(operands[0].shape, operands[1].integers())};
+    ir::Type type{operands[0].dtype,
+                  ir::broadcast_shapes(operands[0].shape, operands[1].integers())};
     if (known && known->size() == 1 && ir::is_trackable(type)) {
       type.elements = Dims(product(type.shape).value(), known->front());
     }
@@ -103,8 +105,9 @@ struct Slice final : ViewOp {
   [[nodiscard]] std::vector<Range> ranges(const ir::Operands& operands) const {
     const Dims starts = operands[1].integers();
     const Dims ends = operands[2].integers();
-    require(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
-            "starts, ends, axes and steps must have the same length");
+    require(
+        starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
+        "starts, ends, axes and steps must have the same length");
     std::vector<Range> result;
     for (std::size_t index = 0; index < axes.size(); ++index) {
       const Dim& extent = operands[0].shape[axes[index]];
@@ -120,7 +123,8 @@ struct Slice final : ViewOp {
       const Dim last = step > 0 ? extent : extent - 1;
       const Dim start = place(starts[index], 0, last);
       const Dim end = place(ends[index], step > 0 ? 0 : -1, last);
-      result.push_back({start, max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0)});
+      result.push_back(
+          {start, max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0)});
     }
     return result;
   }
@@ -129,7 +133,8 @@ struct Slice final : ViewOp {
     const ir::Type& x = operands[0];
     const std::vector<Range> taken = ranges(operands);
     ir::Type type{x.dtype, x.shape};
-    for (std::size_t index = 0; index < axes.size(); ++index) type.shape[axes[index]] = taken[index].count;
+    for (std::size_t index = 0; index < axes.size(); ++index)
+      type.shape[axes[index]] = taken[index].count;
     if (x.elements && x.rank() == 1 && taken.size() == 1 && taken[0].start.is_constant() &&
         taken[0].count.is_constant()) {
       Dims elements;
@@ -298,7 +303,8 @@ std::vector<Value> define_split(const Call& call) {
   std::vector<Value> outputs;
   Value start = vector(0);
   for (std::int64_t part = 0; part < parts; ++part) {
-    const Value end = start + (sizes ? slice(sizes, vector(part), vector(part + 1), {0}, {1}) : even);
+    const Value end =
+        start + (sizes ? slice(sizes, vector(part), vector(part + 1), {0}, {1}) : even);
     outputs.push_back(slice(x, start, end, {axis}, {1}));
     start = end;
   }
@@ -325,9 +331,11 @@ std::vector<Value> define_dropout(const Call& call) {
     {"Expand", [](const Call& call) { return expand(call[0], call[1]); }},
     {"Flatten", define_flatten},
     {"Identity", [](const Call& call) { return call[0]; }},
-    {"Reshape", [](const Call& call) { return ir::make<Reshape>(call.inputs, !call.flag("allowzero")); }},
+    {"Reshape",
+     [](const Call& call) { return ir::make<Reshape>(call.inputs, !call.flag("allowzero")); }},
     {"Shape", define_shape},
-    {"Size", [](const Call& call) { return squeeze(shape_of(merge(call[0], 0, call[0].rank())), {0}); }},
+    {"Size",
+     [](const Call& call) { return squeeze(shape_of(merge(call[0], 0, call[0].rank())), {0}); }},
     {"Slice", define_slice},
     {"Split", define_split},
     {"Squeeze", define_squeeze},

@@ -23,8 +23,11 @@ Sliding::Sliding(const ir::Call& call, const ir::Dims& kernel) : round_up_(call.
   require(1 <= rank && rank <= 3 && call[0].shape().size() == rank + 2,
           "expected a window of 1 to 3 axes over an image of two more, but got ", kernel, " over ",
           call[0].shape());
-  const auto checked = [&](const char* name, const Shape& values, std::size_t size, std::int64_t lowest) {
-    const auto in_range = [&](std::int64_t value) { return lowest <= value && value <= max_window_attribute; };
+  const auto checked = [&](const char* name, const Shape& values, std::size_t size,
+                           std::int64_t lowest) {
+    const auto in_range = [&](std::int64_t value) {
+      return lowest <= value && value <= max_window_attribute;
+    };
     require(values.size() == size && std::ranges::all_of(values, in_range), name, " is ", values,
             ": expected ", size, " numbers from ", lowest, " to ", max_window_attribute);
     return values;
@@ -77,15 +80,15 @@ Window Sliding::window(const Shape& image) const {
     require(input <= max_image_extent, "an image's axis is past the limit of ", max_image_extent);
     const std::int64_t output = output_extent(axis, input).value();
     if (padding_ != Padding::given) {
-      const auto total = std::max<std::int64_t>((output - 1) * axis.stride + axis.span() - input, 0);
+      const auto total =
+          std::max<std::int64_t>((output - 1) * axis.stride + axis.span() - input, 0);
       axis.before = padding_ == Padding::same_upper ? total / 2 : total - total / 2;
       axis.after = total - axis.before;
     }
     const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
-    *slots.at(slots.size() - axes_.size() + index) = {narrow(input),       Divisor(output),
-                                                      Divisor(axis.kernel), narrow(axis.stride),
-                                                      narrow(axis.dilation), narrow(axis.before),
-                                                      narrow(axis.after)};
+    *slots.at(slots.size() - axes_.size() + index) = {
+        narrow(input),         Divisor(output),     Divisor(axis.kernel), narrow(axis.stride),
+        narrow(axis.dilation), narrow(axis.before), narrow(axis.after)};
   }
   return window;
 }
@@ -96,9 +99,9 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
   const Target target = emit.target();
   const DType dtype = lowering.type().dtype;
   const std::int64_t channels = lowering.shape().back();
-  const bool tunable =
-      computes_in_float(dtype) && (target.kernels == KernelFamily::cpu ? window.taps() <= cpu::Stencil::max_taps
-                                                                       : channels % gpu::quad == 0);
+  const bool tunable = computes_in_float(dtype) && (target.kernels == KernelFamily::cpu
+                                                        ? window.taps() <= cpu::Stencil::max_taps
+                                                        : channels % gpu::quad == 0);
   const KernelFamily kernels = tunable ? target.kernels : KernelFamily::portable;
 
   const ir::View x = dense_input(
@@ -107,11 +110,18 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
   ir::View result = lowering.allocate_result();
   const auto pixels = static_cast<std::int32_t>(result.layout.size() / channels);
   const auto problem = [=](ir::Binder& bind) {
-    return StencilProblem{kind,   bind.read(x), weights ? bind.read(*weights) : Source{}, bind.write(result),
-                          window, pixels,       Divisor(channels),                       epilogue(bind)};
+    return StencilProblem{kind,
+                          bind.read(x),
+                          weights ? bind.read(*weights) : Source{},
+                          bind.write(result),
+                          window,
+                          pixels,
+                          Divisor(channels),
+                          epilogue(bind)};
   };
   if (kernels == KernelFamily::cpu) {
-    emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); });
+    emit.launch(
+        [=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); });
   } else if (kernels == KernelFamily::gpu) {
     emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; });
   } else if (dtype == DType::float64) {

@@ -41,6 +41,7 @@ class Sliding {
 
 /// Pools the first operand or, given `weights` of the shape [tap, channel], convolves it depthwise.
 ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const Window& window,
-                        const std::optional<ir::View>& weights = std::nullopt, const Tail& tail = {});
+                        const std::optional<ir::View>& weights = std::nullopt,
+                        const Tail& tail = {});
 
 }  // namespace syclone::ops

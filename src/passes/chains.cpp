@@ -26,8 +26,9 @@ bool fits_float(DType type) { return ops::computes_in_float(type) || type == DTy
 bool can_fuse(const ir::Graph& graph, const ir::Node& node) {
   const auto* op = node.as<ops::Elementwise>();
   return op != nullptr && is_fusible(op->fn) && !node.is_fixed() && !is_trackable(node.type) &&
-         fits_float(node.type.dtype) &&
-         std::ranges::all_of(node.inputs, [&](NodeId id) { return fits_float(graph[id].type.dtype); });
+         fits_float(node.type.dtype) && std::ranges::all_of(node.inputs, [&](NodeId id) {
+           return fits_float(graph[id].type.dtype);
+         });
 }
 
 /// A cast that rounds must be stored for the rounding to happen.
@@ -42,15 +43,18 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
     const auto position = [id](const std::vector<NodeId>& ids) {
       return static_cast<int>(std::ranges::find(ids, id) - ids.begin());
     };
-    if (position(members) < std::ssize(members)) return {Operand::Kind::operation, position(members)};
-    if (const auto number = graph[id].scalar()) return {Operand::Kind::constant, 0, static_cast<float>(*number)};
+    if (position(members) < std::ssize(members))
+      return {Operand::Kind::operation, position(members)};
+    if (const auto number = graph[id].scalar())
+      return {Operand::Kind::constant, 0, static_cast<float>(*number)};
     if (position(inputs) == std::ssize(inputs)) inputs.push_back(id);
     return {Operand::Kind::input, position(inputs)};
   };
   ops::Expression expression;
   for (const NodeId id : members) {
     expression.operations.push_back({graph[id].as<ops::Elementwise>()->fn, {}});
-    for (const NodeId input : graph[id].inputs) expression.operations.back().operands.push_back(operand(input));
+    for (const NodeId input : graph[id].inputs)
+      expression.operations.back().operands.push_back(operand(input));
   }
   const auto program = compile(expression);
   if (!program) return std::nullopt;
@@ -86,7 +90,8 @@ std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
     if (users_group[id] == unused) continue;
     const NodeId group = place(id);
     for (const NodeId input : graph[id].inputs) {
-      users_group[input] = users_group[input] == unused || users_group[input] == group ? group : shared;
+      users_group[input] =
+          users_group[input] == unused || users_group[input] == group ? group : shared;
     }
   }
   return groups;

@@ -19,7 +19,8 @@ using Kind = Activation::Kind;
 class OpenProduct {
  public:
   static std::optional<OpenProduct> of(Value value) {
-    if (value.as<ops::Product>() == nullptr || !ops::computes_in_float(value.dtype())) return std::nullopt;
+    if (value.as<ops::Product>() == nullptr || !ops::computes_in_float(value.dtype()))
+      return std::nullopt;
     return OpenProduct(value);
   }
 
@@ -51,7 +52,8 @@ class OpenProduct {
       const std::size_t side = divides || factor->input(1).scalar() ? 1 : 0;
       const auto number = factor->input(side).scalar();
       const Value rest = factor->input(1 - side);
-      if (number && rest.rank() == factor->rank() && absorb_scale(divides ? 1 / *number : *number)) {
+      if (number && rest.rank() == factor->rank() &&
+          absorb_scale(divides ? 1 / *number : *number)) {
         *factor = rest;
         absorbed = true;
       }
@@ -99,7 +101,8 @@ class OpenProduct {
   }
 
   bool absorb_column_scale(Value other) {
-    if (!is_linear() || residual_ || !other.node().is_fixed() || !right_.node().is_fixed()) return false;
+    if (!is_linear() || residual_ || !other.node().is_fixed() || !right_.node().is_fixed())
+      return false;
     const Value scale = per_column(other);
     if (!scale) return false;
     Axes others = all_axes(right_.rank());
@@ -125,7 +128,8 @@ class OpenProduct {
   bool absorb_bound(Fn fn, float bound) {
     Activation& activation = tail_.activation;
     if ((!is_linear() && activation.kind != Kind::clamp) || std::isnan(bound)) return false;
-    activation = {Kind::clamp, apply(fn, activation.lowest, bound), apply(fn, activation.highest, bound)};
+    activation = {Kind::clamp, apply(fn, activation.lowest, bound),
+                  apply(fn, activation.highest, bound)};
     return true;
   }
 

@@ -39,7 +39,8 @@ ir::Graph sink_transposes(const ir::Graph& graph) {
     std::vector<Value> operands;
     for (const Value operand : site.operands()) {
       const bool is_number = operand.scalar() && operand.rank() < std::ssize(back);
-      operands.push_back(is_number ? operand : ops::transpose(ops::raise_rank(operand, std::ssize(back)), back));
+      operands.push_back(
+          is_number ? operand : ops::transpose(ops::raise_rank(operand, std::ssize(back)), back));
     }
     return ops::transpose(operands.front().graph().add(op, operands), leader->permutation);
   });

@@ -25,7 +25,8 @@ ir::Graph rewrite(const ir::Graph& old, const std::function<Value(const Site&)>&
     site.uses_.resize(graph.size());
     site.uses_[image.id()] += uses[id];
   }
-  for (const ir::Port& output : old.outputs()) graph.add_output(output.info, site.images_[output.node]);
+  for (const ir::Port& output : old.outputs())
+    graph.add_output(output.info, site.images_[output.node]);
   return graph;
 }
 

@@ -39,8 +39,9 @@ Value argument_of_gate(Value gate) {
 Value argument_of_gelu(const std::array<Value, 3>& factors) {
   for (const Value gate : factors) {
     const Value x = argument_of_gate(gate);
-    if (x && std::ranges::count(factors, x) == 1 &&
-        std::ranges::any_of(factors, [&](Value factor) { return factor != x && is_about(factor, 0.5); })) {
+    if (x && std::ranges::count(factors, x) == 1 && std::ranges::any_of(factors, [&](Value factor) {
+          return factor != x && is_about(factor, 0.5);
+        })) {
       return x;
     }
   }
@@ -60,8 +61,8 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target) {
 ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate) {
   return rewrite(graph, [&](const Site& site) {
     const Value value = site.keep();
-    const bool folds = value.node().stage == ir::Stage::constant && value.as<ir::Leaf>() == nullptr &&
-                       all_constant(value.shape()) &&
+    const bool folds = value.node().stage == ir::Stage::constant &&
+                       value.as<ir::Leaf>() == nullptr && all_constant(value.shape()) &&
                        product(value.shape()).value() <= ir::max_tracked_elements;
     return folds ? value.graph().constant(evaluate(value)) : value;
   });

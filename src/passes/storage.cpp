@@ -30,10 +30,13 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
   narrowed_.resize(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
-    if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() || is_output[id]) continue;
+    if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() ||
+        is_output[id])
+      continue;
     if (node.op->only_moves()) {
       narrowed_[id] = narrowed_[node.inputs[0]];
-    } else if (const auto* product = node.as<ops::Product>(); product != nullptr && !is_factor[id]) {
+    } else if (const auto* product = node.as<ops::Product>();
+               product != nullptr && !is_factor[id]) {
       // A residual stream that is wide stays wide, or its rounding errors would add up.
       narrowed_[id] = !product->tail.has_residual || narrowed_[node.inputs.back()];
     } else {

@@ -85,13 +85,16 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   }
   for (const Tensor& output : outputs) {
     const bool in_place = output.device() == id_ && misalignment(output.data()) == 0 &&
-                          std::ranges::none_of(inputs, [&](const Tensor& input) { return may_overlap(input, output); });
+                          std::ranges::none_of(inputs, [&](const Tensor& input) {
+                            return may_overlap(input, output);
+                          });
     ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
   }
 
   // Recording costs more than one run saves, so it waits until a plan is used again.
   BoundPlan& bound = bind(plan);
-  if (std::exchange(bound.has_run, true) && !bound.recording) bound.recording = queue_->record(bound.launches);
+  if (std::exchange(bound.has_run, true) && !bound.recording)
+    bound.recording = queue_->record(bound.launches);
   if (bound.recording) {
     bound.recording->replay();
   } else {
@@ -100,7 +103,8 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
 
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const void* result = ports[inputs.size() + index];
-    if (result != outputs[index].data()) queue_->copy(outputs[index].data(), result, outputs[index].bytes());
+    if (result != outputs[index].data())
+      queue_->copy(outputs[index].data(), result, outputs[index].bytes());
   }
 }
 
@@ -129,7 +133,8 @@ void Context::run(const std::shared_ptr<const Plan>& plan, std::span<const Tenso
   }
   queue_->use_stream(std::nullopt);
 
-  if (!stream || std::ranges::any_of(outputs, [&](const Tensor& output) { return output.device() != id_; })) {
+  if (!stream ||
+      std::ranges::any_of(outputs, [&](const Tensor& output) { return output.device() != id_; })) {
     queue_->wait();
     report_fault(*plan, "");
   } else if (!plan->faults.empty()) {

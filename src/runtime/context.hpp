@@ -44,7 +44,8 @@ class Context {
   bool grow(Block& block, std::size_t bytes);
   void* staging(std::size_t port, std::size_t bytes);
   BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
-  void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
+               std::span<const Tensor> outputs);
   void report_fault(const Plan& plan, std::string_view prefix) const;
 
   Device& device_;

@@ -25,7 +25,8 @@ std::shared_ptr<const Plan> Engine::plan(const PlanKey& key) {
 
   const std::scoped_lock lock(mutex_);
   if (plans_.size() == max_plans) {
-    plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    plans_.erase(std::ranges::min_element(plans_, {},
+                                          [](const auto& entry) { return entry.second.last_use; }));
   }
   plans_.emplace(key, CachedPlan{plan, ++clock_});
   return plan;

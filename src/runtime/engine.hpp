@@ -18,7 +18,9 @@ class Engine {
   Engine(const ir::Graph& model, Device& device, int threads, Precision precision)
       : device_(device), threads_(threads), planner_(model, device, threads, precision) {}
 
-  [[nodiscard]] bool decides_shapes(std::size_t input) const { return planner_.decides_shapes(input); }
+  [[nodiscard]] bool decides_shapes(std::size_t input) const {
+    return planner_.decides_shapes(input);
+  }
 
   std::shared_ptr<const Plan> plan(const PlanKey& key);
 

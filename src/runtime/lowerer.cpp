@@ -43,7 +43,8 @@ ir::View Lowerer::fetch(ir::NodeId id) {
   const ir::Type& type = graph_.type(id);
   if (product(type.shape) == 0) return builder_.allocate(type.dtype, ir::to_shape(type.shape));
   if (is_weight(id)) {
-    return builder_.resident(weights_(id, "", [](ir::Emitter&, const ir::View& view) { return view; }));
+    return builder_.resident(
+        weights_(id, "", [](ir::Emitter&, const ir::View& view) { return view; }));
   }
   if (const auto* constant = node.as<ir::Constant>()) return builder_.constant(constant->tensor);
   return builder_.constant(type.elements ? ir::tensor_of(type) : graph_.value(node));
@@ -54,12 +55,15 @@ ir::View Lowerer::view_of(ir::NodeId id) {
   return views_.at(id);
 }
 
-ir::View Lowerer::input(std::size_t operand) { return view_of(graph_.graph[current_].inputs.at(operand)); }
+ir::View Lowerer::input(std::size_t operand) {
+  return view_of(graph_.graph[current_].inputs.at(operand));
+}
 
 ir::View Lowerer::prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   if (const auto found = prepared_.find({id, key}); found != prepared_.end()) return found->second;
-  ir::View view = is_weight(id) ? builder_.resident(weights_(id, key, recipe)) : recipe(builder_, view_of(id));
+  ir::View view =
+      is_weight(id) ? builder_.resident(weights_(id, key, recipe)) : recipe(builder_, view_of(id));
   prepared_.emplace(std::pair(id, key), view);
   return view;
 }

@@ -27,7 +27,8 @@ struct ConcreteGraph {
 class Lowerer final : private ir::Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
-  using WeightSource = std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&)>;
+  using WeightSource =
+      std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&)>;
 
   /// Without `weights`, such values are computed by the plan like any other.
   Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
@@ -49,7 +50,9 @@ class Lowerer final : private ir::Lowering {
   ir::View input(std::size_t operand) override;
   ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe) override;
 
-  [[nodiscard]] bool is_weight(ir::NodeId id) const { return weights_ && graph_.graph[id].is_fixed(); }
+  [[nodiscard]] bool is_weight(ir::NodeId id) const {
+    return weights_ && graph_.graph[id].is_fixed();
+  }
   [[nodiscard]] bool needs_lowering(ir::NodeId id) const;
   ir::View view_of(ir::NodeId id);
   ir::View fetch(ir::NodeId id);

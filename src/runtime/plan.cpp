@@ -14,7 +14,8 @@ using Home = Plan::Buffer::Home;
 
 class AddressBinder final : public ir::Binder {
  public:
-  AddressBinder(const Plan& plan, const Addresses& addresses) : plan_(plan), addresses_(addresses) {}
+  AddressBinder(const Plan& plan, const Addresses& addresses)
+      : plan_(plan), addresses_(addresses) {}
 
   std::int32_t* fault_flag() override { return addresses_.fault_flag; }
 
@@ -22,7 +23,8 @@ class AddressBinder final : public ir::Binder {
   std::byte* address(ir::BufferId id, bool /*written*/) override {
     const Plan::Buffer& buffer = plan_.buffers[id];
     if (buffer.home == Home::arena) return addresses_.arena + buffer.position;
-    return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position] : buffer.memory.get());
+    return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position]
+                                                             : buffer.memory.get());
   }
 
   const Plan& plan_;
@@ -126,7 +128,8 @@ Plan PlanBuilder::finish() {
     plan_.steps[step](probe);
     for (const ir::BufferId id : probe.touched) {
       const Plan::Buffer& buffer = plan_.buffers[id];
-      if (buffer.home == Home::arena) lifetimes[id] = {buffer.bytes, std::min(lifetimes[id].first, step), step};
+      if (buffer.home == Home::arena)
+        lifetimes[id] = {buffer.bytes, std::min(lifetimes[id].first, step), step};
       if (buffer.home == Home::port) plan_.steps_of_port[buffer.position].push_back(step);
     }
   }
@@ -141,14 +144,16 @@ Plan PlanBuilder::finish() {
 
 Resident PlanBuilder::compute(const ir::View& result) {
   Plan::Buffer& buffer = plan_.buffers[result.buffer];
-  if (buffer.home == Home::arena) buffer = {.home = Home::resident, .memory = device_.allocate(buffer.bytes)};
+  if (buffer.home == Home::arena)
+    buffer = {.home = Home::resident, .memory = device_.allocate(buffer.bytes)};
   Resident kept{buffer.memory, result.dtype, result.layout};
 
   const Plan plan = finish();
   if (plan.steps.empty()) return kept;
   const auto arena = device_.allocate(plan.arena_bytes);
   const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
-  const Addresses addresses{static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get()), {}};
+  const Addresses addresses{
+      static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get()), {}};
   if (flag) *addresses.fault_flag = 0;
   queue_.submit(plan.bind(addresses));
   queue_.wait();

@@ -10,16 +10,20 @@ namespace {
 
 Tensor evaluate_constant(ir::Value value) {
   const ir::Graph& graph = value.graph();
-  return evaluate_on_host({graph, [&](ir::NodeId id) -> const ir::Type& { return graph[id].type; }, nullptr}, value.id());
+  return evaluate_on_host(
+      {graph, [&](ir::NodeId id) -> const ir::Type& { return graph[id].type; }, nullptr},
+      value.id());
 }
 
-std::vector<bool> find_inputs_that_decide_shapes(const ir::Graph& graph, const std::vector<int>& uses) {
+std::vector<bool> find_inputs_that_decide_shapes(const ir::Graph& graph,
+                                                 const std::vector<int>& uses) {
   std::vector<bool> decides(graph.size());
   for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
     for (std::size_t operand = 0; uses[id] > 0 && operand < node.inputs.size(); ++operand) {
       const ir::Role role = node.op->role(operand);
-      if (role == ir::Role::integers || (role == ir::Role::data && decides[id])) decides[node.inputs[operand]] = true;
+      if (role == ir::Role::integers || (role == ir::Role::data && decides[id]))
+        decides[node.inputs[operand]] = true;
     }
   }
   std::vector<bool> inputs;
@@ -46,7 +50,8 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
     const ir::Dims& expected = graph_[port.node].type.shape;
     const Shape& shape = key.inputs[position].layout.shape;
     const auto check = [&](bool holds, const auto&... detail) {
-      require(holds, "input '", port.info.name, "' has the shape ", shape, ": expected ", expected, detail...);
+      require(holds, "input '", port.info.name, "' has the shape ", shape, ": expected ", expected,
+              detail...);
     };
     check(shape.size() == expected.size());
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -61,7 +66,8 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   return symbols;
 }
 
-void Planner::infer_types(const PlanKey& key, const ConcreteGraph& concrete, std::vector<ir::Type>& types) const {
+void Planner::infer_types(const PlanKey& key, const ConcreteGraph& concrete,
+                          std::vector<ir::Type>& types) const {
   const ir::SymbolValues symbols = bind_symbols(key);
   const auto infer = [&](const ir::Node& node) {
     if (node.as<ir::Leaf>() != nullptr) {
@@ -98,7 +104,8 @@ Plan Planner::plan(const PlanKey& key) {
     std::ranges::copy(input.contents, tensor.data<std::byte>());
     return tensor;
   };
-  const ConcreteGraph concrete{graph_, [&](ir::NodeId id) -> const ir::Type& { return types[id]; }, value};
+  const ConcreteGraph concrete{graph_, [&](ir::NodeId id) -> const ir::Type& { return types[id]; },
+                               value};
   infer_types(key, concrete, types);
 
   // A weight is folded and packed by a plan of its own, whose temporaries go at once.
@@ -117,7 +124,8 @@ Plan Planner::plan(const PlanKey& key) {
   std::vector<ir::NodeId> roots;
   for (const std::size_t position : key.outputs) roots.push_back(graph_.outputs()[position].node);
   const std::vector<ir::View> results = lowerer.lower(roots);
-  for (std::size_t index = 0; index < roots.size(); ++index) builder.add_output(results[index], types[roots[index]].dtype);
+  for (std::size_t index = 0; index < roots.size(); ++index)
+    builder.add_output(results[index], types[roots[index]].dtype);
   return builder.finish();
 }
 

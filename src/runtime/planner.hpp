@@ -37,11 +37,14 @@ class Planner {
   /// The plan's ports are the model's inputs, then the key's outputs.
   Plan plan(const PlanKey& key);
 
-  void set_weight(const std::string& name, const Tensor& value) { weights_.replace(graph_, name, value); }
+  void set_weight(const std::string& name, const Tensor& value) {
+    weights_.replace(graph_, name, value);
+  }
 
  private:
   [[nodiscard]] ir::SymbolValues bind_symbols(const PlanKey& key) const;
-  void infer_types(const PlanKey& key, const ConcreteGraph& concrete, std::vector<ir::Type>& types) const;
+  void infer_types(const PlanKey& key, const ConcreteGraph& concrete,
+                   std::vector<ir::Type>& types) const;
 
   Device& device_;
   std::unique_ptr<Queue> queue_;

@@ -17,7 +17,8 @@ using runtime::PlanKey;
 
 constexpr int max_threads = 1024;
 
-std::size_t position_of(const std::string& name, const std::vector<TensorInfo>& ports, const char* kind) {
+std::size_t position_of(const std::string& name, const std::vector<TensorInfo>& ports,
+                        const char* kind) {
   const auto found = std::ranges::find(ports, name, &TensorInfo::name);
   if (found != ports.end()) return found - ports.begin();
   std::vector<std::string> names;
@@ -26,21 +27,24 @@ std::size_t position_of(const std::string& name, const std::vector<TensorInfo>& 
 }
 
 /// The positions of `names`, or all positions if there are no names.
-std::vector<std::size_t> select_outputs(const std::vector<std::string>& names, const std::vector<TensorInfo>& outputs) {
+std::vector<std::size_t> select_outputs(const std::vector<std::string>& names,
+                                        const std::vector<TensorInfo>& outputs) {
   std::vector<std::size_t> positions(names.empty() ? outputs.size() : 0);
   std::iota(positions.begin(), positions.end(), 0);
   for (const std::string& name : names) positions.push_back(position_of(name, outputs, "output"));
   return positions;
 }
 
-void check_placement(const Tensor& tensor, DeviceId device, const char* kind, const std::string& name) {
+void check_placement(const Tensor& tensor, DeviceId device, const char* kind,
+                     const std::string& name) {
   require(tensor.device() == device || tensor.device() == DeviceId{}, kind, " '", name, "' is on ",
           tensor.device(), ", but the session is on ", device);
 }
 
 std::vector<std::byte> contents_of(const Tensor& tensor, const std::string& name) {
-  require(tensor.size() <= ir::max_tracked_elements, "a shape depends on the values of input '", name,
-          "', which is supported for inputs of up to ", ir::max_tracked_elements, " elements");
+  require(tensor.size() <= ir::max_tracked_elements, "a shape depends on the values of input '",
+          name, "', which is supported for inputs of up to ", ir::max_tracked_elements,
+          " elements");
   const Tensor host = copy_to(tensor, DeviceId{});
   return {host.data<std::byte>(), host.data<std::byte>() + host.bytes()};
 }
@@ -74,17 +78,19 @@ struct Session::State {
     const auto found = feeds.find(input.name);
     require(found != feeds.end(), "input '", input.name, "' is missing");
     const Tensor& feed = found->second;
-    require(feed.dtype() == input.dtype, "input '", input.name, "' is ", feed.dtype(), ": expected ", input.dtype);
+    require(feed.dtype() == input.dtype, "input '", input.name, "' is ", feed.dtype(),
+            ": expected ", input.dtype);
     check_placement(feed, info.id, "input", input.name);
     return feed.device() == info.id || feed.is_dense() ? feed : copy_to(feed, feed.device());
   }
 
-  [[nodiscard]] Tensor destination(const std::string& name, const runtime::Plan::Output& output, const Tensors& out,
-                                   bool on_device) const {
+  [[nodiscard]] Tensor destination(const std::string& name, const runtime::Plan::Output& output,
+                                   const Tensors& out, bool on_device) const {
     const auto found = out.find(name);
     if (found == out.end()) {
       if (!on_device) return Tensor::empty(output.dtype, output.shape);
-      return {device.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape, info.id};
+      return {device.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape,
+              info.id};
     }
     const Tensor& given = found->second;
     require(given.dtype() == output.dtype && given.shape() == output.shape, "out '", name, "' is ",
@@ -92,7 +98,8 @@ struct Session::State {
     require(given.is_dense(), "out '", name, "' is not contiguous");
     check_placement(given, info.id, "out", name);
     for (const auto& [other_name, other] : out) {
-      require(&other == &given || !may_overlap(given, other), "out '", name, "' overlaps out '", other_name, "'");
+      require(&other == &given || !may_overlap(given, other), "out '", name, "' overlaps out '",
+              other_name, "'");
     }
     return given;
   }
@@ -110,7 +117,8 @@ Session::Session(const Graph& graph, const SessionOptions& options) {
   require(0 <= options.threads && options.threads <= max_threads, "threads is ", options.threads,
           ": expected a number from 1 to ", max_threads);
   state_ = std::make_unique<State>(graph, options);
-  state_->engine = std::make_shared<runtime::Engine>(*graph.graph_, state_->device, state_->threads, options.precision);
+  state_->engine = std::make_shared<runtime::Engine>(*graph.graph_, state_->device, state_->threads,
+                                                     options.precision);
 }
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
@@ -135,8 +143,8 @@ std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const 
   PlanKey key{{}, select_outputs(outputs, state_->outputs)};
   for (const auto& [name, feed] : feeds) position_of(name, state_->inputs, "input");
   for (const auto& [name, tensor] : options.out) {
-    require(std::ranges::count(key.outputs, position_of(name, state_->outputs, "output")) == 1, "out '",
-            name, "' must be among the requested outputs, once");
+    require(std::ranges::count(key.outputs, position_of(name, state_->outputs, "output")) == 1,
+            "out '", name, "' must be among the requested outputs, once");
   }
 
   std::vector<Tensor> inputs;
@@ -154,9 +162,11 @@ std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const 
   const auto plan = engine->plan(key);
   std::vector<Tensor> results;
   for (const std::size_t position : key.outputs) {
-    results.push_back(state_->destination(state_->outputs[position].name, plan->outputs[results.size()], options.out, on_device));
+    results.push_back(state_->destination(state_->outputs[position].name,
+                                          plan->outputs[results.size()], options.out, on_device));
   }
-  engine->with_context([&](runtime::Context& context) { context.run(plan, inputs, results, options.stream); });
+  engine->with_context(
+      [&](runtime::Context& context) { context.run(plan, inputs, results, options.stream); });
   return results;
 }
 
@@ -165,13 +175,15 @@ PlanInfo Session::prepare(const Shapes& shapes) {
   for (const auto& [name, shape] : shapes) position_of(name, state_->inputs, "input");
   PlanKey key{{}, select_outputs({}, state_->outputs)};
   for (const TensorInfo& input : state_->inputs) {
-    require(!engine->decides_shapes(key.inputs.size()), "cannot plan ahead: a shape depends on the values of input '", input.name, "'");
+    require(!engine->decides_shapes(key.inputs.size()),
+            "cannot plan ahead: a shape depends on the values of input '", input.name, "'");
     Shape shape;
     if (const auto given = shapes.find(input.name); given != shapes.end()) {
       shape = given->second;
     } else {
       for (const auto& extent : input.shape) {
-        require(extent.index() == 0, "input '", input.name, "' has no fixed shape, so one must be given");
+        require(extent.index() == 0, "input '", input.name,
+                "' has no fixed shape, so one must be given");
         shape.push_back(std::get<0>(extent));
       }
     }
@@ -184,7 +196,9 @@ PlanInfo Session::prepare(const Shapes& shapes) {
   return {plan->kernel_names(), plan->arena_bytes};
 }
 
-void Session::set_weight(const std::string& name, const Tensor& value) { state_->open_engine()->set_weight(name, value); }
+void Session::set_weight(const std::string& name, const Tensor& value) {
+  state_->open_engine()->set_weight(name, value);
+}
 
 void Session::close() {
   std::unique_lock lock(state_->mutex);

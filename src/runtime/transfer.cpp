@@ -12,7 +12,8 @@ Tensor gather(const Tensor& tensor) {
   Device& device = open_device(tensor.device());
   const auto queue = device.make_queue(1);
   runtime::PlanBuilder builder(device, *queue, device.target(1));
-  const std::shared_ptr<void> base(std::shared_ptr<void>(), tensor.data<std::byte>() - misalignment(tensor.data()));
+  const std::shared_ptr<void> base(std::shared_ptr<void>(),
+                                   tensor.data<std::byte>() - misalignment(tensor.data()));
   const ir::View dense = builder.allocate(tensor.dtype(), tensor.shape());
   ops::copy(builder, builder.resident({base, tensor.dtype(), layout_of(tensor)}), dense);
   return {builder.compute(dense).memory, tensor.dtype(), tensor.shape(), tensor.device()};

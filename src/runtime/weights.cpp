@@ -8,7 +8,8 @@ namespace syclone::runtime {
 
 Weights::Weights(const ir::Graph& model) {
   for (ir::NodeId id = 0; id < model.size(); ++id) {
-    if (const auto* parameter = model[id].as<ir::Parameter>()) values_[parameter->name] = parameter->initial;
+    if (const auto* parameter = model[id].as<ir::Parameter>())
+      values_[parameter->name] = parameter->initial;
   }
 }
 
@@ -27,14 +28,16 @@ void Weights::replace(const ir::Graph& graph, const std::string& name, const Ten
   std::vector<bool> stale(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const auto* parameter = graph[id].as<ir::Parameter>();
-    stale[id] = parameter != nullptr
-                    ? parameter->name == name
-                    : std::ranges::any_of(graph[id].inputs, [&](ir::NodeId input) { return stale[input]; });
+    stale[id] =
+        parameter != nullptr
+            ? parameter->name == name
+            : std::ranges::any_of(graph[id].inputs, [&](ir::NodeId input) { return stale[input]; });
   }
   std::erase_if(derived_, [&](const auto& entry) { return stale[entry.first.first]; });
 }
 
-const Resident& Weights::derived(ir::NodeId id, const std::string& key, const std::function<Resident()>& compute) {
+const Resident& Weights::derived(ir::NodeId id, const std::string& key,
+                                 const std::function<Resident()>& compute) {
   const auto found = derived_.find({id, key});
   return found != derived_.end() ? found->second : derived_[{id, key}] = compute();
 }

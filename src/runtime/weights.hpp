@@ -21,7 +21,8 @@ class Weights {
   void replace(const ir::Graph& graph, const std::string& name, const Tensor& value);
 
   /// What `compute` gave for this node and key, in the current versions.
-  const Resident& derived(ir::NodeId id, const std::string& key, const std::function<Resident()>& compute);
+  const Resident& derived(ir::NodeId id, const std::string& key,
+                          const std::function<Resident()>& compute);
 
  private:
   std::map<std::string, Tensor> values_;

@@ -34,7 +34,8 @@ std::string processor_name() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     const std::size_t separator = line.find(": ");
-    if (line.starts_with("model name") && separator != std::string::npos) return line.substr(separator + 2);
+    if (line.starts_with("model name") && separator != std::string::npos)
+      return line.substr(separator + 2);
   }
   return "CPU";
 }
@@ -43,11 +44,14 @@ std::optional<int> quota_cores(const fs::path& root) {
   std::optional<int> tightest;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') && std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
     // Any ancestor can set a limit, and a container sees its own group as the top one.
     for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      const auto quota = own_quota(root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu") / group);
+      const auto quota =
+          own_quota(root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu") / group);
       if (quota) tightest = std::min(*quota, tightest.value_or(*quota));
       if (group.empty()) break;
     }

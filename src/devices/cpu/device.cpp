@@ -42,7 +42,9 @@ class CpuDevice final : public Device {
     return {chosen_kernels(KernelFamily::cpu), threads > 0 ? threads : cpu::usable_cores()};
   }
 
-  std::unique_ptr<Queue> make_queue(int threads) override { return std::make_unique<CpuQueue>(threads); }
+  std::unique_ptr<Queue> make_queue(int threads) override {
+    return std::make_unique<CpuQueue>(threads);
+  }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
   std::shared_ptr<void> allocate_shared(std::size_t bytes) override { return allocate_host(bytes); }
 

@@ -73,7 +73,8 @@ class Team {
   std::int64_t run_share(std::uint64_t index, std::int64_t owner) {
     const Launch& launch = launches_[index];
     const std::int64_t first = ceil_div(launch.grid().groups * owner, std::ssize(cursors_));
-    const std::uint64_t count = ceil_div(launch.grid().groups * (owner + 1), std::ssize(cursors_)) - first;
+    const std::uint64_t count =
+        ceil_div(launch.grid().groups * (owner + 1), std::ssize(cursors_)) - first;
     if (count == 0) return 0;
     const std::uint64_t start = index << 32;
     std::atomic<std::uint64_t>& cursor = cursors_[owner].position;
@@ -124,9 +125,12 @@ class alignas(unshared) Worker {
     pthread_setname_np(pthread_self(), "syclone");
     for (;;) {
       const auto bedtime = std::chrono::steady_clock::now() + linger;
-      spin_until([&] { return state_.load() != State::idle || std::chrono::steady_clock::now() > bedtime; });
+      spin_until([&] {
+        return state_.load() != State::idle || std::chrono::steady_clock::now() > bedtime;
+      });
       state_.wait(State::idle);
-      if (State expected = State::invited; state_.compare_exchange_strong(expected, State::working)) {
+      if (State expected = State::invited;
+          state_.compare_exchange_strong(expected, State::working)) {
         team_->work(member_);
         state_.store(State::idle);
       }
@@ -184,7 +188,7 @@ void run_launches(std::span<const Launch> launches, int threads) {
     return;
   }
   Team team(launches, static_cast<int>(helpers.size()) + 1);
-  for (int member = 0; Worker* helper : helpers) helper->invite(team, ++member);
+  for (int member = 0; Worker * helper : helpers) helper->invite(team, ++member);
   team.work(0);
   for (Worker* helper : helpers) helper->release();
 }

@@ -30,17 +30,21 @@ class CudaDevice final : public Device {
   [[nodiscard]] DeviceInfo info() const override { return {id_, description_, is_supported()}; }
 
   [[nodiscard]] Target target(int /*threads*/) const override {
-    return {chosen_kernels(KernelFamily::gpu), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), true};
+    return {chosen_kernels(KernelFamily::gpu), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            true};
   }
 
-  std::unique_ptr<Queue> make_queue(int /*threads*/) override { return cuda::make_queue(context(), functions_); }
+  std::unique_ptr<Queue> make_queue(int /*threads*/) override {
+    return cuda::make_queue(context(), functions_);
+  }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocator().allocate(bytes); }
   void trim() override { allocator().trim(); }
 
   std::shared_ptr<void> allocate_shared(std::size_t bytes) override {
     const Scope scope(context());
     void* data = nullptr;
-    check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned memory");
+    check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
+          "allocate pinned memory");
     return {data, [this](void* block) {
               const Scope freeing(context_);
               driver().cuMemFreeHost(block);
@@ -58,12 +62,15 @@ class CudaDevice final : public Device {
     return value;
   }
 
-  [[nodiscard]] int capability() const { return attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR); }
+  [[nodiscard]] int capability() const {
+    return attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  }
 
   /// The context that other libraries use too. It takes memory, so listing devices leaves it alone.
   CUcontext context() {
     std::call_once(started_, [&] {
-      require(is_supported(), id_, " (", description_, ") is too old: it needs compute capability 8.0");
+      require(is_supported(), id_, " (", description_,
+              ") is too old: it needs compute capability 8.0");
       check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "start a device");
       allocator_ = std::make_unique<Allocator>(context_);
     });
@@ -98,5 +105,6 @@ void syclone_open_devices(syclone::Devices& devices) {
     any_supported = any_supported || device->is_supported();
     devices.push_back(std::move(device));
   }
-  syclone::require(any_supported, "the NVIDIA driver finds no GPU of compute capability 8.0 (Ampere) or later");
+  syclone::require(any_supported,
+                   "the NVIDIA driver finds no GPU of compute capability 8.0 (Ampere) or later");
 }

@@ -10,12 +10,14 @@ namespace {
 template <class Function>
 void resolve(void* library, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
-  require(function != nullptr, "the NVIDIA driver is too old, as it lacks ", name, ": install version 525 or later");
+  require(function != nullptr, "the NVIDIA driver is too old, as it lacks ", name,
+          ": install version 525 or later");
 }
 
 Driver load_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  require(library != nullptr, "libcuda.so.1 was not found: install the NVIDIA driver, version 525 or later");
+  require(library != nullptr,
+          "libcuda.so.1 was not found: install the NVIDIA driver, version 525 or later");
   Driver functions{};
 // cuda.h maps a name to its current version, so it is expanded before it is quoted.
 #define SYCLONE_QUOTE(name) #name
@@ -35,7 +37,8 @@ void check(CUresult result, std::string_view what) {
   if (result == CUDA_SUCCESS) return;
   const char* reason = nullptr;
   driver().cuGetErrorString(result, &reason);
-  fail("CUDA cannot ", what, ": ", reason == nullptr ? "unknown error" : reason, " (", static_cast<int>(result), ")");
+  fail("CUDA cannot ", what, ": ", reason == nullptr ? "unknown error" : reason, " (",
+       static_cast<int>(result), ")");
 }
 
 }  // namespace syclone::cuda

@@ -51,6 +51,8 @@ class Scope {
   bool pushed_;
 };
 
-inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline CUdeviceptr device_pointer(const void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
 
 }  // namespace syclone::cuda

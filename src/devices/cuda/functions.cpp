@@ -14,7 +14,8 @@ CUfunction Functions::load(const Launch& launch) {
       modules_.push_back(module);
     }
     CUfunction function = nullptr;
-    const CUresult result = driver().cuModuleGetFunction(&function, modules_[index], symbol.c_str());
+    const CUresult result =
+        driver().cuModuleGetFunction(&function, modules_[index], symbol.c_str());
     if (result == CUDA_ERROR_NOT_FOUND) continue;
     check(result, "load a kernel");
     return function;
@@ -31,7 +32,8 @@ CUfunction Functions::find(const Launch& launch) {
   }
   Function& function = found->second;
   if (const int bytes = launch.grid().local_bytes; bytes > function.allowed_local_bytes) {
-    check(driver().cuFuncSetAttribute(function.handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+    check(driver().cuFuncSetAttribute(function.handle,
+                                      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
           "give a kernel its shared memory");
     function.allowed_local_bytes = bytes;
   }

@@ -11,15 +11,17 @@ template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
 
 template <class Handle, class Create>
-Owned<Handle> create(std::string_view what, CUresult (*destroy)(Handle), const Create& create_handle) {
+Owned<Handle> create(std::string_view what, CUresult (*destroy)(Handle),
+                     const Create& create_handle) {
   Handle handle = nullptr;
   check(create_handle(&handle), what);
   return {handle, destroy};
 }
 
 Owned<CUevent> create_event() {
-  return create("create an event", driver().cuEventDestroy,
-                [](CUevent* event) { return driver().cuEventCreate(event, CU_EVENT_DISABLE_TIMING); });
+  return create("create an event", driver().cuEventDestroy, [](CUevent* event) {
+    return driver().cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
+  });
 }
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): callers give streams as integers.
@@ -27,13 +29,15 @@ CUstream to_handle(Stream stream) { return reinterpret_cast<CUstream>(stream); }
 
 bool is_pinned(const void* address) {
   unsigned type = 0;
-  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_pointer(address)) == CUDA_SUCCESS &&
+  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        device_pointer(address)) == CUDA_SUCCESS &&
          type == CU_MEMORYTYPE_HOST;
 }
 
 /// A launch as the driver takes it. The kernel's struct is its only parameter.
 struct KernelCall {
-  KernelCall(Functions& functions, const Launch& launch) : argument(const_cast<void*>(launch.kernel())) {
+  KernelCall(Functions& functions, const Launch& launch)
+      : argument(const_cast<void*>(launch.kernel())) {
     const Grid& grid = launch.grid();
     node.func = functions.find(launch);
     node.gridDimX = static_cast<unsigned>(grid.groups);
@@ -55,8 +59,9 @@ class CudaQueue final : public Queue {
   CudaQueue(CUcontext context, Functions& functions)
       : context_(context),
         functions_(functions),
-        own_(create("create a stream", driver().cuStreamDestroy,
-                    [](CUstream* stream) { return driver().cuStreamCreate(stream, CU_STREAM_DEFAULT); })),
+        own_(create(
+            "create a stream", driver().cuStreamDestroy,
+            [](CUstream* stream) { return driver().cuStreamCreate(stream, CU_STREAM_DEFAULT); })),
         handover_(create_event()),
         current_(own_.get()) {}
 
@@ -64,8 +69,9 @@ class CudaQueue final : public Queue {
     const Scope scope(context_);
     for (const Launch& launch : launches) {
       const KernelCall call(functions_, launch);
-      check(driver().cuLaunchKernel(call.node.func, call.node.gridDimX, 1, 1, call.node.blockDimX, 1, 1,
-                                    call.node.sharedMemBytes, stream(), call.node.kernelParams, nullptr),
+      check(driver().cuLaunchKernel(call.node.func, call.node.gridDimX, 1, 1, call.node.blockDimX,
+                                    1, 1, call.node.sharedMemBytes, stream(),
+                                    call.node.kernelParams, nullptr),
             "launch a kernel");
     }
   }
@@ -78,7 +84,8 @@ class CudaQueue final : public Queue {
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes == 0) return;
     const Scope scope(context_);
-    check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream()), "copy memory");
+    check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream()),
+          "copy memory");
     // The driver is already done with pageable memory.
     if (is_pinned(to) || is_pinned(from)) wait();
   }
@@ -88,7 +95,8 @@ class CudaQueue final : public Queue {
     if (next != current_ && latest_ == Latest::on_current_stream) {
       const Scope scope(context_);
       latest_ = Latest::before_handover;
-      check(driver().cuEventRecord(handover_.get(), std::exchange(current_, next)), "record an event");
+      check(driver().cuEventRecord(handover_.get(), std::exchange(current_, next)),
+            "record an event");
     }
     current_ = next;
   }
@@ -112,16 +120,19 @@ class CudaQueue final : public Queue {
    public:
     KernelGraph(CudaQueue& queue, std::span<const Launch> launches)
         : queue_(queue),
-          graph_(create("create a graph", driver().cuGraphDestroy, [](CUgraph* graph) { return driver().cuGraphCreate(graph, 0); })),
+          graph_(create("create a graph", driver().cuGraphDestroy,
+                        [](CUgraph* graph) { return driver().cuGraphCreate(graph, 0); })),
           nodes_(add_nodes(launches)),
-          executable_(create("instantiate a graph", driver().cuGraphExecDestroy, [&](CUgraphExec* executable) {
-            return driver().cuGraphInstantiateWithFlags(executable, graph_.get(), 0);
-          })) {}
+          executable_(create(
+              "instantiate a graph", driver().cuGraphExecDestroy, [&](CUgraphExec* executable) {
+                return driver().cuGraphInstantiateWithFlags(executable, graph_.get(), 0);
+              })) {}
 
     void update(std::size_t index, const Launch& launch) override {
       const Scope scope(queue_.context_);
       const KernelCall call(queue_.functions_, launch);
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[index], &call.node), "update a graph");
+      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[index], &call.node),
+            "update a graph");
     }
 
     void replay() override {
@@ -135,7 +146,8 @@ class CudaQueue final : public Queue {
       for (std::size_t index = 0; index < nodes.size(); ++index) {
         const KernelCall call(queue_.functions_, launches[index]);
         const CUgraphNode* previous = index == 0 ? nullptr : &nodes[index - 1];
-        check(driver().cuGraphAddKernelNode(&nodes[index], graph_.get(), previous, index == 0 ? 0 : 1, &call.node),
+        check(driver().cuGraphAddKernelNode(&nodes[index], graph_.get(), previous,
+                                            index == 0 ? 0 : 1, &call.node),
               "add a kernel to a graph");
       }
       return nodes;

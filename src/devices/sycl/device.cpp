@@ -34,7 +34,8 @@ class SyclQueue final : public Queue {
   void submit(std::span<const Launch> launches) override {
     for (const Launch& launch : launches) {
       const auto found = gpu::kernel_table().find(launch.symbol());
-      if (found == gpu::kernel_table().end()) fail("the sycl module lacks the kernel ", launch.name());
+      if (found == gpu::kernel_table().end())
+        fail("the sycl module lacks the kernel ", launch.name());
       checked([&] { found->second(queue_, launch); });
     }
   }
@@ -72,13 +73,19 @@ class SyclDevice final : public Device {
     return checked([&] { return std::make_unique<SyclQueue>(context_, device_); });
   }
 
-  std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate(bytes, sycl::usm::alloc::device); }
-  std::shared_ptr<void> allocate_shared(std::size_t bytes) override { return allocate(bytes, sycl::usm::alloc::host); }
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    return allocate(bytes, sycl::usm::alloc::device);
+  }
+  std::shared_ptr<void> allocate_shared(std::size_t bytes) override {
+    return allocate(bytes, sycl::usm::alloc::host);
+  }
 
  private:
   std::shared_ptr<void> allocate(std::size_t bytes, sycl::usm::alloc kind) {
     constexpr std::size_t alignment = 128;  // The most that OpenCL promises.
-    void* data = checked([&] { return sycl::aligned_alloc(alignment, std::max(bytes, alignment), device_, context_, kind); });
+    void* data = checked([&] {
+      return sycl::aligned_alloc(alignment, std::max(bytes, alignment), device_, context_, kind);
+    });
     require(data != nullptr, info_.id, " is out of memory: cannot allocate ", bytes, " bytes");
     return {data, [this](void* block) { sycl::free(block, context_); }};
   }
@@ -89,8 +96,8 @@ class SyclDevice final : public Device {
 };
 
 bool runs_our_kernels(const sycl::device& device) {
-  return device.has(sycl::aspect::usm_device_allocations) && device.has(sycl::aspect::usm_host_allocations) &&
-         device.has(sycl::aspect::fp64);
+  return device.has(sycl::aspect::usm_device_allocations) &&
+         device.has(sycl::aspect::usm_host_allocations) && device.has(sycl::aspect::fp64);
 }
 
 }  // namespace
@@ -100,11 +107,13 @@ void syclone_open_devices(syclone::Devices& devices) {
   using namespace syclone;
   checked([&] {
     std::vector<sycl::device> found = sycl::device::get_devices();
-    require(!found.empty(), "the SYCL runtime finds no device: install a Level Zero or OpenCL driver "
+    require(!found.empty(),
+            "the SYCL runtime finds no device: install a Level Zero or OpenCL driver "
             "(intel-opencl-rt gives a device on any x86 machine)");
     std::ranges::stable_partition(found, &sycl::device::is_gpu);
     for (const sycl::device& device : found) {
-      if (runs_our_kernels(device)) devices.push_back(std::make_unique<SyclDevice>(device, devices.size()));
+      if (runs_our_kernels(device))
+        devices.push_back(std::make_unique<SyclDevice>(device, devices.size()));
     }
     require(!devices.empty(), "no SYCL device here has both unified shared memory and fp64");
   });

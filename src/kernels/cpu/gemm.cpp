@@ -38,7 +38,7 @@ struct Tile {
   float* c;
   std::int64_t c_row_stride;
   int columns;
-  bool first;  ///< No earlier block has left partial sums in c.
+  bool first;                ///< No earlier block has left partial sums in c.
   const Epilogue* epilogue;  ///< Null unless this is the last block.
   std::int64_t column;
   std::int64_t position;
@@ -97,16 +97,16 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   float* const c = tile.c;
   const std::int64_t stride = tile.c_row_stride;
   if (tile.epilogue != nullptr) {
-    for_each_register<Rows, Vectors>(
-        tile.columns, [&](int row, int vector, int count) SYCLONE_INLINE_LAMBDA {
-          sums[row][vector] = finish(*tile.epilogue, sums[row][vector], tile.column + vector * lanes,
-                                     tile.position + row * stride + vector * lanes, count);
-        });
+    for_each_register<Rows, Vectors>(tile.columns, [&](int row, int vector,
+                                                       int count) SYCLONE_INLINE_LAMBDA {
+      sums[row][vector] = finish(*tile.epilogue, sums[row][vector], tile.column + vector * lanes,
+                                 tile.position + row * stride + vector * lanes, count);
+    });
   }
-  for_each_register<Rows, Vectors>(tile.columns,
-                                   [&](int row, int vector, int count) SYCLONE_INLINE_LAMBDA {
-                                     store(sums[row][vector], c + row * stride + vector * lanes, count);
-                                   });
+  for_each_register<Rows, Vectors>(
+      tile.columns, [&](int row, int vector, int count) SYCLONE_INLINE_LAMBDA {
+        store(sums[row][vector], c + row * stride + vector * lanes, count);
+      });
 }
 
 #undef SYCLONE_INLINE_LAMBDA
@@ -114,14 +114,16 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 /// Indexed by (rows - 1) * tile_vectors + vectors - 1.
 constexpr auto tile_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
   return std::array{&multiply_tile<Index / tile_vectors + 1, Index % tile_vectors + 1>...};
-}(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+}
+(std::make_integer_sequence<int, tile_rows * tile_vectors>());
 
 /// The part of c that one task computes.
 struct Block {
   Block(const Gemm& gemm, std::int64_t task) {
     const ProductProblem& p = gemm.problem;
     const auto share = [](std::int64_t part, std::int64_t parts, int extent, int unit) {
-      return static_cast<int>(std::min<std::int64_t>(part * ceil_div(extent, unit) / parts * unit, extent));
+      return static_cast<int>(
+          std::min<std::int64_t>(part * ceil_div(extent, unit) / parts * unit, extent));
     };
     const std::int64_t column_block = task % gemm.column_blocks;
     const std::int64_t row_block = task / gemm.column_blocks % gemm.row_blocks;
@@ -202,9 +204,9 @@ void run_gemm(const Gemm& gemm, std::int64_t task) {
     const bool last = next_k == total_depth;
     tile.first = k == 0;
     tile.epilogue = last ? &p.epilogue : nullptr;
-    auto upcoming = reinterpret_cast<std::uintptr_t>(
-        last ? Block(gemm, std::min(task + 1, gemm.tasks() - 1)).b
-             : block.b + std::int64_t{next_k} * panel);
+    auto upcoming =
+        reinterpret_cast<std::uintptr_t>(last ? Block(gemm, std::min(task + 1, gemm.tasks() - 1)).b
+                                              : block.b + std::int64_t{next_k} * panel);
 
     for (int row = block.first_row; row < block.end_row; row += tile_rows) {
       const int rows = std::min(tile_rows, block.end_row - row);

@@ -87,8 +87,10 @@ HWY_INLINE Vec sigmoid(Vec x) { return hn::Div(splat(1), hn::Add(splat(1), exp(h
 HWY_INLINE Vec erf(Vec x) {
   const Vec inner = clamp(x, splat(-4), splat(4));
   const Vec square = hn::Mul(inner, inner);
-  const Vec numerator = polynomial(square, 1.1283791e+00F, 1.8869793e-01F, 5.2564126e-02F, 3.7029283e-03F, 2.853659e-04F, 2.0889106e-06F);
-  const Vec denominator = polynomial(square, 1.0e+00F, 5.00562e-01F, 1.13440365e-01F, 1.4843064e-02F, 1.1507925e-03F, 3.8516802e-05F);
+  const Vec numerator = polynomial(square, 1.1283791e+00F, 1.8869793e-01F, 5.2564126e-02F,
+                                   3.7029283e-03F, 2.853659e-04F, 2.0889106e-06F);
+  const Vec denominator = polynomial(square, 1.0e+00F, 5.00562e-01F, 1.13440365e-01F,
+                                     1.4843064e-02F, 1.1507925e-03F, 3.8516802e-05F);
   return hn::IfThenElse(hn::Ge(square, splat(15)), hn::CopySignToAbs(splat(1), x),
                         hn::Div(hn::Mul(inner, numerator), denominator));
 }

@@ -39,7 +39,8 @@ HWY_INLINE float fold_row(std::int64_t size, const Term& term) {
   Vec total =
       fold_vectors<F>(whole, [&](std::int64_t step) HWY_ATTR { return term(step * lanes, lanes); });
   if (const std::int64_t rest = size % lanes; rest > 0) {
-    total = hn::IfThenElse(hn::FirstN(tag, rest), apply<F>(total, term(whole * lanes, rest)), total);
+    total =
+        hn::IfThenElse(hn::FirstN(tag, rest), apply<F>(total, term(whole * lanes, rest)), total);
   }
   std::array<float, lanes> parts{};
   store(total, parts.data());
@@ -53,8 +54,8 @@ HWY_INLINE float fold_row(std::int64_t size, const Term& term) {
 
 template <Fn F>
 HWY_INLINE float fold_row(const float* row, std::int64_t size) {
-  return fold_row<F>(
-      size, [&](std::int64_t index, std::int64_t count) HWY_ATTR { return load(row + index, count); });
+  return fold_row<F>(size, [&](std::int64_t index, std::int64_t count)
+                               HWY_ATTR { return load(row + index, count); });
 }
 
 template <Fn F>
@@ -90,11 +91,12 @@ void run_reduce(const Reduce& reduce, std::int64_t task) {
 
 void softmax_row(const NormalizeProblem& p, const float* x, float* y) {
   const Vec top = splat(fold_row<Fn::maximum>(x, p.columns));
-  const float sum = fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    const Vec power = exp(hn::Sub(load(x + index, count), top));
-    store(power, y + index, count);
-    return power;
-  });
+  const float sum =
+      fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+        const Vec power = exp(hn::Sub(load(x + index, count), top));
+        store(power, y + index, count);
+        return power;
+      });
   const bool logarithm = p.kind == NormalizeProblem::Kind::log_softmax;
   const Vec factor = splat(logarithm ? std::log(sum) : 1 / sum);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {

@@ -51,8 +51,9 @@ void visit_float(DType type, const Visitor& visitor) {
 template <int Width>
 Floats<Width> load_run(const Source& source, std::int64_t position) {
   Floats<Width> values;
-  visit_float(source.type,
-              [&]<class Stored>(Stored) { values = load_run<Width>(source.as<Stored>() + position); });
+  visit_float(source.type, [&]<class Stored>(Stored) {
+    values = load_run<Width>(source.as<Stored>() + position);
+  });
   return values;
 }
 

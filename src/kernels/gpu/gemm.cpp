@@ -79,13 +79,15 @@ class WindowLoader {
     const int dy = window_.y.kernel.peel(tap);
     const auto dz = static_cast<int>(tap);
     const std::uint32_t shift =
-        offset({0, dz * window_.z.dilation, dy * window_.y.dilation, dx * window_.x.dilation}) + channel;
+        offset({0, dz * window_.z.dilation, dy * window_.y.dilation, dx * window_.x.dilation}) +
+        channel;
     const std::uint32_t wanted =
         present ? join(bit(window_.z, dz), bit(window_.y, dy), bit(window_.x, dx)) : past_end;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const bool inside = (missing_[i] & wanted) == 0;
-      Copier::copy(to + i * row_gap * row_chunks, image_ + (inside ? starts_[i] + shift : 0), inside);
+      Copier::copy(to + i * row_gap * row_chunks, image_ + (inside ? starts_[i] + shift : 0),
+                   inside);
     }
   }
 
@@ -170,7 +172,8 @@ void store_tile(const ProductProblem& p, const Place& place, const float* sums, 
 #pragma unroll
         for (int i = 0; i < unroll; ++i) {
           const int row = std::min(first + i * gap, rows - 1);
-          values[i] = load_run<quad>(epilogue.residual.as<Stored>() + corner + row * p.c_row_stride);
+          values[i] =
+              load_run<quad>(epilogue.residual.as<Stored>() + corner + row * p.c_row_stride);
         }
       });
     }
@@ -192,8 +195,7 @@ void store_tile(const ProductProblem& p, const Place& place, const float* sums, 
 }  // namespace
 
 template <class T, class TileShape, bool Windowed>
-void run(const Gemm<T, TileShape, Windowed>& gemm,
-                                       const WorkItem& item) {
+void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
   constexpr int step_depth = GemmSchedule::step_bytes / sizeof(T);
   constexpr int stages = TileShape::stages;
   constexpr int a_chunks = TileShape::rows * row_chunks;
@@ -223,7 +225,8 @@ void run(const Gemm<T, TileShape, Windowed>& gemm,
 
   const int total_depth = p.k();
   const int first_step = place.split * schedule.steps_per_split;
-  const int steps = std::min(schedule.steps_per_split, ceil_div(total_depth, step_depth) - first_step);
+  const int steps =
+      std::min(schedule.steps_per_split, ceil_div(total_depth, step_depth) - first_step);
   const auto stage = [&](int step) {
     return item.local_memory + static_cast<std::uint32_t>(step) % stages * stage_chunks;
   };
@@ -280,8 +283,9 @@ bool register_half_gemms() {
 #endif
 }
 
-[[maybe_unused]] const bool registered = register_gemms<float, FmaTile>() && register_half_gemms<Float16>() &&
-                        register_half_gemms<BFloat16>() && register_kernels(KernelList<SumSplits>{});
+[[maybe_unused]] const bool registered =
+    register_gemms<float, FmaTile>() && register_half_gemms<Float16>() &&
+    register_half_gemms<BFloat16>() && register_kernels(KernelList<SumSplits>{});
 
 }  // namespace
 }  // namespace syclone::gpu

@@ -105,10 +105,11 @@ struct Gemm {
     constexpr int stage_bytes = (TileShape::rows + TileShape::columns) * GemmSchedule::step_bytes;
     constexpr int sum_bytes =
         TileShape::rows * (TileShape::columns + GemmSchedule::sum_padding) * sizeof(float);
-    return {std::int64_t{problem.batches} * schedule.splits.value() * schedule.row_tiles.value() *
-                schedule.column_tiles.value(),
-            GemmSchedule::group_size,
-            std::max(std::min(TileShape::stages, schedule.steps_per_split) * stage_bytes, sum_bytes)};
+    return {
+        std::int64_t{problem.batches} * schedule.splits.value() * schedule.row_tiles.value() *
+            schedule.column_tiles.value(),
+        GemmSchedule::group_size,
+        std::max(std::min(TileShape::stages, schedule.steps_per_split) * stage_bytes, sum_bytes)};
   }
 };
 

@@ -67,7 +67,8 @@ void apply_to_all(Values& a, const Values& b) {
 
 template <int... Index>
 void dispatch(Fn fn, Values& a, const Values& b, std::integer_sequence<int, Index...> /*all*/) {
-  (void)((fn == static_cast<Fn>(Index) && (apply_to_all<static_cast<Fn>(Index)>(a, b), true)) || ...);
+  (void)((fn == static_cast<Fn>(Index) && (apply_to_all<static_cast<Fn>(Index)>(a, b), true)) ||
+         ...);
 }
 
 }  // namespace

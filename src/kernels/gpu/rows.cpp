@@ -139,12 +139,14 @@ void run(const ReduceRows& p, const WorkItem& item) {
   team.for_each_row(p.outer, [&](std::uint32_t row, std::int64_t start) {
     const float total = p.length % quad == 0 ? team.fold_row<quad>(p.fn, p.input, start, unchanged)
                                              : team.fold_row<1>(p.fn, p.input, start, unchanged);
-    if (team.rank() == 0) p.output.store(row, p.mean ? total / static_cast<float>(p.length) : total);
+    if (team.rank() == 0)
+      p.output.store(row, p.mean ? total / static_cast<float>(p.length) : total);
   });
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<Normalize<1>, Normalize<quad>, ReduceRows>{});
+[[maybe_unused]] const bool registered =
+    register_kernels(KernelList<Normalize<1>, Normalize<quad>, ReduceRows>{});
 }
 
 }  // namespace syclone::gpu

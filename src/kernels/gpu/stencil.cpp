@@ -56,8 +56,9 @@ void run(const Stencil& p, const WorkItem& item) {
         ++inside;
 #pragma unroll
         for (int lane = 0; lane < quad; ++lane) {
-          totals[lane] = p.kind == Kind::maximum ? apply_fusible(Fn::maximum, totals[lane], values[lane])
-                                                 : totals[lane] + values[lane];
+          totals[lane] = p.kind == Kind::maximum
+                             ? apply_fusible(Fn::maximum, totals[lane], values[lane])
+                             : totals[lane] + values[lane];
         }
       });
     }

@@ -14,7 +14,9 @@ namespace syclone::gpu {
 inline constexpr int row_chunks = GemmSchedule::step_bytes / vector_bytes;
 
 /// Where a chunk of a row lies in a stage. The swizzle spreads a column of chunks over all banks.
-constexpr int swizzled(int row, int chunk) { return row * row_chunks + (chunk ^ (row % row_chunks)); }
+constexpr int swizzled(int row, int chunk) {
+  return row * row_chunks + (chunk ^ (row % row_chunks));
+}
 
 /// Copies chunks to local memory, in batches that complete in order.
 struct PlainCopier {
@@ -50,7 +52,8 @@ class FmaMultiplier {
 #pragma unroll
         for (int j = 0; j < columns; ++j) {
 #pragma unroll
-          for (int k = 0; k < width; ++k) sums_[i][j] = sycl::fma(left[k], right[j][k], sums_[i][j]);
+          for (int k = 0; k < width; ++k)
+            sums_[i][j] = sycl::fma(left[k], right[j][k], sums_[i][j]);
         }
       }
     }

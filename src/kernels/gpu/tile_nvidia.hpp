@@ -42,7 +42,8 @@ class MmaMultiplier {
 #pragma unroll
     for (int chunk = 0; chunk < row_chunks; chunk += 2) {
       // Moving by sixteen rows leaves the swizzle as it is.
-      const std::uint32_t a_start = shared_address(a + swizzled(row_ + lane_ % 16, chunk + lane_ / 16));
+      const std::uint32_t a_start =
+          shared_address(a + swizzled(row_ + lane_ % 16, chunk + lane_ / 16));
       const std::uint32_t b_start =
           shared_address(b + swizzled(column_ + lane_ / 16 * 8 + lane_ % 8, chunk + lane_ / 8 % 2));
       std::array<Matrices, rows> left;
@@ -90,10 +91,10 @@ class MmaMultiplier {
   }
 
   static void mma(std::array<float, 4>& c, const Matrices& a, std::uint32_t b0, std::uint32_t b1) {
-#define SYCLONE_MMA(type)                                                   \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+#define SYCLONE_MMA(type)                                                             \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])             \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
     if constexpr (std::is_same_v<T, Float16>) {
       SYCLONE_MMA("f16");

@@ -38,6 +38,7 @@ struct Iota {
   void operator()(std::uint32_t index) const { output[index] = index; }
 };
 
-using map_kernels = KernelList<Map<float>, Map<double>, Map<std::int64_t>, Map<std::uint64_t>, Iota>;
+using map_kernels =
+    KernelList<Map<float>, Map<double>, Map<std::int64_t>, Map<std::uint64_t>, Iota>;
 
 }  // namespace syclone::portable

@@ -17,7 +17,8 @@ struct Product : ProductProblem {
     const std::int32_t b_row = b_batch(batch) + column * b_row_stride;
     T sum{};
     for (std::int32_t tap = 0; tap < window.taps(); ++tap) {
-      const std::int32_t pixel = windowed ? window.pixel(window.origin(row), window.shift(tap)) : row;
+      const std::int32_t pixel =
+          windowed ? window.pixel(window.origin(row), window.shift(tap)) : row;
       if (pixel < 0) continue;
       const std::int32_t a_row = a_batch(batch) + pixel * a_row_stride;
       for (std::int32_t step = 0; step < depth; ++step) {

@@ -33,7 +33,8 @@ struct Stage {
     Vector vector{};
     const auto fill = [&]<class Stored>(const Stored* elements) {
       for (int lane = 0; lane < width; ++lane) {
-        if (lane < remaining) vector.lanes[lane] = convert<T>(elements[first + lane * column_stride]);
+        if (lane < remaining)
+          vector.lanes[lane] = convert<T>(elements[first + lane * column_stride]);
       }
     };
     if (input.type == DType::float32) {
