@@ -1,0 +1,22 @@
+# The extension module syclone._core.
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN syclone ${binding_sources})
+target_link_libraries(_core PRIVATE syclone dlpack::dlpack)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../../..")
+install(TARGETS _core LIBRARY DESTINATION .)
+
+# Lets find_package(syclone) succeed with the environment itself as the prefix.
+if(SKBUILD)
+  set(package python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/syclone)
+  file(CONFIGURE OUTPUT forward/syclone-config.cmake @ONLY CONTENT
+       [[include("${CMAKE_CURRENT_LIST_DIR}/../../@package@/lib/cmake/syclone/syclone-config.cmake")]])
+  install(FILES ${PROJECT_BINARY_DIR}/forward/syclone-config.cmake
+                ${PROJECT_BINARY_DIR}/syclone-config-version.cmake
+          DESTINATION ${SKBUILD_DATA_DIR}/lib/cmake/syclone)
+endif()

@@ -1,0 +1,5 @@
+import sys
+
+from syclone.cli import main
+
+sys.exit(main())

@@ -1,0 +1,60 @@
+"""The command's arguments."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import syclone
+from syclone.cli import commands
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not (name and path):
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=FILE.npy")
+    return name, Path(path)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(.+)=([0-9]{1,18}(?:[x,][0-9]{1,18})*)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=1x3x224x224")
+    return match[1], tuple(int(size) for size in re.split("[x,]", match[2]))
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a duration in seconds")
+    return float(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="syclone", description=syclone.__doc__)
+    parser.add_argument("--version", action="version", version=f"syclone {syclone.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Callable[[argparse.Namespace], commands.Report]) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
+        sub.set_defaults(command=command)
+        sub.add_argument("--json", action="store_true", help="print the report as JSON")
+        return sub
+
+    add("devices", commands.devices)
+    inspect = add("inspect", commands.inspect)
+    run = add("run", commands.run)
+    bench = add("bench", commands.bench)
+    for sub in (inspect, run, bench):
+        sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
+        sub.add_argument("--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)")
+        sub.add_argument("--threads", type=int, help="CPU threads (default: the usable cores)")
+        sub.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
+        sub.add_argument("--shape", type=_named_shape, action="append", default=[], metavar="NAME=1x3x224x224",
+                         help="the shape of an input; run and bench make up its values")
+    for sub in (run, bench):
+        sub.add_argument("-i", "--input", type=_named_file, action="append", default=[], metavar="NAME=FILE.npy",
+                         help="an input's values")
+    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
+    bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)")
+    return parser

@@ -1,0 +1,62 @@
+"""Where the command's arrays come from, and where they go."""
+
+import math
+import os
+import secrets
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from syclone import Error, TensorInfo
+from syclone.tensor import numpy_dtype
+
+
+def load(name: str, path: Path) -> NDArray[Any]:
+    try:
+        # Mapping refuses a header that promises more than the file holds.
+        return np.array(np.lib.format.open_memmap(path, mode="r"))
+    except OSError as error:
+        raise Error(f"input '{name}': cannot read '{path}': {error.strerror}") from error
+    except Exception as error:  # NumPy's header parser raises errors of many types.
+        raise Error(f"input '{name}': '{path}' is not a whole .npy file of numbers") from error
+
+
+def default_shape(info: TensorInfo) -> tuple[int, ...]:
+    return tuple(size if isinstance(size, int) else 1 for size in info.shape)
+
+
+def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Makes seeded random floats, or else ones, which are valid as tokens and as masks."""
+    if math.prod(shape) >= 2**31:
+        raise Error(f"input '{info.name}': the shape {list(shape)} has 2^31 elements or more")
+    if "float" in info.dtype:
+        return np.asarray(np.random.default_rng(0).standard_normal(shape), numpy_dtype(info.dtype))
+    return np.ones(shape, info.dtype)
+
+
+def save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Writes an .npz file whole or not at all. Unlike `numpy.savez`, it takes any name."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise Error(f"cannot write '{path}': it is not a regular file")
+    partial = target.with_name(f".syclone-{secrets.token_hex(8)}.npz")
+    try:
+        with partial.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in arrays.items():
+                    # The format has no bfloat16, and float32 holds it exactly.
+                    stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.lib.format.write_array(entry, stored)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from error
+    finally:
+        if partial.exists():
+            partial.unlink()

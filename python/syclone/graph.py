@@ -1,0 +1,84 @@
+"""Models that are imported, but not yet bound to a device."""
+
+import os
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from syclone import _core, hub
+from syclone._core import Error
+
+
+@runtime_checkable
+class ModelProto(Protocol):
+    """What Syclone needs of `onnx.ModelProto`."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | Graph"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input, output or weight. A dimension is a size, a name, or None if nothing is known."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None]
+
+    @property
+    def type(self) -> str:
+        """The type as ONNX Runtime writes it, such as "tensor(float)"."""
+        element = {"float32": "float", "float64": "double"}.get(self.dtype, self.dtype)
+        return f"tensor({element})"
+
+
+def _describe(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
+    return [
+        TensorInfo(info.name, info.dtype, [None if size == "" else size for size in info.shape])
+        for info in infos
+    ]
+
+
+def _import(model: Model) -> _core.Graph:
+    if isinstance(model, Graph):
+        return model._handle
+    if isinstance(model, str) and model.startswith(hub.PREFIX):
+        return _core.Graph.load(hub.download(model))
+    if isinstance(model, str | os.PathLike):
+        return _core.Graph.load(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _core.Graph.parse(bytes(model))
+    if isinstance(model, ModelProto):
+        return _core.Graph.parse(model.SerializeToString())
+    raise Error(
+        f"the model is of type {type(model).__name__}: "
+        "expected a path, bytes, an onnx.ModelProto or a syclone.Graph"
+    )
+
+
+class Graph:
+    """An imported model. Sessions made from one graph share its weights on the host.
+
+    `model` is a path, "hf:OWNER/NAME[/FILE]", a serialised model or an `onnx.ModelProto`.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._handle: _core.Graph = _import(model)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return _describe(self._handle.inputs())
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return _describe(self._handle.outputs())
+
+    @property
+    def weights(self) -> list[TensorInfo]:
+        return _describe(self._handle.weights())
+
+    @property
+    def operators(self) -> dict[str, int]:
+        """How often the file uses each ONNX operator."""
+        return self._handle.operators()

@@ -1,0 +1,71 @@
+"""Models on the Hugging Face hub, named "hf:OWNER/NAME[/FILE]"."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from syclone._core import Error
+
+PREFIX = "hf:"
+_USUAL_FILES = ("onnx/model.onnx", "model.onnx")
+
+
+def _choose_model(files: Sequence[str]) -> str:
+    models = [name for name in files if name.endswith(".onnx")]
+    usual = [name for name in _USUAL_FILES if name in models]
+    if usual or len(models) == 1:
+        return (usual or models)[0]
+    if not models:
+        raise Error("it has no ONNX file: export the model first, as with torch.onnx.export")
+    raise Error(f"it has several ONNX files: add one of {', '.join(models)} to its name")
+
+
+def _cached_snapshot(repository: str) -> Path | None:
+    import huggingface_hub
+
+    for cached in huggingface_hub.scan_cache_dir().repos:
+        if cached.repo_id == repository and "main" in cached.refs:
+            return Path(cached.refs["main"].snapshot_path)
+    return None
+
+
+def _list_files(repository: str) -> tuple[list[str], bool]:
+    """Lists the files on the hub, or else those in the cache. Also says whether it is the cache."""
+    import huggingface_hub
+
+    try:
+        return huggingface_hub.list_repo_files(repository), False
+    except Exception:
+        snapshot = Path(huggingface_hub.constants.HF_HUB_CACHE).exists() and _cached_snapshot(repository)
+        if not snapshot:
+            raise
+        return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")], True
+
+
+def download(name: str) -> Path:
+    """Fetches a file and its external data into the hub's cache, and returns the file's path.
+
+    Without FILE, it is the repository's ONNX model. Where the hub cannot be reached, an earlier
+    download serves.
+    """
+    parts = name.removeprefix(PREFIX).split("/", 2)
+    if len(parts) < 2 or not all(parts):
+        raise Error(f"'{name}' names no model: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise Error(f"'{name}' needs the hub's client: pip install huggingface_hub") from None
+
+    repository = "/".join(parts[:2])
+    try:
+        files, offline = _list_files(repository)
+        wanted = parts[2] if len(parts) == 3 else _choose_model(files)
+        # By custom, external data is named after its model: model.onnx_data, model.onnx.data.
+        companions = [file for file in files if file.startswith((f"{wanted}_data", f"{wanted}.data"))]
+        paths = [
+            huggingface_hub.hf_hub_download(repository, file, local_files_only=offline)
+            for file in (wanted, *companions)
+        ]
+    except Exception as error:  # The client raises its own errors, and its HTTP library's.
+        reason = str(error).strip().partition("\n")[0]
+        raise Error(f"cannot get '{name}' from the Hugging Face hub: {reason}") from error
+    return Path(paths[0])

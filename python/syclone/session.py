@@ -1,0 +1,158 @@
+"""A model compiled for one device."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from syclone import _core
+from syclone._core import Error
+from syclone.device import Device, describe
+from syclone.graph import Graph, Model, TensorInfo
+from syclone.tensor import Tensor, numpy_dtype, share, stream_handle, to_numpy
+
+_PYTHON_DATA = (list, tuple, int, float)
+_HOST_DATA = (np.ndarray, np.generic, *_PYTHON_DATA)
+_MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run with given shapes does: its kernels in order, and its memory for intermediates."""
+
+    kernels: list[str]
+    arena_bytes: int
+
+
+def _from_python(value: Any, dtype: str) -> Any:
+    """Gives lists and numbers the input's type, as they have none of their own."""
+    wanted = numpy_dtype(dtype)
+    try:
+        natural = np.asarray(value)
+        if natural.size and natural.dtype.kind not in ("biu" if wanted.kind in "biu" else "biuf"):
+            raise Error(f"it holds {natural.dtype.name} values: expected {dtype}")
+        return np.asarray(value, wanted)
+    except (ValueError, OverflowError) as error:
+        raise Error(f"it is no {dtype} array: {error}") from error
+
+
+def _check_names(what: str, tensors: object) -> None:
+    if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
+        raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
+
+
+class Session:
+    """A model compiled for one device. Any number of threads may run it at once.
+
+    `model` is anything that `Graph` takes. `device` is "auto" (the best GPU, else the CPU), "cpu",
+    "sycl[:N]" or "cuda[:N]". `threads` defaults to the cores that this process may really use.
+    `precision` is the lowest that products may use: "fp32", "tf32", "fp16" or "bf16". Inputs and
+    outputs keep the model's types.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        device: str | Device = "auto",
+        threads: int | None = None,
+        precision: str = "fp32",
+    ) -> None:
+        if threads is not None and threads not in range(1, _MAX_THREADS + 1):
+            raise Error(f"threads is {threads!r}: expected a number from 1 to {_MAX_THREADS}")
+        graph = Graph(model)
+        self._handle = _core.Session(graph._handle, str(device), int(threads or 0), str(precision))
+        self._inputs = {info.name: info for info in graph.inputs}
+        self._outputs = graph.outputs
+        self._precision = precision
+
+    @property
+    def device(self) -> Device:
+        return describe(self._handle.device)
+
+    @property
+    def threads(self) -> int:
+        return self._handle.threads
+
+    @property
+    def precision(self) -> str:
+        return self._precision
+
+    def get_inputs(self) -> list[TensorInfo]:
+        return list(self._inputs.values())
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return list(self._outputs)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+    ) -> list[Any]:
+        """Computes the named outputs, or all of them for None.
+
+        NumPy arrays give NumPy arrays. DLPack tensors on the session's device are read in place,
+        and give `Tensor`s on that device. Outputs named in `out` are written to those tensors,
+        which are also returned. With a CUDA `stream`, the run is in order with that stream, and
+        the call does not wait for it unless results go to the host.
+        """
+        if isinstance(output_names, str) or not all(isinstance(n, str) for n in output_names or ()):
+            raise Error(f"output_names is {output_names!r}: expected a list of names, or None")
+        names = list(output_names or (info.name for info in self._outputs))
+        out = {} if out is None else out
+        handle = None if stream is None else stream_handle(stream)
+        results = self._handle.run(
+            names, self._share("input", input_feed, handle), self._share("out", out, handle), handle
+        )
+        on_host = all(isinstance(value, _HOST_DATA) for value in input_feed.values())
+        for name, given in out.items():
+            if isinstance(given, Tensor):
+                given._stream = handle
+        return [
+            out[name] if name in out else to_numpy(result) if on_host else Tensor(result, handle)
+            for name, result in zip(names, results, strict=True)
+        ]
+
+    def _share(self, kind: str, tensors: Mapping[str, Any], stream: int | None) -> dict[str, _core.Tensor]:
+        _check_names(f"the {kind} tensors", tensors)
+        shared = {}
+        for name, value in tensors.items():
+            try:
+                if kind == "input" and isinstance(value, _PYTHON_DATA):
+                    info = self._inputs.get(name)
+                    shared[name] = share(_from_python(value, info.dtype if info else "float64"))
+                else:
+                    shared[name] = share(value, stream, writable=kind == "out")
+            except Error as error:
+                raise Error(f"{kind} '{name}': {error}") from error.__cause__
+        return shared
+
+    def prepare(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Plan:
+        """Plans a run ahead of time. Inputs of a fixed shape may be left out."""
+        shapes = {} if shapes is None else shapes
+        _check_names("the shapes", shapes)
+        try:
+            plan = self._handle.prepare(
+                {name: [operator.index(size) for size in shape] for name, shape in shapes.items()}
+            )
+        except TypeError:
+            raise Error(f"the shapes are {shapes}: expected sequences of integers") from None
+        return Plan(plan.kernels, plan.arena_bytes)
+
+    def set_weight(self, name: str, value: Any) -> None:
+        """Replaces a weight with a copy of `value`. Later runs repack what depends on it."""
+        self._handle.set_weight(name, share(value))
+
+    def close(self) -> None:
+        """Gives the session's memory back. Results stay valid, and later runs raise `Error`."""
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,158 @@
+"""Tensors on a device, and their exchange with NumPy and through DLPack."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from syclone import _core
+from syclone._core import Error
+from syclone.device import Device
+
+# DLPack's numbers for kinds of device, and for CUDA's default stream.
+_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "sycl": 14}
+_HAS_STREAMS = (2, 13)
+_DEFAULT_STREAM = 1
+
+
+class Tensor:
+    """A result of a run, or a copy made by `to_device`. Other libraries take it through DLPack."""
+
+    __slots__ = ("_handle", "_stream")
+
+    def __init__(self, handle: _core.Tensor, stream: int | None = None) -> None:
+        self._handle = handle
+        self._stream = stream  # Where the work that writes it may still be running.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._handle.shape)
+
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for the type, such as "float32"."""
+        return self._handle.dtype
+
+    @property
+    def device(self) -> str:
+        return self._handle.device
+
+    def numpy(self) -> NDArray[Any]:
+        """Gives a view of a tensor on the host, and a copy of one on another device."""
+        handle = self._ready_for(None)
+        return to_numpy(handle if self.device == "cpu" else handle.copy_to("cpu"))
+
+    def _ready_for(self, stream: int | None) -> _core.Tensor:
+        if self._stream is not None:
+            self._handle.order_streams(self._stream, stream)
+        return self._handle
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and self.device != "cpu":
+            raise ValueError(f"a tensor on {self.device} cannot become an array without a copy")
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        backend, _, index = self.device.partition(":")
+        return _DEVICE_TYPES[backend], int(index or 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        device = self.device
+        if dl_device not in (None, self.__dlpack_device__()):
+            if dl_device != (_DEVICE_TYPES["cpu"], 0) or copy is False:
+                raise BufferError(f"the tensor is on {device}, not on DLPack device {dl_device}")
+            device, copy = "cpu", True
+        if copy:
+            handle = self._ready_for(None).copy_to(device)
+        else:  # A stream of -1 asks for no ordering.
+            handle = self._handle if stream == -1 else self._ready_for(stream or _DEFAULT_STREAM)
+        return handle.to_dlpack(max_version is not None and max_version >= (1, 0))
+
+    def __repr__(self) -> str:
+        return f"syclone.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Error("NumPy needs a package for bfloat16: pip install ml_dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def to_numpy(handle: _core.Tensor) -> NDArray[Any]:
+    array = handle.to_numpy()
+    return array.view(numpy_dtype("bfloat16")) if handle.dtype == "bfloat16" else array
+
+
+def stream_handle(stream: Any) -> int:
+    """Gives the `cudaStream_t` of a PyTorch or CuPy stream, or of an integer."""
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    try:
+        handle = operator.index(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+    except TypeError:
+        handle = -1
+    if not 0 <= handle < 2**64:
+        raise Error(f"stream is {stream!r}: expected a CUDA stream or its handle")
+    return handle or _DEFAULT_STREAM
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
+def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
+    dtype = _name_of(array.dtype)
+    if not (array.flags.aligned and array.dtype.isnative):
+        if writable:
+            raise Error("it is not aligned, or not in this machine's byte order")
+        array = array.astype(array.dtype.newbyteorder("="))
+    if writable and not array.flags.writeable:
+        raise Error("it is read-only")
+    return _core.Tensor.from_buffer(array.view(np.uint16) if dtype == "bfloat16" else array, dtype)
+
+
+def _from_dlpack(value: Any, stream: int | None, writable: bool) -> _core.Tensor:
+    try:
+        if getattr(value, "requires_grad", False) and not writable:
+            value = value.detach()
+        has_streams = value.__dlpack_device__()[0] in _HAS_STREAMS
+        ordering = {"stream": stream or _DEFAULT_STREAM} if has_streams else {}
+        try:
+            capsule = value.__dlpack__(max_version=(1, 0), **ordering)
+        except TypeError:  # A producer from before DLPack 1.0.
+            capsule = value.__dlpack__(**ordering)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"it cannot be shared through DLPack: {error}") from error
+    return _core.Tensor.from_dlpack(capsule, writable)
+
+
+def share(value: Any, stream: int | None = None, *, writable: bool = False) -> _core.Tensor:
+    """Views a caller's tensor, and orders `stream` (or the default one) after what writes it."""
+    if isinstance(value, np.ndarray):
+        return _from_numpy(value, writable)
+    if isinstance(value, Tensor):
+        return value._ready_for(stream)
+    if isinstance(value, np.generic) and not writable:
+        return _from_numpy(np.asarray(value), writable)
+    if hasattr(value, "__dlpack__"):
+        return _from_dlpack(value, stream, writable)
+    raise Error(f"it is of type {type(value).__name__}: expected a NumPy array or a DLPack tensor")
+
+
+def to_device(value: Any, device: str | Device) -> Tensor:
+    """Copies a NumPy array or a DLPack tensor to a device."""
+    return Tensor(share(value).copy_to(str(device)))
