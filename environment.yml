@@ -1,4 +1,4 @@
-# What building and running Syclone needs. The test peers are in environment-test.yml.
+# What building and running Syclone needs. tools/environment.py installs it.
 channels:
   - conda-forge
 dependencies:
@@ -16,8 +16,11 @@ dependencies:
   - nanobind=2
   - dlpack=1
   - scikit-build-core
-  - dpcpp_linux-64=2025.3.2
-  - intel-opencl-rt=2025.3.2
-  - cuda-nvvm-impl=12.9
-  - cuda-nvcc-tools=12.9
-  - cuda-cudart-dev=12.9
+  - dpcpp_linux-64=2025.3.2  # x86_64
+  - intel-opencl-rt=2025.3.2  # x86_64
+  - cuda-nvvm-impl=12.9  # x86_64
+  - cuda-nvcc-tools=12.9  # x86_64
+  - cuda-cudart-dev=12.9  # x86_64
+  - pip:
+      - huggingface_hub==2.8.0
+      - tokenizers==0.23.3

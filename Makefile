@@ -1,0 +1,69 @@
+# Each target first sets up what it needs, in .conda/. None needs root or a GPU.
+
+PREFIX := $(CURDIR)/.conda
+PYTHON := .conda/bin/python
+MACHINE := $(shell uname -m)
+
+# Only the toolchain's compilers, flags and packages are used.
+unexport CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH CUDA_HOME CUDA_PATH PYTHONPATH
+export PYTHONNOUSERSITE := 1
+export CCACHE_BASEDIR := $(CURDIR)
+TOOLS := PATH="$(PREFIX)/bin:$$PATH" CMAKE_PREFIX_PATH="$(PREFIX)" CXX=$(MACHINE)-conda-linux-gnu-g++
+
+# DPC++ exists for x86 alone.
+ifeq ($(MACHINE),x86_64)
+SYCL := ON
+PRESENT_GPUS := $(filter 80 86 87 89 90 100 103 120 121,$(shell \
+  nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d .))
+TESTED_GPUS := $(sort 90 $(PRESENT_GPUS))
+WHEEL_GPUS := 80 90 100 120
+else
+SYCL := OFF
+endif
+
+# $(call pip,COMMAND,GPU ARCHITECTURES,C++ TESTS)
+space := $() $()
+pip = $(TOOLS) $(PYTHON) -m pip $(1) . --no-build-isolation --no-deps --no-index \
+  -Ccmake.define.SYCLONE_SYCL=$(SYCL) -Ccmake.define.SYCLONE_TESTS=$(3) \
+  "-Ccmake.define.SYCLONE_CUDA_ARCHITECTURES=$(subst $(space),;,$(sort $(2)))"
+INSTALL := install -q --root-user-action=ignore --no-warn-script-location
+
+.PHONY: run build test lint format bench wheel clean
+.NOTPARALLEL:
+
+run: .conda/ready
+	@echo "Building Syclone. The first build takes some minutes."
+	@$(call pip,$(INSTALL),$(PRESENT_GPUS),OFF)
+	$(PYTHON) examples/similar_sentences.py
+
+build: .conda/ready-test
+	$(call pip,$(INSTALL),$(TESTED_GPUS),ON)
+
+test: build
+	build/tests/cpp/unit_tests --gtest_brief=1
+	$(TOOLS) $(PYTHON) -m pytest
+
+lint: build
+	$(PYTHON) tools/lint.py
+
+format: .conda/ready-test
+	$(PYTHON) tools/lint.py --fix
+
+bench: build
+	$(PYTHON) -m bench $(ARGS)
+
+wheel: .conda/ready-wheel
+	rm -rf build/wheel dist
+	$(call pip,wheel -q -w build/wheel,$(WHEEL_GPUS),OFF)
+	$(TOOLS) $(PYTHON) tools/wheel.py build/wheel/*.whl dist
+
+clean:
+	rm -rf build dist
+
+.conda/ready: environment.yml
+	python3 tools/environment.py .conda $<
+	touch $@
+
+.conda/ready-%: environment-%.yml .conda/ready
+	python3 tools/environment.py .conda environment.yml $<
+	touch $@

@@ -1,0 +1,17 @@
+# The peers, oracles and linters, on top of environment.yml.
+channels:
+  - conda-forge
+dependencies:
+  - gtest
+  - pytorch-cpu=2.13
+  - torchvision=*=cpu*
+  - pip:
+      - onnx==1.22.0
+      - onnxruntime==1.32.0
+      - onnxscript==0.7.2
+      - openvino==2026.5.1
+      - timm==1.0.32
+      - transformers==5.27.1
+      - pytest==9.2.0
+      - mypy==2.5.0
+      - ruff==0.17.8
