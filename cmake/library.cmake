@@ -18,7 +18,8 @@ target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto proto
                                       Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
-target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
+                                    LINKER:-z,defs LINKER:-z,nodelete)
 
 # The kernels size their register tiles at compile time, so only fixed-width targets are built.
 target_compile_definitions(syclone PRIVATE

@@ -21,6 +21,11 @@ onnx::TypeProto to_proto(ir::Value value) {
   return proto;
 }
 
+std::string type_name(DType dtype) {
+  if (dtype == DType::float32) return "tensor(float)";
+  return dtype == DType::float64 ? "tensor(double)" : concat("tensor(", dtype, ")");
+}
+
 /// Calls into libonnx, which has exceptions of its own.
 template <class Action>
 decltype(auto) checked(const Action& action) {
@@ -37,7 +42,8 @@ void check_types(const onnx::OpSchema& schema, std::span<const ir::Value> inputs
     if (!inputs[index]) continue;
     const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
     const DType dtype = inputs[index].dtype();
-    if (!formal.GetTypes().contains(onnx::Utils::DataTypeUtils::ToType(to_proto(inputs[index])))) {
+    const auto is_this_type = [&](const std::string* name) { return *name == type_name(dtype); };
+    if (std::ranges::none_of(formal.GetTypes(), is_this_type)) {
       std::set<std::string> allowed;
       for (const std::string* name : formal.GetTypes()) allowed.insert(*name);
       fail("its input ", formal.GetName(), " is ", dtype, ": expected one of ", allowed);
