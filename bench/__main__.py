@@ -1,0 +1,116 @@
+"""Compares Syclone with its peers, in one process, with every output checked.
+
+A speed is the peer's time over Syclone's, round by round: above 1, Syclone is faster.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+import syclone
+from bench import measure, models, sides
+
+FP32_BOUND = 3e-4
+GPU_BATCHES = {"bert": (1, 32), "chain": (16384,)}
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    batch: int
+    side: str
+    milliseconds: float
+    speed: measure.Spread
+    error: float | None
+    right: bool
+
+    def __str__(self) -> str:
+        speed = f"{self.speed.median:.2f}x ({self.speed.p10:.2f} to {self.speed.p90:.2f})"
+        error = "" if self.error is None else f"{self.error:.1e}"
+        return (
+            f"{self.model:14}{self.batch:6} {self.side:14}{self.milliseconds:9.3f}  "
+            f"{'' if self.side == 'syclone' else speed:23}{error}{'' if self.right else '  WRONG'}"
+        )
+
+
+def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace) -> Iterator[Row]:
+    on_gpu = case.device.startswith("cuda")
+    if on_gpu:
+        precise = sides.pytorch_on_gpu(case, "fp32")()
+        runs = {"syclone": sides.syclone_on_gpu(case), "pytorch graph": sides.pytorch_as_graph(case)}
+    else:
+        precise = sides.onnxruntime_on_cpu(case)()
+        runs = {"syclone": sides.syclone_on_host(case)}
+        runs |= {peer: sides.CPU_PEERS[peer](case) for peer in options.peers}
+    reference = torch.from_dlpack(precise).cpu().double()
+    if on_gpu and name == "chain":
+        runs["copy"] = sides.copy_on_gpu(case)
+
+    timer = measure.time_on_gpu if on_gpu else measure.time_on_host
+    times = measure.take_turns(runs, timer, options.rounds, options.seconds)
+    errors = {side: measure.relative_error(run(), reference) for side, run in runs.items() if side != "copy"}
+    bound = FP32_BOUND if case.precision == "fp32" else max(FP32_BOUND, 2 * errors["pytorch graph"])
+    for side, seconds in times.items():
+        speeds = [theirs / ours for theirs, ours in zip(seconds, times["syclone"], strict=True)]
+        error = errors.get(side)
+        milliseconds = measure.Spread.of(seconds).median * 1e3
+        yield Row(name, batch, side, milliseconds, measure.Spread.of(speeds), error, error is None or error < bound)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("models", nargs="*", help="bert, chain or torchvision classifiers")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", choices=sides.TORCH_TYPES, help="default: fp16 on cuda, else fp32")
+    parser.add_argument("--batch", type=int, nargs="+")
+    parser.add_argument("--peers", nargs="+", choices=sides.CPU_PEERS, default=list(sides.CPU_PEERS), help="on the CPU")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=0.2, help="of one side's turn")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each row")
+    options = parser.parse_args()
+    on_gpu = options.device.startswith("cuda")
+    options.precision = options.precision or ("fp16" if on_gpu else "fp32")
+    options.models = options.models or [*models.IMAGE_MODELS, "bert", *["chain"] * on_gpu]
+    if not on_gpu and options.precision != "fp32":
+        parser.error("the CPU's peers are compared in fp32")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    on_gpu = options.device.startswith("cuda")
+    found = {device.name: device for device in syclone.devices()}
+    device = found.get(options.device) or found.get(f"{options.device}:0")
+    if device is None:
+        sys.exit(f"no device '{options.device}' here: see `syclone devices`")
+    if on_gpu:
+        torch.cuda.set_device(device.name)
+    if not options.json:
+        print(f"{device}: {device.description}; {options.precision}" + ("" if on_gpu else f", {options.threads} threads"))
+        print(f"{'model':15}batch {'side':21}ms  {'speed (10% to 90%)':23}error")
+
+    all_right = True
+    for name in options.models:
+        model = models.build(name)
+        for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
+            feeds = model.draw(batch)
+            with tempfile.TemporaryDirectory() as folder:
+                # On the CPU, the peers optimise best for a fixed shape.
+                example = model.draw(2) if on_gpu else feeds
+                path = models.export(model.module, example, Path(folder, "model.onnx"), dynamic=on_gpu)
+                case = sides.Case(model.module, path, feeds, device.name, options.threads, options.precision)
+                for row in compare(name, batch, case, options):
+                    print(json.dumps(asdict(row)) if options.json else row, flush=True)
+                    all_right &= row.right
+    return 0 if all_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+"""Timing several sides in turns, and checking what they compute."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from bench.sides import Run
+
+_QUIET_SECONDS = 0.01
+
+#: Gives the seconds that one of so many consecutive runs takes.
+Timer = Callable[[Run, int], float]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    p10: float
+    p90: float
+
+    @classmethod
+    def of(cls, samples: list[float]) -> "Spread":
+        return cls(*map(float, np.percentile(samples, (50, 10, 90))))
+
+
+def relative_error(output: object, reference: torch.Tensor) -> float:
+    tensor = torch.from_dlpack(output).cpu().double()
+    if tensor.shape != reference.shape:
+        return math.inf
+    return float((tensor - reference).norm() / reference.norm())
+
+
+def _wait_until_quiet() -> None:
+    """Waits for the previous side's threads to stop spinning, which shows in the CPU time."""
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(_QUIET_SECONDS)
+        if time.process_time() - before < _QUIET_SECONDS / 10:
+            return
+    raise RuntimeError("a thread keeps spinning, and would disturb the timings")
+
+
+def time_on_host(run: Run, count: int) -> float:
+    _wait_until_quiet()
+    run()
+    times = []
+    for _ in range(count):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def time_on_gpu(run: Run, count: int) -> float:
+    run()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        run()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def take_turns(sides: Mapping[str, Run], timer: Timer, rounds: int, turn_seconds: float) -> dict[str, list[float]]:
+    """Gives each side's time in each round. The order alternates, so that drift cancels."""
+    counts = {name: max(3, round(turn_seconds / timer(run, 2))) for name, run in sides.items()}
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for index in range(rounds):
+        for name in reversed(list(sides)) if index % 2 else sides:
+            times[name].append(timer(sides[name], counts[name]))
+    return times

@@ -1,0 +1,112 @@
+"""The runtimes that are compared, each set up as its own documentation advises for latency."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnxruntime
+import torch
+
+import syclone
+from bench.models import Feeds
+
+TORCH_TYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model with one batch of inputs, which lie on the host."""
+
+    module: torch.nn.Module
+    path: Path
+    feeds: Feeds
+    device: str
+    threads: int
+    precision: str
+
+
+#: Runs a case once, and gives its output. On a GPU it only submits the work.
+Run = Callable[[], object]
+
+
+def syclone_on_host(case: Case) -> Run:
+    session = syclone.Session(case.path, case.device, case.threads, case.precision)
+    feeds = {name: tensor.numpy() for name, tensor in case.feeds.items()}
+    return lambda: session.run(None, feeds)[0]
+
+
+def onnxruntime_on_cpu(case: Case) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = case.threads
+    session = onnxruntime.InferenceSession(case.path, options, providers=["CPUExecutionProvider"])
+    feeds = {name: tensor.numpy() for name, tensor in case.feeds.items()}
+    return lambda: session.run(None, feeds)[0]
+
+
+def openvino_on_cpu(case: Case) -> Run:
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": case.threads,
+        "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than the others.
+    }
+    request = openvino.Core().compile_model(case.path, "CPU", settings).create_infer_request()
+    feeds = {name: tensor.numpy() for name, tensor in case.feeds.items()}
+    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
+
+
+def _place(case: Case, device: str, dtype: torch.dtype) -> Run:
+    """Gives PyTorch its fastest layout, channels last, with the inputs already converted."""
+    module = copy.deepcopy(case.module).to(device, dtype).requires_grad_(False)
+    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in case.feeds.values()]
+    inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    return torch.inference_mode()(lambda: module(*inputs))
+
+
+def pytorch_on_cpu(case: Case) -> Run:
+    torch.set_num_threads(case.threads)
+    return _place(case, "cpu", torch.float32)
+
+
+def pytorch_on_gpu(case: Case, precision: str) -> Run:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    return _place(case, case.device, TORCH_TYPES[precision])
+
+
+def pytorch_as_graph(case: Case) -> Run:
+    forward = pytorch_on_gpu(case, case.precision)
+    for _ in range(3):
+        forward()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = forward()
+
+    def replay(_alive: Run = forward) -> object:
+        graph.replay()
+        return output
+
+    return replay
+
+
+def syclone_on_gpu(case: Case) -> Run:
+    """Reads the model's own fp32 inputs, and writes its fp32 output, in place on the device."""
+    session = syclone.Session(case.path, case.device, precision=case.precision)
+    feeds = {name: syclone.to_device(x, case.device) for name, x in case.feeds.items()}
+    out = {"y": session.run(None, feeds)[0]}
+    stream = torch.cuda.current_stream().cuda_stream
+    return lambda: session.run(None, feeds, out=out, stream=stream)[0]
+
+
+def copy_on_gpu(case: Case) -> Run:
+    """The floor of an element-wise chain: copying its largest input."""
+    source = max(case.feeds.values(), key=torch.numel).to(case.device)
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
+CPU_PEERS = {"onnxruntime": onnxruntime_on_cpu, "openvino": openvino_on_cpu, "pytorch": pytorch_on_cpu}
