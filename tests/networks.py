@@ -1,0 +1,105 @@
+"""Building small ONNX models, and comparing Syclone with ONNX Runtime on them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+class Net:
+    """Builds a model: `net.Relu(net.input(array))` adds an input and a node."""
+
+    def __init__(self, opset=20):
+        self.opset = opset
+        self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
+
+    def input(self, array, shape=None, name=None):
+        name = name or f"x{len(self.inputs)}"
+        self.feeds[name] = array = np.asarray(array)
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.inputs.append(helper.make_tensor_value_info(name, dtype, array.shape if shape is None else shape))
+        return name
+
+    def weight(self, array, name=None):
+        name = name or f"w{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def __getattr__(self, operator):
+        """Operands that are not names become initializers."""
+
+        def add_node(*operands, outputs=1, **attributes):
+            names = [x if isinstance(x, str) else self.weight(x) for x in operands]
+            results = [f"y{len(self.nodes)}" + "'" * index for index in range(outputs)]
+            self.nodes.append(helper.make_node(operator, names, results, **attributes))
+            return results[0] if outputs == 1 else results
+
+        return add_node
+
+    def model(self, *outputs):
+        declared = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+
+
+class Draw:
+    """Seeded choices and arrays."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def choice(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def flag(self):
+        return self.choice(False, True)
+
+    def integer(self, lowest, highest):
+        return int(self.rng.integers(lowest, highest, endpoint=True))
+
+    def integers(self, lowest, highest, count):
+        return [self.integer(lowest, highest) for _ in range(count)]
+
+    def shape(self, lowest_rank=0, highest_rank=4):
+        """Small extents, and often a last one that fills vectors."""
+        shape = self.integers(1, 5, self.integer(lowest_rank, highest_rank))
+        return [*shape[:-1], self.choice(shape[-1], 8, 36, 67)] if shape else []
+
+    def broadcastable(self, shape):
+        return [self.choice(1, size, size) for size in shape[self.integer(0, len(shape)) :]]
+
+    def array(self, shape, dtype="float32"):
+        if np.dtype(dtype).kind == "f":
+            return np.asarray(self.rng.standard_normal(shape), dtype)
+        if dtype == "bool":
+            return np.asarray(self.rng.random(shape) < 0.5)
+        return np.asarray(self.rng.integers(-9 if np.dtype(dtype).kind == "i" else 0, 10, shape), dtype)
+
+    def eighths(self, shape):
+        """Floats that fp16 and bf16 hold exactly."""
+        return np.asarray(self.rng.integers(-16, 17, shape) / 8, np.float32)
+
+
+def oracle(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def relative_error(actual, expected):
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-300)
+
+
+def assert_close(actual, expected, tolerance=None):
+    """Integers and non-finite values must match; the rest, by default, to near rounding."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    tolerance = tolerance or {2: 2e-3, 4: 3e-6, 8: 1e-7}[expected.itemsize]
+    assert relative_error(actual[finite], expected[finite]) <= tolerance

@@ -1,0 +1,70 @@
+"""How the library behaves in a process: beside others, across fork, idle and on each ISA."""
+
+import itertools
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from networks import Draw, Net
+
+RUN = """
+import os, sys, time, numpy, syclone
+session = syclone.Session(sys.argv[1], "cpu", threads=4)
+def run(): return session.run(None, {"x0": numpy.ones((256, 256), "f")})[0]
+first = run()
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    draw, net = Draw(0), Net()
+    model = net.model(net.MatMul(net.input(draw.array([256, 256])), draw.array([256, 256])))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    return tmp_path / "model.onnx"
+
+
+def test_a_forked_child_gets_threads_of_its_own(python, path):
+    code = """
+if os.fork() == 0:
+    print((run() == first).all(), len(os.listdir("/proc/self/task")), flush=True)
+    os._exit(0)
+os.wait()
+print((run() == first).all())
+"""
+    assert python(RUN + code, path).split() == ["True", "4", "True"]
+
+
+def test_sessions_share_workers_that_sleep_when_idle(python, path):
+    code = """
+session = syclone.Session(sys.argv[1], "cpu", threads=3)
+run()
+def states():
+    stats = [open(f"/proc/self/task/{id}/stat").read().split() for id in os.listdir("/proc/self/task")]
+    return "".join(stat[2] for stat in stats if stat[1] == "(syclone)")
+for _ in range(200):
+    if states() != "SSS": time.sleep(0.05)
+print(states())
+"""
+    assert python(RUN + code, path) == "SSS"
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["syclone", "onnx", "onnxruntime", "torch"]))[::5])
+def test_any_import_order(python, path, order):
+    code = """
+onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])))
+(theirs,) = onnxruntime.InferenceSession(sys.argv[1]).run(None, {"x0": torch.ones(256, 256).numpy()})
+print(numpy.allclose(first, theirs, atol=1e-4))
+"""
+    assert python(f"import {', '.join(order)}" + RUN + code, path) == "True"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_the_kernels_of_lesser_instruction_sets(isa):
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("products", "elementwise", "reductions")]
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "cpu and tuned", *files]
+    done = subprocess.run(command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]

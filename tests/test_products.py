@@ -1,0 +1,122 @@
+"""Matrix products and convolutions, with what is fused into them."""
+
+import numpy as np
+import pytest
+from networks import Draw, Net, oracle
+
+PRECISIONS = ("fp32", "fp16", "bf16")
+
+
+def add_tail(net, draw, y):
+    """Appends some of a residual and an activation."""
+    if draw.flag():
+        y = net.Add(y, net.input(draw.eighths(oracle(net.model(y), net.feeds)[0].shape)))
+    return draw.choice(
+        lambda: y,
+        lambda: net.Relu(y),
+        lambda: net.Clip(y, np.float32(-1), np.float32(6)),
+        lambda: net.Gelu(y),
+        lambda: net.Mul(y, net.Sigmoid(y)),
+    )()
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_matmul(check, seed):
+    draw, net = Draw(seed), Net()
+    m, n, k = (draw.choice(1, 5, 16, 33, 64, 130) for _ in range(3))
+    batch = draw.integers(1, 3, draw.integer(0, 2))
+    a = net.input(draw.eighths([*draw.broadcastable(batch), m, k] if seed % 7 else [k]))
+    b = draw.choice(net.input, net.weight)(draw.eighths([*draw.broadcastable(batch), k, n] if seed % 5 else [k]))
+    y = net.MatMul(a, b)
+    if draw.flag():
+        y = net.Add(y, draw.eighths([n if seed % 5 else 1]))
+    check(net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3])
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 70, 4100), (1700, 1400, 264), (18000, 40, 72), (7, 9, 0)])
+def test_matmul_of_every_tiling(check, kernels, m, n, k, precision):
+    if kernels == "portable" and m > 1000:
+        pytest.skip("portable kernels have no tiles")
+    draw, net = Draw(0), Net()
+    y = net.Add(net.MatMul(net.input(draw.eighths([m, k])), draw.eighths([k, n])), draw.eighths([n]))
+    check(net, net.Relu(y), precision=precision)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "int32", "int64"])
+def test_matmul_types(check, dtype):
+    draw, net = Draw(0), Net()
+    check(net, net.MatMul(net.input(draw.array([2, 9, 20], dtype)), draw.array([20, 7], dtype)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_gemm(check, seed):
+    draw, net = Draw(seed), Net()
+    m, n, k = draw.integers(1, 70, 3)
+    flip_a, flip_b = draw.flag(), draw.flag()
+    y = net.Gemm(
+        net.input(draw.array([k, m] if flip_a else [m, k])),
+        draw.choice(net.input, net.weight)(draw.array([n, k] if flip_b else [k, n])),
+        *[draw.array(draw.broadcastable([m, n]))] * draw.flag(),
+        transA=int(flip_a), transB=int(flip_b), alpha=draw.choice(1.0, 0.3), beta=draw.choice(1.0, -2.0),
+    )
+    check(net, y)
+
+
+def draw_window(draw, rank, *, dilated):
+    """Gives a window's attributes, and an image size that it fits."""
+    kernel = [draw.choice(1, 2, 3, 3, 5) for _ in range(rank)]
+    window = {"kernel_shape": kernel, "strides": draw.integers(1, draw.choice(1, 3), rank)}
+    if draw.integer(0, 4) == 0:
+        window["auto_pad"] = draw.choice("SAME_UPPER", "SAME_LOWER", "VALID")
+        window["strides"] = list(map(min, window["strides"], kernel))
+    else:
+        window["pads"] = [draw.integer(0, size - 1) for size in kernel * 2]
+        window["dilations"] = draw.integers(1, 1 + dilated, rank)
+    return window, [2 * size + draw.integer(0, 18 // rank) for size in kernel]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_conv(check, seed):
+    draw, net = Draw(seed), Net()
+    window, image = draw_window(draw, draw.choice(1, 2, 2, 2, 3), dilated=draw.flag())
+    groups, inputs, outputs = draw.choice(
+        (1, draw.choice(1, 3, 8, 20, 64), draw.choice(1, 7, 16, 72)),
+        (1, draw.choice(3, 16, 40), draw.choice(24, 32)),
+        (draw.integer(2, 4), draw.choice(1, 3, 8), draw.choice(2, 5, 16)),
+        (draw.choice(3, 8, 44), 1, 1),
+    )
+    y = net.Conv(
+        net.input(draw.eighths([draw.integer(1, 3), groups * inputs, *image])),
+        draw.choice(net.weight, net.weight, net.input)(draw.eighths([groups * outputs, inputs, *window["kernel_shape"]])),
+        *[draw.eighths([groups * outputs])] * draw.flag(),
+        group=groups,
+        **window,
+    )
+    check(net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3])
+
+
+@pytest.mark.parametrize(
+    ("image", "filter_shape", "pad"),
+    [
+        ([1, 600, 5, 5], [20, 600, 3, 3], 1),  # Deeper than a block of k.
+        ([1, 8, 30, 30], [8, 8, 17, 17], 8),  # More padded taps than a mask has bits.
+        ([6, 32, 56, 56], [128, 32, 3, 3], 1),  # The largest tile.
+        ([2, 64, 13, 18], [48, 64, 3, 3], 0),
+    ],
+)
+def test_conv_at_the_limits_of_the_kernels(check, kernels, image, filter_shape, pad):
+    if kernels == "portable" and np.prod(image) > 1e5:
+        pytest.skip("portable kernels have no tiles")
+    draw, net = Draw(0), Net()
+    y = net.Conv(net.input(draw.eighths(image)), draw.eighths(filter_shape), pads=[pad] * 4)
+    check(net, y, precision="fp16")
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pool(check, seed):
+    draw, net = Draw(seed), Net()
+    window, image = draw_window(draw, draw.integer(1, 3), dilated=draw.flag())
+    x = net.input(draw.array([2, draw.choice(1, 4, 37), *image]))
+    window["ceil_mode"] = int("pads" in window and draw.flag())
+    check(net, net.MaxPool(x, **window), net.AveragePool(x, count_include_pad=int(draw.flag()), **window))
