@@ -3,9 +3,7 @@ find_program(SYCLONE_DPCPP icpx REQUIRED)
 cmake_path(GET SYCLONE_DPCPP PARENT_PATH toolchain)
 cmake_path(GET toolchain PARENT_PATH toolchain)
 
-# DPC++ would otherwise pass a struct of its own making, whose layout can differ from the kernel's.
-set(dpcpp ${SYCLONE_DPCPP} -std=c++20 -fsycl -fno-sycl-decompose-functor
-          -O3 -DNDEBUG -fp-model=precise -Wall -Wextra
+set(dpcpp ${SYCLONE_DPCPP} -std=c++20 -fsycl -O3 -DNDEBUG -fp-model=precise -Wall -Wextra
           -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include)
 set(conda_triple x86_64-conda-linux-gnu)
 if(EXISTS ${toolchain}/${conda_triple}/sysroot)
@@ -69,7 +67,7 @@ if(SYCLONE_CUDA_ARCHITECTURES)
       -Xclang -mlink-builtin-bitcode
       -Xclang ${toolchain}/lib/clc/remangled-l64-signed_char.libspirv-nvptx64-nvidia-cuda.bc
       -Xclang -mlink-builtin-bitcode -Xclang ${toolchain}/nvvm/libdevice/libdevice.10.bc
-      -fno-sycl-dead-args-optimization
+      -fno-sycl-dead-args-optimization -fno-sycl-decompose-functor
       -mllvm -inline-threshold=100000 -mllvm -enable-global-offset=false)
 
   foreach(source IN LISTS kernel_sources)
@@ -100,6 +98,6 @@ if(SYCLONE_CUDA_ARCHITECTURES)
   add_library(syclone_cuda MODULE ${cuda_sources} ${gpu_dir}/images.cpp)
   target_include_directories(syclone_cuda PRIVATE src)
   target_include_directories(syclone_cuda SYSTEM PRIVATE ${SYCLONE_CUDA_INCLUDE})
-  target_link_libraries(syclone_cuda PRIVATE syclone ${CMAKE_DL_LIBS})
+  target_link_libraries(syclone_cuda PRIVATE syclone older_libstdcxx ${CMAKE_DL_LIBS})
   install(TARGETS syclone_cuda LIBRARY DESTINATION lib)
 endif()

@@ -4,6 +4,8 @@ find_package(hwy CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 
+add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
+
 file(GLOB sources CONFIGURE_DEPENDS
      src/core/*.cpp src/graph/*.cpp src/kernels/cpu/*.cpp src/ops/*.cpp src/passes/*.cpp
      src/devices/*.cpp src/devices/cpu/*.cpp src/runtime/*.cpp src/onnx/*.cpp)
@@ -15,7 +17,7 @@ target_include_directories(syclone
                                   $<INSTALL_INTERFACE:include>
                            PRIVATE src)
 target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
-                                      Threads::Threads ${CMAKE_DL_LIBS})
+                                      older_libstdcxx Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions

@@ -87,10 +87,19 @@ def install_conda(prefix: Path, specs: Sequence[str]) -> None:
         asyncio.run(install_with_rattler(prefix, specs))
 
 
+def prefer_own_libstdcxx(prefix: str) -> None:
+    """Packages from PyPI load the system's libstdc++, which can be too old for conda's PyTorch."""
+    (site,) = {path.resolve() for path in Path(prefix).glob("lib/python3*/site-packages")}
+    (site / "libstdcxx.pth").write_text(
+        'import ctypes, sys; ctypes.CDLL(f"{sys.prefix}/lib/libstdc++.so.6")\n'
+    )
+
+
 def main(prefix: str, *files: str) -> None:
     conda, pip = read_specs(files)
     print(f"Installing {', '.join(files)} into {prefix}", flush=True)
     install_conda(Path(prefix).absolute(), conda)
+    prefer_own_libstdcxx(prefix)
     quiet = ["-q", "--root-user-action=ignore", "--no-warn-script-location"]
     subprocess.run([f"{prefix}/bin/python", "-m", "pip", "install", *quiet, *pip], check=True)
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <sycl/sycl.hpp>
+#include <type_traits>
 #include <typeinfo>
 
 #include "core/launch.hpp"
@@ -71,6 +72,8 @@ void submit(sycl::queue& queue, const Launch& launch) {
 /// Compiles the kernels for the device, and enters them in the table.
 template <class... Kernels>
 bool register_kernels(KernelList<Kernels...> /*list*/) {
+  // SPIR-V misplaces a member that lies in a base's padding.
+  static_assert((std::is_standard_layout_v<Kernels> && ...), "a kernel with members has no base");
   (kernel_table().emplace(typeid(Kernels).name(), submit<Kernels>), ...);
   return true;
 }

@@ -8,24 +8,27 @@
 namespace syclone::portable {
 
 template <class T>
-struct Stencil : StencilProblem {
-  std::uint32_t count = pixels * channels.value();
+struct Stencil {
+  StencilProblem problem;
+  std::uint32_t count = problem.pixels * problem.channels.value();
 
   void operator()(std::uint32_t index) const {
+    using Kind = StencilProblem::Kind;
+    const StencilProblem& p = problem;
     std::uint32_t output_pixel = index;
-    const std::int32_t channel = channels.peel(output_pixel);
-    const Window::Point origin = window.origin(output_pixel);
-    T total = neutral_element<T>(kind == Kind::maximum ? Fn::maximum : Fn::add);
+    const std::int32_t channel = p.channels.peel(output_pixel);
+    const Window::Point origin = p.window.origin(output_pixel);
+    T total = neutral_element<T>(p.kind == Kind::maximum ? Fn::maximum : Fn::add);
     std::int32_t inside = 0;
-    for (std::int32_t tap = 0; tap < window.taps(); ++tap) {
-      const std::int32_t pixel = window.pixel(origin, window.shift(tap));
+    for (std::int32_t tap = 0; tap < p.window.taps(); ++tap) {
+      const std::int32_t pixel = p.window.pixel(origin, p.window.shift(tap));
       if (pixel < 0) continue;
       ++inside;
-      T value = input.load<T>(pixel * channels.value() + channel);
-      if (kind == Kind::weighted) value *= weights.load<T>(tap * channels.value() + channel);
-      total = kind == Kind::maximum ? apply_fusible(Fn::maximum, total, value) : total + value;
+      T value = p.input.load<T>(pixel * p.channels.value() + channel);
+      if (p.kind == Kind::weighted) value *= p.weights.load<T>(tap * p.channels.value() + channel);
+      total = p.kind == Kind::maximum ? apply_fusible(Fn::maximum, total, value) : total + value;
     }
-    output.store(index, epilogue(total / static_cast<T>(divisor(origin, inside)), channel, index));
+    p.output.store(index, p.epilogue(total / static_cast<T>(p.divisor(origin, inside)), channel, index));
   }
 };
 

@@ -1,0 +1,34 @@
+#include "runtime/arena.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "core/memory.hpp"
+
+namespace syclone::runtime {
+namespace {
+
+TEST(Arena, BuffersThatLiveTogetherDoNotOverlap) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<Lifetime> buffers(random() % 60);
+    for (Lifetime& buffer : buffers) {
+      const std::size_t first = random() % 40;
+      buffer = {1 + random() % 5000, first, first + random() % 10};
+    }
+    const auto [offsets, bytes] = place_buffers(buffers);
+    for (std::size_t a = 0; a < buffers.size(); ++a) {
+      ASSERT_EQ(offsets[a] % allocation_alignment, 0U);
+      ASSERT_LE(offsets[a] + buffers[a].bytes, bytes);
+      for (std::size_t b = 0; b < a; ++b) {
+        ASSERT_TRUE(buffers[a].last < buffers[b].first || buffers[b].last < buffers[a].first ||
+                    offsets[a] + buffers[a].bytes <= offsets[b] || offsets[b] + buffers[b].bytes <= offsets[a])
+            << "seed " << seed;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace syclone::runtime

@@ -1,0 +1,85 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <fstream>
+#include <map>
+#include <random>
+#include <thread>
+
+#include "devices/cpu/cores.hpp"
+#include "devices/cpu/thread_pool.hpp"
+
+namespace syclone::cpu {
+namespace {
+
+/// Counts each task's runs, and notes a task that starts before the launches ahead of it are done.
+struct Witness {
+  std::atomic<std::int64_t>* finished;
+  std::atomic<bool>* early;
+  int* runs;
+  std::int64_t earlier_tasks;
+  std::int64_t own_tasks;
+
+  [[nodiscard]] std::int64_t tasks() const { return own_tasks; }
+  void run(std::int64_t task) const {
+    if (*finished < earlier_tasks) *early = true;
+    ++runs[earlier_tasks + task];
+    ++*finished;
+  }
+};
+
+void run_random_lists(unsigned seed) {
+  std::mt19937 random(seed);
+  for (int round = 0; round < 300; ++round) {
+    std::atomic<std::int64_t> finished = 0;
+    std::atomic<bool> early = false;
+    std::vector<int> runs(2000);
+    std::vector<Launch> launches;
+    std::int64_t total = 0;
+    while (launches.size() < 30) {
+      const auto tasks = static_cast<std::int64_t>(random() % (random() % 2 == 0 ? 3 : 60));
+      launches.emplace_back(Witness{&finished, &early, runs.data(), total, tasks});
+      total += tasks;
+    }
+    run_launches(launches, static_cast<int>(1 + random() % 6));
+    runs.resize(total);
+    ASSERT_EQ(runs, std::vector<int>(total, 1));
+    ASSERT_FALSE(early);
+  }
+}
+
+TEST(ThreadPool, RunsEachTaskOnceAndInOrderForConcurrentCallers) {
+  std::vector<std::jthread> callers(3);
+  for (unsigned seed = 0; std::jthread& caller : callers) caller = std::jthread(run_random_lists, seed++);
+}
+
+std::optional<int> quota_of(const std::map<std::string, std::string>& files) {
+  const auto root = std::filesystem::path(testing::TempDir()) / ("cgroups" + std::to_string(getpid()));
+  for (const auto& [name, contents] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << contents;
+  }
+  const auto quota = quota_cores(root);
+  std::filesystem::remove_all(root);
+  return quota;
+}
+
+TEST(Quota, IsTheTightestOfTheAncestors) {
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/pods/one\n"},
+                      {"sys/fs/cgroup/cpu.max", "800000 100000\n"},
+                      {"sys/fs/cgroup/pods/cpu.max", "250000 100000\n"},
+                      {"sys/fs/cgroup/pods/one/cpu.max", "max 100000\n"}}),
+            3);
+}
+
+TEST(Quota, ReadsVersionOneInsideAContainer) {
+  EXPECT_EQ(quota_of({{"proc/self/cgroup", "5:cpuset:/x\n4:cpu,cpuacct:/docker/abc\n"},
+                      {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n"},
+                      {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
+            1);
+}
+
+TEST(Quota, MayBeAbsent) { EXPECT_EQ(quota_of({{"proc/self/cgroup", "0::/\n"}}), std::nullopt); }
+
+}  // namespace
+}  // namespace syclone::cpu
