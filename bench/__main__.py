@@ -43,7 +43,10 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
     on_gpu = case.device.startswith("cuda")
     if on_gpu:
         precise = sides.pytorch_on_gpu(case, "fp32")()
-        runs = {"syclone": sides.syclone_on_gpu(case), "pytorch graph": sides.pytorch_as_graph(case)}
+        runs = {
+            "syclone": sides.syclone_on_gpu(case),
+            "pytorch graph": sides.pytorch_as_graph(case),
+        }
     else:
         precise = sides.onnxruntime_on_cpu(case)()
         runs = {"syclone": sides.syclone_on_host(case)}
@@ -54,13 +57,25 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
 
     timer = measure.time_on_gpu if on_gpu else measure.time_on_host
     times = measure.take_turns(runs, timer, options.rounds, options.seconds)
-    errors = {side: measure.relative_error(run(), reference) for side, run in runs.items() if side != "copy"}
+    errors = {
+        side: measure.relative_error(run(), reference)
+        for side, run in runs.items()
+        if side != "copy"
+    }
     bound = FP32_BOUND if case.precision == "fp32" else max(FP32_BOUND, 2 * errors["pytorch graph"])
     for side, seconds in times.items():
         speeds = [theirs / ours for theirs, ours in zip(seconds, times["syclone"], strict=True)]
         error = errors.get(side)
         milliseconds = measure.Spread.of(seconds).median * 1e3
-        yield Row(name, batch, side, milliseconds, measure.Spread.of(speeds), error, error is None or error < bound)
+        yield Row(
+            name,
+            batch,
+            side,
+            milliseconds,
+            measure.Spread.of(speeds),
+            error,
+            error is None or error < bound,
+        )
 
 
 def parse_options() -> argparse.Namespace:
@@ -68,9 +83,17 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("models", nargs="*", help="bert, chain or torchvision classifiers")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--precision", choices=sides.TORCH_TYPES, help="default: fp16 on cuda, else fp32")
+    parser.add_argument(
+        "--precision", choices=sides.TORCH_TYPES, help="default: fp16 on cuda, else fp32"
+    )
     parser.add_argument("--batch", type=int, nargs="+")
-    parser.add_argument("--peers", nargs="+", choices=sides.CPU_PEERS, default=list(sides.CPU_PEERS), help="on the CPU")
+    parser.add_argument(
+        "--peers",
+        nargs="+",
+        choices=sides.CPU_PEERS,
+        default=list(sides.CPU_PEERS),
+        help="on the CPU",
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.2, help="of one side's turn")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each row")
@@ -93,19 +116,26 @@ def main() -> int:
     if on_gpu:
         torch.cuda.set_device(device.name)
     if not options.json:
-        print(f"{device}: {device.description}; {options.precision}" + ("" if on_gpu else f", {options.threads} threads"))
+        print(
+            f"{device}: {device.description}; {options.precision}"
+            + ("" if on_gpu else f", {options.threads} threads")
+        )
         print(f"{'model':15}batch {'side':21}ms  {'speed (10% to 90%)':23}error")
 
     all_right = True
     for name in options.models:
         model = models.build(name)
-        for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
-            feeds = model.draw(batch)
-            with tempfile.TemporaryDirectory() as folder:
-                # On the CPU, the peers optimise best for a fixed shape.
-                example = model.draw(2) if on_gpu else feeds
-                path = models.export(model.module, example, Path(folder, "model.onnx"), dynamic=on_gpu)
-                case = sides.Case(model.module, path, feeds, device.name, options.threads, options.precision)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
+                feeds = model.draw(batch)
+                if not on_gpu:  # The CPU's peers optimise best for a fixed shape.
+                    models.export(model.module, feeds, path, dynamic=False)
+                elif not path.exists():
+                    models.export(model.module, model.draw(2), path, dynamic=True)
+                case = sides.Case(
+                    model.module, path, feeds, device.name, options.threads, options.precision
+                )
                 for row in compare(name, batch, case, options):
                     print(json.dumps(asdict(row)) if options.json else row, flush=True)
                     all_right &= row.right

@@ -65,7 +65,9 @@ def time_on_gpu(run: Run, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def take_turns(sides: Mapping[str, Run], timer: Timer, rounds: int, turn_seconds: float) -> dict[str, list[float]]:
+def take_turns(
+    sides: Mapping[str, Run], timer: Timer, rounds: int, turn_seconds: float
+) -> dict[str, list[float]]:
     """Gives each side's time in each round. The order alternates, so that drift cancels."""
     counts = {name: max(3, round(turn_seconds / timer(run, 2))) for name, run in sides.items()}
     times: dict[str, list[float]] = {name: [] for name in sides}

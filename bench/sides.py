@@ -11,7 +11,12 @@ import torch
 import syclone
 from bench.models import Feeds
 
-TORCH_TYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+TORCH_TYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
 
 
 @dataclass(frozen=True)
@@ -109,4 +114,8 @@ def copy_on_gpu(case: Case) -> Run:
     return lambda: target.copy_(source)
 
 
-CPU_PEERS = {"onnxruntime": onnxruntime_on_cpu, "openvino": openvino_on_cpu, "pytorch": pytorch_on_cpu}
+CPU_PEERS = {
+    "onnxruntime": onnxruntime_on_cpu,
+    "openvino": openvino_on_cpu,
+    "pytorch": pytorch_on_cpu,
+}

@@ -62,7 +62,7 @@ if(SYCLONE_CUDA_ARCHITECTURES)
   # struct is copied to the stack.
   set(oldest 80)
   set(ptx_flags
-      -fsycl-targets=nvptx64-nvidia-cuda -Xsycl-target-backend --cuda-gpu-arch=sm_${oldest}
+      -fsycl-targets=nvptx64-nvidia-cuda
       --cuda-path=${toolchain} -Wno-unknown-cuda-version -fsycl-device-only -fsycl-device-obj=asm -S
       -Xclang -mlink-builtin-bitcode
       -Xclang ${toolchain}/lib/clc/remangled-l64-signed_char.libspirv-nvptx64-nvidia-cuda.bc
@@ -71,15 +71,22 @@ if(SYCLONE_CUDA_ARCHITECTURES)
       -mllvm -inline-threshold=100000 -mllvm -enable-global-offset=false)
 
   foreach(source IN LISTS kernel_sources)
-    compile_sycl(ptx ${source} ptx ${ptx_flags})
+    compile_sycl(ptx ${source} ptx ${ptx_flags} -Xsycl-target-backend --cuda-gpu-arch=sm_${oldest})
     cmake_path(GET source STEM name)
+    file(STRINGS ${source} mentions_hopper REGEX SYCLONE_HOPPER)
     set(parts ${ptx})
     set(images --image3=kind=ptx,sm=${oldest},file=${ptx})
     foreach(architecture IN LISTS SYCLONE_CUDA_ARCHITECTURES)
+      set(assembly ${ptx})
+      if(architecture EQUAL 90 AND mentions_hopper)
+        set(architecture 90a)
+        compile_sycl(assembly ${source} hopper.ptx ${ptx_flags} -DSYCLONE_HOPPER
+                     -Xsycl-target-backend --cuda-gpu-arch=sm_90a)
+      endif()
       set(cubin ${gpu_dir}/${name}.sm_${architecture}.cubin)
       add_custom_command(OUTPUT ${cubin}
-                         COMMAND ${SYCLONE_PTXAS} -arch=sm_${architecture} ${ptx} -o ${cubin}
-                         DEPENDS ${ptx} VERBATIM)
+                         COMMAND ${SYCLONE_PTXAS} -arch=sm_${architecture} ${assembly} -o ${cubin}
+                         DEPENDS ${assembly} VERBATIM)
       list(APPEND parts ${cubin})
       list(APPEND images --image3=kind=elf,sm=${architecture},file=${cubin})
     endforeach()

@@ -23,6 +23,9 @@ target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
                                     LINKER:-z,defs LINKER:-z,nodelete)
 
+# Programs need not find our own dependencies when they link.
+target_link_options(syclone INTERFACE LINKER:--allow-shlib-undefined)
+
 # The kernels size their register tiles at compile time, so only fixed-width targets are built.
 target_compile_definitions(syclone PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")

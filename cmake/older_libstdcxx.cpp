@@ -10,7 +10,9 @@ template void std::string::_M_replace_cold(char*, size_type, const char*, size_t
 
 extern "C" {
 
-[[gnu::visibility("hidden")]] void __cxa_call_terminate(void* /*exception*/) noexcept { std::terminate(); }
+[[gnu::visibility("hidden")]] void __cxa_call_terminate(void* /*exception*/) noexcept {
+  std::terminate();
+}
 
 // Marks the use of <iostream>, which only libonnx's headers include.
 [[gnu::visibility("hidden")]] void _ZSt21ios_base_library_initv() {}

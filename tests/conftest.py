@@ -3,9 +3,9 @@ import sys
 
 import numpy as np
 import pytest
-from networks import assert_close, oracle
 
 import syclone
+from networks import assert_close, oracle
 
 DEVICES = [str(device) for device in syclone.devices()]
 
@@ -30,7 +30,9 @@ def check(device, kernels):
         session = syclone.Session(model, device, threads=3, precision=precision)
         results = session.run(None, net.feeds)
         wanted = expected or oracle(model, net.feeds)
-        for result, reference, replayed in zip(results, wanted, session.run(None, net.feeds), strict=True):
+        for result, reference, replayed in zip(
+            results, wanted, session.run(None, net.feeds), strict=True
+        ):
             assert_close(result, reference, tolerance)
             np.testing.assert_array_equal(result, replayed)
         return session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels

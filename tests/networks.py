@@ -17,7 +17,9 @@ class Net:
         name = name or f"x{len(self.inputs)}"
         self.feeds[name] = array = np.asarray(array)
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, dtype, array.shape if shape is None else shape))
+        self.inputs.append(
+            helper.make_tensor_value_info(name, dtype, array.shape if shape is None else shape)
+        )
         return name
 
     def weight(self, array, name=None):
@@ -39,7 +41,9 @@ class Net:
     def model(self, *outputs):
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
+        )
 
 
 class Draw:
@@ -73,7 +77,9 @@ class Draw:
             return np.asarray(self.rng.standard_normal(shape), dtype)
         if dtype == "bool":
             return np.asarray(self.rng.random(shape) < 0.5)
-        return np.asarray(self.rng.integers(-9 if np.dtype(dtype).kind == "i" else 0, 10, shape), dtype)
+        return np.asarray(
+            self.rng.integers(-9 if np.dtype(dtype).kind == "i" else 0, 10, shape), dtype
+        )
 
     def eighths(self, shape):
         """Floats that fp16 and bf16 hold exactly."""

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from networks import Draw, Net, assert_close
 
 import syclone
+from networks import Draw, Net, assert_close
 from syclone.cli import main
 
 X, WEIGHT = Draw(0).array([3, 8]), Draw(1).array([8, 4])

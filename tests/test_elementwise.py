@@ -2,31 +2,45 @@
 
 import numpy as np
 import pytest
-from networks import Draw, Net
 
 import syclone
+from networks import Draw, Net
 
-UNARY = "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh".split()
-BINARY = "Add Sub Mul Div Max Min Equal Less Greater LessOrEqual GreaterOrEqual".split()
-TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
+UNARY = ["Abs", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Neg", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Tanh"]
+BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
+TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
 
 
 @pytest.mark.parametrize("operator", UNARY)
 def test_unary(check, operator):
     draw, net = Draw(0), Net()
-    check(net, *(getattr(net, operator)(net.input(draw.array([size]) * 3)) for size in (1031, 1032)))
+    check(
+        net, *(getattr(net, operator)(net.input(draw.array([size]) * 3)) for size in (1031, 1032))
+    )
 
 
 @pytest.mark.parametrize(
     ("operator", "function"),
-    [("Exp", np.exp), ("Log", np.log), ("Tanh", np.tanh), ("Sqrt", np.sqrt), ("Round", np.rint),
-     ("Sigmoid", lambda x: 1 / (1 + np.exp(-x))), ("Relu", lambda x: np.maximum(x, 0)), ("Sign", np.sign)],
+    [
+        ("Exp", np.exp),
+        ("Log", np.log),
+        ("Tanh", np.tanh),
+        ("Sqrt", np.sqrt),
+        ("Round", np.rint),
+        ("Sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+        ("Relu", lambda x: np.maximum(x, 0)),
+        ("Sign", np.sign),
+    ],
 )
 def test_unary_over_the_whole_range(device, kernels, operator, function):
-    magnitudes = np.array([0, 1e-30, 1e-8, 0.5, 1.5, 2.5, 20, 80, 88.5, 89, 200, 1e30, np.inf, np.nan], "f")
+    magnitudes = np.array(
+        [0, 1e-30, 1e-8, 0.5, 1.5, 2.5, 20, 80, 88.5, 89, 200, 1e30, np.inf, np.nan], "f"
+    )
     net = Net()
     x = np.concatenate([magnitudes, -magnitudes])
-    (y,) = syclone.Session(net.model(getattr(net, operator)(net.input(x))), device).run(None, net.feeds)
+    (y,) = syclone.Session(net.model(getattr(net, operator)(net.input(x))), device).run(
+        None, net.feeds
+    )
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(y, function(x.astype("d")).astype("f"), rtol=2e-6, atol=1e-37)
 
@@ -38,7 +52,11 @@ def test_binary_with_broadcasting(check, dtype, seed):
     shape = draw.shape()
     a = net.input(draw.array(draw.broadcastable(shape), dtype))
     b = net.input(draw.array(shape, dtype) * 2 + 1)
-    check(net, *(getattr(net, operator)(a, b) for operator in BINARY), net.Mod(a, b, fmod=int("float" in dtype)))
+    check(
+        net,
+        *(getattr(net, operator)(a, b) for operator in BINARY),
+        net.Mod(a, b, fmod=int("float" in dtype)),
+    )
 
 
 @pytest.mark.parametrize("source", TYPES)
@@ -62,7 +80,10 @@ def test_random_expression(check, seed):
     draw, net = Draw(seed), Net()
     shape = draw.shape(1)
     values = [net.input(draw.array(shape))]
-    values += [draw.choice(net.input, net.weight)(draw.array(draw.broadcastable(shape))) for _ in range(draw.integer(0, 8))]
+    values += [
+        draw.choice(net.input, net.weight)(draw.array(draw.broadcastable(shape)))
+        for _ in range(draw.integer(0, 8))
+    ]
     for _ in range(draw.integer(2, 40)):
         a, b, c = values[-1], draw.choice(*values), draw.choice(*values)
         operator = draw.choice("Add", "Sub", "Mul", "Max", "Min", "Tanh", "Sigmoid", "Neg", "Where")

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from networks import Draw, Net, assert_close, oracle
 from onnx import helper
 
 import syclone
+from networks import Draw, Net, assert_close, oracle
 
 
 @pytest.fixture
@@ -22,7 +22,10 @@ def model(net):
 
 
 def assert_runs(source, net):
-    assert_close(syclone.Session(source, "cpu").run(None, net.feeds)[0], oracle(net.model("y1"), net.feeds)[0])
+    assert_close(
+        syclone.Session(source, "cpu").run(None, net.feeds)[0],
+        oracle(net.model("y1"), net.feeds)[0],
+    )
 
 
 @pytest.fixture
@@ -48,7 +51,9 @@ def test_external_data_that_is_missing_or_short(external):
         syclone.Graph(external)
 
 
-@pytest.mark.parametrize("location", ["../weights.bin", "a/../../weights.bin", "{folder}/weights.bin"])
+@pytest.mark.parametrize(
+    "location", ["../weights.bin", "a/../../weights.bin", "{folder}/weights.bin"]
+)
 def test_external_data_stays_in_the_models_folder(external, location):
     model = onnx.load(external, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = location.format(folder=external.parent)
@@ -59,10 +64,15 @@ def test_external_data_stays_in_the_models_folder(external, location):
         syclone.Graph(inner)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint32", "int64", "uint64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype",
+    ["bool", "int8", "uint16", "uint32", "int64", "uint64", "float16", "float32", "float64"],
+)
 def test_tensors_in_typed_fields(dtype):
     net, values = Net(), Draw(0).array([7], dtype)
-    net.initializers.append(helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [7], values))
+    net.initializers.append(
+        helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [7], values)
+    )
     assert_close(syclone.Session(net.model(net.Identity("w"))).run(None, {})[0], values)
 
 
@@ -98,8 +108,11 @@ def test_a_models_own_functions():
 
 @pytest.mark.parametrize(
     ("contents", "message"),
-    [(b"", "not an ONNX model"), (b"PK\x03\x04 a checkpoint", "not an ONNX model"),
-     (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull")],
+    [
+        (b"", "not an ONNX model"),
+        (b"PK\x03\x04 a checkpoint", "not an ONNX model"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
 )
 def test_files_that_are_no_model(tmp_path, contents, message):
     (tmp_path / "bad.onnx").write_bytes(contents)
@@ -117,14 +130,35 @@ def test_paths_that_are_no_file(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda g: setattr(g.node[0], "op_type", "Conjure"), r"node 'dense' \(Conjure\): unknown operator 'Conjure'"),
-        (lambda g: setattr(g.node[0], "domain", "com.acme"), r"unknown operator 'com\.acme\.MatMul'"),
+        (
+            lambda g: setattr(g.node[0], "op_type", "Conjure"),
+            r"node 'dense' \(Conjure\): unknown operator 'Conjure'",
+        ),
+        (
+            lambda g: setattr(g.node[0], "domain", "com.acme"),
+            r"unknown operator 'com\.acme\.MatMul'",
+        ),
         (lambda g: g.node[0].input.pop(), r"node 'dense' \(MatMul\).*input size 1"),
-        (lambda g: g.node[1].input.insert(0, "nothing"), "Relu node that makes 'y1': 'nothing' is not an input"),
-        (lambda g: g.node[0].attribute.append(helper.make_attribute("speed", 1)), "node 'dense'.*speed"),
-        (lambda g: g.initializer[0].dims.reverse(), r"node 'dense'.*cannot multiply float32\[2, 16\] by float32\[32, 16\]"),
-        (lambda g: g.initializer[0].dims.append(2), "initializer 'w0': it holds 2048 bytes: expected 4096"),
-        (lambda g: setattr(g.initializer[0], "data_type", 6), "node 'dense'.*B is int32: expected float32"),
+        (
+            lambda g: g.node[1].input.insert(0, "nothing"),
+            "Relu node that makes 'y1': 'nothing' is not an input",
+        ),
+        (
+            lambda g: g.node[0].attribute.append(helper.make_attribute("speed", 1)),
+            "node 'dense'.*speed",
+        ),
+        (
+            lambda g: g.initializer[0].dims.reverse(),
+            r"node 'dense'.*cannot multiply float32\[2, 16\] by float32\[32, 16\]",
+        ),
+        (
+            lambda g: g.initializer[0].dims.append(2),
+            "initializer 'w0': it holds 2048 bytes: expected 4096",
+        ),
+        (
+            lambda g: setattr(g.initializer[0], "data_type", 6),
+            "node 'dense'.*B is int32: expected float32",
+        ),
     ],
 )
 def test_a_wrong_model_names_the_culprit(model, damage, message):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from networks import oracle, relative_error
 
 import syclone
 from bench import models, sides
+from networks import oracle, relative_error
 from syclone import hub
 
 pytestmark = pytest.mark.models
@@ -17,7 +17,9 @@ def to_numpy(feeds):
     return {name: tensor.numpy() for name, tensor in feeds.items()}
 
 
-@pytest.fixture(scope="module", params=[*models.IMAGE_MODELS, "bert", "mobilenet_v2 dynamo", "bert dynamo"])
+@pytest.fixture(
+    scope="module", params=[*models.IMAGE_MODELS, "bert", "mobilenet_v2 dynamo", "bert dynamo"]
+)
 def exported(request, tmp_path_factory):
     """A model, its file, and a batch of two, which for BERT is padded."""
     name, *dynamo = request.param.split()
@@ -43,7 +45,9 @@ def test_fp32(exported, device):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_low_precision_is_within_twice_pytorchs_error(exported, precision):
     module, path, feeds, expected = exported
-    theirs = sides.pytorch_on_gpu(sides.Case(module, path, feeds, "cuda", 1, precision), precision)()
+    theirs = sides.pytorch_on_gpu(
+        sides.Case(module, path, feeds, "cuda", 1, precision), precision
+    )()
     ours = syclone.Session(path, "cuda", precision=precision).run(None, to_numpy(feeds))[0]
     assert relative_error(ours, expected) < 2 * relative_error(theirs.float().cpu(), expected)
 
@@ -61,7 +65,10 @@ def test_pretrained_minilm(device):
     mask = (np.arange(19) < [[19], [4], [11]]).astype(np.int64)
     tokens = np.random.default_rng(0).integers(1000, 30000, mask.shape) * mask
     feeds = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
-    assert relative_error(syclone.Session(name, device).run(None, feeds)[0], oracle(path, feeds)[0]) < BOUND
+    assert (
+        relative_error(syclone.Session(name, device).run(None, feeds)[0], oracle(path, feeds)[0])
+        < BOUND
+    )
 
 
 @pytest.fixture(scope="module")
@@ -78,4 +85,7 @@ def pretrained_resnet(tmp_path_factory):
 
 def test_pretrained_resnet(pretrained_resnet, device):
     path, feeds = pretrained_resnet
-    assert relative_error(syclone.Session(path, device).run(None, feeds)[0], oracle(path, feeds)[0]) < BOUND
+    assert (
+        relative_error(syclone.Session(path, device).run(None, feeds)[0], oracle(path, feeds)[0])
+        < BOUND
+    )

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from networks import Draw, Net, assert_close, oracle
 
 import syclone
+from networks import Draw, Net, assert_close, oracle
 
 
 def add_view(net, draw, x, shape):
@@ -30,7 +30,9 @@ def add_view(net, draw, x, shape):
 def test_a_chain_of_views(check, seed):
     draw, net = Draw(seed), Net()
     shape = draw.shape(1, 3)
-    x = net.input(draw.array(shape, draw.choice("float32", "float32", "int64", "int32", "uint8", "float64")))
+    x = net.input(
+        draw.array(shape, draw.choice("float32", "float32", "int64", "int32", "uint8", "float64"))
+    )
     for _ in range(draw.integer(1, 4)):
         x = add_view(net, draw, x, shape)
         shape = list(oracle(net.model(x), net.feeds)[0].shape)
@@ -43,9 +45,15 @@ def test_gather_elements_and_tuples(check, seed):
     shape = draw.shape(2)
     x = net.input(draw.array(shape))
     axis = draw.integer(0, len(shape) - 1)
-    elements = draw.rng.integers(-shape[axis], shape[axis], [draw.integer(1, size) for size in shape])
+    elements = draw.rng.integers(
+        -shape[axis], shape[axis], [draw.integer(1, size) for size in shape]
+    )
     tuples = np.stack([draw.rng.integers(0, size, [2, 3]) for size in shape[: axis + 1]], -1)
-    check(net, net.GatherElements(x, net.input(elements), axis=axis), net.GatherND(x, net.input(tuples)))
+    check(
+        net,
+        net.GatherElements(x, net.input(elements), axis=axis),
+        net.GatherND(x, net.input(tuples)),
+    )
 
 
 def test_an_index_out_of_range_is_an_error_and_the_session_goes_on(device):
@@ -53,7 +61,9 @@ def test_an_index_out_of_range_is_an_error_and_the_session_goes_on(device):
     model = net.model(net.Gather(np.eye(4, dtype="f"), net.input(np.array([0, 4])), name="lookup"))
     session = syclone.Session(model, device)
     for _ in range(3):
-        with pytest.raises(syclone.Error, match=r"node 'lookup' \(Gather\): an index is out of range"):
+        with pytest.raises(
+            syclone.Error, match=r"node 'lookup' \(Gather\): an index is out of range"
+        ):
             session.run(None, net.feeds)
         assert session.run(None, {"x0": np.array([3, -4])})[0].argmax(1).tolist() == [3, 0]
 
@@ -64,7 +74,9 @@ def test_one_session_serves_every_shape(device):
     length = net.Gather(net.Shape(x), np.int64(1))
     positions = net.Cast(net.Range(np.int64(0), length, np.int64(1)), to=1)
     heads = net.Reshape(x, net.Concat(net.Shape(x, end=2), [2, 4], axis=0))
-    scores = net.MatMul(net.Transpose(heads, perm=[0, 2, 1, 3]), net.Transpose(heads, perm=[0, 2, 3, 1]))
+    scores = net.MatMul(
+        net.Transpose(heads, perm=[0, 2, 1, 3]), net.Transpose(heads, perm=[0, 2, 3, 1])
+    )
     model = net.model(net.Softmax(net.Add(scores, positions)), net.Shape(scores), net.Size(x))
     session = syclone.Session(model, device)
     for batch, size in [(1, 1), (2, 9), (0, 3), (3, 70), (2, 9), (1, 1)]:
@@ -76,7 +88,9 @@ def test_one_session_serves_every_shape(device):
 def test_a_shape_may_come_from_an_input(device):
     net = Net()
     x = np.arange(12, dtype="f")
-    session = syclone.Session(net.model(net.Reshape(net.input(x), net.input(np.array([3, 4])))), device)
+    session = syclone.Session(
+        net.model(net.Reshape(net.input(x), net.input(np.array([3, 4])))), device
+    )
     for shape in ([3, 4], [2, -1], [3, 4]):
         assert_close(session.run(None, {"x0": x, "x1": np.array(shape)})[0], x.reshape(shape))
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from networks import Draw, Net, assert_close, oracle
 
 import syclone
+from networks import Draw, Net, assert_close, oracle
 
 
 @pytest.fixture
@@ -14,7 +14,9 @@ def kernels():
 
 def add_block(net, draw, x, channels):
     y = net.Conv(x, draw.array([channels, channels, 1, 1]) / 4)
-    y = net.BatchNormalization(y, *(draw.array([channels]) for _ in range(3)), np.ones(channels, "f"))
+    y = net.BatchNormalization(
+        y, *(draw.array([channels]) for _ in range(3)), np.ones(channels, "f")
+    )
     return net.Relu(net.Add(y, x))
 
 
@@ -38,7 +40,9 @@ def test_a_chain_with_broadcasting_is_one_kernel(check):
 
 def test_gelu_as_exporters_write_it_joins_the_product(check):
     draw, net = Draw(0), Net(opset=14)
-    x = net.Add(draw.array([32]), net.MatMul(net.input(draw.array([2, 8, 16])), draw.array([16, 32])))
+    x = net.Add(
+        draw.array([32]), net.MatMul(net.input(draw.array([2, 8, 16])), draw.array([16, 32]))
+    )
     gate = net.Add(net.Erf(net.Div(x, np.float32(2**0.5))), np.float32(1))
     assert len(check(net, net.Mul(net.Mul(x, gate), np.float32(0.5)))) == 1
 

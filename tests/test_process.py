@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from networks import Draw, Net
 
 RUN = """
@@ -51,7 +52,9 @@ print(states())
     assert python(RUN + code, path) == "SSS"
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(["syclone", "onnx", "onnxruntime", "torch"]))[::5])
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["syclone", "onnx", "onnxruntime", "torch"]))[::5]
+)
 def test_any_import_order(python, path, order):
     code = """
 onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])))
@@ -64,7 +67,21 @@ print(numpy.allclose(first, theirs, atol=1e-4))
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_kernels_of_lesser_instruction_sets(isa):
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("products", "elementwise", "reductions")]
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "cpu and tuned", *files]
-    done = subprocess.run(command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True)
+    files = [
+        Path(__file__).with_name(f"test_{name}.py")
+        for name in ("products", "elementwise", "reductions")
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "cpu and tuned",
+        *files,
+    ]
+    done = subprocess.run(
+        command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[-3000:]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from networks import Draw, Net, oracle
 
 PRECISIONS = ("fp32", "fp16", "bf16")
@@ -26,20 +27,29 @@ def test_matmul(check, seed):
     m, n, k = (draw.choice(1, 5, 16, 33, 64, 130) for _ in range(3))
     batch = draw.integers(1, 3, draw.integer(0, 2))
     a = net.input(draw.eighths([*draw.broadcastable(batch), m, k] if seed % 7 else [k]))
-    b = draw.choice(net.input, net.weight)(draw.eighths([*draw.broadcastable(batch), k, n] if seed % 5 else [k]))
+    b = draw.choice(net.input, net.weight)(
+        draw.eighths([*draw.broadcastable(batch), k, n] if seed % 5 else [k])
+    )
     y = net.MatMul(a, b)
     if draw.flag():
         y = net.Add(y, draw.eighths([n if seed % 5 else 1]))
-    check(net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3])
+    # A vector's product is stored, and so rounded, before its tail.
+    check(
+        net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3 if seed % 5 and seed % 7 else 0]
+    )
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize(("m", "n", "k"), [(2, 70, 4100), (1700, 1400, 264), (18000, 40, 72), (7, 9, 0)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(2, 70, 4100), (1700, 1400, 264), (18000, 40, 72), (7, 9, 0)]
+)
 def test_matmul_of_every_tiling(check, kernels, m, n, k, precision):
     if kernels == "portable" and m > 1000:
         pytest.skip("portable kernels have no tiles")
     draw, net = Draw(0), Net()
-    y = net.Add(net.MatMul(net.input(draw.eighths([m, k])), draw.eighths([k, n])), draw.eighths([n]))
+    y = net.Add(
+        net.MatMul(net.input(draw.eighths([m, k])), draw.eighths([k, n])), draw.eighths([n])
+    )
     check(net, net.Relu(y), precision=precision)
 
 
@@ -58,7 +68,10 @@ def test_gemm(check, seed):
         net.input(draw.array([k, m] if flip_a else [m, k])),
         draw.choice(net.input, net.weight)(draw.array([n, k] if flip_b else [k, n])),
         *[draw.array(draw.broadcastable([m, n]))] * draw.flag(),
-        transA=int(flip_a), transB=int(flip_b), alpha=draw.choice(1.0, 0.3), beta=draw.choice(1.0, -2.0),
+        transA=int(flip_a),
+        transB=int(flip_b),
+        alpha=draw.choice(1.0, 0.3),
+        beta=draw.choice(1.0, -2.0),
     )
     check(net, y)
 
@@ -88,7 +101,9 @@ def test_conv(check, seed):
     )
     y = net.Conv(
         net.input(draw.eighths([draw.integer(1, 3), groups * inputs, *image])),
-        draw.choice(net.weight, net.weight, net.input)(draw.eighths([groups * outputs, inputs, *window["kernel_shape"]])),
+        draw.choice(net.weight, net.weight, net.input)(
+            draw.eighths([groups * outputs, inputs, *window["kernel_shape"]])
+        ),
         *[draw.eighths([groups * outputs])] * draw.flag(),
         group=groups,
         **window,
@@ -119,4 +134,8 @@ def test_pool(check, seed):
     window, image = draw_window(draw, draw.integer(1, 3), dilated=draw.flag())
     x = net.input(draw.array([2, draw.choice(1, 4, 37), *image]))
     window["ceil_mode"] = int("pads" in window and draw.flag())
-    check(net, net.MaxPool(x, **window), net.AveragePool(x, count_include_pad=int(draw.flag()), **window))
+    check(
+        net,
+        net.MaxPool(x, **window),
+        net.AveragePool(x, count_include_pad=int(draw.flag()), **window),
+    )

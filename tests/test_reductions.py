@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from networks import Draw, Net
 
 
@@ -11,10 +12,15 @@ def test_reduce(check, seed):
     shape = draw.shape(1)
     dtype = draw.choice("float32", "float32", "float64", "int32", "int64")
     x = net.input(np.abs(draw.array(shape, dtype)))
-    axes = draw.rng.permutation(len(shape))[: draw.integer(0, len(shape))] - len(shape) * draw.flag()
+    axes = (
+        draw.rng.permutation(len(shape))[: draw.integer(0, len(shape))] - len(shape) * draw.flag()
+    )
     keep = int(draw.flag())
     operators = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceSumSquare")
-    check(net, *(getattr(net, name)(x, *[axes] * bool(len(axes)), keepdims=keep) for name in operators))
+    check(
+        net,
+        *(getattr(net, name)(x, *[axes] * bool(len(axes)), keepdims=keep) for name in operators),
+    )
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -38,8 +44,12 @@ def test_softmax(check, seed):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_a_mask_of_the_lowest_float_holds_in_every_precision(check, precision):
     draw, net = Draw(0), Net()
-    mask = np.where(np.arange(16) < np.array([[[16]], [[5]], [[0]]]), 0, np.finfo("f").min).astype("f")
-    scores = net.MatMul(net.input(draw.eighths([3, 4, 8]) / 4), net.input(draw.eighths([3, 8, 16]) / 4))
+    mask = np.where(np.arange(16) < np.array([[[16]], [[5]], [[0]]]), 0, np.finfo("f").min).astype(
+        "f"
+    )
+    scores = net.MatMul(
+        net.input(draw.eighths([3, 4, 8]) / 4), net.input(draw.eighths([3, 8, 16]) / 4)
+    )
     check(net, net.Softmax(net.Add(scores, net.input(mask))), precision=precision, tolerance=1e-2)
 
 
@@ -49,7 +59,9 @@ def test_layer_norm(check, seed):
     shape = [*draw.shape(0, 2), draw.choice(7, 64, 770, 2500)]
     axis = draw.integer(0, len(shape) - 1)
     affine = [draw.array(shape[axis:]) for _ in range(draw.integer(1, 2))]
-    outputs = net.LayerNormalization(net.input(draw.array(shape) + 1), *affine, axis=axis, outputs=3)
+    outputs = net.LayerNormalization(
+        net.input(draw.array(shape) + 1), *affine, axis=axis, outputs=3
+    )
     check(net, *outputs[: draw.choice(1, 3)], tolerance=2e-5)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from networks import Draw, Net, assert_close
 
 import syclone
+from networks import Draw, Net, assert_close
 
 WEIGHT = Draw(1).array([8, 8])
 
@@ -42,7 +42,9 @@ def test_every_form_of_model(model, x, tmp_path):
 def test_inputs_and_outputs_are_described_as_by_onnxruntime(model):
     ours, theirs = syclone.Session(model), onnxruntime.InferenceSession(model.SerializeToString())
     for method in ("get_inputs", "get_outputs"):
-        describe = [[(p.name, p.type, p.shape) for p in getattr(s, method)()] for s in (ours, theirs)]
+        describe = [
+            [(p.name, p.type, p.shape) for p in getattr(s, method)()] for s in (ours, theirs)
+        ]
         assert describe[0] == describe[1]
 
 
@@ -69,8 +71,17 @@ def unaligned(x):
 
 @pytest.mark.parametrize(
     "form",
-    [np.asfortranarray, lambda x: x[::-2], lambda x: x[:, ::-1], lambda x: np.broadcast_to(x[0], (3, 8)),
-     lambda x: x.astype(">f4"), unaligned, lambda x: x.ravel()[1:41].reshape(5, 8), np.ndarray.tolist, lambda x: x[:0]],
+    [
+        np.asfortranarray,
+        lambda x: x[::-2],
+        lambda x: x[:, ::-1],
+        lambda x: np.broadcast_to(x[0], (3, 8)),
+        lambda x: x.astype(">f4"),
+        unaligned,
+        lambda x: x.ravel()[1:41].reshape(5, 8),
+        np.ndarray.tolist,
+        lambda x: x[:0],
+    ],
 )
 def test_arrays_in_any_layout(session, x, form):
     assert_close(session.run(None, {"x": form(x)})[0], np.array(form(x), "f") @ WEIGHT)
@@ -99,7 +110,13 @@ def torch_device(device):
 
 def test_dlpack_in_and_out(session, torch_device, x):
     base = torch.from_numpy(x).to(torch_device)
-    for view in (base, base.T.contiguous().T, base[1::2], base.flatten()[3:43].view(5, 8), base.clone().requires_grad_()) * 3:
+    for view in (
+        base,
+        base.T.contiguous().T,
+        base[1::2],
+        base.flatten()[3:43].view(5, 8),
+        base.clone().requires_grad_(),
+    ) * 3:
         y = session.run(None, {"x": view})[0]
         shared = torch.from_dlpack(y)
         assert shared.device == base.device
@@ -167,9 +184,15 @@ X = np.zeros([2, 8], "f")
         (lambda s: s.run(None, {"x": X.astype(object)}), "input 'x': .*object"),
         (lambda s: s.run(None, {"x": None}), "input 'x': it is of type NoneType"),
         (lambda s: s.run(None, {"x": [[1], [1, 2]]}), "input 'x': it is no float32 array"),
-        (lambda s: s.run(None, {"x": X[:, :7]}), r"input 'x' has the shape \[2, 7\]: expected \[rows, 8\]"),
+        (
+            lambda s: s.run(None, {"x": X[:, :7]}),
+            r"input 'x' has the shape \[2, 7\]: expected \[rows, 8\]",
+        ),
         (lambda s: s.run(None, {"x": X[0]}), r"input 'x' has the shape \[8\]"),
-        (lambda s: s.run(None, {"x": X}, out={"y0": X[:1].copy()}), r"out 'y0' is float32\[1, 8\]: expected float32\[2, 8\]"),
+        (
+            lambda s: s.run(None, {"x": X}, out={"y0": X[:1].copy()}),
+            r"out 'y0' is float32\[1, 8\]: expected float32\[2, 8\]",
+        ),
         (lambda s: s.run(None, {"x": X}, out={"y0": np.asfortranarray(X)}), "not contiguous"),
         (lambda s: s.run(None, {"x": X}, out={"y0": read_only(X.copy())}), "read-only"),
         (lambda s: s.run(None, {"x": X}, out={"y0": X, "y1": X}), "overlaps"),

@@ -49,7 +49,10 @@ def fetch_rattler(folder: str) -> None:
     """Uses pip, which knows the user's index, or else PyPI itself: some Pythons come without pip."""
     pip = [sys.executable, "-m", "pip"]
     if subprocess.run([*pip, "--version"], capture_output=True).returncode == 0:
-        subprocess.run([*pip, "install", "-q", "--target", folder, f"py-rattler=={RATTLER_VERSION}"], check=True)
+        subprocess.run(
+            [*pip, "install", "-q", "--target", folder, f"py-rattler=={RATTLER_VERSION}"],
+            check=True,
+        )
         return
     index = "https://pypi.org/simple/py-rattler/"
     links = Links()
@@ -57,7 +60,9 @@ def fetch_rattler(folder: str) -> None:
         links.feed(page.read().decode())
     marks = (f"-{RATTLER_VERSION}-", "abi3", "manylinux", platform.machine())
     wheel = next(link for link in links.targets if all(mark in link for mark in marks))
-    path, _ = urllib.request.urlretrieve(urllib.parse.urljoin(index, wheel), f"{folder}/rattler.whl")
+    path, _ = urllib.request.urlretrieve(
+        urllib.parse.urljoin(index, wheel), f"{folder}/rattler.whl"
+    )
     with zipfile.ZipFile(path) as archive:
         archive.extractall(folder)
 
@@ -69,7 +74,10 @@ async def install_with_rattler(prefix: Path, specs: Sequence[str]) -> None:
     # Packages that are already there stay, so that one file does not undo another.
     wanted = [*specs, *(record.name.normalized for record in installed)]
     records = await rattler.solve(
-        [CHANNEL], wanted, locked_packages=installed, virtual_packages=rattler.VirtualPackage.detect()
+        [CHANNEL],
+        wanted,
+        locked_packages=installed,
+        virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, execute_link_scripts=True, show_progress=False)
 

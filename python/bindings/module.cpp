@@ -20,7 +20,8 @@ namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_error(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc("syclone.Error", "The base class of what Syclone raises.", PyExc_RuntimeError, nullptr);
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "syclone.Error", "The base class of what Syclone raises.", PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(type);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* python_type) {
@@ -29,7 +30,8 @@ void bind_error(nb::module_& module) {
         } catch (const Error& error) {
           // A message may quote a damaged file, and so need not be UTF-8.
           const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-          const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+          const nb::object message =
+              nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
           PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
         }
       },
@@ -42,23 +44,38 @@ void bind_devices(nb::module_& module) {
       .def_ro("description", &DeviceInfo::description)
       .def_ro("is_gpu", &DeviceInfo::is_gpu);
   module.def("devices", devices, WithoutGil());
-  module.def("missing_backends", [] {
-    std::map<std::string_view, std::string> reasons;
-    for (const MissingBackend& missing : missing_backends()) reasons[to_string(missing.backend)] = missing.reason;
-    return reasons;
-  }, WithoutGil());
+  module.def(
+      "missing_backends",
+      [] {
+        std::map<std::string_view, std::string> reasons;
+        for (const MissingBackend& missing : missing_backends())
+          reasons[to_string(missing.backend)] = missing.reason;
+        return reasons;
+      },
+      WithoutGil());
 }
 
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
-      .def_static("from_buffer", [](nb::handle array, std::string_view dtype) { return from_buffer(array, parse_dtype(dtype)); })
+      .def_static("from_buffer",
+                  [](nb::handle array, std::string_view dtype) {
+                    return from_buffer(array, parse_dtype(dtype));
+                  })
       .def_static("from_dlpack", from_dlpack)
       .def("to_numpy", to_numpy)
       .def("to_dlpack", to_dlpack)
-      .def("copy_to", [](const Tensor& tensor, std::string_view device) { return copy_to(tensor, find_device(device).id); }, WithoutGil())
-      .def("order_streams", [](const Tensor& tensor, Stream producer, std::optional<Stream> consumer) {
-        order_streams(tensor.device(), producer, consumer);
-      }, nb::arg("producer"), nb::arg("consumer").none(), WithoutGil())
+      .def(
+          "copy_to",
+          [](const Tensor& tensor, std::string_view device) {
+            return copy_to(tensor, find_device(device).id);
+          },
+          WithoutGil())
+      .def(
+          "order_streams",
+          [](const Tensor& tensor, Stream producer, std::optional<Stream> consumer) {
+            order_streams(tensor.device(), producer, consumer);
+          },
+          nb::arg("producer"), nb::arg("consumer").none(), WithoutGil())
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return to_string(tensor.dtype()); })
       .def_prop_ro("device", [](const Tensor& tensor) { return to_string(tensor.device()); });
@@ -71,11 +88,13 @@ void bind_graph(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape);
   nb::class_<Graph>(module, "Graph")
       .def_static("load", &Graph::load, WithoutGil())
-      .def_static("parse", [](const nb::bytes& bytes) {
-        const std::span contents(static_cast<const std::byte*>(bytes.data()), bytes.size());
-        const nb::gil_scoped_release unlocked;
-        return Graph::parse(contents);
-      })
+      .def_static("parse",
+                  [](const nb::bytes& bytes) {
+                    const std::span contents(static_cast<const std::byte*>(bytes.data()),
+                                             bytes.size());
+                    const nb::gil_scoped_release unlocked;
+                    return Graph::parse(contents);
+                  })
       .def("inputs", &Graph::inputs)
       .def("outputs", &Graph::outputs)
       .def("weights", &Graph::weights)
@@ -83,16 +102,27 @@ void bind_graph(nb::module_& module) {
 }
 
 void bind_session(nb::module_& module) {
-  nb::class_<PlanInfo>(module, "PlanInfo").def_ro("kernels", &PlanInfo::kernels).def_ro("arena_bytes", &PlanInfo::arena_bytes);
+  nb::class_<PlanInfo>(module, "PlanInfo")
+      .def_ro("kernels", &PlanInfo::kernels)
+      .def_ro("arena_bytes", &PlanInfo::arena_bytes);
   nb::class_<Session>(module, "Session")
-      .def("__init__", [](Session* self, const Graph& graph, const std::string& device, int threads, std::string_view precision) {
-        new (self) Session(graph, {device, threads, parse_precision(precision)});
-      }, WithoutGil())
+      .def(
+          "__init__",
+          [](Session* self, const Graph& graph, const std::string& device, int threads,
+             std::string_view precision) {
+            new (self) Session(graph, {device, threads, parse_precision(precision)});
+          },
+          WithoutGil())
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
-      .def("run", [](const Session& session, const std::vector<std::string>& outputs, const Tensors& feeds, Tensors out,
-                     std::optional<Stream> stream) { return session.run(outputs, feeds, {std::move(out), stream}); },
-           nb::arg("outputs"), nb::arg("feeds"), nb::arg("out"), nb::arg("stream").none(), WithoutGil())
+      .def(
+          "run",
+          [](const Session& session, const std::vector<std::string>& outputs, const Tensors& feeds,
+             Tensors out, std::optional<Stream> stream) {
+            return session.run(outputs, feeds, {std::move(out), stream});
+          },
+          nb::arg("outputs"), nb::arg("feeds"), nb::arg("out"), nb::arg("stream").none(),
+          WithoutGil())
       .def("prepare", &Session::prepare, WithoutGil())
       .def("set_weight", &Session::set_weight, WithoutGil())
       .def("close", &Session::close, WithoutGil());

@@ -16,14 +16,24 @@ namespace {
 namespace nb = nanobind;
 
 constexpr std::array<std::pair<DType, DLDataTypeCode>, 13> type_codes{{
-    {DType::float16, kDLFloat}, {DType::float32, kDLFloat}, {DType::float64, kDLFloat},
-    {DType::bfloat16, kDLBfloat}, {DType::boolean, kDLBool},
-    {DType::int8, kDLInt}, {DType::int16, kDLInt}, {DType::int32, kDLInt}, {DType::int64, kDLInt},
-    {DType::uint8, kDLUInt}, {DType::uint16, kDLUInt}, {DType::uint32, kDLUInt}, {DType::uint64, kDLUInt},
+    {DType::float16, kDLFloat},
+    {DType::float32, kDLFloat},
+    {DType::float64, kDLFloat},
+    {DType::bfloat16, kDLBfloat},
+    {DType::boolean, kDLBool},
+    {DType::int8, kDLInt},
+    {DType::int16, kDLInt},
+    {DType::int32, kDLInt},
+    {DType::int64, kDLInt},
+    {DType::uint8, kDLUInt},
+    {DType::uint16, kDLUInt},
+    {DType::uint32, kDLUInt},
+    {DType::uint64, kDLUInt},
 }};
 
 DLDataType to_dlpack_type(DType dtype) {
-  const auto code = std::ranges::find(type_codes, dtype, &std::pair<DType, DLDataTypeCode>::first)->second;
+  const auto code =
+      std::ranges::find(type_codes, dtype, &std::pair<DType, DLDataTypeCode>::first)->second;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -41,16 +51,19 @@ DeviceId from_dlpack_device(DLDevice device) {
     case kDLCUDAHost: return {};
     case kDLCUDA:
     case kDLCUDAManaged: return {Backend::cuda, device.device_id};
-    default: throw Error("it is on DLPack device type " + std::to_string(device.device_type) +
-                         ": expected the CPU or a CUDA device");
+    default:
+      throw Error("it is on DLPack device type " + std::to_string(device.device_type) +
+                  ": expected the CPU or a CUDA device");
   }
 }
 
 /// The capsule's name before and after a consumer takes it.
 template <class Managed>
-constexpr const char* fresh_name = std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
+constexpr const char* fresh_name =
+    std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
 template <class Managed>
-constexpr const char* used_name = std::is_same_v<Managed, DLManagedTensor> ? "used_dltensor" : "used_dltensor_versioned";
+constexpr const char* used_name =
+    std::is_same_v<Managed, DLManagedTensor> ? "used_dltensor" : "used_dltensor_versioned";
 
 template <class Managed>
 Managed* contents(PyObject* capsule) {
@@ -69,7 +82,8 @@ Tensor consume(nb::handle capsule, Managed* managed) {
           from_dlpack_type(source.dtype),
           Shape(source.shape, source.shape + source.ndim),
           from_dlpack_device(source.device),
-          source.strides == nullptr ? Strides() : Strides(source.strides, source.strides + source.ndim)};
+          source.strides == nullptr ? Strides()
+                                    : Strides(source.strides, source.strides + source.ndim)};
 }
 
 template <class Managed>
@@ -81,13 +95,14 @@ nb::object produce(const Tensor& tensor) {
   auto exported = std::make_unique<Export>(Export{tensor});
   Managed& managed = exported->managed;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) managed.version = {1, 0};
-  managed.dl_tensor = {tensor.data(),
-                       {tensor.device().backend == Backend::cuda ? kDLCUDA : kDLCPU, tensor.device().index},
-                       static_cast<std::int32_t>(tensor.shape().size()),
-                       to_dlpack_type(tensor.dtype()),
-                       const_cast<std::int64_t*>(exported->tensor.shape().data()),
-                       const_cast<std::int64_t*>(exported->tensor.strides().data()),
-                       0};
+  managed.dl_tensor = {
+      tensor.data(),
+      {tensor.device().backend == Backend::cuda ? kDLCUDA : kDLCPU, tensor.device().index},
+      static_cast<std::int32_t>(tensor.shape().size()),
+      to_dlpack_type(tensor.dtype()),
+      const_cast<std::int64_t*>(exported->tensor.shape().data()),
+      const_cast<std::int64_t*>(exported->tensor.strides().data()),
+      0};
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   PyObject* capsule = PyCapsule_New(&managed, fresh_name<Managed>, [](PyObject* self) {
     if (auto* unused = contents<Managed>(self)) unused->deleter(unused);
@@ -110,23 +125,31 @@ Tensor from_buffer(nb::handle array, DType dtype) {
   if (buffer->itemsize != size_of(dtype)) throw Error("its items do not have the size of its type");
   Strides strides(buffer->strides, buffer->strides + buffer->ndim);
   for (std::int64_t& stride : strides) stride /= buffer->itemsize;
-  return {{buffer, buffer->buf}, dtype, Shape(buffer->shape, buffer->shape + buffer->ndim), {}, strides};
+  return {{buffer, buffer->buf},
+          dtype,
+          Shape(buffer->shape, buffer->shape + buffer->ndim),
+          {},
+          strides};
 }
 
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.device() != DeviceId{}) throw Error("the tensor is not on the host");
-  const nb::capsule owner(new Tensor(tensor), [](void* self) noexcept { delete static_cast<Tensor*>(self); });
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* self) noexcept { delete static_cast<Tensor*>(self); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const DLDataType type = to_dlpack_type(tensor.dtype() == DType::bfloat16 ? DType::uint16 : tensor.dtype());
-  return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(),
-                                {type.code, type.bits, type.lanes})
+  const DLDataType type =
+      to_dlpack_type(tensor.dtype() == DType::bfloat16 ? DType::uint16 : tensor.dtype());
+  return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
+                                tensor.strides().data(), {type.code, type.bits, type.lanes})
       .cast(nb::rv_policy::reference);
 }
 
 Tensor from_dlpack(nb::handle capsule, bool writable) {
   if (auto* managed = contents<DLManagedTensorVersioned>(capsule.ptr())) {
-    if (managed->version.major != DLPACK_MAJOR_VERSION) throw Error("its DLPack version is not supported");
-    if (writable && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) throw Error("it is read-only");
+    if (managed->version.major != DLPACK_MAJOR_VERSION)
+      throw Error("its DLPack version is not supported");
+    if (writable && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
+      throw Error("it is read-only");
     return consume(capsule, managed);
   }
   if (auto* managed = contents<DLManagedTensor>(capsule.ptr())) return consume(capsule, managed);

@@ -35,7 +35,9 @@ def _list_files(repository: str) -> tuple[list[str], bool]:
     try:
         return huggingface_hub.list_repo_files(repository), False
     except Exception:
-        snapshot = Path(huggingface_hub.constants.HF_HUB_CACHE).exists() and _cached_snapshot(repository)
+        snapshot = Path(huggingface_hub.constants.HF_HUB_CACHE).exists() and _cached_snapshot(
+            repository
+        )
         if not snapshot:
             raise
         return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")], True
@@ -60,7 +62,9 @@ def download(name: str) -> Path:
         files, offline = _list_files(repository)
         wanted = parts[2] if len(parts) == 3 else _choose_model(files)
         # By custom, external data is named after its model: model.onnx_data, model.onnx.data.
-        companions = [file for file in files if file.startswith((f"{wanted}_data", f"{wanted}.data"))]
+        companions = [
+            file for file in files if file.startswith((f"{wanted}_data", f"{wanted}.data"))
+        ]
         paths = [
             huggingface_hub.hf_hub_download(repository, file, local_files_only=offline)
             for file in (wanted, *companions)

@@ -117,7 +117,9 @@ class Session:
             for name, result in zip(names, results, strict=True)
         ]
 
-    def _share(self, kind: str, tensors: Mapping[str, Any], stream: int | None) -> dict[str, _core.Tensor]:
+    def _share(
+        self, kind: str, tensors: Mapping[str, Any], stream: int | None
+    ) -> dict[str, _core.Tensor]:
         _check_names(f"the {kind} tensors", tensors)
         shared = {}
         for name, value in tensors.items():

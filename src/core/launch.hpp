@@ -36,16 +36,14 @@ concept CpuKernel = requires(const K& kernel, std::int64_t task) {
 
 /// Runs in work-groups. Its body is SYCL, which only the device modules compile.
 template <class K>
-concept GpuKernel = requires(const K& kernel) {
-  kernel.grid();
-};
+concept GpuKernel = requires(const K& kernel) { kernel.grid(); };
 
 inline constexpr int portable_group_size = 256;
 
 class Launch {
  public:
   template <class K>
-  requires PortableKernel<K> || CpuKernel<K> || GpuKernel<K>
+    requires PortableKernel<K> || CpuKernel<K> || GpuKernel<K>
   explicit Launch(const K& kernel) : type_(&typeid(K)), bytes_(sizeof(K)) {
     static_assert(std::is_trivially_copyable_v<K> && alignof(K) <= alignof(std::max_align_t));
     std::memcpy(bytes_.data(), &kernel, sizeof(K));

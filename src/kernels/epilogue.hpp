@@ -17,10 +17,7 @@ struct Activation {
   float lowest = -std::numeric_limits<float>::infinity();
   float highest = std::numeric_limits<float>::infinity();
 
-  [[nodiscard]] float clamp(float x) const {
-    const float raised = x < lowest ? lowest : x;
-    return highest < raised ? highest : raised;
-  }
+  [[nodiscard]] float clamp(float x) const { return lesser(greater(x, lowest), highest); }
 
   float operator()(float x) const {
     switch (kind) {

@@ -8,17 +8,9 @@
 #include <numbers>
 #include <type_traits>
 
-#ifdef __SYCL_DEVICE_ONLY__
-#include <sycl/sycl.hpp>
-#endif
+#include "kernels/instructions.hpp"
 
 namespace syclone {
-
-#ifdef __SYCL_DEVICE_ONLY__
-namespace math = sycl;
-#else
-namespace math = std;
-#endif
 
 /// Comparisons give 0 or 1. `maximum` and `minimum` pass NaN on.
 enum class Fn : std::uint8_t {
@@ -61,6 +53,10 @@ enum class Fn : std::uint8_t {
 };
 
 constexpr bool is_fusible(Fn fn) { return fn <= Fn::select; }
+constexpr bool is_unary_fusible(Fn fn) { return fn < Fn::add; }
+constexpr bool is_symmetric(Fn fn) {
+  return fn == Fn::add || fn == Fn::mul || (Fn::maximum <= fn && fn <= Fn::not_equal);
+}
 constexpr bool is_comparison(Fn fn) { return Fn::equal <= fn && fn <= Fn::less_equal; }
 
 /// The fusible functions on floats. Unary ones ignore `b`.
@@ -69,11 +65,11 @@ template <class T>
   switch (fn) {
     case Fn::neg: return -a;
     case Fn::abs: return math::fabs(a);
-    case Fn::sqrt: return math::sqrt(a);
+    case Fn::sqrt: return square_root(a);
     case Fn::exp: return math::exp(a);
     case Fn::log: return math::log(a);
     case Fn::tanh: return math::tanh(a);
-    case Fn::sigmoid: return T{1} / (T{1} + math::exp(-a));
+    case Fn::sigmoid: return reciprocal(1 + math::exp(-a));
     case Fn::erf: return math::erf(a);
     case Fn::gelu: return a / 2 * (1 + math::erf(a * (std::numbers::sqrt2_v<T> / 2)));
     case Fn::floor: return math::floor(a);
@@ -83,8 +79,8 @@ template <class T>
     case Fn::sub: return a - b;
     case Fn::mul: return a * b;
     case Fn::div: return a / b;
-    case Fn::maximum: return a < b || math::isnan(b) ? b : a;
-    case Fn::minimum: return b < a || math::isnan(b) ? b : a;
+    case Fn::maximum: return greater(a, b);
+    case Fn::minimum: return lesser(a, b);
     case Fn::equal: return a == b ? 1 : 0;
     case Fn::not_equal: return a != b ? 1 : 0;
     case Fn::less: return a < b ? 1 : 0;

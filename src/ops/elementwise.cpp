@@ -182,10 +182,7 @@ Value sign(const Call& call) {
     {"Floor", direct(Fn::floor)},
     {"Greater", reversed(Fn::less)},
     {"GreaterOrEqual", reversed(Fn::less_equal)},
-    {"IsNaN",
-     [](const Call& call) {
-       return apply(Fn::not_equal, {call[0], call[0]});
-     }},
+    {"IsNaN", [](const Call& call) { return apply(Fn::not_equal, {call[0], call[0]}); }},
     {"Less", direct(Fn::less)},
     {"LessOrEqual", direct(Fn::less_equal)},
     {"Log", direct(Fn::log)},
@@ -198,10 +195,7 @@ Value sign(const Call& call) {
     {"Mod", remainder},
     {"Mul", direct(Fn::mul)},
     {"Neg", direct(Fn::neg)},
-    {"Not",
-     [](const Call& call) {
-       return apply(Fn::equal, {call[0], like(call[0], 0)});
-     }},
+    {"Not", [](const Call& call) { return apply(Fn::equal, {call[0], like(call[0], 0)}); }},
     {"Or", direct(Fn::maximum)},
     {"Pow", power},
     {"Reciprocal", [](const Call& call) { return like(call[0], 1) / call[0]; }},

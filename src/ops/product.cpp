@@ -106,13 +106,11 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, BindProblem 
                                    Divisor(outline.depth), steps_per_split};
   const auto launch_gemm = [&](const BindProblem& bound) {
     if (outline.windowed) {
-      emit.launch([=](ir::Binder& bind) {
-        return gpu::Gemm<T, TileShape, true>{bound(bind), schedule};
-      });
+      emit.launch(
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; });
     } else {
-      emit.launch([=](ir::Binder& bind) {
-        return gpu::Gemm<T, TileShape, false>{bound(bind), schedule};
-      });
+      emit.launch(
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; });
     }
   };
   if (splits == 1) return launch_gemm(problem);

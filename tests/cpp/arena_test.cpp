@@ -23,7 +23,8 @@ TEST(Arena, BuffersThatLiveTogetherDoNotOverlap) {
       ASSERT_LE(offsets[a] + buffers[a].bytes, bytes);
       for (std::size_t b = 0; b < a; ++b) {
         ASSERT_TRUE(buffers[a].last < buffers[b].first || buffers[b].last < buffers[a].first ||
-                    offsets[a] + buffers[a].bytes <= offsets[b] || offsets[b] + buffers[b].bytes <= offsets[a])
+                    offsets[a] + buffers[a].bytes <= offsets[b] ||
+                    offsets[b] + buffers[b].bytes <= offsets[a])
             << "seed " << seed;
       }
     }

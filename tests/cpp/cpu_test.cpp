@@ -50,11 +50,13 @@ void run_random_lists(unsigned seed) {
 
 TEST(ThreadPool, RunsEachTaskOnceAndInOrderForConcurrentCallers) {
   std::vector<std::jthread> callers(3);
-  for (unsigned seed = 0; std::jthread& caller : callers) caller = std::jthread(run_random_lists, seed++);
+  for (unsigned seed = 0; std::jthread& caller : callers)
+    caller = std::jthread(run_random_lists, seed++);
 }
 
 std::optional<int> quota_of(const std::map<std::string, std::string>& files) {
-  const auto root = std::filesystem::path(testing::TempDir()) / ("cgroups" + std::to_string(getpid()));
+  const auto root =
+      std::filesystem::path(testing::TempDir()) / ("cgroups" + std::to_string(getpid()));
   for (const auto& [name, contents] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << contents;

@@ -18,7 +18,8 @@ Sample draw(std::mt19937& random, const SymbolValues& symbols, int depth) {
   if (depth == 0) {
     const auto constant = static_cast<std::int64_t>(random() % 9) - 3;
     const std::string name = random() % 2 == 0 ? "a" : "b";
-    return random() % 2 == 0 ? Sample{constant, constant} : Sample{Dim::symbol(name), symbols.at(name)};
+    return random() % 2 == 0 ? Sample{constant, constant}
+                             : Sample{Dim::symbol(name), symbols.at(name)};
   }
   const Sample x = draw(random, symbols, depth - 1);
   const Sample y = draw(random, symbols, static_cast<int>(random() % depth));
@@ -29,7 +30,9 @@ Sample draw(std::mt19937& random, const SymbolValues& symbols, int depth) {
     case 2: return {x.dim * y.dim, x.value * y.value};
     case 3: return {max(x.dim, y.dim), std::max(x.value, y.value)};
     case 4: return {min(x.dim, y.dim), std::min(x.value, y.value)};
-    default: return {floor_div(x.dim, divisor), std::lround(std::floor(static_cast<double>(x.value) / static_cast<double>(divisor)))};
+    default:
+      return {floor_div(x.dim, divisor),
+              std::lround(std::floor(static_cast<double>(x.value) / static_cast<double>(divisor)))};
   }
 }
 

@@ -13,7 +13,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     try:
         report = options.command(options)
-        print(json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines), flush=True)
+        print(
+            json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines),
+            flush=True,
+        )
     except (Error, MemoryError) as error:
         print(f"syclone: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

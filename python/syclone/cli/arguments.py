@@ -35,7 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"syclone {syclone.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, command: Callable[[argparse.Namespace], commands.Report]) -> argparse.ArgumentParser:
+    def add(
+        name: str, command: Callable[[argparse.Namespace], commands.Report]
+    ) -> argparse.ArgumentParser:
         sub = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
         sub.set_defaults(command=command)
         sub.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -47,14 +49,33 @@ def make_parser() -> argparse.ArgumentParser:
     bench = add("bench", commands.bench)
     for sub in (inspect, run, bench):
         sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
-        sub.add_argument("--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)")
+        sub.add_argument(
+            "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
+        )
         sub.add_argument("--threads", type=int, help="CPU threads (default: the usable cores)")
         sub.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
-        sub.add_argument("--shape", type=_named_shape, action="append", default=[], metavar="NAME=1x3x224x224",
-                         help="the shape of an input; run and bench make up its values")
+        sub.add_argument(
+            "--shape",
+            type=_named_shape,
+            action="append",
+            default=[],
+            metavar="NAME=1x3x224x224",
+            help="the shape of an input; run and bench make up its values",
+        )
     for sub in (run, bench):
-        sub.add_argument("-i", "--input", type=_named_file, action="append", default=[], metavar="NAME=FILE.npy",
-                         help="an input's values")
-    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="where to save the outputs")
-    bench.add_argument("--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)")
+        sub.add_argument(
+            "-i",
+            "--input",
+            type=_named_file,
+            action="append",
+            default=[],
+            metavar="NAME=FILE.npy",
+            help="an input's values",
+        )
+    run.add_argument(
+        "-o", "--output", type=Path, metavar="OUT.npz", help="where to save the outputs"
+    )
+    bench.add_argument(
+        "--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)"
+    )
     return parser

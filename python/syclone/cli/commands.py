@@ -43,7 +43,9 @@ def _open(model: str | syclone.Graph, options: Namespace) -> syclone.Session:
     return syclone.Session(model, options.device, options.threads, options.precision)
 
 
-def _gather_feeds(inputs: Sequence[syclone.TensorInfo], options: Namespace, *, complete: bool) -> dict[str, Any]:
+def _gather_feeds(
+    inputs: Sequence[syclone.TensorInfo], options: Namespace, *, complete: bool
+) -> dict[str, Any]:
     """Loads the given files, and makes up the inputs that have a --shape, or all if `complete`."""
     known = {info.name: info for info in inputs}
     for name, count in Counter(name for name, _ in (*options.input, *options.shape)).items():
@@ -95,7 +97,10 @@ def run(options: Namespace) -> Report:
     outputs = {info.name: array for info, array in zip(session.get_outputs(), results, strict=True)}
     if options.output:
         arrays.save(options.output, outputs)
-    infos = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in outputs.items()]
+    infos = [
+        {"name": name, "dtype": array.dtype.name, "shape": array.shape}
+        for name, array in outputs.items()
+    ]
     saved = f"saved in {options.output}" if options.output else "not saved (see -o)"
     return Report(
         {"device": str(session.device), "outputs": infos},

@@ -188,7 +188,7 @@ void run_launches(std::span<const Launch> launches, int threads) {
     return;
   }
   Team team(launches, static_cast<int>(helpers.size()) + 1);
-  for (int member = 0; Worker * helper : helpers) helper->invite(team, ++member);
+  for (int member = 0; Worker* helper : helpers) helper->invite(team, ++member);
   team.work(0);
   for (Worker* helper : helpers) helper->release();
 }

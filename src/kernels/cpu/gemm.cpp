@@ -29,57 +29,42 @@ constexpr int cache_line = 64;
 /// What a tap reads in the padding.
 constexpr std::array<float, Gemm::max_block_depth> zeros{};
 
-/// One register tile's share of one block of k.
-struct Tile {
+/// The share of one block of k that a row of register tiles has, one tile for each panel.
+struct Strip {
   const float* const* a;  ///< [segment][row]: each tap of the block is a segment.
   int segments;
   int segment_depth;
   const float* b;
+  std::int64_t panel_stride;
+  int panels;
   float* c;
   std::int64_t c_row_stride;
-  int columns;
   bool first;                ///< No earlier block has left partial sums in c.
   const Epilogue* epilogue;  ///< Null unless this is the last block.
   std::int64_t column;
   std::int64_t position;
-  std::uintptr_t prefetch;
-  int prefetch_step;  ///< Bytes per `unroll` steps of k.
+  std::int64_t prefetch_distance;  ///< In bytes, from b.
+  std::int64_t prefetch_step;      ///< Bytes per `unroll` steps of k.
+
+  void skip(int count) {
+    b += count * panel_stride;
+    c += count * panel;
+    column += count * panel;
+    position += count * panel;
+  }
 };
 
-/// Calls `body(row, vector, count)` for each register, where `count` lanes lie inside c.
-template <int Rows, int Vectors, class Body>
-HWY_INLINE void for_each_register(int columns, const Body& body) {
-  HWY_UNROLL(8)
-  for (int row = 0; row < Rows; ++row) {
-    HWY_UNROLL(4)
-    for (int vector = 0; vector < Vectors; ++vector) {
-      body(row, vector, vector + 1 < Vectors ? lanes : columns - vector * lanes);
-    }
-  }
-}
-
-#define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
-  std::array<std::array<Vec, Vectors>, Rows> sums;
-  for_each_register<Rows, Vectors>(
-      tile.columns, [&](int row, int vector, int count) SYCLONE_INLINE_LAMBDA {
-        sums[row][vector] =
-            tile.first ? splat(0) : load(tile.c + row * tile.c_row_stride + vector * lanes, count);
-      });
-
-  const float* b = tile.b;
-  std::uintptr_t prefetch = tile.prefetch;
-  const std::int64_t depth = tile.segment_depth;
-  for (int segment = 0; segment < tile.segments; ++segment) {
+HWY_INLINE void multiply_tile(const Strip& strip, const float* b, Registers<Rows, Vectors>& sums) {
+  auto prefetch = reinterpret_cast<std::uintptr_t>(b) + strip.prefetch_distance;
+  const std::int64_t depth = strip.segment_depth;
+  for (int segment = 0; segment < strip.segments; ++segment) {
     std::array<const float*, Rows> a;
     HWY_UNROLL(8)
-    for (int row = 0; row < Rows; ++row) a[row] = tile.a[segment * tile_rows + row];
+    for (int row = 0; row < Rows; ++row) a[row] = strip.a[segment * tile_rows + row];
     const auto step = [&](std::int64_t k) SYCLONE_INLINE_LAMBDA {
-      for_each_register<Rows, Vectors>(panel, [&](int row, int vector, int) SYCLONE_INLINE_LAMBDA {
-        sums[row][vector] =
-            hn::MulAdd(splat(a[row][k]), hn::Load(tag, b + vector * lanes), sums[row][vector]);
+      sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
+        accumulate(sum, splat(a[row][k]), hn::Load(tag, b + column));
       });
       b += panel;
     };
@@ -87,35 +72,71 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     for (; k + unroll <= depth; k += unroll) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of b, as a pointer may not.
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-      prefetch += tile.prefetch_step;
+      prefetch += strip.prefetch_step;
       HWY_UNROLL(4)
       for (int offset = 0; offset < unroll; ++offset) step(k + offset);
     }
     for (; k < depth; ++k) step(k);
   }
-
-  float* const c = tile.c;
-  const std::int64_t stride = tile.c_row_stride;
-  if (tile.epilogue != nullptr) {
-    for_each_register<Rows, Vectors>(tile.columns, [&](int row, int vector,
-                                                       int count) SYCLONE_INLINE_LAMBDA {
-      sums[row][vector] = finish(*tile.epilogue, sums[row][vector], tile.column + vector * lanes,
-                                 tile.position + row * stride + vector * lanes, count);
-    });
-  }
-  for_each_register<Rows, Vectors>(
-      tile.columns, [&](int row, int vector, int count) SYCLONE_INLINE_LAMBDA {
-        store(sums[row][vector], c + row * stride + vector * lanes, count);
-      });
 }
 
-#undef SYCLONE_INLINE_LAMBDA
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_strip(const Strip& strip) {
+  for (int index = 0; index < strip.panels; ++index) {
+    float* const c = strip.c + index * panel;
+    Registers<Rows, Vectors> sums;
+    sums.fill(0);
+    multiply_tile(strip, strip.b + index * strip.panel_stride, sums);
+    if (!strip.first) {
+      sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
+        sum = hn::Add(sum, load(c + row * strip.c_row_stride + column));
+      });
+    }
+    if (strip.epilogue != nullptr) {
+      sums.finish(*strip.epilogue, strip.column + index * panel, strip.position + index * panel,
+                  strip.c_row_stride);
+    }
+    sums.store_to(c, strip.c_row_stride);
+  }
+}
 
 /// Indexed by (rows - 1) * tile_vectors + vectors - 1.
-constexpr auto tile_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
-  return std::array{&multiply_tile<Index / tile_vectors + 1, Index % tile_vectors + 1>...};
+constexpr auto strip_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
+  return std::array{&multiply_strip<Index / tile_vectors + 1, Index % tile_vectors + 1>...};
+}(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+
+/// A last panel that ends inside a vector goes through a buffer, so that tiles need no masks.
+void multiply_ragged(const Strip& strip, int rows, int columns) {
+  HWY_ALIGN std::array<float, std::size_t{tile_rows} * panel> buffer;
+  Strip whole = strip;
+  whole.c = buffer.data();
+  whole.c_row_stride = panel;
+  whole.first = true;
+  whole.epilogue = nullptr;
+  strip_kernels[(rows - 1) * tile_vectors + columns / lanes](whole);
+  for (int row = 0; row < rows; ++row) {
+    for (int column = 0; column < columns; column += lanes) {
+      const std::int64_t offset = row * strip.c_row_stride + column;
+      const int count = columns - column;
+      const Vec earlier = strip.first ? splat(0) : load(strip.c + offset, count);
+      Registers<1, 1> sum{hn::Add(earlier, load(&buffer[row * panel + column]))};
+      if (strip.epilogue != nullptr)
+        sum.finish(*strip.epilogue, strip.column + column, strip.position + offset, 0, count);
+      sum.store_to(strip.c + offset, 0, count);
+    }
+  }
 }
-(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+
+/// Uses `strip` up.
+HWY_INLINE void multiply(Strip& strip, int rows, int columns) {
+  strip.panels = columns / panel;
+  if (strip.panels > 0) strip_kernels[rows * tile_vectors - 1](strip);
+  const int rest = columns % panel;
+  if (rest == 0) return;
+  strip.skip(std::exchange(strip.panels, 1));
+  if (rest % lanes != 0) return multiply_ragged(strip, rows, rest);
+  strip_kernels[(rows - 1) * tile_vectors + rest / lanes - 1](strip);
+}
 
 /// The part of c that one task computes.
 struct Block {
@@ -161,23 +182,37 @@ class RowFinder {
   [[nodiscard]] int segment_depth() const { return segment_depth_; }
 
   const float* const* find(int first_row, int rows) {
-    const std::int64_t stride = problem_.a_row_stride;
-    const Window& window = problem_.window;
-    for (int row = 0; row < rows; ++row) {
-      if (!problem_.windowed) {
-        pointers_[row] = a_ + (first_row + row) * stride;
-        continue;
-      }
-      const Window::Point origin = window.origin(first_row + row);
-      for (int segment = 0; segment < segments_; ++segment) {
-        const std::int32_t pixel = window.pixel(origin, shifts_[segment]);
-        pointers_[segment * tile_rows + row] = pixel < 0 ? zeros.data() : a_ + pixel * stride;
-      }
+    if (problem_.windowed) {
+      find_in_windows(first_row, rows);
+    } else {
+      for (int row = 0; row < rows; ++row) pointers_[row] = at(first_row + row);
     }
     return pointers_.data();
   }
 
  private:
+  [[nodiscard]] const float* at(std::int64_t row) const { return a_ + row * problem_.a_row_stride; }
+
+  /// Goes through the rows in runs that share a line of the image.
+  void find_in_windows(int first_row, int rows) {
+    const Window& window = problem_.window;
+    for (int row = 0; row < rows;) {
+      const Window::Point origin = window.origin(first_row + row);
+      std::uint32_t line = first_row + row;
+      const int run = std::min(rows - row, window.x.output.value() - window.x.output.peel(line));
+      for (int segment = 0; segment < segments_; ++segment) {
+        const Window::Point& shift = shifts_[segment];
+        const std::int32_t start =
+            window.pixel({origin.image, origin.z, origin.y, -shift.x}, shift);
+        const float** pointers = &pointers_[segment * tile_rows + row];
+        for (int step = 0, x = origin.x + shift.x; step < run; ++step, x += window.x.stride) {
+          pointers[step] = start >= 0 && window.x.contains(x) ? at(start + x) : zeros.data();
+        }
+      }
+      row += run;
+    }
+  }
+
   const ProductProblem& problem_;
   const float* a_;
   int segments_;
@@ -192,43 +227,38 @@ void run_gemm(const Gemm& gemm, std::int64_t task) {
   const std::int64_t total_depth = p.k();
   const int tiles = ceil_div(block.end_row - block.first_row, tile_rows);
 
-  Tile tile{};
-  tile.c_row_stride = p.c_row_stride;
+  const int columns = block.end_column - block.first_column;
+
+  Strip strip{};
+  strip.c_row_stride = p.c_row_stride;
+  strip.panel_stride = total_depth * panel;
   // The tiles of a column share the work of prefetching that panel's next block.
-  tile.prefetch_step = std::min(ceil_div<int>(unroll * panel * sizeof(float), tiles), cache_line);
+  strip.prefetch_step = std::min(ceil_div<int>(unroll * panel * sizeof(float), tiles), cache_line);
   for (int k = 0; k < total_depth;) {
     RowFinder finder(p, block.batch, k, gemm.block_depth);
-    tile.segments = finder.segments();
-    tile.segment_depth = finder.segment_depth();
-    const int next_k = k + tile.segments * tile.segment_depth;
+    strip.segments = finder.segments();
+    strip.segment_depth = finder.segment_depth();
+    const int next_k = k + strip.segments * strip.segment_depth;
     const bool last = next_k == total_depth;
-    tile.first = k == 0;
-    tile.epilogue = last ? &p.epilogue : nullptr;
-    auto upcoming =
-        reinterpret_cast<std::uintptr_t>(last ? Block(gemm, std::min(task + 1, gemm.tasks() - 1)).b
-                                              : block.b + std::int64_t{next_k} * panel);
+    strip.first = k == 0;
+    strip.epilogue = last ? &p.epilogue : nullptr;
+    const float* b = block.b + std::int64_t{k} * panel;
+    const float* upcoming = last ? Block(gemm, std::min(task + 1, gemm.tasks() - 1)).b
+                                 : block.b + std::int64_t{next_k} * panel;
+    strip.prefetch_distance = (upcoming - b) * static_cast<int>(sizeof(float));
 
     for (int row = block.first_row; row < block.end_row; row += tile_rows) {
       const int rows = std::min(tile_rows, block.end_row - row);
-      const std::int64_t row_start =
-          std::int64_t{block.batch} * p.c_batch_stride + row * tile.c_row_stride;
-      tile.a = finder.find(row, rows);
-      for (int column = block.first_column; column < block.end_column; column += panel) {
-        const std::int64_t panel_start = (column - block.first_column) * total_depth;
-        tile.b = block.b + panel_start + std::int64_t{k} * panel;
-        tile.prefetch = upcoming + panel_start * sizeof(float);
-        tile.columns = std::min(panel, block.end_column - column);
-        tile.column = block.batch * p.bias_batch_stride + column;
-        tile.position = row_start + column;
-        tile.c = p.c.as<float>() + tile.position;
-        tile_kernels[(rows - 1) * tile_vectors + (tile.columns - 1) / lanes](tile);
-      }
-      for (int line = 0; last && line < rows; ++line) {
-        finish_stored(p.epilogue,
-                      p.c.as<float>() + row_start + line * tile.c_row_stride + block.first_column,
-                      block.end_column - block.first_column);
-      }
-      upcoming += std::int64_t{tile.prefetch_step} * (next_k - k) / unroll;
+      strip.a = finder.find(row, rows);
+      strip.b = b;
+      strip.column = block.batch * p.bias_batch_stride + block.first_column;
+      strip.position = std::int64_t{block.batch} * p.c_batch_stride + row * strip.c_row_stride +
+                       block.first_column;
+      float* const c = strip.c = p.c.as<float>() + strip.position;
+      multiply(strip, rows, columns);
+      for (int line = 0; last && line < rows; ++line)
+        finish_stored(p.epilogue, c + line * strip.c_row_stride, columns);
+      strip.prefetch_distance += strip.prefetch_step * (next_k - k) / unroll;
     }
     k = next_k;
   }

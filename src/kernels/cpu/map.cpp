@@ -86,8 +86,7 @@ void apply_to_tile(const float* a, const float* b, float* results, int size) {
 
 constexpr auto tile_functions = []<int... Index>(std::integer_sequence<int, Index...>) {
   return std::array{&apply_to_tile<static_cast<Fn>(Index)>...};
-}
-(std::make_integer_sequence<int, static_cast<int>(Fn::select)>());
+}(std::make_integer_sequence<int, static_cast<int>(Fn::select)>());
 
 void run_tile(const MapProblem& problem, std::uint32_t first, int size) {
   // A load only points `accumulator` at its operand, so two buffers take turns.

@@ -9,6 +9,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <numbers>
@@ -63,10 +64,14 @@ HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
   }
 }
 
-/// Unlike `hn::Min` and `hn::Max`, keeps NaN on every instruction set.
+/// Keeps NaN, which `hn::Min` and `hn::Max` do only on x86 and for their second operand.
 HWY_INLINE Vec clamp(Vec x, Vec lowest, Vec highest) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  return hn::Min(highest, hn::Max(lowest, x));
+#else
   const Vec raised = hn::IfThenElse(hn::Lt(x, lowest), lowest, x);
   return hn::IfThenElse(hn::Lt(highest, raised), highest, raised);
+#endif
 }
 
 // Highway's functions hold on part of the number line; these cover the rest.
@@ -140,19 +145,71 @@ HWY_INLINE Vec activate(const Activation& activation, Vec x) {
   }
 }
 
-/// The part of an epilogue that is cheap enough to unroll: all but `gelu` and `silu`.
-HWY_INLINE Vec finish(const Epilogue& epilogue, Vec sum, std::int64_t column, std::int64_t position,
-                      std::int64_t count) {
-  const Vec bias = epilogue.bias != nullptr ? load(epilogue.bias + column, count) : splat(0);
-  Vec result = hn::MulAdd(sum, splat(epilogue.scale), bias);
-  if (epilogue.residual) {
-    result = hn::Add(result, load(epilogue.residual.as<float>() + position, count));
+#define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+/// A block of results that stays in registers.
+template <int Rows, int Vectors>
+struct Registers {
+  /// Calls `body(value, row, column)` for each register.
+  template <class Body>
+  HWY_INLINE void for_each(const Body& body) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < Rows; ++row) {
+      HWY_UNROLL(4)
+      for (int vector = 0; vector < Vectors; ++vector)
+        body(values[row][vector], row, vector * lanes);
+    }
   }
-  const Activation& activation = epilogue.activation;
-  return activation.kind == Activation::Kind::clamp ? activate(activation, result) : result;
+
+  HWY_INLINE void fill(float value) {
+    for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = splat(value); });
+  }
+
+  /// The part of an epilogue that is cheap enough to unroll: all but `gelu` and `silu`.
+  /// Each vector has `count` lanes that lie inside the result.
+  HWY_INLINE void finish(const Epilogue& epilogue, std::int64_t first_column, std::int64_t position,
+                         std::int64_t row_stride, int count = lanes) {
+    if (epilogue.scale != 1) {
+      for_each([&](Vec& x, int, int)
+                   SYCLONE_INLINE_LAMBDA { x = hn::Mul(x, splat(epilogue.scale)); });
+    }
+    if (epilogue.bias != nullptr) {
+      for_each([&](Vec& x, int, int column) SYCLONE_INLINE_LAMBDA {
+        x = hn::Add(x, load(epilogue.bias + first_column + column, count));
+      });
+    }
+    if (epilogue.residual) {
+      const float* residual = epilogue.residual.as<float>() + position;
+      for_each([&](Vec& x, int row, int column) SYCLONE_INLINE_LAMBDA {
+        x = hn::Add(x, load(residual + row * row_stride + column, count));
+      });
+    }
+    if (const Activation& activation = epilogue.activation;
+        activation.kind == Activation::Kind::clamp) {
+      for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA {
+        x = clamp(x, splat(activation.lowest), splat(activation.highest));
+      });
+    }
+  }
+
+  HWY_INLINE void store_to(float* to, std::int64_t row_stride, int count = lanes) {
+    for_each([&](Vec& x, int row, int column)
+                 SYCLONE_INLINE_LAMBDA { store(x, to + row * row_stride + column, count); });
+  }
+
+  std::array<std::array<Vec, Vectors>, Rows> values;
+};
+
+/// sum += a * b, in the sum's own register. Left alone, GCC shuffles and spills a full block.
+HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#if HWY_COMPILER_GCC_ACTUAL && HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
 }
 
-/// The rest of an epilogue, on results that `finish` has just stored.
+/// The rest of an epilogue, on results that `Registers` has just finished and stored.
 HWY_INLINE void finish_stored(const Epilogue& epilogue, float* results, std::int64_t size) {
   const Activation activation = epilogue.activation;
   if (activation.kind <= Activation::Kind::clamp) return;

@@ -35,61 +35,70 @@ struct Taps {
   }
 };
 
-/// Computes `Vectors` vectors of one pixel's channels, the last of which holds `count` lanes.
-template <Kind K, int Vectors>
-HWY_INLINE void fold_channels(const StencilProblem& p, const Epilogue& epilogue, const Taps& taps,
-                              const float* input, std::int64_t position, int channel, int count) {
-  std::array<Vec, Vectors> totals;
-  totals.fill(splat(K == Kind::maximum ? -infinity : 0));
+/// Computes `Vectors` vectors, of `count` lanes, for `Pixels` neighbours that have the same taps.
+template <Kind K, int Pixels, int Vectors>
+HWY_INLINE void fold_block(const StencilProblem& p, const Taps& taps, const float* input,
+                           std::int64_t position, int channel, int count) {
+  const std::int64_t channels = p.channels.value();
+  const std::int64_t step = p.window.x.stride * channels;
+  Registers<Pixels, Vectors> totals;
+  totals.fill(K == Kind::maximum ? -infinity : 0);
   for (int tap = 0; tap < taps.count; ++tap) {
-    HWY_UNROLL(4)
-    for (int vector = 0; vector < Vectors; ++vector) {
-      const int lane = channel + vector * lanes;
-      const Vec value = load(input + taps.input[tap] + lane, count);
+    const float* values = input + taps.input[tap] + channel;
+    totals.for_each([&](Vec& total, int pixel, int lane) SYCLONE_INLINE_LAMBDA {
+      const Vec value = load(values + pixel * step + lane, count);
       if constexpr (K == Kind::weighted) {
-        const Vec weight = load(p.weights.as<float>() + taps.weight[tap] + lane, count);
-        totals[vector] = hn::MulAdd(value, weight, totals[vector]);
+        accumulate(total, value,
+                   load(p.weights.as<float>() + taps.weight[tap] + channel + lane, count));
       } else {
-        totals[vector] = apply<(K == Kind::maximum ? Fn::maximum : Fn::add)>(totals[vector], value);
+        total = apply<(K == Kind::maximum ? Fn::maximum : Fn::add)>(total, value);
       }
-    }
+    });
   }
-  HWY_UNROLL(4)
-  for (int vector = 0; vector < Vectors; ++vector) {
-    const int lane = channel + vector * lanes;
-    const Vec result = K == Kind::weighted
-                           ? finish(epilogue, totals[vector], lane, position + lane, count)
-                           : hn::Mul(totals[vector], splat(taps.reciprocal));
-    store(result, p.output.as<float>() + position + lane, count);
+  if constexpr (K == Kind::weighted) {
+    totals.finish(p.epilogue, channel, position + channel, channels, count);
+  } else if constexpr (K == Kind::average) {
+    totals.for_each([&](Vec& total, int, int)
+                        SYCLONE_INLINE_LAMBDA { total = hn::Mul(total, splat(taps.reciprocal)); });
   }
+  totals.store_to(p.output.as<float>() + position + channel, channels, count);
+}
+
+template <Kind K, int Pixels, int Vectors>
+HWY_NOINLINE void fold_channels(const StencilProblem& p, const Taps& taps, const float* input,
+                                std::int64_t pixel) {
+  const int channels = p.channels.value();
+  const std::int64_t position = pixel * channels;
+  int channel = 0;
+  for (; channel + Vectors * lanes <= channels; channel += Vectors * lanes) {
+    fold_block<K, Pixels, Vectors>(p, taps, input, position, channel, lanes);
+  }
+  for (; channel < channels; channel += lanes) {
+    fold_block<K, Pixels, 1>(p, taps, input, position, channel, channels - channel);
+  }
+  finish_stored(p.epilogue, p.output.as<float>() + position, std::int64_t{Pixels} * channels);
 }
 
 template <Kind K>
 void fold_pixels(const StencilProblem& p, std::int64_t first, std::int64_t end) {
-  const Epilogue epilogue = p.epilogue;  // A copy, which stores to the output cannot alias.
+  constexpr int together = 4;
   const Window::Axis& x = p.window.x;
-  const int channels = p.channels.value();
+  const std::int64_t step = std::int64_t{x.stride} * p.channels.value();
   const int reach = (x.kernel.value() - 1) * x.dilation;
   Taps taps;
-  const float* input = nullptr;
-  for (std::int64_t pixel = first; pixel < end; ++pixel) {
+  for (std::int64_t pixel = first; pixel < end;) {
     // Away from the left and right edges, a window is its neighbour's, moved by one stride.
     const Window::Point origin = p.window.origin(pixel);
-    if (pixel > first && origin.x >= x.stride && origin.x + reach < x.input) {
-      input += std::int64_t{x.stride} * channels;
-    } else {
-      taps.find(p, origin);
-      input = p.input.as<float>();
-    }
-    const std::int64_t position = pixel * channels;
-    int channel = 0;
-    for (; channel + 4 * lanes <= channels; channel += 4 * lanes) {
-      fold_channels<K, 4>(p, epilogue, taps, input, position, channel, lanes);
-    }
-    for (; channel < channels; channel += lanes) {
-      fold_channels<K, 1>(p, epilogue, taps, input, position, channel, channels - channel);
-    }
-    finish_stored(epilogue, p.output.as<float>() + position, channels);
+    const bool inside = origin.x >= 0 && origin.x + reach < x.input;
+    const std::int64_t run = std::min<std::int64_t>(
+        inside ? (x.input - 1 - reach - origin.x) / x.stride + 1 : 1, end - pixel);
+    taps.find(p, origin);
+    const float* input = p.input.as<float>();
+    std::int64_t done = 0;
+    for (; done + together <= run; done += together)
+      fold_channels<K, together, 2>(p, taps, input + done * step, pixel + done);
+    for (; done < run; ++done) fold_channels<K, 1, 4>(p, taps, input + done * step, pixel + done);
+    pixel += run;
   }
 }
 

@@ -8,23 +8,32 @@
 #include "kernels/gpu/floats.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/gpu/tile.hpp"
-#ifdef __NVPTX__
+#if defined(SYCLONE_HOPPER)
+#include "kernels/gpu/tile_hopper.hpp"
+#elif defined(__NVPTX__)
 #include "kernels/gpu/tile_nvidia.hpp"
 #endif
 
 namespace syclone::gpu {
 namespace {
 
-#ifdef __NVPTX__
+#if defined(SYCLONE_HOPPER)
+using Copier = hopper::AsyncCopier;
+template <class T, class TileShape>
+using TensorMultiplier = hopper::WgmmaMultiplier<T, TileShape>;
+#elif defined(__NVPTX__)
 using Copier = nvidia::AsyncCopier;
 template <class T, class TileShape>
-using Multiplier = std::conditional_t<TileShape::tensor_cores, nvidia::MmaMultiplier<T, TileShape>,
-                                      FmaMultiplier<T, TileShape>>;
+using TensorMultiplier = nvidia::MmaMultiplier<T, TileShape>;
 #else
 using Copier = PlainCopier;
 template <class T, class TileShape>
-using Multiplier = FmaMultiplier<T, TileShape>;
+using TensorMultiplier = void;
 #endif
+
+template <class T, class TileShape>
+using Multiplier = std::conditional_t<TileShape::tensor_cores, TensorMultiplier<T, TileShape>,
+                                      FmaMultiplier<T, TileShape>>;
 
 // A work-item copies the same chunk of every `row_gap`th row.
 constexpr int row_gap = GemmSchedule::group_size / row_chunks;
@@ -248,8 +257,7 @@ void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
     // Past the barrier this step has arrived, and the last one's stage is free to be refilled.
     Copier::wait<stages - 2>();
     item.barrier();
-    load(step + stages - 1);
-    multiplier.multiply(stage(step), stage(step) + a_chunks);
+    multiplier.multiply(stage(step), stage(step) + a_chunks, [&] { load(step + stages - 1); });
   }
   item.barrier();
   multiplier.spill(item.local<float>(), TileShape::columns + GemmSchedule::sum_padding);

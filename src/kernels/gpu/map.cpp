@@ -3,7 +3,6 @@
 // slots, whose indices are data, are in local memory.
 #include <array>
 #include <cstdint>
-#include <utility>
 
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
@@ -56,19 +55,41 @@ void fetch(const MapProblem::Input& input, const Indices& indices, Values& value
   }
 }
 
-template <Fn F>
-void apply_to_all(Values& a, const Values& b) {
+float element(float constant, int /*q*/, int /*lane*/) { return constant; }
+float element(const Values& values, int q, int lane) { return values[q][lane]; }
+
+template <Fn F, bool Swapped, class Operand>
+void apply_to_all(Values& accumulator, const Operand& operand) {
 #pragma unroll
   for (int q = 0; q < quads; ++q) {
 #pragma unroll
-    for (int lane = 0; lane < quad; ++lane) a[q][lane] = apply_fusible(F, a[q][lane], b[q][lane]);
+    for (int lane = 0; lane < quad; ++lane) {
+      float& a = accumulator[q][lane];
+      const float b = element(operand, q, lane);
+      a = Swapped ? apply_fusible(F, b, a) : apply_fusible(F, a, b);
+    }
   }
 }
 
-template <int... Index>
-void dispatch(Fn fn, Values& a, const Values& b, std::integer_sequence<int, Index...> /*all*/) {
-  (void)((fn == static_cast<Fn>(Index) && (apply_to_all<static_cast<Fn>(Index)>(a, b), true)) ||
-         ...);
+/// Applies a step whose function lies in [First, End), which a binary search finds. Each case has
+/// code of its own, so that no register is moved to suit another.
+template <Fn First, Fn End, class Operand>
+void dispatch(const Program::Step& step, Values& accumulator, const Operand& operand) {
+  constexpr auto middle = static_cast<Fn>((static_cast<int>(First) + static_cast<int>(End)) / 2);
+  if constexpr (middle != First) {
+    if (step.fn < middle) return dispatch<First, middle>(step, accumulator, operand);
+    dispatch<middle, End>(step, accumulator, operand);
+  } else if (!is_unary_fusible(First) && !is_symmetric(First) && step.swapped) {
+    apply_to_all<First, true>(accumulator, operand);
+  } else {
+    apply_to_all<First, false>(accumulator, operand);
+  }
+}
+
+template <class Operand>
+void combine(const Program::Step& step, Values& accumulator, const Operand& operand) {
+  if (step.fn == Fn::identity) return apply_to_all<Fn::identity, true>(accumulator, operand);
+  dispatch<Fn::add, Fn::select>(step, accumulator, operand);
 }
 
 }  // namespace
@@ -86,25 +107,23 @@ void run(const Map& map, const WorkItem& item) {
   };
 
   Values accumulator{};
-  Values operand{};
 #pragma nounroll
   for (int position = 0; position < map.program.length; ++position) {
     const Program::Step step = map.program.steps[position];
-    if (step.from == Program::From::input) {
-      fetch(map.inputs[step.index], indices, operand);
-    } else if (step.from == Program::From::slot) {
-#pragma unroll
-      for (int q = 0; q < quads; ++q) operand[q] = slot(step.index, q);
+    if (step.from == Program::From::nowhere) {
+      dispatch<Fn::identity, Fn::add>(step, accumulator, 0.0F);
     } else if (step.from == Program::From::constant) {
+      combine(step, accumulator, step.constant);
+    } else {
+      Values operand;
+      if (step.from == Program::From::input) {
+        fetch(map.inputs[step.index], indices, operand);
+      } else {
 #pragma unroll
-      for (Quad& values : operand) splat(values, step.constant);
+        for (int q = 0; q < quads; ++q) operand[q] = slot(step.index, q);
+      }
+      combine(step, accumulator, operand);
     }
-    if (step.swapped) {
-#pragma unroll
-      for (int q = 0; q < quads; ++q) std::swap(accumulator[q], operand[q]);
-    }
-    dispatch(step.fn, accumulator, operand,
-             std::make_integer_sequence<int, static_cast<int>(Fn::select)>());
     if (step.save_to >= 0) {
 #pragma unroll
       for (int q = 0; q < quads; ++q) slot(step.save_to, q) = accumulator[q];

@@ -39,8 +39,10 @@ class FmaMultiplier {
   explicit FmaMultiplier(int thread)
       : row_(thread / column_threads), column_(thread % column_threads) {}
 
-  /// Adds one step of k.
-  void multiply(const Chunk* a, const Chunk* b) {
+  /// Adds one step of k, and calls `meanwhile` where that overlaps best.
+  template <class Meanwhile>
+  void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
+    meanwhile();
 #pragma nounroll
     for (int chunk = 0; chunk < row_chunks; ++chunk) {
       std::array<Floats<width>, columns> right;

@@ -38,7 +38,9 @@ class MmaMultiplier {
         row_(thread / 64 * (TileShape::rows / 2)),
         column_(thread / 32 % 2 * (TileShape::columns / 2)) {}
 
-  void multiply(const Chunk* a, const Chunk* b) {
+  template <class Meanwhile>
+  void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
+    meanwhile();
 #pragma unroll
     for (int chunk = 0; chunk < row_chunks; chunk += 2) {
       // Moving by sixteen rows leaves the swizzle as it is.

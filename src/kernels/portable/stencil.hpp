@@ -28,7 +28,8 @@ struct Stencil {
       if (p.kind == Kind::weighted) value *= p.weights.load<T>(tap * p.channels.value() + channel);
       total = p.kind == Kind::maximum ? apply_fusible(Fn::maximum, total, value) : total + value;
     }
-    p.output.store(index, p.epilogue(total / static_cast<T>(p.divisor(origin, inside)), channel, index));
+    p.output.store(index,
+                   p.epilogue(total / static_cast<T>(p.divisor(origin, inside)), channel, index));
   }
 };
 

@@ -1,0 +1,63 @@
+// Scalar functions that a vendor's instructions do better than plain code.
+#pragma once
+
+#include <cmath>
+
+#ifdef __SYCL_DEVICE_ONLY__
+#include <sycl/sycl.hpp>
+#endif
+
+namespace syclone {
+
+#ifdef __SYCL_DEVICE_ONLY__
+namespace math = sycl;
+#else
+namespace math = std;
+#endif
+
+/// Passes NaN on, as `lesser` does.
+template <class T>
+T greater(T a, T b) {
+  return a < b || math::isnan(b) ? b : a;
+}
+
+template <class T>
+T lesser(T a, T b) {
+  return b < a || math::isnan(b) ? b : a;
+}
+
+/// Correctly rounded, which DPC++'s own for NVIDIA is not.
+template <class T>
+T square_root(T x) {
+  return math::sqrt(x);
+}
+
+/// Within one unit in the last place. Subnormal numbers may count as zero.
+template <class T>
+T reciprocal(T x) {
+  return 1 / x;
+}
+
+#ifdef __NVPTX__
+inline float greater(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float lesser(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float square_root(float x) {
+  asm("sqrt.rn.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+#endif
+
+}  // namespace syclone

@@ -1,0 +1,68 @@
+"""The examples, run as their users run them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import syclone
+from networks import oracle
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_without_the_hub_the_kept_model_runs(tmp_path):
+    printed = output_of(
+        sys.executable,
+        EXAMPLES / "similar_sentences.py",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_CACHE=str(tmp_path),
+    )
+    assert "cannot get" in printed
+    for name in ("circle", "square", "diamond", "cross"):
+        assert printed.count(f"drew a {name}, saw a {name}") == len(syclone.devices())
+
+
+@pytest.mark.models
+def test_minilm_pairs_the_sentences_and_then_needs_no_hub():
+    printed = output_of(sys.executable, EXAMPLES / "similar_sentences.py")
+    if "cannot get" in printed:
+        pytest.skip("the hub cannot be reached")
+    for text in (
+        printed,
+        output_of(sys.executable, EXAMPLES / "similar_sentences.py", HF_HUB_OFFLINE="1"),
+    ):
+        for first, second in (("cat", "kitten"), ("Shares", "stock"), ("bread", "sourdough")):
+            assert sum(first in line and second in line for line in text.splitlines()) == len(
+                syclone.devices()
+            )
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_a_cpp_program_finds_the_package(tmp_path):
+    output_of(
+        "cmake",
+        "-GNinja",
+        "-S",
+        EXAMPLES / "cpp",
+        "-B",
+        tmp_path,
+        f"-DCMAKE_PREFIX_PATH={sys.prefix}",
+    )
+    output_of("cmake", "--build", tmp_path)
+    (expected,) = oracle(EXAMPLES / "shapes.onnx", {"images": np.ones([1, 1, 24, 24], "f")})
+    for device in syclone.devices():
+        printed = output_of(tmp_path / "run_model", EXAMPLES / "shapes.onnx", str(device))
+        np.testing.assert_allclose(np.array(printed.split(), "f"), expected[0], rtol=1e-4)
