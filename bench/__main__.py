@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import syclone
 from bench import measure, models, sides
@@ -51,7 +52,7 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
         precise = sides.onnxruntime_on_cpu(case)()
         runs = {"syclone": sides.syclone_on_host(case)}
         runs |= {peer: sides.CPU_PEERS[peer](case) for peer in options.peers}
-    reference = torch.from_dlpack(precise).cpu().double()
+    reference = from_dlpack(precise).cpu().double()
     if on_gpu and name == "chain":
         runs["copy"] = sides.copy_on_gpu(case)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from bench.sides import Run
 
@@ -28,7 +29,7 @@ class Spread:
 
 
 def relative_error(output: object, reference: torch.Tensor) -> float:
-    tensor = torch.from_dlpack(output).cpu().double()
+    tensor = from_dlpack(output).cpu().double()
     if tensor.shape != reference.shape:
         return math.inf
     return float((tensor - reference).norm() / reference.norm())

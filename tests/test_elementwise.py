@@ -6,9 +6,12 @@ import pytest
 import syclone
 from networks import Draw, Net
 
-UNARY = ["Abs", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Neg", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Tanh"]
-BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
-TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+UNARY = (
+    "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Relu "
+    "Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"
+).split()
+BINARY = "Add Sub Mul Div Max Min Equal Less Greater LessOrEqual GreaterOrEqual".split()
+TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
 
 
 @pytest.mark.parametrize("operator", UNARY)
@@ -66,6 +69,13 @@ def test_cast(check, source):
     net = Net()
     x = net.input(np.abs(Draw(0).array([3, 12], source)))
     check(net, *(net.Cast(x, to=np_dtype_to_tensor_dtype(np.dtype(target))) for target in TYPES))
+
+
+@pytest.mark.parametrize("shape", [[601, 4100], [30001, 84]])
+def test_a_chain_that_fills_a_gpu(check, shape):
+    draw, net = Draw(0), Net()
+    y = net.Sub(draw.array(shape[1:]), net.input(draw.array(shape)))
+    check(net, net.Div(net.Mul(y, net.Sigmoid(y)), net.input(draw.array([shape[0], 1]))))
 
 
 def test_integer_division_never_traps(device):

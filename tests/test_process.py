@@ -12,7 +12,7 @@ import pytest
 from networks import Draw, Net
 
 RUN = """
-import os, sys, time, numpy, syclone
+import glob, os, sys, time, numpy, syclone
 session = syclone.Session(sys.argv[1], "cpu", threads=4)
 def run(): return session.run(None, {"x0": numpy.ones((256, 256), "f")})[0]
 first = run()
@@ -43,7 +43,7 @@ def test_sessions_share_workers_that_sleep_when_idle(python, path):
 session = syclone.Session(sys.argv[1], "cpu", threads=3)
 run()
 def states():
-    stats = [open(f"/proc/self/task/{id}/stat").read().split() for id in os.listdir("/proc/self/task")]
+    stats = [open(path).read().split() for path in glob.glob("/proc/self/task/*/stat")]
     return "".join(stat[2] for stat in stats if stat[1] == "(syclone)")
 for _ in range(200):
     if states() != "SSS": time.sleep(0.05)
@@ -58,7 +58,8 @@ print(states())
 def test_any_import_order(python, path, order):
     code = """
 onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])))
-(theirs,) = onnxruntime.InferenceSession(sys.argv[1]).run(None, {"x0": torch.ones(256, 256).numpy()})
+feeds = {"x0": torch.ones(256, 256).numpy()}
+(theirs,) = onnxruntime.InferenceSession(sys.argv[1]).run(None, feeds)
 print(numpy.allclose(first, theirs, atol=1e-4))
 """
     assert python(f"import {', '.join(order)}" + RUN + code, path) == "True"

@@ -46,7 +46,7 @@ class Links(HTMLParser):
 
 
 def fetch_rattler(folder: str) -> None:
-    """Uses pip, which knows the user's index, or else PyPI itself: some Pythons come without pip."""
+    """Uses pip, which knows the user's index. Where Python has no pip, it asks PyPI itself."""
     pip = [sys.executable, "-m", "pip"]
     if subprocess.run([*pip, "--version"], capture_output=True).returncode == 0:
         subprocess.run(

@@ -72,7 +72,12 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
   } else if (tunable && target.kernels == KernelFamily::gpu && moves_in_quads(to, false) &&
              std::ranges::all_of(from,
                                  [](const View& view) { return moves_in_quads(view, true); })) {
-    emit.launch([=](ir::Binder& bind) { return gpu::Map{problem(bind)}; });
+    // Long work-items pay once their groups fill the device. Their slots must fit any device.
+    if (outline.count / gpu::LongMap::group_elements >= 4U * target.compute_units && program.slots <= 2) {
+      emit.launch([=](ir::Binder& bind) { return gpu::LongMap{problem(bind)}; });
+    } else {
+      emit.launch([=](ir::Binder& bind) { return gpu::ShortMap{problem(bind)}; });
+    }
   } else {
     visit_arithmetic(type, [&]<class T>(T) {
       emit.launch([=](ir::Binder& bind) { return portable::Map<T>{problem(bind)}; });

@@ -19,16 +19,20 @@ inline constexpr int quad = 4;
 
 /// Runs a program of fusible functions. Each operand's innermost axis holds whole quads, and has
 /// a stride of one, or for an input of zero. Bools are allowed too.
+template <int Quads>
 struct Map : MapProblem {
   static constexpr int group_size = 128;
-  static constexpr int quads_per_item = 4;
+  static constexpr int group_elements = group_size * Quads * quad;
 
   [[nodiscard]] Grid grid() const {
-    constexpr int elements = group_size * quads_per_item * quad;
-    return {ceil_div<std::int64_t>(count, elements), group_size,
-            program.slots * elements * static_cast<int>(sizeof(float))};
+    return {ceil_div<std::int64_t>(count, group_elements), group_size,
+            program.slots * group_elements * static_cast<int>(sizeof(float))};
   }
 };
+
+/// More quads for each work-item raise the throughput, and fewer cut the latency.
+using ShortMap = Map<2>;
+using LongMap = Map<8>;
 
 /// Needs whole quads of channels, and weights in fp32.
 struct Stencil : StencilProblem {
