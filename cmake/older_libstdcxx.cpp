@@ -8,6 +8,7 @@
 
 template void std::string::_M_replace_cold(char*, size_type, const char*, size_type, size_type);
 
+// NOLINTBEGIN(bugprone-reserved-identifier): they are the runtime's names.
 extern "C" {
 
 [[gnu::visibility("hidden")]] void __cxa_call_terminate(void* /*exception*/) noexcept {
@@ -17,5 +18,7 @@ extern "C" {
 // Marks the use of <iostream>, which only libonnx's headers include.
 [[gnu::visibility("hidden")]] void _ZSt21ios_base_library_initv() {}
 }
+
+// NOLINTEND(bugprone-reserved-identifier)
 
 #endif

@@ -57,6 +57,7 @@ def tidy(path: Path, flags: list[str]) -> bool:
         f"-I{ROOT / 'include'}",
         f"-isystem{PREFIX / 'include'}",
         "-DSYCL_DISABLE_FSYCL_SYCLHPP_WARNING",
+        "-Wno-deprecated-declarations",  # Within SYCL's own headers.
         *flags,
     ]
     digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())

@@ -38,7 +38,17 @@ T reciprocal(T x) {
   return 1 / x;
 }
 
+/// A copy that stays in its branch. Hoisted, it would make the other branches copy too.
+template <class T>
+T copy_in_place(T x) {
+  return x;
+}
+
 #ifdef __NVPTX__
+inline float copy_in_place(float x) {
+  asm volatile("add.f32 %0, %0, 0f80000000;" : "+f"(x));
+  return x;
+}
 inline float greater(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;

@@ -98,8 +98,8 @@ std::optional<Program> compile(const Expression& expression) {
     if (accumulated < 0) append(Fn::identity, operands[0], true);
     if (operands.size() == 2) {
       const bool swapped = accumulated == 1;
-      append(fn, operands[swapped ? 0 : 1], swapped);
-    } else if (fn != Fn::identity || accumulated == 0) {
+      append(fn, operands[swapped ? 0 : 1], swapped && !is_symmetric(fn));
+    } else if (fn != Fn::identity) {
       steps.push_back({.fn = fn});
     }
     if (last_read[position] >= 0) {

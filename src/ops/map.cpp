@@ -72,8 +72,8 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
   } else if (tunable && target.kernels == KernelFamily::gpu && moves_in_quads(to, false) &&
              std::ranges::all_of(from,
                                  [](const View& view) { return moves_in_quads(view, true); })) {
-    // Long work-items pay once their groups fill the device. Their slots must fit any device.
-    if (outline.count / gpu::LongMap::group_elements >= 4U * target.compute_units && program.slots <= 2) {
+    // Long work-items pay once their groups fill the device.
+    if (outline.count / gpu::LongMap::group_elements >= 4U * target.compute_units) {
       emit.launch([=](ir::Binder& bind) { return gpu::LongMap{problem(bind)}; });
     } else {
       emit.launch([=](ir::Binder& bind) { return gpu::ShortMap{problem(bind)}; });

@@ -32,7 +32,7 @@ struct Map : MapProblem {
 
 /// More quads for each work-item raise the throughput, and fewer cut the latency.
 using ShortMap = Map<2>;
-using LongMap = Map<8>;
+using LongMap = Map<4>;
 
 /// Needs whole quads of channels, and weights in fp32.
 struct Stencil : StencilProblem {

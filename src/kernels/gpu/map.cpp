@@ -3,6 +3,8 @@
 // whose indices are data, are in local memory.
 #include <array>
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
@@ -49,25 +51,19 @@ struct Share {
     return positions;
   }
 
-  template <class Stored>
-  void load(const Stored* elements, const Indexer& at, Values<Quads>& values) const {
-    const auto load_each = [&](const auto& address, int step) {
-      if (at.axes[0].stride == 0) {
-#pragma unroll
-        for (int q = 0; q < Quads; ++q) {
-          const auto value = convert<float>(*address(q));
-          values[q] = {{value, value, value, value}};
-        }
-      } else {
-#pragma unroll
-        for (int q = 0; q < Quads; ++q) values[q] = load_run<quad>(address(q) + q * step);
-      }
-    };
+  /// Gives `read(address)` for each quad, where `Step` is the innermost stride.
+  template <int Step, class Stored, class Value, class Read>
+  void load(const Stored* elements, const Indexer& at, std::array<Value, Quads>& values,
+            const Read& read) const {
     if (is_within_run(at)) {
-      load_each([start = elements + at(first)](int) { return start; }, gap);
-    } else {
-      load_each([elements, positions = locate(at)](int q) { return elements + positions[q]; }, 0);
+      elements += at(first);
+#pragma unroll
+      for (int q = 0; q < Quads; ++q) values[q] = read(elements + q * gap * Step);
+      return;
     }
+    const auto positions = locate(at);
+#pragma unroll
+    for (int q = 0; q < Quads; ++q) values[q] = read(elements + positions[q]);
   }
 
   template <class Stored>
@@ -92,6 +88,17 @@ void visit_float_or_bool(DType type, const Visitor& visitor) {
   visit_float(type, visitor);
 }
 
+float element(float broadcast, int /*lane*/) { return broadcast; }
+float element(const Quad& values, int lane) { return values[lane]; }
+
+/// Steps without an operand go with the broadcast ones.
+template <class Operand>
+constexpr bool is_possible(Fn fn, bool swapped) {
+  if (fn == Fn::identity) return swapped;
+  if (is_unary_fusible(fn)) return !swapped && std::is_same_v<typename Operand::value_type, float>;
+  return !swapped || !is_symmetric(fn);
+}
+
 template <Fn F, bool Swapped, class Accumulator, class Operand>
 void apply_to_all(Accumulator& accumulator, const Operand& operand) {
 #pragma unroll
@@ -99,31 +106,30 @@ void apply_to_all(Accumulator& accumulator, const Operand& operand) {
 #pragma unroll
     for (int lane = 0; lane < quad; ++lane) {
       float& a = accumulator[q][lane];
-      const float b = operand(q, lane);
-      a = Swapped ? apply_fusible(F, b, a) : apply_fusible(F, a, b);
+      const float b = element(operand[q], lane);
+      if constexpr (F == Fn::identity) {
+        a = copy_in_place(b);
+      } else {
+        a = Swapped ? apply_fusible(F, b, a) : apply_fusible(F, a, b);
+      }
     }
   }
 }
 
-/// Applies a step whose function lies in [First, End), which a binary search finds. Each case has
-/// code of its own, so that no register is moved to suit another.
-template <Fn First, Fn End, class Accumulator, class Operand>
-void dispatch(const Program::Step& step, Accumulator& accumulator, const Operand& operand) {
-  constexpr auto middle = static_cast<Fn>((static_cast<int>(First) + static_cast<int>(End)) / 2);
-  if constexpr (middle != First) {
-    if (step.fn < middle) return dispatch<First, middle>(step, accumulator, operand);
-    dispatch<middle, End>(step, accumulator, operand);
-  } else if (!is_unary_fusible(First) && !is_symmetric(First) && step.swapped) {
-    apply_to_all<First, true>(accumulator, operand);
-  } else {
-    apply_to_all<First, false>(accumulator, operand);
-  }
-}
-
-template <class Accumulator, class Operand>
-void combine(const Program::Step& step, Accumulator& accumulator, const Operand& operand) {
-  if (step.fn == Fn::identity) return apply_to_all<Fn::identity, true>(accumulator, operand);
-  dispatch<Fn::add, Fn::select>(step, accumulator, operand);
+/// Each case has code of its own, so that no register is moved to suit another.
+template <class Accumulator, class Operand, int... Case>
+void dispatch(const Program::Step& step, Accumulator& accumulator, const Operand& operand,
+              std::integer_sequence<int, Case...> /*cases*/) {
+  const int wanted = 2 * static_cast<int>(step.fn) + (step.swapped ? 1 : 0);
+  const auto apply_if_wanted = [&]<int This>(std::integral_constant<int, This>) {
+    constexpr auto fn = static_cast<Fn>(This / 2);
+    if constexpr (is_possible<Operand>(fn, This % 2 != 0)) {
+      if (wanted == This) apply_to_all<fn, This % 2 != 0>(accumulator, operand);
+      return wanted == This;
+    }
+    return false;
+  };
+  if (!(apply_if_wanted(std::integral_constant<int, Case>()) || ...)) __builtin_unreachable();
 }
 
 }  // namespace
@@ -132,33 +138,42 @@ template <int Quads>
 void run(const Map<Quads>& map, const WorkItem& item) {
   constexpr int group_size = Map<Quads>::group_size;
   const std::uint32_t thread = item.group() * group_size + item.thread();
-  const Share<Quads> share{thread / neighbours * gap * Quads + thread % neighbours * quad, map.count};
+  const Share<Quads> share{thread / neighbours * gap * Quads + thread % neighbours * quad,
+                           map.count};
   if (share.first >= map.count) return;
   const auto slot = [&](int index, int q) -> Quad& {
     return item.local<Quad>()[(index * Quads + q) * group_size + item.thread()];
   };
 
+  constexpr auto cases = std::make_integer_sequence<int, 2 * static_cast<int>(Fn::select)>();
   Values<Quads> accumulator{};
 #pragma nounroll
   for (int position = 0; position < map.program.length; ++position) {
     const Program::Step step = map.program.steps[position];
-    const auto constant = [&](auto, auto) { return step.constant; };
-    if (step.from == Program::From::nowhere) {
-      dispatch<Fn::identity, Fn::add>(step, accumulator, constant);
-    } else if (step.from == Program::From::constant) {
-      combine(step, accumulator, constant);
-    } else {
+    const MapProblem::Input& input = map.inputs[step.index];
+    const bool from_input = step.from == Program::From::input;
+    if (from_input ? input.at.axes[0].stride != 0 : step.from == Program::From::slot) {
       Values<Quads> operand;
-      if (step.from == Program::From::input) {
-        const MapProblem::Input& input = map.inputs[step.index];
+      if (from_input) {
         visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
-          share.load(input.source.as<Stored>(), input.at, operand);
+          share.template load<1>(input.source.as<Stored>(), input.at, operand,
+                                 [](const Stored* address) { return load_run<quad>(address); });
         });
       } else {
 #pragma unroll
         for (int q = 0; q < Quads; ++q) operand[q] = slot(step.index, q);
       }
-      combine(step, accumulator, [&](auto q, auto lane) { return operand[q][lane]; });
+      dispatch(step, accumulator, operand, cases);
+    } else {
+      std::array<float, Quads> operand;
+      operand.fill(step.constant);
+      if (from_input) {
+        visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
+          share.template load<0>(input.source.as<Stored>(), input.at, operand,
+                                 [](const Stored* address) { return convert<float>(*address); });
+        });
+      }
+      dispatch(step, accumulator, operand, cases);
     }
     if (step.save_to >= 0) {
 #pragma unroll
