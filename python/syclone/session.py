@@ -109,7 +109,7 @@ class Session:
             names, self._share("input", input_feed, handle), self._share("out", out, handle), handle
         )
         on_host = all(isinstance(value, _HOST_DATA) for value in input_feed.values())
-        for name, given in out.items():
+        for given in out.values():
             if isinstance(given, Tensor):
                 given._stream = handle
         return [

@@ -90,7 +90,7 @@ std::int64_t count_tiles(const ProductProblem& p) {
 }
 
 template <class T, class TileShape>
-void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, BindProblem problem) {
+void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindProblem& problem) {
   // A problem with too few tiles to fill the device is also split along k.
   constexpr std::int32_t min_split_steps = 4;
   const auto steps = ceil_div<std::int32_t>(outline.k(), gpu::GemmSchedule::step_bytes / sizeof(T));
