@@ -27,14 +27,7 @@ Run<To, Width> convert_run(Run<From, Width> from) {
 
 template <int Width, class Stored>
 Floats<Width> load_run(const Stored* from) {
-  using Elements = Run<Stored, Width>;
-  if constexpr (sizeof(Elements) >= 8) {
-    // The optimiser splits a struct's load into its members', and may not join them again.
-    using Words [[gnu::vector_size(sizeof(Elements)), gnu::may_alias]] = std::uint32_t;
-    return convert_run<float>(sycl::bit_cast<Elements>(*reinterpret_cast<const Words*>(from)));
-  } else {
-    return convert_run<float>(*reinterpret_cast<const Elements*>(from));
-  }
+  return convert_run<float>(*reinterpret_cast<const Run<Stored, Width>*>(from));
 }
 
 template <class Stored, int Width>

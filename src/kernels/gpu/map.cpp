@@ -26,59 +26,32 @@ struct Share {
   std::uint32_t first;
   std::uint32_t count;
 
-  /// Whether they lie in one run of the innermost axis, where one position gives them all.
-  [[nodiscard]] bool is_within_run(const Indexer& at) const {
-    std::uint32_t outer = first;
-    const Divisor& extent = at.axes[0].extent;
-    return extent.peel(outer) < extent.value() - (Quads - 1) * gap;
-  }
-
   /// `Indexer::operator()` for each quad. Past the end, the last quad of all stands in.
   [[nodiscard]] std::array<std::int32_t, Quads> locate(const Indexer& at) const {
-    std::array<std::uint32_t, Quads> indices;
     std::array<std::int32_t, Quads> positions{};
+    const Indexer::Axis inner = at.axes[0];
+    std::uint32_t outer = first;
+    const std::int32_t along_inner = inner.extent.peel(outer);
+    if (along_inner < inner.extent.value() - (Quads - 1) * gap) {
+      // They lie in one run of the innermost axis, so one position gives them all.
+      std::int32_t start = along_inner * inner.stride;
+#pragma nounroll
+      for (int axis = 1; axis < at.outermost; ++axis) start += at.axes[axis].extent.peel(outer) * at.axes[axis].stride;
+      start += static_cast<std::int32_t>(outer) * at.axes[at.outermost].stride;
+#pragma unroll
+      for (int q = 0; q < Quads; ++q) positions[q] = start + q * gap * inner.stride;
+      return positions;
+    }
+    std::array<std::uint32_t, Quads> indices;
 #pragma unroll
     for (int q = 0; q < Quads; ++q) indices[q] = std::min(first + q * gap, count - quad);
 #pragma nounroll
-    for (int axis = 0; axis < at.outermost; ++axis) {
+    for (int axis = 0; axis <= at.outermost; ++axis) {
       const Indexer::Axis along = at.axes[axis];
 #pragma unroll
       for (int q = 0; q < Quads; ++q) positions[q] += along.extent.peel(indices[q]) * along.stride;
     }
-    const std::int32_t stride = at.axes[at.outermost].stride;
-#pragma unroll
-    for (int q = 0; q < Quads; ++q) positions[q] += static_cast<std::int32_t>(indices[q]) * stride;
     return positions;
-  }
-
-  /// Gives `read(address)` for each quad, where `Step` is the innermost stride.
-  template <int Step, class Stored, class Value, class Read>
-  void load(const Stored* elements, const Indexer& at, std::array<Value, Quads>& values,
-            const Read& read) const {
-    if (is_within_run(at)) {
-      elements += at(first);
-#pragma unroll
-      for (int q = 0; q < Quads; ++q) values[q] = read(elements + q * gap * Step);
-      return;
-    }
-    const auto positions = locate(at);
-#pragma unroll
-    for (int q = 0; q < Quads; ++q) values[q] = read(elements + positions[q]);
-  }
-
-  template <class Stored>
-  void store(Stored* elements, const Indexer& at, const Values<Quads>& values) const {
-    if (is_within_run(at)) {
-      elements += at(first);
-#pragma unroll
-      for (int q = 0; q < Quads; ++q) store_run(elements + q * gap, values[q]);
-      return;
-    }
-    const auto positions = locate(at);
-#pragma unroll
-    for (int q = 0; q < Quads; ++q) {
-      if (first + q * gap < count) store_run(elements + positions[q], values[q]);
-    }
   }
 };
 
@@ -97,6 +70,23 @@ constexpr bool is_possible(Fn fn, bool swapped) {
   if (fn == Fn::identity) return swapped;
   if (is_unary_fusible(fn)) return !swapped && std::is_same_v<typename Operand::value_type, float>;
   return !swapped || !is_symmetric(fn);
+}
+
+/// Reads whole quads, or one broadcast element for each.
+template <int Quads, class Value>
+void fetch(const MapProblem::Input& input, const Share<Quads>& share, std::array<Value, std::size_t{Quads}>& values) {
+  const auto positions = share.locate(input.at);
+  visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
+#pragma unroll
+    for (int q = 0; q < Quads; ++q) {
+      const Stored* address = input.source.as<Stored>() + positions[q];
+      if constexpr (std::is_same_v<Value, Quad>) {
+        values[q] = load_run<quad>(address);
+      } else {
+        values[q] = convert<float>(*address);
+      }
+    }
+  });
 }
 
 template <Fn F, bool Swapped, class Accumulator, class Operand>
@@ -155,10 +145,7 @@ void run(const Map<Quads>& map, const WorkItem& item) {
     if (from_input ? input.at.axes[0].stride != 0 : step.from == Program::From::slot) {
       Values<Quads> operand;
       if (from_input) {
-        visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
-          share.template load<1>(input.source.as<Stored>(), input.at, operand,
-                                 [](const Stored* address) { return load_run<quad>(address); });
-        });
+        fetch(input, share, operand);
       } else {
 #pragma unroll
         for (int q = 0; q < Quads; ++q) operand[q] = slot(step.index, q);
@@ -168,10 +155,7 @@ void run(const Map<Quads>& map, const WorkItem& item) {
       std::array<float, Quads> operand;
       operand.fill(step.constant);
       if (from_input) {
-        visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
-          share.template load<0>(input.source.as<Stored>(), input.at, operand,
-                                 [](const Stored* address) { return convert<float>(*address); });
-        });
+        fetch(input, share, operand);
       }
       dispatch(step, accumulator, operand, cases);
     }
@@ -180,8 +164,12 @@ void run(const Map<Quads>& map, const WorkItem& item) {
       for (int q = 0; q < Quads; ++q) slot(step.save_to, q) = accumulator[q];
     }
   }
+  const auto positions = share.locate(map.output_at);
   visit_float_or_bool<bool>(map.output.type, [&]<class Stored>(Stored) {
-    share.store(map.output.template as<Stored>(), map.output_at, accumulator);
+#pragma unroll
+    for (int q = 0; q < Quads; ++q) {
+      if (share.first + q * gap < map.count) store_run(map.output.template as<Stored>() + positions[q], accumulator[q]);
+    }
   });
 }
 
