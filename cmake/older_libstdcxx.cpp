@@ -11,7 +11,7 @@ template void std::string::_M_replace_cold(char*, size_type, const char*, size_t
 // NOLINTBEGIN(bugprone-reserved-identifier): they are the runtime's names.
 extern "C" {
 
-[[gnu::visibility("hidden")]] void __cxa_call_terminate(void* /*exception*/) noexcept {
+void __cxa_call_terminate(void* /*exception*/) noexcept {
   std::terminate();
 }
 

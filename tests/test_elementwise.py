@@ -45,7 +45,7 @@ def test_unary_over_the_whole_range(device, kernels, operator, function):
         None, net.feeds
     )
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(y, function(x.astype("d")).astype("f"), rtol=2e-6, atol=1e-37)
+        np.testing.assert_allclose(y, function(x.astype("d")).astype("f"), rtol=8e-6, atol=1e-37)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])

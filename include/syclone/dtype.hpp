@@ -20,10 +20,25 @@ enum class DType : std::uint8_t {
   uint32 = 12,
   uint64 = 13,
   bfloat16 = 16,
+  float8_e4m3fn = 17,
+  float8_e4m3fnuz = 18,
+  float8_e5m2 = 19,
+  float8_e5m2fnuz = 20,
+  uint4 = 21,
+  int4 = 22,
+  float4_e2m1fn = 23,
+  float8_e8m0fnu = 24,
+  uint2 = 25,
+  int2 = 26,
 };
+
+/// Whether `type` is a code of up to eight bits that is only stored, moved and converted.
+/// In a tensor each code has a byte to itself, and lies in its low bits.
+constexpr bool is_coded(DType type) { return type > DType::bfloat16; }
 
 /// Bytes per element.
 constexpr int size_of(DType type) {
+  if (is_coded(type)) return 1;
   switch (type) {
     case DType::boolean:
     case DType::int8:

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,13 +24,30 @@ enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16 };
 /// Reads "fp32", "tf32", "fp16" or "bf16". Throws `Error` for anything else.
 Precision parse_precision(std::string_view name);
 
-using Tensors = std::map<std::string, Tensor>;
+
 using Shapes = std::map<std::string, Shape>;
 
 struct SessionOptions {
   std::string device = "auto";  ///< See `find_device`.
   int threads = 0;              ///< For `cpu`. Zero means the cores this process may really use.
   Precision precision = Precision::fp32;
+};
+
+/// Outputs that stay on the device and feed the next run, such as a KV cache. Copies share them.
+class State {
+ public:
+  /// Forgets them, so that the next run starts anew.
+  void reset();
+
+  /// What the next run gets, by the inputs' names.
+  [[nodiscard]] Data values() const;
+
+ private:
+  friend class Session;
+  struct Contents;
+  explicit State(std::shared_ptr<Contents> contents) : contents_(std::move(contents)) {}
+
+  std::shared_ptr<Contents> contents_;
 };
 
 struct RunOptions {
@@ -39,6 +57,12 @@ struct RunOptions {
   /// Runs in order with this CUDA stream. The call then returns without waiting for the device,
   /// unless it has outputs to bring to the host.
   std::optional<Stream> stream;
+
+  /// Feeds its inputs unless the call does, and keeps its outputs. A failed run leaves it as it was.
+  std::optional<State> state{};
+
+  /// Called on the caller's thread every so often during a long run. What it throws ends the run.
+  std::function<void()> poll{};
 };
 
 /// What a run with given input shapes does.
@@ -66,7 +90,14 @@ class Session {
   [[nodiscard]] std::vector<Tensor> run(const std::vector<std::string>& outputs,
                                         const Tensors& feeds, const RunOptions& options = {}) const;
 
-  /// Plans a run ahead of time. Inputs of a fixed shape may be left out.
+  /// The same for models that take or give sequences or optionals.
+  [[nodiscard]] std::vector<Datum> run_data(const std::vector<std::string>& outputs, Data feeds,
+                                            const RunOptions& options = {}) const;
+
+  /// `links` maps each output that is to be kept to the input that it feeds.
+  [[nodiscard]] State state(const std::map<std::string, std::string>& links) const;
+
+  /// Plans as much of a run as shapes alone decide. Inputs of a fixed shape may be left out.
   PlanInfo prepare(const Shapes& shapes);
 
   /// Replaces a weight with a copy of `value`. Later runs refold and repack what depends on it.
@@ -76,8 +107,8 @@ class Session {
   void close();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace syclone

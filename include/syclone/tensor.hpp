@@ -2,7 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
+#include <string>
+#include <variant>
 #include <optional>
 #include <vector>
 
@@ -53,6 +57,18 @@ class Tensor {
   Strides strides_{1};
   DeviceId device_;
 };
+
+using Sequence = std::vector<Tensor>;
+
+/// What a model takes or gives: a tensor, a sequence, or nothing for an absent optional.
+using Datum = std::variant<std::monostate, Tensor, Sequence>;
+
+using Tensors = std::map<std::string, Tensor>;
+using Data = std::map<std::string, Datum>;
+
+/// The tensors that `datum` holds.
+std::span<Tensor> tensors_in(Datum& datum);
+std::span<const Tensor> tensors_in(const Datum& datum);
 
 /// A dense copy of `tensor` on `device`, complete when the call returns.
 Tensor copy_to(const Tensor& tensor, DeviceId device);

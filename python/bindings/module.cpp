@@ -8,6 +8,9 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "syclone/syclone.hpp"
@@ -85,7 +88,11 @@ void bind_graph(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return to_string(info.dtype); })
-      .def_ro("shape", &TensorInfo::shape);
+      .def_ro("shape", &TensorInfo::shape)
+      .def_ro("has_shape", &TensorInfo::has_shape)
+      .def_ro("is_sequence", &TensorInfo::is_sequence)
+      .def_ro("is_optional", &TensorInfo::is_optional);
+  module.def("supported_operators", supported_operators);
   nb::class_<Graph>(module, "Graph")
       .def_static("load", &Graph::load, WithoutGil())
       .def_static("parse",
@@ -101,7 +108,22 @@ void bind_graph(nb::module_& module) {
       .def("operators", &Graph::operators);
 }
 
+/// Lets Python's signal handlers run, so that Ctrl-C ends a long run.
+void check_signals() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::vector<Datum> run(const Session& session, const std::vector<std::string>& outputs, Data feeds, Tensors out,
+                       std::optional<Stream> stream, std::optional<State> state) {
+  // Only the main thread runs handlers, and others must not wait for the GIL at exit.
+  const bool is_main_thread = syscall(SYS_gettid) == getpid();
+  return session.run_data(outputs, std::move(feeds),
+                          {std::move(out), stream, std::move(state), is_main_thread ? check_signals : nullptr});
+}
+
 void bind_session(nb::module_& module) {
+  nb::class_<State>(module, "State").def("reset", &State::reset, WithoutGil()).def("values", &State::values, WithoutGil());
   nb::class_<PlanInfo>(module, "PlanInfo")
       .def_ro("kernels", &PlanInfo::kernels)
       .def_ro("arena_bytes", &PlanInfo::arena_bytes);
@@ -115,14 +137,9 @@ void bind_session(nb::module_& module) {
           WithoutGil())
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
-      .def(
-          "run",
-          [](const Session& session, const std::vector<std::string>& outputs, const Tensors& feeds,
-             Tensors out, std::optional<Stream> stream) {
-            return session.run(outputs, feeds, {std::move(out), stream});
-          },
-          nb::arg("outputs"), nb::arg("feeds"), nb::arg("out"), nb::arg("stream").none(),
-          WithoutGil())
+      .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"), nb::arg("stream").none(),
+           nb::arg("state").none(), WithoutGil())
+      .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
       .def("set_weight", &Session::set_weight, WithoutGil())
       .def("close", &Session::close, WithoutGil());

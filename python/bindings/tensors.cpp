@@ -32,6 +32,7 @@ constexpr std::array<std::pair<DType, DLDataTypeCode>, 13> type_codes{{
 }};
 
 DLDataType to_dlpack_type(DType dtype) {
+  if (is_coded(dtype)) throw Error(std::string(to_string(dtype)) + " is shared through NumPy only");
   const auto code =
       std::ranges::find(type_codes, dtype, &std::pair<DType, DLDataTypeCode>::first)->second;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
@@ -138,7 +139,7 @@ nb::object to_numpy(const Tensor& tensor) {
                           [](void* self) noexcept { delete static_cast<Tensor*>(self); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const DLDataType type =
-      to_dlpack_type(tensor.dtype() == DType::bfloat16 ? DType::uint16 : tensor.dtype());
+      to_dlpack_type(is_coded(tensor.dtype()) ? DType::uint8 : tensor.dtype() == DType::bfloat16 ? DType::uint16 : tensor.dtype());
   return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
                                 tensor.strides().data(), {type.code, type.bits, type.lanes})
       .cast(nb::rv_policy::reference);

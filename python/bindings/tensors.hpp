@@ -10,7 +10,7 @@ namespace syclone::python {
 /// Views a strided buffer whose items have the size of `dtype`.
 Tensor from_buffer(nanobind::handle array, DType dtype);
 
-/// A NumPy view of a host tensor. NumPy lacks bfloat16, whose bits come as uint16.
+/// A NumPy view of a host tensor. The types that NumPy lacks come as unsigned integers.
 nanobind::object to_numpy(const Tensor& tensor);
 
 /// Consumes a DLPack capsule.

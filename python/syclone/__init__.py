@@ -1,9 +1,12 @@
 """Syclone runs ONNX models on CPUs and GPUs, with kernels of its own."""
 
-from syclone._core import Error
+import importlib
+from types import ModuleType
+
+from syclone._core import Error, supported_operators
 from syclone.device import Device, devices, missing_backends
 from syclone.graph import Graph, TensorInfo
-from syclone.session import Plan, Session
+from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
 
 __version__ = "0.1.0"
@@ -14,9 +17,18 @@ __all__ = [
     "Graph",
     "Plan",
     "Session",
+    "State",
     "Tensor",
     "TensorInfo",
     "devices",
     "missing_backends",
+    "supported_operators",
     "to_device",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `syclone.backend` when it is first used, as it needs the onnx package."""
+    if name != "backend":
+        raise AttributeError(f"module 'syclone' has no attribute '{name}'")
+    return importlib.import_module("syclone.backend")

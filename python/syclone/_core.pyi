@@ -31,6 +31,11 @@ class TensorInfo:
     name: str
     dtype: str
     shape: list[int | str]
+    has_shape: bool
+    is_sequence: bool
+    is_optional: bool
+
+def supported_operators() -> list[str]: ...
 
 class Graph:
     @staticmethod
@@ -46,6 +51,10 @@ class PlanInfo:
     kernels: list[str]
     arena_bytes: int
 
+class State:
+    def reset(self) -> None: ...
+    def values(self) -> dict[str, Tensor | list[Tensor] | None]: ...
+
 class Session:
     device: DeviceInfo
     threads: int
@@ -53,10 +62,12 @@ class Session:
     def run(
         self,
         outputs: Sequence[str],
-        feeds: Mapping[str, Tensor],
+        feeds: Mapping[str, Tensor | list[Tensor] | None],
         out: Mapping[str, Tensor],
         stream: int | None,
-    ) -> list[Tensor]: ...
+    state: State | None,
+    ) -> list[Tensor | list[Tensor] | None]: ...
+    def state(self, links: Mapping[str, str], /) -> State: ...
     def prepare(self, shapes: Mapping[str, Sequence[int]], /) -> PlanInfo: ...
     def set_weight(self, name: str, value: Tensor, /) -> None: ...
     def close(self) -> None: ...

@@ -20,22 +20,36 @@ Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Mo
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input, output or weight. A dimension is a size, a name, or None if nothing is known."""
+    """An input, output or weight. A dimension is a size, a name, or None if nothing is known.
+
+    For a sequence, `dtype` and `shape` describe its tensors.
+    """
 
     name: str
     dtype: str
     shape: list[int | str | None]
+    has_shape: bool = True
+    is_sequence: bool = False
+    is_optional: bool = False
 
     @property
     def type(self) -> str:
         """The type as ONNX Runtime writes it, such as "tensor(float)"."""
         element = {"float32": "float", "float64": "double"}.get(self.dtype, self.dtype)
-        return f"tensor({element})"
+        text = f"seq(tensor({element}))" if self.is_sequence else f"tensor({element})"
+        return f"optional({text})" if self.is_optional else text
 
 
 def _describe(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
     return [
-        TensorInfo(info.name, info.dtype, [None if size == "" else size for size in info.shape])
+        TensorInfo(
+            info.name,
+            info.dtype,
+            [None if size == "" else size for size in info.shape],
+            info.has_shape,
+            info.is_sequence,
+            info.is_optional,
+        )
         for info in infos
     ]
 
@@ -65,6 +79,10 @@ class Graph:
 
     def __init__(self, model: Model) -> None:
         self._handle: _core.Graph = _import(model)
+        try:
+            _ = self.inputs, self.outputs, self.operators
+        except (UnicodeDecodeError, TypeError):
+            raise Error("the model is damaged: it has a name that is not UTF-8") from None
 
     @property
     def inputs(self) -> list[TensorInfo]:

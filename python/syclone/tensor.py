@@ -81,20 +81,25 @@ class Tensor:
         return f"syclone.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
+def _is_foreign(dtype: str) -> bool:
+    """Whether NumPy knows the type only through the ml_dtypes package."""
+    return dtype in ("bfloat16", "int4", "uint4", "int2", "uint2") or "_e" in dtype
+
+
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
+    if not _is_foreign(name):
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
-        raise Error("NumPy needs a package for bfloat16: pip install ml_dtypes") from None
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+        raise Error(f"NumPy needs a package for {name}: pip install ml_dtypes") from None
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def to_numpy(handle: _core.Tensor) -> NDArray[Any]:
     array = handle.to_numpy()
-    return array.view(numpy_dtype("bfloat16")) if handle.dtype == "bfloat16" else array
+    return array.view(numpy_dtype(handle.dtype)) if _is_foreign(handle.dtype) else array
 
 
 def stream_handle(stream: Any) -> int:
@@ -123,7 +128,8 @@ def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
         array = array.astype(array.dtype.newbyteorder("="))
     if writable and not array.flags.writeable:
         raise Error("it is read-only")
-    return _core.Tensor.from_buffer(array.view(np.uint16) if dtype == "bfloat16" else array, dtype)
+    bits = array.view(f"u{array.itemsize}") if _is_foreign(dtype) else array
+    return _core.Tensor.from_buffer(bits, dtype)
 
 
 def _from_dlpack(value: Any, stream: int | None, writable: bool) -> _core.Tensor:

@@ -22,6 +22,16 @@ constexpr auto names = std::to_array<std::pair<DType, std::string_view>>({
     {DType::uint32, "uint32"},
     {DType::uint64, "uint64"},
     {DType::boolean, "bool"},
+{DType::float8_e4m3fn, "float8_e4m3fn"},
+{DType::float8_e4m3fnuz, "float8_e4m3fnuz"},
+{DType::float8_e5m2, "float8_e5m2"},
+{DType::float8_e5m2fnuz, "float8_e5m2fnuz"},
+{DType::float8_e8m0fnu, "float8_e8m0fnu"},
+{DType::float4_e2m1fn, "float4_e2m1fn"},
+{DType::int4, "int4"},
+{DType::uint4, "uint4"},
+{DType::int2, "int2"},
+{DType::uint2, "uint2"},
 });
 
 }  // namespace
@@ -44,6 +54,8 @@ DType dtype_from_onnx(std::int64_t code) {
   for (const auto& entry : names) {
     if (static_cast<std::int64_t>(entry.first) == code) return entry.first;
   }
+  require(code != 8, "strings are not supported");
+  require(code != 14 && code != 15, "complex numbers are not supported");
   fail("ONNX's element type ", code, " is not supported");
 }
 

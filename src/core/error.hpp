@@ -10,6 +10,12 @@
 
 namespace syclone {
 
+/// Building a graph needs a size or a value that only a run will tell. An interpreter can go on.
+class Undecided : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A part of a message: text, a number, a list, or whatever has a `to_string`.
 template <class T>
 std::string text(const T& part) {
@@ -48,6 +54,8 @@ template <class Action>
 decltype(auto) blaming(std::string_view subject, const Action& action) {
   try {
     return action();
+  } catch (const Undecided&) {
+    throw;
   } catch (const Error& error) {
     if (subject.empty()) throw;
     fail(subject, ": ", error.what());

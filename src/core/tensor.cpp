@@ -46,4 +46,11 @@ std::size_t Tensor::bytes() const { return size() * size_of(dtype_); }
 
 bool Tensor::is_dense() const { return Layout{shape_, strides_}.is_dense(); }
 
+std::span<Tensor> tensors_in(Datum& datum) {
+  if (auto* sequence = std::get_if<Sequence>(&datum)) return *sequence;
+  return {std::get_if<Tensor>(&datum), std::holds_alternative<Tensor>(datum) ? 1U : 0U};
+}
+
+std::span<const Tensor> tensors_in(const Datum& datum) { return tensors_in(const_cast<Datum&>(datum)); }
+
 }  // namespace syclone

@@ -106,7 +106,7 @@ Dim::Terms Dim::all_terms() const {
 }
 
 std::int64_t Dim::value() const {
-  require(is_constant(), "a size that must be fixed in the model is ", *this);
+  if (!is_constant()) throw Undecided(concat("a size that must be fixed is ", *this));
   return constant_;
 }
 

@@ -31,7 +31,7 @@ class Dim {
 
   [[nodiscard]] bool is_constant() const { return terms_ == nullptr; }
 
-  /// Throws `Error` unless `is_constant`.
+  /// Throws `Undecided` unless `is_constant`.
   [[nodiscard]] std::int64_t value() const;
 
   /// Whether the symbols alone decide it.
@@ -75,7 +75,7 @@ inline Dim ceil_div(const Dim& a, const Dim& b) { return floor_div(a + b - 1, b)
 Dim product(std::span<const Dim> dims);
 bool all_constant(const Dims& dims);
 
-/// Throws `Error` unless `all_constant`.
+/// Throws `Undecided` unless `all_constant`.
 Shape to_shape(const Dims& dims);
 inline Dims to_dims(const Shape& shape) { return {shape.begin(), shape.end()}; }
 

@@ -7,6 +7,8 @@
 
 namespace syclone::ir {
 
+constexpr NodeId max_nodes = 4'000'000;
+
 Type type_of(const Tensor& tensor) {
   Type type{tensor.dtype(), to_dims(tensor.shape())};
   if (is_trackable(type)) {
@@ -53,7 +55,7 @@ std::vector<Value> Value::inputs() const {
 
 std::optional<double> Node::scalar() const {
   const auto* constant = as<Constant>();
-  if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;
+  if (constant == nullptr || constant->tensor.size() != 1 || is_coded(type.dtype)) return std::nullopt;
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
 }
 
@@ -67,6 +69,7 @@ Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
     node.inputs.push_back(input.id());
     operands.push_back(input.type());
   }
+  if (node.op->is_random()) node.stage = Stage::run;
   node.type = node.op->infer(operands);
   check_limits(node.type);
 
@@ -78,6 +81,7 @@ Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
       return add(std::make_shared<Sizes>(node.type));
     }
   }
+  require(size() < max_nodes, "the model is past the limit of ", max_nodes, " primitive ops");
   nodes_.push_back(std::move(node));
   return {*this, size() - 1};
 }

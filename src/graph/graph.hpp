@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/error.hpp"
 #include "graph/op.hpp"
 #include "syclone/graph.hpp"
 
@@ -87,7 +88,10 @@ class Value {
   explicit operator bool() const { return graph_ != nullptr; }
   bool operator==(const Value&) const = default;
 
-  [[nodiscard]] Graph& graph() const { return *graph_; }
+  [[nodiscard]] Graph& graph() const {
+    require(graph_ != nullptr, "a required input is missing");
+    return *graph_;
+  }
   [[nodiscard]] NodeId id() const { return id_; }
   [[nodiscard]] const Node& node() const;
   [[nodiscard]] const Type& type() const { return node().type; }
@@ -147,7 +151,7 @@ class Graph {
   std::string origin_;
 };
 
-inline const Node& Value::node() const { return (*graph_)[id_]; }
+inline const Node& Value::node() const { return graph()[id_]; }
 
 /// Appends `T(attributes...)` to the graph of its operands.
 template <class T, class... Attributes>

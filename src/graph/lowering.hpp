@@ -40,6 +40,9 @@ class Binder {
   /// Where a kernel stores `Emitter::fault`'s number when its data is at fault.
   virtual std::int32_t* fault_flag() = 0;
 
+  /// A number that random kernels advance, and that outlives the run.
+  virtual std::uint64_t* draw_counter() = 0;
+
  private:
   virtual std::byte* address(BufferId buffer, bool written) = 0;
 

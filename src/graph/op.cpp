@@ -15,6 +15,7 @@ bool is_trackable(const Type& type) {
 }
 
 Dims Type::integers() const {
+  if (!all_constant(shape)) throw Undecided(concat("a list of integers has the shape ", shape));
   require(is_trackable(*this) && dtype != DType::boolean && rank() <= 1,
           "expected a short list of integers of a fixed length, but got ", dtype, " of shape ",
           shape);

@@ -74,6 +74,9 @@ class Op {
   /// All other ops read and write floats in whatever storage type they are given.
   [[nodiscard]] virtual bool only_moves() const { return false; }
 
+  /// Whether each run gives another result, whatever the operands are.
+  [[nodiscard]] virtual bool is_random() const { return false; }
+
   /// The op that does the same to operands whose axis `i` is this op's axis `permutation[i]`.
   [[nodiscard]] virtual OpPtr permuted(const Axes& /*permutation*/) const { return nullptr; }
 };

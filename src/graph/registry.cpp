@@ -1,5 +1,7 @@
 #include "graph/registry.hpp"
 
+#include <limits>
+
 namespace syclone::ir {
 namespace {
 
@@ -16,10 +18,20 @@ Value Call::list(const std::string& name, std::size_t input) const {
 
 Integers Call::fixed_list(const std::string& name, std::size_t input) const {
   const Value values = list(name, input);
-  if (!values) return {};
-  const Dims elements = values.type().integers();
-  require(all_constant(elements), "'", name, "' must be a constant of the model");
-  return to_shape(elements);
+  return values ? fixed_integers(values) : Integers();
+}
+
+Integers fixed_integers(Value list) { return to_shape(list.type().integers()); }
+
+std::vector<std::string> operator_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, definition] : definitions()) names.emplace_back(name);
+  return names;
+}
+
+Value invoke(std::string_view name, const std::vector<Value>& inputs, std::map<std::string, Attribute> attributes) {
+  const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs, std::move(attributes), 1};
+  return definitions().at(name)(call).front();
 }
 
 bool register_operators(std::initializer_list<Operator> operators) {

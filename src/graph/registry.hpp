@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -16,22 +17,25 @@ namespace syclone::ir {
 
 using Integers = std::vector<std::int64_t>;
 using Attribute =
-    std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>>;
+    std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>, std::vector<std::string>>;
 
-/// One use of an ONNX operator, already checked against the operator's schema.
+/// One use of an ONNX operator, already checked against its schema if the standard has one.
 struct Call {
   Graph& graph;
   int opset;
   std::vector<Value> inputs;
   std::map<std::string, Attribute> attributes;
   std::size_t output_count;
+  mutable std::set<std::string> heeded{};  ///< The attributes that the definition has asked for.
 
   /// Null if the input is omitted.
   Value operator[](std::size_t index) const {
     return index < inputs.size() ? inputs[index] : Value();
   }
 
-  [[nodiscard]] bool has(const std::string& name) const { return attributes.contains(name); }
+  [[nodiscard]] bool has(const std::string& name) const {
+ heeded.insert(name);
+ return attributes.contains(name); }
 
   template <class T>
   [[nodiscard]] const T& get(const std::string& name) const {
@@ -45,6 +49,9 @@ struct Call {
     return has(name) ? get<T>(name) : fallback;
   }
 
+  /// Accepts an attribute that does not change the result.
+  void ignore(const std::string& name) const { heeded.insert(name); }
+
   [[nodiscard]] std::int64_t integer(const std::string& name, std::int64_t fallback) const {
     return get(name, fallback);
   }
@@ -55,7 +62,7 @@ struct Call {
   /// A list that older opsets give as an attribute and newer ones as an input. Null if neither.
   [[nodiscard]] Value list(const std::string& name, std::size_t input) const;
 
-  /// The same, where the list must be fixed in the model. Empty if omitted.
+  /// The same, where the graph depends on the list. Empty if omitted. May throw `Undecided`.
   [[nodiscard]] Integers fixed_list(const std::string& name, std::size_t input) const;
 };
 
@@ -72,10 +79,19 @@ struct Operator {
   Definition definition;
 };
 
-/// Adds operators of the default domain. Each file of `src/ops` does so as the library loads.
+/// Adds operators, whose names begin with their domain and a dot unless that is the default one.
+/// Each file of `src/ops` does so as the library loads.
 bool register_operators(std::initializer_list<Operator> operators);
 
 /// Null for an operator that has no definition here.
 const Definition* find_operator(std::string_view name);
+
+std::vector<std::string> operator_names();
+
+/// Builds an operator of the default domain, as its newest version defines it.
+Value invoke(std::string_view name, const std::vector<Value>& inputs, std::map<std::string, Attribute> attributes = {});
+
+/// The elements of a list of integers. May throw `Undecided`.
+Integers fixed_integers(Value list);
 
 }  // namespace syclone::ir

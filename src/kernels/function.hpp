@@ -50,6 +50,8 @@ enum class Fn : std::uint8_t {
   log1p,
   sin,
   cos,
+ tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh,
+ bit_and, bit_or, bit_xor, shift_left, shift_right,
 };
 
 constexpr bool is_fusible(Fn fn) { return fn <= Fn::select; }
@@ -69,7 +71,7 @@ template <class T>
     case Fn::exp: return math::exp(a);
     case Fn::log: return math::log(a);
     case Fn::tanh: return math::tanh(a);
-    case Fn::sigmoid: return reciprocal(1 + math::exp(-a));
+    case Fn::sigmoid: return logistic(a);
     case Fn::erf: return math::erf(a);
     case Fn::gelu: return a / 2 * (1 + math::erf(a * (std::numbers::sqrt2_v<T> / 2)));
     case Fn::floor: return math::floor(a);
@@ -100,6 +102,15 @@ T apply(Fn fn, T a, T b) {
     case Fn::log1p: return math::log1p(a);
     case Fn::sin: return math::sin(a);
     case Fn::cos: return math::cos(a);
+case Fn::tan: return math::tan(a);
+case Fn::asin: return math::asin(a);
+case Fn::acos: return math::acos(a);
+case Fn::atan: return math::atan(a);
+case Fn::sinh: return math::sinh(a);
+case Fn::cosh: return math::cosh(a);
+case Fn::asinh: return math::asinh(a);
+case Fn::acosh: return math::acosh(a);
+case Fn::atanh: return math::atanh(a);
     default: return apply_fusible(fn, a, b);
   }
 }
@@ -138,6 +149,11 @@ T apply(Fn fn, T a, T b) {
       return fn == Fn::mod && rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
     }
     case Fn::pow: return integer_power(a, b);
+    case Fn::bit_and: return a & b;
+    case Fn::bit_or: return a | b;
+    case Fn::bit_xor: return a ^ b;
+    case Fn::shift_left: return y < 64 ? static_cast<T>(x << y) : 0;
+    case Fn::shift_right: return y < 64 ? static_cast<T>(x >> y) : 0;
     case Fn::maximum: return a < b ? b : a;
     case Fn::minimum: return b < a ? b : a;
     case Fn::equal: return a == b ? 1 : 0;
@@ -147,6 +163,17 @@ T apply(Fn fn, T a, T b) {
     case Fn::when: return a != 0 ? b : 0;
     case Fn::unless: return a != 0 ? 0 : b;
     default: return a;
+  }
+}
+
+/// `apply` for `add`, `mul`, `maximum` and `minimum`, without the code of all other functions.
+template <class T>
+T fold(Fn fn, T a, T b) {
+  switch (fn) {
+    case Fn::mul: return apply(Fn::mul, a, b);
+    case Fn::maximum: return apply(Fn::maximum, a, b);
+    case Fn::minimum: return apply(Fn::minimum, a, b);
+    default: return apply(Fn::add, a, b);
   }
 }
 

@@ -1,7 +1,10 @@
 // Scalar functions that a vendor's instructions do better than plain code.
 #pragma once
 
+#include <atomic>
 #include <cmath>
+#include <cstdint>
+#include <numbers>
 
 #ifdef __SYCL_DEVICE_ONLY__
 #include <sycl/sycl.hpp>
@@ -32,10 +35,19 @@ T square_root(T x) {
   return math::sqrt(x);
 }
 
-/// Within one unit in the last place. Subnormal numbers may count as zero.
+/// Its error is about what rounding `x` causes. Subnormal results may become zero.
 template <class T>
-T reciprocal(T x) {
-  return 1 / x;
+T logistic(T x) {
+  return 1 / (1 + math::exp(-x));
+}
+
+/// A store that many work-items may make at once.
+inline void raise_flag(std::int32_t* flag, std::int32_t number) {
+#ifdef __SYCL_DEVICE_ONLY__
+  *flag = number;
+#else
+  std::atomic_ref(*flag).store(number, std::memory_order_relaxed);
+#endif
 }
 
 /// A copy that stays in its branch. Hoisted, it would make the other branches copy too.
@@ -64,7 +76,10 @@ inline float square_root(float x) {
   return x;
 }
 
-inline float reciprocal(float x) {
+inline float logistic(float x) {
+  x *= -std::numbers::log2e_v<float>;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  x += 1;
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }

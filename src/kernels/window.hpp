@@ -79,7 +79,7 @@ struct Window {
 
 /// Pooling and depthwise convolution: each channel's window becomes one element.
 struct StencilProblem {
-  enum class Kind : std::uint8_t { maximum, average, average_with_padding, weighted };
+  enum class Kind : std::uint8_t { maximum, average, average_with_padding, sum, weighted };
 
   Kind kind = Kind::maximum;
   Source input;

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "onnx/import.hpp"
-#include "onnx/ports.hpp"
+
 
 namespace syclone {
 namespace {
@@ -17,7 +17,7 @@ void check_size(std::uintmax_t bytes) {
 }
 
 void check_parsed(bool parsed, const onnx::ModelProto& model) {
-  require(parsed && model.has_graph(), "it is not an ONNX model, or is cut short");
+  require(parsed && model.has_graph(), "it is not an ONNX model, is cut short, or nests graphs more than 30 deep");
 }
 
 onnx::ModelProto read_model(const std::filesystem::path& path) {
@@ -40,25 +40,11 @@ onnx::ModelProto read_model(const std::filesystem::path& path) {
   return model;
 }
 
-std::map<std::string, int> count_operators(const onnx::ModelProto& model) {
-  std::map<std::string, int> counts;
-  for (const auto& node : model.graph().node()) ++counts[node.op_type()];
-  return counts;
-}
-
-std::vector<TensorInfo> infos_of(const std::vector<ir::Port>& ports) {
-  std::vector<TensorInfo> infos;
-  infos.reserve(ports.size());
-  for (const ir::Port& port : ports) infos.push_back(port.info);
-  return infos;
-}
-
 }  // namespace
 
 Graph Graph::load(const std::filesystem::path& path) {
   return blaming(concat("model '", path.string(), "'"), [&] {
-    onnx::ModelProto model = read_model(path);
-    return Graph(interchange::import_model(model, path.parent_path()), count_operators(model));
+    return Graph(std::make_shared<ir::Model>(interchange::import_model(read_model(path), std::filesystem::absolute(path))));
   });
 }
 
@@ -67,24 +53,13 @@ Graph Graph::parse(std::span<const std::byte> bytes) {
     check_size(bytes.size());
     onnx::ModelProto model;
     check_parsed(model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())), model);
-    return Graph(interchange::import_model(model, std::nullopt), count_operators(model));
+    return Graph(std::make_shared<ir::Model>(interchange::import_model(std::move(model), std::nullopt)));
   });
 }
 
-Graph::Graph(ir::Graph&& graph, std::map<std::string, int> operators)
-    : graph_(std::make_shared<ir::Graph>(std::move(graph))), operators_(std::move(operators)) {}
-
-std::vector<TensorInfo> Graph::inputs() const { return infos_of(graph_->inputs()); }
-
-std::vector<TensorInfo> Graph::outputs() const { return infos_of(graph_->outputs()); }
-
-std::vector<TensorInfo> Graph::weights() const {
-  std::vector<TensorInfo> infos;
-  for (ir::NodeId id = 0; id < graph_->size(); ++id) {
-    if (const auto* weight = (*graph_)[id].as<ir::Parameter>())
-      infos.push_back(interchange::describe(weight->name, weight->type));
-  }
-  return infos;
-}
+std::vector<TensorInfo> Graph::inputs() const { return model_->inputs; }
+std::vector<TensorInfo> Graph::outputs() const { return model_->outputs; }
+std::vector<TensorInfo> Graph::weights() const { return model_->weights; }
+const std::map<std::string, int>& Graph::operators() const { return model_->operators; }
 
 }  // namespace syclone

@@ -2,12 +2,11 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "graph/graph.hpp"
+#include "graph/model.hpp"
 #include "onnx/tensors.hpp"
 
 namespace syclone::interchange {
 
-/// Builds the graph of a model, and takes its weights.
-ir::Graph import_model(onnx::ModelProto& model, const Folder& folder);
+ir::Model import_model(onnx::ModelProto proto, const Folder& folder);
 
 }  // namespace syclone::interchange

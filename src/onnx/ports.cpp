@@ -25,6 +25,18 @@ Extents read_extents(const onnx::TensorShapeProto& shape) {
   return extents;
 }
 
+TensorInfo describe(const std::string& name, const ir::Type& type) {
+  TensorInfo info{name, type.dtype, {}};
+  for (const ir::Dim& extent : type.shape) {
+    if (extent.is_constant()) {
+      info.shape.emplace_back(extent.value());
+    } else {
+      info.shape.emplace_back(extent.is_evaluable() ? to_string(extent) : "");
+    }
+  }
+  return info;
+}
+
 }  // namespace
 
 ir::Dim InputReader::new_symbol(const std::string& hint) {
@@ -37,12 +49,7 @@ ir::Dim InputReader::new_symbol(const std::string& hint) {
   return ir::Dim::symbol(name);
 }
 
-ir::Value InputReader::add(const onnx::ValueInfoProto& declared) {
-  require(declared.type().has_tensor_type(), "it is not a tensor, and only tensors are supported");
-  const auto& type = declared.type().tensor_type();
-  require(type.has_shape(), "it declares no shape, and its number of dimensions must be known");
-  const TensorInfo info{declared.name(), dtype_from_onnx(type.elem_type()),
-                        read_extents(type.shape())};
+ir::Value InputReader::add(const TensorInfo& info) {
   ir::Dims shape;
   for (const auto& extent : info.shape) {
     const auto* name = std::get_if<std::string>(&extent);
@@ -75,15 +82,19 @@ void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
   value.graph().add_output(info, value);
 }
 
-TensorInfo describe(const std::string& name, const ir::Type& type) {
-  TensorInfo info{name, type.dtype, {}};
-  for (const ir::Dim& extent : type.shape) {
-    if (extent.is_constant()) {
-      info.shape.emplace_back(extent.value());
-    } else {
-      info.shape.emplace_back(extent.is_evaluable() ? to_string(extent) : "");
-    }
-  }
+TensorInfo read_port(const onnx::ValueInfoProto& declared) {
+  TensorInfo info{declared.name(), DType::float32, {}};
+  const onnx::TypeProto* type = &declared.type();
+  info.is_optional = type->has_optional_type();
+  if (info.is_optional) type = &type->optional_type().elem_type();
+  info.is_sequence = type->has_sequence_type();
+  if (info.is_sequence) type = &type->sequence_type().elem_type();
+  require(type->has_tensor_type() || type->value_case() == onnx::TypeProto::VALUE_NOT_SET,
+          "only tensors, sequences of tensors and optionals of those are supported");
+  const auto& tensor = type->tensor_type();
+  if (tensor.elem_type() != onnx::TensorProto::UNDEFINED) info.dtype = dtype_from_onnx(tensor.elem_type());
+  info.has_shape = tensor.has_shape();
+  info.shape = read_extents(tensor.shape());
   return info;
 }
 

@@ -16,7 +16,7 @@ class InputReader {
  public:
   explicit InputReader(ir::Graph& graph) : graph_(graph) {}
 
-  ir::Value add(const onnx::ValueInfoProto& declared);
+  ir::Value add(const TensorInfo& info);
 
  private:
   ir::Dim new_symbol(const std::string& hint);
@@ -28,7 +28,7 @@ class InputReader {
 
 void add_output(const onnx::ValueInfoProto& declared, ir::Value value);
 
-/// The description of a value that the model does not declare.
-TensorInfo describe(const std::string& name, const ir::Type& type);
+/// What a model declares of a value. Without a type, it is a float32 tensor of any shape.
+TensorInfo read_port(const onnx::ValueInfoProto& declared);
 
 }  // namespace syclone::interchange

@@ -26,7 +26,22 @@ struct Header {
     require(count == bytes(), "it holds ", count, " bytes: expected ", bytes(), " for ", dtype,
             shape);
   }
-  [[nodiscard]] std::size_t bytes() const { return byte_count(dtype, shape); }
+  [[nodiscard]] std::size_t bytes() const { return ceil_div<std::size_t>(element_count(shape) * bits_of(dtype), 8); }
+
+  /// A tensor from `bytes()` bytes, which `read(char*)` provides. Packed codes get a byte each.
+  template <class Read>
+  [[nodiscard]] Tensor fill(const Read& read) const {
+    Tensor tensor = Tensor::empty(dtype, shape);
+    read(tensor.data<char>());
+    auto* codes = tensor.data<std::uint8_t>();
+    if (const int bits = bits_of(dtype); bits < 8) {
+      for (std::int64_t index = tensor.size(); index-- > 0;) {
+        codes[index] = codes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
+      }
+    }
+    if (dtype == DType::boolean) std::for_each_n(codes, tensor.size(), [](auto& code) { code = code != 0; });
+    return tensor;
+  }
 
   DType dtype;
   Shape shape;
@@ -64,7 +79,7 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
   const ExternalData data = describe_external(proto);
   require(folder.has_value(), "its data is in the file '", data.location.string(),
           "', so the model must be opened by its path");
-  const fs::path path = folder.value_or("") / data.location;
+  const fs::path path = folder->parent_path() / data.location;
   if (data.length) header.expect_bytes(*data.length);
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
@@ -73,24 +88,31 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
           path.string(), "' is cut short: it has ", size, " bytes, and ", header.bytes(),
           " are needed from offset ", data.offset);
 
-  Tensor tensor = Tensor::empty(header.dtype, header.shape);
-  std::ifstream file(path, std::ios::binary);
-  file.seekg(static_cast<std::streamoff>(data.offset));
-  file.read(tensor.data<char>(), static_cast<std::streamsize>(tensor.bytes()));
-  require(file.good(), "cannot read its external data '", path.string(), "'");
-  return tensor;
+  // A link may lead to where the model's own link leads, as in the hub's cache.
+  const fs::path target = fs::canonical(path, error);
+  const auto lies_in = [&](const fs::path& directory) {
+    return !directory.empty() && std::ranges::mismatch(directory, target).in1 == directory.end();
+  };
+  require(lies_in(fs::canonical(folder->parent_path(), error)) || lies_in(fs::canonical(*folder, error).parent_path()),
+          "its external data '", path.string(), "' is a link: expected a file in the model's folder");
+
+  return header.fill([&](char* to) {
+    std::ifstream file(target, std::ios::binary);
+    file.seekg(static_cast<std::streamoff>(data.offset));
+    file.read(to, static_cast<std::streamsize>(header.bytes()));
+    require(file.good(), "cannot read its external data '", path.string(), "'");
+  });
 }
 
-/// Narrow types, and the bits of 16-bit floats, are the low bytes of a wider field.
+/// Narrow types, and the bits of small floats, are the low bytes of a wider field.
 template <class Field>
 Tensor read_field(const Field& field, const Header& header) {
-  require(field.size() == element_count(header.shape), "it holds ", field.size(),
-          " values: expected ", element_count(header.shape), " for the shape ", header.shape);
-  Tensor tensor = Tensor::empty(header.dtype, header.shape);
   const std::size_t size = std::min<std::size_t>(size_of(header.dtype), sizeof(field[0]));
-  for (int index = 0; index < field.size(); ++index)
-    std::memcpy(tensor.data<char>() + index * size, &field[index], size);
-  return tensor;
+  require(field.size() * size == header.bytes(), "it holds ", field.size(), " values: expected ", header.bytes() / size,
+          " for the shape ", header.shape);
+  return header.fill([&](char* to) {
+    for (int index = 0; index < field.size(); ++index) std::memcpy(to + index * size, &field[index], size);
+  });
 }
 
 bool is_external(const onnx::TensorProto& proto) {
@@ -104,9 +126,7 @@ Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder) {
   if (is_external(proto)) return read_external(proto, header, folder);
   if (proto.has_raw_data()) {
     header.expect_bytes(proto.raw_data().size());
-    Tensor tensor = Tensor::empty(header.dtype, header.shape);
-    std::ranges::copy(proto.raw_data(), tensor.data<char>());
-    return tensor;
+    return header.fill([&](char* to) { std::ranges::copy(proto.raw_data(), to); });
   }
   switch (header.dtype) {
     case DType::float32: return read_field(proto.float_data(), header);
@@ -118,12 +138,36 @@ Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder) {
   }
 }
 
+Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder) {
+  const Tensor values = read_tensor(proto.values(), folder);
+  const Tensor indices = read_tensor(proto.indices(), folder);
+  const Shape shape(proto.dims().begin(), proto.dims().end());
+  const bool is_flat = indices.shape() == Shape{values.size()};
+  require(indices.dtype() == DType::int64 && (is_flat || indices.shape() == Shape{values.size(), std::ssize(shape)}),
+          "its indices do not fit its values");
+  Tensor dense = Tensor::empty(values.dtype(), shape);
+  std::fill_n(dense.data<char>(), dense.bytes(), 0);
+  const Shape extents = is_flat ? Shape{dense.size()} : shape;
+  const auto* index = indices.data<const std::int64_t>();
+  const int size = size_of(values.dtype());
+  for (std::int64_t item = 0; item < values.size(); ++item) {
+    std::int64_t position = 0;
+    for (const std::int64_t extent : extents) {
+      require(0 <= *index && *index < extent, "its index ", *index, " is out of range");
+      position = position * extent + *index++;
+    }
+    std::copy_n(values.data<char>() + item * size, size, dense.data<char>() + position * size);
+  }
+  return dense;
+}
+
 Tensor take_tensor(onnx::TensorProto& proto, const Folder& folder) {
+  const Header header(proto);
   const std::string& raw = proto.raw_data();
-  if (is_external(proto) || raw.size() < allocation_alignment || misalignment(raw.data()) != 0) {
+  if (is_external(proto) || raw.size() < allocation_alignment || misalignment(raw.data()) != 0 ||
+      bits_of(header.dtype) < 8 || header.dtype == DType::boolean) {
     return read_tensor(proto, folder);
   }
-  const Header header(proto);
   header.expect_bytes(raw.size());
   const auto bytes = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
   return {{bytes, bytes->data()}, header.dtype, header.shape};

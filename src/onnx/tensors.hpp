@@ -10,12 +10,14 @@
 
 namespace syclone::interchange {
 
-/// Where a model's external data lies. A model that came as bytes has no folder.
+/// The folder of a model's external data, given by the model's own path. A model that came as bytes has none.
 using Folder = std::optional<std::filesystem::path>;
 
 Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder);
 
-/// The same, but takes the bytes out of `proto` where that saves a copy.
+Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder);
+
+/// As `read_tensor`, but takes the bytes out of `proto` where that saves a copy.
 Tensor take_tensor(onnx::TensorProto& proto, const Folder& folder);
 
 }  // namespace syclone::interchange

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "graph/registry.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -23,6 +23,12 @@ Value rectify(Value x, Value negative) {
 }
 
 Value elu(Value x, double alpha) { return rectify(x, apply(Fn::expm1, {x}) * alpha); }
+
+/// Before opset 7, a vector of slopes went along the channels.
+Value prelu(const Call& call) {
+  const bool per_channel = call.opset < 7 && call[1].rank() == 1 && call[0].rank() > 1;
+  return rectify(call[0], call[0] * (per_channel ? along(call[1], 1, call[0].rank()) : call[1]));
+}
 
 Value clip(const Call& call) {
   Value x = call[0];
@@ -60,7 +66,7 @@ Value softplus(const Call& call) {
     {"HardSwish", [](const Call& call) { return hard_sigmoid(call[0], 1.0 / 6, 0.5) * call[0]; }},
     {"LeakyRelu",
      [](const Call& call) { return rectify(call[0], call[0] * call.get("alpha", 0.01F)); }},
-    {"PRelu", [](const Call& call) { return rectify(call[0], call[0] * call[1]); }},
+    {"PRelu", prelu},
     {"Relu", [](const Call& call) { return at_least(call[0], 0); }},
     {"Selu",
      [](const Call& call) {

@@ -131,7 +131,7 @@ struct Conv final : Product {
     p.b_batch = Indexer(b.layout.axes(0, 1));
     p.windowed = joined_taps > 1 || !is_pointwise(window);
     p.window = window;
-    return launcher.launch(p, a, b, tail);
+    return launcher.launch(p, a, b, tail, lowering.allocate_result());
   }
 };
 

@@ -60,6 +60,8 @@ inline Value operator-(Value a, Value b) { return ops::apply(Fn::sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return ops::apply(Fn::mul, {a, b}); }
 inline Value operator/(Value a, Value b) { return ops::apply(Fn::div, {a, b}); }
 inline Value operator+(Value a, double b) { return a + ops::like(a, b); }
+inline Value operator-(Value a, double b) { return a - ops::like(a, b); }
+inline Value operator/(Value a, double b) { return a / ops::like(a, b); }
 inline Value operator*(Value a, double b) { return a * ops::like(a, b); }
 
 }  // namespace syclone::ir

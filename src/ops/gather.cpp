@@ -1,34 +1,72 @@
-// Ops that look elements up by index. They differ only in how the axes line up.
+// Ops that read or write elements by index. They differ only in how the axes line up.
 #include "kernels/portable/gather.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "graph/registry.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 
 namespace syclone::ops {
 namespace {
 
-using ir::Call;
 using ir::Dims;
-using ir::Value;
 
-/// For each axis of the result, the axis of the data and of the indices that moves along with it.
-struct AxisPair {
-  static constexpr std::int64_t none = -1;
-  std::int64_t data = none;
-  std::int64_t indices = none;
+/// How indices pick elements of data.
+struct Selection {
+  /// For each axis of what is picked, the axis of the data and of the indices that moves with it.
+  struct AxisPair {
+    static constexpr std::int64_t none = -1;
+    std::int64_t data = none;
+    std::int64_t indices = none;
+  };
+
+  [[nodiscard]] Dims shape(const ir::Type& data, const ir::Type& indices) const {
+    require(!is_float(indices.dtype), "indices must be integers, but are ", indices.dtype);
+    Dims picked;
+    for (const AxisPair& pair : axes) {
+      const bool paired = pair.indices != AxisPair::none && pair.data != AxisPair::none;
+      picked.push_back(pair.indices != AxisPair::none ? indices.shape[pair.indices] : data.shape[pair.data]);
+      require(!paired || !(picked.back() - data.shape[pair.data] - 1).is_nonnegative(),
+              "indices of shape ", indices.shape, " do not fit data of shape ", data.shape);
+    }
+    return picked;
+  }
+
+  /// The data, apart from the looked-up axes, and the tuples of indices, over the picked shape.
+  [[nodiscard]] std::array<Layout, 2> layouts(const Shape& picked, const Layout& data, const Layout& indices) const {
+    std::array<Layout, 2> both{Layout{picked, {}, data.offset}, {picked, {}}};
+    for (const AxisPair& pair : axes) {
+      both[0].strides.push_back(pair.data == AxisPair::none ? 0 : data.strides[pair.data]);
+      both[1].strides.push_back(pair.indices == AxisPair::none ? 0 : indices.strides[pair.indices]);
+    }
+    return both;
+  }
+
+  /// Lacks only the addresses.
+  [[nodiscard]] portable::Lookup lookup(ir::Emitter& emit, const Layout& data, const Layout& indices) const {
+    portable::Lookup outline;
+    for (const std::int64_t axis : looked_up) {
+      outline.axes.at(outline.tuple_length++) = {static_cast<std::int32_t>(data.shape[axis]), static_cast<std::int32_t>(data.strides[axis])};
+    }
+    if (has_tuple_axis) outline.tuple_stride = static_cast<std::int32_t>(indices.strides.back());
+    outline.fault = emit.fault(concat("an index is out of range for data of shape ", data.shape));
+    return outline;
+  }
+
+  std::vector<AxisPair> axes;
+  Axes looked_up;
+  bool has_tuple_axis = false;  ///< The last axis of the indices has one for each looked-up axis.
 };
 
 /// Copies several elements as one, where they are adjacent in the data and share an index tuple.
-int widen(std::array<Layout, 2>& layouts, std::span<portable::Gather::Axis> looked_up, int width) {
+int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis> looked_up, int width) {
   auto& [data, tuples] = layouts;
   const auto is_even = [](std::int64_t value) { return value % 2 == 0; };
   while (width < vector_bytes && data.strides.back() == 1 && tuples.strides.back() == 0 &&
          is_even(data.shape.back()) && is_even(data.offset) &&
          std::all_of(data.strides.begin(), data.strides.end() - 1, is_even) &&
-         std::ranges::all_of(looked_up, is_even, &portable::Gather::Axis::stride)) {
+         std::ranges::all_of(looked_up, is_even, &portable::Lookup::Axis::stride)) {
     std::for_each(data.strides.begin(), data.strides.end() - 1, [](auto& stride) { stride /= 2; });
     for (auto& axis : looked_up) axis.stride /= 2;
     data.offset /= 2;
@@ -40,28 +78,17 @@ int widen(std::array<Layout, 2>& layouts, std::span<portable::Gather::Axis> look
 }
 
 struct Gather final : ir::Op {
-  /// With `has_tuple_axis`, the last axis of the indices holds one for each looked-up axis.
-  Gather(std::vector<AxisPair> axes, Axes looked_up, bool has_tuple_axis)
-      : axes(std::move(axes)), looked_up(std::move(looked_up)), has_tuple_axis(has_tuple_axis) {}
+  explicit Gather(Selection selection) : selection(std::move(selection)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type& data = operands[0];
     const ir::Type& indices = operands[1];
-    require(!is_float(indices.dtype), "indices must be integers, but are ", indices.dtype);
-    ir::Type type{data.dtype, {}};
-    for (const AxisPair& pair : axes) {
-      const bool paired = pair.indices != AxisPair::none && pair.data != AxisPair::none;
-      type.shape.push_back(pair.indices != AxisPair::none ? indices.shape[pair.indices]
-                                                          : data.shape[pair.data]);
-      require(!paired || !(type.shape.back() - data.shape[pair.data] - 1).is_nonnegative(),
-              "indices of shape ", indices.shape, " do not fit data of shape ", data.shape);
-    }
-    if (data.elements && data.rank() == 1 && indices.elements && all_constant(*indices.elements)) {
+    ir::Type type{data.dtype, selection.shape(data, indices)};
+    if (data.elements && data.rank() == 1 && selection.looked_up.size() == 1 && indices.elements && all_constant(*indices.elements)) {
       Dims elements;
       for (const std::int64_t index : ir::to_shape(*indices.elements)) {
         const auto size = std::ssize(*data.elements);
-        require(-size <= index && index < size, "the index ", index, " is out of range for ", size,
-                " elements");
+        require(-size <= index && index < size, "the index ", index, " is out of range for ", size, " elements");
         elements.push_back((*data.elements)[index < 0 ? index + size : index]);
       }
       type.elements = std::move(elements);
@@ -76,90 +103,138 @@ struct Gather final : ir::Op {
     const ir::View indices = lowering.input(1);
     ir::Emitter& emit = lowering.emitter();
     ir::View result = emit.allocate(data.dtype, lowering.shape());
-
-    std::array<Layout, 2> layouts{Layout{result.shape(), {}, data.layout.offset},
-                                  {result.shape(), {}}};
-    for (const AxisPair& pair : axes) {
-      layouts[0].strides.push_back(pair.data == AxisPair::none ? 0
-                                                               : data.layout.strides[pair.data]);
-      layouts[1].strides.push_back(
-          pair.indices == AxisPair::none ? 0 : indices.layout.strides[pair.indices]);
-    }
+    auto layouts = selection.layouts(result.shape(), data.layout, indices.layout);
     merge_axes(layouts);
 
-    portable::Gather outline;
-    for (const std::int64_t axis : looked_up) {
-      outline.looked_up.at(outline.tuple_length++) = {
-          static_cast<std::int32_t>(data.shape()[axis]),
-          static_cast<std::int32_t>(data.layout.strides[axis])};
-    }
-    if (has_tuple_axis)
-      outline.tuple_stride = static_cast<std::int32_t>(indices.layout.strides.back());
-    outline.width = widen(layouts, outline.looked_up, size_of(data.dtype));
+    portable::Gather outline{.lookup = selection.lookup(emit, data.layout, indices.layout)};
+    outline.width = widen_units(layouts, outline.lookup.axes, size_of(data.dtype));
     outline.data_at = Indexer(layouts[0]);
     outline.tuple_at = Indexer(layouts[1]);
     outline.count = static_cast<std::uint32_t>(layouts[0].size());
-    outline.fault = emit.fault(concat("an index is out of range for data of shape ", data.shape()));
     emit.launch([=](ir::Binder& bind) {
       portable::Gather kernel = outline;
       kernel.data = bind.read(data);
-      kernel.indices = bind.read(indices);
       kernel.output = bind.write(result);
-      kernel.fault_flag = bind.fault_flag();
+      kernel.lookup.indices = bind.read(indices);
+      kernel.lookup.fault_flag = bind.fault_flag();
       return kernel;
     });
     return result;
   }
 
-  std::vector<AxisPair> axes;
-  Axes looked_up;
-  bool has_tuple_axis;
+  Selection selection;
 };
 
-Value define_gather(const Call& call) {
+/// A copy of the data, with updates folded into the elements that `Gather` would pick.
+struct Scatter final : ir::Op {
+  Scatter(Selection selection, Fn fn) : selection(std::move(selection)), fn(fn) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const Dims picked = selection.shape(operands[0], operands[1]);
+    const ir::Type& updates = operands[2];
+    require(updates.dtype == operands[0].dtype &&
+                std::ranges::equal(picked, updates.shape, [](const auto& a, const auto& b) { return !differ(a, b); }),
+            "the updates are ", updates.dtype, updates.shape, ": expected ", operands[0].dtype, picked);
+    return {operands[0].dtype, operands[0].shape};
+  }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    ir::Emitter& emit = lowering.emitter();
+    const ir::View indices = lowering.input(1);
+    const ir::View updates = lowering.input(2);
+    ir::View result = lowering.allocate_result();
+    copy(emit, lowering.input(0), result);
+    if (updates.layout.size() == 0) return result;
+
+    // Updates can meet only along the axes that the data does not move with. Those come last.
+    Axes order = all_axes(updates.layout.rank());
+    const auto has_lanes = [&](std::int64_t axis) { return selection.axes[axis].data != Selection::AxisPair::none; };
+    const std::int64_t split = std::stable_partition(order.begin(), order.end(), has_lanes) - order.begin();
+    const auto lanes = [&](const Layout& layout) { return layout.transposed(order).axes(0, split); };
+    const auto steps = [&](const Layout& layout) { return layout.transposed(order).axes(split, layout.rank()); };
+    const auto layouts = selection.layouts(updates.shape(), result.layout, indices.layout);
+    visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
+      const portable::Scatter<T> outline{.fn = fn,
+                                         .lookup = selection.lookup(emit, result.layout, indices.layout),
+                                         .data_at = Indexer(lanes(layouts[0])),
+                                         .tuple_of_lane = Indexer(lanes(layouts[1])),
+                                         .tuple_of_step = Indexer(steps(layouts[1])),
+                                         .update_of_lane = Indexer(lanes(updates.layout)),
+                                         .update_of_step = Indexer(steps(updates.layout)),
+                                         .steps = static_cast<std::uint32_t>(steps(updates.layout).size()),
+                                         .count = static_cast<std::uint32_t>(lanes(updates.layout).size())};
+      emit.launch([=](ir::Binder& bind) {
+        portable::Scatter<T> kernel = outline;
+        kernel.data = bind.write(result);
+        kernel.updates = bind.read(updates);
+        kernel.lookup.indices = bind.read(indices);
+        kernel.lookup.fault_flag = bind.fault_flag();
+        return kernel;
+      });
+    });
+    return result;
+  }
+
+  Selection selection;
+  Fn fn;
+};
+
+Selection select_slices(const Call& call) {
   const std::int64_t axis = normalize_axis(call.integer("axis", 0), call[0].rank());
-  std::vector<AxisPair> axes;
+  Selection selection{{}, {axis}};
   for (const std::int64_t data : all_axes(call[0].rank())) {
     if (data != axis) {
-      axes.push_back({.data = data});
+      selection.axes.push_back({.data = data});
     } else {
-      for (const std::int64_t indices : all_axes(call[1].rank()))
-        axes.push_back({.indices = indices});
+      for (const std::int64_t indices : all_axes(call[1].rank())) selection.axes.push_back({.indices = indices});
     }
   }
-  return ir::make<Gather>(call.inputs, axes, Axes{axis}, false);
+  return selection;
 }
 
-Value define_gather_elements(const Call& call) {
+Selection select_elements(const Call& call) {
   const std::int64_t axis = normalize_axis(call.integer("axis", 0), call[0].rank());
   require(call[0].rank() == call[1].rank(), "the data and the indices must have the same rank");
-  std::vector<AxisPair> axes;
+  Selection selection{{}, {axis}};
   for (const std::int64_t other : all_axes(call[0].rank())) {
-    axes.push_back({other == axis ? AxisPair::none : other, other});
+    selection.axes.push_back({other == axis ? Selection::AxisPair::none : other, other});
   }
-  return ir::make<Gather>(call.inputs, axes, Axes{axis}, false);
+  return selection;
 }
 
-Value define_gather_nd(const Call& call) {
+Selection select_by_tuples(const Call& call) {
   const std::int64_t batch_axes = call.integer("batch_dims", 0);
   require(0 <= batch_axes && batch_axes < call[1].rank(), "batch_dims is out of range");
   const std::int64_t kept = batch_axes + call[1].shape().back().value();
-  require(kept <= call[0].rank(), "indices of shape ", call[1].shape(),
-          " do not fit data of shape ", call[0].shape());
-  std::vector<AxisPair> axes;
+  require(kept <= call[0].rank(), "indices of shape ", call[1].shape(), " do not fit data of shape ", call[0].shape());
+  Selection selection{{}, all_axes(kept), true};
+  selection.looked_up.erase(selection.looked_up.begin(), selection.looked_up.begin() + batch_axes);
   for (const std::int64_t axis : all_axes(call[1].rank() - 1)) {
-    axes.push_back({axis < batch_axes ? axis : AxisPair::none, axis});
+    selection.axes.push_back({axis < batch_axes ? axis : Selection::AxisPair::none, axis});
   }
-  for (std::int64_t axis = kept; axis < call[0].rank(); ++axis) axes.push_back({.data = axis});
-  Axes looked_up = all_axes(kept);
-  looked_up.erase(looked_up.begin(), looked_up.begin() + batch_axes);
-  return ir::make<Gather>(call.inputs, axes, looked_up, true);
+  for (std::int64_t axis = kept; axis < call[0].rank(); ++axis) selection.axes.push_back({.data = axis});
+  return selection;
+}
+
+auto gathering(Selection (*select)(const Call&)) {
+  return [select](const Call& call) { return ir::make<Gather>(call.inputs, select(call)); };
+}
+
+auto scattering(Selection (*select)(const Call&)) {
+  return [select](const Call& call) {
+    const std::string reduction = choice(call, "reduction", {"none", "add", "mul", "max", "min"});
+    const std::map<std::string, Fn> folds{{"none", Fn::identity}, {"add", Fn::add}, {"mul", Fn::mul}, {"max", Fn::maximum}, {"min", Fn::minimum}};
+    return ir::make<Scatter>(call.inputs, select(call), folds.at(reduction));
+  };
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"Gather", define_gather},
-    {"GatherElements", define_gather_elements},
-    {"GatherND", define_gather_nd},
+    {"Gather", gathering(select_slices)},
+    {"GatherElements", gathering(select_elements)},
+    {"GatherND", gathering(select_by_tuples)},
+    {"Scatter", scattering(select_elements)},
+    {"ScatterElements", scattering(select_elements)},
+    {"ScatterND", scattering(select_by_tuples)},
 });
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include "graph/registry.hpp"
 #include "kernels/portable/map.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/view.hpp"
 
@@ -17,7 +17,9 @@ struct Iota final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Dims count = operands[0].integers();
     require(count.size() == 1, "expected scalars, but got the shape ", operands[0].shape);
-    return {DType::int64, {max(count.front(), 0)}};
+    ir::Type type{DType::int64, {max(count.front(), 0)}};
+    if (ir::is_trackable(type)) type.elements = ir::to_dims(all_axes(type.shape.front().value()));
+    return type;
   }
   [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::integers; }
 
@@ -32,9 +34,12 @@ struct Iota final : ir::Op {
 };
 
 Value define_range(const Call& call) {
-  const Value start = call[0];
-  const Value span = call[1] - start;
-  const Value step = call[2];
+  if (is_half(call[0].dtype())) {
+    return cast(invoke("Range", {widen(call[0]), widen(call[1]), widen(call[2])}), call[0].dtype());
+  }
+  const Value start = as_scalar(call[0]);
+  const Value span = as_scalar(call[1]) - start;
+  const Value step = as_scalar(call[2]);
   if (!is_float(start.dtype()) && step.scalar() == 1) {
     const Value steps = cast(ir::make<Iota>({cast(span, DType::int64)}), start.dtype());
     return start.scalar() == 0 ? steps : steps + start;
@@ -56,7 +61,7 @@ Value define_constant(const Call& call) {
     std::ranges::copy(values, tensor.data<float>());
     return graph.constant(tensor);
   }
-  return graph.constant(call.get<Tensor>("value"));
+  return graph.constant(call.get<Tensor>(call.has("sparse_value") ? "sparse_value" : "value"));
 }
 
 Value define_constant_of_shape(const Call& call) {
@@ -72,4 +77,7 @@ Value define_constant_of_shape(const Call& call) {
 });
 
 }  // namespace
+
+Value iota(Value count) { return ir::make<Iota>({count}); }
+
 }  // namespace syclone::ops

@@ -22,6 +22,13 @@ void visit_arithmetic(DType type, const Visitor& visitor) {
   visitor(std::int64_t{});
 }
 
+/// The same for kernels that compute only in floats.
+template <class Visitor>
+void visit_wide(DType type, const Visitor& visitor) {
+  if (type == DType::float64) return visitor(double{});
+  visitor(float{});
+}
+
 /// Runs `program`, in the arithmetic of `type`, on `inputs` broadcast to `output`.
 void launch_map(ir::Emitter& emit, const Program& program, DType type,
                 const std::vector<ir::View>& inputs, const ir::View& output);

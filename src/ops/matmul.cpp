@@ -65,7 +65,7 @@ struct MatMul final : Product {
       p.b_batch = Indexer(batch_of(b.layout));
       p.c_batch_stride = p.m * p.n;
     }
-    return launcher.launch(p, a, b, tail);
+    return launcher.launch(p, a, b, tail, lowering.allocate_result());
   }
 };
 

@@ -2,7 +2,7 @@
 #include "graph/registry.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/gpu/kernels.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/reduce.hpp"
 #include "ops/view.hpp"
@@ -132,14 +132,52 @@ Value per_channel(Value vector, Value image) {
   return unsqueeze(cast(vector, image.dtype()), trailing);
 }
 
-/// A scale and a shift that depend on weights alone, which a pass folds into a convolution.
-Value define_batch_norm(const Call& call) {
-  require(!call.flag("training_mode") && call.output_count == 1, "training mode is not supported");
+/// Outside training, a scale and a shift that depend on weights alone, which a pass folds into a convolution.
+std::vector<Value> define_batch_norm(const Call& call) {
+  const Value x = call[0].rank() == 1 ? unsqueeze(call[0], {1}) : call[0];
+  require(x.rank() >= 2, "expected a batch axis, but the input is a scalar");
+  const auto operand = [&](std::size_t index) { return call.flag("spatial", true) ? per_channel(call[index], x) : cast(call[index], x.dtype()); };
+  const float epsilon = call.get("epsilon", 1e-5F);
+  if (!call.flag("training_mode", call.opset < 14 && call.output_count > 1)) {
+    const Value scale = operand(1) / standard_deviation(operand(4), epsilon);
+    const Value y = x * scale + (operand(2) - operand(3) * scale);
+    return {x == call[0] ? y : squeeze(y, {1})};
+  }
+  Axes axes = all_axes(x.rank());
+  axes.erase(axes.begin() + 1);
+  const Value centred = x - mean(x, axes);
+  const double momentum = call.get("momentum", 0.9F);
+  const auto running = [&](Value old, Value latest) { return old * momentum + cast(flatten(mean(latest, axes)), old.dtype()) * (1 - momentum); };
+  return {reshape(standardize(x, axes, epsilon) * operand(1) + operand(2), shape_of(call[0])), running(call[3], x), running(call[4], centred * centred)};
+}
+
+Value define_group_norm(const Call& call) {
   const Value x = call[0];
-  require(x.rank() >= 2, "expected a batch and a channel axis, but the shape is ", x.shape());
-  const auto operand = [&](std::size_t index) { return per_channel(call[index], x); };
-  const Value scale = operand(1) / standard_deviation(operand(4), call.get("epsilon", 1e-5F));
-  return x * scale + (operand(2) - operand(3) * scale);
+  const auto groups = call.get<std::int64_t>("num_groups");
+  require(x.rank() >= 2 && groups > 0, "expected a channel axis and a positive number of groups");
+  const Value grouped = merge(split_axis(x, 1, {groups, -1}), 2, x.rank() + 1);
+  const Value standard = cast(standardize(widen(grouped), {2}, call.get("epsilon", 1e-5F)), x.dtype());
+  const auto affine = [&](Value y) { return y * per_channel(call[1], y) + per_channel(call[2], y); };
+  // Until opset 21, the scale and the bias had one element for each group.
+  return call.opset < 21 ? reshape(affine(standard), shape_of(x)) : affine(reshape(standard, shape_of(x)));
+}
+
+/// The result, and the factor that normalised it.
+std::vector<Value> define_rms_norm(const Call& call) {
+  call.ignore("stash_type");
+  const Value x = widen(call[0]);
+  Axes axes = all_axes(x.rank());
+  axes.erase(axes.begin(), axes.begin() + normalize_axis(call.integer("axis", -1), x.rank()));
+  const Value root = standard_deviation(mean(x * x, axes), call.get("epsilon", 1e-5F));
+  return {cast(x / root, call[1].dtype()) * call[1], like(x, 1) / root};
+}
+
+Value define_lp_normalization(const Call& call) {
+  const Value x = widen(call[0]);
+  const std::int64_t p = call.integer("p", 2);
+  require(p == 1 || p == 2, "p is ", p, ": expected 1 or 2");
+  const Value norm = invoke(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Axes{call.integer("axis", -1)}}});
+  return cast(select(equal(norm, like(x, 0)), like(x, 0), x / norm), call[0].dtype());
 }
 
 Value define_instance_norm(const Call& call) {
@@ -152,7 +190,11 @@ Value define_instance_norm(const Call& call) {
     {"BatchNormalization", define_batch_norm},
     {"InstanceNormalization", define_instance_norm},
     {"LayerNormalization", define_layer_norm},
-    {"LogSoftmax", softmax(Kind::log_softmax)},
+    {"GroupNormalization", define_group_norm},
+{"LpNormalization", define_lp_normalization},
+{"RMSNormalization", define_rms_norm},
+{"SimplifiedLayerNormalization", define_rms_norm},
+{"LogSoftmax", softmax(Kind::log_softmax)},
     {"Softmax", softmax(Kind::softmax)},
 });
 

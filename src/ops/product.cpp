@@ -198,10 +198,10 @@ View ProductLauncher::right_factor(ir::Emitter& emit, const View& view, std::int
 }
 
 View ProductLauncher::launch(const ProductProblem& outline, const View& a, const View& b,
-                             const Tail& tail) const {
+                             const Tail& tail, View result) const {
   ir::Emitter& emit = lowering_.emitter();
   const PendingEpilogue epilogue(lowering_, tail, kernels_);
-  View result = lowering_.allocate_result();
+  
   const BindProblem problem = [=](ir::Binder& bind) {
     ProductProblem bound = outline;
     bound.a = bind.read(a);

@@ -59,9 +59,9 @@ class ProductLauncher {
   [[nodiscard]] ir::View right_factor(ir::Emitter& emit, const ir::View& view,
                                       std::int64_t k_rank) const;
 
-  /// `outline` lacks only the addresses and the epilogue.
+  /// `outline` lacks only the addresses and the epilogue. Returns `result`.
   ir::View launch(const ProductProblem& outline, const ir::View& a, const ir::View& b,
-                  const Tail& tail) const;
+                  const Tail& tail, ir::View result) const;
 
  private:
   ir::Lowering& lowering_;

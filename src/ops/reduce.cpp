@@ -6,7 +6,7 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/portable/reduce.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/view.hpp"
 
@@ -82,7 +82,7 @@ struct Reduce final : ir::Op {
   Axes axes;
 };
 
-Value fold(Fn fn, bool mean, Value x, const Axes& axes) {
+Value fold_axes(Fn fn, bool mean, Value x, const Axes& axes) {
   return axes.empty() ? x : ir::make<Reduce>({x}, fn, mean, normalize_axes(axes, x.rank()));
 }
 
@@ -90,7 +90,7 @@ auto reduction(Fn fn, bool mean = false) {
   return [=](const Call& call) {
     Axes axes = call.fixed_list("axes", 1);
     if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = all_axes(call[0].rank());
-    const Value result = fold(fn, mean, call[0], axes);
+    const Value result = fold_axes(fn, mean, call[0], axes);
     return call.flag("keepdims", true) ? result : squeeze(result, axes);
   };
 }
@@ -107,6 +107,18 @@ auto sum_of(Value (*before)(Value), Fn after) {
   };
 }
 
+/// Shifted by the largest element, so that no power overflows.
+Value define_log_sum_exp(const Call& call) {
+  Call inner = call;
+  inner.attributes["keepdims"] = std::int64_t{1};
+  const Value x = inner.inputs[0] = cast(call[0], is_float(call[0].dtype()) ? wide_type(call[0].dtype()) : DType::float64);
+  const Value top = reduction(Fn::maximum)(inner);
+  const Value shift = select(less(apply(Fn::abs, {top}), like(x, std::numeric_limits<double>::infinity())), top, like(x, 0));
+  inner.inputs[0] = apply(Fn::exp, {x - shift});
+  const Value result = cast(apply(Fn::log, {reduction(Fn::add)(inner)}) + shift, call[0].dtype());
+  return reshape(result, shape_of(reduction(Fn::add)(call)));
+}
+
 Value square(Value x) { return x * x; }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
@@ -116,7 +128,8 @@ Value square(Value x) { return x * x; }
     {"ReduceL1", sum_of([](Value x) { return apply(Fn::abs, {x}); }, Fn::identity)},
     {"ReduceL2", sum_of(square, Fn::sqrt)},
     {"ReduceLogSum", sum_of([](Value x) { return x; }, Fn::log)},
-    {"ReduceMax", reduction(Fn::maximum)},
+    {"ReduceLogSumExp", define_log_sum_exp},
+{"ReduceMax", reduction(Fn::maximum)},
     {"ReduceMean", reduction(Fn::add, true)},
     {"ReduceMin", reduction(Fn::minimum)},
     {"ReduceProd", reduction(Fn::mul)},
@@ -126,9 +139,9 @@ Value square(Value x) { return x * x; }
 
 }  // namespace
 
-Value reduce(Fn fn, Value x, const Axes& axes) { return fold(fn, false, x, axes); }
+Value reduce(Fn fn, Value x, const Axes& axes) { return fold_axes(fn, false, x, axes); }
 
-Value mean(Value x, const Axes& axes) { return fold(Fn::add, true, x, axes); }
+Value mean(Value x, const Axes& axes) { return fold_axes(Fn::add, true, x, axes); }
 
 Axes spatial_axes(Value image) {
   require(image.rank() >= 2, "expected a batch and a channel axis, but the shape is ",

@@ -265,10 +265,8 @@ Value define_flatten(const Call& call) {
 
 Value define_squeeze(const Call& call) {
   if (call.list("axes", 1)) return squeeze(call[0], call.fixed_list("axes", 1));
-  require(all_constant(call[0].shape()), "axes must be given, as the shape ", call[0].shape(),
-          " is not fixed");
   Axes axes = all_axes(call[0].rank());
-  std::erase_if(axes, [&](std::int64_t axis) { return call[0].shape()[axis] != 1; });
+  std::erase_if(axes, [&](std::int64_t axis) { return call[0].shape()[axis].value() != 1; });
   return squeeze(call[0], axes);
 }
 
@@ -320,17 +318,11 @@ Value define_shape(const Call& call) {
   return shape_of(call[0], first, std::max(first, place(call.integer("end", rank))));
 }
 
-std::vector<Value> define_dropout(const Call& call) {
-  require(!call[2] || call[2].scalar() == 0, "training mode is not supported");
-  const DType mask = call.opset < 10 ? call[0].dtype() : DType::boolean;
-  return {call[0], expand(call.graph.scalar(1, mask), shape_of(call[0]))};
-}
-
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"Dropout", define_dropout},
+    
     {"Expand", [](const Call& call) { return expand(call[0], call[1]); }},
     {"Flatten", define_flatten},
-    {"Identity", [](const Call& call) { return call[0]; }},
+    
     {"Reshape",
      [](const Call& call) { return ir::make<Reshape>(call.inputs, !call.flag("allowzero")); }},
     {"Shape", define_shape},

@@ -11,15 +11,22 @@ namespace {
 
 constexpr std::size_t max_bound_plans = 32;
 
+/// What kernels and the host both touch.
+struct Signals {
+  std::int32_t fault;
+  std::uint64_t draws;
+};
+
 }  // namespace
 
-Context::Context(Device& device, int threads)
+Context::Context(Device& device, int threads, std::uint32_t serial)
     : device_(device),
       id_(device.info().id),
       queue_(device.make_queue(threads)),
-      fault_flag_(device.allocate_shared(sizeof(std::int32_t))) {
-  addresses_.fault_flag = static_cast<std::int32_t*>(fault_flag_.get());
-  *addresses_.fault_flag = 0;
+      signals_(device.allocate_shared(sizeof(Signals))) {
+  auto* signals = new (signals_.get()) Signals{0, std::uint64_t{serial} << 40};
+  addresses_.fault_flag = &signals->fault;
+  addresses_.draw_counter = &signals->draws;
 }
 
 Context::~Context() {
@@ -32,6 +39,8 @@ Context::~Context() {
 bool Context::grow(Block& block, std::size_t bytes) {
   if (block.memory && block.bytes >= bytes) return false;
   queue_->wait();
+  // Shapes that creep up, as in text generation, should not allocate on every run.
+  bytes = std::max(bytes, block.bytes + block.bytes / 4);
   block = {};
   block = {device_.allocate(bytes), bytes};
   return true;

@@ -14,7 +14,8 @@ namespace syclone::runtime {
 
 class Context {
  public:
-  Context(Device& device, int threads);
+  /// Contexts with different serial numbers draw different random numbers.
+  Context(Device& device, int threads, std::uint32_t serial);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -51,7 +52,7 @@ class Context {
   Device& device_;
   DeviceId id_;
   std::unique_ptr<Queue> queue_;
-  std::shared_ptr<void> fault_flag_;
+  std::shared_ptr<void> signals_;
   Block arena_;
   std::vector<Block> staging_;
   Addresses addresses_;

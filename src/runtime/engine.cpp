@@ -2,46 +2,110 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
+#include "core/interrupt.hpp"
+
 namespace syclone::runtime {
 namespace {
 
 constexpr std::size_t max_plans = 64;
+constexpr std::size_t plans_per_later_segment = 4;
+
+std::vector<std::int64_t> read_integers(const Tensor& tensor) {
+  require(tensor.size() <= ir::max_tracked_elements, "a list of sizes has the shape ", tensor.shape(),
+          ": expected at most ", ir::max_tracked_elements, " elements");
+  const Tensor host = copy_to(tensor, DeviceId{});
+  std::vector<std::int64_t> values(host.size());
+  for (std::int64_t index = 0; std::int64_t& value : values) value = Source{host.data(), host.dtype()}.load<std::int64_t>(index++);
+  return values;
+}
 
 }  // namespace
 
-std::shared_ptr<const Plan> Engine::find_plan(const PlanKey& key) {
+std::optional<Planned> Engine::find_plan(const PlanKey& key) {
   const std::scoped_lock lock(mutex_);
   const auto found = plans_.find(key);
-  if (found == plans_.end()) return nullptr;
+  if (found == plans_.end()) return std::nullopt;
   found->second.last_use = ++clock_;
-  return found->second.plan;
+  return found->second.planned;
 }
 
-std::shared_ptr<const Plan> Engine::plan(const PlanKey& key) {
-  if (auto plan = find_plan(key)) return plan;
+Planned Engine::plan(const PlanKey& key) {
+  if (auto planned = find_plan(key)) return *planned;
   const std::scoped_lock planning(planning_);
-  if (auto plan = find_plan(key)) return plan;
-  auto plan = std::make_shared<const Plan>(planner_.plan(key));
+  if (auto planned = find_plan(key)) return *planned;
+  Planned planned = planner_.plan(key);
 
   const std::scoped_lock lock(mutex_);
-  if (plans_.size() == max_plans) {
-    plans_.erase(std::ranges::min_element(plans_, {},
-                                          [](const auto& entry) { return entry.second.last_use; }));
+  if (plans_.size() == max_plans + plans_per_later_segment * (planner_.segments().size() - 1)) {
+    plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
   }
-  plans_.emplace(key, CachedPlan{plan, ++clock_});
-  return plan;
+  plans_.emplace(key, CachedPlan{planned, ++clock_});
+  return planned;
 }
 
 void Engine::with_context(const std::function<void(Context&)>& action) {
   std::unique_ptr<Context> context;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+  std::uint32_t serial = 0;
+  if (const std::scoped_lock lock(mutex_); idle_.empty()) {
+    serial = contexts_made_++;
+  } else {
     context = std::move(idle_.back());
     idle_.pop_back();
   }
-  if (!context) context = std::make_unique<Context>(device_, threads_);
+  if (!context) context = std::make_unique<Context>(device_, threads_, serial);
   action(*context);  // A context that failed is dropped.
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(context));
+}
+
+Tensor Engine::allocate(const Plan::Output& output) const {
+  return {device_.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape, id_};
+}
+
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
+                                const Destination& destination, std::optional<Stream> stream) {
+  const std::vector<Segment>& segments = planner_.segments();
+  if (stream && (segments.size() > 1 || !segments.front().deciders.empty())) {
+    device_.order_streams(*stream, std::nullopt);
+  }
+  std::unordered_map<ir::NodeId, Tensor> values;
+  for (auto id = segments.front().imports.begin(); const Tensor& input : inputs) {
+    values[*id++] = input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
+  }
+
+  std::shared_ptr<const Typing> earlier;
+  for (auto segment = segments.begin();; ++segment) {
+    const bool is_last = segment + 1 == segments.end();
+    PlanKey key{.earlier = earlier, .outputs = is_last ? outputs : std::vector<std::size_t>()};
+    std::vector<Tensor> imports;
+    for (const ir::NodeId id : segment->imports) {
+      const Tensor& tensor = imports.emplace_back(values.at(id));
+      key.imports.push_back(tensor.device() == id_ ? layout_of(tensor) : Layout::dense(tensor.shape()));
+    }
+    for (const ir::NodeId id : segment->deciders) key.deciders.push_back(read_integers(values.at(id)));
+
+    const Planned planned = plan(key);
+    std::vector<Tensor> results;
+    for (const Plan::Output& output : planned.plan->outputs) {
+      results.push_back(is_last ? destination(results.size(), output) : allocate(output));
+    }
+    with_context([&](Context& context) { context.run(planned.plan, imports, results, is_last ? stream : std::nullopt); });
+    if (is_last) return results;
+    for (auto result = results.begin(); const ir::NodeId id : segment->exports) values[id] = *result++;
+    earlier = planned.typing;
+    poll_interrupt();
+  }
+}
+
+std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes, const std::vector<std::size_t>& outputs) {
+  const std::vector<Segment>& segments = planner_.segments();
+  if (!segments.front().deciders.empty()) return nullptr;
+  PlanKey key{.outputs = segments.size() == 1 ? outputs : std::vector<std::size_t>()};
+  for (const Shape& shape : shapes) key.imports.push_back(Layout::dense(shape));
+  auto first = plan(key).plan;
+  with_context([&](Context& context) { context.reserve(*first); });
+  return first;
 }
 
 void Engine::set_weight(const std::string& name, const Tensor& value) {

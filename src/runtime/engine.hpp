@@ -1,7 +1,7 @@
-// A model on a device: its plans, and the contexts that run them.
+// A graph on a device: its plans, and the contexts that run them.
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,29 +15,38 @@ namespace syclone::runtime {
 /// Any number of threads may call it at once.
 class Engine {
  public:
+  /// Gives the dense tensor that receives the output at an index among those asked for.
+  using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
+
   Engine(const ir::Graph& model, Device& device, int threads, Precision precision)
-      : device_(device), threads_(threads), planner_(model, device, threads, precision) {}
+      : device_(device), id_(device.info().id), threads_(threads), planner_(model, device, threads, precision) {}
 
-  [[nodiscard]] bool decides_shapes(std::size_t input) const {
-    return planner_.decides_shapes(input);
-  }
+  /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
+                          const Destination& destination, std::optional<Stream> stream);
 
-  std::shared_ptr<const Plan> plan(const PlanKey& key);
+  /// Plans as much of a run as shapes alone decide. Null if that is nothing.
+  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes, const std::vector<std::size_t>& outputs);
 
-  /// Calls `action` with a context that no other thread uses meanwhile.
-  void with_context(const std::function<void(Context&)>& action);
+  /// A new tensor on the device.
+  [[nodiscard]] Tensor allocate(const Plan::Output& output) const;
 
   void set_weight(const std::string& name, const Tensor& value);
 
  private:
   struct CachedPlan {
-    std::shared_ptr<const Plan> plan;
+    Planned planned;
     std::uint64_t last_use;
   };
 
-  std::shared_ptr<const Plan> find_plan(const PlanKey& key);
+  std::optional<Planned> find_plan(const PlanKey& key);
+  Planned plan(const PlanKey& key);
+
+  /// Calls `action` with a context that no other thread uses meanwhile.
+  void with_context(const std::function<void(Context&)>& action);
 
   Device& device_;
+  DeviceId id_;
   int threads_;
 
   std::mutex planning_;  // Taken before `mutex_`, so planning does not hold up other runs.
@@ -46,6 +55,7 @@ class Engine {
   std::mutex mutex_;
   std::map<PlanKey, CachedPlan> plans_;
   std::uint64_t clock_ = 0;
+  std::uint32_t contexts_made_ = 0;
   std::vector<std::unique_ptr<Context>> idle_;
 };
 

@@ -20,7 +20,7 @@ struct ConcreteGraph {
   /// A node's type, with sizes for all symbols.
   std::function<const ir::Type&(ir::NodeId)> type;
 
-  /// The host tensor that a parameter, or an input that decides shapes, holds.
+  /// The host tensor that a parameter holds.
   std::function<Tensor(const ir::Node&)> value;
 };
 

@@ -18,6 +18,7 @@ class AddressBinder final : public ir::Binder {
       : plan_(plan), addresses_(addresses) {}
 
   std::int32_t* fault_flag() override { return addresses_.fault_flag; }
+  std::uint64_t* draw_counter() override { return addresses_.draw_counter; }
 
  private:
   std::byte* address(ir::BufferId id, bool /*written*/) override {
@@ -35,6 +36,7 @@ class AddressBinder final : public ir::Binder {
 class Probe final : public ir::Binder {
  public:
   std::int32_t* fault_flag() override { return nullptr; }
+  std::uint64_t* draw_counter() override { return nullptr; }
 
   std::vector<ir::BufferId> touched;
 
@@ -153,7 +155,7 @@ Resident PlanBuilder::compute(const ir::View& result) {
   const auto arena = device_.allocate(plan.arena_bytes);
   const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
   const Addresses addresses{
-      static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get()), {}};
+      static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get())};
   if (flag) *addresses.fault_flag = 0;
   queue_.submit(plan.bind(addresses));
   queue_.wait();

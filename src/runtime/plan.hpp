@@ -22,6 +22,7 @@ struct Resident {
 struct Addresses {
   std::byte* arena = nullptr;
   std::int32_t* fault_flag = nullptr;
+  std::uint64_t* draw_counter = nullptr;
   std::vector<void*> ports;  ///< Of inputs and outputs. Aligned to `vector_bytes`.
 };
 

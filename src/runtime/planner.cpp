@@ -15,22 +15,6 @@ Tensor evaluate_constant(ir::Value value) {
       value.id());
 }
 
-std::vector<bool> find_inputs_that_decide_shapes(const ir::Graph& graph,
-                                                 const std::vector<int>& uses) {
-  std::vector<bool> decides(graph.size());
-  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
-    const ir::Node& node = graph[id];
-    for (std::size_t operand = 0; uses[id] > 0 && operand < node.inputs.size(); ++operand) {
-      const ir::Role role = node.op->role(operand);
-      if (role == ir::Role::integers || (role == ir::Role::data && decides[id]))
-        decides[node.inputs[operand]] = true;
-    }
-  }
-  std::vector<bool> inputs;
-  for (const ir::Port& input : graph.inputs()) inputs.push_back(decides[input.node]);
-  return inputs;
-}
-
 }  // namespace
 
 Planner::Planner(const ir::Graph& model, Device& device, int threads, Precision precision)
@@ -40,15 +24,14 @@ Planner::Planner(const ir::Graph& model, Device& device, int threads, Precision 
       graph_(passes::optimize(model, target_, evaluate_constant)),
       storage_(graph_, target_.kernels, precision),
       weights_(model),
-      uses_(graph_.use_counts()),
-      decides_shapes_(find_inputs_that_decide_shapes(graph_, uses_)) {}
+      split_(graph_) {}
 
 ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   ir::SymbolValues symbols;
-  for (std::size_t position = 0; position < key.inputs.size(); ++position) {
+  for (std::size_t position = 0; position < key.imports.size(); ++position) {
     const ir::Port& port = graph_.inputs()[position];
     const ir::Dims& expected = graph_[port.node].type.shape;
-    const Shape& shape = key.inputs[position].layout.shape;
+    const Shape& shape = key.imports[position].shape;
     const auto check = [&](bool holds, const auto&... detail) {
       require(holds, "input '", port.info.name, "' has the shape ", shape, ": expected ", expected,
               detail...);
@@ -66,48 +49,25 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   return symbols;
 }
 
-void Planner::infer_types(const PlanKey& key, const ConcreteGraph& concrete,
-                          std::vector<ir::Type>& types) const {
-  const ir::SymbolValues symbols = bind_symbols(key);
-  const auto infer = [&](const ir::Node& node) {
-    if (node.as<ir::Leaf>() != nullptr) {
-      ir::Type type = node.type;
-      for (ir::Dim& extent : type.shape) extent = extent.evaluate(symbols);
-      if (type.elements) {
-        for (ir::Dim& element : *type.elements) element = element.evaluate(symbols);
-      }
-      return type;
+ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols, const ConcreteGraph& concrete) const {
+  const ir::Node& node = graph_[id];
+  if (node.as<ir::Leaf>() != nullptr) {
+    ir::Type type = node.type;
+    for (ir::Dim& extent : type.shape) extent = extent.evaluate(symbols);
+    if (type.elements) {
+      for (ir::Dim& element : *type.elements) element = element.evaluate(symbols);
     }
-    ir::Operands operands;
-    for (const ir::NodeId input : node.inputs) {
-      if (node.op->role(operands.size()) == ir::Role::integers && !types[input].elements) {
-        types[input] = ir::type_of(evaluate_on_host(concrete, input));
-      }
-      operands.push_back(types[input]);
-    }
-    ir::Type type = node.op->infer(operands);
-    ir::check_limits(type);
-    if (type.elements && !all_constant(*type.elements)) type.elements.reset();
     return type;
-  };
-  for (ir::NodeId id = 0; id < graph_.size(); ++id) {
-    if (uses_[id] > 0) types[id] = blaming(graph_[id].origin, [&] { return infer(graph_[id]); });
   }
+  ir::Operands operands;
+  for (const ir::NodeId input : node.inputs) operands.push_back(concrete.type(input));
+  ir::Type type = node.op->infer(operands);
+  ir::check_limits(type);
+  if (type.elements && !all_constant(*type.elements)) type.elements.reset();
+  return type;
 }
 
-Plan Planner::plan(const PlanKey& key) {
-  std::vector<ir::Type> types(graph_.size());
-  const auto value = [&](const ir::Node& node) {
-    if (const auto* parameter = node.as<ir::Parameter>()) return weights_.value(parameter->name);
-    const PlanKey::Input& input = key.inputs.at(node.as<ir::Input>()->position);
-    Tensor tensor = Tensor::empty(node.type.dtype, input.layout.shape);
-    std::ranges::copy(input.contents, tensor.data<std::byte>());
-    return tensor;
-  };
-  const ConcreteGraph concrete{graph_, [&](ir::NodeId id) -> const ir::Type& { return types[id]; },
-                               value};
-  infer_types(key, concrete, types);
-
+Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
   // A weight is folded and packed by a plan of its own, whose temporaries go at once.
   const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe) {
     return weights_.derived(id, name, [&] {
@@ -117,16 +77,47 @@ Plan Planner::plan(const PlanKey& key) {
   };
   PlanBuilder builder(device_, *queue_, target_);
   Lowerer lowerer(concrete, storage_, builder, weight);
-  for (std::size_t position = 0; position < key.inputs.size(); ++position) {
-    const ir::Port& input = graph_.inputs()[position];
-    lowerer.provide(input.node, builder.add_input(input.info.dtype, key.inputs[position].layout));
+  for (auto layout = key.imports.begin(); const ir::NodeId id : segment.imports) {
+    lowerer.provide(id, builder.add_input(graph_[id].type.dtype, *layout++));
   }
-  std::vector<ir::NodeId> roots;
+  std::vector<ir::NodeId> roots = segment.exports;
   for (const std::size_t position : key.outputs) roots.push_back(graph_.outputs()[position].node);
-  const std::vector<ir::View> results = lowerer.lower(roots);
-  for (std::size_t index = 0; index < roots.size(); ++index)
-    builder.add_output(results[index], types[roots[index]].dtype);
+  for (auto id = roots.begin(); const ir::View& result : lowerer.lower(roots)) {
+    builder.add_output(result, graph_[*id++].type.dtype);
+  }
   return builder.finish();
+}
+
+Planned Planner::plan(const PlanKey& key) {
+  auto typing = std::make_shared<Typing>(key.earlier ? *key.earlier : Typing{bind_symbols(key), {}});
+  const Segment& segment = split_.segments[typing->segments.size()];
+  const auto types = std::make_shared<std::vector<ir::Type>>(segment.nodes.size());
+  typing->segments.push_back(types);
+
+  std::unordered_map<ir::NodeId, ir::Type> decided;
+  for (auto values = key.deciders.begin(); const ir::NodeId id : segment.deciders) {
+    const ir::Type& type = graph_[id].type;  // Lists of integers have a fixed shape.
+    decided[id] = {type.dtype, type.shape, ir::to_dims(*values++)};
+  }
+  const auto type_of = [&](ir::NodeId id) -> const ir::Type& {
+    const auto& place = split_.places[id];
+    const auto found = place.is_integers ? decided.find(id) : decided.end();
+    return found != decided.end() ? found->second : (*typing->segments[place.segment])[place.position];
+  };
+  const auto value_of = [&](const ir::Node& node) { return weights_.value(node.as<ir::Parameter>()->name); };
+  const ConcreteGraph concrete{graph_, type_of, value_of};
+
+  for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {
+    blaming(graph_[id].origin, [&] {
+      *type = infer(id, typing->symbols, concrete);
+      if (split_.places[id].is_integers && graph_[id].stage != ir::Stage::run && !type->elements) {
+        *type = ir::type_of(evaluate_on_host(concrete, id));
+      }
+    });
+    ++type;
+  }
+  auto plan = std::make_shared<const Plan>(lower(segment, key, concrete));
+  return {std::move(plan), &segment == &split_.segments.back() ? nullptr : std::move(typing)};
 }
 
 }  // namespace syclone::runtime

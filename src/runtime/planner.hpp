@@ -1,28 +1,36 @@
-// Turns a model and the shapes of its inputs into a plan.
+// Turns a model and the shapes of its inputs into plans, one for each segment.
 #pragma once
 
-#include <compare>
-#include <cstddef>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
+#include "passes/storage.hpp"
+#include "runtime/lowerer.hpp"
+#include "runtime/segments.hpp"
 #include "runtime/weights.hpp"
 
 namespace syclone::runtime {
 
-/// All that a plan depends on, apart from the weights.
+/// The concrete types of the nodes, in the segments that have been planned.
+struct Typing {
+  ir::SymbolValues symbols;
+  std::vector<std::shared_ptr<const std::vector<ir::Type>>> segments;
+};
+
+/// All that a segment's plan depends on, apart from the weights.
 struct PlanKey {
-  struct Input {
-    Layout layout;
-    std::vector<std::byte> contents{};  ///< Only of an input whose values decide shapes.
-
-    auto operator<=>(const Input&) const = default;
-  };
-
-  std::vector<Input> inputs;
-  std::vector<std::size_t> outputs;  ///< Positions among the model's outputs.
+  std::shared_ptr<const Typing> earlier;  ///< Null for the first segment.
+  std::vector<Layout> imports;
+  std::vector<std::vector<std::int64_t>> deciders;
+  std::vector<std::size_t> outputs;  ///< For the last segment: positions among the model's.
 
   auto operator<=>(const PlanKey&) const = default;
+};
+
+struct Planned {
+  std::shared_ptr<const Plan> plan;  ///< Its ports are the imports, then the exports or outputs.
+  std::shared_ptr<const Typing> typing;  ///< Null for the last segment.
 };
 
 /// One thread at a time may call the members that are not const.
@@ -31,20 +39,16 @@ class Planner {
   /// Runs the passes.
   Planner(const ir::Graph& model, Device& device, int threads, Precision precision);
 
-  /// Whether the values of the input at this position decide a shape.
-  [[nodiscard]] bool decides_shapes(std::size_t input) const { return decides_shapes_[input]; }
+  [[nodiscard]] const std::vector<Segment>& segments() const { return split_.segments; }
 
-  /// The plan's ports are the model's inputs, then the key's outputs.
-  Plan plan(const PlanKey& key);
+  Planned plan(const PlanKey& key);
 
-  void set_weight(const std::string& name, const Tensor& value) {
-    weights_.replace(graph_, name, value);
-  }
+  void set_weight(const std::string& name, const Tensor& value) { weights_.replace(graph_, name, value); }
 
  private:
   [[nodiscard]] ir::SymbolValues bind_symbols(const PlanKey& key) const;
-  void infer_types(const PlanKey& key, const ConcreteGraph& concrete,
-                   std::vector<ir::Type>& types) const;
+  [[nodiscard]] ir::Type infer(ir::NodeId id, const ir::SymbolValues& symbols, const ConcreteGraph& concrete) const;
+  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
 
   Device& device_;
   std::unique_ptr<Queue> queue_;
@@ -52,8 +56,7 @@ class Planner {
   ir::Graph graph_;
   passes::Storage storage_;
   Weights weights_;
-  std::vector<int> uses_;
-  std::vector<bool> decides_shapes_;
+  Segmentation split_;
 };
 
 }  // namespace syclone::runtime

@@ -1,53 +1,22 @@
-// The public session: checks what callers give, and hands it to the engine.
+// The public session: checks what callers give, and hands it to the model's instance.
 #include "syclone/session.hpp"
 
 #include <algorithm>
 #include <array>
 #include <mutex>
-#include <numeric>
 
 #include "core/error.hpp"
+#include "core/interrupt.hpp"
 #include "devices/registry.hpp"
-#include "runtime/engine.hpp"
+#include "runtime/declared.hpp"
+#include "runtime/instance.hpp"
 
 namespace syclone {
 namespace {
 
-using runtime::PlanKey;
+using runtime::find_port;
 
 constexpr int max_threads = 1024;
-
-std::size_t position_of(const std::string& name, const std::vector<TensorInfo>& ports,
-                        const char* kind) {
-  const auto found = std::ranges::find(ports, name, &TensorInfo::name);
-  if (found != ports.end()) return found - ports.begin();
-  std::vector<std::string> names;
-  for (const TensorInfo& port : ports) names.push_back(concat("'", port.name, "'"));
-  fail("the model has no ", kind, " '", name, "': expected one of ", names);
-}
-
-/// The positions of `names`, or all positions if there are no names.
-std::vector<std::size_t> select_outputs(const std::vector<std::string>& names,
-                                        const std::vector<TensorInfo>& outputs) {
-  std::vector<std::size_t> positions(names.empty() ? outputs.size() : 0);
-  std::iota(positions.begin(), positions.end(), 0);
-  for (const std::string& name : names) positions.push_back(position_of(name, outputs, "output"));
-  return positions;
-}
-
-void check_placement(const Tensor& tensor, DeviceId device, const char* kind,
-                     const std::string& name) {
-  require(tensor.device() == device || tensor.device() == DeviceId{}, kind, " '", name, "' is on ",
-          tensor.device(), ", but the session is on ", device);
-}
-
-std::vector<std::byte> contents_of(const Tensor& tensor, const std::string& name) {
-  require(tensor.size() <= ir::max_tracked_elements, "a shape depends on the values of input '",
-          name, "', which is supported for inputs of up to ", ir::max_tracked_elements,
-          " elements");
-  const Tensor host = copy_to(tensor, DeviceId{});
-  return {host.data<std::byte>(), host.data<std::byte>() + host.bytes()};
-}
 
 }  // namespace
 
@@ -58,67 +27,84 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(position);
 }
 
-struct Session::State {
-  State(const Graph& graph, const SessionOptions& options)
-      : inputs(graph.inputs()),
-        outputs(graph.outputs()),
+struct State::Contents {
+  std::map<std::string, std::string> links;
+  std::mutex in_use;
+  Data values;  ///< By the inputs' names.
+};
+
+void State::reset() {
+  const std::scoped_lock lock(contents_->in_use);
+  contents_->values.clear();
+}
+
+Data State::values() const {
+  const std::scoped_lock lock(contents_->in_use);
+  return contents_->values;
+}
+
+struct Session::Parts {
+  Parts(const ir::Model& model, const SessionOptions& options)
+      : inputs(model.inputs),
+        feedable(model.inputs),
+        outputs(model.outputs),
+        weights(model.weights),
         info(find_device(options.device)),
         device(open_device(info.id)),
-        threads(device.is_host() ? device.target(options.threads).compute_units : 1) {}
+        threads(device.is_host() ? device.target(options.threads).compute_units : 1),
+        instance(std::make_shared<runtime::Instance>(model, device, threads, options.precision)) {
+    std::ranges::copy(model.defaulted_inputs, std::back_inserter(feedable));
+  }
 
-  /// Keeps the engine alive through a call, even if another thread closes the session.
-  std::shared_ptr<runtime::Engine> open_engine() {
+  /// Keeps the instance alive through a call, even if another thread closes the session.
+  std::shared_ptr<runtime::Instance> open_instance() {
     const std::scoped_lock lock(mutex);
-    require(engine != nullptr, "the session is closed");
-    return engine;
+    require(instance != nullptr, "the session is closed");
+    return instance;
   }
 
-  /// The feed of one input, in a form that a context takes.
-  [[nodiscard]] Tensor feed_for(const TensorInfo& input, const Tensors& feeds) const {
-    const auto found = feeds.find(input.name);
-    require(found != feeds.end(), "input '", input.name, "' is missing");
-    const Tensor& feed = found->second;
-    require(feed.dtype() == input.dtype, "input '", input.name, "' is ", feed.dtype(),
-            ": expected ", input.dtype);
-    check_placement(feed, info.id, "input", input.name);
-    return feed.device() == info.id || feed.is_dense() ? feed : copy_to(feed, feed.device());
+  [[nodiscard]] std::size_t output_position(const std::string& name) const {
+    return &find_port(name, outputs, "output") - outputs.data();
   }
 
-  [[nodiscard]] Tensor destination(const std::string& name, const runtime::Plan::Output& output,
-                                   const Tensors& out, bool on_device) const {
-    const auto found = out.find(name);
-    if (found == out.end()) {
-      if (!on_device) return Tensor::empty(output.dtype, output.shape);
-      return {device.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape,
-              info.id};
+  /// The positions of `names`, or all positions if there are no names.
+  [[nodiscard]] std::vector<std::size_t> select_outputs(const std::vector<std::string>& names, const Tensors& out) const {
+    std::vector<std::size_t> positions;
+    for (const std::string& name : names) positions.push_back(output_position(name));
+    while (names.empty() && positions.size() < outputs.size()) positions.push_back(positions.size());
+    for (const auto& [name, tensor] : out) {
+      const std::size_t position = output_position(name);
+      require(std::ranges::count(positions, position) == 1, "out '", name, "' must be among the requested outputs, once");
+      require(!outputs[position].is_sequence, "out '", name, "' is a sequence, which cannot be written in place");
     }
-    const Tensor& given = found->second;
-    require(given.dtype() == output.dtype && given.shape() == output.shape, "out '", name, "' is ",
-            given.dtype(), given.shape(), ": expected ", output.dtype, output.shape);
-    require(given.is_dense(), "out '", name, "' is not contiguous");
-    check_placement(given, info.id, "out", name);
-    for (const auto& [other_name, other] : out) {
-      require(&other == &given || !may_overlap(given, other), "out '", name, "' overlaps out '",
-              other_name, "'");
+    return positions;
+  }
+
+  /// Checks the feeds, and says whether any lies on the device.
+  [[nodiscard]] bool check_feeds(const Data& feeds) const {
+    bool on_device = false;
+    for (const auto& [name, feed] : feeds) {
+      runtime::check_feed(find_port(name, feedable, "input"), feed, info.id);
+      on_device = on_device || std::ranges::count(tensors_in(feed), info.id, &Tensor::device) != 0;
     }
-    return given;
+    return on_device;
   }
 
   std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> feedable;
   std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> weights;
   DeviceInfo info;
   Device& device;
   int threads;
   std::mutex mutex;
-  std::shared_ptr<runtime::Engine> engine;
+  std::shared_ptr<runtime::Instance> instance;
 };
 
 Session::Session(const Graph& graph, const SessionOptions& options) {
   require(0 <= options.threads && options.threads <= max_threads, "threads is ", options.threads,
           ": expected a number from 1 to ", max_threads);
-  state_ = std::make_unique<State>(graph, options);
-  state_->engine = std::make_shared<runtime::Engine>(*graph.graph_, state_->device, state_->threads,
-                                                     options.precision);
+  parts_ = std::make_unique<Parts>(*graph.model_, options);
 }
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
@@ -128,84 +114,110 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 
 Session::~Session() {
-  if (state_) close();
+  if (parts_) close();
 }
 
-const std::vector<TensorInfo>& Session::inputs() const { return state_->inputs; }
-const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs; }
-const DeviceInfo& Session::device() const { return state_->info; }
-int Session::threads() const { return state_->threads; }
+const std::vector<TensorInfo>& Session::inputs() const { return parts_->inputs; }
+const std::vector<TensorInfo>& Session::outputs() const { return parts_->outputs; }
+const DeviceInfo& Session::device() const { return parts_->info; }
+int Session::threads() const { return parts_->threads; }
 
 std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const Tensors& feeds,
                                  const RunOptions& options) const {
-  const auto engine = state_->open_engine();
-  const DeviceId device = state_->info.id;
-  PlanKey key{{}, select_outputs(outputs, state_->outputs)};
-  for (const auto& [name, feed] : feeds) position_of(name, state_->inputs, "input");
-  for (const auto& [name, tensor] : options.out) {
-    require(std::ranges::count(key.outputs, position_of(name, state_->outputs, "output")) == 1,
-            "out '", name, "' must be among the requested outputs, once");
+  std::vector<Tensor> tensors;
+  for (Datum& result : run_data(outputs, {feeds.begin(), feeds.end()}, options)) {
+    require(std::holds_alternative<Tensor>(result), "an output is a sequence or is absent: use run_data");
+    tensors.push_back(std::get<Tensor>(std::move(result)));
   }
+  return tensors;
+}
 
-  std::vector<Tensor> inputs;
-  bool on_device = false;
-  for (const TensorInfo& input : state_->inputs) {
-    const Tensor& feed = inputs.emplace_back(state_->feed_for(input, feeds));
-    on_device = on_device || feed.device() == device;
-    key.inputs.push_back({feed.device() == device ? layout_of(feed) : Layout::dense(feed.shape())});
-    if (engine->decides_shapes(inputs.size() - 1)) {
-      if (options.stream) order_streams(feed.device(), *options.stream, std::nullopt);
-      key.inputs.back().contents = contents_of(feed, input.name);
+std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Data feeds, const RunOptions& options) const {
+  const auto instance = parts_->open_instance();
+  const InterruptScope interruptible(options.poll);
+  runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options};
+  const std::size_t wanted = request.outputs.size();
+  request.on_device.assign(wanted, parts_->check_feeds(feeds));
+  runtime::check_out(options.out, parts_->info.id);
+
+  State::Contents stateless;
+  State::Contents& state = options.state ? *options.state->contents_ : stateless;
+  const std::unique_lock in_use(state.in_use, std::try_to_lock);
+  require(in_use.owns_lock(), "the state is in use by another run");
+  for (const auto& [output, name] : state.links) {
+    require(!options.out.contains(output), "out '", output, "' belongs to the state");
+    const TensorInfo& input = find_port(name, parts_->feedable, "input");
+    if (const auto kept = state.values.find(name); kept != state.values.end()) {
+      runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
+    } else if (!feeds.contains(name)) {
+      feeds[name] = runtime::initial_state(input, parts_->feedable, feeds);
     }
+    request.outputs.push_back(parts_->output_position(output));
+    request.on_device.push_back(true);
+  }
+  for (const TensorInfo& input : parts_->inputs) {
+    if (feeds.try_emplace(input.name).second) require(input.is_optional, "input '", input.name, "' is missing");
   }
 
-  const auto plan = engine->plan(key);
-  std::vector<Tensor> results;
-  for (const std::size_t position : key.outputs) {
-    results.push_back(state_->destination(state_->outputs[position].name,
-                                          plan->outputs[results.size()], options.out, on_device));
+  std::vector<Datum> results = instance->run(request);
+  if (options.stream && !state.links.empty()) parts_->device.order_streams(*options.stream, std::nullopt);
+  for (auto next = results.begin() + static_cast<std::ptrdiff_t>(wanted); const auto& [output, name] : state.links) {
+    state.values[name] = std::move(*next++);
   }
-  engine->with_context(
-      [&](runtime::Context& context) { context.run(plan, inputs, results, options.stream); });
+  results.resize(wanted);
   return results;
 }
 
+State Session::state(const std::map<std::string, std::string>& links) const {
+  std::map<std::string, std::string> sources;
+  for (const auto& [output, input] : links) {
+    const DType from = find_port(output, parts_->outputs, "output").dtype;
+    const DType to = find_port(input, parts_->feedable, "input").dtype;
+    require(from == to, "output '", output, "' is ", from, ", but input '", input, "' is ", to);
+    require(sources.emplace(input, output).second, "two outputs feed input '", input, "'");
+  }
+  State state(std::make_shared<State::Contents>());
+  state.contents_->links = links;
+  return state;
+}
+
 PlanInfo Session::prepare(const Shapes& shapes) {
-  const auto engine = state_->open_engine();
-  for (const auto& [name, shape] : shapes) position_of(name, state_->inputs, "input");
-  PlanKey key{{}, select_outputs({}, state_->outputs)};
-  for (const TensorInfo& input : state_->inputs) {
-    require(!engine->decides_shapes(key.inputs.size()),
-            "cannot plan ahead: a shape depends on the values of input '", input.name, "'");
-    Shape shape;
+  const auto instance = parts_->open_instance();
+  for (const auto& [name, shape] : shapes) {
+    runtime::check_shape(find_port(name, parts_->feedable, "input"), shape);
+    blaming(concat("input '", name, "'"), [&given = shape] { element_count(given); });
+  }
+  std::vector<Shape> all;
+  for (const TensorInfo& input : parts_->inputs) {
+    Shape& shape = all.emplace_back();
     if (const auto given = shapes.find(input.name); given != shapes.end()) {
       shape = given->second;
-    } else {
+    } else if (!input.is_sequence && !input.is_optional) {
       for (const auto& extent : input.shape) {
-        require(extent.index() == 0, "input '", input.name,
-                "' has no fixed shape, so one must be given");
+        require(extent.index() == 0, "input '", input.name, "' has no fixed shape, so one must be given");
         shape.push_back(std::get<0>(extent));
       }
     }
-    blaming(concat("input '", input.name, "'"), [&] { element_count(shape); });
-    key.inputs.push_back({Layout::dense(shape)});
   }
-
-  const auto plan = engine->plan(key);
-  engine->with_context([&](runtime::Context& context) { context.reserve(*plan); });
-  return {plan->kernel_names(), plan->arena_bytes};
+  const auto plan = instance->prepare(all);
+  return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes} : PlanInfo{};
 }
 
 void Session::set_weight(const std::string& name, const Tensor& value) {
-  state_->open_engine()->set_weight(name, value);
+  const TensorInfo& weight = find_port(name, parts_->weights, "weight");
+  Shape shape;
+  for (const auto& extent : weight.shape) shape.push_back(std::get<0>(extent));
+  require(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name, "' is ", weight.dtype, shape,
+          ", but got ", value.dtype(), value.shape());
+  parts_->open_instance()->set_weight(name, value);
 }
 
 void Session::close() {
-  std::unique_lock lock(state_->mutex);
-  auto engine = std::move(state_->engine);
+  std::unique_lock lock(parts_->mutex);
+  auto instance = std::move(parts_->instance);
   lock.unlock();
-  engine.reset();
-  state_->device.trim();
+  instance.reset();
+  parts_->device.trim();
 }
 
 }  // namespace syclone

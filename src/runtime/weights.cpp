@@ -20,10 +20,7 @@ const Tensor& Weights::value(const std::string& name) const {
 }
 
 void Weights::replace(const ir::Graph& graph, const std::string& name, const Tensor& value) {
-  const Tensor& old = this->value(name);
-  require(value.dtype() == old.dtype() && value.shape() == old.shape(), "weight '", name, "' is ",
-          old.dtype(), old.shape(), ", but got ", value.dtype(), value.shape());
-  values_[name] = copy_to(value, DeviceId{});
+  values_[name] = value;
 
   std::vector<bool> stale(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {

@@ -48,8 +48,8 @@ def save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
         with partial.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 for name, array in arrays.items():
-                    # The format has no bfloat16, and float32 holds it exactly.
-                    stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                    # The format lacks the types of ml_dtypes, which float32 holds exactly.
+                    stored = array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, stored)
             file.flush()

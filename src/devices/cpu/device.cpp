@@ -1,5 +1,7 @@
 #include "devices/cpu/device.hpp"
 
+#include <malloc.h>
+
 #include <cstring>
 
 #include "core/error.hpp"
@@ -47,6 +49,10 @@ class CpuDevice final : public Device {
   }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
   std::shared_ptr<void> allocate_shared(std::size_t bytes) override { return allocate_host(bytes); }
+
+ #ifdef __GLIBC__
+  void trim() override { malloc_trim(0); }
+#endif
 
  private:
   std::string description_;

@@ -7,10 +7,13 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
+#include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
+
+#include "core/interrupt.hpp"
 
 namespace syclone::cpu {
 namespace {
@@ -42,7 +45,7 @@ class Team {
   Team(std::span<const Launch> launches, int size) : launches_(launches), cursors_(size) {}
 
   /// Member 0 returns when all is done, the others when nothing is left to start.
-  void work(int member) noexcept {
+  void work(int member) {
     std::int64_t earlier_tasks = 0;
     for (std::uint64_t index = 0; index < launches_.size(); ++index) {
       const std::int64_t tasks = launches_[index].grid().groups;
@@ -59,14 +62,19 @@ class Team {
     if (member == 0) await(earlier_tasks);
   }
 
+  /// Makes the members leave after the tasks that they are in.
+  void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
+
  private:
   /// A launch's index in the high half, and how many tasks of the share are taken in the low one.
   struct alignas(unshared) Cursor {
     std::atomic<std::uint64_t> position{0};
   };
 
+  [[nodiscard]] bool is_cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
+
   void await(std::int64_t tasks) const {
-    spin_until([&] { return finished_.load(std::memory_order_acquire) >= tasks; });
+    spin_until([&] { return finished_.load(std::memory_order_acquire) >= tasks || is_cancelled(); });
   }
 
   /// Runs what is left of one member's share, and returns how many tasks that was.
@@ -79,12 +87,13 @@ class Team {
     const std::uint64_t start = index << 32;
     std::atomic<std::uint64_t>& cursor = cursors_[owner].position;
     std::int64_t ran = 0;
-    for (std::uint64_t seen = cursor.load(std::memory_order_relaxed); seen < start + count;) {
+    for (std::uint64_t seen = cursor.load(std::memory_order_relaxed); seen < start + count && !is_cancelled();) {
       const std::uint64_t next = std::max(seen, start);
       if (!cursor.compare_exchange_weak(seen, next + 1, std::memory_order_relaxed)) continue;
       launch.run_on_host(first + static_cast<std::int64_t>(next - start));
       ++ran;
       seen = next + 1;
+      poll_interrupt();
     }
     return ran;
   }
@@ -92,6 +101,7 @@ class Team {
   alignas(unshared) std::atomic<std::int64_t> finished_{0};
   alignas(unshared) std::span<const Launch> launches_;
   std::vector<Cursor> cursors_;
+  std::atomic<bool> cancelled_{false};
 };
 
 /// A thread that joins the teams it is invited to. It runs until the process ends.
@@ -183,14 +193,24 @@ void run_launches(std::span<const Launch> launches, int threads) {
   const auto helpers = wanted > 0 ? ThreadPool::shared().reserve(wanted) : std::vector<Worker*>();
   if (helpers.empty()) {
     for (const Launch& launch : launches) {
-      for (std::int64_t task = 0; task < launch.grid().groups; ++task) launch.run_on_host(task);
+      for (std::int64_t task = 0; task < launch.grid().groups; ++task) {
+ launch.run_on_host(task);
+ poll_interrupt();
+}
     }
     return;
   }
   Team team(launches, static_cast<int>(helpers.size()) + 1);
   for (int member = 0; Worker* helper : helpers) helper->invite(team, ++member);
-  team.work(0);
+  std::exception_ptr interruption;
+  try {
+    team.work(0);
+  } catch (...) {
+    team.cancel();
+    interruption = std::current_exception();
+  }
   for (Worker* helper : helpers) helper->release();
+  if (interruption) std::rethrow_exception(interruption);
 }
 
 }  // namespace syclone::cpu

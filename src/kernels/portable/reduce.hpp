@@ -22,21 +22,11 @@ struct Reduce {
     for (std::int64_t start = 0; start < p.length; start += block) {
       T part = neutral_element<T>(p.fn);
       for (auto step = start; step < std::min<std::int64_t>(start + block, p.length); ++step) {
-        part = fold(part, p.input.load<T>(first + step * p.inner));
+        part = fold(p.fn, part, p.input.load<T>(first + step * p.inner));
       }
-      total = fold(total, part);
+      total = fold(p.fn, total, part);
     }
     p.output.store(index, p.mean ? apply(Fn::div, total, static_cast<T>(p.length)) : total);
-  }
-
- private:
-  [[nodiscard]] T fold(T a, T b) const {
-    switch (problem.fn) {
-      case Fn::mul: return apply(Fn::mul, a, b);
-      case Fn::maximum: return apply(Fn::maximum, a, b);
-      case Fn::minimum: return apply(Fn::minimum, a, b);
-      default: return apply(Fn::add, a, b);
-    }
   }
 };
 

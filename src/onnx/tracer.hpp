@@ -1,0 +1,59 @@
+// Turns ONNX nodes into a graph of primitive ops. Functions, sequences, and branches whose
+// condition is known leave no trace. For what only a run can tell, it throws `Undecided`.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+
+#include "graph/registry.hpp"
+#include "onnx/containers.hpp"
+#include "onnx/source.hpp"
+
+namespace syclone::interchange {
+
+using Traced = Holder<ir::Value>;
+
+inline constexpr int max_call_depth = 64;
+
+/// The names that the nodes of one graph can see.
+struct Scope {
+  void define(const std::string& name, Traced value);
+  Traced find(const std::string& name);
+
+  Opsets opsets;
+  int depth = 0;
+  std::function<Traced(const std::string&)> outer{};  ///< Finds what is not defined here.
+  std::unordered_map<std::string, Traced> values{};
+};
+
+/// A function as one call means it, with the call's attributes put in.
+struct Body {
+  onnx::GraphProto graph;
+  Opsets opsets;
+};
+
+class Tracer {
+ public:
+  Tracer(ir::Graph& graph, const Source& source) : graph_(graph), source_(source) {}
+
+  /// Traces a node, and defines its outputs.
+  void add_node(const onnx::NodeProto& node, Scope& scope);
+
+  /// Nothing unless the node's operator is defined by a function.
+  std::optional<Body> body_of(const onnx::NodeProto& node, Scope& scope) const;
+
+ private:
+  std::vector<Traced> apply(const onnx::NodeProto& node, Scope& scope);
+  std::vector<Traced> define(const ir::Definition& definition, const onnx::NodeProto& node, std::vector<Traced> inputs, const Scope& scope);
+  std::vector<Traced> inline_graph(const onnx::GraphProto& graph, std::vector<Traced> inputs, Scope scope);
+  [[nodiscard]] ir::Attribute read(const onnx::AttributeProto& attribute) const;
+
+  ir::Graph& graph_;
+  const Source& source_;
+  int node_count_ = 0;
+};
+
+[[noreturn]] void fail_undefined(const std::string& name);
+
+}  // namespace syclone::interchange

@@ -1,0 +1,82 @@
+// The fused operators of the com.microsoft domain, other than attention. They are taken apart here,
+// and the passes fuse them again.
+#include <algorithm>
+#include <array>
+
+#include "ops/build.hpp"
+
+namespace syclone::ops {
+namespace {
+
+Value plus(Value x, Value addend) { return addend ? x + addend : x; }
+
+Value activate(Value x, const std::string& name, const std::map<std::string, ir::Attribute>& attributes) {
+  constexpr auto known = std::to_array<std::string_view>({"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Selu", "Softplus"});
+  require(std::ranges::count(known, name) != 0, "the activation '", name, "' is not supported");
+  return invoke(name, {x}, attributes);
+}
+
+Value define_fused_conv(const Call& call) {
+  const Call plain{call.graph, call.opset, {call[0], call[1], call[2]}, call.attributes, 1};
+  const Value y = plus((*ir::find_operator("Conv"))(plain).front(), call[3]);
+  for (const std::string& name : plain.heeded) call.ignore(name);
+  if (!call.has("activation")) return y;
+  auto parameters = call.get("activation_params", std::vector<float>());
+  parameters.resize(2);
+  const auto& name = call.get<std::string>("activation");
+  if (name == "Clip") return clamp(y, like(y, parameters[0]), like(y, parameters[1]));
+  return activate(y, name, {{"alpha", parameters[0]}, {"beta", parameters[1]}});
+}
+
+Value define_fused_gemm(const Call& call) {
+  std::map<std::string, ir::Attribute> parameters;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (call.has("activation_" + name)) parameters[name] = call.get<float>("activation_" + name);
+  }
+  call.ignore("beta");
+  return activate((*ir::find_operator("Gemm"))(call).front(), call.get<std::string>("activation"), parameters);
+}
+
+Value define_fused_matmul(const Call& call) {
+  const auto factor = [&](Value x, const std::string& side) {
+    if (call.flag("transBatch" + side)) x = move_axis(x, 0, -2);
+    return call.flag("trans" + side) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
+  };
+  const Value y = matmul(factor(call[0], "A"), factor(call[1], "B"));
+  const float alpha = call.get("alpha", 1.0F);
+  return alpha == 1 ? y : y * alpha;
+}
+
+/// The outputs between the result and the sum serve training, and are left out.
+auto skip_normalization(const char* normalization, std::size_t bias) {
+  return [=](const Call& call) {
+    const Value total = plus(call[0], call[bias]) + call[1];
+    const Value y = invoke(normalization, {total, call[2], bias == 4 ? call[3] : Value()}, {{"epsilon", call.get("epsilon", 1e-12F)}});
+    return std::vector<Value>{y, {}, {}, total};
+  };
+}
+
+std::vector<Value> define_embed_layer_norm(const Call& call) {
+  call.ignore("mask_index_type");
+  const Value tokens = input_of_rank(call, 0, 2);
+  Value total = gather(call[2], tokens, 0) + gather(call[3], call[8] ? call[8] : positions_along(tokens, 1), 0);
+  if (call[1]) total = total + gather(call[4], call[1], 0);
+  const Value lengths = call[7] ? sum(call[7], {1}) : filled(call.graph, 0, DType::int32, {extent(tokens, 0)});
+  return {invoke("LayerNormalization", {total, call[5], call[6]}, {{"epsilon", call.get("epsilon", 1e-12F)}}), lengths, total};
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"com.microsoft.BiasGelu", [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); }},
+    {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm},
+    {"com.microsoft.FastGelu", [](const Call& call) { return invoke("Gelu", {plus(call[0], call[1])}, {{"approximate", "tanh"}}); }},
+    {"com.microsoft.FusedConv", define_fused_conv},
+    {"com.microsoft.FusedGemm", define_fused_gemm},
+    {"com.microsoft.FusedMatMul", define_fused_matmul},
+    {"com.microsoft.Gelu", [](const Call& call) { return invoke("Gelu", {call[0]}); }},
+    {"com.microsoft.QuickGelu", [](const Call& call) { return call[0] * apply(Fn::sigmoid, {call[0] * call.get("alpha", 1.702F)}); }},
+    {"com.microsoft.SkipLayerNormalization", skip_normalization("LayerNormalization", 4)},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization("RMSNormalization", 3)},
+});
+
+}  // namespace
+}  // namespace syclone::ops
