@@ -7,6 +7,9 @@ set(SYCLONE_CUDA_ARCHITECTURES "" CACHE STRING
 option(SYCLONE_PYTHON "Build the Python extension" OFF)
 option(SYCLONE_TESTS "Build the C++ tests" OFF)
 
+set(SYCLONE_SANITIZE "" CACHE STRING
+    "Build with these sanitizers; with fuzzer-no-link, also the fuzzer (needs Clang)")
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -26,6 +29,14 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 
+if(SYCLONE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+  # ONNX leaves the result of a cast that is out of range undefined.
+  add_compile_options(-fsanitize=${SYCLONE_SANITIZE} -fno-sanitize=float-cast-overflow
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${SYCLONE_SANITIZE})
+endif()
+
 # Inside a wheel, the environment's own libraries lie above site-packages/syclone/lib.
 if(SKBUILD)
   list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/../../../..")
@@ -40,4 +51,7 @@ if(SYCLONE_PYTHON)
 endif()
 if(SYCLONE_TESTS)
   add_subdirectory(tests/cpp)
+endif()
+if(SYCLONE_SANITIZE)
+  add_subdirectory(tests/sanitize)
 endif()

@@ -28,7 +28,16 @@ pip = $(TOOLS) $(PYTHON) -m pip $(1) . --no-build-isolation --no-deps --no-index
   "-Ccmake.define.SYCLONE_CUDA_ARCHITECTURES=$(subst $(space),;,$(sort $(2)))"
 INSTALL := install -q --root-user-action=ignore --no-warn-script-location
 
-.PHONY: run build test lint format bench wheel clean
+# $(call sanitized,FOLDER,SANITIZERS,TARGET) builds with the toolchain's Clang.
+TRIPLE := $(MACHINE)-conda-linux-gnu
+sanitized = $(TOOLS) CXX=$(PREFIX)/bin/compiler/clang++ cmake -GNinja -B build/$(1) --log-level=ERROR \
+  -DSYCLONE_SANITIZE=$(2) -DCMAKE_BUILD_RPATH=$(PREFIX)/lib \
+  "-DCMAKE_CXX_FLAGS=--target=$(TRIPLE) --gcc-toolchain=$(PREFIX) --sysroot=$(PREFIX)/$(TRIPLE)/sysroot" \
+  && $(TOOLS) cmake --build build/$(1) --target $(3) && $(PYTHON) tests/sanitize/models.py build/$(1)
+comma := ,
+FUZZ_SECONDS := 1200
+
+.PHONY: run build test pretrained fuzz races lint format bench wheel clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -42,6 +51,18 @@ build: .conda/ready-test
 test: build
 	build/tests/cpp/unit_tests --gtest_brief=1
 	$(TOOLS) $(PYTHON) -m pytest
+
+pretrained: build
+	$(PYTHON) -m pytest tests/pretrained $(ARGS)
+
+fuzz: .conda/ready-test
+	$(call sanitized,fuzz,address$(comma)undefined$(comma)fuzzer-no-link,fuzz)
+	cd build/fuzz && ASAN_OPTIONS=detect_container_overflow=0 tests/sanitize/fuzz seeds \
+	  -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 -rss_limit_mb=6000 $(ARGS)
+
+races: .conda/ready-test
+	$(call sanitized,races,thread,threads)
+	build/races/tests/sanitize/threads build/races/threads/*.onnx
 
 lint: build
 	$(PYTHON) tools/lint.py

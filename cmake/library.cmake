@@ -21,7 +21,7 @@ target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto proto
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
-                                    LINKER:-z,defs LINKER:-z,nodelete)
+                                    LINKER:-z,nodelete $<$<NOT:$<BOOL:${SYCLONE_SANITIZE}>>:LINKER:-z,defs>)
 
 # Programs need not find our own dependencies when they link.
 target_link_options(syclone INTERFACE LINKER:--allow-shlib-undefined)
@@ -29,6 +29,10 @@ target_link_options(syclone INTERFACE LINKER:--allow-shlib-undefined)
 # The kernels size their register tiles at compile time, so only fixed-width targets are built.
 target_compile_definitions(syclone PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR)")
+
+if(SYCLONE_SANITIZE)  # One instruction set keeps those builds quick.
+  target_compile_definitions(syclone PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(syclone-config-version.cmake COMPATIBILITY AnyNewerVersion)

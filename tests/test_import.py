@@ -165,3 +165,58 @@ def test_a_wrong_model_names_the_culprit(model, damage, message):
     damage(model.graph)
     with pytest.raises(syclone.Error, match=message):
         syclone.Session(model)
+
+
+def test_all_unsupported_operators_are_named_at_once(net):
+    with pytest.raises(syclone.Error, match=r"unknown operator 'Conjure'.*StringSplit is not supported.*com\.acme\.Spell"):
+        syclone.Graph(net.model(net.Spell(net.StringSplit(net.Conjure("y1")), domain="com.acme")))
+
+
+def test_nodes_in_any_order_but_not_in_a_cycle(model, net):
+    model.graph.node.reverse()
+    assert_runs(model, net)
+    model.graph.node[1].input[0] = "y1"
+    with pytest.raises(syclone.Error, match="cycle"):
+        syclone.Graph(model)
+
+
+def test_links_as_in_the_hubs_cache_but_not_out_of_the_folder(external, net, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (snapshot / name).symlink_to(f"../{name}")
+    assert_runs(snapshot / "model.onnx", net)
+    (snapshot / "copy.onnx").write_bytes(external.read_bytes())
+    with pytest.raises(syclone.Error, match="is a link"):
+        syclone.Graph(snapshot / "copy.onnx")
+
+
+def test_every_truncation_and_damaged_byte_is_refused_or_runs(model, net):
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.ones([16, 1], "f"), "w0"))
+    whole, refused = model.SerializeToString(), 0
+    for position in range(len(whole)):
+        for contents in (whole[:position], whole[:position] + b"\xff" + whole[position + 1 :]):
+            try:
+                syclone.Session(contents, "cpu").run(None, net.feeds)
+            except syclone.Error:
+                refused += 1
+    assert refused > len(whole)
+
+
+def test_sparse_initializers():
+    net = Net()
+    model = net.model(net.Neg("w"))
+    values, indices = (onnx.numpy_helper.from_array(array, "w") for array in (np.array([5, 7], "f"), np.array([[0, 1], [1, 0]])))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 2]))
+    assert syclone.Session(model).run(None, {})[0].tolist() == [[0, -5], [-7, 0]]
+
+
+def test_external_data_past_two_gigabytes(external, net):
+    model, weights = onnx.load(external, load_external_data=False), external.with_name("weights.bin")
+    contents = weights.read_bytes()
+    with weights.open("wb") as file:
+        file.seek(5 << 30)
+        file.write(contents)
+    next(e for e in model.graph.initializer[0].external_data if e.key == "offset").value = str(5 << 30)
+    external.write_bytes(model.SerializeToString())
+    assert_runs(external, net)

@@ -50,7 +50,7 @@ struct Encode {
     const auto bits = std::bit_cast<std::uint32_t>(x);
     const std::uint32_t magnitude = bits & 0x7FFFFFFF;
     const int sign = bits != magnitude ? format.sign : 0;
-    if (math::isnan(x)) return format.nan == FloatCode::none ? format.largest : format.nan | sign;
+    if (math::isnan(x)) return format.nan == FloatCode::none ? format.sign : format.nan | sign;
     int code = static_cast<int>((magnitude + carry) >> 23);
     if (format.sign == 0 && magnitude <= 0x400000) return saturates || magnitude == 0x400000 ? 0 : format.nan;
     if (format.sign != 0) {
