@@ -21,7 +21,7 @@ target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto proto
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
-                                    LINKER:-z,nodelete $<$<NOT:$<BOOL:${SYCLONE_SANITIZE}>>:LINKER:-z,defs>)
+                                    LINKER:-z,nodelete )
 
 # Programs need not find our own dependencies when they link.
 target_link_options(syclone INTERFACE LINKER:--allow-shlib-undefined)
@@ -32,6 +32,8 @@ target_compile_definitions(syclone PRIVATE
 
 if(SYCLONE_SANITIZE)  # One instruction set keeps those builds quick.
   target_compile_definitions(syclone PRIVATE HWY_COMPILE_ONLY_STATIC)
+else()
+  target_link_options(syclone PRIVATE LINKER:-z,defs)
 endif()
 
 include(CMakePackageConfigHelpers)

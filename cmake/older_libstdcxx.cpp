@@ -11,9 +11,7 @@ template void std::string::_M_replace_cold(char*, size_type, const char*, size_t
 // NOLINTBEGIN(bugprone-reserved-identifier): they are the runtime's names.
 extern "C" {
 
-void __cxa_call_terminate(void* /*exception*/) noexcept {
-  std::terminate();
-}
+void __cxa_call_terminate(void* /*exception*/) noexcept { std::terminate(); }
 
 // Marks the use of <iostream>, which only libonnx's headers include.
 [[gnu::visibility("hidden")]] void _ZSt21ios_base_library_initv() {}

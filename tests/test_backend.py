@@ -62,4 +62,7 @@ def test_run_node_and_device_names():
 
 def test_the_table_of_operators_is_current(python):
     root = Path(__file__).parents[1]
-    assert python((root / "tools/operators.py").read_text()) == (root / "docs/operators.md").read_text().strip()
+    assert (
+        python((root / "tools/operators.py").read_text())
+        == (root / "docs/operators.md").read_text().strip()
+    )

@@ -42,7 +42,8 @@ def test_devices(report):
 
 def test_inspect(report):
     data = report("inspect model.onnx --shape x=5x8 --device cpu")
-    assert data["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["rows", 8]}]
+    (x,) = data["inputs"]
+    assert (x["name"], x["dtype"], x["shape"]) == ("x", "float32", ["rows", 8])
     assert (data["parameters"], data["operators"]) == (32, {"MatMul": 1})
     assert data["plan"]["kernels"] == ["cpu::Gemm"]
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from networks import Draw, assert_close, oracle
 
 import syclone
+from networks import Draw, assert_close, oracle
 
 
 def parse(text):
@@ -45,7 +45,11 @@ def test_branches_in_a_loop_from_many_threads(device):
 
     def work(seed):
         draw = Draw(seed)
-        agree(session, BRANCH_IN_A_LOOP, {"count": np.array(draw.integer(1, 9)), "x": draw.array([draw.integer(1, 5)])})
+        agree(
+            session,
+            BRANCH_IN_A_LOOP,
+            {"count": np.array(draw.integer(1, 9)), "x": draw.array([draw.integer(1, 5)])},
+        )
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(40)))
@@ -65,13 +69,23 @@ def test_ranks_and_axes_that_only_a_run_tells(device):
     draw, session = Draw(0), syclone.Session(OPEN_RANK, device)
     for _ in range(40):
         shape = draw.integers(1, 3, draw.integer(1, 4))
-        agree(session, OPEN_RANK, {"x": draw.array(shape), "axes": draw.rng.permutation(len(shape))[: draw.integer(1, 2)]})
+        agree(
+            session,
+            OPEN_RANK,
+            {
+                "x": draw.array(shape),
+                "axes": draw.rng.permutation(len(shape))[: draw.integer(1, 2)],
+            },
+        )
 
 
 def test_sequences_in_and_out(device):
-    session = syclone.Session(parse("""
+    session = syclone.Session(
+        parse("""
     main (seq(float[n]) items, float[n] x) => (seq(float[n]) longer, float[m] joined) {
-        longer = SequenceInsert(items, x)  joined = ConcatFromSequence<axis = 0>(longer) }"""), device)
+        longer = SequenceInsert(items, x)  joined = ConcatFromSequence<axis = 0>(longer) }"""),
+        device,
+    )
     assert session.get_inputs()[0].type == "seq(tensor(float))"
     for items in ([], [[1, 2], [3]], [[4]]):
         longer, joined = session.run(None, {"items": items, "x": [9]})
@@ -80,15 +94,21 @@ def test_sequences_in_and_out(device):
 
 
 def test_an_input_with_a_default_may_be_fed_or_not(device):
-    session = syclone.Session(parse("main (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Mul(x, w) }"), device)
+    session = syclone.Session(
+        parse("main (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Mul(x, w) }"), device
+    )
     for extra, expected in (({}, [3, 6]), ({"w": [5, 7]}, [15, 21]), ({}, [3, 6])):
         assert session.run(None, {"x": [3, 3], **extra})[0].tolist() == expected
 
 
 def test_one_name_for_two_sizes():
-    session = syclone.Session(parse("main (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }"))
+    session = syclone.Session(
+        parse("main (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }")
+    )
     assert session.run(None, {"a": [1, 2], "b": [10]})[0].tolist() == [11, 12]
-    with pytest.raises(syclone.Error, match=r"input 'b' has the shape \[3\], where n is 2.*do not broadcast"):
+    with pytest.raises(
+        syclone.Error, match=r"input 'b' has the shape \[3\], where n is 2.*do not broadcast"
+    ):
         session.run(None, {"a": [1, 2], "b": [1, 2, 3]})
 
 

@@ -168,7 +168,10 @@ def test_a_wrong_model_names_the_culprit(model, damage, message):
 
 
 def test_all_unsupported_operators_are_named_at_once(net):
-    with pytest.raises(syclone.Error, match=r"unknown operator 'Conjure'.*StringSplit is not supported.*com\.acme\.Spell"):
+    with pytest.raises(
+        syclone.Error,
+        match=r"unknown operator 'Conjure'.*StringSplit is not supported.*com\.acme\.Spell",
+    ):
         syclone.Graph(net.model(net.Spell(net.StringSplit(net.Conjure("y1")), domain="com.acme")))
 
 
@@ -206,17 +209,25 @@ def test_every_truncation_and_damaged_byte_is_refused_or_runs(model, net):
 def test_sparse_initializers():
     net = Net()
     model = net.model(net.Neg("w"))
-    values, indices = (onnx.numpy_helper.from_array(array, "w") for array in (np.array([5, 7], "f"), np.array([[0, 1], [1, 0]])))
+    values, indices = (
+        onnx.numpy_helper.from_array(array, "w")
+        for array in (np.array([5, 7], "f"), np.array([[0, 1], [1, 0]]))
+    )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 2]))
     assert syclone.Session(model).run(None, {})[0].tolist() == [[0, -5], [-7, 0]]
 
 
 def test_external_data_past_two_gigabytes(external, net):
-    model, weights = onnx.load(external, load_external_data=False), external.with_name("weights.bin")
+    model, weights = (
+        onnx.load(external, load_external_data=False),
+        external.with_name("weights.bin"),
+    )
     contents = weights.read_bytes()
     with weights.open("wb") as file:
         file.seek(5 << 30)
         file.write(contents)
-    next(e for e in model.graph.initializer[0].external_data if e.key == "offset").value = str(5 << 30)
+    next(e for e in model.graph.initializer[0].external_data if e.key == "offset").value = str(
+        5 << 30
+    )
     external.write_bytes(model.SerializeToString())
     assert_runs(external, net)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from networks import Draw, Net
 
 SIZES = {"RNN": (1, 1, 1), "GRU": (3, 1, 2), "LSTM": (4, 2, 3)}  # Gates, states, activations.
@@ -36,5 +37,7 @@ def test_layer(check, operator, seed):
     if draw.flag():
         attributes["clip"] = 1.5
     if draw.flag():
-        attributes["activations"] = [draw.choice("Sigmoid", "Tanh", "Softsign", "Relu") for _ in range(ways * functions)]
+        attributes["activations"] = [
+            draw.choice("Sigmoid", "Tanh", "Softsign", "Relu") for _ in range(ways * functions)
+        ]
     check(net, *getattr(net, operator)(*operands, outputs=1 + states, **attributes), tolerance=2e-5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from networks import Draw, Net
 
 
@@ -9,16 +10,25 @@ from networks import Draw, Net
 def test_resize(check, seed):
     draw, net = Draw(seed), Net()
     mode = draw.choice("nearest", "linear", "cubic")
-    x = net.input(draw.array([2, 3, *draw.integers(3, 12, 2)]), ["n", 3, "h", draw.choice("w", None)])
+    x = net.input(
+        draw.array([2, 3, *draw.integers(3, 12, 2)]), ["n", 3, "h", draw.choice("w", None)]
+    )
     attributes = {
         "mode": mode,
-        "coordinate_transformation_mode": draw.choice("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"),
+        "coordinate_transformation_mode": draw.choice(
+            "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"
+        ),
         "nearest_mode": draw.choice("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         "exclude_outside": int(mode == "cubic" and draw.flag()),
     }
     given = draw.choice(net.input, net.weight)
     if draw.flag():
-        y = net.Resize(x, "", given(np.array([1, 1, draw.choice(0.5, 2, 1.7), draw.choice(0.75, 3)], "f")), **attributes)
+        y = net.Resize(
+            x,
+            "",
+            given(np.array([1, 1, draw.choice(0.5, 2, 1.7), draw.choice(0.75, 3)], "f")),
+            **attributes,
+        )
     else:
         y = net.Resize(x, "", "", given(np.array([2, 3, *draw.integers(13, 20, 2)])), **attributes)
     check(net, y, tolerance=2e-5)
@@ -30,7 +40,12 @@ def test_older_resizing(check, opset, mode):
     net = Net(opset)
     x, scales = net.input(Draw(0).array([1, 2, 5, 6])), [1.0, 1.0, 2.5, 0.6 if opset == 10 else 2.0]
     operator = net.Resize if opset == 10 else net.Upsample
-    check(net, operator(x, scales=scales, mode=mode) if opset == 7 else operator(x, np.array(scales, "f"), mode=mode))
+    check(
+        net,
+        operator(x, scales=scales, mode=mode)
+        if opset == 7
+        else operator(x, np.array(scales, "f"), mode=mode),
+    )
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -41,7 +56,11 @@ def test_grid_sample(check, seed):
     padding = draw.choice("zeros", "reflection", "zeros" if mode == "cubic" else "border")
     x = net.input(draw.array([2, 3, *draw.integers(2, 7, rank)]))
     grid = net.input(draw.array([2, *draw.integers(1, 5, rank), rank]) * 0.8)
-    check(net, net.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=int(draw.flag())), tolerance=2e-5)
+    check(
+        net,
+        net.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=int(draw.flag())),
+        tolerance=2e-5,
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -52,9 +71,22 @@ def test_regions(check, seed):
     corners = draw.rng.uniform(-2, 20, [5, 2])
     boxes = np.hstack([corners, corners + draw.rng.uniform(1, 14, [5, 2])]).astype("f")
     images = draw.rng.integers(0, 2, 5)
-    aligned = net.RoiAlign(x, net.input(boxes), net.input(images), output_height=3, output_width=2, spatial_scale=0.5,
-                           sampling_ratio=draw.integer(0, 2), mode=draw.choice("avg", "avg", "max"))
-    pooled = net.MaxRoiPool(x, net.input(np.hstack([images[:, None], boxes]).astype("f")), pooled_shape=[2, 3], spatial_scale=0.5)
+    aligned = net.RoiAlign(
+        x,
+        net.input(boxes),
+        net.input(images),
+        output_height=3,
+        output_width=2,
+        spatial_scale=0.5,
+        sampling_ratio=draw.integer(0, 2),
+        mode=draw.choice("avg", "avg", "max"),
+    )
+    pooled = net.MaxRoiPool(
+        x,
+        net.input(np.hstack([images[:, None], boxes]).astype("f")),
+        pooled_shape=[2, 3],
+        spatial_scale=0.5,
+    )
     check(net, aligned, pooled, tolerance=2e-5)
 
 
@@ -67,7 +99,10 @@ def test_conv_transpose(check, seed):
     y = net.ConvTranspose(
         net.input(x, draw.choice(x.shape, ["n", x.shape[1], *"abc"[:rank]])),
         draw.array([3 * groups, draw.integer(1, 4), *kernel]),
-        group=groups, strides=strides, dilations=draw.integers(1, 2, rank), pads=draw.integers(0, 1, 2 * rank),
+        group=groups,
+        strides=strides,
+        dilations=draw.integers(1, 2, rank),
+        pads=draw.integers(0, 1, 2 * rank),
         output_padding=[draw.integer(0, stride - 1) for stride in strides],
     )
     check(net, y)
@@ -77,7 +112,11 @@ def test_conv_transpose(check, seed):
 def test_other_windows(check, seed):
     draw, net = Draw(seed), Net()
     x = net.input(draw.array([2, 6, 8, 10]))
-    window = {"kernel_shape": draw.integers(2, 3, 2), "strides": draw.integers(1, 2, 2), "pads": draw.integers(0, 1, 4)}
+    window = {
+        "kernel_shape": draw.integers(2, 3, 2),
+        "strides": draw.integers(1, 2, 2),
+        "pads": draw.integers(0, 1, 4),
+    }
     halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
     check(
         net,

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from networks import Draw, Net, assert_close, oracle
 
 import syclone
+from networks import Draw, Net, assert_close, oracle
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -15,9 +15,13 @@ def test_ranking_and_running_sums(check, seed):
     x = net.input(draw.array(shape, draw.choice("float32", "float64", "int32", "int64")))
     check(
         net,
-        *net.TopK(x, [draw.integer(1, shape[axis])], axis=axis, largest=int(draw.flag()), outputs=2),
+        *net.TopK(
+            x, [draw.integer(1, shape[axis])], axis=axis, largest=int(draw.flag()), outputs=2
+        ),
         net.ArgMax(x, axis=axis, select_last_index=int(draw.flag()), keepdims=int(draw.flag())),
-        net.CumSum(x, net.input(np.int64(axis)), exclusive=int(draw.flag()), reverse=int(draw.flag())),
+        net.CumSum(
+            x, net.input(np.int64(axis)), exclusive=int(draw.flag()), reverse=int(draw.flag())
+        ),
     )
 
 
@@ -32,7 +36,12 @@ def test_scatter_with_repeated_indices(check, reduction, seed):
         expected[row] = fold(expected[row], update) if fold else update
     x, spread = net.input(data), np.broadcast_to(rows[:, None, None], updates.shape)
     by_tuples = net.ScatterND(x, net.input(rows[:, None]), updates, reduction=reduction)
-    check(net, by_tuples, net.ScatterElements(x, net.input(spread), updates, reduction=reduction), expected=[expected] * 2)
+    check(
+        net,
+        by_tuples,
+        net.ScatterElements(x, net.input(spread), updates, reduction=reduction),
+        expected=[expected] * 2,
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -55,7 +64,11 @@ def test_shapes_that_depend_on_data_change_from_run_to_run(device):
     x = net.input(draw.array([1, 8]), ["rows", 8])
     picked = net.Compress(x, net.Greater(net.ReduceSum(x, [1], keepdims=0), np.float32(1)), axis=0)
     places = net.NonZero(net.Relu(net.MatMul(picked, draw.array([8, 8]))))
-    steps = net.Range(np.int64(0), net.ReduceSum(net.Cast(net.Greater(x, np.float32(2)), to=7), keepdims=0), np.int64(1))
+    steps = net.Range(
+        np.int64(0),
+        net.ReduceSum(net.Cast(net.Greater(x, np.float32(2)), to=7), keepdims=0),
+        np.int64(1),
+    )
     model = net.model(places, net.Concat(picked, x, axis=0), steps, net.Shape(places))
     session = syclone.Session(model, device)
     for _ in range(100):
@@ -64,19 +77,39 @@ def test_shapes_that_depend_on_data_change_from_run_to_run(device):
             assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("equation", ["bij,bjk->bki", "...ij,...j->...i", "ii->i", "ij,jk,kl", "ij,kl->lijk", "i,i", "bij,bji->b", "ij->"])
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "bij,bjk->bki",
+        "...ij,...j->...i",
+        "ii->i",
+        "ij,jk,kl",
+        "ij,kl->lijk",
+        "i,i",
+        "bij,bji->b",
+        "ij->",
+    ],
+)
 def test_einsum(check, equation):
     draw, net = Draw(0), Net()
     terms = equation.partition("->")[0].replace("...", "xy").split(",")
     arrays = [draw.array([2 + ord(label) % 4 for label in term]) for term in terms]
-    check(net, net.Einsum(*map(net.input, arrays), equation=equation), expected=[np.asarray(np.einsum(equation, *arrays))], tolerance=2e-5)
+    check(
+        net,
+        net.Einsum(*map(net.input, arrays), equation=equation),
+        expected=[np.asarray(np.einsum(equation, *arrays))],
+        tolerance=2e-5,
+    )
 
 
 @pytest.mark.parametrize("length", [1, 7, 16, 400])
 def test_fourier_transforms(check, length):
     net, x = Net(), Draw(0).array([2, 12, 2])
     signal, given, size = x[..., 0] + 1j * x[..., 1], net.input(x), np.int64(length)
-    expected = [np.stack([y.real, y.imag], -1).astype("f") for y in (np.fft.fft(signal, length), np.fft.ifft(signal, length))]
+    expected = [
+        np.stack([y.real, y.imag], -1).astype("f")
+        for y in (np.fft.fft(signal, length), np.fft.ifft(signal, length))
+    ]
     check(net, net.DFT(given, size), net.DFT(given, size, inverse=1), expected=expected)
 
 

@@ -24,7 +24,6 @@ enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16 };
 /// Reads "fp32", "tf32", "fp16" or "bf16". Throws `Error` for anything else.
 Precision parse_precision(std::string_view name);
 
-
 using Shapes = std::map<std::string, Shape>;
 
 struct SessionOptions {
@@ -58,7 +57,8 @@ struct RunOptions {
   /// unless it has outputs to bring to the host.
   std::optional<Stream> stream;
 
-  /// Feeds its inputs unless the call does, and keeps its outputs. A failed run leaves it as it was.
+  /// Feeds its inputs unless the call does, and keeps its outputs. A failed run leaves it as it
+  /// was.
   std::optional<State> state{};
 
   /// Called on the caller's thread every so often during a long run. What it throws ends the run.

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
-#include <optional>
 #include <vector>
 
 #include "syclone/device.hpp"

@@ -114,16 +114,19 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-std::vector<Datum> run(const Session& session, const std::vector<std::string>& outputs, Data feeds, Tensors out,
-                       std::optional<Stream> stream, std::optional<State> state) {
+std::vector<Datum> run(const Session& session, const std::vector<std::string>& outputs, Data feeds,
+                       Tensors out, std::optional<Stream> stream, std::optional<State> state) {
   // Only the main thread runs handlers, and others must not wait for the GIL at exit.
   const bool is_main_thread = syscall(SYS_gettid) == getpid();
-  return session.run_data(outputs, std::move(feeds),
-                          {std::move(out), stream, std::move(state), is_main_thread ? check_signals : nullptr});
+  return session.run_data(
+      outputs, std::move(feeds),
+      {std::move(out), stream, std::move(state), is_main_thread ? check_signals : nullptr});
 }
 
 void bind_session(nb::module_& module) {
-  nb::class_<State>(module, "State").def("reset", &State::reset, WithoutGil()).def("values", &State::values, WithoutGil());
+  nb::class_<State>(module, "State")
+      .def("reset", &State::reset, WithoutGil())
+      .def("values", &State::values, WithoutGil());
   nb::class_<PlanInfo>(module, "PlanInfo")
       .def_ro("kernels", &PlanInfo::kernels)
       .def_ro("arena_bytes", &PlanInfo::arena_bytes);
@@ -137,8 +140,8 @@ void bind_session(nb::module_& module) {
           WithoutGil())
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
-      .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"), nb::arg("stream").none(),
-           nb::arg("state").none(), WithoutGil())
+      .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"),
+           nb::arg("stream").none(), nb::arg("state").none(), WithoutGil())
       .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
       .def("set_weight", &Session::set_weight, WithoutGil())

@@ -138,8 +138,9 @@ nb::object to_numpy(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
                           [](void* self) noexcept { delete static_cast<Tensor*>(self); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const DLDataType type =
-      to_dlpack_type(is_coded(tensor.dtype()) ? DType::uint8 : tensor.dtype() == DType::bfloat16 ? DType::uint16 : tensor.dtype());
+  const DLDataType type = to_dlpack_type(is_coded(tensor.dtype())            ? DType::uint8
+                                         : tensor.dtype() == DType::bfloat16 ? DType::uint16
+                                                                             : tensor.dtype());
   return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
                                 tensor.strides().data(), {type.code, type.bits, type.lanes})
       .cast(nb::rv_policy::reference);

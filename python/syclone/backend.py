@@ -69,7 +69,9 @@ def run_node(
     """Runs one node on an array for each input that it names, at `opset_version` or the newest."""
     feeds = dict(zip(filter(None, node.input), inputs, strict=True))
     declared = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
         for name, array in feeds.items()
     ]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]

@@ -43,7 +43,9 @@ def _check_names(what: str, tensors: object) -> None:
         raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
 
 
-def _share_all(kind: str, tensors: Mapping[str, Any], convert: Callable[[str, Any], Any]) -> dict[str, Any]:
+def _share_all(
+    kind: str, tensors: Mapping[str, Any], convert: Callable[[str, Any], Any]
+) -> dict[str, Any]:
     _check_names(f"the {kind} tensors", tensors)
     shared = {}
     for name, value in tensors.items():
@@ -61,7 +63,9 @@ def _is_tensor_object(value: Any) -> bool:
     return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
 
 
-def _present(result: _core.Tensor | list[_core.Tensor] | None, as_numpy: bool, stream: int | None) -> Any:
+def _present(
+    result: _core.Tensor | list[_core.Tensor] | None, as_numpy: bool, stream: int | None
+) -> Any:
     if isinstance(result, list):
         return [_present(item, as_numpy, stream) for item in result]
     return result and (to_numpy(result) if as_numpy else Tensor(result, stream))
@@ -150,7 +154,9 @@ class Session:
         handle = None if stream is None else stream_handle(stream)
         results = self._handle.run(
             names,
-            _share_all("input", input_feed, lambda name, value: self._share_feed(name, value, handle)),
+            _share_all(
+                "input", input_feed, lambda name, value: self._share_feed(name, value, handle)
+            ),
             _share_all("out", out, lambda _, value: share(value, handle, writable=True)),
             handle,
             state._handle if state else None,
@@ -164,7 +170,9 @@ class Session:
             for name, result in zip(names, results, strict=True)
         ]
 
-    def _share_feed(self, name: str, value: Any, stream: int | None) -> _core.Tensor | list[_core.Tensor] | None:
+    def _share_feed(
+        self, name: str, value: Any, stream: int | None
+    ) -> _core.Tensor | list[_core.Tensor] | None:
         info = self._inputs.get(name)
 
         def share_one(item: Any) -> _core.Tensor:

@@ -51,6 +51,8 @@ std::span<Tensor> tensors_in(Datum& datum) {
   return {std::get_if<Tensor>(&datum), std::holds_alternative<Tensor>(datum) ? 1U : 0U};
 }
 
-std::span<const Tensor> tensors_in(const Datum& datum) { return tensors_in(const_cast<Datum&>(datum)); }
+std::span<const Tensor> tensors_in(const Datum& datum) {
+  return tensors_in(const_cast<Datum&>(datum));
+}
 
 }  // namespace syclone

@@ -29,8 +29,10 @@ std::vector<std::string> operator_names() {
   return names;
 }
 
-Value invoke(std::string_view name, const std::vector<Value>& inputs, std::map<std::string, Attribute> attributes) {
-  const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs, std::move(attributes), 1};
+Value invoke(std::string_view name, const std::vector<Value>& inputs,
+             std::map<std::string, Attribute> attributes) {
+  const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs,
+                  std::move(attributes), 1};
   return definitions().at(name)(call).front();
 }
 

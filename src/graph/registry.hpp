@@ -16,8 +16,8 @@
 namespace syclone::ir {
 
 using Integers = std::vector<std::int64_t>;
-using Attribute =
-    std::variant<std::int64_t, float, std::string, Tensor, Integers, std::vector<float>, std::vector<std::string>>;
+using Attribute = std::variant<std::int64_t, float, std::string, Tensor, Integers,
+                               std::vector<float>, std::vector<std::string>>;
 
 /// One use of an ONNX operator, already checked against its schema if the standard has one.
 struct Call {
@@ -34,8 +34,9 @@ struct Call {
   }
 
   [[nodiscard]] bool has(const std::string& name) const {
- heeded.insert(name);
- return attributes.contains(name); }
+    heeded.insert(name);
+    return attributes.contains(name);
+  }
 
   template <class T>
   [[nodiscard]] const T& get(const std::string& name) const {
@@ -89,7 +90,8 @@ const Definition* find_operator(std::string_view name);
 std::vector<std::string> operator_names();
 
 /// Builds an operator of the default domain, as its newest version defines it.
-Value invoke(std::string_view name, const std::vector<Value>& inputs, std::map<std::string, Attribute> attributes = {});
+Value invoke(std::string_view name, const std::vector<Value>& inputs,
+             std::map<std::string, Attribute> attributes = {});
 
 /// The elements of a list of integers. May throw `Undecided`.
 Integers fixed_integers(Value list);

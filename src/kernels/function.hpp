@@ -50,8 +50,20 @@ enum class Fn : std::uint8_t {
   log1p,
   sin,
   cos,
- tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh,
- bit_and, bit_or, bit_xor, shift_left, shift_right,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
 };
 
 constexpr bool is_fusible(Fn fn) { return fn <= Fn::select; }
@@ -102,15 +114,15 @@ T apply(Fn fn, T a, T b) {
     case Fn::log1p: return math::log1p(a);
     case Fn::sin: return math::sin(a);
     case Fn::cos: return math::cos(a);
-case Fn::tan: return math::tan(a);
-case Fn::asin: return math::asin(a);
-case Fn::acos: return math::acos(a);
-case Fn::atan: return math::atan(a);
-case Fn::sinh: return math::sinh(a);
-case Fn::cosh: return math::cosh(a);
-case Fn::asinh: return math::asinh(a);
-case Fn::acosh: return math::acosh(a);
-case Fn::atanh: return math::atanh(a);
+    case Fn::tan: return math::tan(a);
+    case Fn::asin: return math::asin(a);
+    case Fn::acos: return math::acos(a);
+    case Fn::atan: return math::atan(a);
+    case Fn::sinh: return math::sinh(a);
+    case Fn::cosh: return math::cosh(a);
+    case Fn::asinh: return math::asinh(a);
+    case Fn::acosh: return math::acosh(a);
+    case Fn::atanh: return math::atanh(a);
     default: return apply_fusible(fn, a, b);
   }
 }

@@ -18,10 +18,12 @@ template <class Item>
 using Holder = std::variant<std::monostate, Item, std::vector<Item>>;
 
 inline constexpr auto container_operators = std::to_array<std::string_view>(
-    {"Identity", "Optional", "OptionalGetElement", "OptionalHasElement", "SequenceAt", "SequenceConstruct",
-     "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength"});
+    {"Identity", "Optional", "OptionalGetElement", "OptionalHasElement", "SequenceAt",
+     "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength"});
 
-inline bool is_container_operator(std::string_view name) { return std::ranges::count(container_operators, name) != 0; }
+inline bool is_container_operator(std::string_view name) {
+  return std::ranges::count(container_operators, name) != 0;
+}
 
 template <class Item>
 const Item& item_in(const Holder<Item>& holder) {
@@ -31,13 +33,15 @@ const Item& item_in(const Holder<Item>& holder) {
 
 template <class Item>
 std::vector<Item>& sequence_in(Holder<Item>& holder) {
-  require(std::holds_alternative<std::vector<Item>>(holder), "expected a sequence, but got a tensor or nothing");
+  require(std::holds_alternative<std::vector<Item>>(holder),
+          "expected a sequence, but got a tensor or nothing");
   return std::get<std::vector<Item>>(holder);
 }
 
 /// `read(item)` gives an item's one integer, and `make(number, dtype)` an item that holds one.
 template <class Item, class Read, class Make>
-Holder<Item> apply_to_container(std::string_view name, std::vector<Holder<Item>> inputs, const Read& read, const Make& make) {
+Holder<Item> apply_to_container(std::string_view name, std::vector<Holder<Item>> inputs,
+                                const Read& read, const Make& make) {
   if (name == "SequenceEmpty" || name == "SequenceConstruct") {
     std::vector<Item> items;
     for (const Holder<Item>& input : inputs) items.push_back(item_in(input));
@@ -56,7 +60,8 @@ Holder<Item> apply_to_container(std::string_view name, std::vector<Holder<Item>>
   const Holder<Item>& given = inputs[inserts ? 2 : 1];
   const std::int64_t last = inserts ? size : size - 1;
   const std::int64_t position = given.index() == 0 ? last : read(item_in(given));
-  require(-size <= position && position <= last, "position ", position, " is out of range for a sequence of ", size);
+  require(-size <= position && position <= last, "position ", position,
+          " is out of range for a sequence of ", size);
   const auto place = items.begin() + (position < 0 ? position + size : position);
   if (name == "SequenceAt") return *place;
   if (inserts) {

@@ -7,7 +7,6 @@
 #include "core/error.hpp"
 #include "onnx/import.hpp"
 
-
 namespace syclone {
 namespace {
 
@@ -17,7 +16,8 @@ void check_size(std::uintmax_t bytes) {
 }
 
 void check_parsed(bool parsed, const onnx::ModelProto& model) {
-  require(parsed && model.has_graph(), "it is not an ONNX model, is cut short, or nests graphs more than 30 deep");
+  require(parsed && model.has_graph(),
+          "it is not an ONNX model, is cut short, or nests graphs more than 30 deep");
 }
 
 onnx::ModelProto read_model(const std::filesystem::path& path) {
@@ -44,7 +44,8 @@ onnx::ModelProto read_model(const std::filesystem::path& path) {
 
 Graph Graph::load(const std::filesystem::path& path) {
   return blaming(concat("model '", path.string(), "'"), [&] {
-    return Graph(std::make_shared<ir::Model>(interchange::import_model(read_model(path), std::filesystem::absolute(path))));
+    return Graph(std::make_shared<ir::Model>(
+        interchange::import_model(read_model(path), std::filesystem::absolute(path))));
   });
 }
 
@@ -53,7 +54,8 @@ Graph Graph::parse(std::span<const std::byte> bytes) {
     check_size(bytes.size());
     onnx::ModelProto model;
     check_parsed(model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())), model);
-    return Graph(std::make_shared<ir::Model>(interchange::import_model(std::move(model), std::nullopt)));
+    return Graph(
+        std::make_shared<ir::Model>(interchange::import_model(std::move(model), std::nullopt)));
   });
 }
 

@@ -24,7 +24,8 @@ std::set<std::string> find_weights(const Source& source) {
 }
 
 /// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.
-ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& inputs, const std::set<std::string>& weights) {
+ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& inputs,
+                      const std::set<std::string>& weights) {
   ir::Graph graph;
   Scope scope{source.opsets};
   const auto about = [&](const std::string& origin, const auto& action) {
@@ -34,17 +35,20 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
   for (const auto& initializer : source.initializers) {
     const std::string& name = initializer.first;
     about(concat("initializer '", name, "'"), [&] {
-      scope.define(name, weights.contains(name) ? graph.add(std::make_shared<ir::Parameter>(name, initializer.second))
-                                                : graph.constant(initializer.second));
+      scope.define(name, weights.contains(name)
+                             ? graph.add(std::make_shared<ir::Parameter>(name, initializer.second))
+                             : graph.constant(initializer.second));
     });
   }
   InputReader reader(graph);
   for (const TensorInfo& input : inputs) {
-    if (!input.has_shape || input.is_sequence || input.is_optional) throw Undecided("an input's rank is open");
+    if (!input.has_shape || input.is_sequence || input.is_optional)
+      throw Undecided("an input's rank is open");
     about(concat("input '", input.name, "'"), [&] { scope.define(input.name, reader.add(input)); });
   }
   Tracer tracer(graph, source);
-  for (const auto& node : source.model.graph().node()) about(origin_of(node), [&] { tracer.add_node(node, scope); });
+  for (const auto& node : source.model.graph().node())
+    about(origin_of(node), [&] { tracer.add_node(node, scope); });
   for (const auto& output : source.model.graph().output()) {
     about(concat("output '", output.name(), "'"), [&] {
       const Traced traced = scope.find(output.name());
@@ -60,7 +64,9 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
 ir::Model import_model(onnx::ModelProto proto, const Folder& folder) {
   const auto source = std::make_shared<const Source>(std::move(proto), folder);
   ir::Model model{.operators = source->operators};
-  model.make_interpreter = [source](ir::Executor& executor) { return make_interpreter(source, executor); };
+  model.make_interpreter = [source](ir::Executor& executor) {
+    return make_interpreter(source, executor);
+  };
 
   for (const auto& input : source->model.graph().input()) {
     blaming(concat("input '", input.name(), "'"), [&] {
@@ -72,7 +78,8 @@ ir::Model import_model(onnx::ModelProto proto, const Folder& folder) {
   require(!source->model.graph().output().empty(), "it has no outputs");
   for (const auto& output : source->model.graph().output()) {
     require(!output.name().empty(), "one of its outputs has no name");
-    model.outputs.push_back(blaming(concat("output '", output.name(), "'"), [&] { return read_port(output); }));
+    model.outputs.push_back(
+        blaming(concat("output '", output.name(), "'"), [&] { return read_port(output); }));
   }
   const std::set<std::string> weights = find_weights(*source);
   for (const std::string& name : weights) {

@@ -7,6 +7,7 @@
 
 namespace syclone::interchange {
 
-std::unique_ptr<ir::Interpreter> make_interpreter(std::shared_ptr<const Source> source, ir::Executor& executor);
+std::unique_ptr<ir::Interpreter> make_interpreter(std::shared_ptr<const Source> source,
+                                                  ir::Executor& executor);
 
 }  // namespace syclone::interchange

@@ -12,9 +12,10 @@ namespace syclone::interchange {
 /// Runs the node's body once.
 using Iteration = std::function<std::vector<Datum>(std::vector<Datum>)>;
 
-std::vector<Datum> run_loop(const onnx::NodeProto& node, std::vector<Datum> inputs, const Iteration& iterate, ir::Executor& executor);
-std::vector<Datum> run_scan(const onnx::NodeProto& node, int opset, std::vector<Datum> inputs, const Iteration& iterate,
-                            ir::Executor& executor);
+std::vector<Datum> run_loop(const onnx::NodeProto& node, std::vector<Datum> inputs,
+                            const Iteration& iterate, ir::Executor& executor);
+std::vector<Datum> run_scan(const onnx::NodeProto& node, int opset, std::vector<Datum> inputs,
+                            const Iteration& iterate, ir::Executor& executor);
 
 /// The one integer or bool that a tensor holds.
 std::int64_t read_number(const Tensor& tensor, ir::Executor& executor);

@@ -92,7 +92,8 @@ TensorInfo read_port(const onnx::ValueInfoProto& declared) {
   require(type->has_tensor_type() || type->value_case() == onnx::TypeProto::VALUE_NOT_SET,
           "only tensors, sequences of tensors and optionals of those are supported");
   const auto& tensor = type->tensor_type();
-  if (tensor.elem_type() != onnx::TensorProto::UNDEFINED) info.dtype = dtype_from_onnx(tensor.elem_type());
+  if (tensor.elem_type() != onnx::TensorProto::UNDEFINED)
+    info.dtype = dtype_from_onnx(tensor.elem_type());
   info.has_shape = tensor.has_shape();
   info.shape = read_extents(tensor.shape());
   return info;

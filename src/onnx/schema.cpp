@@ -36,7 +36,8 @@ onnx::TypeProto to_proto(const Input& input) {
 
 std::string type_name(DType dtype) {
   std::string name = onnx::TensorProto::DataType_Name(static_cast<int>(dtype));
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
   return concat("tensor(", name, ")");
 }
 
@@ -59,7 +60,9 @@ void check_types(const onnx::OpSchema& schema, std::span<const Input> inputs) {
     if (value == nullptr) continue;
     const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
     const DType dtype = value->dtype();
-    const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) { return *name == wanted; };
+    const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) {
+      return *name == wanted;
+    };
     if (std::ranges::none_of(formal.GetTypes(), is_this_type)) {
       std::set<std::string> allowed;
       for (const std::string* name : formal.GetTypes()) allowed.insert(*name);
@@ -67,18 +70,22 @@ void check_types(const onnx::OpSchema& schema, std::span<const Input> inputs) {
     }
     if (!formal.GetIsHomogeneous()) continue;
     const DType expected = bound.emplace(formal.GetTypeStr(), dtype).first->second;
-    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ", expected, ", like the others");
+    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ",
+            expected, ", like the others");
   }
 }
 
 bool is_defined(const std::string& name, const onnx::OpSchema* schema) {
-  return ir::find_operator(name) != nullptr || is_container_operator(name) || name == "If" || name == "Loop" ||
-         name == "Scan" || (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()));
+  return ir::find_operator(name) != nullptr || is_container_operator(name) || name == "If" ||
+         name == "Loop" || name == "Scan" ||
+         (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()));
 }
 
 }  // namespace
 
-int newest_opset() { return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second; }
+int newest_opset() {
+  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+}
 
 int version_for(const onnx::NodeProto& node, const Opsets& opsets) {
   const auto imported = opsets.find(domain_of(node));
@@ -93,14 +100,18 @@ std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets) {
   const std::string name = operator_of(node);
   const int version = version_for(node, opsets);
   const onnx::OpSchema* schema = find_schema(node, opsets);
-  if (domain_of(node).empty() && schema != onnx::OpSchemaRegistry::Schema(name, std::max(version, oldest_opset), "")) {
-    return concat("the operator ", name, " of opset ", version, " is not supported: expected opset ", oldest_opset, " or later");
+  if (domain_of(node).empty() &&
+      schema != onnx::OpSchemaRegistry::Schema(name, std::max(version, oldest_opset), "")) {
+    return concat("the operator ", name, " of opset ", version,
+                  " is not supported: expected opset ", oldest_opset, " or later");
   }
-  if (schema == nullptr && onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node)) != nullptr) {
+  if (schema == nullptr &&
+      onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node)) != nullptr) {
     return concat("the operator ", name, " does not exist in opset ", version);
   }
   if (is_defined(name, schema)) return "";
-  return schema == nullptr ? concat("unknown operator '", name, "'") : concat("the operator ", name, " is not supported");
+  return schema == nullptr ? concat("unknown operator '", name, "'")
+                           : concat("the operator ", name, " is not supported");
 }
 
 void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, const Opsets& opsets) {
@@ -108,19 +119,24 @@ void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, cons
   if (schema == nullptr) return;
   // Deprecated operators are still in use, and libonnx would refuse them outright.
   if (schema->Deprecated()) {
-    const onnx::OpSchema* before = onnx::OpSchemaRegistry::Schema(node.op_type(), schema->SinceVersion() - 1, domain_of(node));
-    schema = before != nullptr ? before : onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node));
+    const onnx::OpSchema* before =
+        onnx::OpSchemaRegistry::Schema(node.op_type(), schema->SinceVersion() - 1, domain_of(node));
+    schema = before != nullptr ? before
+                               : onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node));
   }
   checked([&] { schema->Verify(node); });
   if (!is_container_operator(node.op_type())) check_types(*schema, inputs);
 }
 
-std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node, std::span<const Input> inputs, const Opsets& opsets) {
+std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node,
+                                                     std::span<const Input> inputs,
+                                                     const Opsets& opsets) {
   const onnx::OpSchema* schema = find_schema(node, opsets);
   if (schema == nullptr) return std::nullopt;
   onnx::NodeProto complete = node;
   for (const auto& [name, attribute] : schema->attributes()) {
-    if (find_attribute(node, name) == nullptr && attribute.default_value.has_type()) *complete.add_attribute() = attribute.default_value;
+    if (find_attribute(node, name) == nullptr && attribute.default_value.has_type())
+      *complete.add_attribute() = attribute.default_value;
   }
   std::vector<onnx::TypeProto> types;
   for (const Input& input : inputs) {
@@ -130,14 +146,17 @@ std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node
 
   // A body may be written in a later opset than the operator's own.
   const bool is_fixed = !schema->HasContextDependentFunction();
-  const std::vector<int> versions = is_fixed ? schema->function_opset_versions() : schema->context_dependent_function_opset_versions();
+  const std::vector<int> versions = is_fixed ? schema->function_opset_versions()
+                                             : schema->context_dependent_function_opset_versions();
   if (versions.empty()) return std::nullopt;
   const int version = std::max(version_for(node, opsets), std::ranges::min(versions));
   onnx::FunctionProto body;
   if (const onnx::FunctionProto* fixed = is_fixed ? schema->GetFunction(version) : nullptr) {
     body = *fixed;
   } else if (const onnx::FunctionBodyBuildContextImpl context(complete, types);
-             is_fixed || !checked([&] { return schema->BuildContextDependentFunction(context, body, version); })) {
+             is_fixed || !checked([&] {
+               return schema->BuildContextDependentFunction(context, body, version);
+             })) {
     return std::nullopt;
   }
   *body.mutable_attribute_proto() = complete.attribute();
@@ -150,7 +169,8 @@ std::vector<std::string> syclone::supported_operators() {
   const std::vector<std::string> own = ir::operator_names();
   std::set<std::string> names(own.begin(), own.end());
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
-    const std::string name = schema.domain().empty() ? schema.Name() : concat(schema.domain(), ".", schema.Name());
+    const std::string name =
+        schema.domain().empty() ? schema.Name() : concat(schema.domain(), ".", schema.Name());
     if (interchange::is_defined(name, &schema)) names.insert(name);
   }
   return {names.begin(), names.end()};

@@ -30,10 +30,12 @@ const onnx::OpSchema* find_schema(const onnx::NodeProto& node, const Opsets& ops
 std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets);
 
 /// Throws `Error` unless the node's attributes, and its inputs' number and types, fit its schema.
-void check_node(const onnx::NodeProto& node, std::span<const Holder<ir::Value>> inputs, const Opsets& opsets);
+void check_node(const onnx::NodeProto& node, std::span<const Holder<ir::Value>> inputs,
+                const Opsets& opsets);
 
 /// The standard's definition of the node in other operators, if it has one.
-std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node, std::span<const Holder<ir::Value>> inputs,
+std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node,
+                                                     std::span<const Holder<ir::Value>> inputs,
                                                      const Opsets& opsets);
 
 }  // namespace syclone::interchange

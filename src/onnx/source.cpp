@@ -45,8 +45,10 @@ void sort_nodes(Nodes& nodes) {
       if (--unmade[reader] == 0) ready.push(reader);
     }
   }
-  if (const auto stuck = std::ranges::find_if(unmade, [](int count) { return count > 0; }); stuck != unmade.end()) {
-    fail(origin_of(nodes[static_cast<int>(stuck - unmade.begin())]), " depends on a cycle of nodes");
+  if (const auto stuck = std::ranges::find_if(unmade, [](int count) { return count > 0; });
+      stuck != unmade.end()) {
+    fail(origin_of(nodes[static_cast<int>(stuck - unmade.begin())]),
+         " depends on a cycle of nodes");
   }
   std::ranges::copy(sorted, nodes.pointer_begin());
 }
@@ -71,20 +73,25 @@ struct Census {
 };
 
 template <class Graph, class Read>
-Tensors read_all(Graph& initializers, const onnx::GraphProto& graph, const Folder& folder, const Read& read) {
+Tensors read_all(Graph& initializers, const onnx::GraphProto& graph, const Folder& folder,
+                 const Read& read) {
   Tensors tensors;
   const auto add = [&](const std::string& name, const auto& make) {
-    blaming(concat("initializer '", name, "'"), [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
+    blaming(concat("initializer '", name, "'"),
+            [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
   };
   for (auto& proto : initializers) add(proto.name(), [&] { return read(proto, folder); });
-  for (const auto& proto : graph.sparse_initializer()) add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
+  for (const auto& proto : graph.sparse_initializer())
+    add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
   return tensors;
 }
 
 }  // namespace
 
 Source::Source(onnx::ModelProto proto, Folder folder)
-    : model(std::move(proto)), folder(std::move(folder)), opsets(with_imports({}, model.opset_import())) {
+    : model(std::move(proto)),
+      folder(std::move(folder)),
+      opsets(with_imports({}, model.opset_import())) {
   onnx::GraphProto& graph = *model.mutable_graph();
   sort_nodes(*graph.mutable_node());
   for (auto& function : *model.mutable_functions()) {
@@ -95,9 +102,11 @@ Source::Source(onnx::ModelProto proto, Folder folder)
   Census census{*this};
   census.add(graph.node(), opsets);
   operators = census.counts;
-  for (const auto& function : model.functions()) census.add(function.node(), with_imports(opsets, function.opset_import()));
+  for (const auto& function : model.functions())
+    census.add(function.node(), with_imports(opsets, function.opset_import()));
   std::string reasons;
-  for (const auto& [name, reason] : census.unsupported) reasons += (reasons.empty() ? "" : "; ") + reason;
+  for (const auto& [name, reason] : census.unsupported)
+    reasons += (reasons.empty() ? "" : "; ") + reason;
   require(reasons.empty(), reasons);
 
   initializers = read_all(*graph.mutable_initializer(), graph, this->folder, take_tensor);
@@ -120,15 +129,18 @@ std::string operator_of(const onnx::NodeProto& node) {
 }
 
 std::string origin_of(const onnx::NodeProto& node) {
-  if (!node.name().empty() || node.output().empty()) return concat("node '", node.name(), "' (", node.op_type(), ")");
+  if (!node.name().empty() || node.output().empty())
+    return concat("node '", node.name(), "' (", node.op_type(), ")");
   return concat("the ", node.op_type(), " node that makes '", node.output(0), "'");
 }
 
-Opsets with_imports(Opsets opsets, const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
+Opsets with_imports(Opsets opsets,
+                    const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
   for (const auto& opset : imports) {
     const std::string domain = canonical(opset.domain());
-    require(!domain.empty() || (0 < opset.version() && opset.version() <= newest_opset()), "it uses opset ",
-            opset.version(), ": expected one from ", oldest_opset, " to ", newest_opset());
+    require(!domain.empty() || (0 < opset.version() && opset.version() <= newest_opset()),
+            "it uses opset ", opset.version(), ": expected one from ", oldest_opset, " to ",
+            newest_opset());
     opsets[domain] = static_cast<int>(opset.version());
   }
   return opsets;

@@ -31,7 +31,8 @@ struct Source {
   std::map<std::string, int> operators;
 
  private:
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
+  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>
+      functions_;
 };
 
 std::string domain_of(const onnx::NodeProto& node);
@@ -42,7 +43,8 @@ std::string operator_of(const onnx::NodeProto& node);
 /// What errors call a node.
 std::string origin_of(const onnx::NodeProto& node);
 
-Opsets with_imports(Opsets opsets, const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
+Opsets with_imports(Opsets opsets,
+                    const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
 
 /// Null if the node has no such attribute.
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);

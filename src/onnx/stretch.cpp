@@ -12,11 +12,13 @@ bool is_small(const Tensor& tensor) { return tensor.size() <= ir::max_tracked_el
 
 /// For host tensors of one type and shape. Large ones are weights, and known by their address.
 bool is_same(const Tensor& a, const Tensor& b) {
-  return a.data() == b.data() || a.size() == 0 || (is_small(a) && std::memcmp(a.data(), b.data(), a.bytes()) == 0);
+  return a.data() == b.data() || a.size() == 0 ||
+         (is_small(a) && std::memcmp(a.data(), b.data(), a.bytes()) == 0);
 }
 
 bool fits(const Shape& pattern, const Shape& shape) {
-  return std::ranges::equal(pattern, shape, [](auto wanted, auto size) { return wanted == any_size || wanted == size; });
+  return std::ranges::equal(
+      pattern, shape, [](auto wanted, auto size) { return wanted == any_size || wanted == size; });
 }
 
 /// How much of the first node's inputs is built in. Each step costs generality.
@@ -26,38 +28,46 @@ enum class Pin : std::uint8_t { nothing, shapes, values };
 
 const Frame::Slot& Frame::find(const std::string& name) const {
   for (const Frame* frame = this; frame != nullptr; frame = frame->outer) {
-    if (const auto found = frame->slots.find(name); found != frame->slots.end()) return found->second;
+    if (const auto found = frame->slots.find(name); found != frame->slots.end())
+      return found->second;
   }
   fail_undefined(name);
 }
 
 bool Guard::covers(const Guard& other) const {
   return name == other.name && kind == other.kind &&
-         std::ranges::equal(elements, other.elements, [](const Element& ours, const Element& theirs) {
-           return ours.dtype == theirs.dtype && fits(ours.shape, theirs.shape) &&
-                  (!ours.value || (theirs.value && is_same(*ours.value, *theirs.value)));
-         });
+         std::ranges::equal(
+             elements, other.elements, [](const Element& ours, const Element& theirs) {
+               return ours.dtype == theirs.dtype && fits(ours.shape, theirs.shape) &&
+                      (!ours.value || (theirs.value && is_same(*ours.value, *theirs.value)));
+             });
 }
 
 bool Guard::admits(const Frame::Slot& slot, ir::Executor& executor) const {
   return kind == slot.datum.index() &&
-         std::ranges::equal(elements, tensors_in(slot.datum), [&](const Element& element, const Tensor& tensor) {
-           if (element.dtype != tensor.dtype() || !fits(element.shape, tensor.shape())) return false;
-           if (!element.value) return true;
-           return slot.is_fixed ? is_same(*element.value, tensor) : is_small(tensor) && is_same(*element.value, executor.read(tensor));
-         });
+         std::ranges::equal(
+             elements, tensors_in(slot.datum), [&](const Element& element, const Tensor& tensor) {
+               if (element.dtype != tensor.dtype() || !fits(element.shape, tensor.shape()))
+                 return false;
+               if (!element.value) return true;
+               return slot.is_fixed
+                          ? is_same(*element.value, tensor)
+                          : is_small(tensor) && is_same(*element.value, executor.read(tensor));
+             });
 }
 
 /// One try at tracing a stretch.
 class Stretch::Attempt {
  public:
-  Attempt(const Source& source, Listing& listing, const Frame& frame, ir::Executor& executor, Pin pin)
+  Attempt(const Source& source, Listing& listing, const Frame& frame, ir::Executor& executor,
+          Pin pin)
       : listing_(listing),
         frame_(frame),
         executor_(executor),
         pin_(pin),
         tracer_(graph_, source),
-        scope_{listing.opsets, listing.depth, [this](const std::string& name) { return import(name); }} {}
+        scope_{listing.opsets, listing.depth,
+               [this](const std::string& name) { return import(name); }} {}
 
   /// Traces nodes from `first` on and before `limit`, and returns where that ended.
   int trace(int first, int limit) {
@@ -80,7 +90,8 @@ class Stretch::Attempt {
     for (int index = first; index < stretch.end_; ++index) {
       for (const std::string& name : listing_.graph.node(index).output()) {
         const auto reader = listing_.last_reader.find(name);
-        if (!name.empty() && reader != listing_.last_reader.end() && reader->second >= stretch.end_) {
+        if (!name.empty() && reader != listing_.last_reader.end() &&
+            reader->second >= stretch.end_) {
           stretch.results_.push_back({name, export_value(scope_.find(name))});
         }
       }
@@ -109,9 +120,12 @@ class Stretch::Attempt {
     return {Sequence(items.size())};
   }
 
-  ir::Value import_tensor(const std::string& name, const Tensor& tensor, bool is_fixed, Guard& guard) {
-    Guard::Element& element = guard.elements.emplace_back(Guard::Element{tensor.dtype(), tensor.shape(), {}});
-    if (is_fixed || (is_first_ && pin_ == Pin::values && is_small(tensor) && !is_float(tensor.dtype()))) {
+  ir::Value import_tensor(const std::string& name, const Tensor& tensor, bool is_fixed,
+                          Guard& guard) {
+    Guard::Element& element =
+        guard.elements.emplace_back(Guard::Element{tensor.dtype(), tensor.shape(), {}});
+    if (is_fixed ||
+        (is_first_ && pin_ == Pin::values && is_small(tensor) && !is_float(tensor.dtype()))) {
       element.value = is_fixed ? tensor : executor_.read(tensor);
       return graph_.constant(*element.value);
     }
@@ -123,7 +137,8 @@ class Stretch::Attempt {
     if (!is_first_ || pin_ == Pin::nothing) element.shape = seen;
     ir::Dims shape;
     for (const std::int64_t size : element.shape) {
-      shape.push_back(size == any_size ? ir::Dim::symbol(concat("size", symbol_count_++)) : ir::Dim(size));
+      shape.push_back(size == any_size ? ir::Dim::symbol(concat("size", symbol_count_++))
+                                       : ir::Dim(size));
     }
     return graph_.add_input({name, tensor.dtype(), {}}, shape);
   }
@@ -136,8 +151,11 @@ class Stretch::Attempt {
     if (is_sequence && !is_first_) throw Undecided("a sequence is not known");
     Guard& guard = guards_.emplace_back(Guard{name, slot.datum.index(), {}});
     std::vector<ir::Value> items;
-    for (const Tensor& tensor : tensors_in(slot.datum)) items.push_back(import_tensor(name, tensor, slot.is_fixed, guard));
-    return imported_[name] = is_sequence ? Traced(items) : items.empty() ? Traced() : Traced(items.front());
+    for (const Tensor& tensor : tensors_in(slot.datum))
+      items.push_back(import_tensor(name, tensor, slot.is_fixed, guard));
+    return imported_[name] = is_sequence     ? Traced(items)
+                             : items.empty() ? Traced()
+                                             : Traced(items.front());
   }
 
   Listing& listing_;
@@ -154,7 +172,8 @@ class Stretch::Attempt {
   bool is_first_ = true;
 };
 
-Stretch::Stretch(const Source& source, Listing& listing, int first, const Frame& frame, ir::Executor& executor) {
+Stretch::Stretch(const Source& source, Listing& listing, int first, const Frame& frame,
+                 ir::Executor& executor) {
   for (const Pin pin : {Pin::nothing, Pin::shapes, Pin::values}) {
     end_ = Attempt(source, listing, frame, executor, pin).trace(first, listing.graph.node_size());
     if (end_ == first) continue;
@@ -171,15 +190,19 @@ Stretch::Stretch(const Source& source, Listing& listing, int first, const Frame&
 }
 
 bool Stretch::admits(const Frame& frame, ir::Executor& executor) const {
-  return std::ranges::all_of(guards_, [&](const Guard& guard) { return guard.admits(frame.find(guard.name), executor); });
+  return std::ranges::all_of(
+      guards_, [&](const Guard& guard) { return guard.admits(frame.find(guard.name), executor); });
 }
 
-bool Stretch::covers(const Stretch& other) const { return std::ranges::equal(guards_, other.guards_, &Guard::covers); }
+bool Stretch::covers(const Stretch& other) const {
+  return std::ranges::equal(guards_, other.guards_, &Guard::covers);
+}
 
 void Stretch::run(Frame& frame) const {
   std::vector<Tensor> tensors;
   for (const Guard& guard : guards_) {
-    for (auto element = guard.elements.begin(); const Tensor& tensor : tensors_in(frame.find(guard.name).datum)) {
+    for (auto element = guard.elements.begin();
+         const Tensor& tensor : tensors_in(frame.find(guard.name).datum)) {
       if (!(element++)->value) tensors.push_back(tensor);
     }
   }

@@ -44,7 +44,8 @@ struct Listing {
   const onnx::GraphProto& graph;
   Opsets opsets;
   int depth;
-  std::unordered_map<std::string, int> last_reader{};  ///< The graph's outputs count as a last node.
+  std::unordered_map<std::string, int>
+      last_reader{};  ///< The graph's outputs count as a last node.
 
   /// The shapes met so far. A size is taken to be fixed until it is seen to vary.
   std::unordered_map<std::string, Shape> seen{};
@@ -53,7 +54,8 @@ struct Listing {
 class Stretch {
  public:
   /// Compiles from node `first` up to the next one that needs a value which is not yet computed.
-  Stretch(const Source& source, Listing& listing, int first, const Frame& frame, ir::Executor& executor);
+  Stretch(const Source& source, Listing& listing, int first, const Frame& frame,
+          ir::Executor& executor);
 
   [[nodiscard]] bool admits(const Frame& frame, ir::Executor& executor) const;
   [[nodiscard]] bool covers(const Stretch& other) const;

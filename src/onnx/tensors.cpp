@@ -26,7 +26,9 @@ struct Header {
     require(count == bytes(), "it holds ", count, " bytes: expected ", bytes(), " for ", dtype,
             shape);
   }
-  [[nodiscard]] std::size_t bytes() const { return ceil_div<std::size_t>(element_count(shape) * bits_of(dtype), 8); }
+  [[nodiscard]] std::size_t bytes() const {
+    return ceil_div<std::size_t>(element_count(shape) * bits_of(dtype), 8);
+  }
 
   /// A tensor from `bytes()` bytes, which `read(char*)` provides. Packed codes get a byte each.
   template <class Read>
@@ -39,7 +41,8 @@ struct Header {
         codes[index] = codes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
       }
     }
-    if (dtype == DType::boolean) std::for_each_n(codes, tensor.size(), [](auto& code) { code = code != 0; });
+    if (dtype == DType::boolean)
+      std::for_each_n(codes, tensor.size(), [](auto& code) { code = code != 0; });
     return tensor;
   }
 
@@ -93,8 +96,10 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
   const auto lies_in = [&](const fs::path& directory) {
     return !directory.empty() && std::ranges::mismatch(directory, target).in1 == directory.end();
   };
-  require(lies_in(fs::canonical(folder->parent_path(), error)) || lies_in(fs::canonical(*folder, error).parent_path()),
-          "its external data '", path.string(), "' is a link: expected a file in the model's folder");
+  require(lies_in(fs::canonical(folder->parent_path(), error)) ||
+              lies_in(fs::canonical(*folder, error).parent_path()),
+          "its external data '", path.string(),
+          "' is a link: expected a file in the model's folder");
 
   return header.fill([&](char* to) {
     std::ifstream file(target, std::ios::binary);
@@ -108,10 +113,11 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
 template <class Field>
 Tensor read_field(const Field& field, const Header& header) {
   const std::size_t size = std::min<std::size_t>(size_of(header.dtype), sizeof(field[0]));
-  require(field.size() * size == header.bytes(), "it holds ", field.size(), " values: expected ", header.bytes() / size,
-          " for the shape ", header.shape);
+  require(field.size() * size == header.bytes(), "it holds ", field.size(), " values: expected ",
+          header.bytes() / size, " for the shape ", header.shape);
   return header.fill([&](char* to) {
-    for (int index = 0; index < field.size(); ++index) std::memcpy(to + index * size, &field[index], size);
+    for (int index = 0; index < field.size(); ++index)
+      std::memcpy(to + index * size, &field[index], size);
   });
 }
 
@@ -143,7 +149,8 @@ Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& fo
   const Tensor indices = read_tensor(proto.indices(), folder);
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const bool is_flat = indices.shape() == Shape{values.size()};
-  require(indices.dtype() == DType::int64 && (is_flat || indices.shape() == Shape{values.size(), std::ssize(shape)}),
+  require(indices.dtype() == DType::int64 &&
+              (is_flat || indices.shape() == Shape{values.size(), std::ssize(shape)}),
           "its indices do not fit its values");
   Tensor dense = Tensor::empty(values.dtype(), shape);
   std::fill_n(dense.data<char>(), dense.bytes(), 0);

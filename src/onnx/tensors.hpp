@@ -10,7 +10,8 @@
 
 namespace syclone::interchange {
 
-/// The folder of a model's external data, given by the model's own path. A model that came as bytes has none.
+/// The folder of a model's external data, given by the model's own path. A model that came as bytes
+/// has none.
 using Folder = std::optional<std::filesystem::path>;
 
 Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder);

@@ -26,8 +26,10 @@ void put_attributes(onnx::GraphProto& graph, const Attributes& given) {
   }
 }
 
-Body instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call, const Opsets& opsets) {
-  require(call.input_size() <= function.input_size(), "it has ", call.input_size(), " inputs: expected at most ", function.input_size());
+Body instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call,
+                 const Opsets& opsets) {
+  require(call.input_size() <= function.input_size(), "it has ", call.input_size(),
+          " inputs: expected at most ", function.input_size());
   Body body{{}, with_imports(opsets, function.opset_import())};
   *body.graph.mutable_node() = function.node();
   for (const std::string& name : function.input()) body.graph.add_input()->set_name(name);
@@ -55,7 +57,9 @@ std::int64_t read_integer(Value value) {
 
 }  // namespace
 
-void fail_undefined(const std::string& name) { fail("'", name, "' is not an input, an initializer or a node's output"); }
+void fail_undefined(const std::string& name) {
+  fail("'", name, "' is not an input, an initializer or a node's output");
+}
 
 void Scope::define(const std::string& name, Traced value) {
   require(values.emplace(name, std::move(value)).second, "'", name, "' is defined twice");
@@ -79,7 +83,8 @@ void Tracer::add_node(const onnx::NodeProto& node, Scope& scope) {
 }
 
 std::optional<Body> Tracer::body_of(const onnx::NodeProto& node, Scope& scope) const {
-  if (const auto* local = source_.local_function(node)) return instantiate(*local, node, scope.opsets);
+  if (const auto* local = source_.local_function(node))
+    return instantiate(*local, node, scope.opsets);
   if (ir::find_operator(operator_of(node)) != nullptr) return std::nullopt;
   const auto function = standard_function(node, inputs_of(node, scope), scope.opsets);
   return function ? std::optional(instantiate(*function, node, scope.opsets)) : std::nullopt;
@@ -91,7 +96,9 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
   if (source_.local_function(node) == nullptr) {
     check_node(node, inputs, scope.opsets);
     if (is_container_operator(name)) {
-      const auto make = [&](std::int64_t number, DType dtype) { return graph_.scalar(static_cast<double>(number), dtype); };
+      const auto make = [&](std::int64_t number, DType dtype) {
+        return graph_.scalar(static_cast<double>(number), dtype);
+      };
       return {apply_to_container(name, std::move(inputs), read_integer, make)};
     }
     if (name == "If") {
@@ -100,7 +107,8 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
       return inline_graph(subgraph(node, branch), {}, {scope.opsets, scope.depth + 1, outer});
     }
     if (name == "Loop" || name == "Scan") throw Undecided("loops are interpreted");
-    if (const ir::Definition* definition = ir::find_operator(name)) return define(*definition, node, std::move(inputs), scope);
+    if (const ir::Definition* definition = ir::find_operator(name))
+      return define(*definition, node, std::move(inputs), scope);
   }
   const std::optional<Body> body = body_of(node, scope);
   if (!body) fail("the operator ", name, " is not supported with these inputs and attributes");
@@ -109,38 +117,51 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
 
 std::vector<Traced> Tracer::define(const ir::Definition& definition, const onnx::NodeProto& node,
                                    std::vector<Traced> inputs, const Scope& scope) {
-  ir::Call call{graph_, version_for(node, scope.opsets), {}, {}, static_cast<std::size_t>(node.output_size())};
-  while (call.output_count > 1 && node.output(static_cast<int>(call.output_count) - 1).empty() && node.op_type() != "Split") {
+  ir::Call call{graph_,
+                version_for(node, scope.opsets),
+                {},
+                {},
+                static_cast<std::size_t>(node.output_size())};
+  while (call.output_count > 1 && node.output(static_cast<int>(call.output_count) - 1).empty() &&
+         node.op_type() != "Split") {
     --call.output_count;
   }
   // Definitions see a sequence as a list of inputs or outputs.
   if (node.op_type() == "ConcatFromSequence") {
     call.inputs = sequence_in(inputs.at(0));
   } else {
-    for (const Traced& input : inputs) call.inputs.push_back(input.index() == 0 ? Value() : item_in(input));
+    for (const Traced& input : inputs)
+      call.inputs.push_back(input.index() == 0 ? Value() : item_in(input));
   }
   for (const auto& attribute : node.attribute()) {
-    call.attributes[attribute.name()] = blaming(concat("attribute '", attribute.name(), "'"), [&] { return read(attribute); });
+    call.attributes[attribute.name()] =
+        blaming(concat("attribute '", attribute.name(), "'"), [&] { return read(attribute); });
   }
   const std::vector<Value> outputs = definition(call);
   if (find_schema(node, scope.opsets) == nullptr) {
-    for (const auto& [name, value] : call.attributes) require(call.heeded.contains(name), "the attribute '", name, "' is not supported");
+    for (const auto& [name, value] : call.attributes)
+      require(call.heeded.contains(name), "the attribute '", name, "' is not supported");
   }
   if (node.op_type() == "SplitToSequence") return {outputs};
   std::vector<Traced> results;
   for (const Value output : outputs) {
     const int index = static_cast<int>(results.size());
-    require(output || index >= node.output_size() || node.output(index).empty(), "its output ", index, " is not supported");
+    require(output || index >= node.output_size() || node.output(index).empty(), "its output ",
+            index, " is not supported");
     results.push_back(output ? Traced(output) : Traced());
   }
   return results;
 }
 
-std::vector<Traced> Tracer::inline_graph(const onnx::GraphProto& graph, std::vector<Traced> inputs, Scope scope) {
-  require(scope.depth <= max_call_depth, "functions and graphs are nested past the limit of ", max_call_depth);
+std::vector<Traced> Tracer::inline_graph(const onnx::GraphProto& graph, std::vector<Traced> inputs,
+                                         Scope scope) {
+  require(scope.depth <= max_call_depth, "functions and graphs are nested past the limit of ",
+          max_call_depth);
   inputs.resize(graph.input_size());
-  for (int index = 0; index < graph.input_size(); ++index) scope.define(graph.input(index).name(), inputs[index]);
-  for (const auto& [name, tensor] : read_initializers(graph, source_.folder)) scope.define(name, graph_.constant(tensor));
+  for (int index = 0; index < graph.input_size(); ++index)
+    scope.define(graph.input(index).name(), inputs[index]);
+  for (const auto& [name, tensor] : read_initializers(graph, source_.folder))
+    scope.define(name, graph_.constant(tensor));
   for (const onnx::NodeProto& node : graph.node()) add_node(node, scope);
   std::vector<Traced> outputs;
   for (const auto& output : graph.output()) outputs.push_back(scope.find(output.name()));
@@ -156,8 +177,10 @@ ir::Attribute Tracer::read(const onnx::AttributeProto& attribute) const {
     case Proto::TENSOR: return read_tensor(attribute.t(), source_.folder);
     case Proto::SPARSE_TENSOR: return read_sparse_tensor(attribute.sparse_tensor(), source_.folder);
     case Proto::INTS: return ir::Integers(attribute.ints().begin(), attribute.ints().end());
-    case Proto::FLOATS: return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
-    case Proto::STRINGS: return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
+    case Proto::FLOATS:
+      return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
+    case Proto::STRINGS:
+      return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
     default: fail("its type, ", Proto::AttributeType_Name(attribute.type()), ", is not supported");
   }
 }

@@ -45,8 +45,10 @@ class Tracer {
 
  private:
   std::vector<Traced> apply(const onnx::NodeProto& node, Scope& scope);
-  std::vector<Traced> define(const ir::Definition& definition, const onnx::NodeProto& node, std::vector<Traced> inputs, const Scope& scope);
-  std::vector<Traced> inline_graph(const onnx::GraphProto& graph, std::vector<Traced> inputs, Scope scope);
+  std::vector<Traced> define(const ir::Definition& definition, const onnx::NodeProto& node,
+                             std::vector<Traced> inputs, const Scope& scope);
+  std::vector<Traced> inline_graph(const onnx::GraphProto& graph, std::vector<Traced> inputs,
+                                   Scope scope);
   [[nodiscard]] ir::Attribute read(const onnx::AttributeProto& attribute) const;
 
   ir::Graph& graph_;

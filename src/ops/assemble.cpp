@@ -117,13 +117,16 @@ Value define_pad(const Call& call) {
   const std::string mode = choice(call, "mode", {"constant", "reflect", "edge", "wrap"});
   Value x = call[0];
   const Value amounts = call.list("pads", 1);
-  const Axes axes = call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank());
+  const Axes axes =
+      call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank());
   if (mode == "constant") {
     const bool has_filler = call[2] && product(call[2].shape()) != 0;
-    return ir::make<Pad>({x, amounts, has_filler ? as_scalar(call[2]) : like(x, call.get("value", 0.0F))}, axes);
+    return ir::make<Pad>(
+        {x, amounts, has_filler ? as_scalar(call[2]) : like(x, call.get("value", 0.0F))}, axes);
   }
   const std::int64_t count = std::ssize(axes);
-  require(std::ssize(amounts.type().integers()) == 2 * count, "expected ", 2 * count, " pads, but got the shape ", amounts.shape());
+  require(std::ssize(amounts.type().integers()) == 2 * count, "expected ", 2 * count,
+          " pads, but got the shape ", amounts.shape());
   for (std::int64_t index = 0; index < count; ++index) {
     const Value before = narrow(amounts, 0, index, index + 1);
     const Value after = narrow(amounts, 0, count + index, count + index + 1);

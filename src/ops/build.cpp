@@ -8,7 +8,9 @@ namespace syclone::ops {
 
 Value list_of(ir::Graph& graph, const std::vector<Sizes>& parts) {
   std::vector<Value> lists;
-  for (const Sizes& part : parts) lists.push_back(part.list ? cast(flatten(part.list), DType::int64) : graph.integers({part.size}));
+  for (const Sizes& part : parts)
+    lists.push_back(part.list ? cast(flatten(part.list), DType::int64)
+                              : graph.integers({part.size}));
   return lists.empty() ? graph.integers({}) : join(lists, 0);
 }
 
@@ -17,7 +19,9 @@ Value extent(Value x, std::int64_t axis) {
   return shape_of(x, axis, axis + 1);
 }
 
-Value reshape_to(Value x, const std::vector<Sizes>& parts) { return reshape(x, list_of(x.graph(), parts)); }
+Value reshape_to(Value x, const std::vector<Sizes>& parts) {
+  return reshape(x, list_of(x.graph(), parts));
+}
 
 Value filled(ir::Graph& graph, double number, DType dtype, const std::vector<Sizes>& parts) {
   return expand(graph.scalar(number, dtype), list_of(graph, parts));
@@ -25,7 +29,8 @@ Value filled(ir::Graph& graph, double number, DType dtype, const std::vector<Siz
 
 Value split_axis(Value x, std::int64_t axis, const std::vector<Sizes>& parts) {
   axis = normalize_axis(axis, x.rank());
-  return reshape_to(x, {shape_of(x, 0, axis), list_of(x.graph(), parts), shape_of(x, axis + 1, x.rank())});
+  return reshape_to(
+      x, {shape_of(x, 0, axis), list_of(x.graph(), parts), shape_of(x, axis + 1, x.rank())});
 }
 
 Value along(Value vector, std::int64_t axis, std::int64_t rank) {
@@ -40,14 +45,17 @@ Value narrow(Value x, std::int64_t axis, const Sizes& start, const Sizes& end) {
   return slice(x, list_of(x.graph(), {start}), list_of(x.graph(), {end}), {axis}, {1});
 }
 
-Value pick(Value x, std::int64_t axis, std::int64_t position) { return squeeze(narrow(x, axis, position, position + 1), {axis}); }
+Value pick(Value x, std::int64_t axis, std::int64_t position) {
+  return squeeze(narrow(x, axis, position, position + 1), {axis});
+}
 
 Value flip(Value x, std::int64_t axis) {
   return slice(x, x.graph().integers({-1}), x.graph().integers({-2 * max_elements}), {axis}, {-1});
 }
 
 Value pad_axis(Value x, std::int64_t axis, const Sizes& before, const Sizes& after, double filler) {
-  return invoke("Pad", {x, list_of(x.graph(), {before, after}), like(x, filler), x.graph().integers({axis})});
+  return invoke(
+      "Pad", {x, list_of(x.graph(), {before, after}), like(x, filler), x.graph().integers({axis})});
 }
 
 Value join(const std::vector<Value>& parts, std::int64_t axis) {
@@ -61,9 +69,13 @@ Value stack(const std::vector<Value>& parts, std::int64_t axis) {
   return join(raised, axis);
 }
 
-Value positions_along(Value x, std::int64_t axis) { return along(iota(extent(x, axis)), axis, x.rank()); }
+Value positions_along(Value x, std::int64_t axis) {
+  return along(iota(extent(x, axis)), axis, x.rank());
+}
 
-Value gather(Value x, Value indices, std::int64_t axis) { return invoke("Gather", {x, indices}, {{"axis", axis}}); }
+Value gather(Value x, Value indices, std::int64_t axis) {
+  return invoke("Gather", {x, indices}, {{"axis", axis}});
+}
 
 std::vector<Value> unravel(Value positions, Value shape) {
   std::vector<Value> coordinates(shape.shape().at(0).value());
@@ -76,13 +88,16 @@ std::vector<Value> unravel(Value positions, Value shape) {
 }
 
 Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank) {
-  require(call[index].rank() == rank, "input ", index, " has the shape ", call[index].shape(), ": expected ", rank, " dimensions");
+  require(call[index].rank() == rank, "input ", index, " has the shape ", call[index].shape(),
+          ": expected ", rank, " dimensions");
   return call[index];
 }
 
-std::string choice(const Call& call, const std::string& name, std::initializer_list<std::string_view> options) {
+std::string choice(const Call& call, const std::string& name,
+                   std::initializer_list<std::string_view> options) {
   auto chosen = call.get(name, std::string(*options.begin()));
-  require(std::ranges::count(options, chosen) != 0, name, " is '", chosen, "': expected one of ", options);
+  require(std::ranges::count(options, chosen) != 0, name, " is '", chosen, "': expected one of ",
+          options);
   return chosen;
 }
 

@@ -51,7 +51,8 @@ Value narrow(Value x, std::int64_t axis, const Sizes& start, const Sizes& end);
 /// One position, without its axis.
 Value pick(Value x, std::int64_t axis, std::int64_t position);
 Value flip(Value x, std::int64_t axis);
-Value pad_axis(Value x, std::int64_t axis, const Sizes& before, const Sizes& after, double filler = 0);
+Value pad_axis(Value x, std::int64_t axis, const Sizes& before, const Sizes& after,
+               double filler = 0);
 Value join(const std::vector<Value>& parts, std::int64_t axis);
 
 /// Joins along a new axis.
@@ -85,7 +86,9 @@ inline Value less_equal(Value a, Value b) { return apply(Fn::less_equal, {a, b})
 inline Value equal(Value a, Value b) { return apply(Fn::equal, {a, b}); }
 inline Value minimum(Value a, Value b) { return apply(Fn::minimum, {a, b}); }
 inline Value maximum(Value a, Value b) { return apply(Fn::maximum, {a, b}); }
-inline Value clamp(Value x, Value lowest, Value highest) { return minimum(maximum(x, lowest), highest); }
+inline Value clamp(Value x, Value lowest, Value highest) {
+  return minimum(maximum(x, lowest), highest);
+}
 inline Value both(Value a, Value b) { return minimum(a, b); }
 inline Value either(Value a, Value b) { return maximum(a, b); }
 
@@ -97,7 +100,8 @@ inline Value widen(Value x) { return cast(x, wide_type(x.dtype())); }
 Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank);
 
 /// A string attribute, which must be one of `options`. The first is the default.
-std::string choice(const Call& call, const std::string& name, std::initializer_list<std::string_view> options);
+std::string choice(const Call& call, const std::string& name,
+                   std::initializer_list<std::string_view> options);
 
 /// An attribute that names an element type.
 DType type_attribute(const Call& call, const std::string& name, DType fallback);

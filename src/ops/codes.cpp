@@ -29,7 +29,8 @@ struct Reinterpret final : ir::Op {
   explicit Reinterpret(DType type) : type(type) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    require(size_of(operands[0].dtype) == size_of(type), "cannot read ", operands[0].dtype, " as ", type, ", which has another size");
+    require(size_of(operands[0].dtype) == size_of(type), "cannot read ", operands[0].dtype, " as ",
+            type, ", which has another size");
     return {type, operands[0].shape};
   }
 
@@ -45,16 +46,23 @@ struct Reinterpret final : ir::Op {
 struct Encode final : ir::Op {
   Encode(DType type, const Rounding& rounding) : type(type), rounding(rounding) {}
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override { return {type, operands[0].shape}; }
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {type, operands[0].shape};
+  }
 
   ir::View lower(ir::Lowering& lowering) const override {
     using Direction = Rounding::Direction;
     const ir::View x = dense_input(lowering, 0);
     ir::View result = lowering.allocate_result();
-    const std::uint32_t carry = rounding.direction == Direction::up ? 0x7FFFFF : rounding.direction == Direction::down ? 0 : 0x400000;
-    lowering.emitter().launch([=, format = float_code(type).value(), saturates = rounding.saturates](ir::Binder& bind) {
-      return portable::Encode{bind.read(x), bind.write(result).as<std::uint8_t>(), format, saturates, carry, static_cast<std::uint32_t>(x.layout.size())};
-    });
+    const std::uint32_t carry = rounding.direction == Direction::up     ? 0x7FFFFF
+                                : rounding.direction == Direction::down ? 0
+                                                                        : 0x400000;
+    lowering.emitter().launch(
+        [=, format = float_code(type).value(), saturates = rounding.saturates](ir::Binder& bind) {
+          return portable::Encode{bind.read(x), bind.write(result).as<std::uint8_t>(),
+                                  format,       saturates,
+                                  carry,        static_cast<std::uint32_t>(x.layout.size())};
+        });
     return result;
   }
 
@@ -66,18 +74,24 @@ Value convert(const Call& call, DType type) {
   if (!is_coded(type) || call[0].dtype() == type) return cast(call[0], type);
   using Direction = Rounding::Direction;
   const std::string mode = choice(call, "round_mode", {"up", "down", "nearest"});
-  return encode(call[0], type, {call.flag("saturate", true), mode == "up" ? Direction::up : mode == "down" ? Direction::down : Direction::nearest});
+  return encode(call[0], type,
+                {call.flag("saturate", true), mode == "up"     ? Direction::up
+                                              : mode == "down" ? Direction::down
+                                                               : Direction::nearest});
 }
 
 Value define_bit_cast(const Call& call) {
   const DType type = dtype_from_onnx(call.get<std::int64_t>("to"));
-  require(bits_of(type) == bits_of(call[0].dtype()), "cannot read ", call[0].dtype(), " as ", type, ", which has another size");
-  return type == DType::boolean ? cast(reinterpret(call[0], DType::uint8), type) : reinterpret(call[0], type);
+  require(bits_of(type) == bits_of(call[0].dtype()), "cannot read ", call[0].dtype(), " as ", type,
+          ", which has another size");
+  return type == DType::boolean ? cast(reinterpret(call[0], DType::uint8), type)
+                                : reinterpret(call[0], type);
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"BitCast", define_bit_cast},
-    {"Cast", [](const Call& call) { return convert(call, dtype_from_onnx(call.get<std::int64_t>("to"))); }},
+    {"Cast",
+     [](const Call& call) { return convert(call, dtype_from_onnx(call.get<std::int64_t>("to"))); }},
     {"CastLike", [](const Call& call) { return convert(call, call[1].dtype()); }},
 });
 
@@ -87,10 +101,13 @@ bool holds_integers(DType type) { return !is_float(type) && !float_code(type); }
 
 std::pair<double, double> integer_range(DType type) {
   const double count = std::ldexp(1, bits_of(type));
-  return to_string(type).starts_with("int") ? std::pair(-count / 2, count / 2 - 1) : std::pair(0.0, count - 1);
+  return to_string(type).starts_with("int") ? std::pair(-count / 2, count / 2 - 1)
+                                            : std::pair(0.0, count - 1);
 }
 
-Value reinterpret(Value x, DType type) { return x.dtype() == type ? x : ir::make<Reinterpret>({x}, type); }
+Value reinterpret(Value x, DType type) {
+  return x.dtype() == type ? x : ir::make<Reinterpret>({x}, type);
+}
 
 Value decode(Value codes) {
   constexpr int code_count = 256;
@@ -100,7 +117,8 @@ Value decode(Value codes) {
   const Tensor table = Tensor::empty(DType::float32, {code_count});
   for (int byte = 0; byte < code_count; ++byte) {
     const int code = byte & mask;
-    table.data<float>()[byte] = format ? format->decode(code) : static_cast<float>(code > highest ? code - mask - 1 : code);
+    table.data<float>()[byte] =
+        format ? format->decode(code) : static_cast<float>(code > highest ? code - mask - 1 : code);
   }
   return gather(codes.graph().constant(table), reinterpret(codes, DType::uint8), 0);
 }
@@ -108,7 +126,8 @@ Value decode(Value codes) {
 Value encode(Value x, DType type, const Rounding& rounding) {
   if (float_code(type)) return ir::make<Encode>({cast(x, DType::float32)}, type, rounding);
   const Value whole = cast(x, DType::int64);
-  return reinterpret(cast(apply(Fn::bit_and, {whole, like(whole, (1 << bits_of(type)) - 1)}), DType::uint8), type);
+  return reinterpret(
+      cast(apply(Fn::bit_and, {whole, like(whole, (1 << bits_of(type)) - 1)}), DType::uint8), type);
 }
 
 }  // namespace syclone::ops

@@ -20,8 +20,11 @@ Value define_conv_transpose(const Call& call) {
   const std::int64_t spatial = std::ssize(spatial_axes(x));
   const auto settings = [&](const char* name, std::int64_t count, std::int64_t lowest) {
     Shape values = call.get(name, Shape(count, lowest));
-    require(std::ssize(values) == count && std::ranges::all_of(values, [&](auto value) { return lowest <= value && value <= max_setting; }),
-            name, " is ", values, ": expected ", count, " numbers from ", lowest, " to ", max_setting);
+    require(std::ssize(values) == count &&
+                std::ranges::all_of(
+                    values, [&](auto value) { return lowest <= value && value <= max_setting; }),
+            name, " is ", values, ": expected ", count, " numbers from ", lowest, " to ",
+            max_setting);
     return values;
   };
   const Shape strides = settings("strides", spatial, 1);
@@ -30,12 +33,14 @@ Value define_conv_transpose(const Call& call) {
   const Shape pads = settings("pads", 2 * spatial, 0);
   const Shape wanted = call.get("output_shape", Shape());
   require(wanted.empty() || std::ssize(wanted) >= spatial, "output_shape is too short");
-  const std::string padding = choice(call, "auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const std::string padding =
+      choice(call, "auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
   const std::int64_t groups = call.integer("group", 1);
   require(groups > 0, "group is ", groups, ": expected a positive number");
 
   // From [input, output of a group, tap...] to [output, input of a group, tap...].
-  Value w = merge(move_axis(split_axis(input_of_rank(call, 1, x.rank()), 0, {groups, -1}), 2, 1), 0, 2);
+  Value w =
+      merge(move_axis(split_axis(input_of_rank(call, 1, x.rank()), 0, {groups, -1}), 2, 1), 0, 2);
   Shape spans;
   Shape reach(2 * spatial);
   for (std::int64_t index = 0; index < spatial; ++index) {
@@ -44,33 +49,39 @@ Value define_conv_transpose(const Call& call) {
     spans.push_back(w.shape()[axis].value());
     const std::int64_t taps = ceil_div(spans.back(), strides[index]);
     reach[index] = reach[spatial + index] = taps - 1;
-    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans.back()), axis, {taps, strides[index]});
+    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans.back()),
+                                    axis, {taps, strides[index]});
     w = merge(move_axis(flip(phases, axis), axis + 1, 1), 0, 2);
   }
   Value y = invoke("Conv", {x, w}, {{"group", groups}, {"pads", reach}});
   for (std::int64_t index = spatial; index-- > 0;) {
-    y = merge(move_axis(split_axis(y, 1, {-1, strides[index]}), 2, index + 3), index + 2, index + 4);
+    y = merge(move_axis(split_axis(y, 1, {-1, strides[index]}), 2, index + 3), index + 2,
+              index + 4);
   }
 
   for (std::int64_t index = 0; index < spatial; ++index) {
     const std::int64_t axis = index + 2;
     const auto stride = static_cast<double>(strides[index]);
-    const Value whole = (extent(x, axis) - 1) * stride + static_cast<double>(spans[index] + additions[index]);
+    const Value whole =
+        (extent(x, axis) - 1) * stride + static_cast<double>(spans[index] + additions[index]);
     Value start = call.graph.integers({pads[index]});
     Value size = whole - static_cast<double>(pads[index] + pads[spatial + index]);
     if (!wanted.empty() || padding.starts_with("SAME")) {
-      size = wanted.empty() ? extent(x, axis) * stride : call.graph.integers({wanted.end()[index - spatial]});
+      size = wanted.empty() ? extent(x, axis) * stride
+                            : call.graph.integers({wanted.end()[index - spatial]});
       const Value excess = maximum(whole - size, like(size, 0));
       start = padding == "SAME_UPPER" ? excess / 2 : excess - excess / 2;
     }
     const Value missing = maximum(start + size - extent(y, axis), like(size, 0));
     require(!size.scalar() || size.scalar() > 0, "the pads leave no output");
-    y = narrow(missing.scalar() == 0 ? y : pad_axis(y, axis, 0, missing), axis, start, start + size);
+    y = narrow(missing.scalar() == 0 ? y : pad_axis(y, axis, 0, missing), axis, start,
+               start + size);
   }
   return call[2] ? y + along(call[2], 1, y.rank()) : y;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({{"ConvTranspose", define_conv_transpose}});
+[[maybe_unused]] const bool registered =
+    ir::register_operators({{"ConvTranspose", define_conv_transpose}});
 
 }  // namespace
 }  // namespace syclone::ops

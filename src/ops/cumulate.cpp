@@ -10,7 +10,9 @@ namespace {
 struct Cumulate final : ir::Op {
   Cumulate(Fn fn, std::int64_t axis, bool exclusive) : fn(fn), axis(axis), exclusive(exclusive) {}
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override { return {operands[0].dtype, operands[0].shape}; }
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[0].shape};
+  }
 
   ir::View lower(ir::Lowering& lowering) const override {
     const ir::View x = dense_input(lowering, 0);
@@ -21,7 +23,8 @@ struct Cumulate final : ir::Op {
     visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
       using Total = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
       lowering.emitter().launch([=, fn = fn, exclusive = exclusive](ir::Binder& bind) {
-        return portable::Cumulate<Total>{fn, exclusive, bind.read(x), bind.write(result), length, inner, lines};
+        return portable::Cumulate<Total>{fn,     exclusive, bind.read(x), bind.write(result),
+                                         length, inner,     lines};
       });
     });
     return result;
@@ -46,7 +49,8 @@ Value define_non_zero(const Call& call) {
 }
 
 Value define_compress(const Call& call) {
-  return gather(call.has("axis") ? call[0] : flatten(call[0]), compact(input_of_rank(call, 1, 1)), call.integer("axis", 0));
+  return gather(call.has("axis") ? call[0] : flatten(call[0]), compact(input_of_rank(call, 1, 1)),
+                call.integer("axis", 0));
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({

@@ -5,9 +5,9 @@
 
 #include <limits>
 
+#include "graph/registry.hpp"
 #include "ops/build.hpp"
 #include "ops/codes.hpp"
-#include "graph/registry.hpp"
 #include "ops/expression.hpp"
 #include "ops/map.hpp"
 
@@ -132,21 +132,26 @@ namespace {
 /// Before opset 7, an attribute said where the second operand's axes begin.
 Value second_operand(const Call& call) {
   if (!call.has("axis")) return call[1];
-  const std::int64_t after = call[0].rank() - normalize_axis(call.integer("axis", 0), call[0].rank()) - call[1].rank();
-  return reshape_to(call[1], {shape_of(call[1]), call.graph.integers(Shape(std::max<std::int64_t>(after, 0), 1))});
+  const std::int64_t after =
+      call[0].rank() - normalize_axis(call.integer("axis", 0), call[0].rank()) - call[1].rank();
+  return reshape_to(call[1], {shape_of(call[1]),
+                              call.graph.integers(Shape(std::max<std::int64_t>(after, 0), 1))});
 }
 
 Value is_infinite(const Call& call) {
   const Value x = widen(call[0]);
   const auto matches = [&](const char* flag, double infinity) {
-    return equal(x, like(x, call.flag(flag, true) ? infinity : std::numeric_limits<double>::quiet_NaN()));
+    return equal(
+        x, like(x, call.flag(flag, true) ? infinity : std::numeric_limits<double>::quiet_NaN()));
   };
   constexpr double infinity = std::numeric_limits<double>::infinity();
   return either(matches("detect_positive", infinity), matches("detect_negative", -infinity));
 }
 
 auto direct(Fn fn) {
-  return [fn](const Call& call) { return call.has("axis") ? apply(fn, {call[0], second_operand(call)}) : apply(fn, call.inputs); };
+  return [fn](const Call& call) {
+    return call.has("axis") ? apply(fn, {call[0], second_operand(call)}) : apply(fn, call.inputs);
+  };
 }
 
 auto reversed(Fn fn) {
@@ -189,34 +194,46 @@ Value sign(const Call& call) {
 
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"Abs", direct(Fn::abs)},
-{"Acos", direct(Fn::acos)},
-{"Acosh", direct(Fn::acosh)},
-{"Asin", direct(Fn::asin)},
-{"Asinh", direct(Fn::asinh)},
-{"Atan", direct(Fn::atan)},
-{"Atanh", direct(Fn::atanh)},
-{"Cosh", direct(Fn::cosh)},
-{"Sinh", direct(Fn::sinh)},
-{"Tan", direct(Fn::tan)},
-{"BitShift", [](const Call& call) { return apply(choice(call, "direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left : Fn::shift_right, call.inputs); }},
-{"BitwiseAnd", direct(Fn::bit_and)},
-{"BitwiseNot", [](const Call& call) { return like(call[0], 0) - like(call[0], 1) - call[0]; }},
-{"BitwiseOr", direct(Fn::bit_or)},
-{"BitwiseXor", direct(Fn::bit_xor)},
-{"IsInf", is_infinite},
+    {"Acos", direct(Fn::acos)},
+    {"Acosh", direct(Fn::acosh)},
+    {"Asin", direct(Fn::asin)},
+    {"Asinh", direct(Fn::asinh)},
+    {"Atan", direct(Fn::atan)},
+    {"Atanh", direct(Fn::atanh)},
+    {"Cosh", direct(Fn::cosh)},
+    {"Sinh", direct(Fn::sinh)},
+    {"Tan", direct(Fn::tan)},
+    {"BitShift",
+     [](const Call& call) {
+       return apply(choice(call, "direction", {"LEFT", "RIGHT"}) == "LEFT" ? Fn::shift_left
+                                                                           : Fn::shift_right,
+                    call.inputs);
+     }},
+    {"BitwiseAnd", direct(Fn::bit_and)},
+    {"BitwiseNot", [](const Call& call) { return like(call[0], 0) - like(call[0], 1) - call[0]; }},
+    {"BitwiseOr", direct(Fn::bit_or)},
+    {"BitwiseXor", direct(Fn::bit_xor)},
+    {"IsInf", is_infinite},
     {"Add", direct(Fn::add)},
     {"And", direct(Fn::minimum)},
     {"Ceil", direct(Fn::ceil)},
     {"Cos", direct(Fn::cos)},
     {"Div", direct(Fn::div)},
     {"Equal", direct(Fn::equal)},
-    {"Erf", [](const Call& call) { return cast(apply(Fn::erf, {is_float(call[0].dtype()) ? call[0] : widen(call[0])}), call[0].dtype()); }},
+    {"Erf",
+     [](const Call& call) {
+       return cast(apply(Fn::erf, {is_float(call[0].dtype()) ? call[0] : widen(call[0])}),
+                   call[0].dtype());
+     }},
     {"Exp", direct(Fn::exp)},
     {"Floor", direct(Fn::floor)},
     {"Greater", reversed(Fn::less)},
     {"GreaterOrEqual", reversed(Fn::less_equal)},
-    {"IsNaN", [](const Call& call) { const Value x = is_coded(call[0].dtype()) ? decode(call[0]) : call[0];
- return apply(Fn::not_equal, {x, x}); }},
+    {"IsNaN",
+     [](const Call& call) {
+       const Value x = is_coded(call[0].dtype()) ? decode(call[0]) : call[0];
+       return apply(Fn::not_equal, {x, x});
+     }},
     {"Less", direct(Fn::less)},
     {"LessOrEqual", direct(Fn::less_equal)},
     {"Log", direct(Fn::log)},

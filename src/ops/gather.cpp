@@ -26,7 +26,8 @@ struct Selection {
     Dims picked;
     for (const AxisPair& pair : axes) {
       const bool paired = pair.indices != AxisPair::none && pair.data != AxisPair::none;
-      picked.push_back(pair.indices != AxisPair::none ? indices.shape[pair.indices] : data.shape[pair.data]);
+      picked.push_back(pair.indices != AxisPair::none ? indices.shape[pair.indices]
+                                                      : data.shape[pair.data]);
       require(!paired || !(picked.back() - data.shape[pair.data] - 1).is_nonnegative(),
               "indices of shape ", indices.shape, " do not fit data of shape ", data.shape);
     }
@@ -34,7 +35,8 @@ struct Selection {
   }
 
   /// The data, apart from the looked-up axes, and the tuples of indices, over the picked shape.
-  [[nodiscard]] std::array<Layout, 2> layouts(const Shape& picked, const Layout& data, const Layout& indices) const {
+  [[nodiscard]] std::array<Layout, 2> layouts(const Shape& picked, const Layout& data,
+                                              const Layout& indices) const {
     std::array<Layout, 2> both{Layout{picked, {}, data.offset}, {picked, {}}};
     for (const AxisPair& pair : axes) {
       both[0].strides.push_back(pair.data == AxisPair::none ? 0 : data.strides[pair.data]);
@@ -44,10 +46,12 @@ struct Selection {
   }
 
   /// Lacks only the addresses.
-  [[nodiscard]] portable::Lookup lookup(ir::Emitter& emit, const Layout& data, const Layout& indices) const {
+  [[nodiscard]] portable::Lookup lookup(ir::Emitter& emit, const Layout& data,
+                                        const Layout& indices) const {
     portable::Lookup outline;
     for (const std::int64_t axis : looked_up) {
-      outline.axes.at(outline.tuple_length++) = {static_cast<std::int32_t>(data.shape[axis]), static_cast<std::int32_t>(data.strides[axis])};
+      outline.axes.at(outline.tuple_length++) = {static_cast<std::int32_t>(data.shape[axis]),
+                                                 static_cast<std::int32_t>(data.strides[axis])};
     }
     if (has_tuple_axis) outline.tuple_stride = static_cast<std::int32_t>(indices.strides.back());
     outline.fault = emit.fault(concat("an index is out of range for data of shape ", data.shape));
@@ -60,7 +64,8 @@ struct Selection {
 };
 
 /// Copies several elements as one, where they are adjacent in the data and share an index tuple.
-int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis> looked_up, int width) {
+int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis> looked_up,
+                int width) {
   auto& [data, tuples] = layouts;
   const auto is_even = [](std::int64_t value) { return value % 2 == 0; };
   while (width < vector_bytes && data.strides.back() == 1 && tuples.strides.back() == 0 &&
@@ -84,11 +89,13 @@ struct Gather final : ir::Op {
     const ir::Type& data = operands[0];
     const ir::Type& indices = operands[1];
     ir::Type type{data.dtype, selection.shape(data, indices)};
-    if (data.elements && data.rank() == 1 && selection.looked_up.size() == 1 && indices.elements && all_constant(*indices.elements)) {
+    if (data.elements && data.rank() == 1 && selection.looked_up.size() == 1 && indices.elements &&
+        all_constant(*indices.elements)) {
       Dims elements;
       for (const std::int64_t index : ir::to_shape(*indices.elements)) {
         const auto size = std::ssize(*data.elements);
-        require(-size <= index && index < size, "the index ", index, " is out of range for ", size, " elements");
+        require(-size <= index && index < size, "the index ", index, " is out of range for ", size,
+                " elements");
         elements.push_back((*data.elements)[index < 0 ? index + size : index]);
       }
       type.elements = std::move(elements);
@@ -133,8 +140,10 @@ struct Scatter final : ir::Op {
     const Dims picked = selection.shape(operands[0], operands[1]);
     const ir::Type& updates = operands[2];
     require(updates.dtype == operands[0].dtype &&
-                std::ranges::equal(picked, updates.shape, [](const auto& a, const auto& b) { return !differ(a, b); }),
-            "the updates are ", updates.dtype, updates.shape, ": expected ", operands[0].dtype, picked);
+                std::ranges::equal(picked, updates.shape,
+                                   [](const auto& a, const auto& b) { return !differ(a, b); }),
+            "the updates are ", updates.dtype, updates.shape, ": expected ", operands[0].dtype,
+            picked);
     return {operands[0].dtype, operands[0].shape};
   }
 
@@ -148,21 +157,29 @@ struct Scatter final : ir::Op {
 
     // Updates can meet only along the axes that the data does not move with. Those come last.
     Axes order = all_axes(updates.layout.rank());
-    const auto has_lanes = [&](std::int64_t axis) { return selection.axes[axis].data != Selection::AxisPair::none; };
-    const std::int64_t split = std::stable_partition(order.begin(), order.end(), has_lanes) - order.begin();
-    const auto lanes = [&](const Layout& layout) { return layout.transposed(order).axes(0, split); };
-    const auto steps = [&](const Layout& layout) { return layout.transposed(order).axes(split, layout.rank()); };
+    const auto has_lanes = [&](std::int64_t axis) {
+      return selection.axes[axis].data != Selection::AxisPair::none;
+    };
+    const std::int64_t split =
+        std::stable_partition(order.begin(), order.end(), has_lanes) - order.begin();
+    const auto lanes = [&](const Layout& layout) {
+      return layout.transposed(order).axes(0, split);
+    };
+    const auto steps = [&](const Layout& layout) {
+      return layout.transposed(order).axes(split, layout.rank());
+    };
     const auto layouts = selection.layouts(updates.shape(), result.layout, indices.layout);
     visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
-      const portable::Scatter<T> outline{.fn = fn,
-                                         .lookup = selection.lookup(emit, result.layout, indices.layout),
-                                         .data_at = Indexer(lanes(layouts[0])),
-                                         .tuple_of_lane = Indexer(lanes(layouts[1])),
-                                         .tuple_of_step = Indexer(steps(layouts[1])),
-                                         .update_of_lane = Indexer(lanes(updates.layout)),
-                                         .update_of_step = Indexer(steps(updates.layout)),
-                                         .steps = static_cast<std::uint32_t>(steps(updates.layout).size()),
-                                         .count = static_cast<std::uint32_t>(lanes(updates.layout).size())};
+      const portable::Scatter<T> outline{
+          .fn = fn,
+          .lookup = selection.lookup(emit, result.layout, indices.layout),
+          .data_at = Indexer(lanes(layouts[0])),
+          .tuple_of_lane = Indexer(lanes(layouts[1])),
+          .tuple_of_step = Indexer(steps(layouts[1])),
+          .update_of_lane = Indexer(lanes(updates.layout)),
+          .update_of_step = Indexer(steps(updates.layout)),
+          .steps = static_cast<std::uint32_t>(steps(updates.layout).size()),
+          .count = static_cast<std::uint32_t>(lanes(updates.layout).size())};
       emit.launch([=](ir::Binder& bind) {
         portable::Scatter<T> kernel = outline;
         kernel.data = bind.write(result);
@@ -186,7 +203,8 @@ Selection select_slices(const Call& call) {
     if (data != axis) {
       selection.axes.push_back({.data = data});
     } else {
-      for (const std::int64_t indices : all_axes(call[1].rank())) selection.axes.push_back({.indices = indices});
+      for (const std::int64_t indices : all_axes(call[1].rank()))
+        selection.axes.push_back({.indices = indices});
     }
   }
   return selection;
@@ -206,13 +224,15 @@ Selection select_by_tuples(const Call& call) {
   const std::int64_t batch_axes = call.integer("batch_dims", 0);
   require(0 <= batch_axes && batch_axes < call[1].rank(), "batch_dims is out of range");
   const std::int64_t kept = batch_axes + call[1].shape().back().value();
-  require(kept <= call[0].rank(), "indices of shape ", call[1].shape(), " do not fit data of shape ", call[0].shape());
+  require(kept <= call[0].rank(), "indices of shape ", call[1].shape(),
+          " do not fit data of shape ", call[0].shape());
   Selection selection{{}, all_axes(kept), true};
   selection.looked_up.erase(selection.looked_up.begin(), selection.looked_up.begin() + batch_axes);
   for (const std::int64_t axis : all_axes(call[1].rank() - 1)) {
     selection.axes.push_back({axis < batch_axes ? axis : Selection::AxisPair::none, axis});
   }
-  for (std::int64_t axis = kept; axis < call[0].rank(); ++axis) selection.axes.push_back({.data = axis});
+  for (std::int64_t axis = kept; axis < call[0].rank(); ++axis)
+    selection.axes.push_back({.data = axis});
   return selection;
 }
 
@@ -223,7 +243,11 @@ auto gathering(Selection (*select)(const Call&)) {
 auto scattering(Selection (*select)(const Call&)) {
   return [select](const Call& call) {
     const std::string reduction = choice(call, "reduction", {"none", "add", "mul", "max", "min"});
-    const std::map<std::string, Fn> folds{{"none", Fn::identity}, {"add", Fn::add}, {"mul", Fn::mul}, {"max", Fn::maximum}, {"min", Fn::minimum}};
+    const std::map<std::string, Fn> folds{{"none", Fn::identity},
+                                          {"add", Fn::add},
+                                          {"mul", Fn::mul},
+                                          {"max", Fn::maximum},
+                                          {"min", Fn::minimum}};
     return ir::make<Scatter>(call.inputs, select(call), folds.at(reduction));
   };
 }

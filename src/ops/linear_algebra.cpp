@@ -12,7 +12,9 @@ namespace {
 /// A value with a letter for each axis. The axes of an ellipsis get digits, counted from its end.
 struct Term {
   [[nodiscard]] bool has(char label) const { return labels.find(label) != std::string::npos; }
-  [[nodiscard]] std::int64_t axis(char label) const { return static_cast<std::int64_t>(labels.find(label)); }
+  [[nodiscard]] std::int64_t axis(char label) const {
+    return static_cast<std::int64_t>(labels.find(label));
+  }
 
   [[nodiscard]] Value arranged(const std::string& order) const {
     Axes permutation;
@@ -30,9 +32,11 @@ struct Term {
     for (auto position = std::ssize(labels); position-- > 0;) {
       const std::int64_t first = axis(labels[position]);
       if (first != position) {
-        value = select(equal(positions_along(value, first), positions_along(value, position)), value, like(value, 0));
+        value = select(equal(positions_along(value, first), positions_along(value, position)),
+                       value, like(value, 0));
       }
-      if (first != position || needed.find(labels[position]) == std::string::npos) sum_over(position);
+      if (first != position || needed.find(labels[position]) == std::string::npos)
+        sum_over(position);
     }
   }
 
@@ -53,24 +57,33 @@ Term contract(const Term& a, const Term& b, const std::string& needed) {
   std::string rows;
   std::string depth;
   std::string columns;
-  for (const char label : a.labels) (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : depth) += label;
-  std::ranges::copy_if(b.labels, std::back_inserter(columns), [&](char label) { return !a.has(label); });
+  for (const char label : a.labels)
+    (!b.has(label) ? rows : needed.find(label) != std::string::npos ? batch : depth) += label;
+  std::ranges::copy_if(b.labels, std::back_inserter(columns),
+                       [&](char label) { return !a.has(label); });
 
   const std::int64_t lead = std::ssize(batch);
-  const auto as_matrices = [&](Value x, std::int64_t inner) { return merge(merge(x, lead + inner, x.rank()), lead, lead + inner); };
+  const auto as_matrices = [&](Value x, std::int64_t inner) {
+    return merge(merge(x, lead + inner, x.rank()), lead, lead + inner);
+  };
   const Value left = a.arranged(batch + rows + depth);
   const Value right = b.arranged(batch + depth + columns);
-  const Value product = matmul(as_matrices(left, std::ssize(rows)), as_matrices(right, std::ssize(depth)));
-  return {reshape_to(product, {shape_of(product, 0, lead), shape_of(left, lead, lead + std::ssize(rows)),
-                               shape_of(right, lead + std::ssize(depth), right.rank())}),
+  const Value product =
+      matmul(as_matrices(left, std::ssize(rows)), as_matrices(right, std::ssize(depth)));
+  return {reshape_to(product,
+                     {shape_of(product, 0, lead), shape_of(left, lead, lead + std::ssize(rows)),
+                      shape_of(right, lead + std::ssize(depth), right.rank())}),
           batch + rows + columns};
 }
 
 Value define_einsum(const Call& call) {
   auto equation = call.get<std::string>("equation");
   std::erase(equation, ' ');
-  const auto check = [&](bool holds) { require(holds, "the equation '", equation, "' does not fit the inputs"); };
-  check(std::ranges::none_of(equation, [](unsigned char letter) { return std::isdigit(letter) != 0; }));
+  const auto check = [&](bool holds) {
+    require(holds, "the equation '", equation, "' does not fit the inputs");
+  };
+  check(std::ranges::none_of(equation,
+                             [](unsigned char letter) { return std::isdigit(letter) != 0; }));
   const std::size_t arrow = equation.find("->");
 
   std::vector<Term> terms;
@@ -87,9 +100,11 @@ Value define_einsum(const Call& call) {
     check(std::ssize(terms.back().labels) == input.rank());
     if (terms.back().labels != text) widest = std::max(widest, hidden);
   }
-  check(rest.empty() && std::ranges::all_of(all, [](unsigned char label) { return std::isalnum(label) != 0; }));
+  check(rest.empty() &&
+        std::ranges::all_of(all, [](unsigned char label) { return std::isalnum(label) != 0; }));
 
-  std::string output = expand_ellipsis(arrow == std::string::npos ? "..." : equation.substr(arrow + 2), widest);
+  std::string output =
+      expand_ellipsis(arrow == std::string::npos ? "..." : equation.substr(arrow + 2), widest);
   for (char label = 'A'; arrow == std::string::npos && label <= 'z'; ++label) {
     if (std::ranges::count(all, label) == 1) output += label;
   }
@@ -110,7 +125,8 @@ Value define_einsum(const Call& call) {
 struct Determinant final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Dims& shape = operands[0].shape;
-    require(shape.size() >= 2 && !differ(shape.back(), shape.end()[-2]), "expected square matrices, but got the shape ", shape);
+    require(shape.size() >= 2 && !differ(shape.back(), shape.end()[-2]),
+            "expected square matrices, but got the shape ", shape);
     return {operands[0].dtype, {shape.begin(), shape.end() - 2}};
   }
 
@@ -122,7 +138,9 @@ struct Determinant final : ir::Op {
     ir::View result = lowering.allocate_result();
     visit_wide(scratch.dtype, [&]<class T>(T) {
       emit.launch([=](ir::Binder& bind) {
-        return portable::Determinant<T>{bind.write(scratch).as<T>(), bind.write(result), x.shape().back(), static_cast<std::uint32_t>(result.layout.size())};
+        return portable::Determinant<T>{bind.write(scratch).as<T>(), bind.write(result),
+                                        x.shape().back(),
+                                        static_cast<std::uint32_t>(result.layout.size())};
       });
     });
     return result;

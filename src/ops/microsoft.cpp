@@ -10,8 +10,10 @@ namespace {
 
 Value plus(Value x, Value addend) { return addend ? x + addend : x; }
 
-Value activate(Value x, const std::string& name, const std::map<std::string, ir::Attribute>& attributes) {
-  constexpr auto known = std::to_array<std::string_view>({"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Selu", "Softplus"});
+Value activate(Value x, const std::string& name,
+               const std::map<std::string, ir::Attribute>& attributes) {
+  constexpr auto known = std::to_array<std::string_view>(
+      {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Selu", "Softplus"});
   require(std::ranges::count(known, name) != 0, "the activation '", name, "' is not supported");
   return invoke(name, {x}, attributes);
 }
@@ -34,7 +36,8 @@ Value define_fused_gemm(const Call& call) {
     if (call.has("activation_" + name)) parameters[name] = call.get<float>("activation_" + name);
   }
   call.ignore("beta");
-  return activate((*ir::find_operator("Gemm"))(call).front(), call.get<std::string>("activation"), parameters);
+  return activate((*ir::find_operator("Gemm"))(call).front(), call.get<std::string>("activation"),
+                  parameters);
 }
 
 Value define_fused_matmul(const Call& call) {
@@ -51,7 +54,8 @@ Value define_fused_matmul(const Call& call) {
 auto skip_normalization(const char* normalization, std::size_t bias) {
   return [=](const Call& call) {
     const Value total = plus(call[0], call[bias]) + call[1];
-    const Value y = invoke(normalization, {total, call[2], bias == 4 ? call[3] : Value()}, {{"epsilon", call.get("epsilon", 1e-12F)}});
+    const Value y = invoke(normalization, {total, call[2], bias == 4 ? call[3] : Value()},
+                           {{"epsilon", call.get("epsilon", 1e-12F)}});
     return std::vector<Value>{y, {}, {}, total};
   };
 }
@@ -59,21 +63,32 @@ auto skip_normalization(const char* normalization, std::size_t bias) {
 std::vector<Value> define_embed_layer_norm(const Call& call) {
   call.ignore("mask_index_type");
   const Value tokens = input_of_rank(call, 0, 2);
-  Value total = gather(call[2], tokens, 0) + gather(call[3], call[8] ? call[8] : positions_along(tokens, 1), 0);
+  Value total = gather(call[2], tokens, 0) +
+                gather(call[3], call[8] ? call[8] : positions_along(tokens, 1), 0);
   if (call[1]) total = total + gather(call[4], call[1], 0);
-  const Value lengths = call[7] ? sum(call[7], {1}) : filled(call.graph, 0, DType::int32, {extent(tokens, 0)});
-  return {invoke("LayerNormalization", {total, call[5], call[6]}, {{"epsilon", call.get("epsilon", 1e-12F)}}), lengths, total};
+  const Value lengths =
+      call[7] ? sum(call[7], {1}) : filled(call.graph, 0, DType::int32, {extent(tokens, 0)});
+  return {invoke("LayerNormalization", {total, call[5], call[6]},
+                 {{"epsilon", call.get("epsilon", 1e-12F)}}),
+          lengths, total};
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"com.microsoft.BiasGelu", [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); }},
+    {"com.microsoft.BiasGelu",
+     [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); }},
     {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm},
-    {"com.microsoft.FastGelu", [](const Call& call) { return invoke("Gelu", {plus(call[0], call[1])}, {{"approximate", "tanh"}}); }},
+    {"com.microsoft.FastGelu",
+     [](const Call& call) {
+       return invoke("Gelu", {plus(call[0], call[1])}, {{"approximate", "tanh"}});
+     }},
     {"com.microsoft.FusedConv", define_fused_conv},
     {"com.microsoft.FusedGemm", define_fused_gemm},
     {"com.microsoft.FusedMatMul", define_fused_matmul},
     {"com.microsoft.Gelu", [](const Call& call) { return invoke("Gelu", {call[0]}); }},
-    {"com.microsoft.QuickGelu", [](const Call& call) { return call[0] * apply(Fn::sigmoid, {call[0] * call.get("alpha", 1.702F)}); }},
+    {"com.microsoft.QuickGelu",
+     [](const Call& call) {
+       return call[0] * apply(Fn::sigmoid, {call[0] * call.get("alpha", 1.702F)});
+     }},
     {"com.microsoft.SkipLayerNormalization", skip_normalization("LayerNormalization", 4)},
     {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization("RMSNormalization", 3)},
 });

@@ -132,11 +132,14 @@ Value per_channel(Value vector, Value image) {
   return unsqueeze(cast(vector, image.dtype()), trailing);
 }
 
-/// Outside training, a scale and a shift that depend on weights alone, which a pass folds into a convolution.
+/// Outside training, a scale and a shift that depend on weights alone, which a pass folds into a
+/// convolution.
 std::vector<Value> define_batch_norm(const Call& call) {
   const Value x = call[0].rank() == 1 ? unsqueeze(call[0], {1}) : call[0];
   require(x.rank() >= 2, "expected a batch axis, but the input is a scalar");
-  const auto operand = [&](std::size_t index) { return call.flag("spatial", true) ? per_channel(call[index], x) : cast(call[index], x.dtype()); };
+  const auto operand = [&](std::size_t index) {
+    return call.flag("spatial", true) ? per_channel(call[index], x) : cast(call[index], x.dtype());
+  };
   const float epsilon = call.get("epsilon", 1e-5F);
   if (!call.flag("training_mode", call.opset < 14 && call.output_count > 1)) {
     const Value scale = operand(1) / standard_deviation(operand(4), epsilon);
@@ -147,8 +150,11 @@ std::vector<Value> define_batch_norm(const Call& call) {
   axes.erase(axes.begin() + 1);
   const Value centred = x - mean(x, axes);
   const double momentum = call.get("momentum", 0.9F);
-  const auto running = [&](Value old, Value latest) { return old * momentum + cast(flatten(mean(latest, axes)), old.dtype()) * (1 - momentum); };
-  return {reshape(standardize(x, axes, epsilon) * operand(1) + operand(2), shape_of(call[0])), running(call[3], x), running(call[4], centred * centred)};
+  const auto running = [&](Value old, Value latest) {
+    return old * momentum + cast(flatten(mean(latest, axes)), old.dtype()) * (1 - momentum);
+  };
+  return {reshape(standardize(x, axes, epsilon) * operand(1) + operand(2), shape_of(call[0])),
+          running(call[3], x), running(call[4], centred * centred)};
 }
 
 Value define_group_norm(const Call& call) {
@@ -156,10 +162,14 @@ Value define_group_norm(const Call& call) {
   const auto groups = call.get<std::int64_t>("num_groups");
   require(x.rank() >= 2 && groups > 0, "expected a channel axis and a positive number of groups");
   const Value grouped = merge(split_axis(x, 1, {groups, -1}), 2, x.rank() + 1);
-  const Value standard = cast(standardize(widen(grouped), {2}, call.get("epsilon", 1e-5F)), x.dtype());
-  const auto affine = [&](Value y) { return y * per_channel(call[1], y) + per_channel(call[2], y); };
+  const Value standard =
+      cast(standardize(widen(grouped), {2}, call.get("epsilon", 1e-5F)), x.dtype());
+  const auto affine = [&](Value y) {
+    return y * per_channel(call[1], y) + per_channel(call[2], y);
+  };
   // Until opset 21, the scale and the bias had one element for each group.
-  return call.opset < 21 ? reshape(affine(standard), shape_of(x)) : affine(reshape(standard, shape_of(x)));
+  return call.opset < 21 ? reshape(affine(standard), shape_of(x))
+                         : affine(reshape(standard, shape_of(x)));
 }
 
 /// The result, and the factor that normalised it.
@@ -176,7 +186,8 @@ Value define_lp_normalization(const Call& call) {
   const Value x = widen(call[0]);
   const std::int64_t p = call.integer("p", 2);
   require(p == 1 || p == 2, "p is ", p, ": expected 1 or 2");
-  const Value norm = invoke(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Axes{call.integer("axis", -1)}}});
+  const Value norm =
+      invoke(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Axes{call.integer("axis", -1)}}});
   return cast(select(equal(norm, like(x, 0)), like(x, 0), x / norm), call[0].dtype());
 }
 
@@ -191,10 +202,10 @@ Value define_instance_norm(const Call& call) {
     {"InstanceNormalization", define_instance_norm},
     {"LayerNormalization", define_layer_norm},
     {"GroupNormalization", define_group_norm},
-{"LpNormalization", define_lp_normalization},
-{"RMSNormalization", define_rms_norm},
-{"SimplifiedLayerNormalization", define_rms_norm},
-{"LogSoftmax", softmax(Kind::log_softmax)},
+    {"LpNormalization", define_lp_normalization},
+    {"RMSNormalization", define_rms_norm},
+    {"SimplifiedLayerNormalization", define_rms_norm},
+    {"LogSoftmax", softmax(Kind::log_softmax)},
     {"Softmax", softmax(Kind::softmax)},
 });
 

@@ -201,7 +201,7 @@ View ProductLauncher::launch(const ProductProblem& outline, const View& a, const
                              const Tail& tail, View result) const {
   ir::Emitter& emit = lowering_.emitter();
   const PendingEpilogue epilogue(lowering_, tail, kernels_);
-  
+
   const BindProblem problem = [=](ir::Binder& bind) {
     ProductProblem bound = outline;
     bound.a = bind.read(a);

@@ -12,8 +12,9 @@ Value define_tile(const Call& call) {
     if (repeats.scalar() == 1) continue;
     // Flattening the other axes keeps the rank within its limit.
     const Value rows = unsqueeze(merge(merge(x, axis, x.rank()), 0, axis), {1});
-    x = reshape_to(expand(rows, list_of(call.graph, {1, repeats, 1})),
-                   {shape_of(x, 0, axis), extent(x, axis) * repeats, shape_of(x, axis + 1, x.rank())});
+    x = reshape_to(
+        expand(rows, list_of(call.graph, {1, repeats, 1})),
+        {shape_of(x, 0, axis), extent(x, axis) * repeats, shape_of(x, axis + 1, x.rank())});
   }
   return x;
 }
@@ -35,7 +36,8 @@ Value define_depth_to_space(const Call& call) {
 
 Value define_space_to_depth(const Call& call) {
   const std::int64_t size = block_size(call);
-  const Value blocks = split_axis(split_axis(input_of_rank(call, 0, 4), 3, {-1, size}), 2, {-1, size});
+  const Value blocks =
+      split_axis(split_axis(input_of_rank(call, 0, 4), 3, {-1, size}), 2, {-1, size});
   return merge(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
 }
 
@@ -45,12 +47,14 @@ Value diagonals(Value x) { return positions_along(x, -1) - positions_along(x, -2
 Value define_trilu(const Call& call) {
   const Value offsets = diagonals(call[0]);
   const Value k = call[1] ? as_scalar(call[1]) : like(offsets, 0);
-  return select(call.flag("upper", true) ? less_equal(k, offsets) : less_equal(offsets, k), call[0], like(call[0], 0));
+  return select(call.flag("upper", true) ? less_equal(k, offsets) : less_equal(offsets, k), call[0],
+                like(call[0], 0));
 }
 
 Value define_eye_like(const Call& call) {
   const Value x = input_of_rank(call, 0, 2);
-  return cast(equal(diagonals(x), call.graph.integers({call.integer("k", 0)})), type_attribute(call, "dtype", x.dtype()));
+  return cast(equal(diagonals(x), call.graph.integers({call.integer("k", 0)})),
+              type_attribute(call, "dtype", x.dtype()));
 }
 
 Value define_one_hot(const Call& call) {
@@ -59,7 +63,8 @@ Value define_one_hot(const Call& call) {
   const Value given = unsqueeze(cast(call[0], DType::int64), {axis});
   const Value indices = select(less(given, like(given, 0)), given + depth, given);
   const Value values = input_of_rank(call, 2, 1);
-  return select(equal(indices, along(iota(depth), axis, indices.rank())), pick(values, 0, 1), pick(values, 0, 0));
+  return select(equal(indices, along(iota(depth), axis, indices.rank())), pick(values, 0, 1),
+                pick(values, 0, 0));
 }
 
 Value define_reverse_sequence(const Call& call) {
@@ -76,8 +81,10 @@ Value define_tensor_scatter(const Call& call) {
   const std::int64_t axis = call.integer("axis", -2);
   Value places = positions_along(update, axis);
   if (call[2]) places = places + along(call[2], 0, update.rank());
-  if (choice(call, "mode", {"linear", "circular"}) == "circular") places = apply(Fn::mod, {places, extent(call[0], axis)});
-  return invoke("ScatterElements", {call[0], expand(places, shape_of(update)), update}, {{"axis", axis}});
+  if (choice(call, "mode", {"linear", "circular"}) == "circular")
+    places = apply(Fn::mod, {places, extent(call[0], axis)});
+  return invoke("ScatterElements", {call[0], expand(places, shape_of(update)), update},
+                {{"axis", axis}});
 }
 
 std::vector<Value> define_split_to_sequence(const Call& call) {
@@ -88,7 +95,8 @@ std::vector<Value> define_split_to_sequence(const Call& call) {
   Shape sizes = call[1] ? ir::fixed_integers(call[1]) : Shape{1};
   if (!call[1] || call[1].rank() == 0) {
     const std::int64_t size = sizes.front();
-    require(size > 0 && length / size <= max_parts, "cannot split ", length, " elements into parts of ", size);
+    require(size > 0 && length / size <= max_parts, "cannot split ", length,
+            " elements into parts of ", size);
     sizes.assign(length / size, size);
     if (length % size != 0) sizes.push_back(length % size);
   }
@@ -96,7 +104,8 @@ std::vector<Value> define_split_to_sequence(const Call& call) {
   std::int64_t start = 0;
   for (const std::int64_t size : sizes) {
     require(0 <= size && size <= length - start, "cannot split ", length, " elements into ", sizes);
-    parts.push_back(call[1] || call.flag("keepdims", true) ? narrow(x, axis, start, start + size) : pick(x, axis, start));
+    parts.push_back(call[1] || call.flag("keepdims", true) ? narrow(x, axis, start, start + size)
+                                                           : pick(x, axis, start));
     start += size;
   }
   require(start == length, "cannot split ", length, " elements into ", sizes);

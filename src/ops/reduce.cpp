@@ -111,9 +111,12 @@ auto sum_of(Value (*before)(Value), Fn after) {
 Value define_log_sum_exp(const Call& call) {
   Call inner = call;
   inner.attributes["keepdims"] = std::int64_t{1};
-  const Value x = inner.inputs[0] = cast(call[0], is_float(call[0].dtype()) ? wide_type(call[0].dtype()) : DType::float64);
+  const Value x = inner.inputs[0] =
+      cast(call[0], is_float(call[0].dtype()) ? wide_type(call[0].dtype()) : DType::float64);
   const Value top = reduction(Fn::maximum)(inner);
-  const Value shift = select(less(apply(Fn::abs, {top}), like(x, std::numeric_limits<double>::infinity())), top, like(x, 0));
+  const Value shift =
+      select(less(apply(Fn::abs, {top}), like(x, std::numeric_limits<double>::infinity())), top,
+             like(x, 0));
   inner.inputs[0] = apply(Fn::exp, {x - shift});
   const Value result = cast(apply(Fn::log, {reduction(Fn::add)(inner)}) + shift, call[0].dtype());
   return reshape(result, shape_of(reduction(Fn::add)(call)));
@@ -129,7 +132,7 @@ Value square(Value x) { return x * x; }
     {"ReduceL2", sum_of(square, Fn::sqrt)},
     {"ReduceLogSum", sum_of([](Value x) { return x; }, Fn::log)},
     {"ReduceLogSumExp", define_log_sum_exp},
-{"ReduceMax", reduction(Fn::maximum)},
+    {"ReduceMax", reduction(Fn::maximum)},
     {"ReduceMean", reduction(Fn::add, true)},
     {"ReduceMin", reduction(Fn::minimum)},
     {"ReduceProd", reduction(Fn::mul)},

@@ -13,7 +13,8 @@ struct Blend final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Dims& taps = operands[1].shape;
     ir::Type type{operands[0].dtype, operands[0].shape};
-    require(taps.size() == 2 || !differ(taps.front(), type.shape.front()), "the batch sizes ", taps.front(), " and ", type.shape.front(), " differ");
+    require(taps.size() == 2 || !differ(taps.front(), type.shape.front()), "the batch sizes ",
+            taps.front(), " and ", type.shape.front(), " differ");
     type.shape[axis] = taps.end()[-2];
     return type;
   }
@@ -27,10 +28,17 @@ struct Blend final : ir::Op {
     const Divisor outer_per_batch(x.layout.axes(positions.layout.rank() - 2, axis).size());
     visit_wide(dtype, [&]<class T>(T) {
       lowering.emitter().launch([=, axis = axis, takes_maximum = takes_maximum](ir::Binder& bind) {
-        return portable::Blend<T>{bind.read(x), bind.read(positions).as<std::int64_t>(), bind.read(weights).as<T>(), bind.write(result),
-                                  Divisor(result.layout.strides[axis]), Divisor(result.shape()[axis]), outer_per_batch,
-                                  static_cast<std::int32_t>(x.shape()[axis]), static_cast<std::int32_t>(positions.shape().back()),
-                                  takes_maximum, static_cast<std::uint32_t>(result.layout.size())};
+        return portable::Blend<T>{bind.read(x),
+                                  bind.read(positions).as<std::int64_t>(),
+                                  bind.read(weights).as<T>(),
+                                  bind.write(result),
+                                  Divisor(result.layout.strides[axis]),
+                                  Divisor(result.shape()[axis]),
+                                  outer_per_batch,
+                                  static_cast<std::int32_t>(x.shape()[axis]),
+                                  static_cast<std::int32_t>(positions.shape().back()),
+                                  takes_maximum,
+                                  static_cast<std::uint32_t>(result.layout.size())};
       });
     });
     return result;
@@ -43,7 +51,8 @@ struct Blend final : ir::Op {
 /// The positions from `floor(coordinate) + first` on, and their distances from the coordinate.
 std::pair<Value, Value> neighbours(Value coordinates, std::int64_t first, std::int64_t count) {
   const Value centres = unsqueeze(coordinates, {-1});
-  const Value offsets = cast(iota(coordinates.graph().integers({count})), centres.dtype()) + static_cast<double>(first);
+  const Value offsets = cast(iota(coordinates.graph().integers({count})), centres.dtype()) +
+                        static_cast<double>(first);
   const Value positions = apply(Fn::floor, {centres}) + offsets;
   return {cast(positions, DType::int64), positions - centres};
 }
@@ -58,16 +67,19 @@ Value reflect(Value x, Value lowest, Value highest) {
 }
 
 Taps grid_taps(const Call& call, Value normalised, Value whole_size) {
-  const std::string mode = choice(call, "mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string mode =
+      choice(call, "mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string padding = choice(call, "padding_mode", {"zeros", "border", "reflection"});
   const bool aligned = call.flag("align_corners");
   const Value size = cast(whole_size, normalised.dtype());
   const auto bring_inside = [&](Value x) {
-    if (padding == "reflection") x = reflect(x, like(x, aligned ? 0 : -0.5), size - (aligned ? 1 : 0.5));
+    if (padding == "reflection")
+      x = reflect(x, like(x, aligned ? 0 : -0.5), size - (aligned ? 1 : 0.5));
     return padding == "zeros" ? x : clamp(x, like(x, 0), size - 1);
   };
   const Value x = aligned ? (normalised + 1) / 2 * (size - 1) : ((normalised + 1) * size - 1) / 2;
-  if (mode == "nearest") return {unsqueeze(cast(apply(Fn::round, {bring_inside(x)}), DType::int64), {-1}), like(x, 1)};
+  if (mode == "nearest")
+    return {unsqueeze(cast(apply(Fn::round, {bring_inside(x)}), DType::int64), {-1}), like(x, 1)};
   if (mode.ends_with("linear")) return linear_taps(bring_inside(x));
   const Taps taps = cubic_taps(x, -0.75);
   return {cast(bring_inside(cast(taps.positions, x.dtype())), DType::int64), taps.weights};
@@ -77,7 +89,8 @@ Value define_grid_sample(const Call& call) {
   const Value x = call[0];
   const std::int64_t spatial = std::ssize(spatial_axes(x));
   const Value grid = input_of_rank(call, 1, x.rank());
-  require(spatial > 0 && !differ(grid.shape().back(), spatial), "the grid's shape ", grid.shape(), " does not fit the image's, ", x.shape());
+  require(spatial > 0 && !differ(grid.shape().back(), spatial), "the grid's shape ", grid.shape(),
+          " does not fit the image's, ", x.shape());
   const Value points = cast(merge(grid, 1, spatial + 1), wide_type(x.dtype()));
   Taps taps;
   for (std::int64_t axis = 0; axis < spatial; ++axis) {
@@ -95,7 +108,8 @@ Value define_deform_conv(const Call& call) {
   const std::int64_t spatial = std::ssize(spatial_axes(x));
   const std::int64_t fields = call.integer("offset_group", 1);
   const std::int64_t groups = call.integer("group", 1);
-  require(spatial > 0 && fields > 0 && groups > 0, "expected an image and positive numbers of groups");
+  require(spatial > 0 && fields > 0 && groups > 0,
+          "expected an image and positive numbers of groups");
   const auto setting = [&](const char* name, std::int64_t axis, std::int64_t fallback) {
     const Shape values = call.get(name, Shape(spatial, fallback));
     require(axis < std::ssize(values), name, " is too short");
@@ -112,14 +126,20 @@ Value define_deform_conv(const Call& call) {
 
   Taps taps;
   for (std::int64_t axis = 0; axis < spatial; ++axis) {
-    const Value regular = tap_places[axis] * setting("dilations", axis, 1) + pixel_places[axis] * setting("strides", axis, 1) - setting("pads", axis, 0);
-    const Taps own = linear_taps(merge(cast(regular, shifts.dtype()) + pick(shifts, 2, axis), 1, 3));
+    const Value regular = tap_places[axis] * setting("dilations", axis, 1) +
+                          pixel_places[axis] * setting("strides", axis, 1) -
+                          setting("pads", axis, 0);
+    const Taps own =
+        linear_taps(merge(cast(regular, shifts.dtype()) + pick(shifts, 2, axis), 1, 3));
     taps = axis == 0 ? own : combine(taps, own, extent(x, axis + 2));
   }
-  if (call[4]) taps.weights = taps.weights * reshape_to(widen(call[4]), {batch, tap_count * pixel_count, 1});
+  if (call[4])
+    taps.weights = taps.weights * reshape_to(widen(call[4]), {batch, tap_count * pixel_count, 1});
   const Value planes = merge(split_axis(merge(x, 2, x.rank()), 1, {fields, -1}), 0, 2);
-  const Value columns = reshape_to(blend(planes, 2, taps), {extent(x, 0), groups, extent(w, 1) * tap_count, pixel_count});
-  const Value y = reshape_to(matmul(split_axis(merge(w, 1, w.rank()), 0, {groups, -1}), columns), {extent(x, 0), extent(w, 0), output});
+  const Value columns = reshape_to(blend(planes, 2, taps),
+                                   {extent(x, 0), groups, extent(w, 1) * tap_count, pixel_count});
+  const Value y = reshape_to(matmul(split_axis(merge(w, 1, w.rank()), 0, {groups, -1}), columns),
+                             {extent(x, 0), extent(w, 0), output});
   return call[3] ? y + along(call[3], 1, y.rank()) : y;
 }
 
@@ -130,11 +150,14 @@ Value define_deform_conv(const Call& call) {
 
 }  // namespace
 
-Value linear_weight(Value distance) { return maximum(like(distance, 1) - magnitude(distance), like(distance, 0)); }
+Value linear_weight(Value distance) {
+  return maximum(like(distance, 1) - magnitude(distance), like(distance, 0));
+}
 
 Value cubic_weight(Value distance, double a) {
   const Value d = minimum(magnitude(distance), like(distance, 2));
-  return select(less_equal(d, like(d, 1)), (d * (a + 2) - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a);
+  return select(less_equal(d, like(d, 1)), (d * (a + 2) - (a + 3)) * d * d + 1,
+                (((d - 5) * d + 8) * d - 4) * a);
 }
 
 Taps linear_taps(Value coordinates) {
@@ -152,19 +175,25 @@ Taps combine(const Taps& outer, const Taps& inner, Value size) {
     const Value joined = merge_pair(unsqueeze(a, {-1}), unsqueeze(b, {-2}));
     return merge(joined, joined.rank() - 2, joined.rank());
   };
-  const auto weights_of = [](const Taps& taps) { return expand(taps.weights, shape_of(taps.positions)); };
+  const auto weights_of = [](const Taps& taps) {
+    return expand(taps.weights, shape_of(taps.positions));
+  };
   const auto locate = [&](Value row, Value column) {
     // A row far outside must not wrap around into the plane.
     const Value near_row = clamp(row, like(row, -1), like(row, max_elements));
-    return select(both(less_equal(like(column, 0), column), less(column, size)), near_row * size + column, like(row, -1));
+    return select(both(less_equal(like(column, 0), column), less(column, size)),
+                  near_row * size + column, like(row, -1));
   };
-  return {pair_up(outer.positions, inner.positions, locate), pair_up(weights_of(outer), weights_of(inner), std::multiplies())};
+  return {pair_up(outer.positions, inner.positions, locate),
+          pair_up(weights_of(outer), weights_of(inner), std::multiplies())};
 }
 
 Value blend(Value x, std::int64_t axis, const Taps& taps, bool takes_maximum) {
   const Value shape = shape_of(cast(taps.positions, taps.weights.dtype()) * taps.weights);
-  const Value blended = ir::make<Blend>({is_float(x.dtype()) ? x : widen(x), expand(taps.positions, shape), expand(taps.weights, shape)},
-                                        normalize_axis(axis, x.rank()), takes_maximum);
+  const Value blended =
+      ir::make<Blend>({is_float(x.dtype()) ? x : widen(x), expand(taps.positions, shape),
+                       expand(taps.weights, shape)},
+                      normalize_axis(axis, x.rank()), takes_maximum);
   return cast(blended, x.dtype());
 }
 

@@ -9,44 +9,58 @@ namespace {
 /// The cosines and sines of a transform of `length`, as [inputs, outputs] matrices.
 std::pair<Value, Value> fourier_basis(Value inputs, Value outputs, Value length, DType type) {
   // A table of one turn keeps large angles exact.
-  const Value angles = cast(iota(length), DType::float64) * (2 * std::numbers::pi) / cast(length, DType::float64);
+  const Value angles =
+      cast(iota(length), DType::float64) * (2 * std::numbers::pi) / cast(length, DType::float64);
   const Value turns = apply(Fn::mod, {unsqueeze(iota(inputs), {1}) * iota(outputs), length});
-  return {gather(cast(apply(Fn::cos, {angles}), type), turns, 0), gather(cast(apply(Fn::sin, {angles}), type), turns, 0)};
+  return {gather(cast(apply(Fn::cos, {angles}), type), turns, 0),
+          gather(cast(apply(Fn::sin, {angles}), type), turns, 0)};
 }
 
 /// Transforms x, of the shape [..., position, 1 or 2], along its positions.
 Value transform(Value x, Value length, bool inverse, bool one_sided) {
   const std::int64_t parts = x.shape().back().value();
-  require(parts == 1 || parts == 2, "the last axis has ", parts, " elements: expected 1 for real or 2 for complex");
+  require(parts == 1 || parts == 2, "the last axis has ", parts,
+          " elements: expected 1 for real or 2 for complex");
   const Value half = length / 2 + 1;
   const Value used = minimum(extent(x, -2), inverse && one_sided ? half : length);
   const Value wide = narrow(widen(x), -2, 0, used);
-  auto [cosines, sines] = fourier_basis(used, one_sided && !inverse ? half : length, length, wide.dtype());
+  auto [cosines, sines] =
+      fourier_basis(used, one_sided && !inverse ? half : length, length, wide.dtype());
   if (!inverse) sines = sines * -1;
   Value real = pick(wide, -1, 0);
   Value imaginary = parts == 2 ? pick(wide, -1, 1) : Value();
   if (inverse) {
     Value weights = cast(length, wide.dtype());
-    if (one_sided) {  // All bins but the first and the middle one stand for their mirror images too.
+    if (one_sided) {  // All bins but the first and the middle one stand for their mirror images
+                      // too.
       const Value doubled = iota(used) * 2;
-      weights = select(equal(apply(Fn::mod, {doubled, length}), like(doubled, 0)), weights, weights / 2);
+      weights =
+          select(equal(apply(Fn::mod, {doubled, length}), like(doubled, 0)), weights, weights / 2);
     }
     real = real / weights;
     if (imaginary) imaginary = imaginary / weights;
   }
-  std::vector<Value> result{imaginary ? matmul(real, cosines) - matmul(imaginary, sines) : matmul(real, cosines)};
-  if (!inverse || !one_sided) result.push_back(imaginary ? matmul(real, sines) + matmul(imaginary, cosines) : matmul(real, sines));
+  std::vector<Value> result{imaginary ? matmul(real, cosines) - matmul(imaginary, sines)
+                                      : matmul(real, cosines)};
+  if (!inverse || !one_sided)
+    result.push_back(imaginary ? matmul(real, sines) + matmul(imaginary, cosines)
+                               : matmul(real, sines));
   return cast(stack(result, -1), x.dtype());
 }
 
 Value define_dft(const Call& call) {
-  const std::int64_t wanted = call.opset < 20 ? call.integer("axis", 1) : call[2] ? ir::fixed_integers(as_scalar(call[2])).front() : -2;
+  const std::int64_t wanted = call.opset < 20 ? call.integer("axis", 1)
+                              : call[2]       ? ir::fixed_integers(as_scalar(call[2])).front()
+                                              : -2;
   const std::int64_t axis = normalize_axis(wanted, call[0].rank());
-  require(axis + 1 < call[0].rank(), "the last axis holds the parts of a number, and cannot be transformed");
+  require(axis + 1 < call[0].rank(),
+          "the last axis holds the parts of a number, and cannot be transformed");
   const bool inverse = call.flag("inverse");
   const bool one_sided = call.flag("onesided");
   const Value x = move_axis(call[0], axis, -2);
-  const Value length = call[1] ? list_of(call.graph, {call[1]}) : inverse && one_sided ? (extent(x, -2) - 1) * 2 : extent(x, -2);
+  const Value length = call[1]                ? list_of(call.graph, {call[1]})
+                       : inverse && one_sided ? (extent(x, -2) - 1) * 2
+                                              : extent(x, -2);
   return move_axis(transform(x, length, inverse, one_sided), -2, axis);
 }
 
@@ -56,22 +70,28 @@ Value define_stft(const Call& call) {
   const Value length = call[2] ? extent(call[2], 0) : list_of(call.graph, {call[3]});
   const Value starts = iota((extent(signal, 1) - length + step) / step) * step;
   const Value frames = gather(signal, unsqueeze(starts, {1}) + iota(length), 1);
-  return transform(call[2] ? frames * unsqueeze(call[2], {1}) : frames, length, false, call.flag("onesided", true));
+  return transform(call[2] ? frames * unsqueeze(call[2], {1}) : frames, length, false,
+                   call.flag("onesided", true));
 }
 
 Value define_mel_weight_matrix(const Call& call) {
-  const auto number = [&](std::size_t index) { return cast(as_scalar(call[index]), DType::float64); };
+  const auto number = [&](std::size_t index) {
+    return cast(as_scalar(call[index]), DType::float64);
+  };
   // The constant factor of the mel scale cancels.
   const auto to_mel = [](Value hertz) { return apply(Fn::log1p, {hertz / 700}); };
   const Value bins = list_of(call.graph, {call[0]});
   const Value step = (to_mel(number(4)) - to_mel(number(3))) / (number(0) + 2);
-  const Value hertz = apply(Fn::expm1, {cast(iota(bins + 2), DType::float64) * step + to_mel(number(3))}) * 700;
+  const Value hertz =
+      apply(Fn::expm1, {cast(iota(bins + 2), DType::float64) * step + to_mel(number(3))}) * 700;
   const Value edges = apply(Fn::floor, {(number(1) + 1) * hertz / number(2)});
   const Value low = narrow(edges, 0, 0, bins);
   const Value centre = narrow(edges, 0, 1, bins + 1);
   const Value high = narrow(edges, 0, 2, bins + 2);
-  const Value rows = unsqueeze(cast(iota(list_of(call.graph, {call[1]}) / 2 + 1), DType::float64), {1});
-  const Value slopes = select(less(rows, centre), (rows - low) / (centre - low), (high - rows) / (high - centre));
+  const Value rows =
+      unsqueeze(cast(iota(list_of(call.graph, {call[1]}) / 2 + 1), DType::float64), {1});
+  const Value slopes =
+      select(less(rows, centre), (rows - low) / (centre - low), (high - rows) / (high - centre));
   const Value weights = select(equal(rows, centre), like(rows, 1), maximum(slopes, like(rows, 0)));
   return cast(weights, type_attribute(call, "output_datatype", DType::float32));
 }

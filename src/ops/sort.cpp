@@ -14,12 +14,15 @@ struct Sort final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Dims keep = operands[1].integers();
     ir::Dims shape(operands[0].shape.begin(), operands[0].shape.end() - 1);
-    require(keep.size() == 1 && !(keep.front() - shape.back() - 1).is_nonnegative(), "cannot take ", keep, " of ", shape.back(), " elements");
+    require(keep.size() == 1 && !(keep.front() - shape.back() - 1).is_nonnegative(), "cannot take ",
+            keep, " of ", shape.back(), " elements");
     shape.back() = keep.front();
     return {DType::int32, shape};
   }
 
-  [[nodiscard]] ir::Role role(std::size_t operand) const override { return operand == 0 ? ir::Role::data : ir::Role::integers; }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 0 ? ir::Role::data : ir::Role::integers;
+  }
 
   ir::View lower(ir::Lowering& lowering) const override {
     const ir::View keys = dense_input(lowering, 0);
@@ -33,8 +36,10 @@ struct Sort final : ir::Op {
                                   .keep = static_cast<std::int32_t>(shape.back()),
                                   .descending = descending};
       for (; pass.span < pass.length || !from; pass.span *= 2) {
-        pass.count = static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
-        const ir::View to = lowering.emitter().allocate(DType::int32, {rows, pass.runs(2 * pass.span), pass.slots(2 * pass.span)});
+        pass.count =
+            static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
+        const ir::View to = lowering.emitter().allocate(
+            DType::int32, {rows, pass.runs(2 * pass.span), pass.slots(2 * pass.span)});
         lowering.emitter().launch([=](ir::Binder& bind) {
           portable::MergeRuns<T> kernel = pass;
           kernel.keys = bind.read(keys);
@@ -56,7 +61,9 @@ std::vector<Value> define_top_k(const Call& call) {
   const Value keep = call.opset < 10 ? call.graph.integers({call.get<std::int64_t>("k")}) : call[1];
   const Value x = move_axis(call[0], axis, -1);
   const Value positions = sort_positions(unsqueeze(x, {-1}), keep, call.flag("largest", true));
-  return {move_axis(invoke("GatherElements", {x, positions}, {{"axis", std::int64_t{-1}}}), -1, axis), move_axis(positions, -1, axis)};
+  return {
+      move_axis(invoke("GatherElements", {x, positions}, {{"axis", std::int64_t{-1}}}), -1, axis),
+      move_axis(positions, -1, axis)};
 }
 
 /// The first or last position of the extreme along `axis`, which stays. NaN is extreme.
@@ -64,7 +71,8 @@ Value extreme_position(Fn fn, Value x, std::int64_t axis, bool last) {
   // Floats hold short axes' positions exactly, and have faster kernels.
   const ir::Dim& length = x.shape()[normalize_axis(axis, x.rank())];
   require(length != 0, "the axis is empty");
-  const DType type = length.is_constant() && length.value() <= 1 << 24 ? DType::float32 : DType::int64;
+  const DType type =
+      length.is_constant() && length.value() <= 1 << 24 ? DType::float32 : DType::int64;
   const Value is_extreme = either(equal(x, reduce(fn, x, {axis})), apply(Fn::not_equal, {x, x}));
   const Value other = last ? x.graph().scalar(0, type) : cast(as_scalar(extent(x, axis)) - 1, type);
   const Value candidates = select(is_extreme, cast(positions_along(x, axis), type), other);
@@ -81,9 +89,13 @@ auto arg_extreme(Fn fn) {
 
 Value define_hardmax(const Call& call) {
   const Value given = call[0];
-  const std::int64_t axis = normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), given.rank());
+  const std::int64_t axis =
+      normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), given.rank());
   const Value x = call.opset < 13 ? merge(given, axis, given.rank()) : given;
-  return reshape(cast(equal(positions_along(x, axis), extreme_position(Fn::maximum, x, axis, false)), x.dtype()), shape_of(given));
+  return reshape(
+      cast(equal(positions_along(x, axis), extreme_position(Fn::maximum, x, axis, false)),
+           x.dtype()),
+      shape_of(given));
 }
 
 std::vector<Value> define_unique(const Call& call) {
@@ -102,7 +114,9 @@ std::vector<Value> define_unique(const Call& call) {
   const Value groups = extent(starts, 0);
 
   // Scattering positions by a permutation inverts it.
-  const auto place = [](Value values, Value where) { return invoke("ScatterElements", {values, where, values}); };
+  const auto place = [](Value values, Value where) {
+    return invoke("ScatterElements", {values, where, values});
+  };
   Value firsts = gather(order, starts, 0);
   Value counts = narrow(join({starts, size}, 0), 0, 1, groups + 1) - starts;
   Value inverse = place(cumulate(Fn::add, cast(is_new, DType::int64), 0) - 1, order);
@@ -125,6 +139,8 @@ std::vector<Value> define_unique(const Call& call) {
 
 }  // namespace
 
-Value sort_positions(Value keys, Value keep, bool descending) { return cast(ir::make<Sort>({keys, keep}, descending), DType::int64); }
+Value sort_positions(Value keys, Value keep, bool descending) {
+  return cast(ir::make<Sort>({keys, keep}, descending), DType::int64);
+}
 
 }  // namespace syclone::ops

@@ -319,10 +319,10 @@ Value define_shape(const Call& call) {
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    
+
     {"Expand", [](const Call& call) { return expand(call[0], call[1]); }},
     {"Flatten", define_flatten},
-    
+
     {"Reshape",
      [](const Call& call) { return ir::make<Reshape>(call.inputs, !call.flag("allowzero")); }},
     {"Shape", define_shape},

@@ -6,6 +6,15 @@
 
 namespace syclone::passes {
 
+namespace {
+
+bool is_cast(const ir::Node& node) {
+  const auto* op = node.as<ops::Elementwise>();
+  return op != nullptr && op->fn == Fn::identity;
+}
+
+}  // namespace
+
 Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
     : kernels_(kernels) {
   if (kernels != KernelFamily::gpu || precision < Precision::fp16) return;
@@ -13,17 +22,19 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
 
   // What a value ends up as, seen through the ops that only move it.
   std::vector<bool> is_factor(graph.size());
-  std::vector<bool> is_output(graph.size());
-  for (const ir::Port& output : graph.outputs()) is_output[output.node] = true;
+  std::vector<bool> stays_wide(graph.size());
+  for (const ir::Port& output : graph.outputs()) stays_wide[output.node] = true;
   const std::vector<int> uses = graph.use_counts();
   for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
     if (uses[id] == 0) continue;
     if (node.as<ops::Product>() != nullptr) {
       is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = true;
+    } else if (!is_float(node.type.dtype) && is_cast(node)) {
+      stays_wide[node.inputs[0]] = true;  // Quantised operators rely on exact sums of integers.
     } else if (node.op->only_moves()) {
       if (is_factor[id]) is_factor[node.inputs[0]] = true;
-      if (is_output[id]) is_output[node.inputs[0]] = true;
+      if (stays_wide[id]) stays_wide[node.inputs[0]] = true;
     }
   }
 
@@ -31,7 +42,7 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() ||
-        is_output[id])
+        stays_wide[id])
       continue;
     if (node.op->only_moves()) {
       narrowed_[id] = narrowed_[node.inputs[0]];

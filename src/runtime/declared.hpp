@@ -11,7 +11,8 @@
 namespace syclone::runtime {
 
 /// Throws `Error`, which lists the names, if there is no such `kind` of port.
-const TensorInfo& find_port(const std::string& name, const std::vector<TensorInfo>& ports, std::string_view kind);
+const TensorInfo& find_port(const std::string& name, const std::vector<TensorInfo>& ports,
+                            std::string_view kind);
 
 /// Throws `Error` unless the rank and the fixed sizes fit.
 void check_shape(const TensorInfo& input, const Shape& shape);
@@ -24,6 +25,7 @@ void check_out(const Tensors& out, DeviceId device);
 
 /// What a state holds for `input` before its first run: zeros, with the sizes that `feeds` give to
 /// the same names. Of other open axes, the first is the feeds' batch and the rest are empty.
-Tensor initial_state(const TensorInfo& input, const std::vector<TensorInfo>& inputs, const Data& feeds);
+Tensor initial_state(const TensorInfo& input, const std::vector<TensorInfo>& inputs,
+                     const Data& feeds);
 
 }  // namespace syclone::runtime

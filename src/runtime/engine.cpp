@@ -12,11 +12,12 @@ constexpr std::size_t max_plans = 64;
 constexpr std::size_t plans_per_later_segment = 4;
 
 std::vector<std::int64_t> read_integers(const Tensor& tensor) {
-  require(tensor.size() <= ir::max_tracked_elements, "a list of sizes has the shape ", tensor.shape(),
-          ": expected at most ", ir::max_tracked_elements, " elements");
+  require(tensor.size() <= ir::max_tracked_elements, "a list of sizes has the shape ",
+          tensor.shape(), ": expected at most ", ir::max_tracked_elements, " elements");
   const Tensor host = copy_to(tensor, DeviceId{});
   std::vector<std::int64_t> values(host.size());
-  for (std::int64_t index = 0; std::int64_t& value : values) value = Source{host.data(), host.dtype()}.load<std::int64_t>(index++);
+  for (std::int64_t index = 0; std::int64_t& value : values)
+    value = Source{host.data(), host.dtype()}.load<std::int64_t>(index++);
   return values;
 }
 
@@ -38,7 +39,8 @@ Planned Engine::plan(const PlanKey& key) {
 
   const std::scoped_lock lock(mutex_);
   if (plans_.size() == max_plans + plans_per_later_segment * (planner_.segments().size() - 1)) {
-    plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    plans_.erase(std::ranges::min_element(plans_, {},
+                                          [](const auto& entry) { return entry.second.last_use; }));
   }
   plans_.emplace(key, CachedPlan{planned, ++clock_});
   return planned;
@@ -60,10 +62,12 @@ void Engine::with_context(const std::function<void(Context&)>& action) {
 }
 
 Tensor Engine::allocate(const Plan::Output& output) const {
-  return {device_.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape, id_};
+  return {device_.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape,
+          id_};
 }
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
+                                const std::vector<std::size_t>& outputs,
                                 const Destination& destination, std::optional<Stream> stream) {
   const std::vector<Segment>& segments = planner_.segments();
   if (stream && (segments.size() > 1 || !segments.front().deciders.empty())) {
@@ -71,7 +75,8 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::vecto
   }
   std::unordered_map<ir::NodeId, Tensor> values;
   for (auto id = segments.front().imports.begin(); const Tensor& input : inputs) {
-    values[*id++] = input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
+    values[*id++] =
+        input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
   }
 
   std::shared_ptr<const Typing> earlier;
@@ -81,24 +86,30 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const std::vecto
     std::vector<Tensor> imports;
     for (const ir::NodeId id : segment->imports) {
       const Tensor& tensor = imports.emplace_back(values.at(id));
-      key.imports.push_back(tensor.device() == id_ ? layout_of(tensor) : Layout::dense(tensor.shape()));
+      key.imports.push_back(tensor.device() == id_ ? layout_of(tensor)
+                                                   : Layout::dense(tensor.shape()));
     }
-    for (const ir::NodeId id : segment->deciders) key.deciders.push_back(read_integers(values.at(id)));
+    for (const ir::NodeId id : segment->deciders)
+      key.deciders.push_back(read_integers(values.at(id)));
 
     const Planned planned = plan(key);
     std::vector<Tensor> results;
     for (const Plan::Output& output : planned.plan->outputs) {
       results.push_back(is_last ? destination(results.size(), output) : allocate(output));
     }
-    with_context([&](Context& context) { context.run(planned.plan, imports, results, is_last ? stream : std::nullopt); });
+    with_context([&](Context& context) {
+      context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
+    });
     if (is_last) return results;
-    for (auto result = results.begin(); const ir::NodeId id : segment->exports) values[id] = *result++;
+    for (auto result = results.begin(); const ir::NodeId id : segment->exports)
+      values[id] = *result++;
     earlier = planned.typing;
     poll_interrupt();
   }
 }
 
-std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes, const std::vector<std::size_t>& outputs) {
+std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes,
+                                            const std::vector<std::size_t>& outputs) {
   const std::vector<Segment>& segments = planner_.segments();
   if (!segments.front().deciders.empty()) return nullptr;
   PlanKey key{.outputs = segments.size() == 1 ? outputs : std::vector<std::size_t>()};

@@ -19,14 +19,18 @@ class Engine {
   using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
 
   Engine(const ir::Graph& model, Device& device, int threads, Precision precision)
-      : device_(device), id_(device.info().id), threads_(threads), planner_(model, device, threads, precision) {}
+      : device_(device),
+        id_(device.info().id),
+        threads_(threads),
+        planner_(model, device, threads, precision) {}
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
                           const Destination& destination, std::optional<Stream> stream);
 
   /// Plans as much of a run as shapes alone decide. Null if that is nothing.
-  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes, const std::vector<std::size_t>& outputs);
+  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes,
+                                      const std::vector<std::size_t>& outputs);
 
   /// A new tensor on the device.
   [[nodiscard]] Tensor allocate(const Plan::Output& output) const;

@@ -21,8 +21,10 @@ std::string find_conflict(const std::vector<TensorInfo>& inputs, const Data& fee
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const auto* name = std::get_if<std::string>(&input.shape[axis]);
       if (name == nullptr || name->empty()) continue;
-      if (const std::int64_t size = sizes.emplace(*name, shape[axis]).first->second; size != shape[axis]) {
-        return concat("input '", input.name, "' has the shape ", shape, ", where ", *name, " is ", size, " elsewhere");
+      if (const std::int64_t size = sizes.emplace(*name, shape[axis]).first->second;
+          size != shape[axis]) {
+        return concat("input '", input.name, "' has the shape ", shape, ", where ", *name, " is ",
+                      size, " elsewhere");
       }
     }
   }
@@ -45,7 +47,9 @@ Instance::Instance(const ir::Model& model, Device& device, int threads, Precisio
 ir::Executor::Compiled Instance::compile(const ir::Graph& graph) {
   return [engine = std::make_shared<Engine>(graph, device_, threads_, precision_),
           outputs = first_positions(graph.outputs().size())](std::span<const Tensor> inputs) {
-    const auto allocate = [&](std::size_t, const Plan::Output& output) { return engine->allocate(output); };
+    const auto allocate = [&](std::size_t, const Plan::Output& output) {
+      return engine->allocate(output);
+    };
     return engine->run(inputs, outputs, allocate, std::nullopt);
   };
 }
@@ -59,8 +63,8 @@ Tensor Instance::stack(std::span<const Tensor> tensors) {
   Tensor stacked(device_.allocate(byte_count(first.dtype(), shape)), first.dtype(), shape, id_);
   const auto queue = device_.make_queue(1);
   for (auto* to = stacked.data<std::byte>(); const Tensor& tensor : tensors) {
-    require(tensor.dtype() == first.dtype() && tensor.shape() == first.shape(), "cannot stack ", first.dtype(),
-            first.shape(), " and ", tensor.dtype(), tensor.shape());
+    require(tensor.dtype() == first.dtype() && tensor.shape() == first.shape(), "cannot stack ",
+            first.dtype(), first.shape(), " and ", tensor.dtype(), tensor.shape());
     const Tensor dense = tensor.is_dense() ? tensor : copy_to(tensor, id_);
     queue->copy(std::exchange(to, to + first.bytes()), dense.data(), first.bytes());
     if (!tensor.is_dense()) queue->wait();
@@ -69,24 +73,28 @@ Tensor Instance::stack(std::span<const Tensor> tensors) {
   return stacked;
 }
 
-const Tensor* Instance::given_for(const Request& request, std::size_t index, DType dtype, const Shape& shape) const {
+const Tensor* Instance::given_for(const Request& request, std::size_t index, DType dtype,
+                                  const Shape& shape) const {
   const std::string& name = outputs_[request.outputs[index]].name;
   const auto found = request.options.out.find(name);
   if (found == request.options.out.end()) return nullptr;
   const Tensor& given = found->second;
-  require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(), given.shape(),
-          ": expected ", dtype, shape);
+  require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(),
+          given.shape(), ": expected ", dtype, shape);
   return &given;
 }
 
 std::vector<Datum> Instance::run_graph(const Request& request) {
   std::vector<Tensor> inputs;
-  for (const TensorInfo& input : inputs_) inputs.push_back(std::get<Tensor>(request.feeds.at(input.name)));
+  for (const TensorInfo& input : inputs_)
+    inputs.push_back(std::get<Tensor>(request.feeds.at(input.name)));
   const auto destination = [&](std::size_t index, const Plan::Output& output) {
     if (const Tensor* given = given_for(request, index, output.dtype, output.shape)) return *given;
-    return request.on_device[index] ? engine_->allocate(output) : Tensor::empty(output.dtype, output.shape);
+    return request.on_device[index] ? engine_->allocate(output)
+                                    : Tensor::empty(output.dtype, output.shape);
   };
-  const std::vector<Tensor> results = engine_->run(inputs, request.outputs, destination, request.options.stream);
+  const std::vector<Tensor> results =
+      engine_->run(inputs, request.outputs, destination, request.options.stream);
   return {results.begin(), results.end()};
 }
 
@@ -102,7 +110,8 @@ std::vector<Datum> Instance::interpret(const Request& request) {
   // Only now is the caller's memory written, as results may have shared it.
   for (std::size_t index = 0; index < results.size(); ++index) {
     auto* tensor = std::get_if<Tensor>(&results[index]);
-    const Tensor* given = tensor == nullptr ? nullptr : given_for(request, index, tensor->dtype(), tensor->shape());
+    const Tensor* given =
+        tensor == nullptr ? nullptr : given_for(request, index, tensor->dtype(), tensor->shape());
     if (given == nullptr) continue;
     const auto queue = device_.make_queue(1);
     queue->copy(given->data(), tensor->data(), tensor->bytes());
@@ -116,7 +125,8 @@ std::vector<Datum> Instance::run(const Request& request) {
   if (!engine_ || request.feeds.size() != inputs_.size()) return interpret(request);
   // Exporters give one name to sizes that need not be equal, but the graph relies on the names.
   const std::string conflict = find_conflict(inputs_, request.feeds);
-  return conflict.empty() ? run_graph(request) : blaming(conflict, [&] { return interpret(request); });
+  return conflict.empty() ? run_graph(request)
+                          : blaming(conflict, [&] { return interpret(request); });
 }
 
 std::shared_ptr<const Plan> Instance::prepare(const std::vector<Shape>& shapes) {

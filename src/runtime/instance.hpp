@@ -36,7 +36,8 @@ class Instance final : private ir::Executor {
   Tensor stack(std::span<const Tensor> tensors) override;
 
   /// The caller's own tensor for an output, checked against it. Null if there is none.
-  [[nodiscard]] const Tensor* given_for(const Request& request, std::size_t index, DType dtype, const Shape& shape) const;
+  [[nodiscard]] const Tensor* given_for(const Request& request, std::size_t index, DType dtype,
+                                        const Shape& shape) const;
   std::vector<Datum> run_graph(const Request& request);
   std::vector<Datum> interpret(const Request& request);
 

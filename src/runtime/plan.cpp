@@ -154,8 +154,8 @@ Resident PlanBuilder::compute(const ir::View& result) {
   if (plan.steps.empty()) return kept;
   const auto arena = device_.allocate(plan.arena_bytes);
   const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
-  const Addresses addresses{
-      static_cast<std::byte*>(arena.get()), static_cast<std::int32_t*>(flag.get())};
+  const Addresses addresses{static_cast<std::byte*>(arena.get()),
+                            static_cast<std::int32_t*>(flag.get())};
   if (flag) *addresses.fault_flag = 0;
   queue_.submit(plan.bind(addresses));
   queue_.wait();

@@ -49,7 +49,8 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   return symbols;
 }
 
-ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols, const ConcreteGraph& concrete) const {
+ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
+                        const ConcreteGraph& concrete) const {
   const ir::Node& node = graph_[id];
   if (node.as<ir::Leaf>() != nullptr) {
     ir::Type type = node.type;
@@ -89,7 +90,8 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
 }
 
 Planned Planner::plan(const PlanKey& key) {
-  auto typing = std::make_shared<Typing>(key.earlier ? *key.earlier : Typing{bind_symbols(key), {}});
+  auto typing =
+      std::make_shared<Typing>(key.earlier ? *key.earlier : Typing{bind_symbols(key), {}});
   const Segment& segment = split_.segments[typing->segments.size()];
   const auto types = std::make_shared<std::vector<ir::Type>>(segment.nodes.size());
   typing->segments.push_back(types);
@@ -102,9 +104,12 @@ Planned Planner::plan(const PlanKey& key) {
   const auto type_of = [&](ir::NodeId id) -> const ir::Type& {
     const auto& place = split_.places[id];
     const auto found = place.is_integers ? decided.find(id) : decided.end();
-    return found != decided.end() ? found->second : (*typing->segments[place.segment])[place.position];
+    return found != decided.end() ? found->second
+                                  : (*typing->segments[place.segment])[place.position];
   };
-  const auto value_of = [&](const ir::Node& node) { return weights_.value(node.as<ir::Parameter>()->name); };
+  const auto value_of = [&](const ir::Node& node) {
+    return weights_.value(node.as<ir::Parameter>()->name);
+  };
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
   for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {

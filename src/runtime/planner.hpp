@@ -43,11 +43,14 @@ class Planner {
 
   Planned plan(const PlanKey& key);
 
-  void set_weight(const std::string& name, const Tensor& value) { weights_.replace(graph_, name, value); }
+  void set_weight(const std::string& name, const Tensor& value) {
+    weights_.replace(graph_, name, value);
+  }
 
  private:
   [[nodiscard]] ir::SymbolValues bind_symbols(const PlanKey& key) const;
-  [[nodiscard]] ir::Type infer(ir::NodeId id, const ir::SymbolValues& symbols, const ConcreteGraph& concrete) const;
+  [[nodiscard]] ir::Type infer(ir::NodeId id, const ir::SymbolValues& symbols,
+                               const ConcreteGraph& concrete) const;
   Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
 
   Device& device_;

@@ -45,7 +45,8 @@ Segmentation::Segmentation(const ir::Graph& graph) : segments(1), places(graph.s
       use(node.inputs[operand], node.op->role(operand), segment);
     }
   }
-  for (const ir::Port& output : graph.outputs()) use(output.node, ir::Role::data, static_cast<int>(segments.size()) - 1);
+  for (const ir::Port& output : graph.outputs())
+    use(output.node, ir::Role::data, static_cast<int>(segments.size()) - 1);
   for (Segment& segment : segments) {
     for (auto* ids : {&segment.imports, &segment.deciders, &segment.exports}) sort_unique(*ids);
   }

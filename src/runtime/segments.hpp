@@ -10,7 +10,8 @@ namespace syclone::runtime {
 
 struct Segment {
   std::vector<ir::NodeId> nodes;
-  std::vector<ir::NodeId> imports;   ///< Data from inputs and earlier segments. The first has all inputs.
+  std::vector<ir::NodeId>
+      imports;  ///< Data from inputs and earlier segments. The first has all inputs.
   std::vector<ir::NodeId> deciders;  ///< The same, but read by the host for their integers.
   std::vector<ir::NodeId> exports;   ///< What later segments need. The last makes the outputs.
 };
@@ -20,7 +21,7 @@ struct Segmentation {
 
   struct Place {
     int segment = 0;
-    int position = 0;           ///< Among the segment's nodes.
+    int position = 0;          ///< Among the segment's nodes.
     bool is_integers = false;  ///< Whether a shape rule reads its elements.
   };
 

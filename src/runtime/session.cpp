@@ -68,14 +68,18 @@ struct Session::Parts {
   }
 
   /// The positions of `names`, or all positions if there are no names.
-  [[nodiscard]] std::vector<std::size_t> select_outputs(const std::vector<std::string>& names, const Tensors& out) const {
+  [[nodiscard]] std::vector<std::size_t> select_outputs(const std::vector<std::string>& names,
+                                                        const Tensors& out) const {
     std::vector<std::size_t> positions;
     for (const std::string& name : names) positions.push_back(output_position(name));
-    while (names.empty() && positions.size() < outputs.size()) positions.push_back(positions.size());
+    while (names.empty() && positions.size() < outputs.size())
+      positions.push_back(positions.size());
     for (const auto& [name, tensor] : out) {
       const std::size_t position = output_position(name);
-      require(std::ranges::count(positions, position) == 1, "out '", name, "' must be among the requested outputs, once");
-      require(!outputs[position].is_sequence, "out '", name, "' is a sequence, which cannot be written in place");
+      require(std::ranges::count(positions, position) == 1, "out '", name,
+              "' must be among the requested outputs, once");
+      require(!outputs[position].is_sequence, "out '", name,
+              "' is a sequence, which cannot be written in place");
     }
     return positions;
   }
@@ -126,13 +130,15 @@ std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const 
                                  const RunOptions& options) const {
   std::vector<Tensor> tensors;
   for (Datum& result : run_data(outputs, {feeds.begin(), feeds.end()}, options)) {
-    require(std::holds_alternative<Tensor>(result), "an output is a sequence or is absent: use run_data");
+    require(std::holds_alternative<Tensor>(result),
+            "an output is a sequence or is absent: use run_data");
     tensors.push_back(std::get<Tensor>(std::move(result)));
   }
   return tensors;
 }
 
-std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Data feeds, const RunOptions& options) const {
+std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Data feeds,
+                                     const RunOptions& options) const {
   const auto instance = parts_->open_instance();
   const InterruptScope interruptible(options.poll);
   runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options};
@@ -156,12 +162,15 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
     request.on_device.push_back(true);
   }
   for (const TensorInfo& input : parts_->inputs) {
-    if (feeds.try_emplace(input.name).second) require(input.is_optional, "input '", input.name, "' is missing");
+    if (feeds.try_emplace(input.name).second)
+      require(input.is_optional, "input '", input.name, "' is missing");
   }
 
   std::vector<Datum> results = instance->run(request);
-  if (options.stream && !state.links.empty()) parts_->device.order_streams(*options.stream, std::nullopt);
-  for (auto next = results.begin() + static_cast<std::ptrdiff_t>(wanted); const auto& [output, name] : state.links) {
+  if (options.stream && !state.links.empty())
+    parts_->device.order_streams(*options.stream, std::nullopt);
+  for (auto next = results.begin() + static_cast<std::ptrdiff_t>(wanted);
+       const auto& [output, name] : state.links) {
     state.values[name] = std::move(*next++);
   }
   results.resize(wanted);
@@ -194,7 +203,8 @@ PlanInfo Session::prepare(const Shapes& shapes) {
       shape = given->second;
     } else if (!input.is_sequence && !input.is_optional) {
       for (const auto& extent : input.shape) {
-        require(extent.index() == 0, "input '", input.name, "' has no fixed shape, so one must be given");
+        require(extent.index() == 0, "input '", input.name,
+                "' has no fixed shape, so one must be given");
         shape.push_back(std::get<0>(extent));
       }
     }
@@ -207,8 +217,8 @@ void Session::set_weight(const std::string& name, const Tensor& value) {
   const TensorInfo& weight = find_port(name, parts_->weights, "weight");
   Shape shape;
   for (const auto& extent : weight.shape) shape.push_back(std::get<0>(extent));
-  require(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name, "' is ", weight.dtype, shape,
-          ", but got ", value.dtype(), value.shape());
+  require(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name, "' is ",
+          weight.dtype, shape, ", but got ", value.dtype(), value.shape());
   parts_->open_instance()->set_weight(name, value);
 }
 

@@ -5,13 +5,15 @@
 
 /// Feeds of ones, in which `open_size` stands for every size that the model leaves open.
 /// Throws `Error` for a tensor of more than `max_bytes`.
-inline syclone::Data make_feeds(const syclone::Session& session, std::int64_t open_size, double max_bytes) {
+inline syclone::Data make_feeds(const syclone::Session& session, std::int64_t open_size,
+                                double max_bytes) {
   syclone::Data feeds;
   for (const syclone::TensorInfo& input : session.inputs()) {
     syclone::Shape shape;
     double bytes = size_of(input.dtype);
     for (const auto& extent : input.shape) {
-      bytes *= static_cast<double>(shape.emplace_back(extent.index() == 0 ? std::get<0>(extent) : open_size));
+      bytes *= static_cast<double>(
+          shape.emplace_back(extent.index() == 0 ? std::get<0>(extent) : open_size));
     }
     if (bytes > max_bytes) throw syclone::Error("too large");
     const auto tensor = syclone::Tensor::empty(input.dtype, shape);

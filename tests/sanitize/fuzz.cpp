@@ -20,7 +20,8 @@ class Mutator {
     if (node == nullptr) return;
     switch (random_() % 8) {
       case 0:
-        if (auto* input = pick(*graph.mutable_input())) mutate(*input->mutable_type()->mutable_tensor_type());
+        if (auto* input = pick(*graph.mutable_input()))
+          mutate(*input->mutable_type()->mutable_tensor_type());
         return;
       case 1:
         if (auto* tensor = pick(*graph.mutable_initializer())) mutate(*tensor);
@@ -50,13 +51,18 @@ class Mutator {
 
   std::int64_t number() {
     using Limits = std::numeric_limits<std::int64_t>;
-    constexpr std::array<std::int64_t, 6> extremes{Limits::min(), Limits::max(), 1LL << 31, (1LL << 31) - 1, 1LL << 32, -(1LL << 31)};
-    return random_() % 5 == 0 ? extremes[random_() % extremes.size()] : static_cast<std::int64_t>(random_() % 12) - 3;
+    constexpr std::array<std::int64_t, 6> extremes{Limits::min(),   Limits::max(), 1LL << 31,
+                                                   (1LL << 31) - 1, 1LL << 32,     -(1LL << 31)};
+    return random_() % 5 == 0 ? extremes[random_() % extremes.size()]
+                              : static_cast<std::int64_t>(random_() % 12) - 3;
   }
 
   std::string any_name(onnx::GraphProto& graph) {
-    if (const auto* input = pick(*graph.mutable_input()); input != nullptr && random_() % 2 == 0) return input->name();
-    if (const auto* tensor = pick(*graph.mutable_initializer()); tensor != nullptr && random_() % 2 == 0) return tensor->name();
+    if (const auto* input = pick(*graph.mutable_input()); input != nullptr && random_() % 2 == 0)
+      return input->name();
+    if (const auto* tensor = pick(*graph.mutable_initializer());
+        tensor != nullptr && random_() % 2 == 0)
+      return tensor->name();
     const std::string* output = pick(*pick(*graph.mutable_node())->mutable_output());
     return output == nullptr || random_() % 2 == 0 ? "" : *output;
   }
@@ -74,7 +80,8 @@ class Mutator {
     const std::int64_t value = number();
     std::string& bytes = *tensor.mutable_raw_data();
     if (bytes.size() < sizeof value || random_() % 8 == 0) return tensor.add_dims(1);
-    std::memcpy(&bytes[random_() % (bytes.size() / sizeof value) * sizeof value], &value, sizeof value);
+    std::memcpy(&bytes[random_() % (bytes.size() / sizeof value) * sizeof value], &value,
+                sizeof value);
   }
 
   void mutate(onnx::AttributeProto& attribute) {
@@ -92,16 +99,19 @@ class Mutator {
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t max_size);
 
-extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t max_size, unsigned seed) {
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t max_size, unsigned seed) {
   onnx::ModelProto model;
-  if (seed % 4 == 0 || !model.ParseFromArray(data, static_cast<int>(size))) return LLVMFuzzerMutate(data, size, max_size);
+  if (seed % 4 == 0 || !model.ParseFromArray(data, static_cast<int>(size)))
+    return LLVMFuzzerMutate(data, size, max_size);
   Mutator(seed).mutate(*model.mutable_graph());
   return model.SerializeToArray(data, static_cast<int>(max_size)) ? model.ByteSizeLong() : size;
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
-    const syclone::Session session(syclone::Graph::parse(std::as_bytes(std::span(data, size))), {.device = "cpu", .threads = 1});
+    const syclone::Session session(syclone::Graph::parse(std::as_bytes(std::span(data, size))),
+                                   {.device = "cpu", .threads = 1});
     // A valid model may run for ever, so one that takes long is ended as Ctrl-C would end it.
     const syclone::RunOptions options{.poll = [] { throw syclone::Error("too slow"); }};
     (void)session.run_data({}, make_feeds(session, 3, 1e5), options);

@@ -20,7 +20,8 @@ void share_session(const char* path) {
       const syclone::Session own(graph, {.device = "cpu", .threads = 3});
       for (int round = 0; round < 24; ++round) {
         const auto feeds = make_feeds(shared, 1 + (own_number * 11 + round) % 80, 1e9);
-        if (!has_same_bits(tensors_in(shared.run_data({}, feeds).front()).front(), tensors_in(own.run_data({}, feeds).front()).front())) {
+        if (!has_same_bits(tensors_in(shared.run_data({}, feeds).front()).front(),
+                           tensors_in(own.run_data({}, feeds).front()).front())) {
           throw syclone::Error("a shared session gave another result");
         }
       }

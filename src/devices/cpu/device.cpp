@@ -50,7 +50,7 @@ class CpuDevice final : public Device {
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
   std::shared_ptr<void> allocate_shared(std::size_t bytes) override { return allocate_host(bytes); }
 
- #ifdef __GLIBC__
+#ifdef __GLIBC__
   void trim() override { malloc_trim(0); }
 #endif
 

@@ -74,7 +74,8 @@ class Team {
   [[nodiscard]] bool is_cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
 
   void await(std::int64_t tasks) const {
-    spin_until([&] { return finished_.load(std::memory_order_acquire) >= tasks || is_cancelled(); });
+    spin_until(
+        [&] { return finished_.load(std::memory_order_acquire) >= tasks || is_cancelled(); });
   }
 
   /// Runs what is left of one member's share, and returns how many tasks that was.
@@ -87,7 +88,8 @@ class Team {
     const std::uint64_t start = index << 32;
     std::atomic<std::uint64_t>& cursor = cursors_[owner].position;
     std::int64_t ran = 0;
-    for (std::uint64_t seen = cursor.load(std::memory_order_relaxed); seen < start + count && !is_cancelled();) {
+    for (std::uint64_t seen = cursor.load(std::memory_order_relaxed);
+         seen < start + count && !is_cancelled();) {
       const std::uint64_t next = std::max(seen, start);
       if (!cursor.compare_exchange_weak(seen, next + 1, std::memory_order_relaxed)) continue;
       launch.run_on_host(first + static_cast<std::int64_t>(next - start));
@@ -194,9 +196,9 @@ void run_launches(std::span<const Launch> launches, int threads) {
   if (helpers.empty()) {
     for (const Launch& launch : launches) {
       for (std::int64_t task = 0; task < launch.grid().groups; ++task) {
- launch.run_on_host(task);
- poll_interrupt();
-}
+        launch.run_on_host(task);
+        poll_interrupt();
+      }
     }
     return;
   }

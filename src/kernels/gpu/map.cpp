@@ -36,7 +36,8 @@ struct Share {
       // They lie in one run of the innermost axis, so one position gives them all.
       std::int32_t start = along_inner * inner.stride;
 #pragma nounroll
-      for (int axis = 1; axis < at.outermost; ++axis) start += at.axes[axis].extent.peel(outer) * at.axes[axis].stride;
+      for (int axis = 1; axis < at.outermost; ++axis)
+        start += at.axes[axis].extent.peel(outer) * at.axes[axis].stride;
       start += static_cast<std::int32_t>(outer) * at.axes[at.outermost].stride;
 #pragma unroll
       for (int q = 0; q < Quads; ++q) positions[q] = start + q * gap * inner.stride;
@@ -74,7 +75,8 @@ constexpr bool is_possible(Fn fn, bool swapped) {
 
 /// Reads whole quads, or one broadcast element for each.
 template <int Quads, class Value>
-void fetch(const MapProblem::Input& input, const Share<Quads>& share, std::array<Value, std::size_t{Quads}>& values) {
+void fetch(const MapProblem::Input& input, const Share<Quads>& share,
+           std::array<Value, std::size_t{Quads}>& values) {
   const auto positions = share.locate(input.at);
   visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
 #pragma unroll
@@ -168,7 +170,8 @@ void run(const Map<Quads>& map, const WorkItem& item) {
   visit_float_or_bool<bool>(map.output.type, [&]<class Stored>(Stored) {
 #pragma unroll
     for (int q = 0; q < Quads; ++q) {
-      if (share.first + q * gap < map.count) store_run(map.output.template as<Stored>() + positions[q], accumulator[q]);
+      if (share.first + q * gap < map.count)
+        store_run(map.output.template as<Stored>() + positions[q], accumulator[q]);
     }
   });
 }

@@ -12,7 +12,17 @@ namespace syclone::portable {
 
 struct GateFunction {
   enum class Kind : std::uint8_t {
-    sigmoid, tanh, relu, affine, leaky_relu, thresholded_relu, scaled_tanh, hard_sigmoid, elu, softsign, softplus,
+    sigmoid,
+    tanh,
+    relu,
+    affine,
+    leaky_relu,
+    thresholded_relu,
+    scaled_tanh,
+    hard_sigmoid,
+    elu,
+    softsign,
+    softplus,
   };
 
   Kind kind = Kind::sigmoid;
@@ -75,9 +85,15 @@ struct Cell {
       return;
     }
     const std::uint32_t unit = index % units;
-    const auto at = [&](std::uint32_t gate) { return (index / units * gates + gate) * units + unit; };
-    const auto sum = [&](std::uint32_t gate) { return from_input[at(gate)] + from_state[at(gate)]; };
-    const auto apply = [&](int function, T x) { return rule.functions[function](lesser(greater(x, T{-rule.clip}), T{rule.clip})); };
+    const auto at = [&](std::uint32_t gate) {
+      return (index / units * gates + gate) * units + unit;
+    };
+    const auto sum = [&](std::uint32_t gate) {
+      return from_input[at(gate)] + from_state[at(gate)];
+    };
+    const auto apply = [&](int function, T x) {
+      return rule.functions[function](lesser(greater(x, T{-rule.clip}), T{rule.clip}));
+    };
 
     if (rule.kind == CellRule::Kind::gru_reset) {
       output[index] = apply(0, sum(1)) * hidden[index];
@@ -88,14 +104,19 @@ struct Cell {
     } else if (rule.kind == CellRule::Kind::lstm) {
       const T old = memory[index];
       const T admit = apply(0, sum(0) + extra[unit] * old);
-      const T retain = rule.couples_forget_gate ? 1 - admit : apply(0, sum(2) + extra[2 * units + unit] * old);
+      const T retain =
+          rule.couples_forget_gate ? 1 - admit : apply(0, sum(2) + extra[2 * units + unit] * old);
       memory[index] = retain * old + admit * apply(1, sum(3));
-      hidden[index] = apply(0, sum(1) + extra[units + unit] * memory[index]) * rule.functions[2](memory[index]);
+      hidden[index] =
+          apply(0, sum(1) + extra[units + unit] * memory[index]) * rule.functions[2](memory[index]);
     } else {
       const T bias = extra[2 * units + unit];
-      const T recalled = rule.kind == CellRule::Kind::gru ? apply(0, sum(1)) * (from_state[at(2)] + bias) : from_reset_state[at(2)] + bias;
+      const T recalled = rule.kind == CellRule::Kind::gru
+                             ? apply(0, sum(1)) * (from_state[at(2)] + bias)
+                             : from_reset_state[at(2)] + bias;
       const T retain = apply(0, sum(0));
-      hidden[index] = (1 - retain) * apply(1, from_input[at(2)] + recalled) + retain * hidden[index];
+      hidden[index] =
+          (1 - retain) * apply(1, from_input[at(2)] + recalled) + retain * hidden[index];
     }
     output[index] = hidden[index];
   }

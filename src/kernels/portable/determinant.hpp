@@ -24,11 +24,13 @@ struct Determinant {
       for (std::int64_t other = step + 1; other < size; ++other) {
         if (math::fabs(row(other)[step]) > math::fabs(row(pivot)[step])) pivot = other;
       }
-      for (std::int64_t column = step; column < size; ++column) std::swap(row(step)[column], row(pivot)[column]);
+      for (std::int64_t column = step; column < size; ++column)
+        std::swap(row(step)[column], row(pivot)[column]);
       product *= pivot == step ? row(step)[step] : -row(step)[step];
       for (std::int64_t other = step + 1; other < size && row(step)[step] != 0; ++other) {
         const T factor = row(other)[step] / row(step)[step];
-        for (std::int64_t column = step + 1; column < size; ++column) row(other)[column] -= factor * row(step)[column];
+        for (std::int64_t column = step + 1; column < size; ++column)
+          row(other)[column] -= factor * row(step)[column];
       }
     }
     output.store(index, product);

@@ -91,11 +91,14 @@ struct Scatter {
       std::int64_t position = data_at(lane);
       if (!lookup.advance(tuple_of_lane(lane) + tuple_of_step(step), position)) return;
       const T update = updates.load<T>(update_of_lane(lane) + update_of_step(step));
-      data.store(position, fn == Fn::identity ? update : fold(fn, Source{data.data, data.type}.load<T>(position), update));
+      data.store(position, fn == Fn::identity
+                               ? update
+                               : fold(fn, Source{data.data, data.type}.load<T>(position), update));
     }
   }
 };
 
-using gather_kernels = KernelList<Gather, Scatter<float>, Scatter<double>, Scatter<std::int64_t>, Scatter<std::uint64_t>>;
+using gather_kernels = KernelList<Gather, Scatter<float>, Scatter<double>, Scatter<std::int64_t>,
+                                  Scatter<std::uint64_t>>;
 
 }  // namespace syclone::portable

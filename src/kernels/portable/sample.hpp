@@ -34,7 +34,8 @@ struct Blend {
     T total = 0;
     bool is_first = true;
     for (std::int64_t tap = first_tap; tap < first_tap + taps; ++tap) {
-      if (positions[tap] < 0 || positions[tap] >= length || (weights[tap] == 0 && !takes_maximum)) continue;
+      if (positions[tap] < 0 || positions[tap] >= length || (weights[tap] == 0 && !takes_maximum))
+        continue;
       const T term = weights[tap] * input.load<T>((first + positions[tap]) * inner.value() + lane);
       total = is_first ? term : takes_maximum ? greater(total, term) : total + term;
       is_first = false;
@@ -50,7 +51,8 @@ struct WindowPixels {
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    output[index] = window.pixel(window.origin(index / window.taps()), window.shift(index % window.taps()));
+    output[index] =
+        window.pixel(window.origin(index / window.taps()), window.shift(index % window.taps()));
   }
 };
 

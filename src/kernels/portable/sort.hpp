@@ -22,8 +22,12 @@ struct MergeRuns {
   bool descending;
   std::uint32_t count;
 
-  [[nodiscard]] std::int64_t runs(std::int64_t of_span) const { return ceil_div<std::int64_t>(length, of_span); }
-  [[nodiscard]] std::int64_t slots(std::int64_t of_span) const { return std::min<std::int64_t>(of_span, keep); }
+  [[nodiscard]] std::int64_t runs(std::int64_t of_span) const {
+    return ceil_div<std::int64_t>(length, of_span);
+  }
+  [[nodiscard]] std::int64_t slots(std::int64_t of_span) const {
+    return std::min<std::int64_t>(of_span, keep);
+  }
 
   void operator()(std::uint32_t index) const {
     const auto own_slots = static_cast<std::uint32_t>(slots(span));
@@ -31,9 +35,12 @@ struct MergeRuns {
     const std::int64_t slot = index % own_slots;
     const std::int64_t run = index / own_slots % own_runs;
     const std::int64_t row = index / own_slots / own_runs;
-    const auto size = [&](std::int64_t of) { return std::min<std::int64_t>(own_slots, length - of * span); };
+    const auto size = [&](std::int64_t of) {
+      return std::min<std::int64_t>(own_slots, length - of * span);
+    };
     const auto at = [&](std::int64_t of, std::int64_t place) {
-      return from == nullptr ? static_cast<std::int32_t>(of) : from[(row * own_runs + of) * own_slots + place];
+      return from == nullptr ? static_cast<std::int32_t>(of)
+                             : from[(row * own_runs + of) * own_slots + place];
     };
     if (slot >= size(run)) return;
 
@@ -47,7 +54,8 @@ struct MergeRuns {
         end = middle;
       }
     }
-    if (slot + before < keep) to[(row * runs(2 * span) + run / 2) * slots(2 * span) + slot + before] = position;
+    if (slot + before < keep)
+      to[(row * runs(2 * span) + run / 2) * slots(2 * span) + slot + before] = position;
   }
 
  private:
@@ -63,6 +71,7 @@ struct MergeRuns {
   }
 };
 
-using sort_kernels = KernelList<MergeRuns<float>, MergeRuns<double>, MergeRuns<std::int64_t>, MergeRuns<std::uint64_t>>;
+using sort_kernels = KernelList<MergeRuns<float>, MergeRuns<double>, MergeRuns<std::int64_t>,
+                                MergeRuns<std::uint64_t>>;
 
 }  // namespace syclone::portable
