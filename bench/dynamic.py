@@ -52,7 +52,8 @@ def new_lengths(devices: list[str]) -> None:
             for length in range(66, 128)
         ]
         print(
-            f"{device}: a new length adds {statistics.median(added):.2f} ms to BERT-base; planning takes {statistics.median(planning):.2f} ms"
+            f"{device}: a new length adds {statistics.median(added):.2f} ms to BERT-base; "
+            f"planning takes {statistics.median(planning):.2f} ms"
         )
 
 
@@ -83,7 +84,8 @@ def large_graphs() -> None:
     for nodes in (1_000, 10_000, 100_000):
         elapsed = milliseconds(first_result, make_chain(nodes))
         print(
-            f"{nodes} nodes open, run and close in {elapsed:.0f} ms: {elapsed / nodes * 1e3:.0f} us a node"
+            f"{nodes} nodes open, run and close in {elapsed:.0f} ms: "
+            f"{elapsed / nodes * 1e3:.0f} us a node"
         )
 
 

@@ -16,19 +16,21 @@ def parse(text):
 
 BRANCH_IN_A_LOOP = parse("""
 main (int64 count, float[n] x) => (float[n] y, float[m, n] history) <float[1] w = {0.5}> {
-    y, history = Loop(count, "", x) <body = body (int64 i, bool go, float[n] v) => (bool go, float[n] u, float[n] seen) {
+    y, history = Loop(count, "", x) <body = body (int64 i, bool go, float[n] v)
+                                     => (bool go, float[n] u, float[n] seen) {
         total = ReduceSum<keepdims = 0>(v)
         zero = Constant<value_float = 0.0>()
         positive = Greater(total, zero)
         u = If(positive) <then_branch = down () => (float[n] a) { a = Sub(v, w) },
-                          else_branch = up () => (float[n] b) { square = Mul(x, x)  b = Add(v, square) }>
+            else_branch = up () => (float[n] b) { square = Mul(x, x)  b = Add(v, square) }>
         seen = Identity(v) }> }""")
 
 SCAN = parse("""
 main (float[2] start, float[2, t] x) => (float[2] last, float[2, t] sums) {
-    last, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
-                                 scan_output_axes = [-1], scan_output_directions = [1],
-        body = body (float[2] s, float[2] v) => (float[2] n, float[2] o) { n = Add(s, v)  o = Neg(n) }> }""")
+    last, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1],
+        scan_input_directions = [1], scan_output_axes = [-1], scan_output_directions = [1],
+        body = body (float[2] s, float[2] v) => (float[2] n, float[2] o) {
+            n = Add(s, v)  o = Neg(n) }> }""")
 
 OPEN_RANK = parse("""
 main (float[] x, int64[k] axes) => (float[] y, float[] z) {
@@ -113,7 +115,8 @@ def test_one_name_for_two_sizes():
 
 
 CACHE = parse("""
-main (float[batch, tokens] x, float[batch, length] past) => (float[batch, 1] total, float[batch, more] present) {
+main (float[batch, tokens] x, float[batch, length] past)
+    => (float[batch, 1] total, float[batch, more] present) {
     present = Concat<axis = 1>(past, x)
     axes = Constant<value_ints = [1]>()
     total = ReduceSum(present, axes) }""")

@@ -12,7 +12,8 @@ from networks import Draw, Net
 def resident_mb(): return int(open("/proc/self/statm").read().split()[1]) * 4096 / 1e6
 draw, net = Draw(0), Net()
 x = net.input(draw.array([1, 256]), ["rows", 256])
-model = net.model(net.Softmax(net.MatMul(net.MatMul(x, draw.array([256, 1024])), draw.array([1024, 8]))))
+hidden = net.MatMul(x, draw.array([256, 1024]))
+model = net.model(net.Softmax(net.MatMul(hidden, draw.array([1024, 8]))))
 """
 
 
@@ -42,9 +43,11 @@ print(resident_mb() - before)
 
 ENDLESS = {
     "loop": """main () => (float y) { x = Constant<value_float = 1.0>()
-        y = Loop("", "", x) <body = b (int64 i, bool go, float v) => (bool go, float w) { w = Neg(v) }> }""",
-    "kernel": """main () => (float y) { x = RandomUniform<shape = [1, 1, 3000, 3000], dtype = 11>()
-        y = AveragePool<kernel_shape = [300, 300]>(x) }""".replace("float y", "double y"),
+        y = Loop("", "", x) <body = b (int64 i, bool go, float v) => (bool go, float w) {
+            w = Neg(v) }> }""",
+    "kernel": """main () => (double y) {
+        x = RandomUniform<shape = [1, 1, 3000, 3000], dtype = 11>()
+        y = AveragePool<kernel_shape = [300, 300]>(x) }""",
 }
 
 

@@ -20,7 +20,8 @@ def main() -> None:
     standard = {f"{s.domain}.{s.name}".removeprefix(".") for s in onnx.defs.get_all_schemas()}
     supported, refused = by_domain(ours), by_domain(standard - ours)
     print(
-        "# Operators\n\n`tools/operators.py` generates this page. Every device runs all that is supported."
+        "# Operators\n\n`tools/operators.py` generates this page. "
+        "Every device runs all that is supported."
     )
     print("[Models](models.md) has the limits of single operators.\n")
     print("| domain | supported | refused |\n|---|---|---|")

@@ -27,7 +27,7 @@ class Wrapper(torch.nn.Module):
 
 @pytest.fixture
 def export(tmp_path, dynamo):
-    """Exports `function(module, *inputs)`. `axes` gives each input's open axes, with their names."""
+    """Exports `function(module, *inputs)`. `axes` gives each input's open axes, named."""
 
     def run(module, function, inputs, axes, outputs=None):
         names, path = [f"x{index}" for index in range(len(inputs))], tmp_path / "model.onnx"

@@ -94,7 +94,7 @@ def run(options: Namespace) -> Report:
     """Run a model once, and save its outputs."""
     session = _open(options.model, options)
     results = session.run(None, _gather_feeds(session.get_inputs(), options, complete=False))
-    outputs = {}
+    outputs: dict[str, Any] = {}
     for info, result in zip(session.get_outputs(), results, strict=True):
         if isinstance(result, list):
             outputs |= {f"{info.name}.{index}": array for index, array in enumerate(result)}
