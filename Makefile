@@ -28,9 +28,11 @@ pip = $(TOOLS) $(PYTHON) -m pip $(1) . --no-build-isolation --no-deps --no-index
   "-Ccmake.define.SYCLONE_CUDA_ARCHITECTURES=$(subst $(space),;,$(sort $(2)))"
 INSTALL := install -q --root-user-action=ignore --no-warn-script-location
 
-# $(call sanitized,FOLDER,SANITIZERS,TARGET) builds with the toolchain's Clang.
+# $(call sanitized,FOLDER,SANITIZERS,TARGET) builds with the toolchain's Clang, whose runtimes are
+# filed under another triple than conda's.
 TRIPLE := $(MACHINE)-conda-linux-gnu
-sanitized = $(TOOLS) CXX=$(PREFIX)/bin/compiler/clang++ cmake -GNinja -B build/$(1) --log-level=ERROR \
+sanitized = (cd .conda/lib/clang/*/lib && ln -sfn $(MACHINE)-unknown-linux-gnu $(TRIPLE)) && \
+  $(TOOLS) CXX=$(PREFIX)/bin/compiler/clang++ cmake -GNinja -B build/$(1) --log-level=ERROR \
   -DSYCLONE_SANITIZE=$(2) -DCMAKE_BUILD_RPATH=$(PREFIX)/lib \
   "-DCMAKE_CXX_FLAGS=--target=$(TRIPLE) --gcc-toolchain=$(PREFIX) --sysroot=$(PREFIX)/$(TRIPLE)/sysroot" \
   && $(TOOLS) cmake --build build/$(1) --target $(3) && $(PYTHON) tests/sanitize/models.py build/$(1)

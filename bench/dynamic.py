@@ -73,7 +73,11 @@ def make_chain(nodes: int) -> bytes:
         for i in (0, nodes)
     ]
     graph = onnx.helper.make_graph(steps, "chain", ports[0], ports[1], weights)
-    return bytes(onnx.helper.make_model(graph).SerializeToString())
+    return bytes(
+        onnx.helper.make_model(
+            graph, opset_imports=[onnx.helper.make_opsetid("", 20)]
+        ).SerializeToString()
+    )
 
 
 def large_graphs() -> None:
