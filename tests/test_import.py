@@ -231,3 +231,15 @@ def test_external_data_past_two_gigabytes(external, net):
     )
     external.write_bytes(model.SerializeToString())
     assert_runs(external, net)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("y = QuantizeLinear<output_dtype = 1>(x, x)", "cannot quantise to float32"),
+    ],
+)
+def test_what_fuzzing_found(node, message):
+    text = f'<ir_version: 10, opset_import: ["": 23]> main (float[2] x) => (float y) {{ {node} }}'
+    with pytest.raises(syclone.Error, match=message):
+        syclone.Session(onnx.parser.parse_model(text), "cpu").run(None, {"x": [1, 2]})

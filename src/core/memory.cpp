@@ -30,7 +30,8 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
 }
 
 Layout layout_of(const Tensor& tensor) {
-  return {tensor.shape(), tensor.is_dense() ? dense_strides(tensor.shape()) : tensor.strides(),
+  return {tensor.shape(),
+          tensor.is_dense() ? dense_strides(tensor.shape()) : Extents(tensor.strides()),
           misalignment(tensor.data()) / size_of(tensor.dtype())};
 }
 

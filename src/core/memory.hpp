@@ -17,7 +17,7 @@ inline constexpr int vector_bytes = 16;
 /// Uninitialised host memory. Throws `Error` if there is not enough.
 std::shared_ptr<void> allocate_host(std::size_t bytes);
 
-inline std::size_t byte_count(DType dtype, const Shape& shape) {
+inline std::size_t byte_count(DType dtype, const Extents& shape) {
   return static_cast<std::size_t>(element_count(shape)) * size_of(dtype);
 }
 

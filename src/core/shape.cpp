@@ -21,9 +21,9 @@ std::int64_t element_count(std::span<const std::int64_t> shape) {
   return empty ? 0 : count;
 }
 
-Strides dense_strides(const Shape& shape) {
+Extents dense_strides(const Extents& shape) {
   element_count(shape);
-  Strides strides(shape.size(), 1);
+  Extents strides(shape.size(), 1);
   for (auto axis = std::ssize(shape) - 1; axis > 0; --axis) {
     strides[axis - 1] = strides[axis] * std::max<std::int64_t>(shape[axis], 1);
   }
@@ -72,8 +72,8 @@ Layout Layout::transposed(const Axes& permutation) const {
   return {permute(shape, permutation), permute(strides, permutation), offset};
 }
 
-Layout Layout::broadcast_to(const Shape& target) const {
-  Layout result{target, Strides(target.size(), 0), offset};
+Layout Layout::broadcast_to(const Extents& target) const {
+  Layout result{target, Extents(target.size(), 0), offset};
   const auto added = result.rank() - rank();
   for (std::int64_t axis = 0; axis < rank(); ++axis) {
     if (shape[axis] != 1) result.strides[added + axis] = strides[axis];
@@ -96,7 +96,7 @@ Layout Layout::axes(std::int64_t first, std::int64_t last) const {
           offset};
 }
 
-std::optional<Layout> Layout::reshaped(const Shape& target) const {
+std::optional<Layout> Layout::reshaped(const Extents& target) const {
   Layout result{target, dense_strides(target), offset};
   if (is_dense()) return result;
 
@@ -116,7 +116,7 @@ std::optional<Layout> Layout::reshaped(const Shape& target) const {
 }
 
 void merge_axes(std::span<Layout> layouts) {
-  const Shape shape = layouts.front().shape;
+  const Extents shape = layouts.front().shape;
   std::int64_t kept = 0;
   for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 1) continue;
@@ -130,8 +130,8 @@ void merge_axes(std::span<Layout> layouts) {
     }
   }
   for (Layout& layout : layouts) {
-    layout.shape.resize(kept);
-    layout.strides.resize(kept);
+    layout.shape.truncate(kept);
+    layout.strides.truncate(kept);
     if (kept == 0) layout = {{1}, {1}, layout.offset};
   }
 }

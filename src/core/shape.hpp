@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "core/extents.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone {
@@ -30,7 +31,7 @@ constexpr T round_up(T value, std::type_identity_t<T> multiple) {
 /// The number of elements. Throws `Error` for a negative extent or more than `max_elements`.
 std::int64_t element_count(std::span<const std::int64_t> shape);
 
-Strides dense_strides(const Shape& shape);
+Extents dense_strides(const Extents& shape);
 
 /// `axis`, which may count from the end, as an index below `rank`.
 std::int64_t normalize_axis(std::int64_t axis, std::int64_t rank);
@@ -40,21 +41,22 @@ Axes all_axes(std::int64_t rank);
 
 Axes inverse_permutation(const Axes& permutation);
 
-template <class T>
-std::vector<T> permute(const std::vector<T>& items, const Axes& permutation) {
-  std::vector<T> result;
-  result.reserve(permutation.size());
-  for (const auto axis : permutation) result.push_back(items[axis]);
+/// Also takes a selection of the axes.
+template <class List>
+List permute(const List& items, const Axes& permutation) {
+  List result(permutation.size(), typename List::value_type{});
+  for (std::size_t axis = 0; axis < permutation.size(); ++axis)
+    result[axis] = items[permutation[axis]];
   return result;
 }
 
 /// Where a tensor's elements lie in a buffer, in units of elements.
 struct Layout {
-  Shape shape;
-  Strides strides;
+  Extents shape;
+  Extents strides;
   std::int64_t offset = 0;
 
-  static Layout dense(const Shape& shape) { return {shape, dense_strides(shape)}; }
+  static Layout dense(const Extents& shape) { return {shape, dense_strides(shape)}; }
 
   [[nodiscard]] std::int64_t rank() const { return std::ssize(shape); }
   [[nodiscard]] std::int64_t size() const { return element_count(shape); }
@@ -64,7 +66,7 @@ struct Layout {
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> bounds() const;
 
   [[nodiscard]] Layout transposed(const Axes& permutation) const;
-  [[nodiscard]] Layout broadcast_to(const Shape& target) const;
+  [[nodiscard]] Layout broadcast_to(const Extents& target) const;
   [[nodiscard]] Layout sliced(std::int64_t axis, std::int64_t start, std::int64_t count,
                               std::int64_t step = 1) const;
 
@@ -72,7 +74,7 @@ struct Layout {
   [[nodiscard]] Layout axes(std::int64_t first, std::int64_t last) const;
 
   /// The same elements in the same order under another shape, if strides can express that.
-  [[nodiscard]] std::optional<Layout> reshaped(const Shape& target) const;
+  [[nodiscard]] std::optional<Layout> reshaped(const Extents& target) const;
 
   auto operator<=>(const Layout&) const = default;
 };

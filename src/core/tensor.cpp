@@ -13,7 +13,7 @@ Tensor::Tensor(std::shared_ptr<void> data, DType dtype, Shape shape, DeviceId de
     : data_(std::move(data)),
       dtype_(dtype),
       shape_(std::move(shape)),
-      strides_(strides.empty() ? dense_strides(shape_) : std::move(strides)),
+      strides_(strides.empty() ? Strides(dense_strides(shape_)) : std::move(strides)),
       device_(device) {
   require(strides_.size() == shape_.size(), "the strides ", strides_, " do not fit the shape ",
           shape_);

@@ -248,6 +248,12 @@ Shape to_shape(const Dims& dims) {
   return shape;
 }
 
+Extents to_extents(const Dims& dims) {
+  Extents extents(dims.size(), 0);
+  std::ranges::transform(dims, extents.begin(), &Dim::value);
+  return extents;
+}
+
 Dims broadcast_shapes(const Dims& a, const Dims& b) {
   const Dims& shorter = a.size() < b.size() ? a : b;
   Dims result = a.size() < b.size() ? b : a;

@@ -77,6 +77,7 @@ bool all_constant(const Dims& dims);
 
 /// Throws `Undecided` unless `all_constant`.
 Shape to_shape(const Dims& dims);
+Extents to_extents(const Dims& dims);
 inline Dims to_dims(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 /// NumPy's broadcasting. Throws `Error` for shapes that cannot match.

@@ -33,7 +33,7 @@ Tensor tensor_of(const Type& type) {
 void check_limits(const Type& type) {
   require(type.rank() <= max_rank, "the shape ", type.shape, " is past the limit of ", max_rank,
           " dimensions");
-  Shape smallest;
+  Extents smallest;
   for (const Dim& extent : type.shape)
     smallest.push_back(extent.is_constant() ? extent.value() : 1);
   element_count(smallest);

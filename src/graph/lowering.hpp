@@ -22,8 +22,8 @@ struct View {
   DType dtype = DType::float32;  ///< As stored, which for floats may differ from the graph's type.
   Layout layout;
 
-  [[nodiscard]] const Shape& shape() const { return layout.shape; }
-  [[nodiscard]] View with(Layout other) const { return {buffer, dtype, std::move(other)}; }
+  [[nodiscard]] const Extents& shape() const { return layout.shape; }
+  [[nodiscard]] View with(const Layout& other) const { return {buffer, dtype, other}; }
   [[nodiscard]] bool is_aligned() const {
     return layout.offset * size_of(dtype) % vector_bytes == 0;
   }
@@ -62,7 +62,7 @@ class Emitter {
   [[nodiscard]] virtual const Target& target() const = 0;
 
   /// A dense, uninitialised buffer that lives from its first launch to its last.
-  virtual View allocate(DType dtype, const Shape& shape) = 0;
+  virtual View allocate(DType dtype, const Extents& shape) = 0;
 
   /// A device copy of a dense host tensor.
   virtual View constant(const Tensor& tensor) = 0;
@@ -105,7 +105,7 @@ class Lowering {
   /// all plans share the outcome until the weight changes; otherwise it runs with the plan.
   virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) = 0;
 
-  [[nodiscard]] Shape shape() const { return to_shape(type().shape); }
+  [[nodiscard]] Extents shape() const { return to_extents(type().shape); }
   View allocate_result() { return emitter().allocate(storage(), shape()); }
 };
 

@@ -10,8 +10,8 @@ namespace syclone::ir {
 bool is_trackable(const Type& type) {
   const bool integral =
       type.dtype == DType::int64 || type.dtype == DType::int32 || type.dtype == DType::boolean;
-  return integral && all_constant(type.shape) &&
-         element_count(to_shape(type.shape)) <= max_tracked_elements;
+  return integral && all_constant(type.shape) && type.rank() <= max_rank &&
+         element_count(to_extents(type.shape)) <= max_tracked_elements;
 }
 
 Dims Type::integers() const {

@@ -39,6 +39,7 @@ bool is_trackable(const Type& type);
 class Operands {
  public:
   void push_back(const Type& type) { types_.push_back(&type); }
+  void clear() { types_.clear(); }
   [[nodiscard]] std::size_t size() const { return types_.size(); }
   const Type& operator[](std::size_t index) const { return *types_.at(index); }
 

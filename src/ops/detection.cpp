@@ -20,7 +20,7 @@ struct Suppress final : ir::Op {
     const ir::View overlap = dense_input(lowering, 3, DType::float32);
     ir::View result = lowering.allocate_result();
     lowering.emitter().launch([=](ir::Binder& bind) {
-      const Shape& shape = order.shape();
+      const Extents& shape = order.shape();
       return portable::Suppress{
           bind.read(boxes).as<float>(),          bind.read(order).as<std::int64_t>(),
           bind.read(limit).as<std::int64_t>(),   bind.read(overlap).as<float>(),

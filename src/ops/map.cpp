@@ -18,7 +18,7 @@ using ir::View;
 /// The CPU kernel pays for each run along the innermost axis, so a short one moves outwards.
 void lengthen_runs(std::vector<Layout>& layouts) {
   constexpr std::int64_t short_run = 8;
-  const Shape shape = layouts.front().shape;
+  const Extents shape = layouts.front().shape;
   if (shape.size() < 2 || shape.back() >= short_run || shape.end()[-2] <= shape.back()) return;
   Axes order = all_axes(std::ssize(shape));
   std::swap(order.end()[-1], order.end()[-2]);
@@ -43,13 +43,16 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
                 const std::vector<View>& inputs, const View& output) {
   if (output.layout.size() == 0) return;
   const Target target = emit.target();
-  std::vector<Layout> layouts{output.layout};
+  std::vector<Layout> layouts;
+  layouts.reserve(1 + inputs.size());
+  layouts.push_back(output.layout);
   for (const View& input : inputs) layouts.push_back(input.layout.broadcast_to(output.shape()));
   merge_axes(layouts);
   if (target.kernels == KernelFamily::cpu) lengthen_runs(layouts);
 
   const View to = output.with(layouts.front());
   std::vector<View> from;
+  from.reserve(inputs.size());
   MapProblem outline{.program = program, .output = {}, .output_at = Indexer(to.layout)};
   outline.count = static_cast<std::uint32_t>(to.layout.size());
   for (std::size_t index = 0; index < inputs.size(); ++index) {

@@ -41,8 +41,8 @@ struct MatMul final : Product {
           return launcher.right_factor(emit, view.with(view.layout.transposed(order)), 1);
         });
 
-    const Shape shape = lowering.shape();
-    const Shape batch(shape.begin(), shape.end() - 2);
+    const Extents shape = lowering.shape();
+    const Extents batch(shape.begin(), shape.end() - 2);
     const auto batch_of = [&](const Layout& matrices) {
       return matrices.axes(0, matrices.rank() - 2).broadcast_to(batch);
     };

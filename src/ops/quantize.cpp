@@ -23,6 +23,7 @@ Value spread_input(const Call& call, std::size_t index, DType type) {
 
 /// Rounds steps of the scale to `type`. `zero` may be null.
 Value round_to(Value steps, Value zero, DType type, bool saturates = true) {
+  require(!is_float(type) && size_of(type) <= 2, "cannot quantise to ", type);
   steps = cast(steps, DType::float32);
   if (!holds_integers(type)) return encode(zero ? steps + zero : steps, type, {saturates});
   const auto [lowest, highest] = integer_range(type);

@@ -17,7 +17,7 @@ using ir::Dims;
 /// Keeps the elements in order under another shape. Copies only what strides cannot express.
 struct Reshaping : ViewOp {
   ir::View lower(ir::Lowering& lowering) const override {
-    const Shape shape = lowering.shape();
+    const Extents shape = lowering.shape();
     ir::View view = lowering.input(0);
     if (!view.layout.reshaped(shape)) view = dense_input(lowering, 0);
     return view.with(view.layout.reshaped(shape).value());

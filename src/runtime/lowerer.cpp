@@ -28,7 +28,7 @@ std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   for (const ir::NodeId id : needed) {
     const ir::Node& node = graph_.graph[id];
     current_ = id;
-    operands_ = {};
+    operands_.clear();
     for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
     builder_.set_origin(node.origin);
     provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));

@@ -79,7 +79,7 @@ std::size_t PlanBuilder::add_port() {
   return plan_.steps_of_port.size() - 1;
 }
 
-ir::View PlanBuilder::allocate(DType dtype, const Shape& shape) {
+ir::View PlanBuilder::allocate(DType dtype, const Extents& shape) {
   return add_buffer({.bytes = byte_count(dtype, shape)}, dtype, Layout::dense(shape));
 }
 

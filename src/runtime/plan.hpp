@@ -62,7 +62,7 @@ class PlanBuilder final : public ir::Emitter {
       : device_(device), queue_(queue), target_(target) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
-  ir::View allocate(DType dtype, const Shape& shape) override;
+  ir::View allocate(DType dtype, const Extents& shape) override;
   ir::View constant(const Tensor& tensor) override;
   std::int32_t fault(const std::string& message) override;
 

@@ -31,7 +31,7 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   for (std::size_t position = 0; position < key.imports.size(); ++position) {
     const ir::Port& port = graph_.inputs()[position];
     const ir::Dims& expected = graph_[port.node].type.shape;
-    const Shape& shape = key.imports[position].shape;
+    const Extents& shape = key.imports[position].shape;
     const auto check = [&](bool holds, const auto&... detail) {
       require(holds, "input '", port.info.name, "' has the shape ", shape, ": expected ", expected,
               detail...);
@@ -50,7 +50,7 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
 }
 
 ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
-                        const ConcreteGraph& concrete) const {
+                        const ConcreteGraph& concrete) {
   const ir::Node& node = graph_[id];
   if (node.as<ir::Leaf>() != nullptr) {
     ir::Type type = node.type;
@@ -60,9 +60,9 @@ ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
     }
     return type;
   }
-  ir::Operands operands;
-  for (const ir::NodeId input : node.inputs) operands.push_back(concrete.type(input));
-  ir::Type type = node.op->infer(operands);
+  operands_.clear();
+  for (const ir::NodeId input : node.inputs) operands_.push_back(concrete.type(input));
+  ir::Type type = node.op->infer(operands_);
   ir::check_limits(type);
   if (type.elements && !all_constant(*type.elements)) type.elements.reset();
   return type;

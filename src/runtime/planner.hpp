@@ -50,7 +50,7 @@ class Planner {
  private:
   [[nodiscard]] ir::SymbolValues bind_symbols(const PlanKey& key) const;
   [[nodiscard]] ir::Type infer(ir::NodeId id, const ir::SymbolValues& symbols,
-                               const ConcreteGraph& concrete) const;
+                               const ConcreteGraph& concrete);
   Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
 
   Device& device_;
@@ -60,6 +60,7 @@ class Planner {
   passes::Storage storage_;
   Weights weights_;
   Segmentation split_;
+  ir::Operands operands_;  // Kept for its memory.
 };
 
 }  // namespace syclone::runtime
