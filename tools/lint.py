@@ -43,6 +43,8 @@ def compiler_flags() -> dict[Path, list[str]]:
         flags[Path(entry["file"])] = [
             word for word in words if word.startswith(("-D", "-I", "-isystem"))
         ]
+    # The fuzzer is built elsewhere, and needs what the importer needs.
+    flags[ROOT / "tests/sanitize/fuzz.cpp"] = flags[ROOT / "src/onnx/import.cpp"]
     return flags
 
 

@@ -204,9 +204,13 @@ struct Layer {
 };
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"GRU", Layer{CellRule::Kind::gru, 3, 1, {"Sigmoid", "Tanh"}}},
-    {"LSTM", Layer{CellRule::Kind::lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}},
-    {"RNN", Layer{CellRule::Kind::plain, 1, 1, {"Tanh"}}},
+    {"GRU",
+     [](const Call& call) { return Layer{CellRule::Kind::gru, 3, 1, {"Sigmoid", "Tanh"}}(call); }},
+    {"LSTM",
+     [](const Call& call) {
+       return Layer{CellRule::Kind::lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}(call);
+     }},
+    {"RNN", [](const Call& call) { return Layer{CellRule::Kind::plain, 1, 1, {"Tanh"}}(call); }},
 });
 
 }  // namespace
