@@ -32,6 +32,9 @@ target_compile_definitions(syclone PRIVATE
 
 if(SYCLONE_SANITIZE)  # One instruction set keeps those builds quick.
   target_compile_definitions(syclone PRIVATE HWY_COMPILE_ONLY_STATIC)
+  file(GLOB importer src/onnx/*.cpp)
+  set_source_files_properties(${importer} PROPERTIES COMPILE_OPTIONS
+                              "-include;${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp")
 else()
   target_link_options(syclone PRIVATE LINKER:-z,defs)
 endif()
