@@ -236,7 +236,7 @@ def test_external_data_past_two_gigabytes(external, net):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("y = QuantizeLinear<output_dtype = 1>(x, x)", "cannot quantise to float32"),
+        ("y = QuantizeLinear<axis = 0, output_dtype = 1>(x, x)", "cannot quantise to float32"),
     ],
 )
 def test_what_fuzzing_found(node, message):
