@@ -9,11 +9,11 @@
 namespace syclone::interchange {
 namespace {
 
-using Extents = decltype(TensorInfo::shape);
+using DeclaredShape = decltype(TensorInfo::shape);
 
 /// Exporters write an unknown size as nothing, a negative number, "?" or "None".
-Extents read_extents(const onnx::TensorShapeProto& shape) {
-  Extents extents;
+DeclaredShape read_extents(const onnx::TensorShapeProto& shape) {
+  DeclaredShape extents;
   for (const auto& dim : shape.dim()) {
     if (dim.has_dim_value() && dim.dim_value() >= 0) {
       extents.emplace_back(dim.dim_value());
@@ -73,7 +73,7 @@ void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
             dtype_from_onnx(type.elem_type()), ", but the model computes ", info.dtype);
   }
   // Declared sizes are often stale in edited models, so they only name what is not fixed.
-  const Extents extents = read_extents(type.shape());
+  const DeclaredShape extents = read_extents(type.shape());
   for (std::size_t axis = 0; extents.size() == info.shape.size() && axis < extents.size(); ++axis) {
     const auto* name = std::get_if<std::string>(&extents[axis]);
     if (name != nullptr && !name->empty() && !value.shape()[axis].is_constant())

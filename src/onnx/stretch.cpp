@@ -175,12 +175,14 @@ class Stretch::Attempt {
 Stretch::Stretch(const Source& source, Listing& listing, int first, const Frame& frame,
                  ir::Executor& executor) {
   for (const Pin pin : {Pin::nothing, Pin::shapes, Pin::values}) {
-    end_ = Attempt(source, listing, frame, executor, pin).trace(first, listing.graph.node_size());
+    std::optional<Attempt> attempt(std::in_place, source, listing, frame, executor, pin);
+    end_ = attempt->trace(first, listing.graph.node_size());
     if (end_ == first) continue;
-    // Tracing again leaves out what the node at the end had begun to read.
-    Attempt attempt(source, listing, frame, executor, pin);
-    attempt.trace(first, end_);
-    attempt.finish(first, *this);
+    if (end_ < listing.graph.node_size()) {
+      // Tracing again leaves out what the node at the end had begun to read.
+      attempt.emplace(source, listing, frame, executor, pin).trace(first, end_);
+    }
+    attempt->finish(first, *this);
     return;
   }
   end_ = first + 1;
