@@ -9,11 +9,17 @@ import torch
 import torchvision
 import transformers
 
+from bench import architectures
+
 Feeds = dict[str, torch.Tensor]
 
 IMAGE_MODELS = ("resnet50", "vgg16", "mobilenet_v2")
+MORE_MODELS = (
+    *("alexnet", "googlenet", "densenet121", "unet", "style"),
+    *("vit", "minilm", "whisper", "gpt2"),
+)
 BERT_TOKENS = 128
-CHAIN_WIDTH = 4096
+GPT2_PAST_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -22,31 +28,7 @@ class Model:
 
     module: torch.nn.Module
     draw: Callable[[int], Feeds]
-
-
-class Encoder(torch.nn.Module):
-    """Gives a transformers encoder positional inputs and one output."""
-
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = self.encoder(input_ids, attention_mask).last_hidden_state
-        return hidden
-
-
-class Chain(torch.nn.Module):
-    """Eight element-wise ops on a matrix, with operands broadcast along each of its axes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.scale = torch.nn.Parameter(torch.rand(CHAIN_WIDTH) + 0.5)
-        self.shift = torch.nn.Parameter(torch.randn(CHAIN_WIDTH))
-
-    def forward(self, x: torch.Tensor, row: torch.Tensor) -> torch.Tensor:
-        y = x * self.scale + self.shift
-        return torch.relu(y * torch.sigmoid(y) - row) * 0.5 + 1.5
+    needs_dynamo: bool = False  #: The TorchScript exporter fails on it.
 
 
 def draw_images(batch: int) -> Feeds:
@@ -62,7 +44,16 @@ def draw_tokens(batch: int) -> Feeds:
 
 
 def draw_rows(batch: int) -> Feeds:
-    return {"x": torch.randn(batch, CHAIN_WIDTH), "row": torch.randn(batch, 1)}
+    return {"x": torch.randn(batch, architectures.CHAIN_WIDTH), "row": torch.randn(batch, 1)}
+
+
+def draw_spectrograms(batch: int) -> Feeds:
+    return {"x": torch.randn(batch, 80, 3000)}
+
+
+def draw_token_and_past(batch: int) -> Feeds:
+    past = {f"past.{index}": torch.randn(batch, 12, GPT2_PAST_TOKENS, 64) for index in range(24)}
+    return {"input_ids": torch.randint(1, 50000, (batch, 1)), **past}
 
 
 def calibrate(module: torch.nn.Module) -> None:
@@ -82,16 +73,40 @@ def calibrate(module: torch.nn.Module) -> None:
             module.train()(draw_images(4)["x"])
 
 
+def _construct(name: str) -> Model:
+    encoder = architectures.Encoder
+    match name:
+        case "bert" | "minilm":
+            small = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+            config = transformers.BertConfig(**(small if name == "minilm" else {}))
+            bert = transformers.BertModel(config, add_pooling_layer=False)
+            return Model(encoder(bert), draw_tokens)
+        case "vit":
+            vit = transformers.ViTModel(transformers.ViTConfig(), add_pooling_layer=False)
+            return Model(encoder(vit), draw_images)
+        case "whisper":
+            whisper = transformers.WhisperModel(transformers.WhisperConfig())
+            return Model(encoder(whisper.encoder), draw_spectrograms, needs_dynamo=True)
+        case "gpt2":
+            gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+            return Model(architectures.DecodingStep(gpt2), draw_token_and_past, needs_dynamo=True)
+        case "unet":
+            return Model(architectures.UNet(), draw_images)
+        case "style":
+            return Model(architectures.style_transfer(), draw_images)
+        case "googlenet":
+            module = torchvision.models.googlenet(aux_logits=False, init_weights=False)
+            return Model(module, draw_images)
+        case _:
+            return Model(torchvision.models.get_model(name), draw_images)
+
+
 def build(name: str) -> Model:
-    """Builds `bert`, `chain` or any torchvision classifier."""
+    """Builds `bert`, `chain`, one of `MORE_MODELS` or any torchvision classifier."""
     torch.manual_seed(0)
     if name == "chain":
-        return Model(Chain().eval(), draw_rows)
-    if name == "bert":
-        bert = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
-        model = Model(Encoder(bert), draw_tokens)
-    else:
-        model = Model(torchvision.models.get_model(name), draw_images)
+        return Model(architectures.Chain().eval(), draw_rows)
+    model = _construct(name)
     calibrate(model.module)
     model.module.eval()
     return model

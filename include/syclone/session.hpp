@@ -13,6 +13,7 @@
 
 #include "syclone/device.hpp"
 #include "syclone/graph.hpp"
+#include "syclone/measure.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone {
@@ -30,6 +31,9 @@ struct SessionOptions {
   std::string device = "auto";  ///< See `find_device`.
   int threads = 0;              ///< For `cpu`. Zero means the cores this process may really use.
   Precision precision = Precision::fp32;
+
+  /// The folder that keeps what `tune` finds. Empty means the user's cache.
+  std::filesystem::path tuning_cache{};
 };
 
 /// Outputs that stay on the device and feed the next run, such as a KV cache. Copies share them.
@@ -71,6 +75,19 @@ struct PlanInfo {
   std::size_t arena_bytes = 0;       ///< Memory for intermediate values, per concurrent run.
 };
 
+/// Is told how many of a task's steps are done. What it throws ends the task.
+using Progress = std::function<void(int done, int total)>;
+
+struct Tuning {
+  std::filesystem::path file;
+  std::vector<TunedProblem> problems;
+};
+
+/// Times the methods for each problem in a run with these feeds, and stores the fastest. Sessions
+/// that are opened later with the same device, threads and precision use them.
+Tuning tune(const Graph& graph, const Data& feeds, const SessionOptions& options = {},
+            const Progress& progress = {});
+
 /// A model compiled for one device. Any number of threads may call it at once.
 class Session {
  public:
@@ -100,6 +117,12 @@ class Session {
   /// Plans as much of a run as shapes alone decide. Inputs of a fixed shape may be left out.
   PlanInfo prepare(const Shapes& shapes);
 
+  /// Does one run, and times each kernel. The first run with given shapes is slower than the rest.
+  [[nodiscard]] std::vector<KernelRecord> profile(const Data& feeds) const;
+
+  /// Measures the device with this session's threads and precision, in about a second.
+  [[nodiscard]] Roofline roofline() const;
+
   /// Replaces a weight with a copy of `value`. Later runs refold and repack what depends on it.
   void set_weight(const std::string& name, const Tensor& value);
 
@@ -108,6 +131,12 @@ class Session {
 
  private:
   struct Parts;
+  friend Tuning tune(const Graph&, const Data&, const SessionOptions&, const Progress&);
+
+  /// Uses the tuning cache unless `methods` is given.
+  Session(const Graph& graph, const SessionOptions& options,
+          std::optional<std::map<std::string, std::string>> methods);
+
   std::unique_ptr<Parts> parts_;
 };
 

@@ -5,5 +5,6 @@
 #include "syclone/dtype.hpp"
 #include "syclone/error.hpp"
 #include "syclone/graph.hpp"
+#include "syclone/measure.hpp"
 #include "syclone/session.hpp"
 #include "syclone/tensor.hpp"

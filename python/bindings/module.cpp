@@ -1,6 +1,7 @@
 // syclone._core: the C++ interface as it is. The Python package gives it its manners.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -123,6 +124,36 @@ std::vector<Datum> run(const Session& session, const std::vector<std::string>& o
       {std::move(out), stream, std::move(state), is_main_thread ? check_signals : nullptr});
 }
 
+void bind_measures(nb::module_& module) {
+  nb::class_<KernelRecord>(module, "KernelRecord")
+      .def_ro("kernel", &KernelRecord::kernel)
+      // A node's name need not be UTF-8.
+      .def_prop_ro("origin",
+                   [](const KernelRecord& record) {
+                     return nb::bytes(record.origin.data(), record.origin.size());
+                   })
+      .def_ro("seconds", &KernelRecord::seconds)
+      .def_ro("operations", &KernelRecord::operations)
+      .def_ro("bytes", &KernelRecord::bytes)
+      .def_ro("problem", &KernelRecord::problem)
+      .def_ro("methods", &KernelRecord::methods)
+      .def_ro("method", &KernelRecord::method);
+  nb::class_<Roofline>(module, "Roofline")
+      .def_ro("operations_per_second", &Roofline::operations_per_second)
+      .def_ro("bytes_per_second", &Roofline::bytes_per_second);
+  nb::class_<TunedProblem>(module, "TunedProblem")
+      .def_ro("problem", &TunedProblem::problem)
+      .def_ro("method", &TunedProblem::method)
+      .def_ro("seconds", &TunedProblem::seconds)
+      .def_ro("default_method", &TunedProblem::default_method)
+      .def_ro("default_seconds", &TunedProblem::default_seconds);
+  nb::class_<Tuning>(module, "Tuning")
+      .def_ro("file", &Tuning::file)
+      .def_ro("problems", &Tuning::problems);
+  module.def("tune", tune, nb::arg("graph"), nb::arg("feeds").none(), nb::arg("options"),
+             nb::arg("progress"), WithoutGil());
+}
+
 void bind_session(nb::module_& module) {
   nb::class_<State>(module, "State")
       .def("reset", &State::reset, WithoutGil())
@@ -130,21 +161,22 @@ void bind_session(nb::module_& module) {
   nb::class_<PlanInfo>(module, "PlanInfo")
       .def_ro("kernels", &PlanInfo::kernels)
       .def_ro("arena_bytes", &PlanInfo::arena_bytes);
+  nb::class_<SessionOptions>(module, "SessionOptions")
+      .def("__init__", [](SessionOptions* self, const std::string& device, int threads,
+                          std::string_view precision, const std::filesystem::path& tuning_cache) {
+        new (self) SessionOptions{device, threads, parse_precision(precision), tuning_cache};
+      });
   nb::class_<Session>(module, "Session")
-      .def(
-          "__init__",
-          [](Session* self, const Graph& graph, const std::string& device, int threads,
-             std::string_view precision) {
-            new (self) Session(graph, {device, threads, parse_precision(precision)});
-          },
-          WithoutGil())
+      .def(nb::init<const Graph&, const SessionOptions&>(), WithoutGil())
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
       .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"),
            nb::arg("stream").none(), nb::arg("state").none(), WithoutGil())
       .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
-      .def("set_weight", &Session::set_weight, WithoutGil())
+      .def("profile", &Session::profile, nb::arg("feeds").none(), WithoutGil())
+.def("roofline", &Session::roofline, WithoutGil())
+.def("set_weight", &Session::set_weight, WithoutGil())
       .def("close", &Session::close, WithoutGil());
 }
 
@@ -159,4 +191,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_tensor(module);
   bind_graph(module);
   bind_session(module);
+  bind_measures(module);
 }

@@ -6,8 +6,10 @@ from types import ModuleType
 from syclone._core import Error, supported_operators
 from syclone.device import Device, devices, missing_backends
 from syclone.graph import Graph, TensorInfo
+from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
+from syclone.tuning import TunedProblem, Tuning, tune
 
 __version__ = "0.1.0"
 
@@ -15,15 +17,21 @@ __all__ = [
     "Device",
     "Error",
     "Graph",
+    "Kernel",
     "Plan",
+    "Profile",
+    "Roofline",
     "Session",
     "State",
     "Tensor",
     "TensorInfo",
+    "TunedProblem",
+    "Tuning",
     "devices",
     "missing_backends",
     "supported_operators",
     "to_device",
+    "tune",
 ]
 
 

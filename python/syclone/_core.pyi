@@ -1,5 +1,7 @@
+import builtins
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -55,10 +57,45 @@ class State:
     def reset(self) -> None: ...
     def values(self) -> dict[str, Tensor | list[Tensor] | None]: ...
 
+class KernelRecord:
+    kernel: str
+    origin: builtins.bytes
+    seconds: float
+    operations: float
+    bytes: float
+    problem: str
+    methods: list[str]
+    method: str
+
+class Roofline:
+    operations_per_second: float
+    bytes_per_second: float
+
+class TunedProblem:
+    problem: str
+    method: str
+    seconds: float
+    default_method: str
+    default_seconds: float
+
+class Tuning:
+    file: Path
+    problems: list[TunedProblem]
+
+class SessionOptions:
+    def __init__(self, device: str, threads: int, precision: str, cache: str, /) -> None: ...
+
+def tune(
+    graph: Graph,
+    feeds: Mapping[str, Tensor | list[Tensor] | None],
+    options: SessionOptions,
+    progress: Callable[[int, int], None],
+) -> Tuning: ...
+
 class Session:
     device: DeviceInfo
     threads: int
-    def __init__(self, graph: Graph, device: str, threads: int, precision: str, /) -> None: ...
+    def __init__(self, graph: Graph, options: SessionOptions, /) -> None: ...
     def run(
         self,
         outputs: Sequence[str],
@@ -69,5 +106,7 @@ class Session:
     ) -> list[Tensor | list[Tensor] | None]: ...
     def state(self, links: Mapping[str, str], /) -> State: ...
     def prepare(self, shapes: Mapping[str, Sequence[int]], /) -> PlanInfo: ...
+    def profile(self, feeds: Mapping[str, Tensor | list[Tensor] | None]) -> list[KernelRecord]: ...
+    def roofline(self) -> Roofline: ...
     def set_weight(self, name: str, value: Tensor, /) -> None: ...
     def close(self) -> None: ...

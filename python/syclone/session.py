@@ -1,7 +1,8 @@
 """A model compiled for one device."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,10 +11,12 @@ import numpy as np
 from syclone import _core
 from syclone._core import Error
 from syclone.device import Device, describe
+from syclone.feeds import check_names, share_all, share_feeds
 from syclone.graph import Graph, Model, TensorInfo
-from syclone.tensor import Tensor, numpy_dtype, share, stream_handle, to_numpy
+from syclone.profiling import Profile, Roofline, summarise
+from syclone.tensor import Tensor, share, stream_handle, to_numpy
 
-_PYTHON_DATA = (list, tuple, int, float)
+Folder = str | os.PathLike[str]
 
 _MAX_THREADS = 1024
 
@@ -26,34 +29,15 @@ class Plan:
     arena_bytes: int
 
 
-def _from_python(value: Any, dtype: str) -> Any:
-    """Gives lists and numbers the input's type, as they have none of their own."""
-    wanted = numpy_dtype(dtype)
-    try:
-        natural = np.asarray(value)
-        if natural.size and natural.dtype.kind not in ("biu" if wanted.kind in "biu" else "biuf"):
-            raise Error(f"it holds {natural.dtype.name} values: expected {dtype}")
-        return np.asarray(value, wanted)
-    except (ValueError, OverflowError) as error:
-        raise Error(f"it is no {dtype} array: {error}") from error
-
-
-def _check_names(what: str, tensors: object) -> None:
-    if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
-        raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
-
-
-def _share_all(
-    kind: str, tensors: Mapping[str, Any], convert: Callable[[str, Any], Any]
-) -> dict[str, Any]:
-    _check_names(f"the {kind} tensors", tensors)
-    shared = {}
-    for name, value in tensors.items():
-        try:
-            shared[name] = convert(name, value)
-        except Error as error:
-            raise Error(f"{kind} '{name}': {error}") from error.__cause__
-    return shared
+def make_options(
+    device: str | Device, threads: int | None, precision: str, tuning_cache: Folder | None
+) -> _core.SessionOptions:
+    if threads is not None and threads not in range(1, _MAX_THREADS + 1):
+        raise Error(f"threads is {threads!r}: expected a number from 1 to {_MAX_THREADS}")
+    if not isinstance(tuning_cache, str | os.PathLike | None):
+        raise Error(f"tuning_cache is {tuning_cache!r}: expected the path of a folder")
+    folder = os.fspath(tuning_cache or "")
+    return _core.SessionOptions(str(device), int(threads or 0), str(precision), folder)
 
 
 def _is_tensor_object(value: Any) -> bool:
@@ -92,7 +76,8 @@ class Session:
     `model` is anything that `Graph` takes. `device` is "auto" (the best GPU, else the CPU), "cpu",
     "sycl[:N]" or "cuda[:N]". `threads` defaults to the cores that this process may really use.
     `precision` is the lowest that products may use: "fp32", "tf32", "fp16" or "bf16". Inputs and
-    outputs keep the model's types.
+    outputs keep the model's types. `tuning_cache` is the folder that `tune` wrote to, if that was
+    not the user's cache.
     """
 
     def __init__(
@@ -101,11 +86,12 @@ class Session:
         device: str | Device = "auto",
         threads: int | None = None,
         precision: str = "fp32",
+        *,
+        tuning_cache: Folder | None = None,
     ) -> None:
-        if threads is not None and threads not in range(1, _MAX_THREADS + 1):
-            raise Error(f"threads is {threads!r}: expected a number from 1 to {_MAX_THREADS}")
+        options = make_options(device, threads, precision, tuning_cache)
         graph = Graph(model)
-        self._handle = _core.Session(graph._handle, str(device), int(threads or 0), str(precision))
+        self._handle = _core.Session(graph._handle, options)
         self._inputs = {info.name: info for info in graph.inputs}
         self._outputs = graph.outputs
         self._precision = precision
@@ -154,10 +140,8 @@ class Session:
         handle = None if stream is None else stream_handle(stream)
         results = self._handle.run(
             names,
-            _share_all(
-                "input", input_feed, lambda name, value: self._share_feed(name, value, handle)
-            ),
-            _share_all("out", out, lambda _, value: share(value, handle, writable=True)),
+            share_feeds(self._inputs, input_feed, handle),
+            share_all("out", out, lambda _, value: share(value, handle, writable=True)),
             handle,
             state._handle if state else None,
         )
@@ -170,34 +154,18 @@ class Session:
             for name, result in zip(names, results, strict=True)
         ]
 
-    def _share_feed(
-        self, name: str, value: Any, stream: int | None
-    ) -> _core.Tensor | list[_core.Tensor] | None:
-        info = self._inputs.get(name)
-
-        def share_one(item: Any) -> _core.Tensor:
-            if isinstance(item, _PYTHON_DATA) and not isinstance(item, np.generic):
-                item = _from_python(item, info.dtype if info else "float32")
-            return share(item, stream)
-
-        if info and info.is_optional and value is None:
-            return None
-        if info and info.is_sequence and isinstance(value, list | tuple):
-            return [share_one(item) for item in value]
-        return share_one(value)
-
     def state(self, links: Mapping[str, str]) -> State:
         """Makes a state that keeps each output named by a key, and feeds it to the named input.
 
         In its first run, an input that is not fed is zeros, and empty along its growing axis.
         """
-        _check_names("the links", links)
+        check_names("the links", links)
         return State(self._handle.state({output: str(name) for output, name in links.items()}))
 
     def prepare(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Plan:
         """Plans as much of a run as shapes decide. Inputs of a fixed shape may be left out."""
         shapes = {} if shapes is None else shapes
-        _check_names("the shapes", shapes)
+        check_names("the shapes", shapes)
         try:
             plan = self._handle.prepare(
                 {name: [operator.index(size) for size in shape] for name, shape in shapes.items()}
@@ -205,6 +173,19 @@ class Session:
         except TypeError:
             raise Error(f"the shapes are {shapes}: expected sequences of integers") from None
         return Plan(plan.kernels, plan.arena_bytes)
+
+    def profile(self, input_feed: Mapping[str, Any], runs: int = 10) -> Profile:
+        """Gives each kernel's median time in so many runs, after one that warms up."""
+        if not isinstance(runs, int) or runs < 1:
+            raise Error(f"runs is {runs!r}: expected a positive number")
+        feeds = share_feeds(self._inputs, input_feed, None)
+        self._handle.profile(feeds)
+        return summarise([self._handle.profile(feeds) for _ in range(runs)])
+
+    def roofline(self) -> Roofline:
+        """Measures the device with this session's threads and precision, in about a second."""
+        rates = self._handle.roofline()
+        return Roofline(rates.operations_per_second, rates.bytes_per_second)
 
     def set_weight(self, name: str, value: Any) -> None:
         """Replaces a weight with a copy of `value`. Later runs repack what depends on it."""

@@ -1,5 +1,7 @@
 #include "core/device.hpp"
 
+#include <chrono>
+
 #include "core/error.hpp"
 
 namespace syclone {
@@ -14,6 +16,19 @@ std::string_view to_string(Backend backend) {
 
 std::string to_string(DeviceId device) {
   return device.backend == Backend::cpu ? "cpu" : concat(device.backend, ":", device.index);
+}
+
+std::vector<double> Queue::time(std::span<const Launch> launches) {
+  std::vector<double> seconds;
+  seconds.reserve(launches.size());
+  wait();
+  for (const Launch& launch : launches) {
+    const auto start = std::chrono::steady_clock::now();
+    submit({&launch, 1});
+    wait();
+    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return seconds;
 }
 
 void Queue::use_stream(std::optional<Stream> stream) {

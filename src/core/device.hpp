@@ -47,6 +47,9 @@ class Queue {
     return nullptr;
   }
 
+  /// Runs the launches, and gives the seconds that each took.
+  virtual std::vector<double> time(std::span<const Launch> launches);
+
   /// Copies between the host and the device, or within the device. Host memory is free for other
   /// use when the call returns.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;

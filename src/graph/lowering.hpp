@@ -1,10 +1,13 @@
 // What an op sees of the planner while it turns itself into launches.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "core/device.hpp"
 #include "core/memory.hpp"
@@ -44,15 +47,22 @@ class Binder {
   virtual std::uint64_t* draw_counter() = 0;
 
  private:
-  virtual std::byte* address(BufferId buffer, bool written) = 0;
+  /// Of the buffer that `view` lies in.
+  virtual std::byte* address(const View& view, bool written) = 0;
 
   void* first_element(const View& view, bool written) {
-    return address(view.buffer, written) + view.layout.offset * size_of(view.dtype);
+    return address(view, written) + view.layout.offset * size_of(view.dtype);
   }
 };
 
 /// Fills in a kernel. It is called again whenever an address that it asked for changes.
 using LaunchMaker = std::function<Launch(Binder&)>;
+
+/// What profiles say of a launch.
+struct Work {
+  double operations = 0;
+  double bytes = 0;  ///< Zero means those of all the views that it binds.
+};
 
 /// Collects a plan's buffers and launches.
 class Emitter {
@@ -70,14 +80,29 @@ class Emitter {
   /// The number by which a kernel makes the run fail with `message`.
   virtual std::int32_t fault(const std::string& message) = 0;
 
+  /// The one of `methods` that tuning found fastest for `problem`, or else the first. Both names
+  /// are stored in users' caches, and so must keep their meaning. A node may ask once.
+  template <class Method>
+  Method choose(std::string problem, const std::vector<Method>& methods) {
+    std::vector<std::string> names;
+    for (const Method& method : methods) {
+      // Ops list their default first, and again in its own place.
+      if (names.empty() || method != methods.front()) names.push_back(to_string(method));
+    }
+    if (names.size() == 1) return methods.front();
+    const std::string name = choose_by_name(std::move(problem), std::move(names));
+    return *std::ranges::find(methods, name, [](const Method& method) { return to_string(method); });
+  }
+
   /// Appends the kernel that `make(Binder&)` returns. `make` must own what it captures.
   template <class Make>
-  void launch(Make make) {
-    append([make = std::move(make)](Binder& binder) { return Launch(make(binder)); });
+  void launch(Make make, const Work& work = {}) {
+    append([make = std::move(make)](Binder& binder) { return Launch(make(binder)); }, work);
   }
 
  private:
-  virtual void append(LaunchMaker make) = 0;
+  virtual std::string choose_by_name(std::string problem, std::vector<std::string> methods) = 0;
+  virtual void append(LaunchMaker make, const Work& work) = 0;
 };
 
 /// Rearranges an operand for a kernel.

@@ -16,6 +16,8 @@ namespace {
 using ir::View;
 using BindProblem = std::function<ProductProblem(ir::Binder&)>;
 
+ir::Work work_of(const ProductProblem& p) { return {2.0 * p.batches * p.m * p.n * p.k()}; }
+
 template <class Visitor>
 void visit_factor(DType type, const Visitor& visitor) {
   if (type == DType::float32) return visitor(float{});
@@ -107,10 +109,10 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindPr
   const auto launch_gemm = [&](const BindProblem& bound) {
     if (outline.windowed) {
       emit.launch(
-          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; });
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; }, work_of(outline));
     } else {
       emit.launch(
-          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; });
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; }, work_of(outline));
     }
   };
   if (splits == 1) return launch_gemm(problem);
@@ -214,14 +216,13 @@ View ProductLauncher::launch(const ProductProblem& outline, const View& a, const
   const DType dtype = lowering_.type().dtype;
   if (kernels_ == KernelFamily::cpu) {
     emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
-      return cpu::Gemm(problem(bind), threads);
-    });
+      return cpu::Gemm(problem(bind), threads); }, work_of(outline));
   } else if (kernels_ == KernelFamily::gpu) {
     visit_factor(factor_type_, [&]<class T>(T) { launch_on_gpu<T>(emit, outline, problem); });
   } else {
     visit_arithmetic(dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-      emit.launch([=](ir::Binder& bind) { return portable::Product<Sum>{problem(bind)}; });
+      emit.launch([=](ir::Binder& bind) { return portable::Product<Sum>{problem(bind)}; }, work_of(outline));
     });
   }
   return result;

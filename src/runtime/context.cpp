@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "runtime/profiler.hpp"
 
 namespace syclone::runtime {
 namespace {
@@ -105,8 +106,10 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   BoundPlan& bound = bind(plan);
   if (std::exchange(bound.has_run, true) && !bound.recording)
     bound.recording = queue_->record(bound.launches);
-  if (bound.recording) {
-    bound.recording->replay();
+  if (Profiler* profiler = Profiler::current()) {
+ profiler->run(*queue_, *plan, bound.launches);
+ } else if (bound.recording) {
+ bound.recording->replay();
   } else {
     queue_->submit(bound.launches);
   }

@@ -18,11 +18,11 @@ class Engine {
   /// Gives the dense tensor that receives the output at an index among those asked for.
   using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
 
-  Engine(const ir::Graph& model, Device& device, int threads, Precision precision)
+  Engine(const ir::Graph& model, Device& device, const Settings& settings)
       : device_(device),
         id_(device.info().id),
-        threads_(threads),
-        planner_(model, device, threads, precision) {}
+        threads_(settings.threads),
+ planner_(model, device, settings) {}
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,

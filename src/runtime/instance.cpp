@@ -33,19 +33,18 @@ std::string find_conflict(const std::vector<TensorInfo>& inputs, const Data& fee
 
 }  // namespace
 
-Instance::Instance(const ir::Model& model, Device& device, int threads, Precision precision)
+Instance::Instance(const ir::Model& model, Device& device, const Settings& settings)
     : inputs_(model.inputs),
       outputs_(model.outputs),
       device_(device),
       id_(device.info().id),
-      threads_(threads),
-      precision_(precision),
+      settings_(settings),
       interpreter_(model.make_interpreter(*this)) {
-  if (model.graph) engine_.emplace(*model.graph, device, threads, precision);
+  if (model.graph) engine_.emplace(*model.graph, device, settings);
 }
 
 ir::Executor::Compiled Instance::compile(const ir::Graph& graph) {
-  return [engine = std::make_shared<Engine>(graph, device_, threads_, precision_),
+  return [engine = std::make_shared<Engine>(graph, device_, settings_),
           outputs = first_positions(graph.outputs().size())](std::span<const Tensor> inputs) {
     const auto allocate = [&](std::size_t, const Plan::Output& output) {
       return engine->allocate(output);

@@ -20,7 +20,7 @@ struct Request {
 /// Any number of threads may call it at once.
 class Instance final : private ir::Executor {
  public:
-  Instance(const ir::Model& model, Device& device, int threads, Precision precision);
+  Instance(const ir::Model& model, Device& device, const Settings& settings);
 
   std::vector<Datum> run(const Request& request);
 
@@ -45,8 +45,7 @@ class Instance final : private ir::Executor {
   std::vector<TensorInfo> outputs_;
   Device& device_;
   DeviceId id_;
-  int threads_;
-  Precision precision_;
+  Settings settings_;
   std::optional<Engine> engine_;
   std::unique_ptr<ir::Interpreter> interpreter_;
 };

@@ -21,8 +21,8 @@ class AddressBinder final : public ir::Binder {
   std::uint64_t* draw_counter() override { return addresses_.draw_counter; }
 
  private:
-  std::byte* address(ir::BufferId id, bool /*written*/) override {
-    const Plan::Buffer& buffer = plan_.buffers[id];
+  std::byte* address(const ir::View& view, bool /*written*/) override {
+ const Plan::Buffer& buffer = plan_.buffers[view.buffer];
     if (buffer.home == Home::arena) return addresses_.arena + buffer.position;
     return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position]
                                                              : buffer.memory.get());
@@ -39,10 +39,16 @@ class Probe final : public ir::Binder {
   std::uint64_t* draw_counter() override { return nullptr; }
 
   std::vector<ir::BufferId> touched;
+  double bytes = 0;
 
  private:
-  std::byte* address(ir::BufferId id, bool /*written*/) override {
-    touched.push_back(id);
+  std::byte* address(const ir::View& view, bool /*written*/) override {
+    touched.push_back(view.buffer);
+    std::int64_t distinct = size_of(view.dtype);
+    for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
+      if (view.layout.strides[axis] != 0) distinct *= view.shape()[axis];
+    }
+    bytes += static_cast<double>(distinct);
     alignas(allocation_alignment) static std::byte somewhere;
     return &somewhere;
   }
@@ -52,7 +58,7 @@ class Probe final : public ir::Binder {
 
 Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
   AddressBinder binder(*this, addresses);
-  return steps[step](binder);
+  return steps[step].make(binder);
 }
 
 std::vector<Launch> Plan::bind(const Addresses& addresses) const {
@@ -65,8 +71,37 @@ std::vector<Launch> Plan::bind(const Addresses& addresses) const {
 std::vector<std::string> Plan::kernel_names() const {
   Probe probe;
   std::vector<std::string> names;
-  for (const ir::LaunchMaker& step : steps) names.push_back(step(probe).name());
+  for (const Step& step : steps) names.push_back(step.make(probe).name());
   return names;
+}
+
+KernelRecord Plan::describe(std::size_t step) const {
+  const auto& [make, work, index] = steps[step];
+  const Origin& origin = origins[index];
+  Probe probe;
+  return {.kernel = make(probe).name(),
+          .origin = origin.name,
+          .operations = work.operations,
+          .bytes = work.bytes != 0 ? work.bytes : probe.bytes,
+          .problem = origin.problem,
+          .methods = origin.methods,
+          .method = origin.method};
+}
+
+void PlanBuilder::set_origin(const std::string& name) {
+  if (!plan_.steps.empty() && plan_.steps.back().origin + 1 == plan_.origins.size())
+    plan_.origins.emplace_back();
+  plan_.origins.back() = {name};
+}
+
+std::string PlanBuilder::choose_by_name(std::string problem, std::vector<std::string> methods) {
+  Plan::Origin& origin = plan_.origins.back();
+  const bool is_tuned = methods_ != nullptr && methods_->contains(problem) &&
+                        std::ranges::count(methods, methods_->at(problem)) != 0;
+  origin.method = is_tuned ? methods_->at(problem) : methods.front();
+  origin.problem = std::move(problem);
+  origin.methods = std::move(methods);
+  return origin.method;
 }
 
 ir::View PlanBuilder::add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout) {
@@ -99,7 +134,8 @@ ir::View PlanBuilder::resident(const Resident& value) {
 }
 
 std::int32_t PlanBuilder::fault(const std::string& message) {
-  plan_.faults.push_back(origin_.empty() ? message : concat(origin_, ": ", message));
+  const std::string& origin = plan_.origins.back().name;
+  plan_.faults.push_back(origin.empty() ? message : concat(origin, ": ", message));
   return static_cast<std::int32_t>(plan_.faults.size());
 }
 
@@ -113,7 +149,8 @@ void PlanBuilder::add_output(const ir::View& view, DType dtype) {
   const Plan::Buffer& source = plan_.buffers[view.buffer];
   if (source.home != Home::arena || view.dtype != dtype || !view.layout.is_dense() ||
       source.bytes != byte_count(dtype, view.shape())) {
-    output = allocate(dtype, view.shape());
+    set_origin("an output");
+output = allocate(dtype, view.shape());
     ops::copy(*this, view, output);
   }
   const std::size_t port = add_port();
@@ -127,7 +164,7 @@ Plan PlanBuilder::finish() {
   Probe probe;
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
     probe.touched.clear();
-    plan_.steps[step](probe);
+    plan_.steps[step].make(probe);
     for (const ir::BufferId id : probe.touched) {
       const Plan::Buffer& buffer = plan_.buffers[id];
       if (buffer.home == Home::arena)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/lowering.hpp"
+#include "runtime/settings.hpp"
 
 namespace syclone::runtime {
 
@@ -44,12 +45,30 @@ struct Plan {
     Shape shape;
   };
 
+  /// The node that some steps come from, and the choice that it made.
+  struct Origin {
+    std::string name;
+    std::string problem{};
+    std::vector<std::string> methods{};
+    std::string method{};
+  };
+
+  struct Step {
+    ir::LaunchMaker make;
+    ir::Work work;
+    std::size_t origin;
+  };
+
   [[nodiscard]] Launch bind(std::size_t step, const Addresses& addresses) const;
   [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
   [[nodiscard]] std::vector<std::string> kernel_names() const;
 
+  /// Lacks only the time.
+  [[nodiscard]] KernelRecord describe(std::size_t step) const;
+
   std::vector<Buffer> buffers;
-  std::vector<ir::LaunchMaker> steps;
+  std::vector<Step> steps;
+  std::vector<Origin> origins{1};
   std::vector<std::vector<std::size_t>> steps_of_port;
   std::vector<Output> outputs;
   std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
@@ -58,16 +77,16 @@ struct Plan {
 
 class PlanBuilder final : public ir::Emitter {
  public:
-  PlanBuilder(Device& device, Queue& queue, const Target& target)
-      : device_(device), queue_(queue), target_(target) {}
+  PlanBuilder(Device& device, Queue& queue, const Target& target, const Methods* methods = nullptr)
+ : device_(device), queue_(queue), target_(target), methods_(methods) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
   ir::View allocate(DType dtype, const Extents& shape) override;
   ir::View constant(const Tensor& tensor) override;
   std::int32_t fault(const std::string& message) override;
 
-  /// Sets what the messages of later faults begin with.
-  void set_origin(const std::string& origin) { origin_ = origin; }
+  /// Names the node that later launches and faults come from.
+  void set_origin(const std::string& name);
 
   ir::View resident(const Resident& value);
 
@@ -82,15 +101,18 @@ class PlanBuilder final : public ir::Emitter {
   Resident compute(const ir::View& result);
 
  private:
-  void append(ir::LaunchMaker make) override { plan_.steps.push_back(std::move(make)); }
+  std::string choose_by_name(std::string problem, std::vector<std::string> methods) override;
+  void append(ir::LaunchMaker make, const ir::Work& work) override {
+    plan_.steps.push_back({std::move(make), work, plan_.origins.size() - 1});
+  }
   ir::View add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout);
   std::size_t add_port();
 
   Device& device_;
   Queue& queue_;
   Target target_;
+  const Methods* methods_;
   Plan plan_;
-  std::string origin_;
 };
 
 }  // namespace syclone::runtime

@@ -17,12 +17,13 @@ Tensor evaluate_constant(ir::Value value) {
 
 }  // namespace
 
-Planner::Planner(const ir::Graph& model, Device& device, int threads, Precision precision)
+Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings)
     : device_(device),
-      queue_(device.make_queue(threads)),
-      target_(device.target(threads)),
+      queue_(device.make_queue(settings.threads)),
+ target_(device.target(settings.threads)),
+ methods_(settings.methods),
       graph_(passes::optimize(model, target_, evaluate_constant)),
-      storage_(graph_, target_.kernels, precision),
+      storage_(graph_, target_.kernels, settings.precision),
       weights_(model),
       split_(graph_) {}
 
@@ -76,7 +77,7 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
       return once.compute(recipe(once, Lowerer(concrete, storage_, once).lower({&id, 1}).front()));
     });
   };
-  PlanBuilder builder(device_, *queue_, target_);
+  PlanBuilder builder(device_, *queue_, target_, methods_.get());
   Lowerer lowerer(concrete, storage_, builder, weight);
   for (auto layout = key.imports.begin(); const ir::NodeId id : segment.imports) {
     lowerer.provide(id, builder.add_input(graph_[id].type.dtype, *layout++));

@@ -37,7 +37,7 @@ struct Planned {
 class Planner {
  public:
   /// Runs the passes.
-  Planner(const ir::Graph& model, Device& device, int threads, Precision precision);
+  Planner(const ir::Graph& model, Device& device, const Settings& settings);
 
   [[nodiscard]] const std::vector<Segment>& segments() const { return split_.segments; }
 
@@ -56,6 +56,7 @@ class Planner {
   Device& device_;
   std::unique_ptr<Queue> queue_;
   Target target_;
+  std::shared_ptr<const Methods> methods_;
   ir::Graph graph_;
   passes::Storage storage_;
   Weights weights_;

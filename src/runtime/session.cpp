@@ -10,6 +10,9 @@
 #include "devices/registry.hpp"
 #include "runtime/declared.hpp"
 #include "runtime/instance.hpp"
+#include "runtime/profiler.hpp"
+#include "runtime/tuner.hpp"
+#include "runtime/tuning_cache.hpp"
 
 namespace syclone {
 namespace {
@@ -17,11 +20,26 @@ namespace {
 using runtime::find_port;
 
 constexpr int max_threads = 1024;
+constexpr std::array<std::string_view, 4> precision_names{"fp32", "tf32", "fp16", "bf16"};
+
+int count_threads(const Device& device, int wanted) {
+  require(0 <= wanted && wanted <= max_threads, "threads is ", wanted,
+          ": expected a number from 1 to ", max_threads);
+  return device.is_host() ? device.target(wanted).compute_units : 1;
+}
+
+runtime::TuningCache cache_for(const SessionOptions& options) {
+  const DeviceInfo info = find_device(options.device);
+  return {options.tuning_cache,
+          concat(info.id.backend, ", ", info.description, ", ",
+                 count_threads(open_device(info.id), options.threads), " threads, ",
+                 precision_names.at(static_cast<std::size_t>(options.precision)))};
+}
 
 }  // namespace
 
 Precision parse_precision(std::string_view name) {
-  constexpr std::array<std::string_view, 4> names{"fp32", "tf32", "fp16", "bf16"};
+  const auto& names = precision_names;
   const auto position = std::ranges::find(names, name) - names.begin();
   require(position < std::ssize(names), "unknown precision '", name, "': expected one of ", names);
   return static_cast<Precision>(position);
@@ -44,15 +62,16 @@ Data State::values() const {
 }
 
 struct Session::Parts {
-  Parts(const ir::Model& model, const SessionOptions& options)
+  Parts(const ir::Model& model, const SessionOptions& options, runtime::Methods methods)
       : inputs(model.inputs),
         feedable(model.inputs),
         outputs(model.outputs),
         weights(model.weights),
         info(find_device(options.device)),
         device(open_device(info.id)),
-        threads(device.is_host() ? device.target(options.threads).compute_units : 1),
-        instance(std::make_shared<runtime::Instance>(model, device, threads, options.precision)) {
+        settings{count_threads(device, options.threads), options.precision,
+                 std::make_shared<const runtime::Methods>(std::move(methods))},
+        instance(std::make_shared<runtime::Instance>(model, device, settings)) {
     std::ranges::copy(model.defaulted_inputs, std::back_inserter(feedable));
   }
 
@@ -100,16 +119,18 @@ struct Session::Parts {
   std::vector<TensorInfo> weights;
   DeviceInfo info;
   Device& device;
-  int threads;
+  runtime::Settings settings;
   std::mutex mutex;
   std::shared_ptr<runtime::Instance> instance;
 };
 
-Session::Session(const Graph& graph, const SessionOptions& options) {
-  require(0 <= options.threads && options.threads <= max_threads, "threads is ", options.threads,
-          ": expected a number from 1 to ", max_threads);
-  parts_ = std::make_unique<Parts>(*graph.model_, options);
-}
+Session::Session(const Graph& graph, const SessionOptions& options,
+                 std::optional<runtime::Methods> methods)
+    : parts_(std::make_unique<Parts>(*graph.model_, options,
+                                     methods ? *std::move(methods) : cache_for(options).load())) {}
+
+Session::Session(const Graph& graph, const SessionOptions& options)
+    : Session(graph, options, std::nullopt) {}
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
     : Session(Graph::load(model), options) {}
@@ -124,7 +145,7 @@ Session::~Session() {
 const std::vector<TensorInfo>& Session::inputs() const { return parts_->inputs; }
 const std::vector<TensorInfo>& Session::outputs() const { return parts_->outputs; }
 const DeviceInfo& Session::device() const { return parts_->info; }
-int Session::threads() const { return parts_->threads; }
+int Session::threads() const { return parts_->settings.threads; }
 
 std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const Tensors& feeds,
                                  const RunOptions& options) const {
@@ -211,6 +232,32 @@ PlanInfo Session::prepare(const Shapes& shapes) {
   }
   const auto plan = instance->prepare(all);
   return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes} : PlanInfo{};
+}
+
+std::vector<KernelRecord> Session::profile(const Data& feeds) const {
+  runtime::Profiler profiler;
+  std::ignore = run_data({}, feeds);
+  return profiler.take_records();
+}
+
+Roofline Session::roofline() const {
+  return runtime::measure_roofline(parts_->device, parts_->settings);
+}
+
+Tuning tune(const Graph& graph, const Data& feeds, const SessionOptions& options,
+            const Progress& progress) {
+  const runtime::TuningCache cache = cache_for(options);
+  cache.store({});  // A folder that cannot be written should fail before the long part.
+  const auto open = [&](runtime::Methods methods) -> runtime::ProfiledRun {
+    return [&feeds, session = std::make_shared<Session>(Session(graph, options, std::move(methods)))] {
+      return session->profile(feeds);
+    };
+  };
+  Tuning tuning{cache.path(), runtime::find_best_methods(open, progress)};
+  runtime::Methods winners;
+  for (const TunedProblem& tuned : tuning.problems) winners[tuned.problem] = tuned.method;
+  cache.store(winners);
+  return tuning;
 }
 
 void Session::set_weight(const std::string& name, const Tensor& value) {

@@ -116,4 +116,15 @@ struct Gemm {
   std::int32_t block_depth = 1;
 };
 
+/// Measures the processor's rate of multiply-adds.
+struct Peak {
+  static constexpr std::int64_t task_fmas = 3 << 22;
+
+  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{64} * threads; }
+  [[nodiscard]] double operations() const { return 2.0 * static_cast<double>(task_fmas * tasks()); }
+  static void run(std::int64_t task);
+
+  int threads;
+};
+
 }  // namespace syclone::cpu

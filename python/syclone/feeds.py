@@ -1,0 +1,66 @@
+"""Checking what callers pass as tensors, and sharing it with the core."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from syclone import _core
+from syclone._core import Error
+from syclone.graph import TensorInfo
+from syclone.tensor import numpy_dtype, share
+
+_PYTHON_DATA = (list, tuple, int, float)
+
+
+def _from_python(value: Any, dtype: str) -> Any:
+    """Gives lists and numbers the input's type, as they have none of their own."""
+    wanted = numpy_dtype(dtype)
+    try:
+        natural = np.asarray(value)
+        if natural.size and natural.dtype.kind not in ("biu" if wanted.kind in "biu" else "biuf"):
+            raise Error(f"it holds {natural.dtype.name} values: expected {dtype}")
+        return np.asarray(value, wanted)
+    except (ValueError, OverflowError) as error:
+        raise Error(f"it is no {dtype} array: {error}") from error
+
+
+def check_names(what: str, tensors: object) -> None:
+    if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
+        raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
+
+
+def share_all(
+    kind: str, tensors: Mapping[str, Any], convert: Callable[[str, Any], Any]
+) -> dict[str, Any]:
+    check_names(f"the {kind} tensors", tensors)
+    shared = {}
+    for name, value in tensors.items():
+        try:
+            shared[name] = convert(name, value)
+        except Error as error:
+            raise Error(f"{kind} '{name}': {error}") from error.__cause__
+    return shared
+
+
+def _share_feed(
+    info: TensorInfo | None, value: Any, stream: int | None
+) -> _core.Tensor | list[_core.Tensor] | None:
+    def share_one(item: Any) -> _core.Tensor:
+        if isinstance(item, _PYTHON_DATA) and not isinstance(item, np.generic):
+            item = _from_python(item, info.dtype if info else "float32")
+        return share(item, stream)
+
+    if info and info.is_optional and value is None:
+        return None
+    if info and info.is_sequence and isinstance(value, list | tuple):
+        return [share_one(item) for item in value]
+    return share_one(value)
+
+
+def share_feeds(
+    inputs: Mapping[str, TensorInfo], feeds: Mapping[str, Any], stream: int | None
+) -> dict[str, Any]:
+    return share_all(
+        "input", feeds, lambda name, value: _share_feed(inputs.get(name), value, stream)
+    )
