@@ -42,7 +42,7 @@ void check_limits(const Type& type) {
 Constant::Constant(Tensor tensor)
     : Leaf(type_of(tensor), Stage::constant), tensor(std::move(tensor)) {}
 
-Parameter::Parameter(std::string name, Tensor initial)
+Parameter::Parameter(std::string name, StoredTensor initial)
     : Leaf({initial.dtype(), to_dims(initial.shape())}, Stage::weights),
       name(std::move(name)),
       initial(std::move(initial)) {}

@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "graph/op.hpp"
+#include "graph/stored.hpp"
 #include "syclone/graph.hpp"
 
 namespace syclone::ir {
@@ -67,9 +68,9 @@ struct Constant final : Leaf {
 
 /// A named weight. Passes see its type alone, since a session may replace its value.
 struct Parameter final : Leaf {
-  Parameter(std::string name, Tensor initial);
-  std::string name;
-  Tensor initial;
+  Parameter(std::string name, StoredTensor initial);
+ std::string name;
+ StoredTensor initial;
 };
 
 /// Integers that the inputs' shapes decide: all that remains of a model's shape arithmetic.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,6 +25,8 @@ struct View {
   BufferId buffer = -1;
   DType dtype = DType::float32;  ///< As stored, which for floats may differ from the graph's type.
   Layout layout;
+
+  bool operator==(const View&) const = default;
 
   [[nodiscard]] const Extents& shape() const { return layout.shape; }
   [[nodiscard]] View with(const Layout& other) const { return {buffer, dtype, other}; }
@@ -81,7 +84,8 @@ class Emitter {
   virtual std::int32_t fault(const std::string& message) = 0;
 
   /// The one of `methods` that tuning found fastest for `problem`, or else the first. Both names
-  /// are stored in users' caches, and so must keep their meaning. A node may ask once.
+  /// are stored in users' caches, and so must keep their meaning. Only a node's first
+  /// question is tuned.
   template <class Method>
   Method choose(std::string problem, const std::vector<Method>& methods) {
     std::vector<std::string> names;
@@ -108,6 +112,18 @@ class Emitter {
 /// Rearranges an operand for a kernel.
 using Recipe = std::function<View(Emitter&, const View&)>;
 
+/// Copies what a recipe made back into a view like the one that it was given. It must own what it
+/// captures.
+using Undo = std::function<void(Emitter&, const View& made, const View& original)>;
+
+/// What is known of an operand without fetching it.
+struct OperandFacts {
+  std::int32_t identity = -1;    ///< Equal for operands that are the same value.
+  bool is_fixed = false;         ///< `prepared` does its work once, and not in each run.
+  std::int64_t dense_axis = -1;  ///< If known, an axis along which it lies as adjacent floats.
+  std::optional<View> home{};    ///< The part of a concatenation that already holds it.
+};
+
 /// One node's operands and result.
 class Lowering {
  public:
@@ -123,15 +139,28 @@ class Lowering {
   /// The type that the factors of a product have on this device, in this session's precision.
   [[nodiscard]] virtual DType factor_type() const = 0;
 
+  [[nodiscard]] virtual OperandFacts facts(std::size_t operand) const = 0;
+
   /// An operand as it lies.
   virtual View input(std::size_t operand) = 0;
 
   /// An operand after `recipe`, which `key` must identify. For a weight the recipe runs once, and
   /// all plans share the outcome until the weight changes; otherwise it runs with the plan.
-  virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) = 0;
+  /// With `undo`, a weight that nothing else reads need not stay in memory beside the outcome.
+  virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe, const Undo& undo) = 0;
+  View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) { return prepared(operand, key, recipe, nullptr); }
+
+  /// The result's part of a concatenation. An op that writes it there saves a copy.
+  [[nodiscard]] virtual std::optional<View> home() const { return std::nullopt; }
 
   [[nodiscard]] Extents shape() const { return to_extents(type().shape); }
   View allocate_result() { return emitter().allocate(storage(), shape()); }
+
+  /// For an op that can write with any strides.
+  View place_result() {
+    const std::optional<View> part = home();
+    return part ? *part : allocate_result();
+  }
 };
 
 }  // namespace syclone::ir

@@ -78,8 +78,14 @@ class Op {
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 
+  /// The axis along which its result is its operands side by side, if that is what it is.
+  [[nodiscard]] virtual std::optional<std::int64_t> joined_axis() const { return std::nullopt; }
+
   /// The op that does the same to operands whose axis `i` is this op's axis `permutation[i]`.
   [[nodiscard]] virtual OpPtr permuted(const Axes& /*permutation*/) const { return nullptr; }
+
+  /// Whether an operand's axes are the result's. `permuted` leaves the others as they are.
+  [[nodiscard]] virtual bool shares_axes(std::size_t operand) const { return role(operand) == Role::data; }
 };
 
 /// An op that stands for a composition of others, and has kernels only where that pays.

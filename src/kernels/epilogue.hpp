@@ -11,7 +11,7 @@
 namespace syclone {
 
 struct Activation {
-  enum class Kind : std::uint8_t { none, clamp, gelu, silu };
+  enum class Kind : std::uint8_t { none, clamp, gelu, gelu_tanh, silu };
 
   Kind kind = Kind::none;
   float lowest = -std::numeric_limits<float>::infinity();
@@ -23,7 +23,8 @@ struct Activation {
     switch (kind) {
       case Kind::clamp: return clamp(x);
       case Kind::gelu: return apply_fusible(Fn::gelu, x, x);
-      case Kind::silu: return x * apply_fusible(Fn::sigmoid, x, x);
+      case Kind::gelu_tanh: return apply_fusible(Fn::gelu_tanh, x, x);
+case Kind::silu: return x * apply_fusible(Fn::sigmoid, x, x);
       default: return x;
     }
   }

@@ -25,6 +25,7 @@ enum class Fn : std::uint8_t {
   sigmoid,
   erf,
   gelu,
+  gelu_tanh,  ///< Its usual approximation.
   floor,
   ceil,
   round,
@@ -73,6 +74,10 @@ constexpr bool is_symmetric(Fn fn) {
 }
 constexpr bool is_comparison(Fn fn) { return Fn::equal <= fn && fn <= Fn::less_equal; }
 
+/// The approximate GELU is x logistic(gelu_slope (x + gelu_cubic x^3)).
+inline constexpr float gelu_slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+inline constexpr float gelu_cubic = 0.044715F;
+
 /// The fusible functions on floats. Unary ones ignore `b`.
 template <class T>
 [[gnu::always_inline]] inline T apply_fusible(Fn fn, T a, T b) {
@@ -86,7 +91,8 @@ template <class T>
     case Fn::sigmoid: return logistic(a);
     case Fn::erf: return math::erf(a);
     case Fn::gelu: return a / 2 * (1 + math::erf(a * (std::numbers::sqrt2_v<T> / 2)));
-    case Fn::floor: return math::floor(a);
+    case Fn::gelu_tanh: return a * logistic(a * (gelu_slope + gelu_slope * gelu_cubic * a * a));
+case Fn::floor: return math::floor(a);
     case Fn::ceil: return math::ceil(a);
     case Fn::round: return math::rint(a);
     case Fn::add: return a + b;

@@ -1,6 +1,8 @@
 // The public graph: reads ONNX files and describes them.
 #include "syclone/graph.hpp"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+
 #include <fstream>
 #include <limits>
 
@@ -15,13 +17,8 @@ void check_size(std::uintmax_t bytes) {
           "it is past the limit of 2 GiB for an ONNX file: save its weights as external data");
 }
 
-void check_parsed(bool parsed, const onnx::ModelProto& model) {
-  require(parsed && model.has_graph(),
-          "it is not an ONNX model, is cut short, or nests graphs more than 30 deep");
-}
-
-onnx::ModelProto read_model(const std::filesystem::path& path) {
-  std::error_code error;
+interchange::ParsedModel read_model(const std::filesystem::path& path) {
+std::error_code error;
   const std::uintmax_t bytes = std::filesystem::file_size(path, error);
   require(!error, "cannot read it: ", error.message());
   check_size(bytes);
@@ -35,9 +32,9 @@ onnx::ModelProto read_model(const std::filesystem::path& path) {
   file.clear();
   file.seekg(0);
 
-  onnx::ModelProto model;
-  check_parsed(model.ParseFromIstream(&file), model);
-  return model;
+  constexpr int buffer_bytes = 1 << 17;
+  google::protobuf::io::IstreamInputStream stream(&file, buffer_bytes);
+  return interchange::parse_model(stream, static_cast<int>(bytes));
 }
 
 }  // namespace
@@ -52,11 +49,10 @@ Graph Graph::load(const std::filesystem::path& path) {
 Graph Graph::parse(std::span<const std::byte> bytes) {
   return blaming("the model", [&] {
     check_size(bytes.size());
-    onnx::ModelProto model;
-    check_parsed(model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())), model);
-    return Graph(
-        std::make_shared<ir::Model>(interchange::import_model(std::move(model), std::nullopt)));
-  });
+    const auto size = static_cast<int>(bytes.size());
+    google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
+    return Graph(std::make_shared<ir::Model>(interchange::import_model(interchange::parse_model(stream, size), std::nullopt)));
+});
 }
 
 std::vector<TensorInfo> Graph::inputs() const { return model_->inputs; }

@@ -23,6 +23,13 @@ std::set<std::string> find_weights(const Source& source) {
   return names;
 }
 
+/// Quantised weights are no more for passes to read than others.
+bool holds_codes(const ir::StoredTensor& tensor) {
+  constexpr std::int64_t min_elements = 4096;
+  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) && tensor.shape().size() > 1 &&
+         element_count(tensor.shape()) >= min_elements;
+}
+
 /// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.
 ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& inputs,
                       const std::set<std::string>& weights) {
@@ -35,9 +42,9 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
   for (const auto& initializer : source.initializers) {
     const std::string& name = initializer.first;
     about(concat("initializer '", name, "'"), [&] {
-      scope.define(name, weights.contains(name)
+      scope.define(name, weights.contains(name) || holds_codes(initializer.second)
                              ? graph.add(std::make_shared<ir::Parameter>(name, initializer.second))
-                             : graph.constant(initializer.second));
+                             : graph.constant(initializer.second.get()));
     });
   }
   InputReader reader(graph);
@@ -61,8 +68,8 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
 
 }  // namespace
 
-ir::Model import_model(onnx::ModelProto proto, const Folder& folder) {
-  const auto source = std::make_shared<const Source>(std::move(proto), folder);
+ir::Model import_model(ParsedModel parsed, const Folder& folder) {
+  const auto source = std::make_shared<const Source>(std::move(parsed), folder);
   ir::Model model{.operators = source->operators};
   model.make_interpreter = [source](ir::Executor& executor) {
     return make_interpreter(source, executor);
@@ -83,7 +90,7 @@ ir::Model import_model(onnx::ModelProto proto, const Folder& folder) {
   }
   const std::set<std::string> weights = find_weights(*source);
   for (const std::string& name : weights) {
-    const Tensor& tensor = source->initializers.at(name);
+    const ir::StoredTensor& tensor = source->initializers.at(name);
     model.weights.push_back({name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
   }
 

@@ -178,23 +178,25 @@ class Interpreter final : public ir::Interpreter {
 
   void set_weight(const std::string& name, const Tensor& value) override {
     const std::scoped_lock lock(mutex_);
-    initializers_[name] = value;
+    initializers_.insert_or_assign(name, ir::StoredTensor(value));
     main_.reset();
   }
 
  private:
   std::shared_ptr<Block> main() {
     const std::scoped_lock lock(mutex_);
-    if (!main_)
-      main_ = std::make_shared<Block>(
-          *source_, executor_, Listing{source_->model.graph(), source_->opsets, 0}, initializers_);
+    if (!main_) {
+      Tensors tensors;
+      for (const auto& [name, stored] : initializers_) tensors[name] = stored.get();
+      main_ = std::make_shared<Block>(*source_, executor_, Listing{source_->model.graph(), source_->opsets, 0}, tensors);
+    }
     return main_;
   }
 
   std::shared_ptr<const Source> source_;
   ir::Executor& executor_;
   std::mutex mutex_;
-  Tensors initializers_;
+  std::map<std::string, ir::StoredTensor> initializers_;
   std::shared_ptr<Block> main_;
 };
 

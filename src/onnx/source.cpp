@@ -72,15 +72,16 @@ struct Census {
   std::map<std::string, std::string> unsupported{};
 };
 
-template <class Graph, class Read>
-Tensors read_all(Graph& initializers, const onnx::GraphProto& graph, const Folder& folder,
-                 const Read& read) {
-  Tensors tensors;
+Tensors read_all(const onnx::GraphProto& graph, const Folder& folder, const std::map<int, Tensor>& raw_data) {
+Tensors tensors;
   const auto add = [&](const std::string& name, const auto& make) {
     blaming(concat("initializer '", name, "'"),
             [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
   };
-  for (auto& proto : initializers) add(proto.name(), [&] { return read(proto, folder); });
+  for (int position = 0; const auto& proto : graph.initializer()) {
+    const auto raw = raw_data.find(position++);
+    add(proto.name(), [&] { return raw == raw_data.end() ? read_tensor(proto, folder) : adopt_tensor(proto, raw->second, folder); });
+  }
   for (const auto& proto : graph.sparse_initializer())
     add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
   return tensors;
@@ -88,8 +89,7 @@ Tensors read_all(Graph& initializers, const onnx::GraphProto& graph, const Folde
 
 }  // namespace
 
-Source::Source(onnx::ModelProto proto, Folder folder)
-    : model(std::move(proto)),
+Source::Source(ParsedModel parsed, Folder folder) : model(std::move(parsed.proto)),
       folder(std::move(folder)),
       opsets(with_imports({}, model.opset_import())) {
   onnx::GraphProto& graph = *model.mutable_graph();
@@ -109,7 +109,7 @@ Source::Source(onnx::ModelProto proto, Folder folder)
     reasons += (reasons.empty() ? "" : "; ") + reason;
   require(reasons.empty(), reasons);
 
-  initializers = read_all(*graph.mutable_initializer(), graph, this->folder, take_tensor);
+  for (const auto& [name, tensor] : read_all(graph, this->folder, parsed.raw_data)) initializers.emplace(name, tensor);
   onnx::GraphProto spent;  // Clearing a field would keep its memory.
   spent.mutable_initializer()->Swap(graph.mutable_initializer());
   spent.mutable_sparse_initializer()->Swap(graph.mutable_sparse_initializer());
@@ -179,7 +179,7 @@ std::vector<std::string> names_read(const onnx::NodeProto& node) {
 }
 
 Tensors read_initializers(const onnx::GraphProto& graph, const Folder& folder) {
-  return read_all(graph.initializer(), graph, folder, read_tensor);
+  return read_all(graph, folder, {});
 }
 
 }  // namespace syclone::interchange

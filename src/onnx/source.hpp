@@ -8,6 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "graph/stored.hpp"
+#include "onnx/parse.hpp"
 #include "onnx/tensors.hpp"
 
 namespace syclone::interchange {
@@ -17,7 +19,7 @@ using Opsets = std::map<std::string, int>;
 
 struct Source {
   /// Throws `Error` for cycles, and for unsupported operators, which it names all at once.
-  Source(onnx::ModelProto proto, Folder folder);
+  Source(ParsedModel parsed, Folder folder);
   Source(const Source&) = delete;
   Source& operator=(const Source&) = delete;
 
@@ -27,7 +29,7 @@ struct Source {
   onnx::ModelProto model;  ///< Its nodes come after those that they read.
   Folder folder;
   Opsets opsets;
-  Tensors initializers;  ///< Of the main graph, which no longer holds their data.
+  std::map<std::string, ir::StoredTensor> initializers;  ///< Of the main graph, which no longer holds their data.
   std::map<std::string, int> operators;
 
  private:

@@ -168,16 +168,13 @@ Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& fo
   return dense;
 }
 
-Tensor take_tensor(onnx::TensorProto& proto, const Folder& folder) {
+Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder) {
+  if (is_external(proto)) return read_tensor(proto, folder);
   const Header header(proto);
-  const std::string& raw = proto.raw_data();
-  if (is_external(proto) || raw.size() < allocation_alignment || misalignment(raw.data()) != 0 ||
-      bits_of(header.dtype) < 8 || header.dtype == DType::boolean) {
-    return read_tensor(proto, folder);
-  }
-  header.expect_bytes(raw.size());
-  const auto bytes = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
-  return {{bytes, bytes->data()}, header.dtype, header.shape};
+  header.expect_bytes(raw_data.bytes());
+  if (bits_of(header.dtype) < 8 || header.dtype == DType::boolean)
+    return header.fill([&](char* to) { std::copy_n(raw_data.data<char>(), raw_data.bytes(), to); });
+  return {{std::make_shared<Tensor>(raw_data), raw_data.data()}, header.dtype, header.shape};
 }
 
 }  // namespace syclone::interchange

@@ -18,7 +18,7 @@ Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder);
 
 Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder);
 
-/// As `read_tensor`, but takes the bytes out of `proto` where that saves a copy.
-Tensor take_tensor(onnx::TensorProto& proto, const Folder& folder);
+/// As `read_tensor`, with the bytes of `raw_data` given apart. The result may share them.
+Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder);
 
 }  // namespace syclone::interchange

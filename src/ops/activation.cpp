@@ -1,6 +1,6 @@
 // ONNX's activation functions, written in element-wise ops.
 #include <limits>
-#include <numbers>
+
 #include <string>
 
 #include "graph/registry.hpp"
@@ -45,8 +45,7 @@ Value gelu(const Call& call) {
   const auto approximation = call.get<std::string>("approximate", "none");
   if (approximation == "none") return apply(Fn::gelu, {x});
   require(approximation == "tanh", "approximate is '", approximation, "': expected none or tanh");
-  constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return (apply(Fn::tanh, {(x * x * x * 0.044715 + x) * slope}) + 1) * x * 0.5;
+  return apply(Fn::gelu_tanh, {x});
 }
 
 /// Written so that no power overflows.

@@ -40,16 +40,18 @@ struct Concat final : ir::Op {
   }
 
   ir::View lower(ir::Lowering& lowering) const override {
-    ir::View result = lowering.allocate_result();
+    ir::View result = lowering.place_result();
     std::int64_t start = 0;
     for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
       const ir::View part = lowering.input(index);
-      copy(lowering.emitter(), part,
-           result.with(result.layout.sliced(axis, start, part.shape()[axis])));
+      const ir::View place = result.with(result.layout.sliced(axis, start, part.shape()[axis]));
+      if (lowering.facts(index).home != place) copy(lowering.emitter(), part, place);
       start += part.shape()[axis];
     }
     return result;
   }
+
+  [[nodiscard]] std::optional<std::int64_t> joined_axis() const override { return axis; }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
     return std::make_shared<Concat>(inverse_permutation(permutation)[axis]);
@@ -99,6 +101,11 @@ struct Pad final : ir::Op {
     }
     return pad(lowering.emitter(), x, before, after, lowering.input(2), lowering.storage());
   }
+
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
+    return std::make_shared<Pad>(permute(inverse_permutation(permutation), axes));
+  }
+  [[nodiscard]] bool shares_axes(std::size_t operand) const override { return operand == 0; }
 
   Axes axes;
 };

@@ -95,6 +95,7 @@ inline Value either(Value a, Value b) { return maximum(a, b); }
 /// float64 for float64, and else float32.
 inline DType wide_type(DType type) { return type == DType::float64 ? type : DType::float32; }
 inline Value widen(Value x) { return cast(x, wide_type(x.dtype())); }
+inline Value as_float(Value x) { return cast(x, DType::float32); }
 
 /// Throws `Error` unless the call's input is there and has this rank.
 Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank);

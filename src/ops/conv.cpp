@@ -1,12 +1,13 @@
-// Convolution.
+#include "ops/conv.hpp"
+
 #include <array>
 
 #include "graph/registry.hpp"
 #include "kernels/gpu/kernels.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/view.hpp"
-#include "ops/window.hpp"
+
 
 namespace syclone::ops {
 namespace {
@@ -24,8 +25,7 @@ View split_axis(View view, std::int64_t axis, std::int64_t outer) {
 }
 
 /// Writes the padding of the last `count` spatial axes out, and takes it from the window.
-View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count,
-                   DType dtype) {
+View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count, const View& filler) {
   Shape before(image.shape().size());
   Shape after(image.shape().size());
   const std::array axes{&window.x, &window.y, &window.z};
@@ -35,105 +35,97 @@ View write_padding(ir::Emitter& emit, const View& image, Window& window, std::in
     before.end()[-2 - index] = std::exchange(axis.pad_before, 0);
     after.end()[-2 - index] = std::exchange(axis.pad_after, 0);
   }
-  return pad(emit, image, before, after, zero(emit, dtype), dtype);
+  return pad(emit, image, before, after, filler, filler.dtype);
 }
 
-bool is_pointwise(const Window& window) {
-  return std::ranges::all_of(std::array{window.z, window.y, window.x},
-                             [](const Window::Axis& axis) {
-                               return axis.kernel.value() == 1 && axis.stride == 1 &&
-                                      axis.pad_before + axis.pad_after == 0;
-                             });
+/// The distance between the pixels of an image, if they are evenly spaced.
+std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
+  const auto run = pixels.reshaped({pixels.size()});
+  return run ? std::optional(static_cast<std::int32_t>(run->strides.front())) : std::nullopt;
 }
 
-/// The image is [batch, spatial..., channel], and the filter [output, spatial..., input of a
-/// group].
-struct Conv final : Product {
-  Conv(Sliding sliding, std::int64_t groups, const Tail& tail)
-      : Product(tail), sliding(std::move(sliding)), groups(groups) {}
+}  // namespace
 
-  [[nodiscard]] ir::OpPtr with(const Tail& other) const override {
-    return std::make_shared<Conv>(sliding, groups, other);
+ir::Type Conv::infer(const ir::Operands& operands) const {
+  const ir::Type& x = operands[0];
+  const ir::Type& w = operands[1];
+  require(tail.coding || x.dtype == w.dtype, "the image is ", x.dtype, ", but the filter is ", w.dtype);
+  require(!differ(x.shape.back(), w.shape.back() * groups), "the image has ", x.shape.back(),
+          " channels, but the filter expects ", w.shape.back() * groups);
+  require(!differ(floor_div(w.shape.front(), groups) * groups, w.shape.front()), w.shape.front(),
+          " output channels cannot form ", groups, " groups");
+  return {tail.coding ? tail.coding->result : x.dtype, sliding.result_shape(x.shape, w.shape.front())};
+}
+
+View Conv::depthwise_filter(ir::Lowering& lowering) {
+  return lowering.prepared(1, "depthwise filter", [&](ir::Emitter& emit, const View& view) {
+    Axes order = all_axes(view.layout.rank());
+    std::swap(order.front(), order.back());
+    return make_dense(emit, view.with(view.layout.transposed(order)), wide_type(view.dtype));
+  });
+}
+
+RightFactor Conv::right_factor(std::int64_t rank) const {
+  return {.name = concat("filter of ", groups, " groups"),
+          .arrange = [groups = groups](const View& view) { return split_axis(view, 0, groups); },
+          .tap_axes = rank - 2,
+          .batch = {groups}};
+}
+
+ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& launcher, View& image) const {
+  using gpu::GemmSchedule;
+  ir::Emitter& emit = lowering.emitter();
+  const std::int64_t spatial_rank = image.layout.rank() - 2;
+  Window window = sliding.window(image.shape());
+
+  std::int32_t joined_taps = 1;
+  if (launcher.kernels() == KernelFamily::cpu && groups == 1 && image.shape().back() < few_channels &&
+      window.x.dilation == 1 && window.x.kernel.value() > 1) {
+    image = write_padding(emit, image, window, 1, tail.coding ? lowering.input(2) : zero(emit, DType::float32));
+    joined_taps = std::exchange(window.x.kernel, Divisor(1)).value();
+  } else if (launcher.kernels() == KernelFamily::gpu &&
+             GemmSchedule::mask_bits(window.z) + GemmSchedule::mask_bits(window.y) + GemmSchedule::mask_bits(window.x) >
+                 GemmSchedule::max_mask_bits) {
+    image = write_padding(emit, image, window, spatial_rank, zero(emit, lowering.factor_type()));
   }
-  [[nodiscard]] std::int64_t column_axis(std::int64_t /*rank*/) const override { return 0; }
+  image = launcher.rows(emit, split_axis(image, spatial_rank + 1, groups), true);
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    const ir::Type& x = operands[0];
-    const ir::Type& w = operands[1];
-    require(x.dtype == w.dtype, "the image is ", x.dtype, ", but the filter is ", w.dtype);
-    require(!differ(x.shape.back(), w.shape.back() * groups), "the image has ", x.shape.back(),
-            " channels, but the filter expects ", w.shape.back() * groups);
-    require(!differ(floor_div(w.shape.front(), groups) * groups, w.shape.front()), w.shape.front(),
-            " output channels cannot form ", groups, " groups");
-    return {x.dtype, sliding.result_shape(x.shape, w.shape.front())};
+  const Shape shape = lowering.shape();
+  const auto channels = static_cast<std::int32_t>(image.shape().back());
+  ProductProblem p;
+  p.batches = static_cast<std::int32_t>(groups);
+  p.m = static_cast<std::int32_t>(element_count(shape) / shape.back());
+  p.c_row_stride = static_cast<std::int32_t>(shape.back());
+  p.n = p.c_batch_stride = p.bias_batch_stride = p.c_row_stride / p.batches;
+  p.depth = channels * joined_taps;
+  p.a_row_stride = image.layout.is_dense() ? channels * p.batches : pixel_stride(image.layout.axes(0, spatial_rank + 1)).value_or(0);
+  p.a_batch = Indexer({{groups}, {channels}});
+  p.windowed = !sliding.is_pointwise();
+  p.window = window;
+  return p;
+}
+
+View Conv::lower(ir::Lowering& lowering) const {
+  View image = lowering.input(0);
+  if (!uses_gemm(lowering.operands()[1].shape)) {
+    return launch_stencil(lowering, StencilProblem::Kind::weighted, sliding.window(image.shape()), depthwise_filter(lowering), tail);
   }
+  const auto launcher = ProductLauncher::make(lowering, tail);
+  ProductProblem problem = outline(lowering, *launcher, image);
 
-  View lower(ir::Lowering& lowering) const override {
-    const Shape image = ir::to_shape(lowering.operands()[0].shape);
-    const bool depthwise =
-        groups > 1 && image.back() == groups && lowering.shape().back() == groups;
-    return depthwise ? lower_depthwise(lowering, sliding.window(image))
-                     : lower_as_product(lowering, sliding.window(image));
+  // A residual is laid out like the result, and so ties that to a buffer of its own.
+  auto result = launcher->kernels() == KernelFamily::cpu && !tail.has_residual ? lowering.home() : std::nullopt;
+  const auto stride = result && result->layout.strides.back() == 1 ? pixel_stride(result->layout.axes(0, result->layout.rank() - 1)) : std::nullopt;
+  if (stride) {
+    problem.c_row_stride = *stride;
+  } else {
+    result = lowering.allocate_result();
   }
+  launcher->launch(problem, image, right_factor(result->layout.rank()), *result);
+  return *result;
+}
 
-  Sliding sliding;
-  std::int64_t groups;
-
- private:
-  View lower_depthwise(ir::Lowering& lowering, const Window& window) const {
-    const DType dtype = lowering.type().dtype == DType::float64 ? DType::float64 : DType::float32;
-    const View weights =
-        lowering.prepared(1, "depthwise filter", [&](ir::Emitter& emit, const View& view) {
-          Axes order = all_axes(view.layout.rank());
-          std::swap(order.front(), order.back());
-          return make_dense(emit, view.with(view.layout.transposed(order)), dtype);
-        });
-    return launch_stencil(lowering, StencilProblem::Kind::weighted, window, weights, tail);
-  }
-
-  View lower_as_product(ir::Lowering& lowering, Window window) const {
-    constexpr std::int64_t few_channels = 16;
-    using gpu::GemmSchedule;
-    ir::Emitter& emit = lowering.emitter();
-    const ProductLauncher launcher(lowering);
-    View x = lowering.input(0);
-    const std::int64_t spatial_rank = x.layout.rank() - 2;
-
-    // With few channels, the CPU does better to read a row of the window as one long tap.
-    std::int32_t joined_taps = 1;
-    if (launcher.kernels() == KernelFamily::cpu && groups == 1 && x.shape().back() < few_channels &&
-        window.x.dilation == 1 && window.x.kernel.value() > 1) {
-      x = write_padding(emit, x, window, 1, launcher.factor_type());
-      joined_taps = std::exchange(window.x.kernel, Divisor(1)).value();
-    } else if (launcher.kernels() == KernelFamily::gpu &&
-               GemmSchedule::mask_bits(window.z) + GemmSchedule::mask_bits(window.y) +
-                       GemmSchedule::mask_bits(window.x) >
-                   GemmSchedule::max_mask_bits) {
-      x = write_padding(emit, x, window, spatial_rank, launcher.factor_type());
-    }
-    const View a = launcher.rows(emit, split_axis(x, spatial_rank + 1, groups), true);
-    const View b = lowering.prepared(
-        1, concat("filter of ", groups, " groups"), [&](ir::Emitter& target, const View& view) {
-          return launcher.right_factor(target, split_axis(view, 0, groups), spatial_rank + 1);
-        });
-
-    const Shape shape = lowering.shape();
-    const auto channels = static_cast<std::int32_t>(a.shape().back());
-    ProductProblem p;
-    p.batches = static_cast<std::int32_t>(groups);
-    p.m = static_cast<std::int32_t>(element_count(shape) / shape.back());
-    p.c_row_stride = static_cast<std::int32_t>(shape.back());
-    p.n = p.c_batch_stride = p.bias_batch_stride = p.c_row_stride / p.batches;
-    p.depth = channels * joined_taps;
-    p.a_row_stride = channels * p.batches;
-    p.b_row_stride = static_cast<std::int32_t>(b.layout.strides[1]);
-    p.a_batch = Indexer({{groups}, {channels}});
-    p.b_batch = Indexer(b.layout.axes(0, 1));
-    p.windowed = joined_taps > 1 || !is_pointwise(window);
-    p.window = window;
-    return launcher.launch(p, a, b, tail, lowering.allocate_result());
-  }
-};
+namespace {
 
 Value define_conv(const Call& call) {
   const Value w = call[1];

@@ -38,26 +38,27 @@ Value define_conv_transpose(const Call& call) {
   const std::int64_t groups = call.integer("group", 1);
   require(groups > 0, "group is ", groups, ": expected a positive number");
 
-  // From [input, output of a group, tap...] to [output, input of a group, tap...].
-  Value w =
-      merge(move_axis(split_axis(input_of_rank(call, 1, x.rank()), 0, {groups, -1}), 2, 1), 0, 2);
-  Shape spans;
+  // From [input, output of a group, tap...] to [group, output, input of a group, tap...].
+  Value w = move_axis(split_axis(input_of_rank(call, 1, x.rank()), 0, {groups, -1}), 2, 1);
+  Shape spans(spatial);
   Shape reach(2 * spatial);
-  for (std::int64_t index = 0; index < spatial; ++index) {
-    const std::int64_t axis = index + 2;
-    w = dilate(w, axis, dilations[index] - 1);
-    spans.push_back(w.shape()[axis].value());
-    const std::int64_t taps = ceil_div(spans.back(), strides[index]);
-    reach[index] = reach[spatial + index] = taps - 1;
-    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans.back()),
-                                    axis, {taps, strides[index]});
-    w = merge(move_axis(flip(phases, axis), axis + 1, 1), 0, 2);
-  }
-  Value y = invoke("Conv", {x, w}, {{"group", groups}, {"pads", reach}});
   for (std::int64_t index = spatial; index-- > 0;) {
-    y = merge(move_axis(split_axis(y, 1, {-1, strides[index]}), 2, index + 3), index + 2,
-              index + 4);
+    const std::int64_t axis = index + 3;
+    w = dilate(w, axis, dilations[index] - 1);
+    spans[index] = w.shape()[axis].value();
+    const std::int64_t taps = ceil_div(spans[index], strides[index]);
+    reach[index] = reach[spatial + index] = taps - 1;
+    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans[index]), axis, {taps, strides[index]});
+    w = merge(move_axis(flip(phases, axis), axis + 1, 1), 1, 3);
   }
+  // With the channels last and the phases before them, pixels move whole.
+  Value y = move_axis(invoke("Conv", {x, merge(w, 0, 2)}, {{"group", groups}, {"pads", reach}}), 1, -1);
+  for (std::int64_t index = 0; index < spatial; ++index) {
+    const Value rest = extent(y, -1) / static_cast<double>(groups * strides[index]);
+    y = move_axis(split_axis(y, -1, {groups, strides[index], rest}), -2, index + 2);
+    y = merge(merge(y, y.rank() - 2, y.rank()), index + 1, index + 3);
+  }
+  y = move_axis(y, -1, 1);
 
   for (std::int64_t index = 0; index < spatial; ++index) {
     const std::int64_t axis = index + 2;

@@ -73,7 +73,7 @@ ir::View lower_program(ir::Lowering& lowering, const Program& program, DType ari
   for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
     inputs.push_back(lowering.input(index));
   }
-  ir::View result = lowering.allocate_result();
+  ir::View result = lowering.place_result();
   launch_map(lowering.emitter(), program, arithmetic, inputs, result);
   return result;
 }

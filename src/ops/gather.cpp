@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/copy.hpp"
 #include "ops/build.hpp"
 #include "ops/map.hpp"
 
@@ -63,6 +64,12 @@ struct Selection {
   bool has_tuple_axis = false;  ///< The last axis of the indices has one for each looked-up axis.
 };
 
+portable::Lookup bound(portable::Lookup lookup, ir::Binder& bind, const ir::View& indices) {
+  lookup.indices = bind.read(indices);
+  lookup.fault_flag = bind.fault_flag();
+  return lookup;
+}
+
 /// Copies several elements as one, where they are adjacent in the data and share an index tuple.
 int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis> looked_up,
                 int width) {
@@ -105,6 +112,20 @@ struct Gather final : ir::Op {
 
   [[nodiscard]] bool only_moves() const override { return true; }
 
+  /// Only a choice of slices by a vector has its data's axes.
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
+    if (selection.has_tuple_axis || selection.axes.size() != permutation.size()) return nullptr;
+    const std::int64_t axis = inverse_permutation(permutation).at(selection.looked_up.front());
+    Selection moved{permute(selection.axes, permutation), {axis}};
+    for (std::int64_t index = 0; index < std::ssize(permutation); ++index) {
+      Selection::AxisPair& pair = moved.axes[index];
+      if (pair.indices != (index == axis ? 0 : Selection::AxisPair::none)) return nullptr;
+      if (index != axis) pair.data = index;
+    }
+    return std::make_shared<Gather>(moved);
+  }
+  [[nodiscard]] bool shares_axes(std::size_t operand) const override { return operand == 0; }
+
   ir::View lower(ir::Lowering& lowering) const override {
     const ir::View data = lowering.input(0);
     const ir::View indices = lowering.input(1);
@@ -113,19 +134,43 @@ struct Gather final : ir::Op {
     auto layouts = selection.layouts(result.shape(), data.layout, indices.layout);
     merge_axes(layouts);
 
-    portable::Gather outline{.lookup = selection.lookup(emit, data.layout, indices.layout)};
-    outline.width = widen_units(layouts, outline.lookup.axes, size_of(data.dtype));
+    portable::Lookup lookup = selection.lookup(emit, data.layout, indices.layout);
+    const ir::Work work{.bytes = 2.0 * static_cast<double>(byte_count(data.dtype, result.shape()))};
+
+    const std::int64_t run_bytes = layouts[0].shape.back() * size_of(data.dtype);
+    if (emit.target().kernels == KernelFamily::cpu && layouts[0].strides.back() == 1 && layouts[1].strides.back() == 0 &&
+        run_bytes >= cpu::Copy::min_run_bytes) {
+      const auto runs = [](const Layout& layout) { return layout.axes(0, layout.rank() - 1); };
+      const cpu::CopyProblem outline{.input_at = Indexer(runs(layouts[0])),
+                                     .output_at = Indexer(runs(Layout::dense(layouts[0].shape))),
+                                     .tuple_at = Indexer(runs(layouts[1])),
+                                     .runs = static_cast<std::int32_t>(runs(layouts[0]).size()),
+                                     .run_bytes = run_bytes};
+      emit.launch(
+          [=, threads = emit.target().compute_units](ir::Binder& bind) {
+            cpu::CopyProblem problem = outline;
+            problem.input = bind.read(data);
+            problem.output = bind.write(result);
+            problem.lookup = bound(lookup, bind, indices);
+            return cpu::Copy(problem, threads);
+          },
+          work);
+      return result;
+    }
+
+    portable::Gather outline{.width = widen_units(layouts, lookup.axes, size_of(data.dtype))};
     outline.data_at = Indexer(layouts[0]);
     outline.tuple_at = Indexer(layouts[1]);
     outline.count = static_cast<std::uint32_t>(layouts[0].size());
-    emit.launch([=](ir::Binder& bind) {
-      portable::Gather kernel = outline;
-      kernel.data = bind.read(data);
-      kernel.output = bind.write(result);
-      kernel.lookup.indices = bind.read(indices);
-      kernel.lookup.fault_flag = bind.fault_flag();
-      return kernel;
-    });
+    emit.launch(
+        [=](ir::Binder& bind) {
+          portable::Gather kernel = outline;
+          kernel.data = bind.read(data);
+          kernel.output = bind.write(result);
+          kernel.lookup = bound(lookup, bind, indices);
+          return kernel;
+        },
+        work);
     return result;
   }
 
@@ -184,8 +229,7 @@ struct Scatter final : ir::Op {
         portable::Scatter<T> kernel = outline;
         kernel.data = bind.write(result);
         kernel.updates = bind.read(updates);
-        kernel.lookup.indices = bind.read(indices);
-        kernel.lookup.fault_flag = bind.fault_flag();
+        kernel.lookup = bound(kernel.lookup, bind, indices);
         return kernel;
       });
     });

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
-#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/copy.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/portable/map.hpp"
 #include "ops/expression.hpp"
@@ -35,6 +35,53 @@ bool moves_in_quads(const View& view, bool may_broadcast) {
   if (layout.strides.back() == 0) return may_broadcast;
   return layout.strides.back() == 1 && is_whole(layout.offset) &&
          std::all_of(layout.strides.begin(), layout.strides.end() - 1, is_whole);
+}
+
+/// Launches the CPU's kernel for runs or for transposing, if one of them fits.
+bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
+  std::array layouts{from.layout.broadcast_to(to.shape()), to.layout};
+  merge_axes(layouts);
+  auto [input, output] = layouts;
+  const int threads = emit.target().compute_units;
+  const std::int64_t last = input.rank() - 1;
+  const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
+  if (from.dtype != to.dtype || output.strides.back() != 1) return false;
+
+  if (const std::int64_t bytes = input.shape.back() * size_of(to.dtype); input.strides.back() == 1) {
+    if (bytes < cpu::Copy::min_run_bytes) return false;
+    const cpu::CopyProblem outline{.input_at = Indexer(input.axes(0, last)),
+                                   .output_at = Indexer(output.axes(0, last)),
+                                   .runs = narrow(input.axes(0, last).size()),
+                                   .run_bytes = bytes};
+    emit.launch([=](ir::Binder& bind) {
+      cpu::CopyProblem problem = outline;
+      problem.input = bind.read(from);
+      problem.output = bind.write(to);
+      return cpu::Copy(problem, threads);
+    });
+    return true;
+  }
+
+  const std::int64_t across = std::ranges::find(input.strides, 1) - input.strides.begin();
+  if (to.dtype != DType::float32 || across > last || input.strides.back() == 0 || input.shape[across] < 4) return false;
+  Axes order = all_axes(input.rank());
+  std::rotate(order.begin() + across, order.begin() + across + 1, order.end() - 1);
+  input = input.transposed(order);
+  output = output.transposed(order);
+  const cpu::TransposeProblem outline{.input_at = Indexer(input.axes(0, last - 1)),
+                                      .output_at = Indexer(output.axes(0, last - 1)),
+                                      .input_stride = narrow(input.strides[last]),
+                                      .output_stride = narrow(output.strides[last - 1]),
+                                      .batches = narrow(input.axes(0, last - 1).size()),
+                                      .rows = narrow(input.shape[last - 1]),
+                                      .columns = narrow(input.shape[last])};
+  emit.launch([=](ir::Binder& bind) {
+    cpu::TransposeProblem problem = outline;
+    problem.input = bind.read(from).as<float>();
+    problem.output = bind.write(to).as<float>();
+    return cpu::Transpose(problem, threads);
+  });
+  return true;
 }
 
 }  // namespace
@@ -68,7 +115,9 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
     return bound;
   };
 
-  const bool tunable = (computes_in_float(type) || type == DType::boolean) &&
+  const bool is_copy = program.length == 1 && program.steps.front().fn == Fn::identity;
+ const bool is_exact = type == DType::boolean || (is_copy && is_byte_integer(type) && output.dtype == type);
+ const bool tunable = (computes_in_float(type) || is_exact) &&
                        std::ranges::all_of(program.steps, is_fusible, &Program::Step::fn);
   if (tunable && target.kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Map(problem(bind), target.compute_units); });
@@ -89,6 +138,7 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
 }
 
 void copy(ir::Emitter& emit, const View& from, const View& to) {
+  if (to.layout.size() == 0 || (emit.target().kernels == KernelFamily::cpu && copy_on_cpu(emit, from, to))) return;
   static const Program identity = compile(Expression::call(Fn::identity, 1)).value();
   launch_map(emit, identity, to.dtype == DType::float64 ? to.dtype : from.dtype, {from}, to);
 }

@@ -13,6 +13,8 @@ namespace syclone::ops {
 /// Whether tuned kernels, which compute in float, can serve values of this type.
 constexpr bool computes_in_float(DType type) { return is_float(type) && type != DType::float64; }
 
+constexpr bool is_byte_integer(DType type) { return type == DType::int8 || type == DType::uint8; }
+
 /// Calls `visitor` with a value of the type that portable kernels compute `type` in.
 template <class Visitor>
 void visit_arithmetic(DType type, const Visitor& visitor) {

@@ -1,73 +1,67 @@
-// Matrix products.
+#include "ops/matmul.hpp"
+
 #include "graph/registry.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/product.hpp"
 #include "ops/view.hpp"
 
 namespace syclone::ops {
-namespace {
 
 using ir::Call;
 using ir::Dims;
 
-/// Multiplies the matrices in the last two axes, and broadcasts the axes before them.
-struct MatMul final : Product {
-  using Product::Product;
+Dims multiplied_shape(const ir::Type& a, const ir::Type& b) {
+  require(!differ(a.shape.back(), b.shape.end()[-2]), "cannot multiply ", a.dtype, a.shape, " by ", b.dtype, b.shape);
+  Dims shape = ir::broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
+  shape.insert(shape.end(), {a.shape.end()[-2], b.shape.back()});
+  return shape;
+}
 
-  [[nodiscard]] ir::OpPtr with(const Tail& other) const override {
-    return std::make_shared<MatMul>(other);
+Layout swap_last_axes(const Layout& layout) {
+  Layout swapped = layout;
+  std::swap(swapped.shape.end()[-1], swapped.shape.end()[-2]);
+  std::swap(swapped.strides.end()[-1], swapped.strides.end()[-2]);
+  return swapped;
+}
+
+ir::Type MatMul::infer(const ir::Operands& operands) const {
+  const ir::Type& a = operands[0];
+  const ir::Type& b = operands[1];
+  require(tail.coding || a.dtype == b.dtype, "cannot multiply ", a.dtype, a.shape, " by ", b.dtype, b.shape);
+  return {tail.coding ? tail.coding->result : a.dtype, multiplied_shape(a, b)};
+}
+
+ir::View MatMul::lower(ir::Lowering& lowering) const {
+  const auto launcher = ProductLauncher::make(lowering, tail);
+  const ir::View a = lowering.prepared(0, launcher->rows_name(), [&](ir::Emitter& emit, const ir::View& view) { return launcher->rows(emit, view, false); });
+  const Extents shape = lowering.shape();
+  const Dims& right = lowering.operands()[1].shape;
+  const RightFactor b{.name = "right factor",
+                      .arrange = [](const ir::View& view) { return view.with(swap_last_axes(view.layout)); },
+                      .batch = Extents(shape.begin(), shape.end() - 2),
+                      .has_dense_columns = lowering.facts(1).dense_axis == std::ssize(right) - 2};
+  ProductProblem p;
+  p.n = p.c_row_stride = static_cast<std::int32_t>(shape.back());
+  p.depth = static_cast<std::int32_t>(a.shape().back());
+
+  // Matrices that share one right factor are the rows of one product, if they are evenly spaced.
+  const Layout rows = a.layout.axes(0, a.layout.rank() - 1);
+  const bool shared = product(std::span(right).first(right.size() - 2)) == 1;
+  if (const auto stacked = rows.reshaped({rows.size()}); shared && stacked) {
+    p.m = static_cast<std::int32_t>(rows.size());
+    p.a_row_stride = static_cast<std::int32_t>(stacked->strides.front());
+  } else {
+    p.batches = static_cast<std::int32_t>(element_count(b.batch));
+    p.m = static_cast<std::int32_t>(shape.end()[-2]);
+    p.a_row_stride = static_cast<std::int32_t>(a.layout.strides.end()[-2]);
+    p.a_batch = Indexer(a.layout.axes(0, a.layout.rank() - 2).broadcast_to(b.batch));
+    p.c_batch_stride = p.m * p.n;
   }
-  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank - 1; }
+  ir::View result = lowering.allocate_result();
+  launcher->launch(p, a, b, result);
+  return result;
+}
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    const Dims& a = operands[0].shape;
-    const Dims& b = operands[1].shape;
-    require(operands[0].dtype == operands[1].dtype && !differ(a.back(), b.end()[-2]),
-            "cannot multiply ", operands[0].dtype, a, " by ", operands[1].dtype, b);
-    Dims shape = ir::broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
-    shape.insert(shape.end(), {a.end()[-2], b.back()});
-    return {operands[0].dtype, shape};
-  }
-
-  ir::View lower(ir::Lowering& lowering) const override {
-    const ProductLauncher launcher(lowering);
-    const ir::View a = lowering.prepared(
-        0, "left factor",
-        [&](ir::Emitter& emit, const ir::View& view) { return launcher.rows(emit, view, false); });
-    const ir::View b =
-        lowering.prepared(1, "right factor", [&](ir::Emitter& emit, const ir::View& view) {
-          Axes order = all_axes(view.layout.rank());
-          std::swap(order.end()[-1], order.end()[-2]);
-          return launcher.right_factor(emit, view.with(view.layout.transposed(order)), 1);
-        });
-
-    const Extents shape = lowering.shape();
-    const Extents batch(shape.begin(), shape.end() - 2);
-    const auto batch_of = [&](const Layout& matrices) {
-      return matrices.axes(0, matrices.rank() - 2).broadcast_to(batch);
-    };
-    ProductProblem p;
-    p.n = p.c_row_stride = static_cast<std::int32_t>(shape.back());
-    p.depth = static_cast<std::int32_t>(a.shape().back());
-    p.b_row_stride = static_cast<std::int32_t>(b.layout.strides.end()[-2]);
-
-    // Matrices that share one right factor are the rows of one product, if they are evenly spaced.
-    const Layout rows = a.layout.axes(0, a.layout.rank() - 1);
-    const bool shared = b.layout.axes(0, b.layout.rank() - 2).size() == 1;
-    if (const auto stacked = rows.reshaped({rows.size()}); shared && stacked) {
-      p.m = static_cast<std::int32_t>(rows.size());
-      p.a_row_stride = static_cast<std::int32_t>(stacked->strides.front());
-    } else {
-      p.batches = static_cast<std::int32_t>(element_count(batch));
-      p.m = static_cast<std::int32_t>(shape.end()[-2]);
-      p.a_row_stride = static_cast<std::int32_t>(a.layout.strides.end()[-2]);
-      p.a_batch = Indexer(batch_of(a.layout));
-      p.b_batch = Indexer(batch_of(b.layout));
-      p.c_batch_stride = p.m * p.n;
-    }
-    return launcher.launch(p, a, b, tail, lowering.allocate_result());
-  }
-};
+namespace {
 
 Value define_matmul(const Call& call) {
   const Value a = call[0];

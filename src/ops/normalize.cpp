@@ -1,4 +1,6 @@
 // Softmax and the normalisations.
+#include "ops/normalize.hpp"
+
 #include "graph/registry.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/gpu/kernels.hpp"
@@ -22,11 +24,9 @@ Value standardize(Value x, const Axes& axes, double epsilon) {
   return centred / standard_deviation(mean(centred * centred, axes), epsilon);
 }
 
-/// Along the last axis. A layer norm also takes a scale and a bias, both vectors of that length.
-struct Normalize final : ir::FusedOp {
-  Normalize(Kind kind, float epsilon) : kind(kind), epsilon(epsilon) {}
+}  // namespace
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+  ir::Type Normalize::infer(const ir::Operands& operands) const {
     const ir::Type& x = operands[0];
     for (std::size_t index = 1; index < operands.size(); ++index) {
       require(operands[index].dtype == x.dtype && !differ(operands[index].shape[0], x.shape.back()),
@@ -36,11 +36,11 @@ struct Normalize final : ir::FusedOp {
     return {x.dtype, x.shape};
   }
 
-  [[nodiscard]] bool has_kernel(const Target& target, DType dtype) const override {
+  bool Normalize::has_kernel(const Target& target, DType dtype) const {
     return target.kernels != KernelFamily::portable && computes_in_float(dtype);
   }
 
-  [[nodiscard]] Value expand(std::span<const Value> operands) const override {
+  Value Normalize::expand(std::span<const Value> operands) const {
     const Value x = operands[0];
     if (kind == Kind::layer_norm) return standardize(x, {-1}, epsilon) * operands[1] + operands[2];
     const Value shifted = x - reduce(Fn::maximum, x, {-1});
@@ -49,7 +49,7 @@ struct Normalize final : ir::FusedOp {
     return kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum});
   }
 
-  ir::View lower(ir::Lowering& lowering) const override {
+  ir::View Normalize::lower(ir::Lowering& lowering) const {
     ir::Emitter& emit = lowering.emitter();
     const Target target = emit.target();
     const bool on_cpu = target.kernels == KernelFamily::cpu;
@@ -82,9 +82,7 @@ struct Normalize final : ir::FusedOp {
     return result;
   }
 
-  Kind kind;
-  float epsilon;
-};
+namespace {
 
 auto softmax(Kind kind) {
   return [kind](const Call& call) {

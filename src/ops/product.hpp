@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
+#include <string>
 
 #include "graph/graph.hpp"
 #include "graph/lowering.hpp"
@@ -10,12 +13,30 @@
 
 namespace syclone::ops {
 
+/// Says that a product's factors are 8-bit codes, which are summed exactly. Only the CPU's tuned
+/// kernels take such a product. Its factors are followed by the left one's zero point, the right
+/// one's as an int32 for each column and, unless the result is int32, a scale for each column.
+struct Coding {
+  DType result = DType::int32;  ///< Or float32, or the type of codes.
+  std::int32_t result_zero_point = 0;
+  bool is_symmetric = false;  ///< The right factor is int8, and its zero points are all 0.
+};
+
 /// The element-wise work that passes have folded into a product, in the order of the fields.
 struct Tail {
+  std::optional<Coding> coding{};
   float scale = 1;
   bool has_bias = false;      ///< An operand: a vector along the result's last axis.
   bool has_residual = false;  ///< An operand of the result's shape.
-  Activation activation;
+  Activation activation{};
+
+  /// The position of the bias, or of what follows it.
+  [[nodiscard]] std::size_t first_operand() const {
+    return !coding ? 2 : coding->result == DType::int32 ? 4 : 5;
+  }
+  [[nodiscard]] std::size_t operand_count() const {
+    return first_operand() + (has_bias ? 1 : 0) + (has_residual ? 1 : 0);
+  }
 };
 
 /// Operands: the two factors, then the tail's. The result's last axis comes from the right factor.
@@ -26,6 +47,9 @@ struct Product : ir::Op {
 
   /// The axis of a right factor of this rank that becomes the result's last.
   [[nodiscard]] virtual std::int64_t column_axis(std::int64_t rank) const = 0;
+
+  /// Whether GEMM kernels compute it, given a right factor of this shape.
+  [[nodiscard]] virtual bool uses_gemm(const ir::Dims& /*right*/) const { return true; }
 
   Tail tail;
 };
@@ -42,31 +66,52 @@ class PendingEpilogue {
   std::optional<ir::View> residual_;
 };
 
-/// Brings a product's factors into the form that the chosen kernels read, and launches those.
+/// A product, ready to be bound. It lacks `a` or `c` if a fused kernel keeps that to itself.
+struct PendingProduct {
+  ProductProblem operator()(ir::Binder& bind) const;
+
+  ProductProblem outline;
+  std::optional<ir::View> a;
+  ir::View b;
+  std::optional<ir::View> c;
+  PendingEpilogue epilogue;
+};
+
+/// How to read a node's second operand as a product's right factor.
+struct RightFactor {
+  std::string name;  ///< Of this reading.
+
+  /// Gives the shape [batch..., n, tap..., depth]. It must own what it captures.
+  std::function<ir::View(const ir::View&)> arrange;
+  std::int64_t tap_axes = 0;
+  Extents batch{};                 ///< What the batch axes broadcast to.
+  bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
+
+  /// Fills in how `problem` finds its way through a prepared factor of `k_axes` axes after n.
+  void describe(const ir::View& prepared, std::int64_t k_axes, ProductProblem& problem) const;
+};
+
+/// Brings a product's factors into the form that a family of kernels reads, and launches those.
 class ProductLauncher {
  public:
-  explicit ProductLauncher(ir::Lowering& lowering);
+  /// For the node that is being lowered.
+  static std::unique_ptr<ProductLauncher> make(ir::Lowering& lowering, const Tail& tail);
 
-  [[nodiscard]] KernelFamily kernels() const { return kernels_; }
-  [[nodiscard]] DType factor_type() const { return factor_type_; }
+  virtual ~ProductLauncher() = default;
 
-  /// Makes the last axis of `view` contiguous, and the whole of it dense if that is asked for.
-  /// For a GPU that axis may grow by zeros.
-  [[nodiscard]] ir::View rows(ir::Emitter& emit, const ir::View& view, bool dense) const;
+  [[nodiscard]] virtual KernelFamily kernels() const = 0;
 
-  /// Prepares a right factor of the shape [batch..., n, k...], where k is `k_rank` axes.
-  /// The batch axes stay as they are.
-  [[nodiscard]] ir::View right_factor(ir::Emitter& emit, const ir::View& view,
-                                      std::int64_t k_rank) const;
+  /// Makes the last axis of a left factor contiguous and, if `is_image`, its rows evenly spaced.
+  /// That axis may grow by zeros, or come to count words of several elements.
+  [[nodiscard]] virtual ir::View rows(ir::Emitter& emit, const ir::View& view, bool is_image) const = 0;
 
-  /// `outline` lacks only the addresses and the epilogue. Returns `result`.
-  ir::View launch(const ProductProblem& outline, const ir::View& a, const ir::View& b,
-                  const Tail& tail, ir::View result) const;
+  /// Identifies what `rows` does.
+  [[nodiscard]] virtual std::string rows_name() const { return "left factor"; }
 
- private:
-  ir::Lowering& lowering_;
-  KernelFamily kernels_;
-  DType factor_type_;
+  /// `outline` lacks the addresses, the epilogue and the right factor's strides.
+  virtual void launch(ProductProblem outline, const ir::View& a, const RightFactor& b, const ir::View& result) const = 0;
 };
+
+inline ir::Work work_of(const ProductProblem& p) { return {2.0 * p.batches * p.m * p.n * p.k()}; }
 
 }  // namespace syclone::ops

@@ -3,6 +3,8 @@
 
 #include "ops/build.hpp"
 #include "ops/codes.hpp"
+#include "ops/integer_product.hpp"
+#include "ops/matmul.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -72,8 +74,7 @@ Value per_row(Value parameter, Value a) {
 }
 
 /// Exact, as slices of k that are short enough go through the fast float kernels.
-Value multiply_integers(Value a, Value a_zero, Value b, Value b_zero) {
-  a_zero = per_row(a_zero, a);
+Value multiply_in_slices(Value a, Value a_zero, Value b, Value b_zero) {
   if (a.rank() < 2 || b.rank() < 2 || !a.shape().back().is_constant() ||
       a.shape().back().value() > 256 * exact_terms) {
     return matmul(centred(a, a_zero, DType::int32), centred(b, b_zero, DType::int32));
@@ -92,29 +93,37 @@ Value multiply_integers(Value a, Value a_zero, Value b, Value b_zero) {
   return total;
 }
 
-Value convolve_integers(const Call& call, Value x, Value x_zero, Value w, Value w_zero,
-                        DType type) {
-  return invoke("Conv",
-                {centred(x, x_zero ? as_scalar(x_zero) : x_zero, type),
-                 centred(w, w_zero ? spread(w_zero, w, 0) : w_zero, type)},
-                call.attributes);
+using Multiply = std::function<Value(Value a, Value a_zero, Value b, Value b_zero)>;
+
+/// `product` on the integer kernels where there are any, and else `multiply`.
+Value multiply_exactly(const Product& product, const CodedFactor& a, const CodedFactor& b, const Multiply& multiply) {
+  const auto coded = std::min(a.codes.rank(), b.codes.rank()) < 2 ? std::nullopt : code_product(product, a, b);
+  if (!coded) return multiply(a.codes, a.zero_point, b.codes, b.zero_point);
+  return ir::make<IntegerProduct>(coded->second, product.with(coded->first),
+                                  [multiply, axis = product.column_axis(b.codes.rank())](std::span<const Value> parts) {
+                                    return multiply(parts[0], parts[2], parts[1], along(parts[3], axis, parts[1].rank()));
+                                  });
 }
 
-Value define_conv_integer(const Call& call) {
-  const ir::Dims& filter = call[1].shape();
-  const bool is_short =
-      !filter.empty() &&
-      (ir::Dim(exact_terms) - product(std::span(filter).subspan(1))).is_nonnegative();
-  return cast(convolve_integers(call, call[0], call[2], call[1], call[3],
-                                is_short ? DType::float32 : DType::float64),
-              DType::int32);
+Value multiply_integers(Value a, Value a_zero, Value b, Value b_zero) {
+  return multiply_exactly(MatMul(Tail{}), {a, per_row(a_zero, a)}, {b, b_zero}, multiply_in_slices);
 }
 
-Value as_float(Value x) { return cast(x, DType::float32); }
+Value convolve_integers(const Call& call, Value x, Value x_zero, Value w, Value w_zero, bool must_be_exact) {
+  const Value conv = invoke("Conv", {as_float(x), as_float(w)}, call.attributes).input(0);
+  const bool is_short = (ir::Dim(exact_terms) - product(std::span(w.shape()).subspan(1))).is_nonnegative();
+  const DType type = must_be_exact && !is_short ? DType::float64 : DType::float32;
+  const auto convolve = [type, op = conv.node().op](Value a, Value a_zero, Value b, Value b_zero) {
+    return cast(a.graph().add(op, {centred(a, a_zero, type), centred(b, b_zero, type)}), DType::int32);
+  };
+  return move_axis(multiply_exactly(*conv.as<Product>(), {move_axis(x, 1, -1), x_zero ? as_scalar(x_zero) : x_zero},
+                                    {move_axis(w, 1, -1), w_zero ? spread(w_zero, w, 0) : w_zero}, convolve), -1, 1);
+}
+
+Value define_conv_integer(const Call& call) { return convolve_integers(call, call[0], call[2], call[1], call[3], true); }
 
 Value define_qlinear_conv(const Call& call) {
-  Value sums = as_float(cast(
-      convolve_integers(call, call[0], call[2], call[3], call[5], DType::float32), DType::int32));
+  Value sums = as_float(convolve_integers(call, call[0], call[2], call[3], call[5], false));
   if (call[8]) sums = sums + along(as_float(call[8]), 1, sums.rank());
   const Value factor = as_scalar(call[1]) * spread(call[4], sums, 1) / as_scalar(call[6]);
   return round_to(sums * factor, as_float(as_scalar(call[7])), call[7].dtype());
@@ -143,38 +152,36 @@ Value define_dynamic_quantize_matmul(const Call& call) {
   return multiply_to_float(a[0], call[1], a[1], call[2], a[2], call[3], call[4]);
 }
 
-/// Splits each byte along the last axis into its fields of `bits` bits, the low ones first.
-Value unpack(Value bytes, std::int64_t bits) {
-  require(bytes.dtype() == DType::uint8 && (bits == 2 || bits == 4 || bits == 8),
-          "expected uint8 with fields of 2, 4 or 8 bits");
-  const Value shifts =
-      cast(iota(bytes.graph().integers({8 / bits})) * static_cast<double>(bits), DType::uint8);
-  const Value fields = apply(Fn::bit_and, {apply(Fn::shift_right, {unsqueeze(bytes, {-1}), shifts}),
-                                           like(bytes, (1 << bits) - 1)});
-  return merge(fields, bytes.rank() - 1, bytes.rank() + 1);
+/// The input at `first`, with the scale and the optional zero point that follow it.
+Value dequantized(const Call& call, std::size_t first, std::int64_t axis = 0) {
+  const Value zero_point = call[first + 2];
+  return centred(call[first], zero_point ? spread(zero_point, call[first], axis) : zero_point, DType::float32) *
+         spread(call[first + 1], call[first], axis);
 }
 
-Value define_matmul_n_bits(const Call& call) {
-  require(!call[4], "group indices are not supported");
-  call.ignore("accuracy_level");
-  const auto n = call.get<std::int64_t>("N");
-  const auto block = call.get<std::int64_t>("block_size");
-  const std::int64_t bits = call.integer("bits", 4);
-  require(0 < block && block <= max_elements, "block_size is ", block,
-          ": expected a positive number");
-  const Value codes = reshape_to(unpack(call[1], bits), {n, -1, block});
-  Value zero = call.graph.scalar(1 << (bits - 1), DType::float32);
-  if (call[3]) {
-    const Value rows = reshape_to(call[3], {n, -1});
-    zero = unsqueeze(
-        is_float(rows.dtype()) ? rows : narrow(unpack(rows, bits), 1, 0, extent(codes, 1)), {2});
-  }
-  const Value weights =
-      merge(centred(codes, zero, DType::float32) * reshape_to(as_float(call[2]), {n, -1, 1}), 1, 3);
-  const Value y = matmul(
-      call[0],
-      transpose(cast(narrow(weights, 1, 0, call.get<std::int64_t>("K")), call[0].dtype()), {1, 0}));
-  return call[5] ? y + call[5] : y;
+/// With the scale at `first` and the optional zero point after it, to the first input's type.
+Value requantized(const Call& call, Value y, std::size_t first) {
+  const Value zero_point = call[first + 1];
+  return round_to(y / as_scalar(call[first]), zero_point ? as_float(as_scalar(zero_point)) : zero_point, call[0].dtype());
+}
+
+auto quantized_binary(Fn fn) {
+  return [fn](const Call& call) { return requantized(call, apply(fn, {dequantized(call, 0), dequantized(call, 3)}), 6); };
+}
+
+Value define_qlinear_global_average_pool(const Call& call) {
+  Axes axes = spatial_axes(call[0]);
+  if (call.flag("channels_last")) std::ranges::for_each(axes, [](std::int64_t& axis) { --axis; });
+  return requantized(call, mean(dequantized(call, 0), axes), 3);
+}
+
+Value define_qgemm(const Call& call) {
+  const bool flips_b = call.flag("transB");
+  Value y = invoke("Gemm", {dequantized(call, 0), dequantized(call, 3, flips_b ? 0 : 1)},
+                   {{"transA", call.integer("transA", 0)}, {"transB", call.integer("transB", 0)}});
+  if (call[6]) y = y + as_float(call[6]) * (as_scalar(call[1]) * call[4]);
+  if (const float alpha = call.get("alpha", 1.0F); alpha != 1) y = y * alpha;
+  return call[7] ? requantized(call, y, 7) : y;
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
@@ -192,7 +199,10 @@ Value define_matmul_n_bits(const Call& call) {
      [](const Call& call) {
        return multiply_to_float(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
      }},
-    {"com.microsoft.MatMulNBits", define_matmul_n_bits},
+    {"com.microsoft.QGemm", define_qgemm},
+    {"com.microsoft.QLinearAdd", quantized_binary(Fn::add)},
+    {"com.microsoft.QLinearGlobalAveragePool", define_qlinear_global_average_pool},
+    {"com.microsoft.QLinearMul", quantized_binary(Fn::mul)},
     {"com.microsoft.QuantizeLinear", define_quantize},
 });
 

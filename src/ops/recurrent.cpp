@@ -42,20 +42,18 @@ struct Recurrence final : ir::Op {
     const View states = result.with(result.layout.sliced(0, steps, result.shape()[0] - steps));
     copy(emit, lowering.input(2), states);
 
-    const ProductLauncher launcher(lowering);
-    const View weights =
-        lowering.prepared(1, "recurrent weights", [&](ir::Emitter& target, const View& view) {
-          return launcher.right_factor(target, view, 1);
-        });
+    const auto launcher = ProductLauncher::make(lowering, {});
+    const RightFactor weights{"recurrent weights", std::identity()};
     const auto multiply = [&](const View& state) {
-      const View rows = launcher.rows(emit, state, false);
+      const View rows = launcher->rows(emit, state, false);
       ProductProblem p;
       p.m = static_cast<std::int32_t>(rows.shape()[0]);
       p.n = p.c_row_stride = static_cast<std::int32_t>(inputs.shape()[2]);
       p.depth = static_cast<std::int32_t>(rows.shape()[1]);
       p.a_row_stride = static_cast<std::int32_t>(rows.layout.strides[0]);
-      p.b_row_stride = static_cast<std::int32_t>(weights.layout.strides[0]);
-      return launcher.launch(p, rows, weights, {}, emit.allocate(dtype, {p.m, p.n}));
+      View sums = emit.allocate(dtype, {p.m, p.n});
+      launcher->launch(p, rows, weights, sums);
+      return sums;
     };
 
     const View hidden = at(states, 0);

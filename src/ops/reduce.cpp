@@ -15,6 +15,27 @@ namespace {
 
 using ir::Call;
 
+/// Into how many equal parts a long fold is cut so that all threads get one.
+std::int32_t count_parts(const ReduceProblem& p, int threads) {
+  constexpr std::int64_t min_part_elements = 1 << 13;
+  const std::int64_t items = std::int64_t{p.outer} * ceil_div(p.inner, cpu::Reduce::strip);
+  // Narrow strips of long rows are also slow to read, and short parts keep them in the cache.
+  const std::int64_t size = std::int64_t{p.length} * p.inner;
+  const std::int64_t wanted = std::max<std::int64_t>(4 * threads / items, p.inner > 1 ? size >> 16 : 1);
+  auto parts = std::min<std::int64_t>({wanted, size / min_part_elements, p.length / 64});
+  while (parts > 1 && p.length % parts != 0) --parts;
+  return static_cast<std::int32_t>(std::max<std::int64_t>(parts, 1));
+}
+
+void launch_on_cpu(ir::Emitter& emit, const ReduceProblem& outline, const ir::View& from, const ir::View& to) {
+  emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
+    ReduceProblem problem = outline;
+    problem.input = bind.read(from);
+    problem.output = bind.write(to);
+    return cpu::Reduce(problem, threads);
+  });
+}
+
 struct Reduce final : ir::Op {
   Reduce(Fn fn, bool mean, Axes axes) : fn(fn), mean(mean), axes(std::move(axes)) {
     std::ranges::sort(this->axes);
@@ -64,9 +85,12 @@ struct Reduce final : ir::Op {
       bound.output = bind.write(result);
       return bound;
     };
-    if (on_cpu) {
-      emit.launch(
-          [=](ir::Binder& bind) { return cpu::Reduce(problem(bind), target.compute_units); });
+    if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1; parts > 1) {
+      const ir::View partial = emit.allocate(DType::float32, {outline.outer, parts, outline.inner});
+      launch_on_cpu(emit, {fn, mean, {}, {}, outline.outer * parts, outline.length / parts, outline.inner}, x, partial);
+      launch_on_cpu(emit, {fn, mean, {}, {}, outline.outer, parts, outline.inner}, partial, result);
+    } else if (on_cpu) {
+      launch_on_cpu(emit, outline, x, result);
     } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner == 1) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });
     } else {
@@ -145,6 +169,11 @@ Value square(Value x) { return x * x; }
 Value reduce(Fn fn, Value x, const Axes& axes) { return fold_axes(fn, false, x, axes); }
 
 Value mean(Value x, const Axes& axes) { return fold_axes(Fn::add, true, x, axes); }
+
+bool is_mean(Value value, const Axes& axes) {
+  const auto* op = value.as<Reduce>();
+  return op != nullptr && op->mean && op->axes == axes;
+}
 
 Axes spatial_axes(Value image) {
   require(image.rank() >= 2, "expected a batch and a channel axis, but the shape is ",

@@ -9,6 +9,9 @@ namespace syclone::ops {
 ir::Value reduce(Fn fn, ir::Value x, const Axes& axes);
 ir::Value mean(ir::Value x, const Axes& axes);
 
+/// Whether `value` is a mean over these axes, which are in rising order.
+bool is_mean(ir::Value value, const Axes& axes);
+
 /// The axes of an image after its batch and channels.
 Axes spatial_axes(ir::Value image);
 

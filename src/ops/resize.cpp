@@ -9,7 +9,7 @@
 namespace syclone::ops {
 namespace {
 
-Value as_float(Value x) { return cast(x, DType::float32); }
+
 
 /// One axis's part of the operation. All members have one element.
 struct Stretch {

@@ -44,6 +44,12 @@ struct Blend final : ir::Op {
     return result;
   }
 
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
+    // Taps may differ along the first axis, which must therefore stay.
+    return permutation.front() == 0 ? std::make_shared<Blend>(inverse_permutation(permutation)[axis], takes_maximum) : nullptr;
+  }
+  [[nodiscard]] bool shares_axes(std::size_t operand) const override { return operand == 0; }
+
   std::int64_t axis;
   bool takes_maximum;
 };

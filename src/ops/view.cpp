@@ -156,6 +156,10 @@ struct Slice final : ViewOp {
     return view;
   }
 
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
+    return std::make_shared<Slice>(permute(inverse_permutation(permutation), axes), steps);
+  }
+
   Axes axes;
   Shape steps;
 };

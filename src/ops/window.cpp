@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/depthwise.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/portable/stencil.hpp"
 #include "ops/map.hpp"
@@ -71,6 +71,10 @@ ir::Dims Sliding::result_shape(const ir::Dims& image, const ir::Dim& channels) c
   return shape;
 }
 
+bool Sliding::is_pointwise() const {
+  return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.before + axis.after == 0; });
+}
+
 Window Sliding::window(const Shape& image) const {
   Window window;
   const std::array slots{&window.z, &window.y, &window.x};
@@ -119,15 +123,15 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
                           Divisor(channels),
                           epilogue(bind)};
   };
-  if (kernels == KernelFamily::cpu) {
-    emit.launch(
-        [=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); });
+  const ir::Work work{weights ? 2.0 * static_cast<double>(result.layout.size()) * window.taps() : 0};
+  if (kernels == KernelFamily::cpu && weights && cpu::Depthwise::supports(window, channels)) {
+    emit.launch([=](ir::Binder& bind) { return cpu::Depthwise(problem(bind), target.compute_units); }, work);
+  } else if (kernels == KernelFamily::cpu) {
+    emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); }, work);
   } else if (kernels == KernelFamily::gpu) {
-    emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; });
-  } else if (dtype == DType::float64) {
-    emit.launch([=](ir::Binder& bind) { return portable::Stencil<double>{problem(bind)}; });
+    emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; }, work);
   } else {
-    emit.launch([=](ir::Binder& bind) { return portable::Stencil<float>{problem(bind)}; });
+    visit_wide(dtype, [&]<class T>(T) { emit.launch([=](ir::Binder& bind) { return portable::Stencil<T>{problem(bind)}; }, work); });
   }
   return result;
 }

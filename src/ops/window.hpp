@@ -19,6 +19,9 @@ class Sliding {
   [[nodiscard]] ir::Dims result_shape(const ir::Dims& image, const ir::Dim& channels) const;
   [[nodiscard]] Window window(const Shape& image) const;
 
+  /// Whether each output pixel depends on the input pixel in its own place alone.
+  [[nodiscard]] bool is_pointwise() const;
+
  private:
   enum class Padding : std::uint8_t { given, same_upper, same_lower };
 

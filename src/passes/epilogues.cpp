@@ -3,7 +3,7 @@
 #include <cmath>
 #include <optional>
 
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/product.hpp"
 #include "ops/view.hpp"
@@ -19,22 +19,25 @@ using Kind = Activation::Kind;
 class OpenProduct {
  public:
   static std::optional<OpenProduct> of(Value value) {
-    if (value.as<ops::Product>() == nullptr || !ops::computes_in_float(value.dtype()))
-      return std::nullopt;
+    const auto* op = value.as<ops::Product>();
+    if (op == nullptr || !(ops::computes_in_float(value.dtype()) || (op->tail.coding && value.dtype() == DType::int32))) return std::nullopt;
     return OpenProduct(value);
   }
 
-  /// `fn(product, other)`; `other` is null for a unary function.
-  bool absorb(Fn fn, Value other) {
+  /// `op(product, other)`; `other` is null for a unary function.
+  bool absorb(const ops::Elementwise& op, Value other) {
+    if (value_.dtype() == DType::int32) return op.fn == Fn::identity && op.result == DType::float32 && absorb_conversion();
+    const Fn fn = op.fn;
     const auto number = other ? other.scalar() : std::nullopt;
     switch (fn) {
-      case Fn::mul: return (number && absorb_scale(*number)) || absorb_column_scale(other);
-      case Fn::div: return number && absorb_scale(1 / *number);
+      case Fn::mul: return (number && !tail_.coding && absorb_scale(*number)) || absorb_column_scale(other);
+      case Fn::div: return number && !tail_.coding && absorb_scale(1 / *number);
       case Fn::add: return absorb_bias(other) || absorb_residual(other);
       case Fn::maximum:
       case Fn::minimum: return number && absorb_bound(fn, static_cast<float>(*number));
       case Fn::gelu: return absorb_activation(Kind::gelu);
-      default: return false;
+      case Fn::gelu_tanh: return absorb_activation(Kind::gelu_tanh);
+default: return false;
     }
   }
 
@@ -63,6 +66,7 @@ class OpenProduct {
 
   [[nodiscard]] Value close() const {
     std::vector<Value> operands{left_, right_};
+    if (tail_.coding) operands.insert(operands.end(), {value_.input(2), value_.input(3), scales_});
     if (bias_) operands.push_back(bias_);
     if (residual_) operands.push_back(residual_);
     ops::Tail tail = tail_;
@@ -79,7 +83,8 @@ class OpenProduct {
         tail_(op().tail),
         left_(value.input(0)),
         right_(value.input(1)),
-        bias_(tail_.has_bias ? value.input(2) : Value()),
+        scales_(tail_.first_operand() > 4 ? value.input(4) : Value()),
+ bias_(tail_.has_bias ? value.input(tail_.first_operand()) : Value()),
         residual_(tail_.has_residual ? value.inputs().back() : Value()) {}
 
   [[nodiscard]] const ops::Product& op() const { return *value_.as<ops::Product>(); }
@@ -100,9 +105,21 @@ class OpenProduct {
     return true;
   }
 
+  bool absorb_conversion() {
+    tail_.coding.value().result = DType::float32;
+    scales_ = ops::expand(value_.graph().scalar(1, DType::float32), ops::shape_of(value_.input(3)));
+    return true;
+  }
+
   bool absorb_column_scale(Value other) {
-    if (!is_linear() || residual_ || !other.node().is_fixed() || !right_.node().is_fixed())
-      return false;
+    if (!is_linear() || residual_) return false;
+    if (tail_.coding) {
+      const Value scale = product(other.shape()) == 1 ? ops::as_scalar(other) : per_column(other);
+      if (scale) scales_ = scales_ * scale;
+      if (scale && bias_) bias_ = bias_ * scale;
+      return static_cast<bool>(scale);
+    }
+    if (!other.node().is_fixed() || !right_.node().is_fixed()) return false;
     const Value scale = per_column(other);
     if (!scale) return false;
     Axes others = all_axes(right_.rank());
@@ -137,12 +154,14 @@ class OpenProduct {
   ops::Tail tail_;
   Value left_;
   Value right_;
+  Value scales_;  ///< Of a product of codes.
   Value bias_;
   Value residual_;
 };
 
 /// Tries to fold the site's element-wise op into the product that is its operand `side`.
-Value fuse_into(const Site& site, Fn fn, std::size_t side) {
+Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side) {
+ const Fn fn = op.fn;
   const Value x = site.operands()[side];
   const Value other = site.operands().size() == 2 ? site.operands()[1 - side] : Value();
   auto product = OpenProduct::of(x);
@@ -152,7 +171,7 @@ Value fuse_into(const Site& site, Fn fn, std::size_t side) {
   const bool is_silu = fn == Fn::mul && ops::is(other, Fn::sigmoid) && other.input(0) == x &&
                        site.uses(other) == 1 && site.uses(x) == 2;
   const bool absorbed = is_silu ? product->absorb_activation(Kind::silu)
-                                : site.uses(x) == 1 && product->absorb(fn, other);
+                                : site.uses(x) == 1 && product->absorb(op, other);
   return absorbed ? product->close() : Value();
 }
 
@@ -171,7 +190,7 @@ ir::Graph fuse_epilogues(const ir::Graph& graph) {
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || site.operands().size() > 2) return {};
     for (std::size_t side = site.operands().size(); side-- > 0;) {
-      if (const Value fused = fuse_into(site, op->fn, side)) return fused;
+      if (const Value fused = fuse_into(site, *op, side)) return fused;
     }
     return {};
   });

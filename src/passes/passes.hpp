@@ -17,22 +17,34 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target);
 /// the device, once, like all that depends on weights alone.
 ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate);
 
-/// Finds GELU where a model spells it out.
-ir::Graph recognise_gelu(const ir::Graph& graph);
+/// Finds GELU and layer norm where a model spells them out.
+ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 
 /// Moves scalar factors from a product's operands into its epilogue.
 ir::Graph fold_factor_scales(const ir::Graph& graph);
+
+/// Finds attention, if `target` has a kernel for it.
+ir::Graph recognise_attention(const ir::Graph& graph, const Target& target);
 
 /// Moves transposes towards the outputs until they cancel. Convolution and pooling are defined
 /// channels-last between two transposes, so this makes whole networks channels-last.
 ir::Graph sink_transposes(const ir::Graph& graph);
 
+/// Lets a product of dequantised factors multiply their codes. For the CPU.
+ir::Graph recognise_integer_products(const ir::Graph& graph);
+
 /// Folds scales (and so batch norm), biases, residuals and activations into products.
 ir::Graph fuse_epilogues(const ir::Graph& graph);
+
+/// Lets a product of codes store codes. For the CPU.
+ir::Graph fuse_quantizing(const ir::Graph& graph);
+
+/// Joins each depthwise convolution with the ones before and after it. For the CPU.
+ir::Graph group_separable_convolutions(const ir::Graph& graph);
 
 /// Turns connected element-wise ops into one kernel each.
 ir::Graph fuse_chains(const ir::Graph& graph);
 
-ir::Graph optimize(const ir::Graph& graph, const Target& target, const Evaluator& evaluate);
+ir::Graph optimize(const ir::Graph& model, const Target& target, const Evaluator& evaluate);
 
 }  // namespace syclone::passes

@@ -2,13 +2,17 @@
 
 namespace syclone::passes {
 
-ir::Graph optimize(const ir::Graph& graph, const Target& target, const Evaluator& evaluate) {
-  ir::Graph result = fold_constants(expand_fused_ops(graph, target), evaluate);
-  for (const auto pass :
-       {recognise_gelu, fold_factor_scales, sink_transposes, fuse_epilogues, fuse_chains}) {
-    result = pass(result);
-  }
-  return result;
+ir::Graph optimize(const ir::Graph& model, const Target& target, const Evaluator& evaluate) {
+  const bool is_cpu = target.kernels == KernelFamily::cpu;
+  ir::Graph graph = fold_constants(expand_fused_ops(model, target), evaluate);
+  graph = recognise_functions(graph, target);
+  graph = fold_factor_scales(graph);
+  graph = recognise_attention(graph, target);
+  graph = sink_transposes(graph);
+  if (is_cpu) graph = recognise_integer_products(graph);
+  graph = fuse_epilogues(graph);
+  if (is_cpu) graph = group_separable_convolutions(fuse_quantizing(graph));
+  return fuse_chains(graph);
 }
 
 }  // namespace syclone::passes

@@ -1,5 +1,6 @@
 #include "passes/storage.hpp"
 
+#include "kernels/cpu/gemm.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/map.hpp"
 #include "ops/product.hpp"
@@ -17,6 +18,8 @@ bool is_cast(const ir::Node& node) {
 
 Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
     : kernels_(kernels) {
+  if (kernels == KernelFamily::cpu && precision == Precision::bf16 && cpu::can_multiply(cpu::Words::bfloat16_pairs))
+    narrow_type_ = DType::bfloat16;  // Products convert their factors, and all is stored as it was.
   if (kernels != KernelFamily::gpu || precision < Precision::fp16) return;
   narrow_type_ = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
 
@@ -67,8 +70,7 @@ DType Storage::of(const ir::Graph& graph, ir::NodeId id) const {
 
 DType Storage::factor_type(DType type) const {
   if (!ops::computes_in_float(type)) return type;
-  if (kernels_ != KernelFamily::gpu) return DType::float32;
-  return is_half(type) ? type : narrow_type_;
+  return kernels_ == KernelFamily::gpu && is_half(type) ? type : narrow_type_;
 }
 
 }  // namespace syclone::passes

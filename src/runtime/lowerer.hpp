@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -28,7 +29,7 @@ class Lowerer final : private ir::Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
   using WeightSource =
-      std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&)>;
+      std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&, const ir::Undo&)>;
 
   /// Without `weights`, such values are computed by the plan like any other.
   Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
@@ -48,12 +49,21 @@ class Lowerer final : private ir::Lowering {
   [[nodiscard]] DType storage() const override { return storage_.of(graph_.graph, current_); }
   [[nodiscard]] DType factor_type() const override { return storage_.factor_type(type().dtype); }
   ir::View input(std::size_t operand) override;
-  ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe) override;
+  ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe, const ir::Undo& undo) override;
+  [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override;
+  [[nodiscard]] std::optional<ir::View> home() const override;
 
   [[nodiscard]] bool is_weight(ir::NodeId id) const {
     return weights_ && graph_.graph[id].is_fixed();
   }
   [[nodiscard]] bool needs_lowering(ir::NodeId id) const;
+
+  /// Gives each concatenation its buffer ahead, and each of its parts a home in that.
+  void place_parts(const std::set<ir::NodeId>& needed);
+
+  /// The view that a concatenation's parts form, if their homes already lie side by side.
+  [[nodiscard]] std::optional<ir::View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
+
   ir::View view_of(ir::NodeId id);
   ir::View fetch(ir::NodeId id);
 
@@ -62,10 +72,14 @@ class Lowerer final : private ir::Lowering {
   PlanBuilder& builder_;
   WeightSource weights_;
   std::unordered_map<ir::NodeId, ir::View> views_;
+  std::unordered_map<ir::NodeId, ir::View> homes_;
   std::map<std::pair<ir::NodeId, std::string>, ir::View> prepared_;
   ir::NodeId current_ = 0;
   ir::Operands operands_;
 };
+
+/// Runs what `build` launches on the calling thread, and keeps the dense view that it returns.
+Tensor compute_on_host(const std::function<ir::View(PlanBuilder&)>& build);
 
 /// Computes a node on the calling thread. For values that passes and shape rules must read.
 Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id);

@@ -96,6 +96,7 @@ void PlanBuilder::set_origin(const std::string& name) {
 
 std::string PlanBuilder::choose_by_name(std::string problem, std::vector<std::string> methods) {
   Plan::Origin& origin = plan_.origins.back();
+  if (!origin.problem.empty()) return methods.front();
   const bool is_tuned = methods_ != nullptr && methods_->contains(problem) &&
                         std::ranges::count(methods, methods_->at(problem)) != 0;
   origin.method = is_tuned ? methods_->at(problem) : methods.front();

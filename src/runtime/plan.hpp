@@ -89,6 +89,7 @@ class PlanBuilder final : public ir::Emitter {
   void set_origin(const std::string& name);
 
   ir::View resident(const Resident& value);
+  [[nodiscard]] bool is_empty() const { return plan_.steps.empty(); }
 
   /// These two take the next port.
   ir::View add_input(DType dtype, const Layout& layout);

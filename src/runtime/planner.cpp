@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "ops/view.hpp"
 #include "passes/passes.hpp"
 
 namespace syclone::runtime {
@@ -23,7 +24,8 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
  target_(device.target(settings.threads)),
  methods_(settings.methods),
       graph_(passes::optimize(model, target_, evaluate_constant)),
-      storage_(graph_, target_.kernels, settings.precision),
+      uses_(graph_.use_counts()),
+ storage_(graph_, target_.kernels, settings.precision),
       weights_(model),
       split_(graph_) {}
 
@@ -69,13 +71,35 @@ ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
   return type;
 }
 
-Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
+const ir::Parameter* Planner::find_sole_source(ir::NodeId id) const {
+  while (uses_[id] == 1 && graph_[id].as<ops::ViewOp>() != nullptr) id = graph_[id].inputs.front();
+  return uses_[id] == 1 ? graph_[id].as<ir::Parameter>() : nullptr;
+}
+
+Resident Planner::derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo, const ConcreteGraph& concrete) {
   // A weight is folded and packed by a plan of its own, whose temporaries go at once.
-  const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe) {
-    return weights_.derived(id, name, [&] {
-      PlanBuilder once(device_, *queue_, target_);
-      return once.compute(recipe(once, Lowerer(concrete, storage_, once).lower({&id, 1}).front()));
+  PlanBuilder once(device_, *queue_, target_);
+  const ir::View given = Lowerer(concrete, storage_, once).lower({&id, 1}).front();
+  const bool is_view = once.is_empty();
+  Resident made = once.compute(recipe(once, given));
+
+  const ir::Parameter* parameter = undo && is_view && device_.is_host() ? find_sole_source(id) : nullptr;
+  if (parameter == nullptr) return made;
+  const ir::StoredTensor& stored = weights_.value(parameter->name);
+  if (given.layout.size() != element_count(stored.shape()) || std::ranges::count(given.layout.strides, 0) != 0) return made;
+  stored.release([made, undo, layout = given.layout, dtype = stored.dtype(), shape = stored.shape()] {
+    return compute_on_host([&](PlanBuilder& builder) {
+      ir::View original = builder.allocate(dtype, shape);
+      undo(builder, builder.resident(made), original.with(layout));
+      return original;
     });
+  });
+  return made;
+}
+
+Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
+  const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe, const ir::Undo& undo) {
+    return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
   };
   PlanBuilder builder(device_, *queue_, target_, methods_.get());
   Lowerer lowerer(concrete, storage_, builder, weight);
@@ -109,8 +133,8 @@ Planned Planner::plan(const PlanKey& key) {
                                   : (*typing->segments[place.segment])[place.position];
   };
   const auto value_of = [&](const ir::Node& node) {
-    return weights_.value(node.as<ir::Parameter>()->name);
-  };
+    return weights_.value(node.as<ir::Parameter>()->name).get();
+};
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
   for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {

@@ -9,18 +9,18 @@ namespace syclone::runtime {
 Weights::Weights(const ir::Graph& model) {
   for (ir::NodeId id = 0; id < model.size(); ++id) {
     if (const auto* parameter = model[id].as<ir::Parameter>())
-      values_[parameter->name] = parameter->initial;
+      values_.emplace(parameter->name, parameter->initial);
   }
 }
 
-const Tensor& Weights::value(const std::string& name) const {
+const ir::StoredTensor& Weights::value(const std::string& name) const {
   const auto found = values_.find(name);
   require(found != values_.end(), "the model has no weight '", name, "'");
   return found->second;
 }
 
 void Weights::replace(const ir::Graph& graph, const std::string& name, const Tensor& value) {
-  values_[name] = value;
+  values_.insert_or_assign(name, ir::StoredTensor(value));
 
   std::vector<bool> stale(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {

@@ -14,7 +14,7 @@ class Weights {
   /// Takes every parameter of `model` at its initial value, whether outputs depend on it or not.
   explicit Weights(const ir::Graph& model);
 
-  [[nodiscard]] const Tensor& value(const std::string& name) const;
+  [[nodiscard]] const ir::StoredTensor& value(const std::string& name) const;
 
   /// Starts a new version of a parameter, and drops what `graph` derived from the old one.
   /// Plans that exist keep their own references to that.
@@ -25,7 +25,7 @@ class Weights {
                           const std::function<Resident()>& compute);
 
  private:
-  std::map<std::string, Tensor> values_;
+  std::map<std::string, ir::StoredTensor> values_;
   std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
 };
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/interrupt.hpp"
+#include "kernels/cpu/kernels.hpp"
 
 namespace syclone::cpu {
 namespace {
@@ -133,8 +134,13 @@ class alignas(unshared) Worker {
  private:
   enum class State : int { idle, invited, working };  // NOLINT(performance-enum-size): a futex.
 
-  [[noreturn]] void serve() {
+  void serve() {
     pthread_setname_np(pthread_self(), "syclone");
+    try {
+      scratch_memory();
+    } catch (const std::exception&) {
+      return;  // Teams do not wait for a member who never comes.
+    }
     for (;;) {
       const auto bedtime = std::chrono::steady_clock::now() + linger;
       spin_until([&] {

@@ -1,10 +1,50 @@
 // Which instruction set the CPU kernels use.
 #include <hwy/targets.h>
 
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#elif HWY_ARCH_ARM_A64
+#include <sys/auxv.h>
+#endif
+
 #include "core/error.hpp"
-#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/gemm.hpp"
 
 namespace syclone::cpu {
+namespace {
+
+struct DotProducts {
+  bool of_int8 = false;
+  bool of_bfloat16 = false;
+};
+
+DotProducts dot_products;
+
+DotProducts detect_dot_products([[maybe_unused]] std::int64_t target) {
+#if HWY_ARCH_X86
+  struct Leaf {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+  } first, second;
+  __get_cpuid_count(7, 0, &first.a, &first.b, &first.c, &first.d);
+  if (first.a >= 1) __get_cpuid_count(7, 1, &second.a, &second.b, &second.c, &second.d);
+  if (target == HWY_AVX3) return {(first.c & bit_AVX512VNNI) != 0, (second.a & bit_AVX512BF16) != 0};
+  return {target == HWY_AVX2 && (second.a & bit_AVXVNNI) != 0};
+#elif HWY_ARCH_ARM_A64
+  constexpr unsigned long has_bfloat16 = 1 << 14;  // Older headers lack HWCAP2_BF16.
+  return {(getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, (getauxval(AT_HWCAP2) & has_bfloat16) != 0};
+#else
+  return {};
+#endif
+}
+
+}  // namespace
+
+bool can_multiply(Words words) {
+  if (words == Words::int8_quads) return dot_products.of_int8;
+  return words != Words::bfloat16_pairs || dot_products.of_bfloat16;
+}
+
+DType quad_code_type() { return HWY_ARCH_X86 ? DType::uint8 : DType::int8; }
 
 std::string select_instruction_set(const std::string& name) {
   require(name.empty() || name == "avx512" || name == "avx2" || name == "baseline",
@@ -15,6 +55,7 @@ std::string select_instruction_set(const std::string& name) {
   hwy::DisableTargets(std::min(best, baseline) - 1);
   const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   const std::int64_t chosen = usable & -usable;
+  dot_products = name == "baseline" ? DotProducts{} : detect_dot_products(chosen);
   return chosen == HWY_AVX3 ? "AVX-512" : hwy::TargetName(chosen);
 }
 

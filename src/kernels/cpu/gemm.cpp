@@ -1,293 +1,241 @@
-// Matrix products and convolutions.
+// Matrix products and convolutions, block by block.
 //
-// A tile of c stays in registers while k advances. Rows of a are broadcast from where they lie,
-// through one pointer per row and tap, so a convolution needs no unfolded copy of its input. A
-// block of b streams from the L2 cache, while prefetches bring the next one in from memory.
+// A block of b streams from the L2 cache, while prefetches bring the next one in from memory.
+#include "kernels/cpu/gemm.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <utility>
-
-#include "kernels/cpu/kernels.hpp"
+#include <cstring>
+#include <optional>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/math-inl.hpp"
+#include "kernels/cpu/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int tile_rows = Gemm::tile_rows;
-constexpr int tile_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
-constexpr int panel = tile_vectors * lanes;
-constexpr int unroll = 4;
-constexpr int cache_line = 64;
-
-/// What a tap reads in the padding.
-constexpr std::array<float, Gemm::max_block_depth> zeros{};
-
-/// The share of one block of k that a row of register tiles has, one tile for each panel.
-struct Strip {
-  const float* const* a;  ///< [segment][row]: each tap of the block is a segment.
-  int segments;
-  int segment_depth;
-  const float* b;
-  std::int64_t panel_stride;
-  int panels;
-  float* c;
-  std::int64_t c_row_stride;
-  bool first;                ///< No earlier block has left partial sums in c.
-  const Epilogue* epilogue;  ///< Null unless this is the last block.
-  std::int64_t column;
-  std::int64_t position;
-  std::int64_t prefetch_distance;  ///< In bytes, from b.
-  std::int64_t prefetch_step;      ///< Bytes per `unroll` steps of k.
-
-  void skip(int count) {
-    b += count * panel_stride;
-    c += count * panel;
-    column += count * panel;
-    position += count * panel;
-  }
-};
-
-template <int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const Strip& strip, const float* b, Registers<Rows, Vectors>& sums) {
-  auto prefetch = reinterpret_cast<std::uintptr_t>(b) + strip.prefetch_distance;
-  const std::int64_t depth = strip.segment_depth;
-  for (int segment = 0; segment < strip.segments; ++segment) {
-    std::array<const float*, Rows> a;
-    HWY_UNROLL(8)
-    for (int row = 0; row < Rows; ++row) a[row] = strip.a[segment * tile_rows + row];
-    const auto step = [&](std::int64_t k) SYCLONE_INLINE_LAMBDA {
-      sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
-        accumulate(sum, splat(a[row][k]), hn::Load(tag, b + column));
-      });
-      b += panel;
-    };
-    std::int64_t k = 0;
-    for (; k + unroll <= depth; k += unroll) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of b, as a pointer may not.
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-      prefetch += strip.prefetch_step;
-      HWY_UNROLL(4)
-      for (int offset = 0; offset < unroll; ++offset) step(k + offset);
-    }
-    for (; k < depth; ++k) step(k);
-  }
-}
-
-template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_strip(const Strip& strip) {
-  for (int index = 0; index < strip.panels; ++index) {
-    float* const c = strip.c + index * panel;
-    Registers<Rows, Vectors> sums;
-    sums.fill(0);
-    multiply_tile(strip, strip.b + index * strip.panel_stride, sums);
-    if (!strip.first) {
-      sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
-        sum = hn::Add(sum, load(c + row * strip.c_row_stride + column));
-      });
-    }
-    if (strip.epilogue != nullptr) {
-      sums.finish(*strip.epilogue, strip.column + index * panel, strip.position + index * panel,
-                  strip.c_row_stride);
-    }
-    sums.store_to(c, strip.c_row_stride);
-  }
-}
-
-/// Indexed by (rows - 1) * tile_vectors + vectors - 1.
-constexpr auto strip_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
-  return std::array{&multiply_strip<Index / tile_vectors + 1, Index % tile_vectors + 1>...};
-}(std::make_integer_sequence<int, tile_rows * tile_vectors>());
-
-/// A last panel that ends inside a vector goes through a buffer, so that tiles need no masks.
-void multiply_ragged(const Strip& strip, int rows, int columns) {
-  HWY_ALIGN std::array<float, std::size_t{tile_rows} * panel> buffer;
-  Strip whole = strip;
-  whole.c = buffer.data();
-  whole.c_row_stride = panel;
-  whole.first = true;
-  whole.epilogue = nullptr;
-  strip_kernels[(rows - 1) * tile_vectors + columns / lanes](whole);
-  for (int row = 0; row < rows; ++row) {
-    for (int column = 0; column < columns; column += lanes) {
-      const std::int64_t offset = row * strip.c_row_stride + column;
-      const int count = columns - column;
-      const Vec earlier = strip.first ? splat(0) : load(strip.c + offset, count);
-      Registers<1, 1> sum{hn::Add(earlier, load(&buffer[row * panel + column]))};
-      if (strip.epilogue != nullptr)
-        sum.finish(*strip.epilogue, strip.column + column, strip.position + offset, 0, count);
-      sum.store_to(strip.c + offset, 0, count);
-    }
-  }
-}
-
-/// Uses `strip` up.
-HWY_INLINE void multiply(Strip& strip, int rows, int columns) {
-  strip.panels = columns / panel;
-  if (strip.panels > 0) strip_kernels[rows * tile_vectors - 1](strip);
-  const int rest = columns % panel;
-  if (rest == 0) return;
-  strip.skip(std::exchange(strip.panels, 1));
-  if (rest % lanes != 0) return multiply_ragged(strip, rows, rest);
-  strip_kernels[(rows - 1) * tile_vectors + rest / lanes - 1](strip);
-}
-
-/// The part of c that one task computes.
-struct Block {
-  Block(const Gemm& gemm, std::int64_t task) {
-    const ProductProblem& p = gemm.problem;
-    const auto share = [](std::int64_t part, std::int64_t parts, int extent, int unit) {
-      return static_cast<int>(
-          std::min<std::int64_t>(part * ceil_div(extent, unit) / parts * unit, extent));
-    };
-    const std::int64_t column_block = task % gemm.column_blocks;
-    const std::int64_t row_block = task / gemm.column_blocks % gemm.row_blocks;
-    batch = static_cast<int>(task / gemm.column_blocks / gemm.row_blocks);
-    first_row = share(row_block, gemm.row_blocks, p.m, tile_rows);
-    end_row = share(row_block + 1, gemm.row_blocks, p.m, tile_rows);
-    first_column = share(column_block, gemm.column_blocks, p.n, panel);
-    end_column = share(column_block + 1, gemm.column_blocks, p.n, panel);
-    b = p.b.as<float>() + p.b_batch(batch) + std::int64_t{first_column} * p.k();
-  }
-
-  int batch;
-  int first_row;
-  int end_row;
-  int first_column;
-  int end_column;
-  const float* b;
-};
-
-/// Finds the rows of a for each tile, within one block of k.
+/// Finds the rows of a windowed a, within one block of k.
 class RowFinder {
  public:
-  RowFinder(const ProductProblem& problem, int batch, int k, int block_depth)
-      : problem_(problem),
-        a_(problem.a.as<float>() + problem.a_batch(batch) + k % problem.depth),
-        segments_(std::clamp(std::min(block_depth, problem.k() - k) / problem.depth, 1,
-                             Gemm::max_block_taps)),
-        segment_depth_(std::min(block_depth, problem.depth - k % problem.depth)) {
-    for (int segment = 0; segment < segments_; ++segment) {
-      shifts_[segment] = problem.window.shift(k / problem.depth + segment);
-    }
+  RowFinder(const ProductProblem& problem, const float* a, const float* padding, int first_tap,
+            int taps)
+      : window_(problem.window), a_(a), padding_(padding), pixel_stride_(problem.a_row_stride), taps_(taps) {
+    for (int tap = 0; tap < taps; ++tap) shifts_[tap] = window_.shift(first_tap + tap);
   }
 
-  [[nodiscard]] int segments() const { return segments_; }
-  [[nodiscard]] int segment_depth() const { return segment_depth_; }
-
-  const float* const* find(int first_row, int rows) {
-    if (problem_.windowed) {
-      find_in_windows(first_row, rows);
-    } else {
-      for (int row = 0; row < rows; ++row) pointers_[row] = at(first_row + row);
+  /// Points `strips` at `rows` rows. Returns how many such strips lie evenly spaced from there on.
+  int find(Strips& strips, int first_row, int rows) {
+    strips.a = pointers_.data();
+    strips.a_strip_stride = pixel_stride_ * window_.x.stride * rows;
+    const Window::Axis& x = window_.x;
+    bool is_regular = true;
+    int room = 0;
+    // The rows are taken in runs that share a line of the image.
+    for (int row = 0; row < rows;) {
+      const Window::Point origin = window_.origin(first_row + row);
+      std::uint32_t line = first_row + row;
+      const int rest_of_line = x.output.value() - x.output.peel(line);
+      const int run = std::min(rows - row, rest_of_line);
+      for (int tap = 0; tap < taps_; ++tap) {
+        const Window::Point& shift = shifts_[tap];
+        const std::int32_t start = window_.pixel({origin.image, origin.z, origin.y, -shift.x}, shift);
+        const float** pointers = &pointers_[tap * tile_rows + row];
+        for (int step = 0, at = origin.x + shift.x; step < run; ++step, at += x.stride) {
+          const bool is_inside = start >= 0 && x.contains(at);
+          pointers[step] = is_inside ? a_ + (start + at) * pixel_stride_ : padding_;
+          is_regular = is_regular && is_inside;
+        }
+      }
+      const int last_origin = x.input - 1 - (x.kernel.value() - 1) * x.dilation;
+      room = row == 0 ? std::min(rest_of_line, (last_origin - origin.x) / x.stride + 1) : 0;
+      row += run;
     }
-    return pointers_.data();
+    return is_regular ? std::max(room / rows, 1) : 1;
   }
 
  private:
-  [[nodiscard]] const float* at(std::int64_t row) const { return a_ + row * problem_.a_row_stride; }
-
-  /// Goes through the rows in runs that share a line of the image.
-  void find_in_windows(int first_row, int rows) {
-    const Window& window = problem_.window;
-    for (int row = 0; row < rows;) {
-      const Window::Point origin = window.origin(first_row + row);
-      std::uint32_t line = first_row + row;
-      const int run = std::min(rows - row, window.x.output.value() - window.x.output.peel(line));
-      for (int segment = 0; segment < segments_; ++segment) {
-        const Window::Point& shift = shifts_[segment];
-        const std::int32_t start =
-            window.pixel({origin.image, origin.z, origin.y, -shift.x}, shift);
-        const float** pointers = &pointers_[segment * tile_rows + row];
-        for (int step = 0, x = origin.x + shift.x; step < run; ++step, x += window.x.stride) {
-          pointers[step] = start >= 0 && window.x.contains(x) ? at(start + x) : zeros.data();
-        }
-      }
-      row += run;
-    }
-  }
-
-  const ProductProblem& problem_;
+  const Window& window_;
   const float* a_;
-  int segments_;
-  int segment_depth_;
+  const float* padding_;
+  std::int64_t pixel_stride_;
+  int taps_;
   std::array<Window::Point, Gemm::max_block_taps> shifts_;
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> pointers_;
 };
 
-void run_gemm(const Gemm& gemm, std::int64_t task) {
+/// The thread's scratch memory, as a product of codes divides it.
+struct Workspace {
+  std::array<float, Gemm::max_block_depth> padding;
+  std::array<float, scratch_bytes / sizeof(float) / 8> b;
+  std::array<float, scratch_bytes / sizeof(float) / 2> sums;
+};
+
+/// Where a block's first panel lies in the packed b.
+const std::byte* find_panels(const Gemm& gemm, const Block& block, std::int64_t k) {
   const ProductProblem& p = gemm.problem;
-  const Block block(gemm, task);
-  const std::int64_t total_depth = p.k();
-  const int tiles = ceil_div(block.end_row - block.first_row, tile_rows);
-
-  const int columns = block.end_column - block.first_column;
-
-  Strip strip{};
-  strip.c_row_stride = p.c_row_stride;
-  strip.panel_stride = total_depth * panel;
-  // The tiles of a column share the work of prefetching that panel's next block.
-  strip.prefetch_step = std::min(ceil_div<int>(unroll * panel * sizeof(float), tiles), cache_line);
-  for (int k = 0; k < total_depth;) {
-    RowFinder finder(p, block.batch, k, gemm.block_depth);
-    strip.segments = finder.segments();
-    strip.segment_depth = finder.segment_depth();
-    const int next_k = k + strip.segments * strip.segment_depth;
-    const bool last = next_k == total_depth;
-    strip.first = k == 0;
-    strip.epilogue = last ? &p.epilogue : nullptr;
-    const float* b = block.b + std::int64_t{k} * panel;
-    const float* upcoming = last ? Block(gemm, std::min(task + 1, gemm.tasks() - 1)).b
-                                 : block.b + std::int64_t{next_k} * panel;
-    strip.prefetch_distance = (upcoming - b) * static_cast<int>(sizeof(float));
-
-    for (int row = block.first_row; row < block.end_row; row += tile_rows) {
-      const int rows = std::min(tile_rows, block.end_row - row);
-      strip.a = finder.find(row, rows);
-      strip.b = b;
-      strip.column = block.batch * p.bias_batch_stride + block.first_column;
-      strip.position = std::int64_t{block.batch} * p.c_batch_stride + row * strip.c_row_stride +
-                       block.first_column;
-      float* const c = strip.c = p.c.as<float>() + strip.position;
-      multiply(strip, rows, columns);
-      for (int line = 0; last && line < rows; ++line)
-        finish_stored(p.epilogue, c + line * strip.c_row_stride, columns);
-      strip.prefetch_distance += strip.prefetch_step * (next_k - k) / unroll;
-    }
-    k = next_k;
-  }
+  const std::int64_t word =
+      p.b_batch(block.batch) + std::int64_t{block.first_column} * p.b_row_stride + k * panel;
+  return p.b.as<std::byte>() + word * size_of(p.b.type);
 }
 
-void run_pack(const Pack& pack, std::int64_t task) {
-  const PackProblem& p = pack.problem;
-  const int panels = ceil_div(p.n, panel);
-  const std::int64_t stride = p.column_stride;
-  for (auto item = pack.chunks.begin(task); item < pack.chunks.end(task); ++item) {
-    const std::int64_t column = item % panels * panel;
-    const std::int64_t columns = std::min<std::int64_t>(panel, p.n - column);
-    const float* input = p.input + p.batch_at(item / panels) + column * stride;
-    float* to = p.output + item * panel * p.k;
-    for (int k = 0; k < p.k; ++k, to += panel) {
-      const float* from = input + p.k_at(k);
-      if (columns == panel && stride == 1) {
-        for (int lane = 0; lane < panel; lane += lanes) store(load(from + lane), to + lane);
-      } else {
-        for (int lane = 0; lane < columns; ++lane) to[lane] = from[lane * stride];
-        std::fill(to + columns, to + panel, 0.0F);
+/// Makes int16 pairs of a block of int8 codes, and takes the zero points off.
+void widen_block(const Gemm& gemm, const Block& block, int k, int depth, float* to) {
+  const hn::Repartition<std::int16_t, Tag> wide;
+  const hn::Rebind<std::int8_t, decltype(wide)> narrow;
+  const ProductProblem& p = gemm.problem;
+  const std::int32_t* zero_points =
+      gemm.codes.b_zero_points + std::int64_t{block.batch} * p.bias_batch_stride + block.first_column;
+  for (int column = 0; column < block.columns; column += panel) {
+    HWY_ALIGN std::array<std::int16_t, std::size_t{2} * panel> offsets{};
+    for (int lane = 0; lane < 2 * std::min(panel, block.columns - column); ++lane)
+      offsets[lane] = static_cast<std::int16_t>(zero_points[column + lane / 2] - gemm.codes.b_shift);
+    const auto* from = reinterpret_cast<const std::int8_t*>(find_panels(gemm, block, k)) +
+                       std::int64_t{2} * column * p.b_row_stride;
+    for (int step = 0; step < depth; ++step) {
+      HWY_UNROLL(4)
+      for (int lane = 0; lane < 2 * panel; lane += 2 * lanes, from += 2 * lanes, to += lanes) {
+        const auto codes = hn::PromoteTo(wide, hn::Load(narrow, from));
+        hn::Store(hn::BitCast(tag, hn::Sub(codes, hn::Load(wide, &offsets[lane]))), tag, to);
       }
     }
   }
+}
+
+/// The left factor's zero point, as its words hold it.
+std::int32_t zero_point_in_quads(const Codes& codes) {
+  const auto is_unsigned = [](DType type) { return type == DType::uint8 ? 1 : 0; };
+  return codes.a_zero_point.load<std::int32_t>(0) +
+         128 * (is_unsigned(quad_code_type()) - is_unsigned(codes.a_zero_point.type));
+}
+
+Finish make_finish(const Gemm& gemm, const Block& block) {
+  const ProductProblem& p = gemm.problem;
+  const Epilogue& epilogue = p.epilogue;
+  const std::int64_t column = std::int64_t{block.batch} * p.bias_batch_stride + block.first_column;
+  Finish finish{.scale = epilogue.scale,
+                .clamps = epilogue.activation.kind == Activation::Kind::clamp,
+                .lowest = epilogue.activation.lowest,
+                .highest = epilogue.activation.highest};
+  if (gemm.words == Words::int8_quads) {
+    finish.column_sums = reinterpret_cast<const std::int32_t*>(find_panels(gemm, block, p.k()));
+    finish.a_zero_point = zero_point_in_quads(gemm.codes);
+  }
+  if (gemm.codes.scales != nullptr) finish.scales = gemm.codes.scales + column;
+  if (epilogue.bias != nullptr) finish.bias = epilogue.bias + column;
+  if (epilogue.residual) {
+    finish.residual_stride = p.c_row_stride;
+    finish.residual = epilogue.residual.as<float>() + std::int64_t{block.batch} * p.c_batch_stride +
+                      block.first_row * finish.residual_stride + block.first_column;
+  }
+  return finish;
+}
+
+/// Rounds results that the epilogue has already clamped to the range of the codes.
+void store_codes(const float* results, int size, std::int32_t zero_point, std::uint8_t* to) {
+  const auto whole = [&](int index) SYCLONE_INLINE_LAMBDA {
+    return hn::Add(hn::NearestInt(load(results + index)), hn::Set(int_tag, zero_point));
+  };
+  int index = 0;
+  for (; index + 4 * lanes <= size; index += 4 * lanes)
+    store_low_bytes([&](int offset) SYCLONE_INLINE_LAMBDA { return whole(index + offset); }, to + index);
+  const hn::Rebind<std::uint8_t, Tag> few;
+  for (; index < size; index += lanes)
+    hn::StoreN(hn::TruncateTo(few, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole(index))), few, to + index, size - index);
+}
+
+Block find_block(const Gemm& gemm, std::int64_t task) {
+  const ProductProblem& p = gemm.problem;
+  const auto column_block = task % gemm.column_blocks;
+  const auto row_block = task / gemm.column_blocks % gemm.row_blocks;
+  const Share rows(row_block, gemm.row_blocks, p.m, tile_rows);
+  const Share columns(column_block, gemm.column_blocks, p.n, panel);
+  return {static_cast<int>(task / gemm.column_blocks / gemm.row_blocks), rows.first, rows.size,
+          columns.first, columns.size};
+}
+
+void run_gemm(const Gemm& gemm, std::int64_t task) {
+  const ProductProblem& p = gemm.problem;
+  const Block block = find_block(gemm, task);
+  const std::int64_t row = block.first_row;
+  const std::int64_t position =
+      std::int64_t{block.batch} * p.c_batch_stride + row * p.c_row_stride + block.first_column;
+  multiply_block(gemm, block,
+                 p.a.as<float>() + p.a_batch(block.batch) + (p.windowed ? 0 : row * p.a_row_stride),
+                 p.c.as<std::byte>() + position * size_of(p.c.type),
+                 find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
 }
 
 int get_panel_width() { return panel; }
 
 }  // namespace
+
+void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* c, const void* next) {
+  const ProductProblem& p = gemm.problem;
+  const bool stores_codes = size_of(p.c.type) == 1;
+  Workspace* workspace = gemm.words >= Words::int16_pairs ? scratch<Workspace>() : nullptr;
+  const float* padding = zeros();
+  if (gemm.words == Words::int8_quads && p.windowed) {
+    std::memset(workspace->padding.data(), zero_point_in_quads(gemm.codes), sizeof(workspace->padding));
+    padding = workspace->padding.data();
+  }
+
+  const int total_depth = p.k();
+  for (int k = 0; k < total_depth;) {
+    const int tap = p.windowed ? k / p.depth : 0;
+    const int channel = k - tap * p.depth;
+    Strips strips{.words = gemm.words,
+                  .segments = p.windowed ? std::clamp(std::min(gemm.block_depth, total_depth - k) / p.depth, 1, Gemm::max_block_taps) : 1,
+                  .segment_depth = std::min(gemm.block_depth, p.depth - channel),
+                  .b = reinterpret_cast<const float*>(find_panels(gemm, block, k)),
+                  .panel_stride = std::int64_t{p.b_row_stride} * panel,
+                  .c = stores_codes ? workspace->sums.data() : static_cast<float*>(c),
+                  .c_stride = stores_codes ? round_up(block.columns, panel) : p.c_row_stride,
+                  .accumulates = k > 0};
+    const int depth = strips.segments * strips.segment_depth;
+    const bool is_last = k + depth == total_depth;
+    if (is_last) strips.finish = make_finish(gemm, block);
+    if (gemm.words == Words::int16_pairs) {
+      widen_block(gemm, block, k, depth, workspace->b.data());
+      strips.b = workspace->b.data();
+      strips.panel_stride = std::int64_t{depth} * panel;
+    }
+    strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
+
+    // What follows the last block takes a few strips at a time, while they are in the L1 cache.
+    const bool has_more = is_last && (stores_codes || p.epilogue.activation.kind > Activation::Kind::clamp);
+    const int most_rows = has_more ? 4 * tile_rows : block.rows;
+    std::optional<RowFinder> finder;
+    if (p.windowed) finder.emplace(p, a + channel, padding, tap, strips.segments);
+    for (int row = 0; row < block.rows;) {
+      const int left = block.rows - row;
+      int rows = left < 2 * most_rows ? left : most_rows;
+      float* const results = strips.c;
+      if (finder) {
+        const int height = left > 2 * tile_rows ? tile_rows : ceil_div(left, ceil_div(left, tile_rows));
+        const int count = std::min(finder->find(strips, block.first_row + row, height), rows / height);
+        multiply_strips(strips, count, height, block.columns);
+        rows = count * height;
+      } else {
+        multiply_rows(strips, a + std::int64_t{row} * p.a_row_stride + k, p.a_row_stride, rows, block.columns);
+      }
+      for (std::int64_t line = 0; has_more && line < rows; ++line) {
+        float* const values = results + line * strips.c_stride;
+        finish_stored(p.epilogue, values, block.columns);
+        if (stores_codes)
+          store_codes(values, block.columns, gemm.codes.c_zero_point, static_cast<std::uint8_t*>(c) + (row + line) * p.c_row_stride);
+      }
+      if (stores_codes && k == 0 && is_last) strips.c = results;
+      row += rows;
+    }
+    k += depth;
+  }
+}
+
 }  // namespace syclone::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -295,11 +243,9 @@ HWY_AFTER_NAMESPACE();
 namespace syclone::cpu {
 
 HWY_EXPORT(run_gemm);
-HWY_EXPORT(run_pack);
 HWY_EXPORT(get_panel_width);
 
 void Gemm::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_gemm)(*this, task); }
-void Pack::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_pack)(*this, task); }
 int panel_width() { return HWY_DYNAMIC_DISPATCH(get_panel_width)(); }
 
 }  // namespace syclone::cpu

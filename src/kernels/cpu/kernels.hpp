@@ -1,12 +1,14 @@
-// The tuned CPU kernels. Their bodies are compiled for each instruction set, and pick one at run
-// time. All but `Map` take fp32 alone. No result depends on which thread runs which task.
+// What the tuned CPU kernels share, and the simple ones. Their bodies are compiled for each
+// instruction set, and pick one at run time. No result depends on which thread runs which task.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include "kernels/map.hpp"
-#include "kernels/product.hpp"
+
 #include "kernels/reduce.hpp"
 #include "kernels/window.hpp"
 
@@ -15,6 +17,35 @@ namespace syclone::cpu {
 /// Limits dispatch to `name` ("avx512", "avx2", "baseline") and below, or lifts the limit for "".
 /// Returns the instruction set that is then in use. Call it before any weight is packed.
 std::string select_instruction_set(const std::string& name);
+
+/// Memory of the calling thread's own, which stays in its caches from task to task and holds nothing
+/// between them. The first call may throw `Error`.
+inline constexpr std::size_t scratch_bytes = std::size_t{8} << 20;
+void* scratch_memory();
+
+template <class T>
+T* scratch() {
+  static_assert(sizeof(T) <= scratch_bytes);
+  return static_cast<T*>(scratch_memory());
+}
+
+/// What a window reads in the padding.
+inline constexpr int max_zeros = 4096;
+const float* zeros();
+
+/// One of `parts` nearly equal shares of `extent`, which begin at multiples of `unit`.
+struct Share {
+  Share(std::int64_t part, std::int64_t parts, int extent, int unit) {
+    const auto start = [&](std::int64_t index) {
+      return static_cast<int>(std::min<std::int64_t>(index * ceil_div(extent, unit) / parts * unit, extent));
+    };
+    first = start(part);
+    size = start(part + 1) - first;
+  }
+
+  int first;
+  int size;
+};
 
 /// Cuts `total` items into tasks that are worth handing to another thread.
 struct Chunks {
@@ -39,13 +70,26 @@ struct Chunked {
   [[nodiscard]] std::int64_t tasks() const { return chunks.count(); }
 };
 
-/// Runs a program of fusible functions in float.
+/// Runs a program of fusible functions in float. An item is a tile: whole rows, or a part of one.
 struct Map : Chunked<MapProblem> {
-  static constexpr int tile = 512;
+  static constexpr int max_tile = 512;
 
-  Map(const MapProblem& problem, int threads)
-      : Chunked{problem, {ceil_div<std::int64_t>(problem.count, tile), tile, threads}} {}
+  struct Tiling {
+    explicit Tiling(const MapProblem& problem);
+
+    std::int32_t span;  ///< What is cut into `pieces` tiles.
+    std::int32_t pieces;
+  };
+
+  Map(const MapProblem& problem, int threads) : Map(problem, Tiling(problem), threads) {}
   void run(std::int64_t task) const;
+
+  Tiling tiling;
+
+ private:
+  Map(const MapProblem& problem, const Tiling& tiling, int threads)
+      : Chunked{problem, {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces, tiling.span / tiling.pieces, threads}},
+        tiling(tiling) {}
 };
 
 struct Stencil : Chunked<StencilProblem> {
@@ -73,47 +117,6 @@ struct Reduce : Chunked<ReduceProblem> {
                  std::int64_t{problem.length} * (problem.inner < strip ? problem.inner : strip),
                  threads}} {}
   void run(std::int64_t task) const;
-};
-
-/// The number of columns in a panel, which is the width of the GEMM's register tile.
-int panel_width();
-
-struct PackProblem {
-  const float* input = nullptr;
-  float* output = nullptr;
-  Indexer batch_at;
-  Indexer k_at;
-  std::int32_t column_stride = 0;
-  std::int32_t batches = 0;
-  std::int32_t n = 0;
-  std::int32_t k = 0;
-};
-
-/// Lays a right factor out as [batch][panel][k][column], with zeros past the last column.
-struct Pack : Chunked<PackProblem> {
-  Pack(const PackProblem& problem, int threads)
-      : Chunked{problem,
-                {std::int64_t{problem.batches} * ceil_div(problem.n, panel_width()),
-                 std::int64_t{problem.k} * panel_width(), threads}} {}
-  void run(std::int64_t task) const;
-};
-
-/// Multiplies rows of `a`, read where they lie, by the packed panels of `b`.
-struct Gemm {
-  static constexpr int tile_rows = 6;
-  static constexpr int max_block_depth = 512;
-  static constexpr int max_block_taps = 32;
-
-  Gemm(const ProductProblem& problem, int threads);
-  [[nodiscard]] std::int64_t tasks() const {
-    return std::int64_t{problem.batches} * row_blocks * column_blocks;
-  }
-  void run(std::int64_t task) const;
-
-  ProductProblem problem;
-  std::int32_t row_blocks = 1;
-  std::int32_t column_blocks = 1;
-  std::int32_t block_depth = 1;
 };
 
 /// Measures the processor's rate of multiply-adds.

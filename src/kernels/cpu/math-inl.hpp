@@ -26,10 +26,22 @@ using Vec = hn::Vec<Tag>;
 
 // Only instruction sets of a fixed width are compiled, so vectors can be held in arrays.
 inline constexpr Tag tag;
+inline constexpr hn::RebindToSigned<Tag> int_tag;
 inline constexpr int lanes = hn::MaxLanes(tag);
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vec splat(float value) { return hn::Set(tag, value); }
+HWY_INLINE auto to_bits(Vec value) { return hn::BitCast(int_tag, value); }
+HWY_INLINE Vec from_bits(decltype(to_bits(Vec())) bits) { return hn::BitCast(tag, bits); }
+
+#define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+/// Asks for `size` floats to be brought into the L1 cache.
+HWY_INLINE void prefetch(const float* from, int size) {
+  constexpr int line_floats = 16;
+  HWY_UNROLL(4)
+  for (int index = 0; index < size; index += line_floats) __builtin_prefetch(from + index);
+}
 
 /// Loads `count` elements, or a whole vector if there are more; the other lanes hold `filler`.
 HWY_INLINE Vec load(const float* from, std::int64_t count = lanes, float filler = 0) {
@@ -52,6 +64,41 @@ HWY_INLINE void for_each_vector(std::int64_t size, const Body& body) {
   std::int64_t index = 0;
   for (; index + lanes <= size; index += lanes) body(index, lanes);
   if (index < size) body(index, size - index);
+}
+
+/// Stores the low bytes of the integers `vector(0)`, `vector(lanes)` and the next two, which must lie
+/// in the range of int16.
+template <class Vector>
+HWY_INLINE void store_low_bytes(const Vector& vector, std::uint8_t* to) {
+  const hn::Repartition<std::int16_t, Tag> halves;
+  const hn::Repartition<std::uint8_t, Tag> bytes;
+  const auto pair = [&](int index) SYCLONE_INLINE_LAMBDA {
+    return hn::And(hn::OrderedDemote2To(halves, vector(index), vector(index + lanes)), hn::Set(halves, 255));
+  };
+  hn::StoreU(hn::OrderedDemote2To(bytes, pair(0), pair(2 * lanes)), bytes, to);
+}
+
+/// Reads four floats from each of `lanes` rows, and writes them as four vectors.
+HWY_INLINE void transpose_four(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride) {
+  // Loads do the work between 128-bit blocks, and shuffles the work within them.
+  const auto gather = [&]<class Half>(const auto& self, Half half, const float* row) SYCLONE_INLINE_LAMBDA {
+    if constexpr (hn::MaxLanes(Half()) == 4) {
+      return hn::LoadU(half, row);
+    } else {
+      const hn::Half<Half> part;
+      return hn::Combine(half, self(self, part, row + hn::MaxLanes(part) * from_stride), self(self, part, row));
+    }
+  };
+  const Vec a = gather(gather, tag, from);
+  const Vec b = gather(gather, tag, from + from_stride);
+  const Vec c = gather(gather, tag, from + 2 * from_stride);
+  const Vec d = gather(gather, tag, from + 3 * from_stride);
+  const std::array low{hn::InterleaveLower(tag, a, c), hn::InterleaveLower(tag, b, d)};
+  const std::array high{hn::InterleaveUpper(tag, a, c), hn::InterleaveUpper(tag, b, d)};
+  store(hn::InterleaveLower(tag, low[0], low[1]), to);
+  store(hn::InterleaveUpper(tag, low[0], low[1]), to + to_stride);
+  store(hn::InterleaveLower(tag, high[0], high[1]), to + 2 * to_stride);
+  store(hn::InterleaveUpper(tag, high[0], high[1]), to + 3 * to_stride);
 }
 
 /// c0 + c1 x + c2 x^2 and so on.
@@ -78,6 +125,19 @@ HWY_INLINE Vec clamp(Vec x, Vec lowest, Vec highest) {
 HWY_INLINE Vec exp(Vec x) {
   const Vec result = hn::Exp(tag, clamp(x, splat(-110), splat(90)));
   return hn::IfThenElse(hn::IsNaN(x), x, result);
+}
+
+/// For softmax, whose arguments are at most zero or NaN. Results below 2^-126 become zero, and the
+/// relative error grows with the argument's size as its own rounding error does.
+HWY_INLINE Vec exp_of_negative(Vec x) {
+  // Adding this leaves the biased exponent of the nearest power of two in the low bits.
+  const Vec shifter = splat(0x1.8p23F + 127);
+  const Vec log2e = splat(std::numbers::log2e_v<float>);
+  x = clamp(x, splat(-88), splat(infinity));
+  const Vec shifted = hn::MulAdd(x, log2e, shifter);
+  const Vec rest = hn::MulSub(x, log2e, hn::Sub(shifted, shifter));
+  return hn::Mul(polynomial(rest, 1.0F, 6.9314700e-01F, 2.4022242e-01F, 5.5507338e-02F, 9.6715129e-03F, 1.3264727e-03F),
+                 from_bits(hn::ShiftLeft<23>(to_bits(shifted))));
 }
 
 HWY_INLINE Vec log(Vec x) {
@@ -116,7 +176,9 @@ HWY_INLINE Vec apply(Vec a, Vec b) {
       const Vec half = hn::Mul(a, splat(0.5F));
       return hn::MulAdd(half, erf(hn::Mul(a, splat(std::numbers::sqrt2_v<float> / 2))), half);
     }
-    case Fn::floor: return hn::Floor(a);
+    case Fn::gelu_tanh:
+      return hn::Mul(a, sigmoid(hn::Mul(a, polynomial(hn::Mul(a, a), gelu_slope, gelu_slope * gelu_cubic))));
+case Fn::floor: return hn::Floor(a);
     case Fn::ceil: return hn::Ceil(a);
     case Fn::round: return hn::Round(a);
     case Fn::add: return hn::Add(a, b);
@@ -140,12 +202,11 @@ HWY_INLINE Vec activate(const Activation& activation, Vec x) {
     case Activation::Kind::clamp:
       return clamp(x, splat(activation.lowest), splat(activation.highest));
     case Activation::Kind::gelu: return apply<Fn::gelu>(x, x);
-    case Activation::Kind::silu: return hn::Mul(x, sigmoid(x));
+    case Activation::Kind::gelu_tanh: return apply<Fn::gelu_tanh>(x, x);
+case Activation::Kind::silu: return hn::Mul(x, sigmoid(x));
     default: return x;
   }
 }
-
-#define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 /// A block of results that stays in registers.
 template <int Rows, int Vectors>
@@ -165,31 +226,26 @@ struct Registers {
     for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = splat(value); });
   }
 
-  /// The part of an epilogue that is cheap enough to unroll: all but `gelu` and `silu`.
+  HWY_INLINE void scale(float factor) {
+    for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = hn::Mul(x, splat(factor)); });
+  }
+
+  HWY_INLINE void add(const float* from, std::int64_t row_stride, int count) {
+    for_each([&](Vec& x, int row, int column) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from + row * row_stride + column, count)); });
+  }
+
+  HWY_INLINE void clamp(float lowest, float highest) {
+    for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = HWY_NAMESPACE::clamp(x, splat(lowest), splat(highest)); });
+  }
+
+  /// The part of an epilogue that is cheap enough to unroll: all but the smooth activations.
   /// Each vector has `count` lanes that lie inside the result.
   HWY_INLINE void finish(const Epilogue& epilogue, std::int64_t first_column, std::int64_t position,
                          std::int64_t row_stride, int count = lanes) {
-    if (epilogue.scale != 1) {
-      for_each([&](Vec& x, int, int)
-                   SYCLONE_INLINE_LAMBDA { x = hn::Mul(x, splat(epilogue.scale)); });
-    }
-    if (epilogue.bias != nullptr) {
-      for_each([&](Vec& x, int, int column) SYCLONE_INLINE_LAMBDA {
-        x = hn::Add(x, load(epilogue.bias + first_column + column, count));
-      });
-    }
-    if (epilogue.residual) {
-      const float* residual = epilogue.residual.as<float>() + position;
-      for_each([&](Vec& x, int row, int column) SYCLONE_INLINE_LAMBDA {
-        x = hn::Add(x, load(residual + row * row_stride + column, count));
-      });
-    }
-    if (const Activation& activation = epilogue.activation;
-        activation.kind == Activation::Kind::clamp) {
-      for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA {
-        x = clamp(x, splat(activation.lowest), splat(activation.highest));
-      });
-    }
+    if (HWY_UNLIKELY(epilogue.scale != 1)) scale(epilogue.scale);
+    if (epilogue.bias != nullptr) add(epilogue.bias + first_column, 0, count);
+    if (epilogue.residual) add(epilogue.residual.as<float>() + position, row_stride, count);
+    if (epilogue.activation.kind == Activation::Kind::clamp) clamp(epilogue.activation.lowest, epilogue.activation.highest);
   }
 
   HWY_INLINE void store_to(float* to, std::int64_t row_stride, int count = lanes) {
@@ -209,13 +265,37 @@ HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+/// to[row] = x . rows[row], for `count` rows of `size` elements.
+HWY_INLINE void dot_rows(const float* x, const float* rows, std::int64_t row_stride, int count, std::int64_t size, float* to) {
+  const auto dot = [&]<int Rows>(Registers<Rows, 1> sums, std::int64_t first) SYCLONE_INLINE_LAMBDA {
+    sums.fill(0);
+    for_each_vector(size, [&](std::int64_t index, std::int64_t filled) SYCLONE_INLINE_LAMBDA {
+      sums.for_each([&](Vec& sum, int row, int) SYCLONE_INLINE_LAMBDA {
+        const float* from = rows + (first + row) * row_stride + index;
+        __builtin_prefetch(from + Rows * row_stride, 0, 2);
+        sum = hn::MulAdd(load(x + index, filled), load(from, filled), sum);
+      });
+    });
+    sums.for_each([&](Vec& sum, int row, int) SYCLONE_INLINE_LAMBDA { to[first + row] = hn::ReduceSum(tag, sum); });
+  };
+  int row = 0;
+  for (; row + 4 <= count; row += 4) dot(Registers<4, 1>{}, row);
+  for (; row < count; ++row) dot(Registers<1, 1>{}, row);
+}
+
 /// The rest of an epilogue, on results that `Registers` has just finished and stored.
 HWY_INLINE void finish_stored(const Epilogue& epilogue, float* results, std::int64_t size) {
-  const Activation activation = epilogue.activation;
-  if (activation.kind <= Activation::Kind::clamp) return;
-  for_each_vector(size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    store(activate(activation, load(results + index, count)), results + index, count);
-  });
+  const auto finish = [&](Activation::Kind kind) SYCLONE_INLINE_LAMBDA {
+    for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+      store(activate({kind}, load(results + index, count)), results + index, count);
+    });
+  };
+  switch (epilogue.activation.kind) {
+    case Activation::Kind::gelu: return finish(Activation::Kind::gelu);
+    case Activation::Kind::gelu_tanh: return finish(Activation::Kind::gelu_tanh);
+    case Activation::Kind::silu: return finish(Activation::Kind::silu);
+    default: return;
+  }
 }
 
 }  // namespace syclone::cpu::HWY_NAMESPACE

@@ -1,13 +1,23 @@
 // How the CPU kernels split their work into tasks.
 #include <algorithm>
+#include <limits>
 
-#include "kernels/cpu/kernels.hpp"
+#include "core/error.hpp"
+#include "kernels/cpu/attention.hpp"
+#include "kernels/cpu/depthwise.hpp"
+#include "kernels/cpu/gemm.hpp"
+#include "kernels/cpu/winograd.hpp"
+#include "devices/settings.hpp"
 
 namespace syclone::cpu {
+int knob(const char* name, int usual) { auto s = setting(name); return s.empty() ? usual : std::stoi(s); }
 namespace {
 
 // More tasks than threads let a fast thread take over from one that was interrupted.
 constexpr std::int64_t tasks_per_thread = 4;
+
+/// What a kernel may fill of the L2 cache, in floats: half of the smallest in current servers.
+constexpr std::int64_t cache_floats = 64 << 10;
 
 }  // namespace
 
@@ -17,16 +27,33 @@ Chunks::Chunks(std::int64_t total, std::int64_t elements_per_item, int threads) 
                   ceil_div(min_task_elements, std::max<std::int64_t>(elements_per_item, 1)));
 }
 
-Gemm::Gemm(const ProductProblem& problem, int threads) : problem(problem) {
-  // A block of b, the next one on its way in, and a block of c share the L2 cache.
-  constexpr int block_columns = 64;
-  constexpr int block_tiles = 40;
+Map::Tiling::Tiling(const MapProblem& problem) {
+  std::int32_t shortest = problem.output_at.axes.front().extent.value();
+  for (const MapProblem::Input& input : problem.inputs) {
+    if (input.at.axes.front().extent.value() > 1) shortest = std::min(shortest, input.at.axes.front().extent.value());
+  }
+  span = shortest > max_tile ? shortest : max_tile / shortest * shortest;
+  pieces = ceil_div(span, max_tile);
+}
+
+std::string to_string(const Blocking& blocking) {
+  return concat("blocks ", blocking.rows, "x", blocking.columns, "x", blocking.depth);
+}
+
+std::vector<Blocking> blockings_for(const ProductProblem& problem) {
+  // A block of b and the next one on its way in share the cache. With a short k it is wide, so
+  // that c is written in long runs.
+  const int columns = problem.k() <= 64 ? 512 : problem.k() <= 128 ? 256 : problem.k() <= 256 ? 128 : 64;
+  return {{knob("MC", 240), std::max(knob("NC", 64), columns), knob("KC", 512)}, {240, 64, 512}, {240, 128, 256}, {120, 256, 256}, {240, 64, 1024}, {480, 128, 512}};
+}
+
+Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads) : problem(problem) {
   constexpr std::int64_t min_task_fmas = 1 << 16;
 
   const std::int32_t tiles = ceil_div(problem.m, tile_rows);
   const std::int32_t panels = ceil_div(problem.n, panel_width());
-  row_blocks = ceil_div(tiles, block_tiles);
-  column_blocks = ceil_div(panels, std::max(block_columns / panel_width(), 1));
+  row_blocks = ceil_div(tiles, blocking.rows / tile_rows);
+  column_blocks = ceil_div(panels, blocking.columns / panel_width());
 
   const std::int64_t fmas = std::int64_t{problem.batches} * problem.m * problem.n * problem.k();
   const std::int64_t wanted =
@@ -43,12 +70,81 @@ Gemm::Gemm(const ProductProblem& problem, int threads) : problem(problem) {
 
   // A block holds whole taps, or an even share of one.
   const std::int32_t taps = problem.window.taps();
-  if (problem.depth > max_block_depth) {
-    block_depth = ceil_div(problem.depth, ceil_div(problem.depth, max_block_depth));
+  if (problem.depth > blocking.depth) {
+    block_depth = ceil_div(problem.depth, ceil_div(problem.depth, blocking.depth));
   } else {
-    const std::int32_t fitting = std::min(max_block_depth / problem.depth, max_block_taps);
+    const std::int32_t fitting = std::min(blocking.depth / problem.depth, max_block_taps);
     block_depth = ceil_div(taps, ceil_div(taps, fitting)) * problem.depth;
   }
+}
+
+Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads)
+    : problem(problem),
+      tile(tile),
+      tiles_across(ceil_div(problem.window.x.output.value(), tile.outputs)),
+      tiles_down(ceil_div(problem.window.y.output.value(), tile.outputs)),
+      tiles(problem.m / problem.window.x.output.value() / problem.window.y.output.value() *
+            tiles_across.value() * tiles_down.value()) {
+  const std::int64_t tile_floats = std::int64_t{tile.positions()} * (problem.depth + 2 * winograd_width());
+  const std::int64_t room = scratch_bytes / sizeof(float) / tile_floats;
+  const auto most = static_cast<std::int32_t>(std::min<std::int64_t>(knob("TB", 30), room));
+  const std::int32_t groups = ceil_div(problem.n, winograd_width());
+
+  // Sharing out tiles makes each thread read the whole filter, and sharing out channels makes
+  // each transform the same inputs. This takes the cheapest mixture.
+  double best = std::numeric_limits<double>::infinity();
+  std::pair best_blocks(1, 1);
+  const std::int32_t fewest = ceil_div(tiles, most);
+  for (tile_blocks = fewest; tile_blocks <= std::min(tiles, fewest + threads); ++tile_blocks) {
+    for (column_blocks = 1; column_blocks <= std::min(groups, threads); ++column_blocks) {
+      if (const double time = cost(threads); time < best) {
+        best = time;
+        best_blocks = {tile_blocks, column_blocks};
+      }
+    }
+  }
+  std::tie(tile_blocks, column_blocks) = best_blocks;
+}
+
+double Winograd::cost(int threads) const {
+  // What a vector costs to transform, at either end, and to read from memory.
+  constexpr double input_cost = 9;
+  constexpr double output_cost = 7;
+  constexpr double memory_cost = 12;
+  const double rows = static_cast<double>(tiles) / tile_blocks;
+  const double columns = ceil_div(ceil_div(problem.n, winograd_width()), column_blocks) * winograd_width();
+  const double filter = columns * problem.depth;
+  const double task = rows * (problem.depth * input_cost + columns * output_cost) +
+                      filter * std::max(rows + memory_cost / 4, memory_cost);
+  return static_cast<double>(ceil_div<std::int64_t>(tasks(), threads)) * task * tile.positions();
+}
+
+bool Separable::fits(const Window& window, std::int64_t channels) {
+  const std::int64_t pixels = std::int64_t{window.y.kernel.value()} * window.x.input + window.x.output.value();
+  return Depthwise::supports(window, channels) && pixels * channels * sizeof(float) <= scratch_bytes;
+}
+
+bool Separable::pays(const Window& window, std::int64_t channels, std::int64_t images, int threads) {
+  const std::int64_t lines = images * window.y.output.value();
+  const std::int64_t repeated = (window.y.kernel.value() - window.y.stride) * (threads - 1);
+  return images * window.y.input * window.x.input * channels > cache_floats * threads * knob("SEP", 1) &&
+         window.x.input >= 2 * tile_rows && repeated * 8 <= lines * window.y.stride && lines >= 4 * threads;
+}
+
+Separable::Separable(const std::optional<Gemm>& before, const StencilProblem& middle,
+                     const std::optional<Gemm>& after, int threads)
+    : before(before), middle(middle), after(after), lines(middle.pixels / middle.window.x.output.value()) {
+  // Each band computes the lines above it again.
+  constexpr int band_lines = 28;
+  bands = std::min(lines, threads * std::clamp<int>(lines / threads / band_lines, 1, 4 * tasks_per_thread));
+}
+
+Attention::Attention(const AttentionProblem& problem, int threads)
+    : problem(problem), query_blocks(ceil_div(problem.queries, max_task_queries)) {
+  // Each task packs all keys, so queries are split only as far as the threads need.
+  constexpr int min_task_queries = 24;
+  const auto is_balanced = [&] { return tasks() * 8 >= round_up<std::int64_t>(tasks(), threads) * 7; };
+  while (!is_balanced() && problem.queries / (query_blocks + 1) >= min_task_queries) ++query_blocks;
 }
 
 }  // namespace syclone::cpu

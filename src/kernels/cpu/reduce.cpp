@@ -16,32 +16,33 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Folds `term(0)` to `term(length - 1)` lane by lane. Working block by block keeps the rounding
-/// error of a long sum small.
-template <Fn F, class Term>
-HWY_INLINE Vec fold_vectors(std::int64_t length, const Term& term) {
+/// Folds `term(step, part)` over the steps, for each of some independent parts. Working block by
+/// block keeps the rounding error of a long sum small.
+template <Fn F, int Parts, class Term>
+HWY_INLINE Registers<Parts, 1> fold_vectors(std::int64_t length, const Term& term) {
   constexpr std::int64_t block = 256;
-  Vec total = splat(neutral_element<float>(F));
+  Registers<Parts, 1> totals;
+  totals.fill(neutral_element<float>(F));
   for (std::int64_t start = 0; start < length; start += block) {
-    Vec part = term(start);
-    for (auto step = start + 1; step < std::min(start + block, length); ++step) {
-      part = apply<F>(part, term(step));
-    }
-    total = apply<F>(total, part);
+    Registers<Parts, 1> folded;
+    folded.fill(F == Fn::add ? -0.0F : neutral_element<float>(F));
+    for (auto step = start; step < std::min(start + block, length); ++step)
+      folded.for_each([&](Vec& x, int part, int) SYCLONE_INLINE_LAMBDA { x = apply<F>(x, term(step, part)); });
+    totals.for_each([&](Vec& x, int part, int) SYCLONE_INLINE_LAMBDA { x = apply<F>(x, folded.values[part][0]); });
   }
-  return total;
+  return totals;
 }
 
 /// Folds `term(index, count)` over the vectors of a row, and then over the lanes.
 template <Fn F, class Term>
 HWY_INLINE float fold_row(std::int64_t size, const Term& term) {
-  const std::int64_t whole = size / lanes;
-  Vec total =
-      fold_vectors<F>(whole, [&](std::int64_t step) HWY_ATTR { return term(step * lanes, lanes); });
-  if (const std::int64_t rest = size % lanes; rest > 0) {
-    total =
-        hn::IfThenElse(hn::FirstN(tag, rest), apply<F>(total, term(whole * lanes, rest)), total);
-  }
+  constexpr std::int64_t group = 4 * lanes;
+  const auto quarters = fold_vectors<F, 4>(size / group, [&](std::int64_t step, int part) SYCLONE_INLINE_LAMBDA {
+                          return term(step * group + part * lanes, lanes);
+                        }).values;
+  Vec total = apply<F>(apply<F>(quarters[0][0], quarters[1][0]), apply<F>(quarters[2][0], quarters[3][0]));
+  for (std::int64_t index = size / group * group; index < size; index += lanes)
+    total = hn::IfThenElse(hn::FirstN(tag, size - index), apply<F>(total, term(index, size - index)), total);
   std::array<float, lanes> parts{};
   store(total, parts.data());
   for (int width = lanes / 2; width > 0; width /= 2) {
@@ -69,13 +70,17 @@ void reduce_item(const ReduceProblem& p, std::int64_t item) {
     *output = fold_row<F>(input, p.length) / divisor;
     return;
   }
-  for_each_vector(std::min<std::int64_t>(Reduce::strip, p.inner - first),
-                  [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-                    const Vec total = fold_vectors<F>(p.length, [&](std::int64_t step) HWY_ATTR {
-                      return load(input + step * p.inner + index, count);
-                    });
-                    store(hn::Div(total, splat(divisor)), output + index, count);
-                  });
+  const std::int64_t columns = std::min<std::int64_t>(Reduce::strip, p.inner - first);
+  const auto fold = [&]<int Parts>(std::integral_constant<int, Parts>, std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    fold_vectors<F, Parts>(p.length, [&](std::int64_t step, int part) SYCLONE_INLINE_LAMBDA {
+      return load(input + step * p.inner + index + part * lanes, count);
+    }).for_each([&](Vec& total, int part, int) SYCLONE_INLINE_LAMBDA {
+      store(hn::Div(total, splat(divisor)), output + index + part * lanes, count);
+    });
+  };
+  std::int64_t index = 0;
+  for (; index + 4 * lanes <= columns; index += 4 * lanes) fold(std::integral_constant<int, 4>(), index, lanes);
+  for (; index < columns; index += lanes) fold(std::integral_constant<int, 1>(), index, columns - index);
 }
 
 void run_reduce(const Reduce& reduce, std::int64_t task) {
@@ -93,7 +98,7 @@ void softmax_row(const NormalizeProblem& p, const float* x, float* y) {
   const Vec top = splat(fold_row<Fn::maximum>(x, p.columns));
   const float sum =
       fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        const Vec power = exp(hn::Sub(load(x + index, count), top));
+        const Vec power = exp_of_negative(hn::Sub(load(x + index, count, -infinity), top));
         store(power, y + index, count);
         return power;
       });

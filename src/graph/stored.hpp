@@ -1,0 +1,46 @@
+// A weight's elements, which need not stay in memory once a device holds them in another order.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "syclone/tensor.hpp"
+
+namespace syclone::ir {
+
+/// A dense host tensor. Copies share it, and any number of threads may use them.
+class StoredTensor {
+ public:
+  explicit StoredTensor(const Tensor& tensor)
+      : dtype_(tensor.dtype()), shape_(tensor.shape()), contents_(std::make_shared<Contents>()) {
+    contents_->get = [tensor] { return tensor; };
+  }
+
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+
+  [[nodiscard]] Tensor get() const {
+    const std::scoped_lock lock(contents_->mutex);
+    return contents_->get();
+  }
+
+  /// Lets go of the elements. From now on `restore` makes them whenever they are asked for.
+  void release(std::function<Tensor()> restore) const {
+    const std::scoped_lock lock(contents_->mutex);
+    contents_->get = std::move(restore);
+  }
+
+ private:
+  struct Contents {
+    std::mutex mutex;
+    std::function<Tensor()> get;
+  };
+
+  DType dtype_;
+  Shape shape_;
+  std::shared_ptr<Contents> contents_;
+};
+
+}  // namespace syclone::ir

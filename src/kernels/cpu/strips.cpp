@@ -1,0 +1,261 @@
+// A tile of c stays in registers while k advances. Rows of a are broadcast from where they lie,
+// through one pointer per row and tap, so a convolution needs no unfolded copy of its input.
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "kernels/cpu/gemm.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/strips.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/strips-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace syclone::cpu::HWY_NAMESPACE {
+namespace {
+
+// Highway ties dot products to targets of their own, for which every kernel would be compiled
+// again. `can_multiply` guards these instead.
+#if HWY_TARGET == HWY_AVX3
+#define SYCLONE_DOT_QUADS "vpdpbusd %2, %1, %0"
+#define SYCLONE_DOT_BFLOAT16 "vdpbf16ps %2, %1, %0"
+#define SYCLONE_VECTOR "v"
+#elif HWY_TARGET == HWY_AVX2
+#define SYCLONE_DOT_QUADS "%{vex%} vpdpbusd %2, %1, %0"
+#define SYCLONE_VECTOR "x"
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON_WITHOUT_AES
+#define SYCLONE_DOT_QUADS ".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+#define SYCLONE_DOT_BFLOAT16 ".arch armv8.2-a+bf16\n bfdot %0.4s, %1.8h, %2.8h"
+#define SYCLONE_VECTOR "w"
+#endif
+
+template <Words W>
+constexpr bool is_compiled = W == Words::floats || W == Words::int16_pairs;
+
+template <Words W>
+HWY_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
+  if constexpr (W == Words::floats) {
+    accumulate(sum, a, b);
+  } else {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    Vec products;
+    asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+        : "+" SYCLONE_VECTOR(sum.raw), "=&" SYCLONE_VECTOR(products.raw)
+        : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+#else
+    const hn::Repartition<std::int16_t, Tag> halves;
+    sum = from_bits(hn::Add(to_bits(sum), hn::WidenMulPairwiseAdd(int_tag, hn::BitCast(halves, a),
+                                                                  hn::BitCast(halves, b))));
+#endif
+  }
+}
+
+#ifdef SYCLONE_DOT_QUADS
+template <>
+constexpr bool is_compiled<Words::int8_quads> = true;
+
+template <>
+HWY_INLINE void multiply_add<Words::int8_quads>(Vec& sum, Vec a, Vec b) {
+  asm(SYCLONE_DOT_QUADS : "+" SYCLONE_VECTOR(sum.raw) : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+}
+#endif
+
+#ifdef SYCLONE_DOT_BFLOAT16
+template <>
+constexpr bool is_compiled<Words::bfloat16_pairs> = true;
+
+template <>
+HWY_INLINE void multiply_add<Words::bfloat16_pairs>(Vec& sum, Vec a, Vec b) {
+  asm(SYCLONE_DOT_BFLOAT16 : "+" SYCLONE_VECTOR(sum.raw) : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+}
+#endif
+
+#undef SYCLONE_DOT_QUADS
+#undef SYCLONE_DOT_BFLOAT16
+#undef SYCLONE_VECTOR
+
+constexpr bool sums_integers(Words words) { return words >= Words::int16_pairs; }
+
+/// Which tile of `Strips` is meant.
+struct Place {
+  std::int64_t strip;
+  std::int64_t row;
+  std::int64_t panel_index;
+
+  [[nodiscard]] std::int64_t column() const { return panel_index * panel; }
+};
+
+template <Words W, int Rows, int Vectors>
+HWY_INLINE void multiply_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums) {
+  constexpr int unroll = 4;
+  const float* b = s.b + at.panel_index * s.panel_stride;
+  const std::int64_t depth = s.segment_depth;
+  const std::int64_t step_bytes = s.prefetch_step;
+  auto ahead = reinterpret_cast<std::uintptr_t>(b) + s.prefetch_distance +
+               at.strip * step_bytes * depth * s.segments / 2;
+  const float* const* rows = s.a;
+  const float* const* const end = rows + std::int64_t{s.segments} * tile_rows;
+  do {
+    std::array<const float*, Rows> a;
+    HWY_UNROLL(8)
+    for (int row = 0; row < Rows; ++row) a[row] = rows[row] + at.strip * s.a_strip_stride;
+    const auto step = [&](std::int64_t k) SYCLONE_INLINE_LAMBDA {
+      sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
+        multiply_add<W>(sum, splat(a[row][k]), hn::Load(tag, b + column));
+      });
+      b += panel;
+    };
+    std::int64_t k = 0;
+    for (; k + unroll <= depth; k += unroll) {
+      HWY_UNROLL(4)
+      for (int offset = 0; offset < unroll; ++offset) {
+        if (offset % 2 == 0) {
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of b, as a pointer may not.
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+          ahead += step_bytes;
+        }
+        step(k + offset);
+      }
+    }
+    for (; k < depth; ++k) step(k);
+    rows += tile_rows;
+  } while (rows != end);
+}
+
+/// Adds earlier blocks' sums, finishes and stores. Each vector has `count` lanes inside c.
+template <Words W, int Rows, int Vectors>
+HWY_INLINE void store_tile(const Strips& s, const Place& at, std::int64_t column,
+                           Registers<Rows, Vectors>& sums, int count) {
+  const Finish& f = s.finish;
+  const std::int64_t c_stride = s.c_stride;
+  float* const c = s.c + at.row * c_stride + column;
+  if (s.accumulates) {
+    sums.for_each([&](Vec& x, int row, int lane) SYCLONE_INLINE_LAMBDA {
+      const Vec earlier = load(c + row * c_stride + lane, count);
+      x = sums_integers(W) ? from_bits(hn::Add(to_bits(x), to_bits(earlier))) : hn::Add(x, earlier);
+    });
+  }
+  if (W == Words::int8_quads && f.column_sums != nullptr) {
+    const std::int32_t* totals = f.column_sums + at.panel_index * s.panel_stride + column % panel;
+    sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
+      x = from_bits(hn::NegMulAdd(hn::Load(int_tag, totals + lane), hn::Set(int_tag, f.a_zero_point),
+                                  to_bits(x)));
+    });
+  }
+  if (sums_integers(W) && f.scales != nullptr) {
+    sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
+      x = hn::Mul(hn::ConvertTo(tag, to_bits(x)), load(f.scales + column + lane, count));
+    });
+  }
+  if (HWY_UNLIKELY(f.scale != 1)) sums.scale(f.scale);
+  if (f.bias != nullptr) sums.add(f.bias + column, 0, count);
+  if (f.residual != nullptr)
+    sums.add(f.residual + at.row * f.residual_stride + column, f.residual_stride, count);
+  if (f.clamps) sums.clamp(f.lowest, f.highest);
+  sums.store_to(c, c_stride, count);
+}
+
+template <Words W, int Rows, int Vectors>
+HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel) {
+  for (Place at{0, 0, 0}; at.strip < strips; ++at.strip, at.row += Rows) {
+    for (at.panel_index = first_panel; at.panel_index < end_panel; ++at.panel_index) {
+      if (const float* residual = s.finish.residual) {
+        HWY_UNROLL(8)
+        for (int row = 0; row < Rows; ++row)
+          prefetch(residual + (at.row + row) * s.finish.residual_stride + at.column(), Vectors * lanes);
+      }
+      HWY_UNROLL(8)
+      for (int row = 0; row < Rows; ++row)
+        prefetch(s.c + (at.row + row) * s.c_stride + at.column(), Vectors * lanes);
+      Registers<Rows, Vectors> sums;
+      sums.fill(0);
+      multiply_tile<W>(s, at, sums);
+      store_tile<W>(s, at, at.column(), sums, lanes);
+    }
+  }
+}
+
+using Kernel = void (*)(const Strips&, int, int, int);
+
+/// Indexed by (rows - 1) * tile_vectors + vectors - 1.
+template <Words W>
+constexpr auto kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
+  return std::array<Kernel, sizeof...(Index)>{
+      &multiply_panels<W, Index / tile_vectors + 1, Index % tile_vectors + 1>...};
+}(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+
+/// A last panel that ends inside a vector goes through a buffer, so that tiles need no masks.
+template <Words W>
+HWY_NOINLINE void multiply_ragged(const Strips& s, int count, int rows, int columns) {
+  HWY_ALIGN std::array<float, std::size_t{tile_rows} * panel> buffer;
+  std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> a;
+  const int rest = columns % panel;
+  Place at{0, 0, columns / panel};
+  const Strips whole{.a = a.data(),
+                     .segments = s.segments,
+                     .segment_depth = s.segment_depth,
+                     .b = s.b + at.panel_index * s.panel_stride,
+                     .c = buffer.data(),
+                     .c_stride = panel};
+  for (; at.strip < count; ++at.strip) {
+    for (int first = 0; first < s.segments * tile_rows; first += tile_rows) {
+      for (int row = first; row < first + rows; ++row) a[row] = s.a[row] + at.strip * s.a_strip_stride;
+    }
+    kernels<W>[(rows - 1) * tile_vectors + rest / lanes](whole, 1, 0, 1);
+    for (int row = 0; row < rows; ++row, ++at.row) {
+      for (int column = 0; column < rest; column += lanes) {
+        Registers<1, 1> sum{load(&buffer[row * panel + column])};
+        store_tile<W>(s, at, at.column() + column, sum, rest - column);
+      }
+    }
+  }
+}
+
+template <Words W>
+HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
+  if constexpr (is_compiled<W>) {
+    const int whole = columns / panel;
+    const int rest = columns % panel;
+    if (whole > 0) kernels<W>[rows * tile_vectors - 1](s, count, 0, whole);
+    if (rest % lanes != 0) return multiply_ragged<W>(s, count, rows, columns);
+    if (rest > 0) kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1);
+  }
+}
+
+}  // namespace
+
+void multiply_strips(Strips& strips, int count, int rows, int columns) {
+  switch (strips.words) {
+    case Words::floats: multiply_as<Words::floats>(strips, count, rows, columns); break;
+    case Words::bfloat16_pairs: multiply_as<Words::bfloat16_pairs>(strips, count, rows, columns); break;
+    case Words::int16_pairs: multiply_as<Words::int16_pairs>(strips, count, rows, columns); break;
+    case Words::int8_quads: multiply_as<Words::int8_quads>(strips, count, rows, columns); break;
+  }
+  const std::int64_t done = std::int64_t{count} * rows;
+  strips.c += done * strips.c_stride;
+  if (strips.finish.residual != nullptr) strips.finish.residual += done * strips.finish.residual_stride;
+  strips.prefetch_distance += count * strips.prefetch_step * strips.segment_depth * strips.segments / 2;
+}
+
+void multiply_rows(Strips& strips, const float* a, std::int64_t a_stride, int rows, int columns) {
+  // A low tile has too few sums to hide the latency of an FMA, so heights differ by one at most.
+  const int count = ceil_div(rows, tile_rows);
+  const int height = rows > tile_rows * (tile_rows - 1) ? tile_rows : ceil_div(rows, count);
+  const int lower = count * height - rows;
+  std::array<const float*, tile_rows> pointers;
+  strips.a = pointers.data();
+  for (const auto& [number, each] : {std::pair(count - lower, height), std::pair(lower, height - 1)}) {
+    if (number == 0) continue;
+    for (int row = 0; row < each; ++row) pointers[row] = a + row * a_stride;
+    strips.a_strip_stride = each * a_stride;
+    multiply_strips(strips, number, each, columns);
+    a += number * strips.a_strip_stride;
+  }
+  strips.a = nullptr;
+}
+
+}  // namespace syclone::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,325 @@
+// The transforms evaluate polynomials at 0, at infinity, and at pairs of opposite points, which
+// share their even and odd parts. After Lavin and Gray, "Fast algorithms for convolutional neural
+// networks" (2016).
+#include "kernels/cpu/winograd.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/strips-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace syclone::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int width = std::max(panel, 32);
+
+/// How many channels a transform takes at once, which keeps its two passes in the L1 cache.
+constexpr int chunk = 64;
+
+template <int Size>
+using Line = std::array<Vec, Size>;
+
+/// Calls `body` with each index below `Count` as a constant.
+template <int Count, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  [&]<int... Index>(std::integer_sequence<int, Index...>) SYCLONE_INLINE_LAMBDA {
+    (body(std::integral_constant<int, Index>()), ...);
+  }(std::make_integer_sequence<int, Count>());
+}
+
+/// The points are in the order 0, +p, -p for each pair, infinity.
+template <int Points>
+struct Transforms {
+  static constexpr int pairs = Points / 2 - 1;
+
+  /// Points near 1 and near each other's reciprocals amplify rounding errors least.
+  static constexpr double point(int pair) {
+    return std::array<std::array<double, 3>, 3>{{{1}, {0.625, 1.5}, {0.5, 1, 2}}}[pairs - 1][pair];
+  }
+
+  static constexpr double power(int pair, int exponent) {
+    return exponent == 0 ? 1 : point(pair) * power(pair, exponent - 1);
+  }
+
+  /// The coefficients of the product of (y - p^2) over all pairs but `skipped`, lowest first.
+  static constexpr std::array<double, pairs + 1> vanishing(int skipped) {
+    std::array<double, pairs + 1> c{1};
+    for (int pair = 0; pair < pairs; ++pair) {
+      for (int degree = pairs; degree >= 0 && pair != skipped; --degree)
+        c[degree] = (degree > 0 ? c[degree - 1] : 0) - power(pair, 2) * c[degree];
+    }
+    return c;
+  }
+
+  /// The sum of every second element from `First` on, weighted by `vanishing(Skipped)`.
+  template <int First, int Skipped>
+  static HWY_INLINE Vec weigh(const Line<Points>& x) {
+    constexpr int top = Skipped < 0 ? pairs : pairs - 1;
+    Vec sum = x[First + 2 * top];
+    unrolled<top>([&](auto degree) SYCLONE_INLINE_LAMBDA {
+      constexpr auto factor = static_cast<float>(vanishing(Skipped)[degree]);
+      sum = hn::MulAdd(x[First + 2 * degree], splat(factor), sum);
+    });
+    return sum;
+  }
+
+  static HWY_INLINE Line<Points> input(const Line<Points>& x) {
+    Line<Points> y;
+    y.front() = weigh<0, -1>(x);
+    y.back() = weigh<1, -1>(x);
+    unrolled<pairs>([&](auto pair) SYCLONE_INLINE_LAMBDA {
+      constexpr auto p = static_cast<float>(point(pair));
+      const Vec even = weigh<2, pair>(x);
+      const Vec odd = weigh<1, pair>(x);
+      y[2 * pair + 1] = p == 1 ? hn::Add(even, odd) : hn::MulAdd(odd, splat(p), even);
+      y[2 * pair + 2] = p == 1 ? hn::Sub(even, odd) : hn::NegMulAdd(odd, splat(p), even);
+    });
+    return y;
+  }
+
+  template <int Outputs>
+  static HWY_INLINE Line<Outputs> output(const Line<Points>& x) {
+    Line<Outputs> y;
+    unrolled<pairs>([&](auto pair) SYCLONE_INLINE_LAMBDA {
+      const std::array parts{hn::Add(x[2 * pair + 1], x[2 * pair + 2]), hn::Sub(x[2 * pair + 1], x[2 * pair + 2])};
+      unrolled<Outputs>([&](auto index) SYCLONE_INLINE_LAMBDA {
+        constexpr auto factor = static_cast<float>(power(pair, index));
+        const Vec part = parts[index % 2];
+        if (pair == 0 && index != 0 && index != Outputs - 1) {
+          y[index] = factor == 1 ? part : hn::Mul(part, splat(factor));
+        } else {
+          const Vec rest = pair > 0 ? y[index] : index == 0 ? x.front() : x.back();
+          y[index] = factor == 1 ? hn::Add(part, rest) : hn::MulAdd(part, splat(factor), rest);
+        }
+      });
+    });
+    return y;
+  }
+
+  /// The weight of a tap in a point of the transformed filter.
+  static constexpr double filter(int position, int tap, int taps) {
+    if (position == 0) return tap == 0 ? 1 / vanishing(-1)[0] : 0;
+    if (position == Points - 1) return tap == taps - 1 ? 1 : 0;
+    const int pair = (position - 1) / 2;
+    double divisor = 2 * power(pair, 2);
+    for (int other = 0; other < pairs; ++other)
+      divisor *= other == pair ? 1 : power(pair, 2) - power(other, 2);
+    return (position % 2 == 0 && tap % 2 == 1 ? -1 : 1) * power(pair, tap) / divisor;
+  }
+};
+
+template <class Visitor>
+HWY_INLINE void visit_tile(const WinogradTile& tile, const Visitor& visitor) {
+  if (tile.taps == 5) return visitor.template operator()<4, 5>();
+  if (tile.outputs == 2) return visitor.template operator()<2, 3>();
+  if (tile.outputs == 4) return visitor.template operator()<4, 3>();
+  visitor.template operator()<6, 3>();
+}
+
+template <int Points, int Taps>
+HWY_INLINE Line<Points> transform_taps(const Line<Taps>& x) {
+  Line<Points> y;
+  unrolled<Points>([&](auto position) SYCLONE_INLINE_LAMBDA {
+    y[position] = splat(0);
+    unrolled<Taps>([&](auto tap) SYCLONE_INLINE_LAMBDA {
+      constexpr auto factor = static_cast<float>(Transforms<Points>::filter(position, tap, Taps));
+      if (factor != 0) y[position] = hn::MulAdd(x[tap], splat(factor), y[position]);
+    });
+  });
+  return y;
+}
+
+template <int Points, int Taps>
+void transform_filter_panel(const WinogradFilterProblem& p, std::int64_t column) {
+  const std::int64_t size = std::int64_t{p.inputs} * panel;
+  const float* from = p.input + column * p.inputs * Taps * Taps;
+  float* to = p.output + (column / width * width * Points * Points + column % width) * p.inputs;
+  // A row of points at a time, or the stores would go to more places than a cache set holds.
+  for (int row = 0; row < Points; ++row, to += std::int64_t{Points} * width * p.inputs) {
+    std::array<float, Taps> factors;
+    for (int tap = 0; tap < Taps; ++tap) factors[tap] = static_cast<float>(Transforms<Points>::filter(row, tap, Taps));
+    for (std::int64_t index = 0; index < size; index += lanes) {
+      Line<Taps> across;
+      unrolled<Taps>([&](auto x) SYCLONE_INLINE_LAMBDA {
+        across[x] = splat(0);
+        unrolled<Taps>([&](auto y) SYCLONE_INLINE_LAMBDA {
+          across[x] = hn::MulAdd(load(from + (y * Taps + x) * size + index), splat(factors[y]), across[x]);
+        });
+      });
+      const Line<Points> points = transform_taps<Points, Taps>(across);
+      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { store(points[x], to + std::int64_t{x} * width * p.inputs + index); });
+    }
+  }
+}
+
+void run_filter(const WinogradFilter& kernel, std::int64_t task) {
+  visit_tile(kernel.problem.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
+    for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item)
+      transform_filter_panel<Outputs + Taps - 1, Taps>(kernel.problem, item * panel);
+  });
+}
+
+/// A tile's first output pixel.
+Window::Point locate(const Winograd& kernel, std::uint32_t tile) {
+  const std::int32_t x = kernel.tiles_across.peel(tile);
+  const std::int32_t y = kernel.tiles_down.peel(tile);
+  return {static_cast<std::int32_t>(tile), 0, y * kernel.tile.outputs, x * kernel.tile.outputs};
+}
+
+/// Writes each position's channels, `stride` apart.
+template <int Points>
+HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& corner, float* to, std::int64_t stride) {
+  const Window& window = p.window;
+  std::array<std::array<const float*, Points>, Points> pixels;  // [x][y]
+  for (int y = 0; y < Points; ++y) {
+    const int row = corner.y - window.y.pad_before + y;
+    const std::int64_t start = (std::int64_t{corner.image} * window.y.input + row) * window.x.input;
+    for (int x = 0; x < Points; ++x) {
+      const int column = corner.x - window.x.pad_before + x;
+      const bool is_inside = window.y.contains(row) && window.x.contains(column);
+      pixels[x][y] = is_inside ? p.a.as<float>() + (start + column) * p.a_row_stride : zeros();
+    }
+  }
+  HWY_ALIGN std::array<float, std::size_t{Points} * Points * chunk> half;
+  for (int first = 0; first < p.depth; first += chunk) {
+    const int size = std::min(chunk, p.depth - first);
+    for (int x = 0; x < Points; ++x) {
+      const std::array<const float*, Points> from = pixels[x];
+      for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+        Line<Points> line;
+        unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from[y] + first + index, count); });
+        line = Transforms<Points>::input(line);
+        unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { store(line[y], &half[(y * Points + x) * chunk + index]); });
+      });
+    }
+    for (int y = 0; y < Points; ++y) {
+      float* const row = to + y * Points * stride + first;
+      for (int index = 0; index < size; index += lanes) {
+        Line<Points> line;
+        unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { line[x] = load(&half[(y * Points + x) * chunk + index]); });
+        line = Transforms<Points>::input(line);
+        unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { store(line[x], row + x * stride + index); });
+      }
+    }
+  }
+}
+
+/// Reads each position's `columns` products, `stride` apart.
+template <int Points, int Outputs>
+HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point& corner, int column, int columns,
+                                   const float* from, std::int64_t stride) {
+  using Transform = Transforms<Points>;
+  const Window& window = p.window;
+  const std::int64_t pitch = p.c_row_stride;
+  const int down = std::min(Outputs, window.y.output.value() - corner.y);
+  const int across = std::min(Outputs, window.x.output.value() - corner.x);
+  const auto position_of = [&](int y) {
+    return ((std::int64_t{corner.image} * window.y.output.value() + corner.y + y) * window.x.output.value() + corner.x) * pitch + column;
+  };
+  for (int y = 0; y < down; ++y) {
+    for (int x = 0; x < across; ++x) prefetch(p.c.as<float>() + position_of(y) + x * pitch, width);
+  }
+  HWY_ALIGN std::array<float, std::size_t{Outputs} * Points * width> half;
+  for (int x = 0; x < Points; ++x) {
+    for (int index = 0; index < columns; index += lanes) {
+      Line<Points> line;
+      unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from + (y * Points + x) * stride + index); });
+      const Line<Outputs> results = Transform::template output<Outputs>(line);
+      unrolled<Outputs>([&](auto y) SYCLONE_INLINE_LAMBDA { store(results[y], &half[(y * Points + x) * width + index]); });
+    }
+  }
+  const Epilogue epilogue = p.epilogue;
+  for (int y = 0; y < down; ++y) {
+    const std::int64_t position = position_of(y);
+    float* const c = p.c.as<float>() + position;
+    for_each_vector(columns, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+      Line<Points> line;
+      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { line[x] = load(&half[(y * Points + x) * width + index]); });
+      const Line<Outputs> results = Transform::template output<Outputs>(line);
+      if (HWY_LIKELY(across == Outputs)) {
+        Registers<Outputs, 1> pixels;
+        pixels.for_each([&](Vec& value, int x, int) SYCLONE_INLINE_LAMBDA { value = results[x]; });
+        pixels.finish(epilogue, column + index, position + index, pitch, static_cast<int>(count));
+        pixels.store_to(c + index, pitch, static_cast<int>(count));
+        return;
+      }
+      unrolled<Outputs - 1>([&](auto x) SYCLONE_INLINE_LAMBDA {
+        if (x >= across) return;
+        Registers<1, 1> pixel{results[x]};
+        pixel.finish(epilogue, column + index, position + x * pitch + index, 0, static_cast<int>(count));
+        pixel.store_to(c + x * pitch + index, 0, static_cast<int>(count));
+      });
+    });
+    for (int x = 0; x < across && epilogue.activation.kind > Activation::Kind::clamp; ++x)
+      finish_stored(epilogue, c + x * pitch, columns);
+  }
+}
+
+template <int Points, int Outputs>
+void convolve_tiles(const Winograd& kernel, std::int64_t task) {
+  constexpr int positions = Points * Points;
+  constexpr int line_floats = 16;
+  const ProductProblem& p = kernel.problem;
+  const Share tiles(task / kernel.column_blocks, kernel.tile_blocks, kernel.tiles, 1);
+  const Share share(task % kernel.column_blocks, kernel.column_blocks, p.n, width);
+
+  // An odd number of cache lines between positions spreads them over the cache's sets.
+  const auto spread = [](std::int64_t size) { return (ceil_div(size, line_floats) | 1) * line_floats; };
+  const std::int64_t pitch = round_up(p.depth, line_floats);
+  const std::int64_t inputs_stride = spread(tiles.size * pitch);
+  const std::int64_t products_stride = spread(std::int64_t{tiles.size} * width);
+  auto* const products = scratch<float>();
+  float* const inputs = products + positions * products_stride;
+
+  for (int tile = 0; tile < tiles.size; ++tile)
+    transform_input<Points>(p, locate(kernel, tiles.first + tile), inputs + tile * pitch, inputs_stride);
+
+  const float* b = p.b.as<float>() + std::int64_t{share.first} * positions * p.depth;
+  for (int column = share.first; column < share.first + share.size; column += width) {
+    const int columns = std::min(width, p.n - column);
+    for (int position = 0; position < positions; ++position) {
+      Strips strips{.segment_depth = p.depth,
+                    .b = b,
+                    .panel_stride = std::int64_t{p.depth} * panel,
+                    .c = products + position * products_stride,
+                    .c_stride = width};
+      b += std::int64_t{width} * p.depth;
+      strips.prefetch(b, tiles.size);
+      multiply_rows(strips, inputs + position * inputs_stride, pitch, tiles.size, round_up(columns, lanes));
+    }
+    for (int tile = 0; tile < tiles.size; ++tile) {
+      transform_output<Points, Outputs>(p, locate(kernel, tiles.first + tile), column, columns,
+                                        products + std::int64_t{tile} * width, products_stride);
+    }
+  }
+}
+
+void run_winograd(const Winograd& kernel, std::int64_t task) {
+  visit_tile(kernel.tile, [&]<int Outputs, int Taps>() HWY_ATTR { convolve_tiles<Outputs + Taps - 1, Outputs>(kernel, task); });
+}
+
+int get_width() { return width; }
+
+}  // namespace
+}  // namespace syclone::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace syclone::cpu {
+
+HWY_EXPORT(run_filter);
+HWY_EXPORT(run_winograd);
+HWY_EXPORT(get_width);
+
+void WinogradFilter::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_filter)(*this, task); }
+void Winograd::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_winograd)(*this, task); }
+int winograd_width() { return HWY_DYNAMIC_DISPATCH(get_width)(); }
+
+}  // namespace syclone::cpu
+#endif

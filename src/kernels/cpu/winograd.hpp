@@ -1,0 +1,65 @@
+// Winograd's minimal filtering, for square windows that move by one pixel.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cpu/gemm.hpp"
+
+namespace syclone::cpu {
+
+/// F(outputs, taps): a square of `outputs` results costs one product for each of a square of
+/// `points()` inputs. There are F(2, 3), F(4, 3), F(6, 3) and F(4, 5).
+struct WinogradTile {
+  std::int32_t outputs;
+  std::int32_t taps;
+
+  [[nodiscard]] constexpr std::int32_t points() const { return outputs + taps - 1; }
+  [[nodiscard]] constexpr std::int32_t positions() const { return points() * points(); }
+};
+
+/// The number of output channels that are multiplied and transformed together.
+int winograd_width();
+
+/// Transforms a filter into [group of output channels][position][panel][input channel][column].
+struct WinogradFilterProblem {
+  WinogradTile tile;
+  const float* input = nullptr;  ///< As `Pack` leaves it.
+  float* output = nullptr;
+  std::int32_t inputs = 0;
+  std::int32_t outputs = 0;
+};
+
+struct WinogradFilter : Chunked<WinogradFilterProblem> {
+  WinogradFilter(const WinogradFilterProblem& problem, int threads)
+      : Chunked{problem,
+                {ceil_div(problem.outputs, panel_width()),
+                 std::int64_t{problem.inputs} * problem.tile.positions(), threads}} {}
+  void run(std::int64_t task) const;
+};
+
+/// A task transforms some tiles of the image, multiplies them by a share of the filter, and
+/// transforms the products back, all within its thread's caches.
+struct Winograd {
+  static constexpr int max_inputs = 2048;
+
+  Winograd(const ProductProblem& problem, WinogradTile tile, int threads);
+  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{tile_blocks} * column_blocks; }
+  void run(std::int64_t task) const;
+
+  [[nodiscard]] double operations() const {
+    return 2.0 * tiles * tile.positions() * problem.depth * problem.n;
+  }
+
+  /// An estimate, in the time of one vector multiply-add, of how long a thread works.
+  [[nodiscard]] double cost(int threads) const;
+
+  ProductProblem problem;
+  WinogradTile tile;
+  Divisor tiles_across;
+  Divisor tiles_down;
+  std::int32_t tiles;
+  std::int32_t tile_blocks = 1;
+  std::int32_t column_blocks = 1;
+};
+
+}  // namespace syclone::cpu

@@ -1,0 +1,41 @@
+// Exact products of 8-bit codes.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ops/product.hpp"
+
+namespace syclone::ops {
+
+/// A product whose tail has a `Coding` and nothing else, and its form for devices without such
+/// kernels, which is given the same operands.
+struct IntegerProduct final : ir::FusedOp {
+  using Composition = std::function<ir::Value(std::span<const ir::Value>)>;
+
+  IntegerProduct(ir::OpPtr product, Composition composition) : product(std::move(product)), composition(std::move(composition)) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override { return product->infer(operands); }
+  [[nodiscard]] bool has_kernel(const Target& target, DType /*dtype*/) const override { return target.kernels == KernelFamily::cpu; }
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override { return composition(operands); }
+  ir::View lower(ir::Lowering& lowering) const override { return product->lower(lowering); }
+
+  ir::OpPtr product;
+  Composition composition;
+};
+
+/// A factor as codes, less a zero point that broadcasts against them and may be null.
+struct CodedFactor {
+  ir::Value codes;
+  ir::Value zero_point{};
+};
+
+/// `value`, which broadcasts against the right factor, with one element for each of the product's
+/// columns. Null if it varies along another axis.
+ir::Value per_column(const Product& product, ir::Value right, ir::Value value);
+
+/// The op and the first four operands that multiply these factors in the place of `product`'s.
+/// Nothing if the kernels cannot.
+std::optional<std::pair<Tail, std::vector<ir::Value>>> code_product(const Product& product, const CodedFactor& a, const CodedFactor& b);
+
+}  // namespace syclone::ops

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ops/product.hpp"
+
+namespace syclone::ops {
+
+/// Multiplies the matrices in the last two axes, and broadcasts the axes before them.
+struct MatMul final : Product {
+  using Product::Product;
+
+  [[nodiscard]] ir::OpPtr with(const Tail& other) const override { return std::make_shared<MatMul>(other); }
+  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank - 1; }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  ir::View lower(ir::Lowering& lowering) const override;
+};
+
+/// The shape of such a product. Throws `Error` if there is none.
+ir::Dims multiplied_shape(const ir::Type& a, const ir::Type& b);
+
+Layout swap_last_axes(const Layout& layout);
+
+}  // namespace syclone::ops

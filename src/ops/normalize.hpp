@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+
+#include "graph/graph.hpp"
+#include "kernels/reduce.hpp"
+
+namespace syclone::ops {
+
+/// Along the last axis. A layer norm also takes a scale and a bias, both vectors of that length.
+struct Normalize final : ir::FusedOp {
+  using Kind = NormalizeProblem::Kind;
+
+  Normalize(Kind kind, float epsilon) : kind(kind), epsilon(epsilon) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  [[nodiscard]] bool has_kernel(const Target& target, DType dtype) const override;
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  ir::View lower(ir::Lowering& lowering) const override;
+
+  Kind kind;
+  float epsilon;
+};
+
+}  // namespace syclone::ops

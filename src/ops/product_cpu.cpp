@@ -1,0 +1,246 @@
+#include "ops/product_cpu.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/winograd.hpp"
+#include "ops/map.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using cpu::Words;
+using ir::View;
+
+std::string_view name_of(Words words) {
+  return std::array{"floats", "bfloat16 pairs", "int16 pairs", "int8 quads"}.at(static_cast<std::size_t>(words));
+}
+
+Words choose_words(const ir::Lowering& lowering, const Tail& tail) {
+  if (tail.coding)
+    return tail.coding->is_symmetric && can_multiply(Words::int8_quads) ? Words::int8_quads : Words::int16_pairs;
+  return lowering.factor_type() == DType::bfloat16 ? Words::bfloat16_pairs : Words::floats;
+}
+
+std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
+
+/// The type whose size is that of a word in the packed factor.
+DType packed_type(Words words) { return words == Words::int16_pairs ? DType::int16 : DType::float32; }
+
+/// The tiles that can compute a convolution.
+std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
+  constexpr int min_channels = 16;
+  const auto& [z, y, x] = p.window;
+  const int taps = x.kernel.value();
+  const bool is_plain = p.batches == 1 && z.input == 1 && z.output.value() == 1 && z.kernel.value() == 1 && z.pad_before == 0 &&
+                        y.kernel.value() == taps && x.stride * x.dilation == 1 && y.stride == 1 && y.dilation == 1;
+  if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs || p.n < min_channels ||
+      std::int64_t{p.depth} * p.n > max_elements / 256) {
+    return {};
+  }
+  if (taps == 3) return {{2, 3}, {4, 3}, {6, 3}};
+  return taps == 5 ? std::vector<cpu::WinogradTile>{{4, 5}} : std::vector<cpu::WinogradTile>();
+}
+
+View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile tile, std::int32_t inputs, std::int32_t outputs) {
+  const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats);
+  View result = emit.allocate(DType::float32, {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
+  emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
+    return cpu::WinogradFilter({tile, bind.read(packed).as<float>(), bind.write(result).as<float>(), inputs, outputs}, threads);
+  });
+  return result;
+}
+
+}  // namespace
+
+struct CpuLauncher::Method {
+  enum class Kind : std::uint8_t { gemm, gemv, winograd };
+
+  Kind kind;
+  cpu::Blocking blocking{};
+  cpu::WinogradTile tile{};
+
+  bool operator==(const Method& other) const {
+    return kind == other.kind && blocking == other.blocking && tile.outputs == other.tile.outputs;
+  }
+  friend std::string to_string(const Method& method) {
+    if (method.kind == Kind::winograd) return concat("Winograd ", method.tile.outputs);
+    return method.kind == Kind::gemv ? "unpacked" : to_string(method.blocking);
+  }
+};
+
+std::string describe(const Window& window) {
+  std::string text;
+  for (const Window::Axis& axis : {window.z, window.y, window.x}) {
+    if (axis.input == 1 && axis.kernel.value() == 1) continue;
+    text += concat(text.empty() ? "" : " by ", axis.kernel.value(), " of ", axis.input);
+    if (axis.stride != 1) text += concat("/", axis.stride);
+    if (axis.dilation != 1) text += concat(" dilated ", axis.dilation);
+  }
+  return text;
+}
+
+View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words words) {
+  const View view = is_half(given.dtype) ? make_dense(emit, given, DType::float32) : given;
+  const Layout& layout = view.layout;
+  const std::int64_t n_axis = layout.rank() - tap_axes - 2;
+  const Layout batch = layout.axes(0, n_axis);
+  const Layout taps = layout.axes(n_axis + 1, layout.rank() - 1);
+  const cpu::PackProblem outline{.words = words,
+                                 .batch_at = Indexer(batch),
+                                 .tap_at = Indexer(taps),
+                                 .channel_stride = narrow(layout.strides.back()),
+                                 .column_stride = narrow(layout.strides[n_axis]),
+                                 .batches = narrow(batch.size()),
+                                 .n = narrow(layout.shape[n_axis]),
+                                 .taps = narrow(taps.size()),
+                                 .channels = narrow(layout.shape.back())};
+  Shape shape = batch.shape;
+  shape.insert(shape.end(), {round_up(outline.n, cpu::panel_width()), outline.panel_rows()});
+  View packed = emit.allocate(packed_type(words), shape);
+  emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
+    cpu::PackProblem problem = outline;
+    problem.input = bind.read(view);
+    problem.output = bind.write(packed).as<std::byte>();
+    return cpu::Pack(problem, threads);
+  });
+  return packed;
+}
+
+void unpack(ir::Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes, Words words) {
+  const std::int64_t n_axis = to.layout.rank() - tap_axes - 2;
+  const std::int64_t batches = to.layout.axes(0, n_axis).size();
+  const std::int64_t taps = to.layout.axes(n_axis + 1, to.layout.rank() - 1).size();
+  const std::int64_t columns = packed.shape().end()[-2];
+  const std::int64_t width = cpu::panel_width();
+  const std::int64_t per_word = elements_per_word(words);
+  const std::int64_t tap_words = ceil_div(to.shape().back(), per_word);
+  const Layout elements{{batches * columns / width, width, taps * tap_words, per_word},
+                        {packed.shape().back() * width * per_word, per_word, width * per_word, 1}};
+  const View rows = make_dense(emit, {packed.buffer, to.dtype, elements}, to.dtype);
+  Extents padded = to.shape();
+  padded[n_axis] = columns;
+  padded.back() = tap_words * per_word;
+  copy(emit, rows.with({to.shape(), dense_strides(padded)}), to);
+}
+
+CpuLauncher::CpuLauncher(ir::Lowering& lowering, const Tail& tail) : CpuLauncher(lowering, tail, choose_words(lowering, tail)) {}
+
+std::string CpuLauncher::rows_name() const {
+  // Int16 pairs depend on the zero point too. 
+  return concat("left factor in ", name_of(words_), words_ == Words::int16_pairs ? concat(" less ", lowering_.facts(2).identity) : "");
+}
+
+View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const {
+  const Layout& layout = view.layout;
+  if (words_ == Words::floats) {
+    const Layout pixels = layout.axes(0, layout.rank() - (is_image ? 2 : 1));
+    const bool is_ready = view.dtype == DType::float32 && layout.strides.back() == 1 &&
+                          (!is_image || (layout.shape.end()[-2] == 1 && pixels.reshaped({pixels.size()})));
+    return is_ready ? view : make_dense(emit, view, DType::float32);
+  }
+  const View dense = make_dense(emit, view, tail_.coding ? view.dtype : DType::float32);
+  Extents shape = view.shape();
+  shape.back() = ceil_div<std::int64_t>(shape.back(), elements_per_word(words_));
+  if (words_ == Words::int8_quads && view.dtype == cpu::quad_code_type() && layout.shape.back() % 4 == 0)
+    return {dense.buffer, DType::float32, {shape, dense_strides(shape), dense.layout.offset / 4}};
+
+  View result = emit.allocate(DType::float32, shape);
+  const auto zero_point = words_ == Words::int16_pairs ? std::optional(lowering_.input(2)) : std::nullopt;
+  const std::int64_t columns = layout.shape.back();
+  emit.launch([=, words = words_, threads = emit.target().compute_units](ir::Binder& bind) {
+    return cpu::Recode({words, bind.read(dense), zero_point ? bind.read(*zero_point) : Source{},
+                        bind.write(result).as<std::byte>(), narrow(dense.layout.size() / columns), narrow(columns)}, threads);
+  });
+  return result;
+}
+
+PendingProduct CpuLauncher::prepare(ProductProblem outline, const RightFactor& factor) const {
+  const DType type = lowering_.operands()[1].dtype;
+  ir::Undo undo;
+  if (words_ != Words::bfloat16_pairs && (type == DType::float32 || type == DType::int8)) {
+    undo = [factor, words = words_](ir::Emitter& emit, const View& packed, const View& to) {
+      unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
+    };
+  }
+  const View b = lowering_.prepared(
+      1, concat(factor.name, " in ", name_of(words_)),
+      [&](ir::Emitter& emit, const View& view) { return pack(emit, factor.arrange(view), factor.tap_axes, words_); }, undo);
+  factor.describe(b, 1, outline);
+  return {outline, {}, b, {}, {lowering_, tail_, kernels()}};
+}
+
+std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem& p, const RightFactor& factor) const {
+  using Kind = Method::Kind;
+  std::vector<Method> methods;
+  for (const cpu::Blocking& blocking : cpu::blockings_for(p)) methods.push_back({Kind::gemm, blocking});
+  if (words_ != Words::floats) return methods;
+  if (factor.has_dense_columns && p.m <= cpu::Gemv::max_rows) methods.insert(methods.begin(), {Kind::gemv});
+
+  const int threads = lowering_.emitter().target().compute_units;
+  double least = work_of(p).operations / 2 / threads;
+  Method fastest = methods.front();
+  for (const cpu::WinogradTile tile : winograd_tiles(p)) {
+    methods.push_back({Kind::winograd, {}, tile});
+    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads); cost < least && lowering_.facts(1).is_fixed) {
+      least = cost;
+      fastest = methods.back();
+    }
+  }
+  methods.insert(methods.begin(), fastest);
+  return methods;
+}
+
+void CpuLauncher::launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const {
+  ir::Emitter& emit = lowering_.emitter();
+  std::vector<View> parts;
+  for (std::size_t operand = 2; operand < tail_.first_operand(); ++operand) parts.push_back(dense_input(lowering_, operand));
+  const std::int32_t shift = lowering_.operands()[1].dtype == DType::uint8 ? 128 : 0;
+  const std::int32_t zero_point = tail_.coding ? tail_.coding->result_zero_point : 0;
+  emit.launch(
+      [=, words = words_, threads = emit.target().compute_units](ir::Binder& bind) {
+        cpu::Gemm kernel(product(bind), blocking, threads);
+        kernel.words = words;
+        if (!parts.empty()) {
+          kernel.codes = {bind.read(parts[0]), bind.read(parts[1]).as<std::int32_t>(), shift,
+                          parts.size() > 2 ? bind.read(parts[2]).as<float>() : nullptr, zero_point};
+        }
+        return kernel;
+      },
+      {work_of(product.outline).operations * elements_per_word(words_)});
+}
+
+void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFactor& factor, const View& result) const {
+  ir::Emitter& emit = lowering_.emitter();
+  const int threads = emit.target().compute_units;
+  std::string problem = concat(outline.batches > 1 ? concat(outline.batches, " of ") : "", outline.m, "x", outline.n, "x", outline.depth, " ", name_of(words_));
+  if (outline.windowed) problem += ", window " + describe(outline.window);
+  const Method method = emit.choose(std::move(problem), list_methods(outline, factor));
+
+  if (method.kind == Method::Kind::gemm) {
+    PendingProduct product = prepare(outline, factor);
+    product.a = a;
+    product.c = result;
+    launch_gemm(product, method.blocking);
+  } else if (method.kind == Method::Kind::gemv) {
+    const View b = factor.arrange(lowering_.input(1));
+    factor.describe(b, 1, outline);
+    const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
+    emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), threads); }, work_of(outline));
+  } else {
+    const View b = lowering_.prepared(1, to_string(method), [&](ir::Emitter& target, const View& view) {
+      return transform_filter(target, factor.arrange(view), method.tile, outline.depth, outline.n);
+    });
+    const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
+    const cpu::Winograd divided(outline, method.tile, threads);
+    emit.launch(
+        [=](ir::Binder& bind) {
+          cpu::Winograd kernel = divided;
+          kernel.problem = product(bind);
+          return kernel;
+        },
+        {divided.operations()});
+  }
+}
+
+}  // namespace syclone::ops

@@ -1,0 +1,87 @@
+// Finds attention where a model spells it out.
+#include "ops/build.hpp"
+#include "ops/fused_attention.hpp"
+#include "ops/matmul.hpp"
+#include "ops/normalize.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+namespace syclone::passes {
+namespace {
+
+using ops::is;
+
+/// What lies between the product of q and k and a softmax.
+struct Scores {
+  Value product;
+  Scoring scoring{};
+  Value bias{};
+  Value mask{};
+};
+
+/// Reads `value` as a product that is scaled, and then has a bias and a mask in either order.
+std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) {
+  constexpr int max_depth = 5;
+  if (site.uses(value) != 1 || depth > max_depth) return std::nullopt;
+  if (const auto* product = value.as<ops::MatMul>()) return Scores{value, {product->tail.scale}};
+  const bool selects = is(value, Fn::select);
+  const bool divides = is(value, Fn::div);
+  if (!selects && !divides && !is(value, Fn::mul) && !is(value, Fn::add)) return std::nullopt;
+
+  for (std::size_t side = 0; side < (divides ? 1 : 2); ++side) {
+    const std::size_t first = selects ? 1 : 0;
+    auto scores = read_scores(site, value.input(first + side), depth + 1);
+    if (!scores) continue;
+    const Value other = value.input(first + 1 - side);
+    const auto number = other.rank() <= scores->product.rank() ? other.scalar() : std::nullopt;
+    if (is(value, Fn::add)) {
+      if (scores->bias) continue;
+      scores->bias = other;
+      scores->scoring.fills_first = static_cast<bool>(scores->mask);
+    } else if (!number || scores->mask || (!selects && scores->bias)) {
+      continue;
+    } else if (selects) {
+      const Value condition = value.input(0);
+      scores->mask = side == 0 ? condition : ops::equal(condition, ops::like(condition, 0));
+      scores->scoring.filler = static_cast<float>(*number);
+    } else {
+      scores->scoring.scale *= static_cast<float>(divides ? 1 / *number : *number);
+    }
+    return scores;
+  }
+  return std::nullopt;
+}
+
+/// The p of `where(isnan(p), 0, p)`, with which PyTorch handles queries that see no key. Else null.
+Value guarded_weights(const Site& site, Value value) {
+  if (!is(value, Fn::select) || value.input(1).scalar() != 0 || site.uses(value) != 1) return {};
+  const Value test = value.input(0);
+  const Value weights = value.input(2);
+  const bool is_guard = is(test, Fn::not_equal) && test.inputs() == std::vector{weights, weights} && site.uses(test) == 1 &&
+                        value.rank() == weights.rank();
+  return is_guard ? weights : Value();
+}
+
+}  // namespace
+
+ir::Graph recognise_attention(const ir::Graph& graph, const Target& target) {
+  return rewrite(graph, [&](const Site& site) -> Value {
+    const auto* product = site.node().as<ops::MatMul>();
+    if (product == nullptr || product->tail.scale != 1) return {};
+    const Value guarded = guarded_weights(site, site.operands()[0]);
+    const Value weights = guarded ? guarded : site.operands()[0];
+    const Value v = site.operands()[1];
+    const auto* softmax = weights.as<ops::Normalize>();
+    if (softmax == nullptr || softmax->kind != ops::Normalize::Kind::softmax || site.uses(weights) != (guarded ? 3 : 1)) return {};
+    auto scores = read_scores(site, weights.input(0));
+    if (!scores || !ops::Attention::has_kernel(target, scores->product.input(0).type(), v.type())) return {};
+
+    scores->scoring.zeroes_nan = static_cast<bool>(guarded);
+    std::vector<Value> operands{scores->product.input(0), scores->product.input(1), v};
+    if (scores->bias) operands.push_back(scores->bias);
+    if (scores->mask) operands.push_back(scores->mask);
+    return ir::make<ops::Attention>(operands, scores->scoring, static_cast<bool>(scores->bias), static_cast<bool>(scores->mask));
+  });
+}
+
+}  // namespace syclone::passes
