@@ -8,16 +8,17 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 import syclone
-from bench import measure, models, sides
+from bench import measure, models, quantized, sides
 
 FP32_BOUND = 3e-4
+INT8_SLACK = 1.05  # Near ties round either way, and move the error by a few percent.
 GPU_BATCHES = {"bert": (1, 32), "chain": (16384,)}
 
 
@@ -42,6 +43,7 @@ class Row:
 
 def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace) -> Iterator[Row]:
     on_gpu = case.device.startswith("cuda")
+    is_int8 = name.endswith(quantized.SUFFIX)
     if on_gpu:
         precise = sides.pytorch_on_gpu(case, "fp32")()
         runs = {
@@ -50,8 +52,11 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
         }
     else:
         precise = sides.onnxruntime_on_cpu(case)()
+        if is_int8:
+            case = replace(case, path=case.path.with_stem("int8"))
+        peers = ["onnxruntime"] if is_int8 else options.peers
         runs = {"syclone": sides.syclone_on_host(case)}
-        runs |= {peer: sides.CPU_PEERS[peer](case) for peer in options.peers}
+        runs |= {peer: sides.CPU_PEERS[peer](case) for peer in peers}
     reference = from_dlpack(precise).cpu().double()
     if on_gpu and name == "chain":
         runs["copy"] = sides.copy_on_gpu(case)
@@ -64,6 +69,8 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
         if side != "copy"
     }
     bound = FP32_BOUND if case.precision == "fp32" else max(FP32_BOUND, 2 * errors["pytorch graph"])
+    if is_int8:
+        bound = INT8_SLACK * errors["onnxruntime"]
     for side, seconds in times.items():
         speeds = [theirs / ours for theirs, ours in zip(seconds, times["syclone"], strict=True)]
         error = errors.get(side)
@@ -81,7 +88,12 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("models", nargs="*", help="bert, chain or torchvision classifiers")
+    parser.add_argument(
+        "models",
+        nargs="*",
+        help=f"all, bert, chain, {', '.join(models.MORE_MODELS)} or torchvision classifiers; "
+        f"on the CPU, also with {quantized.SUFFIX} appended",
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
@@ -102,6 +114,10 @@ def parse_options() -> argparse.Namespace:
     on_gpu = options.device.startswith("cuda")
     options.precision = options.precision or ("fp16" if on_gpu else "fp32")
     options.models = options.models or [*models.IMAGE_MODELS, "bert", *["chain"] * on_gpu]
+    if options.models == ["all"]:
+        options.models = models.CPU_SUITE
+    if on_gpu and any(name.endswith(quantized.SUFFIX) for name in options.models):
+        parser.error("int8 models are compared on the CPU")
     if not on_gpu and options.precision != "fp32":
         parser.error("the CPU's peers are compared in fp32")
     return options
@@ -125,15 +141,21 @@ def main() -> int:
 
     all_right = True
     for name in options.models:
-        model = models.build(name)
+        model = models.build(name.removesuffix(quantized.SUFFIX))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
             for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
                 feeds = model.draw(batch)
                 if not on_gpu:  # The CPU's peers optimise best for a fixed shape.
-                    models.export(model.module, feeds, path, dynamic=False)
+                    models.export(
+                        model.module, feeds, path, dynamic=False, dynamo=model.needs_dynamo
+                    )
+                    if name.endswith(quantized.SUFFIX):
+                        quantized.quantize(model, batch, path, path.with_stem("int8"))
                 elif not path.exists():
-                    models.export(model.module, model.draw(2), path, dynamic=True)
+                    models.export(
+                        model.module, model.draw(2), path, dynamic=True, dynamo=model.needs_dynamo
+                    )
                 case = sides.Case(
                     model.module, path, feeds, device.name, options.threads, options.precision
                 )

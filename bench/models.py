@@ -18,6 +18,7 @@ MORE_MODELS = (
     *("alexnet", "googlenet", "densenet121", "unet", "style"),
     *("vit", "minilm", "whisper", "gpt2"),
 )
+CPU_SUITE = (*IMAGE_MODELS, "bert", *MORE_MODELS, "resnet50-int8", "bert-int8")
 BERT_TOKENS = 128
 GPT2_PAST_TOKENS = 128
 

@@ -68,8 +68,15 @@ def _place(case: Case, device: str, dtype: torch.dtype) -> Run:
     module = copy.deepcopy(case.module).to(device, dtype).requires_grad_(False)
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in case.feeds.values()]
-    inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
-    return torch.inference_mode()(lambda: module(*inputs))
+    if inputs[0].ndim == 4:
+        inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def forward() -> object:
+        outputs = module(*inputs)
+        return outputs[0] if isinstance(outputs, tuple) else outputs
+
+    return forward
 
 
 def pytorch_on_cpu(case: Case) -> Run:

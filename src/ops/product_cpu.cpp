@@ -6,6 +6,7 @@
 #include "kernels/cpu/winograd.hpp"
 #include "ops/map.hpp"
 
+
 namespace syclone::ops {
 namespace {
 
@@ -42,6 +43,23 @@ std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
   return taps == 5 ? std::vector<cpu::WinogradTile>{{4, 5}} : std::vector<cpu::WinogradTile>();
 }
 
+/// Rows that lie a multiple of 4 KiB apart compete for one set of the L1 cache. If they are read
+/// often enough, a copy that spaces them otherwise pays.
+View spread_rows(ir::Emitter& emit, const View& a, ProductProblem& p) {
+  constexpr std::int32_t cache_way = 1024;
+  constexpr std::int32_t cache_line = 16;
+  if (p.windowed || p.batches > 1 || p.a_row_stride % cache_way != 0 || p.n < 128 || p.m < cpu::tile_rows ||
+      std::int64_t{p.m} * (p.depth + 2 * cache_line) > max_elements) {
+    return a;
+  }
+  const View rows = a.with({{p.m, p.depth}, {p.a_row_stride, 1}, a.layout.offset});
+  p.a_row_stride = (ceil_div(p.depth, cache_line) | 1) * cache_line;
+  View spread = emit.allocate(DType::float32, {p.m, p.a_row_stride});
+  spread.layout.shape.back() = p.depth;
+  copy(emit, rows, spread);
+  return spread;
+}
+
 View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile tile, std::int32_t inputs, std::int32_t outputs) {
   const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats);
   View result = emit.allocate(DType::float32, {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
@@ -54,7 +72,7 @@ View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile t
 }  // namespace
 
 struct CpuLauncher::Method {
-  enum class Kind : std::uint8_t { gemm, gemv, winograd };
+  enum class Kind : std::uint8_t { gemm, gemv, unpacked_gemv, winograd };
 
   Kind kind;
   cpu::Blocking blocking{};
@@ -65,7 +83,8 @@ struct CpuLauncher::Method {
   }
   friend std::string to_string(const Method& method) {
     if (method.kind == Kind::winograd) return concat("Winograd ", method.tile.outputs);
-    return method.kind == Kind::gemv ? "unpacked" : to_string(method.blocking);
+    if (method.kind == Kind::gemm) return to_string(method.blocking);
+ return method.kind == Kind::gemv ? "streamed" : "streamed unpacked";
   }
 };
 
@@ -155,7 +174,7 @@ View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const
   return result;
 }
 
-PendingProduct CpuLauncher::prepare(ProductProblem outline, const RightFactor& factor) const {
+View CpuLauncher::packed(const RightFactor& factor) const {
   const DType type = lowering_.operands()[1].dtype;
   ir::Undo undo;
   if (words_ != Words::bfloat16_pairs && (type == DType::float32 || type == DType::int8)) {
@@ -163,10 +182,13 @@ PendingProduct CpuLauncher::prepare(ProductProblem outline, const RightFactor& f
       unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
     };
   }
-  const View b = lowering_.prepared(
-      1, concat(factor.name, " in ", name_of(words_)),
+  return lowering_.prepared(1, concat(factor.name, " in ", name_of(words_)),
       [&](ir::Emitter& emit, const View& view) { return pack(emit, factor.arrange(view), factor.tap_axes, words_); }, undo);
-  factor.describe(b, 1, outline);
+}
+
+PendingProduct CpuLauncher::prepare(ProductProblem outline, const RightFactor& factor) const {
+ const View b = packed(factor);
+ factor.describe(b, 1, outline);
   return {outline, {}, b, {}, {lowering_, tail_, kernels()}};
 }
 
@@ -175,7 +197,10 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
   std::vector<Method> methods;
   for (const cpu::Blocking& blocking : cpu::blockings_for(p)) methods.push_back({Kind::gemm, blocking});
   if (words_ != Words::floats) return methods;
-  if (factor.has_dense_columns && p.m <= cpu::Gemv::max_rows) methods.insert(methods.begin(), {Kind::gemv});
+  if (!p.windowed && p.m <= cpu::Gemv::max_rows) {
+    methods = {{Kind::gemv}, methods.front()};
+    if (factor.has_dense_columns) methods.insert(methods.begin(), {Kind::unpacked_gemv});
+  }
 
   const int threads = lowering_.emitter().target().compute_units;
   double least = work_of(p).operations / 2 / threads;
@@ -218,15 +243,17 @@ void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFacto
   const Method method = emit.choose(std::move(problem), list_methods(outline, factor));
 
   if (method.kind == Method::Kind::gemm) {
-    PendingProduct product = prepare(outline, factor);
-    product.a = a;
+    const View rows = spread_rows(emit, a, outline);
+ PendingProduct product = prepare(outline, factor);
+ product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);
-  } else if (method.kind == Method::Kind::gemv) {
-    const View b = factor.arrange(lowering_.input(1));
+  } else if (method.kind != Method::Kind::winograd) {
+    const bool packs = method.kind == Method::Kind::gemv;
+    const View b = packs ? packed(factor) : factor.arrange(lowering_.input(1));
     factor.describe(b, 1, outline);
     const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
-    emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), threads); }, work_of(outline));
+    emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), packs, threads); }, work_of(outline));
   } else {
     const View b = lowering_.prepared(1, to_string(method), [&](ir::Emitter& target, const View& view) {
       return transform_filter(target, factor.arrange(view), method.tile, outline.depth, outline.n);

@@ -31,7 +31,8 @@ class CpuLauncher final : public ProductLauncher {
  private:
   struct Method;
 
-  [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& outline, const RightFactor& factor) const;
+  [[nodiscard]] ir::View packed(const RightFactor& factor) const;
+[[nodiscard]] std::vector<Method> list_methods(const ProductProblem& outline, const RightFactor& factor) const;
   void launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const;
 
   ir::Lowering& lowering_;

@@ -14,6 +14,14 @@ using ir::Call;
 using ir::Dim;
 using ir::Dims;
 
+/// The tracked elements that a view of them shows.
+Dims pick_elements(const Dims& elements, const Layout& view) {
+  const Indexer at(view);
+  Dims picked;
+  for (std::int64_t index = 0; index < view.size(); ++index) picked.push_back(elements[view.offset + at(index)]);
+  return picked;
+}
+
 /// Keeps the elements in order under another shape. Copies only what strides cannot express.
 struct Reshaping : ViewOp {
   ir::View lower(ir::Lowering& lowering) const override {
@@ -135,25 +143,21 @@ struct Slice final : ViewOp {
     ir::Type type{x.dtype, x.shape};
     for (std::size_t index = 0; index < axes.size(); ++index)
       type.shape[axes[index]] = taken[index].count;
-    if (x.elements && x.rank() == 1 && taken.size() == 1 && taken[0].start.is_constant() &&
-        taken[0].count.is_constant()) {
-      Dims elements;
-      for (std::int64_t step = 0; step < taken[0].count.value(); ++step) {
-        elements.push_back((*x.elements)[taken[0].start.value() + step * steps[0]]);
-      }
-      type.elements = std::move(elements);
-    }
+    const auto is_known = [](const Range& range) { return range.start.is_constant() && range.count.is_constant(); };
+    if (x.elements && std::ranges::all_of(taken, is_known))
+      type.elements = pick_elements(*x.elements, cut(Layout::dense(ir::to_extents(x.shape)), taken));
     return type;
   }
 
+  [[nodiscard]] Layout cut(Layout layout, const std::vector<Range>& taken) const {
+    for (std::size_t index = 0; index < axes.size(); ++index)
+      layout = layout.sliced(axes[index], taken[index].start.value(), taken[index].count.value(), steps[index]);
+    return layout;
+  }
+
   ir::View lower(ir::Lowering& lowering) const override {
-    ir::View view = lowering.input(0);
-    std::size_t index = 0;
-    for (const auto& [start, count] : ranges(lowering.operands())) {
-      view.layout = view.layout.sliced(axes[index], start.value(), count.value(), steps[index]);
-      ++index;
-    }
-    return view;
+    const ir::View view = lowering.input(0);
+    return view.with(cut(view.layout, ranges(lowering.operands())));
   }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
@@ -180,7 +184,10 @@ struct ShapeOf final : ir::Op {
 }  // namespace
 
 ir::Type Transpose::infer(const ir::Operands& operands) const {
-  return {operands[0].dtype, permute(operands[0].shape, permutation)};
+  const ir::Type& x = operands[0];
+  ir::Type type{x.dtype, permute(x.shape, permutation)};
+  if (x.elements) type.elements = pick_elements(*x.elements, Layout::dense(ir::to_extents(x.shape)).transposed(permutation));
+  return type;
 }
 
 ir::View Transpose::lower(ir::Lowering& lowering) const {
@@ -245,6 +252,8 @@ Value merge(Value x, std::int64_t first, std::int64_t last) {
   for (std::int64_t axis = last; axis < x.rank(); ++axis) ranges.emplace_back(axis, axis + 1);
   return ir::make<Regroup>({x}, ranges);
 }
+
+bool is_reshaping(const ir::Node& node) { return node.as<Reshaping>() != nullptr; }
 
 Value reshape(Value x, Value shape) { return ir::make<Reshape>({x, shape}, false); }
 

@@ -42,6 +42,9 @@ Value raise_rank(Value x, std::int64_t rank);
 /// Merges the axes from `first` up to but not including `last` into one.
 Value merge(Value x, std::int64_t first, std::int64_t last);
 
+/// Whether it gives its first operand another shape, and keeps the order of the elements.
+bool is_reshaping(const ir::Node& node);
+
 /// `shape` holds sizes, and at most one -1 for the size that the others leave.
 Value reshape(Value x, Value shape);
 Value expand(Value x, Value shape);

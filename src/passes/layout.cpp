@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "ops/view.hpp"
 #include "passes/passes.hpp"
@@ -39,6 +40,28 @@ const ops::Transpose* leading_transpose(const Site& site) {
   return nullptr;
 }
 
+/// Merges axes before a transpose that keeps them together, as when an image becomes tokens.
+Value sink_through_merge(Value x, const ir::Dims& shape) {
+  const auto* transpose = x.as<ops::Transpose>();
+  const std::int64_t lost = x.rank() - std::ssize(shape);
+  if (transpose == nullptr || x.node().is_fixed() || lost <= 0) return {};
+  const Axes& order = transpose->permutation;
+  for (std::int64_t first = 0; first < std::ssize(shape); ++first) {
+    const auto merged = std::span(order).subspan(first, lost + 1);
+    if (!std::equal(shape.begin(), shape.begin() + first, x.shape().begin()) ||
+        !std::equal(shape.begin() + first + 1, shape.end(), x.shape().begin() + first + lost + 1) ||
+        !std::ranges::equal(merged, std::views::iota(merged.front(), merged.front() + lost + 1)) ||
+        shape[first] != product(std::span(x.shape()).subspan(first, lost + 1))) {
+      continue;
+    }
+    Axes rest = order;
+    rest.erase(rest.begin() + first + 1, rest.begin() + first + lost + 1);
+    for (std::int64_t& axis : rest) axis -= axis > merged.front() ? lost : 0;
+    return ops::transpose(ops::merge(x.input(0), merged.front(), merged.back() + 1), rest);
+  }
+  return {};
+}
+
 }  // namespace
 
 ir::Graph sink_transposes(const ir::Graph& graph) {
@@ -46,7 +69,8 @@ ir::Graph sink_transposes(const ir::Graph& graph) {
     if (const auto* transpose = site.node().as<ops::Transpose>()) {
       return ops::transpose(site.operands().front(), transpose->permutation);
     }
-    const ops::Transpose* leader = leading_transpose(site);
+    if (ops::is_reshaping(site.node())) return sink_through_merge(site.operands().front(), site.node().type.shape);
+const ops::Transpose* leader = leading_transpose(site);
     if (leader == nullptr) return {};
     const Axes back = inverse_permutation(leader->permutation);
     const ir::OpPtr op = site.node().op->permuted(back);

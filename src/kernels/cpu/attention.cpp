@@ -114,7 +114,7 @@ class Queries {
   void attend_in_place(const float* k, const float* v, int first_key, int keys) {
     float* const weights = memory_.scores.data();
     for (int row = 0; row < share_.size; ++row) {
-      dot_rows(row_of(p_.q, batch_, share_.first + row), k, p_.k.row_stride, keys, p_.depth, weights);
+      dot_rows<1>({row_of(p_.q, batch_, share_.first + row), 0}, {k, p_.k.row_stride}, keys, p_.depth, weights, 0);
       weigh(row, 1, first_key, keys);
       float* const sums = sums_ + row * pitch_;
       if (first_key == 0) std::fill_n(sums, pitch_, 0.0F);

@@ -120,17 +120,19 @@ struct Gemm {
   std::int32_t block_depth = 1;
 };
 
-/// A few rows times a right factor that is read where it lies, with k contiguous, as fast as
-/// memory delivers it.
-struct Gemv : Chunked<ProductProblem> {
-  static constexpr int max_rows = 2;
-  static constexpr int strip = 16;  ///< An item is this many columns.
+/// A few rows of floats times a right factor, as fast as memory delivers that. It is packed, or is
+/// read where it lies with k contiguous.
+struct Gemv {
+  static constexpr int max_rows = 3;
 
-  Gemv(const ProductProblem& problem, int threads)
-      : Chunked{problem,
-                {std::int64_t{problem.batches} * ceil_div(problem.n, strip),
-                 std::int64_t{problem.depth} * strip / 4, threads}} {}
+  Gemv(const ProductProblem& problem, bool is_packed, int threads);
+  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{problem.batches} * column_blocks; }
   void run(std::int64_t task) const;
+
+  ProductProblem problem;
+  bool is_packed;
+  std::int32_t unit;  ///< Blocks begin at multiples of this many columns.
+  std::int32_t column_blocks;
 };
 
 }  // namespace syclone::cpu

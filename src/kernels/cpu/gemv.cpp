@@ -1,4 +1,5 @@
-// Products with so few rows that memory, and not arithmetic, bounds them.
+// Products with so few rows that memory, and not arithmetic, bounds them. A core reads several
+// long runs at once faster than one, and faster without prefetch instructions than with them.
 #include <algorithm>
 #include <cstdint>
 
@@ -8,31 +9,58 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/math-inl.hpp"
+#include "kernels/cpu/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Multiplies by `Runs` panels, which lie `gap` columns apart. `columns` counts from the first.
+template <int Rows, int Runs>
+HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const float* b, std::int64_t gap, float* c, std::int64_t columns) {
+  Registers<Rows * Runs, tile_vectors> sums;
+  sums.fill(0);
+  const std::int64_t a_stride = p.a_row_stride;
+  const std::int64_t b_gap = gap * p.b_row_stride;
+  for (std::int64_t k = 0, depth = p.depth; k < depth; ++k, b += panel) {
+    sums.for_each([&](Vec& sum, int index, int lane) SYCLONE_INLINE_LAMBDA {
+      accumulate(sum, splat(a[index / Runs * a_stride + k]), hn::Load(tag, b + index % Runs * b_gap + lane));
+    });
+  }
+  sums.for_each([&](Vec& sum, int index, int lane) SYCLONE_INLINE_LAMBDA {
+    const std::int64_t column = index % Runs * gap + lane;
+    if (column < columns) store(sum, c + std::int64_t{index / Runs} * p.c_row_stride + column, columns - column);
+  });
+}
+
+template <int Rows>
+void multiply(const Gemv& gemv, const float* a, const float* b, float* c, int columns) {
+  const ProductProblem& p = gemv.problem;
+  if (!gemv.is_packed) return dot_rows<Rows>({a, p.a_row_stride}, {b, p.b_row_stride}, columns, p.depth, c, p.c_row_stride);
+  constexpr int runs = Rows == 1 ? 4 : 2;
+  const int gap = ceil_div(columns, panel) / runs * panel;
+  for (std::int64_t column = 0; column < gap; column += panel)
+    multiply_panels<Rows, runs>(p, a, b + column * p.b_row_stride, gap, c + column, columns - column);
+  for (std::int64_t column = std::int64_t{runs} * gap; column < columns; column += panel)
+    multiply_panels<Rows, 1>(p, a, b + column * p.b_row_stride, 0, c + column, columns - column);
+}
+
 void run_gemv(const Gemv& gemv, std::int64_t task) {
   const ProductProblem& p = gemv.problem;
-  const int strips = ceil_div(p.n, Gemv::strip);
-  for (auto item = gemv.chunks.begin(task); item < gemv.chunks.end(task); ++item) {
-    const auto batch = static_cast<std::uint32_t>(item / strips);
-    const std::int64_t first = item % strips * Gemv::strip;
-    const auto columns = static_cast<int>(std::min<std::int64_t>(Gemv::strip, p.n - first));
-    for (std::int64_t row = 0; row < p.m; ++row) {
-      const std::int64_t position = std::int64_t{batch} * p.c_batch_stride + row * p.c_row_stride + first;
-      float* const c = p.c.as<float>() + position;
-      dot_rows(p.a.as<float>() + p.a_batch(batch) + row * p.a_row_stride,
-               p.b.as<float>() + p.b_batch(batch) + first * p.b_row_stride, p.b_row_stride, columns, p.depth, c);
-      for_each_vector(columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        Registers<1, 1> sum{load(c + index, count)};
-        sum.finish(p.epilogue, first + index, position + index, 0, static_cast<int>(count));
-        sum.store_to(c + index, 0, static_cast<int>(count));
-      });
-      finish_stored(p.epilogue, c, columns);
-    }
+  const auto batch = static_cast<std::uint32_t>(task / gemv.column_blocks);
+  const Share columns(task % gemv.column_blocks, gemv.column_blocks, p.n, gemv.unit);
+  const std::int64_t position = std::int64_t{batch} * p.c_batch_stride + columns.first;
+  float* const c = p.c.as<float>() + position;
+  const auto kernel = std::array{multiply<1>, multiply<2>, multiply<Gemv::max_rows>}[p.m - 1];
+  kernel(gemv, p.a.as<float>() + p.a_batch(batch), p.b.as<float>() + p.b_batch(batch) + std::int64_t{columns.first} * p.b_row_stride, c, columns.size);
+
+  for (std::int64_t start = 0, row = 0; row < p.m; ++row, start += p.c_row_stride) {
+    for_each_vector(columns.size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+      Registers<1, 1> sum{load(c + start + index, count)};
+      sum.finish(p.epilogue, std::int64_t{batch} * p.bias_batch_stride + columns.first + index, position + start + index, 0, static_cast<int>(count));
+      sum.store_to(c + start + index, 0, static_cast<int>(count));
+    });
+    finish_stored(p.epilogue, c + start, columns.size);
   }
 }
 

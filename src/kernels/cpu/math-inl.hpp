@@ -36,6 +36,13 @@ HWY_INLINE Vec from_bits(decltype(to_bits(Vec())) bits) { return hn::BitCast(tag
 
 #define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
+/// Hides where a pointer came from. GCC would compute all of a tile's addresses ahead, and spill them.
+template <class T>
+HWY_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 /// Asks for `size` floats to be brought into the L1 cache.
 HWY_INLINE void prefetch(const float* from, int size) {
   constexpr int line_floats = 16;
@@ -222,6 +229,17 @@ struct Registers {
     }
   }
 
+  /// Calls `body(value, address)` for each register and its place in a matrix.
+  template <class T, class Body>
+  HWY_INLINE void for_each_at(T* first, std::int64_t row_stride, const Body& body) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < Rows; ++row) {
+      if (row > 0) first = opaque(first + row_stride);
+      HWY_UNROLL(4)
+      for (int vector = 0; vector < Vectors; ++vector) body(values[row][vector], first + vector * lanes);
+    }
+  }
+
   HWY_INLINE void fill(float value) {
     for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = splat(value); });
   }
@@ -230,8 +248,12 @@ struct Registers {
     for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = hn::Mul(x, splat(factor)); });
   }
 
-  HWY_INLINE void add(const float* from, std::int64_t row_stride, int count) {
-    for_each([&](Vec& x, int row, int column) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from + row * row_stride + column, count)); });
+  HWY_INLINE void add_row(const float* from, int count) {
+    for_each([&](Vec& x, int, int column) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from + column, count)); });
+  }
+
+  HWY_INLINE void add(const float* matrix, std::int64_t row_stride, int count) {
+    for_each_at(matrix, row_stride, [&](Vec& x, const float* from) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from, count)); });
   }
 
   HWY_INLINE void clamp(float lowest, float highest) {
@@ -243,14 +265,13 @@ struct Registers {
   HWY_INLINE void finish(const Epilogue& epilogue, std::int64_t first_column, std::int64_t position,
                          std::int64_t row_stride, int count = lanes) {
     if (HWY_UNLIKELY(epilogue.scale != 1)) scale(epilogue.scale);
-    if (epilogue.bias != nullptr) add(epilogue.bias + first_column, 0, count);
+    if (epilogue.bias != nullptr) add_row(epilogue.bias + first_column, count);
     if (epilogue.residual) add(epilogue.residual.as<float>() + position, row_stride, count);
     if (epilogue.activation.kind == Activation::Kind::clamp) clamp(epilogue.activation.lowest, epilogue.activation.highest);
   }
 
-  HWY_INLINE void store_to(float* to, std::int64_t row_stride, int count = lanes) {
-    for_each([&](Vec& x, int row, int column)
-                 SYCLONE_INLINE_LAMBDA { store(x, to + row * row_stride + column, count); });
+  HWY_INLINE void store_to(float* matrix, std::int64_t row_stride, int count = lanes) {
+    for_each_at(matrix, row_stride, [&](Vec& x, float* to) SYCLONE_INLINE_LAMBDA { store(x, to, count); });
   }
 
   std::array<std::array<Vec, Vectors>, Rows> values;
@@ -265,22 +286,29 @@ HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
-/// to[row] = x . rows[row], for `count` rows of `size` elements.
-HWY_INLINE void dot_rows(const float* x, const float* rows, std::int64_t row_stride, int count, std::int64_t size, float* to) {
-  const auto dot = [&]<int Rows>(Registers<Rows, 1> sums, std::int64_t first) SYCLONE_INLINE_LAMBDA {
+struct Matrix {
+  const float* data;
+  std::int64_t row_stride;
+};
+
+/// c[i][j] = a[i] . b[j], for `Rows` rows of a and `count` of b, which is read in four long runs.
+template <int Rows>
+HWY_INLINE void dot_rows(Matrix a, Matrix b, int count, std::int64_t size, float* c, std::int64_t c_stride) {
+  const int gap = count / 4;
+  const auto dot = [&]<int Runs>(Registers<Rows, Runs> sums, std::int64_t first) SYCLONE_INLINE_LAMBDA {
     sums.fill(0);
     for_each_vector(size, [&](std::int64_t index, std::int64_t filled) SYCLONE_INLINE_LAMBDA {
-      sums.for_each([&](Vec& sum, int row, int) SYCLONE_INLINE_LAMBDA {
-        const float* from = rows + (first + row) * row_stride + index;
-        __builtin_prefetch(from + Rows * row_stride, 0, 2);
-        sum = hn::MulAdd(load(x + index, filled), load(from, filled), sum);
+      sums.for_each([&](Vec& sum, int row, int lane) SYCLONE_INLINE_LAMBDA {
+        sum = hn::MulAdd(load(a.data + row * a.row_stride + index, filled),
+                         load(b.data + (first + lane / lanes * gap) * b.row_stride + index, filled), sum);
       });
     });
-    sums.for_each([&](Vec& sum, int row, int) SYCLONE_INLINE_LAMBDA { to[first + row] = hn::ReduceSum(tag, sum); });
+    sums.for_each([&](Vec& sum, int row, int lane) SYCLONE_INLINE_LAMBDA {
+      c[row * c_stride + first + lane / lanes * gap] = hn::ReduceSum(tag, sum);
+    });
   };
-  int row = 0;
-  for (; row + 4 <= count; row += 4) dot(Registers<4, 1>{}, row);
-  for (; row < count; ++row) dot(Registers<1, 1>{}, row);
+  for (int row = 0; row < gap; ++row) dot(Registers<Rows, 4>{}, row);
+  for (int row = 4 * gap; row < count; ++row) dot(Registers<Rows, 1>{}, row);
 }
 
 /// The rest of an epilogue, on results that `Registers` has just finished and stored.

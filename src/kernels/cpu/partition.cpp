@@ -44,7 +44,7 @@ std::vector<Blocking> blockings_for(const ProductProblem& problem) {
   // A block of b and the next one on its way in share the cache. With a short k it is wide, so
   // that c is written in long runs.
   const int columns = problem.k() <= 64 ? 512 : problem.k() <= 128 ? 256 : problem.k() <= 256 ? 128 : 64;
-  return {{knob("MC", 240), std::max(knob("NC", 64), columns), knob("KC", 512)}, {240, 64, 512}, {240, 128, 256}, {120, 256, 256}, {240, 64, 1024}, {480, 128, 512}};
+  return {{knob("MC", 240), std::max(knob("NC", 64), columns), knob("KC", 1024)}, {240, 64, 512}, {240, 128, 256}, {120, 256, 256}, {240, 64, 1024}, {480, 128, 512}};
 }
 
 Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads) : problem(problem) {
@@ -76,6 +76,15 @@ Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
     const std::int32_t fitting = std::min(blocking.depth / problem.depth, max_block_taps);
     block_depth = ceil_div(taps, ceil_div(taps, fitting)) * problem.depth;
   }
+}
+
+Gemv::Gemv(const ProductProblem& problem, bool is_packed, int threads)
+    : problem(problem), is_packed(is_packed), unit(is_packed ? panel_width() : 4) {
+  constexpr std::int64_t min_task_weights = 1 << 13;
+  // Long runs of memory matter more than spare tasks.
+  const std::int64_t wanted = std::min<std::int64_t>(ceil_div(2 * threads, problem.batches), std::int64_t{problem.n} * problem.depth / min_task_weights);
+  if (problem.n >= 4 * unit * wanted) unit *= 4;
+  column_blocks = static_cast<std::int32_t>(std::clamp<std::int64_t>(wanted, 1, ceil_div(problem.n, unit)));
 }
 
 Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads)

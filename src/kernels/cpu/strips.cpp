@@ -79,29 +79,31 @@ HWY_INLINE void multiply_add<Words::bfloat16_pairs>(Vec& sum, Vec a, Vec b) {
 
 constexpr bool sums_integers(Words words) { return words >= Words::int16_pairs; }
 
-/// Which tile of `Strips` is meant.
+/// Which tile of `Strips` is meant, and where its operands begin.
 struct Place {
-  std::int64_t strip;
-  std::int64_t row;
-  std::int64_t panel_index;
-
-  [[nodiscard]] std::int64_t column() const { return panel_index * panel; }
+  std::int64_t column;
+  std::int64_t a_offset;
+  const float* b;
+  std::uintptr_t ahead;  ///< What to prefetch. It may pass the end of b, as a pointer may not.
+  float* c;
+  const float* residual;
 };
 
 template <Words W, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums) {
+HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefetched_row, Registers<Rows, Vectors>& sums) {
   constexpr int unroll = 4;
-  const float* b = s.b + at.panel_index * s.panel_stride;
+  const float* b = at.b;
+  std::uintptr_t ahead = at.ahead;
   const std::int64_t depth = s.segment_depth;
   const std::int64_t step_bytes = s.prefetch_step;
-  auto ahead = reinterpret_cast<std::uintptr_t>(b) + s.prefetch_distance +
-               at.strip * step_bytes * depth * s.segments / 2;
   const float* const* rows = s.a;
-  const float* const* const end = rows + std::int64_t{s.segments} * tile_rows;
-  do {
+  for (int segment = s.segments; segment > 0; --segment, rows += tile_rows) {
     std::array<const float*, Rows> a;
     HWY_UNROLL(8)
-    for (int row = 0; row < Rows; ++row) a[row] = rows[row] + at.strip * s.a_strip_stride;
+    for (int row = 0; row < Rows; ++row) a[row] = rows[row] + at.a_offset;
+    // The tiles of a strip take turns to prefetch two rows of the next strip.
+    const std::array below{rows[first_prefetched_row] + at.a_offset + s.a_strip_stride,
+                           rows[std::min(first_prefetched_row + 1, Rows - 1)] + at.a_offset + s.a_strip_stride};
     const auto step = [&](std::int64_t k) SYCLONE_INLINE_LAMBDA {
       sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
         multiply_add<W>(sum, splat(a[row][k]), hn::Load(tag, b + column));
@@ -113,36 +115,34 @@ HWY_INLINE void multiply_tile(const Strips& s, const Place& at, Registers<Rows, 
       HWY_UNROLL(4)
       for (int offset = 0; offset < unroll; ++offset) {
         if (offset % 2 == 0) {
-          // NOLINTNEXTLINE(performance-no-int-to-ptr): it may pass the end of b, as a pointer may not.
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): see `Place`.
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
           ahead += step_bytes;
+        } else {
+          __builtin_prefetch(below[offset / 2] + k, 0, 2);
         }
         step(k + offset);
       }
     }
     for (; k < depth; ++k) step(k);
-    rows += tile_rows;
-  } while (rows != end);
+  }
 }
 
 /// Adds earlier blocks' sums, finishes and stores. Each vector has `count` lanes inside c.
 template <Words W, int Rows, int Vectors>
-HWY_INLINE void store_tile(const Strips& s, const Place& at, std::int64_t column,
-                           Registers<Rows, Vectors>& sums, int count) {
+HWY_INLINE void store_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums, int count) {
   const Finish& f = s.finish;
-  const std::int64_t c_stride = s.c_stride;
-  float* const c = s.c + at.row * c_stride + column;
+  const std::int64_t column = at.column;
   if (s.accumulates) {
-    sums.for_each([&](Vec& x, int row, int lane) SYCLONE_INLINE_LAMBDA {
-      const Vec earlier = load(c + row * c_stride + lane, count);
+    sums.for_each_at(at.c, s.c_stride, [&](Vec& x, const float* from) SYCLONE_INLINE_LAMBDA {
+      const Vec earlier = load(from, count);
       x = sums_integers(W) ? from_bits(hn::Add(to_bits(x), to_bits(earlier))) : hn::Add(x, earlier);
     });
   }
   if (W == Words::int8_quads && f.column_sums != nullptr) {
-    const std::int32_t* totals = f.column_sums + at.panel_index * s.panel_stride + column % panel;
+    const std::int32_t* totals = f.column_sums + (at.b - s.b);
     sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
-      x = from_bits(hn::NegMulAdd(hn::Load(int_tag, totals + lane), hn::Set(int_tag, f.a_zero_point),
-                                  to_bits(x)));
+      x = from_bits(hn::NegMulAdd(hn::Load(int_tag, totals + lane), hn::Set(int_tag, f.a_zero_point), to_bits(x)));
     });
   }
   if (sums_integers(W) && f.scales != nullptr) {
@@ -151,29 +151,40 @@ HWY_INLINE void store_tile(const Strips& s, const Place& at, std::int64_t column
     });
   }
   if (HWY_UNLIKELY(f.scale != 1)) sums.scale(f.scale);
-  if (f.bias != nullptr) sums.add(f.bias + column, 0, count);
-  if (f.residual != nullptr)
-    sums.add(f.residual + at.row * f.residual_stride + column, f.residual_stride, count);
+  if (f.bias != nullptr) sums.add_row(f.bias + column, count);
+  if (f.residual != nullptr) sums.add(at.residual, f.residual_stride, count);
   if (f.clamps) sums.clamp(f.lowest, f.highest);
-  sums.store_to(c, c_stride, count);
+  sums.store_to(at.c, s.c_stride, count);
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void prefetch_tile(const float* row, std::int64_t stride) {
+  HWY_UNROLL(8)
+  for (int index = 0; index < Rows; ++index, row = opaque(row + stride)) prefetch(row, Vectors * lanes);
 }
 
 template <Words W, int Rows, int Vectors>
 HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel) {
-  for (Place at{0, 0, 0}; at.strip < strips; ++at.strip, at.row += Rows) {
-    for (at.panel_index = first_panel; at.panel_index < end_panel; ++at.panel_index) {
-      if (const float* residual = s.finish.residual) {
-        HWY_UNROLL(8)
-        for (int row = 0; row < Rows; ++row)
-          prefetch(residual + (at.row + row) * s.finish.residual_stride + at.column(), Vectors * lanes);
-      }
-      HWY_UNROLL(8)
-      for (int row = 0; row < Rows; ++row)
-        prefetch(s.c + (at.row + row) * s.c_stride + at.column(), Vectors * lanes);
+  const std::int64_t strip_prefetch = s.prefetch_step * s.segment_depth * s.segments / 2;
+  for (std::int64_t strip = 0; strip < strips; ++strip) {
+    const std::int64_t column = std::int64_t{first_panel} * panel;
+    const float* const b = s.b + first_panel * s.panel_stride;
+    Place at{column, strip * s.a_strip_stride, b,
+             reinterpret_cast<std::uintptr_t>(b) + s.prefetch_distance + strip * strip_prefetch,
+             s.c + strip * Rows * s.c_stride + column,
+             s.finish.residual == nullptr ? nullptr : s.finish.residual + strip * Rows * s.finish.residual_stride + column};
+    for (int index = 0; index < end_panel - first_panel; ++index) {
+      if (at.residual != nullptr) prefetch_tile<Rows, Vectors>(at.residual, s.finish.residual_stride);
+      prefetch_tile<Rows, Vectors>(at.c, s.c_stride);
       Registers<Rows, Vectors> sums;
       sums.fill(0);
-      multiply_tile<W>(s, at, sums);
-      store_tile<W>(s, at, at.column(), sums, lanes);
+      multiply_tile<W>(s, at, std::min(2 * index, Rows - 1), sums);
+      store_tile<W>(s, at, sums, lanes);
+      at.column += panel;
+      at.b += s.panel_stride;
+      at.ahead += s.panel_stride * sizeof(float);
+      at.c += panel;
+      if (at.residual != nullptr) at.residual += panel;
     }
   }
 }
@@ -193,22 +204,28 @@ HWY_NOINLINE void multiply_ragged(const Strips& s, int count, int rows, int colu
   HWY_ALIGN std::array<float, std::size_t{tile_rows} * panel> buffer;
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> a;
   const int rest = columns % panel;
-  Place at{0, 0, columns / panel};
+  const std::int64_t start = columns - rest;
   const Strips whole{.a = a.data(),
                      .segments = s.segments,
                      .segment_depth = s.segment_depth,
-                     .b = s.b + at.panel_index * s.panel_stride,
-                     .c = buffer.data(),
+                     .b = s.b + columns / panel * s.panel_stride,
+ .c = buffer.data(),
                      .c_stride = panel};
-  for (; at.strip < count; ++at.strip) {
+  for (std::int64_t strip = 0; strip < count; ++strip) {
     for (int first = 0; first < s.segments * tile_rows; first += tile_rows) {
-      for (int row = first; row < first + rows; ++row) a[row] = s.a[row] + at.strip * s.a_strip_stride;
+      for (int row = first; row < first + rows; ++row) a[row] = s.a[row] + strip * s.a_strip_stride;
     }
     kernels<W>[(rows - 1) * tile_vectors + rest / lanes](whole, 1, 0, 1);
-    for (int row = 0; row < rows; ++row, ++at.row) {
+    for (int row = 0; row < rows; ++row) {
+ const std::int64_t line = strip * rows + row;
       for (int column = 0; column < rest; column += lanes) {
         Registers<1, 1> sum{load(&buffer[row * panel + column])};
-        store_tile<W>(s, at, at.column() + column, sum, rest - column);
+        const float* residual = s.finish.residual;
+        const Place at{.column = start + column,
+                       .b = whole.b + column,
+                       .c = s.c + line * s.c_stride + start + column,
+                       .residual = residual == nullptr ? nullptr : residual + line * s.finish.residual_stride + start + column};
+        store_tile<W>(s, at, sum, rest - column);
       }
     }
   }

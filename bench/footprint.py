@@ -1,0 +1,76 @@
+"""Peak memory, and the time from opening a model to its first result, against ONNX Runtime.
+
+Each figure is the median over fresh processes that import NumPy and one runtime.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bench import models, quantized
+
+_OPENERS = {
+    "syclone": "open_model = lambda: syclone.Session(path, 'cpu', threads)",
+    "onnxruntime": """
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = threads
+open_model = lambda: onnxruntime.InferenceSession(path, options)
+""",
+}
+
+_PROBE = """
+import pathlib, re, sys, time, numpy, {side}
+path, feeds, threads = sys.argv[1], dict(numpy.load(sys.argv[2])), int(sys.argv[3])
+{opener}
+start = time.perf_counter()
+session = open_model()
+session.run(None, feeds)
+seconds = time.perf_counter() - start
+session.run(None, feeds)
+status = pathlib.Path("/proc/self/status").read_text()
+print(int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 1024, seconds * 1e3)
+"""
+
+
+def probe(side: str, model: Path, feeds: Path, threads: int) -> list[float]:
+    """Gives the peak of resident MiB, and the milliseconds to the first result."""
+    code = _PROBE.format(side=side, opener=_OPENERS[side])
+    command = [sys.executable, "-c", code, str(model), str(feeds), str(threads)]
+    return [float(word) for word in subprocess.check_output(command, text=True).split()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.footprint", description=__doc__)
+    parser.add_argument("models", nargs="*", default=models.CPU_SUITE)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    print(f"{'model':14}{'MiB':>8}{'peer':>6}{'ratio':>7}{'first ms':>11}{'peer':>6}{'ratio':>7}")
+    for name in options.models:
+        model = models.build(name.removesuffix(quantized.SUFFIX))
+        with tempfile.TemporaryDirectory() as folder:
+            path, inputs = Path(folder, "model.onnx"), Path(folder, "feeds.npz")
+            feeds = model.draw(1)
+            np.savez(inputs, allow_pickle=False, **{key: x.numpy() for key, x in feeds.items()})
+            models.export(model.module, feeds, path, dynamic=False, dynamo=model.needs_dynamo)
+            if name.endswith(quantized.SUFFIX):
+                path = quantized.quantize(model, 1, path, path.with_stem("int8"))
+            rounds = [
+                [probe(side, path, inputs, options.threads) for side in _OPENERS]
+                for _ in range(options.rounds)
+            ]
+        line = f"{name:14}"
+        for figure, width in ((0, 8), (1, 11)):
+            ours, theirs = (statistics.median(run[side][figure] for run in rounds) for side in (0, 1))
+            line += f"{ours:{width}.0f}{theirs:6.0f}{ours / theirs:7.2f}"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
