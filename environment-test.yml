@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - gtest
+  - matplotlib-base=3
   - pytorch-cpu=2.13
   - torchvision=*=cpu*
   - pip:

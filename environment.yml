@@ -5,6 +5,7 @@ dependencies:
   - python=3.12
   - pip
   - numpy=2
+  - tqdm=4
   - gxx_linux-64=14
   - sysroot_linux-64=2.28
   - cmake=4

@@ -67,7 +67,9 @@ def main() -> None:
             ]
         line = f"{name:14}"
         for figure, width in ((0, 8), (1, 11)):
-            ours, theirs = (statistics.median(run[side][figure] for run in rounds) for side in (0, 1))
+            ours, theirs = (
+                statistics.median(run[side][figure] for run in rounds) for side in (0, 1)
+            )
             line += f"{ours:{width}.0f}{theirs:6.0f}{ours / theirs:7.2f}"
         print(line, flush=True)
 

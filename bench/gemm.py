@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import timeit
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -22,13 +23,16 @@ def main() -> int:
     a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, a.shape)] for name in "ac"]
     product = helper.make_node("MatMul", ["a", "b"], ["c"])
-    graph = helper.make_graph([product], "gemm", ports[0], ports[1], [numpy_helper.from_array(b, "b")])
+    graph = helper.make_graph(
+        [product], "gemm", ports[0], ports[1], [numpy_helper.from_array(b, "b")]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
     one, many = (syclone.Session(model, "cpu", threads) for threads in (1, options.threads))
     c = np.empty_like(a)
 
     def time_on(session: syclone.Session) -> float:
-        return measure.time_on_host(lambda: session.run(None, {"a": a}, out={"c": c}), 3)
+        """Takes the best of a few runs, as the measure of the peak does."""
+        return min(timeit.repeat(lambda: session.run(None, {"a": a}, out={"c": c}), number=1))
 
     rates, shares, gains = [], [], []
     for _ in range(options.rounds):
@@ -36,7 +40,11 @@ def main() -> int:
         rates.append(OPERATIONS / together / 1e9)
         shares.append(100 * OPERATIONS / together / many.roofline().operations_per_second)
         gains.append(alone / together)
-    for title, samples in (("GFLOP/s", rates), ("% of the FMA peak", shares), ("x one thread", gains)):
+    for title, samples in (
+        ("GFLOP/s", rates),
+        ("% of the FMA peak", shares),
+        ("x one thread", gains),
+    ):
         spread = measure.Spread.of(samples)
         print(f"{spread.median:7.2f} {title} ({spread.p10:.2f} to {spread.p90:.2f})")
     exact = a.astype(np.float64) @ b

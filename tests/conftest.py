@@ -10,6 +10,13 @@ from networks import assert_close, oracle
 DEVICES = [str(device) for device in syclone.devices()]
 
 
+@pytest.fixture(autouse=True)
+def tuning_cache(tmp_path, monkeypatch):
+    """Keeps tests from reading or writing the user's own."""
+    monkeypatch.setenv("SYCLONE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param

@@ -175,8 +175,8 @@ void bind_session(nb::module_& module) {
       .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
       .def("profile", &Session::profile, nb::arg("feeds").none(), WithoutGil())
-.def("roofline", &Session::roofline, WithoutGil())
-.def("set_weight", &Session::set_weight, WithoutGil())
+      .def("roofline", &Session::roofline, WithoutGil())
+      .def("set_weight", &Session::set_weight, WithoutGil())
       .def("close", &Session::close, WithoutGil());
 }
 

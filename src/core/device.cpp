@@ -26,7 +26,8 @@ std::vector<double> Queue::time(std::span<const Launch> launches) {
     const auto start = std::chrono::steady_clock::now();
     submit({&launch, 1});
     wait();
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return seconds;
 }

@@ -69,8 +69,8 @@ struct Constant final : Leaf {
 /// A named weight. Passes see its type alone, since a session may replace its value.
 struct Parameter final : Leaf {
   Parameter(std::string name, StoredTensor initial);
- std::string name;
- StoredTensor initial;
+  std::string name;
+  StoredTensor initial;
 };
 
 /// Integers that the inputs' shapes decide: all that remains of a model's shape arithmetic.

@@ -95,7 +95,8 @@ class Emitter {
     }
     if (names.size() == 1) return methods.front();
     const std::string name = choose_by_name(std::move(problem), std::move(names));
-    return *std::ranges::find(methods, name, [](const Method& method) { return to_string(method); });
+    return *std::ranges::find(methods, name,
+                              [](const Method& method) { return to_string(method); });
   }
 
   /// Appends the kernel that `make(Binder&)` returns. `make` must own what it captures.
@@ -147,8 +148,11 @@ class Lowering {
   /// An operand after `recipe`, which `key` must identify. For a weight the recipe runs once, and
   /// all plans share the outcome until the weight changes; otherwise it runs with the plan.
   /// With `undo`, a weight that nothing else reads need not stay in memory beside the outcome.
-  virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe, const Undo& undo) = 0;
-  View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) { return prepared(operand, key, recipe, nullptr); }
+  virtual View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
+                        const Undo& undo) = 0;
+  View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) {
+    return prepared(operand, key, recipe, nullptr);
+  }
 
   /// The result's part of a concatenation. An op that writes it there saves a copy.
   [[nodiscard]] virtual std::optional<View> home() const { return std::nullopt; }

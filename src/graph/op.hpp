@@ -85,7 +85,9 @@ class Op {
   [[nodiscard]] virtual OpPtr permuted(const Axes& /*permutation*/) const { return nullptr; }
 
   /// Whether an operand's axes are the result's. `permuted` leaves the others as they are.
-  [[nodiscard]] virtual bool shares_axes(std::size_t operand) const { return role(operand) == Role::data; }
+  [[nodiscard]] virtual bool shares_axes(std::size_t operand) const {
+    return role(operand) == Role::data;
+  }
 };
 
 /// An op that stands for a composition of others, and has kernels only where that pays.

@@ -24,7 +24,7 @@ struct Activation {
       case Kind::clamp: return clamp(x);
       case Kind::gelu: return apply_fusible(Fn::gelu, x, x);
       case Kind::gelu_tanh: return apply_fusible(Fn::gelu_tanh, x, x);
-case Kind::silu: return x * apply_fusible(Fn::sigmoid, x, x);
+      case Kind::silu: return x * apply_fusible(Fn::sigmoid, x, x);
       default: return x;
     }
   }

@@ -75,7 +75,8 @@ constexpr bool is_symmetric(Fn fn) {
 constexpr bool is_comparison(Fn fn) { return Fn::equal <= fn && fn <= Fn::less_equal; }
 
 /// The approximate GELU is x logistic(gelu_slope (x + gelu_cubic x^3)).
-inline constexpr float gelu_slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+inline constexpr float gelu_slope =
+    2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
 inline constexpr float gelu_cubic = 0.044715F;
 
 /// The fusible functions on floats. Unary ones ignore `b`.
@@ -92,7 +93,7 @@ template <class T>
     case Fn::erf: return math::erf(a);
     case Fn::gelu: return a / 2 * (1 + math::erf(a * (std::numbers::sqrt2_v<T> / 2)));
     case Fn::gelu_tanh: return a * logistic(a * (gelu_slope + gelu_slope * gelu_cubic * a * a));
-case Fn::floor: return math::floor(a);
+    case Fn::floor: return math::floor(a);
     case Fn::ceil: return math::ceil(a);
     case Fn::round: return math::rint(a);
     case Fn::add: return a + b;

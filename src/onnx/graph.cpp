@@ -18,7 +18,7 @@ void check_size(std::uintmax_t bytes) {
 }
 
 interchange::ParsedModel read_model(const std::filesystem::path& path) {
-std::error_code error;
+  std::error_code error;
   const std::uintmax_t bytes = std::filesystem::file_size(path, error);
   require(!error, "cannot read it: ", error.message());
   check_size(bytes);
@@ -51,8 +51,9 @@ Graph Graph::parse(std::span<const std::byte> bytes) {
     check_size(bytes.size());
     const auto size = static_cast<int>(bytes.size());
     google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
-    return Graph(std::make_shared<ir::Model>(interchange::import_model(interchange::parse_model(stream, size), std::nullopt)));
-});
+    return Graph(std::make_shared<ir::Model>(
+        interchange::import_model(interchange::parse_model(stream, size), std::nullopt)));
+  });
 }
 
 std::vector<TensorInfo> Graph::inputs() const { return model_->inputs; }

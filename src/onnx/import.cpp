@@ -26,8 +26,8 @@ std::set<std::string> find_weights(const Source& source) {
 /// Quantised weights are no more for passes to read than others.
 bool holds_codes(const ir::StoredTensor& tensor) {
   constexpr std::int64_t min_elements = 4096;
-  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) && tensor.shape().size() > 1 &&
-         element_count(tensor.shape()) >= min_elements;
+  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) &&
+         tensor.shape().size() > 1 && element_count(tensor.shape()) >= min_elements;
 }
 
 /// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.

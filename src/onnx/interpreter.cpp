@@ -188,7 +188,8 @@ class Interpreter final : public ir::Interpreter {
     if (!main_) {
       Tensors tensors;
       for (const auto& [name, stored] : initializers_) tensors[name] = stored.get();
-      main_ = std::make_shared<Block>(*source_, executor_, Listing{source_->model.graph(), source_->opsets, 0}, tensors);
+      main_ = std::make_shared<Block>(*source_, executor_,
+                                      Listing{source_->model.graph(), source_->opsets, 0}, tensors);
     }
     return main_;
   }

@@ -46,7 +46,8 @@ void parse_except(io::CodedInputStream& input, google::protobuf::MessageLite& me
 
 ParsedModel parse_model(io::ZeroCopyInputStream& stream, int size) {
   io::CodedInputStream input(&stream);
-  std::ignore = input.PushLimit(size); ParsedModel model;
+  std::ignore = input.PushLimit(size);
+  ParsedModel model;
   parse_except(input, model.proto, onnx::ModelProto::kGraphFieldNumber, [&] {
     onnx::GraphProto& graph = *model.proto.mutable_graph();
     parse_except(input, graph, onnx::GraphProto::kInitializerFieldNumber, [&] {

@@ -72,15 +72,19 @@ struct Census {
   std::map<std::string, std::string> unsupported{};
 };
 
-Tensors read_all(const onnx::GraphProto& graph, const Folder& folder, const std::map<int, Tensor>& raw_data) {
-Tensors tensors;
+Tensors read_all(const onnx::GraphProto& graph, const Folder& folder,
+                 const std::map<int, Tensor>& raw_data) {
+  Tensors tensors;
   const auto add = [&](const std::string& name, const auto& make) {
     blaming(concat("initializer '", name, "'"),
             [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
   };
   for (int position = 0; const auto& proto : graph.initializer()) {
     const auto raw = raw_data.find(position++);
-    add(proto.name(), [&] { return raw == raw_data.end() ? read_tensor(proto, folder) : adopt_tensor(proto, raw->second, folder); });
+    add(proto.name(), [&] {
+      return raw == raw_data.end() ? read_tensor(proto, folder)
+                                   : adopt_tensor(proto, raw->second, folder);
+    });
   }
   for (const auto& proto : graph.sparse_initializer())
     add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
@@ -89,7 +93,8 @@ Tensors tensors;
 
 }  // namespace
 
-Source::Source(ParsedModel parsed, Folder folder) : model(std::move(parsed.proto)),
+Source::Source(ParsedModel parsed, Folder folder)
+    : model(std::move(parsed.proto)),
       folder(std::move(folder)),
       opsets(with_imports({}, model.opset_import())) {
   onnx::GraphProto& graph = *model.mutable_graph();
@@ -109,7 +114,8 @@ Source::Source(ParsedModel parsed, Folder folder) : model(std::move(parsed.proto
     reasons += (reasons.empty() ? "" : "; ") + reason;
   require(reasons.empty(), reasons);
 
-  for (const auto& [name, tensor] : read_all(graph, this->folder, parsed.raw_data)) initializers.emplace(name, tensor);
+  for (const auto& [name, tensor] : read_all(graph, this->folder, parsed.raw_data))
+    initializers.emplace(name, tensor);
   onnx::GraphProto spent;  // Clearing a field would keep its memory.
   spent.mutable_initializer()->Swap(graph.mutable_initializer());
   spent.mutable_sparse_initializer()->Swap(graph.mutable_sparse_initializer());

@@ -29,7 +29,8 @@ struct Source {
   onnx::ModelProto model;  ///< Its nodes come after those that they read.
   Folder folder;
   Opsets opsets;
-  std::map<std::string, ir::StoredTensor> initializers;  ///< Of the main graph, which no longer holds their data.
+  std::map<std::string, ir::StoredTensor>
+      initializers;  ///< Of the main graph, which no longer holds their data.
   std::map<std::string, int> operators;
 
  private:

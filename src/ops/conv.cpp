@@ -8,7 +8,6 @@
 #include "ops/map.hpp"
 #include "ops/view.hpp"
 
-
 namespace syclone::ops {
 namespace {
 
@@ -25,7 +24,8 @@ View split_axis(View view, std::int64_t axis, std::int64_t outer) {
 }
 
 /// Writes the padding of the last `count` spatial axes out, and takes it from the window.
-View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count, const View& filler) {
+View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count,
+                   const View& filler) {
   Shape before(image.shape().size());
   Shape after(image.shape().size());
   const std::array axes{&window.x, &window.y, &window.z};
@@ -49,12 +49,14 @@ std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
 ir::Type Conv::infer(const ir::Operands& operands) const {
   const ir::Type& x = operands[0];
   const ir::Type& w = operands[1];
-  require(tail.coding || x.dtype == w.dtype, "the image is ", x.dtype, ", but the filter is ", w.dtype);
+  require(tail.coding || x.dtype == w.dtype, "the image is ", x.dtype, ", but the filter is ",
+          w.dtype);
   require(!differ(x.shape.back(), w.shape.back() * groups), "the image has ", x.shape.back(),
           " channels, but the filter expects ", w.shape.back() * groups);
   require(!differ(floor_div(w.shape.front(), groups) * groups, w.shape.front()), w.shape.front(),
           " output channels cannot form ", groups, " groups");
-  return {tail.coding ? tail.coding->result : x.dtype, sliding.result_shape(x.shape, w.shape.front())};
+  return {tail.coding ? tail.coding->result : x.dtype,
+          sliding.result_shape(x.shape, w.shape.front())};
 }
 
 View Conv::depthwise_filter(ir::Lowering& lowering) {
@@ -72,20 +74,24 @@ RightFactor Conv::right_factor(std::int64_t rank) const {
           .batch = {groups}};
 }
 
-ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& launcher, View& image) const {
+ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& launcher,
+                             View& image) const {
   using gpu::GemmSchedule;
   ir::Emitter& emit = lowering.emitter();
   const std::int64_t spatial_rank = image.layout.rank() - 2;
   Window window = sliding.window(image.shape());
 
   std::int32_t joined_taps = 1;
-  if (launcher.kernels() == KernelFamily::cpu && groups == 1 && image.shape().back() < few_channels &&
-      window.x.dilation == 1 && window.x.kernel.value() > 1) {
-    image = write_padding(emit, image, window, 1, tail.coding ? lowering.input(2) : zero(emit, DType::float32));
+  if (launcher.kernels() == KernelFamily::cpu && groups == 1 &&
+      image.shape().back() < few_channels && window.x.dilation == 1 &&
+      window.x.kernel.value() > 1) {
+    image = write_padding(emit, image, window, 1,
+                          tail.coding ? lowering.input(2) : zero(emit, DType::float32));
     joined_taps = std::exchange(window.x.kernel, Divisor(1)).value();
-  } else if (launcher.kernels() == KernelFamily::gpu &&
-             GemmSchedule::mask_bits(window.z) + GemmSchedule::mask_bits(window.y) + GemmSchedule::mask_bits(window.x) >
-                 GemmSchedule::max_mask_bits) {
+  } else if (launcher.kernels() == KernelFamily::gpu && GemmSchedule::mask_bits(window.z) +
+                                                                GemmSchedule::mask_bits(window.y) +
+                                                                GemmSchedule::mask_bits(window.x) >
+                                                            GemmSchedule::max_mask_bits) {
     image = write_padding(emit, image, window, spatial_rank, zero(emit, lowering.factor_type()));
   }
   image = launcher.rows(emit, split_axis(image, spatial_rank + 1, groups), true);
@@ -98,7 +104,9 @@ ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& laun
   p.c_row_stride = static_cast<std::int32_t>(shape.back());
   p.n = p.c_batch_stride = p.bias_batch_stride = p.c_row_stride / p.batches;
   p.depth = channels * joined_taps;
-  p.a_row_stride = image.layout.is_dense() ? channels * p.batches : pixel_stride(image.layout.axes(0, spatial_rank + 1)).value_or(0);
+  p.a_row_stride = image.layout.is_dense()
+                       ? channels * p.batches
+                       : pixel_stride(image.layout.axes(0, spatial_rank + 1)).value_or(0);
   p.a_batch = Indexer({{groups}, {channels}});
   p.windowed = !sliding.is_pointwise();
   p.window = window;
@@ -108,14 +116,18 @@ ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& laun
 View Conv::lower(ir::Lowering& lowering) const {
   View image = lowering.input(0);
   if (!uses_gemm(lowering.operands()[1].shape)) {
-    return launch_stencil(lowering, StencilProblem::Kind::weighted, sliding.window(image.shape()), depthwise_filter(lowering), tail);
+    return launch_stencil(lowering, StencilProblem::Kind::weighted, sliding.window(image.shape()),
+                          depthwise_filter(lowering), tail);
   }
   const auto launcher = ProductLauncher::make(lowering, tail);
   ProductProblem problem = outline(lowering, *launcher, image);
 
   // A residual is laid out like the result, and so ties that to a buffer of its own.
-  auto result = launcher->kernels() == KernelFamily::cpu && !tail.has_residual ? lowering.home() : std::nullopt;
-  const auto stride = result && result->layout.strides.back() == 1 ? pixel_stride(result->layout.axes(0, result->layout.rank() - 1)) : std::nullopt;
+  auto result = launcher->kernels() == KernelFamily::cpu && !tail.has_residual ? lowering.home()
+                                                                               : std::nullopt;
+  const auto stride = result && result->layout.strides.back() == 1
+                          ? pixel_stride(result->layout.axes(0, result->layout.rank() - 1))
+                          : std::nullopt;
   if (stride) {
     problem.c_row_stride = *stride;
   } else {

@@ -28,7 +28,8 @@ struct Conv final : Product {
   ir::View lower(ir::Lowering& lowering) const override;
 
   /// The convolution as a product, whose left factor is `image` once that has been prepared.
-  [[nodiscard]] ProductProblem outline(ir::Lowering& lowering, const ProductLauncher& launcher, ir::View& image) const;
+  [[nodiscard]] ProductProblem outline(ir::Lowering& lowering, const ProductLauncher& launcher,
+                                       ir::View& image) const;
   [[nodiscard]] RightFactor right_factor(std::int64_t rank) const;
 
   /// As [tap, channel].

@@ -48,11 +48,13 @@ Value define_conv_transpose(const Call& call) {
     spans[index] = w.shape()[axis].value();
     const std::int64_t taps = ceil_div(spans[index], strides[index]);
     reach[index] = reach[spatial + index] = taps - 1;
-    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans[index]), axis, {taps, strides[index]});
+    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans[index]),
+                                    axis, {taps, strides[index]});
     w = merge(move_axis(flip(phases, axis), axis + 1, 1), 1, 3);
   }
   // With the channels last and the phases before them, pixels move whole.
-  Value y = move_axis(invoke("Conv", {x, merge(w, 0, 2)}, {{"group", groups}, {"pads", reach}}), 1, -1);
+  Value y =
+      move_axis(invoke("Conv", {x, merge(w, 0, 2)}, {{"group", groups}, {"pads", reach}}), 1, -1);
   for (std::int64_t index = 0; index < spatial; ++index) {
     const Value rest = extent(y, -1) / static_cast<double>(groups * strides[index]);
     y = move_axis(split_axis(y, -1, {groups, strides[index], rest}), -2, index + 2);

@@ -14,26 +14,31 @@ using ir::View;
 
 Dims shape_of_scores(const ir::Operands& operands) {
   Dims shape = multiplied_shape(operands[0], operands[1]);
-  for (std::size_t index = 3; index < operands.size(); ++index) shape = ir::broadcast_shapes(shape, operands[index].shape);
+  for (std::size_t index = 3; index < operands.size(); ++index)
+    shape = ir::broadcast_shapes(shape, operands[index].shape);
   return shape;
 }
 
 /// The operand as float matrices with contiguous rows of `columns` elements.
-View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t columns, bool transposes) {
-  return lowering.prepared(operand, concat(transposes ? "transposed " : "", "rows of ", columns), [&](ir::Emitter& emit, View view) {
-    Extents shape = view.shape();
-    while (shape.size() < 2) shape.insert(shape.begin(), 1);
-    view.layout = view.layout.broadcast_to(shape);
-    if (transposes) view.layout = swap_last_axes(view.layout);
-    // What a view only repeats is converted once.
-    for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
-      if (view.layout.strides[axis] == 0) view.layout.shape[axis] = 1;
-    }
-    shape = view.shape();
-    shape.back() = columns;
-    view.layout = view.layout.broadcast_to(shape);
-    return view.dtype == DType::float32 && view.layout.strides.back() == 1 ? view : make_dense(emit, view, DType::float32);
-  });
+View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t columns,
+                 bool transposes) {
+  return lowering.prepared(operand, concat(transposes ? "transposed " : "", "rows of ", columns),
+                           [&](ir::Emitter& emit, View view) {
+                             Extents shape = view.shape();
+                             while (shape.size() < 2) shape.insert(shape.begin(), 1);
+                             view.layout = view.layout.broadcast_to(shape);
+                             if (transposes) view.layout = swap_last_axes(view.layout);
+                             // What a view only repeats is converted once.
+                             for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
+                               if (view.layout.strides[axis] == 0) view.layout.shape[axis] = 1;
+                             }
+                             shape = view.shape();
+                             shape.back() = columns;
+                             view.layout = view.layout.broadcast_to(shape);
+                             return view.dtype == DType::float32 && view.layout.strides.back() == 1
+                                        ? view
+                                        : make_dense(emit, view, DType::float32);
+                           });
 }
 
 /// Puts the queries outside the heads, where the next op of a transformer wants them.
@@ -51,11 +56,13 @@ bool Attention::has_kernel(const Target& target, const ir::Type& q, const ir::Ty
   const auto fits = [](const ir::Dim& depth) {
     return depth.is_constant() && 0 < depth.value() && depth.value() <= cpu::Attention::max_depth;
   };
-  return target.kernels == KernelFamily::cpu && computes_in_float(q.dtype) && fits(q.shape.back()) && fits(v.shape.back());
+  return target.kernels == KernelFamily::cpu && computes_in_float(q.dtype) &&
+         fits(q.shape.back()) && fits(v.shape.back());
 }
 
 ir::Type Attention::infer(const ir::Operands& operands) const {
-  return {operands[2].dtype, multiplied_shape({operands[2].dtype, shape_of_scores(operands)}, operands[2])};
+  return {operands[2].dtype,
+          multiplied_shape({operands[2].dtype, shape_of_scores(operands)}, operands[2])};
 }
 
 View Attention::lower(ir::Lowering& lowering) const {
@@ -100,7 +107,8 @@ View Attention::lower(ir::Lowering& lowering) const {
         problem.output = bind.write(result);
         return cpu::Attention(problem, threads);
       },
-      {2.0 * outline.batches * outline.queries * outline.keys * (outline.depth + outline.value_depth)});
+      {2.0 * outline.batches * outline.queries * outline.keys *
+       (outline.depth + outline.value_depth)});
   return result;
 }
 

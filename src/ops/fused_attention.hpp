@@ -9,7 +9,8 @@ namespace syclone::ops {
 /// softmax(q k) v over the last two axes, as matrix products would compute it. Operands: q, k and
 /// v, and then what there is of a bias and a mask, which broadcast against the scores.
 struct Attention final : ir::Op {
-  Attention(const Scoring& scoring, bool has_bias, bool has_mask) : scoring(scoring), has_bias(has_bias), has_mask(has_mask) {}
+  Attention(const Scoring& scoring, bool has_bias, bool has_mask)
+      : scoring(scoring), has_bias(has_bias), has_mask(has_mask) {}
 
   static bool has_kernel(const Target& target, const ir::Type& q, const ir::Type& v);
 

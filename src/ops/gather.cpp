@@ -138,8 +138,8 @@ struct Gather final : ir::Op {
     const ir::Work work{.bytes = 2.0 * static_cast<double>(byte_count(data.dtype, result.shape()))};
 
     const std::int64_t run_bytes = layouts[0].shape.back() * size_of(data.dtype);
-    if (emit.target().kernels == KernelFamily::cpu && layouts[0].strides.back() == 1 && layouts[1].strides.back() == 0 &&
-        run_bytes >= cpu::Copy::min_run_bytes) {
+    if (emit.target().kernels == KernelFamily::cpu && layouts[0].strides.back() == 1 &&
+        layouts[1].strides.back() == 0 && run_bytes >= cpu::Copy::min_run_bytes) {
       const auto runs = [](const Layout& layout) { return layout.axes(0, layout.rank() - 1); };
       const cpu::CopyProblem outline{.input_at = Indexer(runs(layouts[0])),
                                      .output_at = Indexer(runs(Layout::dense(layouts[0].shape))),

@@ -11,7 +11,9 @@ namespace {
 
 /// Follows views, and casts to float32, back to where the numbers come from.
 Value source_of(Value value) {
-  while (value.as<ViewOp>() != nullptr || (is(value, Fn::identity) && value.dtype() == DType::float32)) value = value.input(0);
+  while (value.as<ViewOp>() != nullptr ||
+         (is(value, Fn::identity) && value.dtype() == DType::float32))
+    value = value.input(0);
   return value;
 }
 
@@ -33,7 +35,8 @@ bool is_well_formed(const CodedFactor& factor) {
   if (!is_byte_integer(type)) return false;
   const Value zero = factor.zero_point;
   const auto [lowest, highest] = integer_range(type);
-  return !zero || (zero.rank() <= factor.codes.rank() && (source_of(zero).dtype() == type || lies_in(zero, lowest, highest)));
+  return !zero || (zero.rank() <= factor.codes.rank() &&
+                   (source_of(zero).dtype() == type || lies_in(zero, lowest, highest)));
 }
 
 }  // namespace
@@ -43,22 +46,32 @@ Value per_column(const Product& product, Value right, Value value) {
   const std::int64_t axis = product.column_axis(right.rank());
   const Value raised = raise_rank(value, right.rank());
   for (std::int64_t other = 0; other < right.rank(); ++other) {
-    if (raised.shape()[other] != 1 && (other != axis || raised.shape()[axis] != right.shape()[axis])) return {};
+    if (raised.shape()[other] != 1 &&
+        (other != axis || raised.shape()[axis] != right.shape()[axis]))
+      return {};
   }
   return expand(flatten(raised), extent(right, axis));
 }
 
-std::optional<std::pair<Tail, std::vector<Value>>> code_product(const Product& op, const CodedFactor& a, const CodedFactor& b) {
+std::optional<std::pair<Tail, std::vector<Value>>> code_product(const Product& op,
+                                                                const CodedFactor& a,
+                                                                const CodedFactor& b) {
   const ir::Dims& right = b.codes.shape();
-  if (!is_well_formed(a) || !is_well_formed(b) || !all_constant(right) || product(right) == 0 || !op.uses_gemm(right) ||
-      (a.zero_point && product(a.zero_point.shape()) != 1)) {
+  if (!is_well_formed(a) || !is_well_formed(b) || !all_constant(right) || product(right) == 0 ||
+      !op.uses_gemm(right) || (a.zero_point && product(a.zero_point.shape()) != 1)) {
     return std::nullopt;
   }
   const Value b_zero = per_column(op, b.codes, b.zero_point ? b.zero_point : like(b.codes, 0));
   if (!b_zero) return std::nullopt;
   Tail tail = op.tail;
-  tail.coding = Coding{.is_symmetric = b.codes.dtype() == DType::int8 && lies_in(b_zero, 0, 0)};
-  const Value a_zero = a.zero_point ? cast(as_scalar(a.zero_point), a.codes.dtype()) : like(a.codes, 0);
+  const Value a_zero =
+      a.zero_point ? cast(as_scalar(a.zero_point), a.codes.dtype()) : like(a.codes, 0);
+  const double least = integer_range(a.codes.dtype()).first;
+  const bool follows_relu = lies_in(a.zero_point ? a.zero_point : a_zero, least, least);
+  tail.coding =
+      Coding{.is_symmetric = b.codes.dtype() == DType::int8 && lies_in(b_zero, 0, 0),
+             .is_mild = follows_relu || (b.zero_point && product(b.zero_point.shape()) == 1) ||
+                        b.has_one_scale};
   return std::pair(tail, std::vector{a.codes, b.codes, a_zero, cast(b_zero, DType::int32)});
 }
 

@@ -13,11 +13,18 @@ namespace syclone::ops {
 struct IntegerProduct final : ir::FusedOp {
   using Composition = std::function<ir::Value(std::span<const ir::Value>)>;
 
-  IntegerProduct(ir::OpPtr product, Composition composition) : product(std::move(product)), composition(std::move(composition)) {}
+  IntegerProduct(ir::OpPtr product, Composition composition)
+      : product(std::move(product)), composition(std::move(composition)) {}
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override { return product->infer(operands); }
-  [[nodiscard]] bool has_kernel(const Target& target, DType /*dtype*/) const override { return target.kernels == KernelFamily::cpu; }
-  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override { return composition(operands); }
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return product->infer(operands);
+  }
+  [[nodiscard]] bool has_kernel(const Target& target, DType /*dtype*/) const override {
+    return target.kernels == KernelFamily::cpu;
+  }
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override {
+    return composition(operands);
+  }
   ir::View lower(ir::Lowering& lowering) const override { return product->lower(lowering); }
 
   ir::OpPtr product;
@@ -28,14 +35,17 @@ struct IntegerProduct final : ir::FusedOp {
 struct CodedFactor {
   ir::Value codes;
   ir::Value zero_point{};
+  bool has_one_scale = false;  ///< For all its elements, as far as is known.
 };
 
 /// `value`, which broadcasts against the right factor, with one element for each of the product's
 /// columns. Null if it varies along another axis.
 ir::Value per_column(const Product& product, ir::Value right, ir::Value value);
 
-/// The op and the first four operands that multiply these factors in the place of `product`'s.
+/// The tail and the first four operands that multiply these factors in the place of `product`'s.
 /// Nothing if the kernels cannot.
-std::optional<std::pair<Tail, std::vector<ir::Value>>> code_product(const Product& product, const CodedFactor& a, const CodedFactor& b);
+std::optional<std::pair<Tail, std::vector<ir::Value>>> code_product(const Product& product,
+                                                                    const CodedFactor& a,
+                                                                    const CodedFactor& b);
 
 }  // namespace syclone::ops

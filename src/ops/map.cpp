@@ -47,7 +47,8 @@ bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
   const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
   if (from.dtype != to.dtype || output.strides.back() != 1) return false;
 
-  if (const std::int64_t bytes = input.shape.back() * size_of(to.dtype); input.strides.back() == 1) {
+  if (const std::int64_t bytes = input.shape.back() * size_of(to.dtype);
+      input.strides.back() == 1) {
     if (bytes < cpu::Copy::min_run_bytes) return false;
     const cpu::CopyProblem outline{.input_at = Indexer(input.axes(0, last)),
                                    .output_at = Indexer(output.axes(0, last)),
@@ -63,7 +64,9 @@ bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
   }
 
   const std::int64_t across = std::ranges::find(input.strides, 1) - input.strides.begin();
-  if (to.dtype != DType::float32 || across > last || input.strides.back() == 0 || input.shape[across] < 4) return false;
+  if (to.dtype != DType::float32 || across > last || input.strides.back() == 0 ||
+      input.shape[across] < 4)
+    return false;
   Axes order = all_axes(input.rank());
   std::rotate(order.begin() + across, order.begin() + across + 1, order.end() - 1);
   input = input.transposed(order);
@@ -116,8 +119,9 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
   };
 
   const bool is_copy = program.length == 1 && program.steps.front().fn == Fn::identity;
- const bool is_exact = type == DType::boolean || (is_copy && is_byte_integer(type) && output.dtype == type);
- const bool tunable = (computes_in_float(type) || is_exact) &&
+  const bool is_exact =
+      type == DType::boolean || (is_copy && is_byte_integer(type) && output.dtype == type);
+  const bool tunable = (computes_in_float(type) || is_exact) &&
                        std::ranges::all_of(program.steps, is_fusible, &Program::Step::fn);
   if (tunable && target.kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Map(problem(bind), target.compute_units); });
@@ -138,7 +142,9 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
 }
 
 void copy(ir::Emitter& emit, const View& from, const View& to) {
-  if (to.layout.size() == 0 || (emit.target().kernels == KernelFamily::cpu && copy_on_cpu(emit, from, to))) return;
+  if (to.layout.size() == 0 ||
+      (emit.target().kernels == KernelFamily::cpu && copy_on_cpu(emit, from, to)))
+    return;
   static const Program identity = compile(Expression::call(Fn::identity, 1)).value();
   launch_map(emit, identity, to.dtype == DType::float64 ? to.dtype : from.dtype, {from}, to);
 }

@@ -10,8 +10,10 @@ using ir::Call;
 using ir::Dims;
 
 Dims multiplied_shape(const ir::Type& a, const ir::Type& b) {
-  require(!differ(a.shape.back(), b.shape.end()[-2]), "cannot multiply ", a.dtype, a.shape, " by ", b.dtype, b.shape);
-  Dims shape = ir::broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
+  require(!differ(a.shape.back(), b.shape.end()[-2]), "cannot multiply ", a.dtype, a.shape, " by ",
+          b.dtype, b.shape);
+  Dims shape = ir::broadcast_shapes({a.shape.begin(), a.shape.end() - 2},
+                                    {b.shape.begin(), b.shape.end() - 2});
   shape.insert(shape.end(), {a.shape.end()[-2], b.shape.back()});
   return shape;
 }
@@ -26,19 +28,23 @@ Layout swap_last_axes(const Layout& layout) {
 ir::Type MatMul::infer(const ir::Operands& operands) const {
   const ir::Type& a = operands[0];
   const ir::Type& b = operands[1];
-  require(tail.coding || a.dtype == b.dtype, "cannot multiply ", a.dtype, a.shape, " by ", b.dtype, b.shape);
+  require(tail.coding || a.dtype == b.dtype, "cannot multiply ", a.dtype, a.shape, " by ", b.dtype,
+          b.shape);
   return {tail.coding ? tail.coding->result : a.dtype, multiplied_shape(a, b)};
 }
 
 ir::View MatMul::lower(ir::Lowering& lowering) const {
   const auto launcher = ProductLauncher::make(lowering, tail);
-  const ir::View a = lowering.prepared(0, launcher->rows_name(), [&](ir::Emitter& emit, const ir::View& view) { return launcher->rows(emit, view, false); });
+  const ir::View a = lowering.prepared(
+      0, launcher->rows_name(),
+      [&](ir::Emitter& emit, const ir::View& view) { return launcher->rows(emit, view, false); });
   const Extents shape = lowering.shape();
   const Dims& right = lowering.operands()[1].shape;
-  const RightFactor b{.name = "right factor",
-                      .arrange = [](const ir::View& view) { return view.with(swap_last_axes(view.layout)); },
-                      .batch = Extents(shape.begin(), shape.end() - 2),
-                      .has_dense_columns = lowering.facts(1).dense_axis == std::ssize(right) - 2};
+  const RightFactor b{
+      .name = "right factor",
+      .arrange = [](const ir::View& view) { return view.with(swap_last_axes(view.layout)); },
+      .batch = Extents(shape.begin(), shape.end() - 2),
+      .has_dense_columns = lowering.facts(1).dense_axis == std::ssize(right) - 2};
   ProductProblem p;
   p.n = p.c_row_stride = static_cast<std::int32_t>(shape.back());
   p.depth = static_cast<std::int32_t>(a.shape().back());

@@ -8,7 +8,9 @@ namespace syclone::ops {
 struct MatMul final : Product {
   using Product::Product;
 
-  [[nodiscard]] ir::OpPtr with(const Tail& other) const override { return std::make_shared<MatMul>(other); }
+  [[nodiscard]] ir::OpPtr with(const Tail& other) const override {
+    return std::make_shared<MatMul>(other);
+  }
   [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank - 1; }
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;

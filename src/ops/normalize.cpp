@@ -26,61 +26,60 @@ Value standardize(Value x, const Axes& axes, double epsilon) {
 
 }  // namespace
 
-  ir::Type Normalize::infer(const ir::Operands& operands) const {
-    const ir::Type& x = operands[0];
-    for (std::size_t index = 1; index < operands.size(); ++index) {
-      require(operands[index].dtype == x.dtype && !differ(operands[index].shape[0], x.shape.back()),
-              "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(),
-              " elements");
-    }
-    return {x.dtype, x.shape};
+ir::Type Normalize::infer(const ir::Operands& operands) const {
+  const ir::Type& x = operands[0];
+  for (std::size_t index = 1; index < operands.size(); ++index) {
+    require(operands[index].dtype == x.dtype && !differ(operands[index].shape[0], x.shape.back()),
+            "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(), " elements");
   }
+  return {x.dtype, x.shape};
+}
 
-  bool Normalize::has_kernel(const Target& target, DType dtype) const {
-    return target.kernels != KernelFamily::portable && computes_in_float(dtype);
-  }
+bool Normalize::has_kernel(const Target& target, DType dtype) const {
+  return target.kernels != KernelFamily::portable && computes_in_float(dtype);
+}
 
-  Value Normalize::expand(std::span<const Value> operands) const {
-    const Value x = operands[0];
-    if (kind == Kind::layer_norm) return standardize(x, {-1}, epsilon) * operands[1] + operands[2];
-    const Value shifted = x - reduce(Fn::maximum, x, {-1});
-    const Value powers = apply(Fn::exp, {shifted});
-    const Value sum = reduce(Fn::add, powers, {-1});
-    return kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum});
-  }
+Value Normalize::expand(std::span<const Value> operands) const {
+  const Value x = operands[0];
+  if (kind == Kind::layer_norm) return standardize(x, {-1}, epsilon) * operands[1] + operands[2];
+  const Value shifted = x - reduce(Fn::maximum, x, {-1});
+  const Value powers = apply(Fn::exp, {shifted});
+  const Value sum = reduce(Fn::add, powers, {-1});
+  return kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum});
+}
 
-  ir::View Normalize::lower(ir::Lowering& lowering) const {
-    ir::Emitter& emit = lowering.emitter();
-    const Target target = emit.target();
-    const bool on_cpu = target.kernels == KernelFamily::cpu;
-    const ir::View x =
-        dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
-    std::vector<ir::View> affine;
-    for (std::size_t index = 1; index < lowering.operands().size(); ++index) {
-      affine.push_back(dense_input(lowering, index, DType::float32));
-    }
-    ir::View result = lowering.allocate_result();
-    const auto columns = static_cast<std::int32_t>(x.shape().back());
-    const auto rows = static_cast<std::int32_t>(x.layout.size() / columns);
-    const auto problem = [=, kind = kind, epsilon = epsilon](ir::Binder& bind) {
-      NormalizeProblem bound{kind, bind.read(x), bind.write(result), rows, columns};
-      if (kind == Kind::layer_norm) {
-        bound.scale = bind.read(affine[0]).as<float>();
-        bound.bias = bind.read(affine[1]).as<float>();
-        bound.epsilon = epsilon;
-      }
-      return bound;
-    };
-    if (on_cpu) {
-      emit.launch(
-          [=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
-    } else if (columns % gpu::quad == 0) {
-      emit.launch([=](ir::Binder& bind) { return gpu::Normalize<gpu::quad>{problem(bind)}; });
-    } else {
-      emit.launch([=](ir::Binder& bind) { return gpu::Normalize<1>{problem(bind)}; });
-    }
-    return result;
+ir::View Normalize::lower(ir::Lowering& lowering) const {
+  ir::Emitter& emit = lowering.emitter();
+  const Target target = emit.target();
+  const bool on_cpu = target.kernels == KernelFamily::cpu;
+  const ir::View x =
+      dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
+  std::vector<ir::View> affine;
+  for (std::size_t index = 1; index < lowering.operands().size(); ++index) {
+    affine.push_back(dense_input(lowering, index, DType::float32));
   }
+  ir::View result = lowering.allocate_result();
+  const auto columns = static_cast<std::int32_t>(x.shape().back());
+  const auto rows = static_cast<std::int32_t>(x.layout.size() / columns);
+  const auto problem = [=, kind = kind, epsilon = epsilon](ir::Binder& bind) {
+    NormalizeProblem bound{kind, bind.read(x), bind.write(result), rows, columns};
+    if (kind == Kind::layer_norm) {
+      bound.scale = bind.read(affine[0]).as<float>();
+      bound.bias = bind.read(affine[1]).as<float>();
+      bound.epsilon = epsilon;
+    }
+    return bound;
+  };
+  if (on_cpu) {
+    emit.launch(
+        [=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
+  } else if (columns % gpu::quad == 0) {
+    emit.launch([=](ir::Binder& bind) { return gpu::Normalize<gpu::quad>{problem(bind)}; });
+  } else {
+    emit.launch([=](ir::Binder& bind) { return gpu::Normalize<1>{problem(bind)}; });
+  }
+  return result;
+}
 
 namespace {
 

@@ -21,15 +21,19 @@ class PortableLauncher final : public ProductLauncher {
   }
   [[nodiscard]] std::string rows_name() const override { return "plain left factor"; }
 
-  void launch(ProductProblem outline, const View& a, const RightFactor& factor, const View& result) const override {
-    const View b = lowering_.prepared(1, "plain " + factor.name, [&](ir::Emitter& emit, const View& view) {
-      return rows(emit, factor.arrange(view), factor.tap_axes > 0);
-    });
+  void launch(ProductProblem outline, const View& a, const RightFactor& factor,
+              const View& result) const override {
+    const View b =
+        lowering_.prepared(1, "plain " + factor.name, [&](ir::Emitter& emit, const View& view) {
+          return rows(emit, factor.arrange(view), factor.tap_axes > 0);
+        });
     factor.describe(b, factor.tap_axes + 1, outline);
     const PendingProduct problem{outline, a, b, result, {lowering_, tail_, kernels()}};
     visit_arithmetic(lowering_.type().dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-      lowering_.emitter().launch([=](ir::Binder& bind) { return portable::Product<Sum>{problem(bind)}; }, work_of(outline));
+      lowering_.emitter().launch(
+          [=](ir::Binder& bind) { return portable::Product<Sum>{problem(bind)}; },
+          work_of(outline));
     });
   }
 
@@ -45,15 +49,32 @@ PendingEpilogue::PendingEpilogue(ir::Lowering& lowering, const Tail& tail, Kerne
   std::size_t operand = tail.first_operand();
   if (tail.has_bias) bias_ = dense_input(lowering, operand++, DType::float32);
   if (tail.has_residual) {
+    const bool needs_floats =
+        kernels == KernelFamily::cpu && is_float(lowering.operands()[operand].dtype);
     residual_ =
-        dense_input(lowering, operand,
-                    kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
+        dense_input(lowering, operand, needs_floats ? std::optional(DType::float32) : std::nullopt);
   }
 }
 
 Epilogue PendingEpilogue::operator()(ir::Binder& bind) const {
   return {tail_.scale, bias_ ? bind.read(*bias_).as<float>() : nullptr,
           residual_ ? bind.read(*residual_) : Source{}, tail_.activation};
+}
+
+std::string describe(const Window& window) {
+  std::string text;
+  for (const Window::Axis& axis : {window.z, window.y, window.x}) {
+    if (axis.input == 1 && axis.kernel.value() == 1) continue;
+    text += concat(text.empty() ? "" : " by ", axis.kernel.value(), " of ", axis.input);
+    if (axis.stride != 1) text += concat("/", axis.stride);
+    if (axis.dilation != 1) text += concat(" dilated ", axis.dilation);
+  }
+  return text;
+}
+
+std::string describe(const ProductProblem& p, std::string_view factors) {
+  return concat(p.batches > 1 ? concat(p.batches, " of ") : "", p.m, "x", p.n, "x", p.depth, " ",
+                factors, p.windowed ? ", window " + describe(p.window) : "");
 }
 
 ProductProblem PendingProduct::operator()(ir::Binder& bind) const {
@@ -65,16 +86,20 @@ ProductProblem PendingProduct::operator()(ir::Binder& bind) const {
   return bound;
 }
 
-void RightFactor::describe(const View& prepared, std::int64_t k_axes, ProductProblem& problem) const {
+void RightFactor::describe(const View& prepared, std::int64_t k_axes,
+                           ProductProblem& problem) const {
   const std::int64_t n_axis = prepared.layout.rank() - k_axes - 1;
   problem.b_row_stride = static_cast<std::int32_t>(prepared.layout.strides[n_axis]);
-  if (problem.batches > 1) problem.b_batch = Indexer(prepared.layout.axes(0, n_axis).broadcast_to(batch));
+  if (problem.batches > 1)
+    problem.b_batch = Indexer(prepared.layout.axes(0, n_axis).broadcast_to(batch));
 }
 
 std::unique_ptr<ProductLauncher> ProductLauncher::make(ir::Lowering& lowering, const Tail& tail) {
   const KernelFamily kernels = lowering.emitter().target().kernels;
-  const bool is_tunable = tail.coding || (computes_in_float(lowering.type().dtype) && product(lowering.operands()[1].shape) != 0);
-  if (is_tunable && kernels == KernelFamily::cpu) return std::make_unique<CpuLauncher>(lowering, tail);
+  const bool is_tunable = tail.coding || (computes_in_float(lowering.type().dtype) &&
+                                          product(lowering.operands()[1].shape) != 0);
+  if (is_tunable && kernels == KernelFamily::cpu)
+    return std::make_unique<CpuLauncher>(lowering, tail);
   if (is_tunable && kernels == KernelFamily::gpu) return make_gpu_launcher(lowering, tail);
   return std::make_unique<PortableLauncher>(lowering, tail);
 }

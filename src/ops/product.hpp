@@ -9,6 +9,7 @@
 
 #include "graph/graph.hpp"
 #include "graph/lowering.hpp"
+#include "kernels/cpu/gemm.hpp"
 #include "kernels/product.hpp"
 
 namespace syclone::ops {
@@ -20,6 +21,10 @@ struct Coding {
   DType result = DType::int32;  ///< Or float32, or the type of codes.
   std::int32_t result_zero_point = 0;
   bool is_symmetric = false;  ///< The right factor is int8, and its zero points are all 0.
+
+  /// Large codes seldom meet large weights: most codes are near 0, or all weights share one scale.
+  bool is_mild = false;
+  cpu::CodeSum sum{};  ///< For a residual, if the result is codes.
 };
 
 /// The element-wise work that passes have folded into a product, in the order of the fields.
@@ -103,14 +108,20 @@ class ProductLauncher {
 
   /// Makes the last axis of a left factor contiguous and, if `is_image`, its rows evenly spaced.
   /// That axis may grow by zeros, or come to count words of several elements.
-  [[nodiscard]] virtual ir::View rows(ir::Emitter& emit, const ir::View& view, bool is_image) const = 0;
+  [[nodiscard]] virtual ir::View rows(ir::Emitter& emit, const ir::View& view,
+                                      bool is_image) const = 0;
 
   /// Identifies what `rows` does.
   [[nodiscard]] virtual std::string rows_name() const { return "left factor"; }
 
   /// `outline` lacks the addresses, the epilogue and the right factor's strides.
-  virtual void launch(ProductProblem outline, const ir::View& a, const RightFactor& b, const ir::View& result) const = 0;
+  virtual void launch(ProductProblem outline, const ir::View& a, const RightFactor& b,
+                      const ir::View& result) const = 0;
 };
+
+/// The names of problems, under which tuning caches know them.
+std::string describe(const Window& window);
+std::string describe(const ProductProblem& p, std::string_view factors);
 
 inline ir::Work work_of(const ProductProblem& p) { return {2.0 * p.batches * p.m * p.n * p.k()}; }
 

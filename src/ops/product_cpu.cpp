@@ -6,7 +6,6 @@
 #include "kernels/cpu/winograd.hpp"
 #include "ops/map.hpp"
 
-
 namespace syclone::ops {
 namespace {
 
@@ -14,29 +13,37 @@ using cpu::Words;
 using ir::View;
 
 std::string_view name_of(Words words) {
-  return std::array{"floats", "bfloat16 pairs", "int16 pairs", "int8 quads"}.at(static_cast<std::size_t>(words));
+  return std::array{"floats", "bfloat16 pairs", "int16 pairs", "int8 quads", "checked int8 quads"}
+      .at(static_cast<std::size_t>(words));
 }
 
 Words choose_words(const ir::Lowering& lowering, const Tail& tail) {
-  if (tail.coding)
-    return tail.coding->is_symmetric && can_multiply(Words::int8_quads) ? Words::int8_quads : Words::int16_pairs;
+  if (const auto& coding = tail.coding) {
+    if (coding->is_symmetric && can_multiply(Words::int8_quads)) return Words::int8_quads;
+    return coding->is_symmetric && coding->is_mild && can_multiply(Words::checked_quads)
+               ? Words::checked_quads
+               : Words::int16_pairs;
+  }
   return lowering.factor_type() == DType::bfloat16 ? Words::bfloat16_pairs : Words::floats;
 }
 
 std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
 
 /// The type whose size is that of a word in the packed factor.
-DType packed_type(Words words) { return words == Words::int16_pairs ? DType::int16 : DType::float32; }
+DType packed_type(Words words) {
+  return words == Words::int16_pairs ? DType::int16 : DType::float32;
+}
 
 /// The tiles that can compute a convolution.
 std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
   constexpr int min_channels = 16;
   const auto& [z, y, x] = p.window;
   const int taps = x.kernel.value();
-  const bool is_plain = p.batches == 1 && z.input == 1 && z.output.value() == 1 && z.kernel.value() == 1 && z.pad_before == 0 &&
-                        y.kernel.value() == taps && x.stride * x.dilation == 1 && y.stride == 1 && y.dilation == 1;
-  if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs || p.n < min_channels ||
-      std::int64_t{p.depth} * p.n > max_elements / 256) {
+  const bool is_plain = p.batches == 1 && z.input == 1 && z.output.value() == 1 &&
+                        z.kernel.value() == 1 && z.pad_before == 0 && y.kernel.value() == taps &&
+                        x.stride * x.dilation == 1 && y.stride == 1 && y.dilation == 1;
+  if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs ||
+      p.n < min_channels || std::int64_t{p.depth} * p.n > max_elements / 256) {
     return {};
   }
   if (taps == 3) return {{2, 3}, {4, 3}, {6, 3}};
@@ -48,8 +55,8 @@ std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
 View spread_rows(ir::Emitter& emit, const View& a, ProductProblem& p) {
   constexpr std::int32_t cache_way = 1024;
   constexpr std::int32_t cache_line = 16;
-  if (p.windowed || p.batches > 1 || p.a_row_stride % cache_way != 0 || p.n < 128 || p.m < cpu::tile_rows ||
-      std::int64_t{p.m} * (p.depth + 2 * cache_line) > max_elements) {
+  if (p.windowed || p.batches > 1 || p.a_row_stride % cache_way != 0 || p.n < 128 ||
+      p.m < cpu::tile_rows || std::int64_t{p.m} * (p.depth + 2 * cache_line) > max_elements) {
     return a;
   }
   const View rows = a.with({{p.m, p.depth}, {p.a_row_stride, 1}, a.layout.offset});
@@ -60,11 +67,15 @@ View spread_rows(ir::Emitter& emit, const View& a, ProductProblem& p) {
   return spread;
 }
 
-View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile tile, std::int32_t inputs, std::int32_t outputs) {
+View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile tile,
+                      std::int32_t inputs, std::int32_t outputs) {
   const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats);
-  View result = emit.allocate(DType::float32, {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
+  View result = emit.allocate(DType::float32,
+                              {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
-    return cpu::WinogradFilter({tile, bind.read(packed).as<float>(), bind.write(result).as<float>(), inputs, outputs}, threads);
+    return cpu::WinogradFilter(
+        {tile, bind.read(packed).as<float>(), bind.write(result).as<float>(), inputs, outputs},
+        threads);
   });
   return result;
 }
@@ -84,20 +95,9 @@ struct CpuLauncher::Method {
   friend std::string to_string(const Method& method) {
     if (method.kind == Kind::winograd) return concat("Winograd ", method.tile.outputs);
     if (method.kind == Kind::gemm) return to_string(method.blocking);
- return method.kind == Kind::gemv ? "streamed" : "streamed unpacked";
+    return method.kind == Kind::gemv ? "streamed" : "streamed unpacked";
   }
 };
-
-std::string describe(const Window& window) {
-  std::string text;
-  for (const Window::Axis& axis : {window.z, window.y, window.x}) {
-    if (axis.input == 1 && axis.kernel.value() == 1) continue;
-    text += concat(text.empty() ? "" : " by ", axis.kernel.value(), " of ", axis.input);
-    if (axis.stride != 1) text += concat("/", axis.stride);
-    if (axis.dilation != 1) text += concat(" dilated ", axis.dilation);
-  }
-  return text;
-}
 
 View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words words) {
   const View view = is_half(given.dtype) ? make_dense(emit, given, DType::float32) : given;
@@ -126,7 +126,8 @@ View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words wor
   return packed;
 }
 
-void unpack(ir::Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes, Words words) {
+void unpack(ir::Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes,
+            Words words) {
   const std::int64_t n_axis = to.layout.rank() - tap_axes - 2;
   const std::int64_t batches = to.layout.axes(0, n_axis).size();
   const std::int64_t taps = to.layout.axes(n_axis + 1, to.layout.rank() - 1).size();
@@ -143,33 +144,39 @@ void unpack(ir::Emitter& emit, const View& packed, const View& to, std::int64_t 
   copy(emit, rows.with({to.shape(), dense_strides(padded)}), to);
 }
 
-CpuLauncher::CpuLauncher(ir::Lowering& lowering, const Tail& tail) : CpuLauncher(lowering, tail, choose_words(lowering, tail)) {}
+CpuLauncher::CpuLauncher(ir::Lowering& lowering, const Tail& tail)
+    : CpuLauncher(lowering, tail, choose_words(lowering, tail)) {}
 
 std::string CpuLauncher::rows_name() const {
-  // Int16 pairs depend on the zero point too. 
-  return concat("left factor in ", name_of(words_), words_ == Words::int16_pairs ? concat(" less ", lowering_.facts(2).identity) : "");
+  // Int16 pairs depend on the zero point too.
+  return concat("left factor in ", name_of(words_),
+                words_ == Words::int16_pairs ? concat(" less ", lowering_.facts(2).identity) : "");
 }
 
 View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const {
   const Layout& layout = view.layout;
   if (words_ == Words::floats) {
     const Layout pixels = layout.axes(0, layout.rank() - (is_image ? 2 : 1));
-    const bool is_ready = view.dtype == DType::float32 && layout.strides.back() == 1 &&
-                          (!is_image || (layout.shape.end()[-2] == 1 && pixels.reshaped({pixels.size()})));
+    const bool is_ready =
+        view.dtype == DType::float32 && layout.strides.back() == 1 &&
+        (!is_image || (layout.shape.end()[-2] == 1 && pixels.reshaped({pixels.size()})));
     return is_ready ? view : make_dense(emit, view, DType::float32);
   }
   const View dense = make_dense(emit, view, tail_.coding ? view.dtype : DType::float32);
   Extents shape = view.shape();
   shape.back() = ceil_div<std::int64_t>(shape.back(), elements_per_word(words_));
-  if (words_ == Words::int8_quads && view.dtype == cpu::quad_code_type() && layout.shape.back() % 4 == 0)
+  if (holds_quads(words_) && view.dtype == cpu::quad_code_type() && layout.shape.back() % 4 == 0)
     return {dense.buffer, DType::float32, {shape, dense_strides(shape), dense.layout.offset / 4}};
 
   View result = emit.allocate(DType::float32, shape);
-  const auto zero_point = words_ == Words::int16_pairs ? std::optional(lowering_.input(2)) : std::nullopt;
+  const auto zero_point =
+      words_ == Words::int16_pairs ? std::optional(lowering_.input(2)) : std::nullopt;
   const std::int64_t columns = layout.shape.back();
   emit.launch([=, words = words_, threads = emit.target().compute_units](ir::Binder& bind) {
     return cpu::Recode({words, bind.read(dense), zero_point ? bind.read(*zero_point) : Source{},
-                        bind.write(result).as<std::byte>(), narrow(dense.layout.size() / columns), narrow(columns)}, threads);
+                        bind.write(result).as<std::byte>(), narrow(dense.layout.size() / columns),
+                        narrow(columns)},
+                       threads);
   });
   return result;
 }
@@ -182,20 +189,26 @@ View CpuLauncher::packed(const RightFactor& factor) const {
       unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
     };
   }
-  return lowering_.prepared(1, concat(factor.name, " in ", name_of(words_)),
-      [&](ir::Emitter& emit, const View& view) { return pack(emit, factor.arrange(view), factor.tap_axes, words_); }, undo);
+  return lowering_.prepared(
+      1, concat(factor.name, " in ", name_of(words_)),
+      [&](ir::Emitter& emit, const View& view) {
+        return pack(emit, factor.arrange(view), factor.tap_axes, words_);
+      },
+      undo);
 }
 
 PendingProduct CpuLauncher::prepare(ProductProblem outline, const RightFactor& factor) const {
- const View b = packed(factor);
- factor.describe(b, 1, outline);
+  const View b = packed(factor);
+  factor.describe(b, 1, outline);
   return {outline, {}, b, {}, {lowering_, tail_, kernels()}};
 }
 
-std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem& p, const RightFactor& factor) const {
+std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem& p,
+                                                           const RightFactor& factor) const {
   using Kind = Method::Kind;
   std::vector<Method> methods;
-  for (const cpu::Blocking& blocking : cpu::blockings_for(p)) methods.push_back({Kind::gemm, blocking});
+  for (const cpu::Blocking& blocking : cpu::blockings_for(p))
+    methods.push_back({Kind::gemm, blocking});
   if (words_ != Words::floats) return methods;
   if (!p.windowed && p.m <= cpu::Gemv::max_rows) {
     methods = {{Kind::gemv}, methods.front()};
@@ -207,7 +220,8 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
   Method fastest = methods.front();
   for (const cpu::WinogradTile tile : winograd_tiles(p)) {
     methods.push_back({Kind::winograd, {}, tile});
-    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads); cost < least && lowering_.facts(1).is_fixed) {
+    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads);
+        cost < least && lowering_.facts(1).is_fixed) {
       least = cost;
       fastest = methods.back();
     }
@@ -219,33 +233,38 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
 void CpuLauncher::launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const {
   ir::Emitter& emit = lowering_.emitter();
   std::vector<View> parts;
-  for (std::size_t operand = 2; operand < tail_.first_operand(); ++operand) parts.push_back(dense_input(lowering_, operand));
+  for (std::size_t operand = 2; operand < tail_.first_operand(); ++operand)
+    parts.push_back(dense_input(lowering_, operand));
   const std::int32_t shift = lowering_.operands()[1].dtype == DType::uint8 ? 128 : 0;
-  const std::int32_t zero_point = tail_.coding ? tail_.coding->result_zero_point : 0;
+  const Coding coding = tail_.coding.value_or(Coding{});
   emit.launch(
       [=, words = words_, threads = emit.target().compute_units](ir::Binder& bind) {
         cpu::Gemm kernel(product(bind), blocking, threads);
         kernel.words = words;
         if (!parts.empty()) {
-          kernel.codes = {bind.read(parts[0]), bind.read(parts[1]).as<std::int32_t>(), shift,
-                          parts.size() > 2 ? bind.read(parts[2]).as<float>() : nullptr, zero_point};
+          kernel.codes = {bind.read(parts[0]),
+                          bind.read(parts[1]).as<std::int32_t>(),
+                          shift,
+                          parts.size() > 2 ? bind.read(parts[2]).as<float>() : nullptr,
+                          coding.result_zero_point,
+                          coding.sum};
         }
         return kernel;
       },
       {work_of(product.outline).operations * elements_per_word(words_)});
 }
 
-void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFactor& factor, const View& result) const {
+void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFactor& factor,
+                         const View& result) const {
   ir::Emitter& emit = lowering_.emitter();
   const int threads = emit.target().compute_units;
-  std::string problem = concat(outline.batches > 1 ? concat(outline.batches, " of ") : "", outline.m, "x", outline.n, "x", outline.depth, " ", name_of(words_));
-  if (outline.windowed) problem += ", window " + describe(outline.window);
-  const Method method = emit.choose(std::move(problem), list_methods(outline, factor));
+  const Method method =
+      emit.choose(describe(outline, name_of(words_)), list_methods(outline, factor));
 
   if (method.kind == Method::Kind::gemm) {
     const View rows = spread_rows(emit, a, outline);
- PendingProduct product = prepare(outline, factor);
- product.a = rows;
+    PendingProduct product = prepare(outline, factor);
+    product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);
   } else if (method.kind != Method::Kind::winograd) {
@@ -253,11 +272,14 @@ void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFacto
     const View b = packs ? packed(factor) : factor.arrange(lowering_.input(1));
     factor.describe(b, 1, outline);
     const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
-    emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), packs, threads); }, work_of(outline));
+    emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), packs, threads); },
+                work_of(outline));
   } else {
-    const View b = lowering_.prepared(1, to_string(method), [&](ir::Emitter& target, const View& view) {
-      return transform_filter(target, factor.arrange(view), method.tile, outline.depth, outline.n);
-    });
+    const View b =
+        lowering_.prepared(1, to_string(method), [&](ir::Emitter& target, const View& view) {
+          return transform_filter(target, factor.arrange(view), method.tile, outline.depth,
+                                  outline.n);
+        });
     const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
     const cpu::Winograd divided(outline, method.tile, threads);
     emit.launch(

@@ -12,7 +12,8 @@ namespace syclone::ops {
 ir::View pack(ir::Emitter& emit, const ir::View& view, std::int64_t tap_axes, cpu::Words words);
 
 /// Copies what `pack` made of floats or int8 codes to a view like the one that it was given.
-void unpack(ir::Emitter& emit, const ir::View& packed, const ir::View& to, std::int64_t tap_axes, cpu::Words words);
+void unpack(ir::Emitter& emit, const ir::View& packed, const ir::View& to, std::int64_t tap_axes,
+            cpu::Words words);
 
 class CpuLauncher final : public ProductLauncher {
  public:
@@ -21,9 +22,11 @@ class CpuLauncher final : public ProductLauncher {
       : lowering_(lowering), tail_(tail), words_(words) {}
 
   [[nodiscard]] KernelFamily kernels() const override { return KernelFamily::cpu; }
-  [[nodiscard]] ir::View rows(ir::Emitter& emit, const ir::View& view, bool is_image) const override;
+  [[nodiscard]] ir::View rows(ir::Emitter& emit, const ir::View& view,
+                              bool is_image) const override;
   [[nodiscard]] std::string rows_name() const override;
-  void launch(ProductProblem outline, const ir::View& a, const RightFactor& b, const ir::View& result) const override;
+  void launch(ProductProblem outline, const ir::View& a, const RightFactor& b,
+              const ir::View& result) const override;
 
   /// For `cpu::Gemm`, with the right factor packed.
   [[nodiscard]] PendingProduct prepare(ProductProblem outline, const RightFactor& factor) const;
@@ -32,15 +35,13 @@ class CpuLauncher final : public ProductLauncher {
   struct Method;
 
   [[nodiscard]] ir::View packed(const RightFactor& factor) const;
-[[nodiscard]] std::vector<Method> list_methods(const ProductProblem& outline, const RightFactor& factor) const;
+  [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& outline,
+                                                 const RightFactor& factor) const;
   void launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const;
 
   ir::Lowering& lowering_;
   Tail tail_;
   cpu::Words words_;
 };
-
-/// A window's sizes, as the names of problems give them.
-std::string describe(const Window& window);
 
 }  // namespace syclone::ops

@@ -1,6 +1,7 @@
 #include "ops/product_gpu.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <functional>
 
@@ -13,7 +14,6 @@ namespace {
 
 using ir::View;
 using BindProblem = std::function<ProductProblem(ir::Binder&)>;
-
 
 template <class Visitor>
 void visit_factor(DType type, const Visitor& visitor) {
@@ -82,10 +82,12 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindPr
   const auto launch_gemm = [&](const BindProblem& bound) {
     if (outline.windowed) {
       emit.launch(
-          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; }, work_of(outline));
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; },
+          work_of(outline));
     } else {
       emit.launch(
-          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; }, work_of(outline));
+          [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, false>{bound(bind), schedule}; },
+          work_of(outline));
     }
   };
   if (splits == 1) return launch_gemm(problem);
@@ -105,22 +107,33 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindPr
   });
 }
 
+enum class Tile : std::uint8_t { small, tall, large };
+
+std::string to_string(Tile tile) {
+  return std::array{"small tiles", "tall tiles", "large tiles"}.at(static_cast<std::size_t>(tile));
+}
+
+/// The largest tile that still gives every multiprocessor work, and that is not mostly empty.
+/// With a short k the epilogue dominates, and small tiles hide its latency better.
+Tile usual_tile(const ProductProblem& p, std::int64_t units) {
+  const bool wide =
+      round_up(p.n, gpu::LargeTile::columns) * 8 <= round_up(p.n, gpu::TallTile::columns) * 9;
+  if (p.k() >= 256 && wide && count_tiles<gpu::LargeTile>(p) >= units) return Tile::large;
+  return p.m > gpu::SmallTile::rows && count_tiles<gpu::TallTile>(p) >= units ? Tile::tall
+                                                                              : Tile::small;
+}
+
 template <class T>
 void launch_on_gpu(ir::Emitter& emit, const ProductProblem& outline, const BindProblem& problem) {
   if constexpr (!std::is_same_v<T, float>) {
     if (emit.target().tensor_cores) {
-      // The largest tile that still gives every multiprocessor work, and that is not mostly empty.
-      // With a short k the epilogue dominates, and small tiles hide its latency better.
-      const std::int64_t units = emit.target().compute_units;
-      const bool wide = round_up(outline.n, gpu::LargeTile::columns) * 8 <=
-                        round_up(outline.n, gpu::TallTile::columns) * 9;
-      if (outline.k() >= 256 && wide && count_tiles<gpu::LargeTile>(outline) >= units) {
-        return launch_tiles<T, gpu::LargeTile>(emit, outline, problem);
+      const std::vector tiles{usual_tile(outline, emit.target().compute_units), Tile::small,
+                              Tile::tall, Tile::large};
+      switch (emit.choose(describe(outline, "halves"), tiles)) {
+        case Tile::small: return launch_tiles<T, gpu::SmallTile>(emit, outline, problem);
+        case Tile::tall: return launch_tiles<T, gpu::TallTile>(emit, outline, problem);
+        case Tile::large: return launch_tiles<T, gpu::LargeTile>(emit, outline, problem);
       }
-      if (outline.m > gpu::SmallTile::rows && count_tiles<gpu::TallTile>(outline) >= units) {
-        return launch_tiles<T, gpu::TallTile>(emit, outline, problem);
-      }
-      return launch_tiles<T, gpu::SmallTile>(emit, outline, problem);
     }
   }
   launch_tiles<T, gpu::FmaTile>(emit, outline, problem);
@@ -136,8 +149,9 @@ class GpuLauncher final : public ProductLauncher {
     const Layout& layout = view.layout;
     const DType type = lowering_.factor_type();
     const std::int64_t width = vector_bytes / size_of(type);
-    bool ready = view.dtype == type && (is_image ? layout.is_dense() : layout.strides.back() == 1) &&
-                 view.is_aligned() && layout.shape.back() % width == 0;
+    bool ready = view.dtype == type &&
+                 (is_image ? layout.is_dense() : layout.strides.back() == 1) && view.is_aligned() &&
+                 layout.shape.back() % width == 0;
     for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
       ready = ready && (layout.shape[axis] == 1 || layout.strides[axis] % width == 0);
     }
@@ -145,13 +159,16 @@ class GpuLauncher final : public ProductLauncher {
     return is_image ? make_dense(emit, view, type) : view;
   }
 
-  void launch(ProductProblem outline, const View& a, const RightFactor& factor, const View& result) const override {
+  void launch(ProductProblem outline, const View& a, const RightFactor& factor,
+              const View& result) const override {
     const View b = lowering_.prepared(1, factor.name, [&](ir::Emitter& emit, const View& view) {
       return rows(emit, factor.arrange(view), factor.tap_axes > 0);
     });
     factor.describe(b, factor.tap_axes + 1, outline);
-    const BindProblem problem = PendingProduct{outline, a, b, result, {lowering_, tail_, kernels()}};
-    visit_factor(lowering_.factor_type(), [&]<class T>(T) { launch_on_gpu<T>(lowering_.emitter(), outline, problem); });
+    const BindProblem problem =
+        PendingProduct{outline, a, b, result, {lowering_, tail_, kernels()}};
+    visit_factor(lowering_.factor_type(),
+                 [&]<class T>(T) { launch_on_gpu<T>(lowering_.emitter(), outline, problem); });
   }
 
  private:

@@ -96,31 +96,42 @@ Value multiply_in_slices(Value a, Value a_zero, Value b, Value b_zero) {
 using Multiply = std::function<Value(Value a, Value a_zero, Value b, Value b_zero)>;
 
 /// `product` on the integer kernels where there are any, and else `multiply`.
-Value multiply_exactly(const Product& product, const CodedFactor& a, const CodedFactor& b, const Multiply& multiply) {
-  const auto coded = std::min(a.codes.rank(), b.codes.rank()) < 2 ? std::nullopt : code_product(product, a, b);
+Value multiply_exactly(const Product& product, const CodedFactor& a, const CodedFactor& b,
+                       const Multiply& multiply) {
+  const auto coded =
+      std::min(a.codes.rank(), b.codes.rank()) < 2 ? std::nullopt : code_product(product, a, b);
   if (!coded) return multiply(a.codes, a.zero_point, b.codes, b.zero_point);
-  return ir::make<IntegerProduct>(coded->second, product.with(coded->first),
-                                  [multiply, axis = product.column_axis(b.codes.rank())](std::span<const Value> parts) {
-                                    return multiply(parts[0], parts[2], parts[1], along(parts[3], axis, parts[1].rank()));
-                                  });
+  return ir::make<IntegerProduct>(
+      coded->second, product.with(coded->first),
+      [multiply, axis = product.column_axis(b.codes.rank())](std::span<const Value> parts) {
+        return multiply(parts[0], parts[2], parts[1], along(parts[3], axis, parts[1].rank()));
+      });
 }
 
 Value multiply_integers(Value a, Value a_zero, Value b, Value b_zero) {
   return multiply_exactly(MatMul(Tail{}), {a, per_row(a_zero, a)}, {b, b_zero}, multiply_in_slices);
 }
 
-Value convolve_integers(const Call& call, Value x, Value x_zero, Value w, Value w_zero, bool must_be_exact) {
+Value convolve_integers(const Call& call, Value x, Value x_zero, Value w, Value w_zero,
+                        bool must_be_exact) {
   const Value conv = invoke("Conv", {as_float(x), as_float(w)}, call.attributes).input(0);
-  const bool is_short = (ir::Dim(exact_terms) - product(std::span(w.shape()).subspan(1))).is_nonnegative();
+  const bool is_short =
+      (ir::Dim(exact_terms) - product(std::span(w.shape()).subspan(1))).is_nonnegative();
   const DType type = must_be_exact && !is_short ? DType::float64 : DType::float32;
   const auto convolve = [type, op = conv.node().op](Value a, Value a_zero, Value b, Value b_zero) {
-    return cast(a.graph().add(op, {centred(a, a_zero, type), centred(b, b_zero, type)}), DType::int32);
+    return cast(a.graph().add(op, {centred(a, a_zero, type), centred(b, b_zero, type)}),
+                DType::int32);
   };
-  return move_axis(multiply_exactly(*conv.as<Product>(), {move_axis(x, 1, -1), x_zero ? as_scalar(x_zero) : x_zero},
-                                    {move_axis(w, 1, -1), w_zero ? spread(w_zero, w, 0) : w_zero}, convolve), -1, 1);
+  return move_axis(
+      multiply_exactly(*conv.as<Product>(),
+                       {move_axis(x, 1, -1), x_zero ? as_scalar(x_zero) : x_zero},
+                       {move_axis(w, 1, -1), w_zero ? spread(w_zero, w, 0) : w_zero}, convolve),
+      -1, 1);
 }
 
-Value define_conv_integer(const Call& call) { return convolve_integers(call, call[0], call[2], call[1], call[3], true); }
+Value define_conv_integer(const Call& call) {
+  return convolve_integers(call, call[0], call[2], call[1], call[3], true);
+}
 
 Value define_qlinear_conv(const Call& call) {
   Value sums = as_float(convolve_integers(call, call[0], call[2], call[3], call[5], false));
@@ -155,18 +166,22 @@ Value define_dynamic_quantize_matmul(const Call& call) {
 /// The input at `first`, with the scale and the optional zero point that follow it.
 Value dequantized(const Call& call, std::size_t first, std::int64_t axis = 0) {
   const Value zero_point = call[first + 2];
-  return centred(call[first], zero_point ? spread(zero_point, call[first], axis) : zero_point, DType::float32) *
+  return centred(call[first], zero_point ? spread(zero_point, call[first], axis) : zero_point,
+                 DType::float32) *
          spread(call[first + 1], call[first], axis);
 }
 
 /// With the scale at `first` and the optional zero point after it, to the first input's type.
 Value requantized(const Call& call, Value y, std::size_t first) {
   const Value zero_point = call[first + 1];
-  return round_to(y / as_scalar(call[first]), zero_point ? as_float(as_scalar(zero_point)) : zero_point, call[0].dtype());
+  return round_to(y / as_scalar(call[first]),
+                  zero_point ? as_float(as_scalar(zero_point)) : zero_point, call[0].dtype());
 }
 
 auto quantized_binary(Fn fn) {
-  return [fn](const Call& call) { return requantized(call, apply(fn, {dequantized(call, 0), dequantized(call, 3)}), 6); };
+  return [fn](const Call& call) {
+    return requantized(call, apply(fn, {dequantized(call, 0), dequantized(call, 3)}), 6);
+  };
 }
 
 Value define_qlinear_global_average_pool(const Call& call) {

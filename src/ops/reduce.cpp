@@ -21,13 +21,15 @@ std::int32_t count_parts(const ReduceProblem& p, int threads) {
   const std::int64_t items = std::int64_t{p.outer} * ceil_div(p.inner, cpu::Reduce::strip);
   // Narrow strips of long rows are also slow to read, and short parts keep them in the cache.
   const std::int64_t size = std::int64_t{p.length} * p.inner;
-  const std::int64_t wanted = std::max<std::int64_t>(4 * threads / items, p.inner > 1 ? size >> 16 : 1);
+  const std::int64_t wanted =
+      std::max<std::int64_t>(4 * threads / items, p.inner > 1 ? size >> 16 : 1);
   auto parts = std::min<std::int64_t>({wanted, size / min_part_elements, p.length / 64});
   while (parts > 1 && p.length % parts != 0) --parts;
   return static_cast<std::int32_t>(std::max<std::int64_t>(parts, 1));
 }
 
-void launch_on_cpu(ir::Emitter& emit, const ReduceProblem& outline, const ir::View& from, const ir::View& to) {
+void launch_on_cpu(ir::Emitter& emit, const ReduceProblem& outline, const ir::View& from,
+                   const ir::View& to) {
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
     ReduceProblem problem = outline;
     problem.input = bind.read(from);
@@ -85,9 +87,12 @@ struct Reduce final : ir::Op {
       bound.output = bind.write(result);
       return bound;
     };
-    if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1; parts > 1) {
+    if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1;
+        parts > 1) {
       const ir::View partial = emit.allocate(DType::float32, {outline.outer, parts, outline.inner});
-      launch_on_cpu(emit, {fn, mean, {}, {}, outline.outer * parts, outline.length / parts, outline.inner}, x, partial);
+      launch_on_cpu(
+          emit, {fn, mean, {}, {}, outline.outer * parts, outline.length / parts, outline.inner}, x,
+          partial);
       launch_on_cpu(emit, {fn, mean, {}, {}, outline.outer, parts, outline.inner}, partial, result);
     } else if (on_cpu) {
       launch_on_cpu(emit, outline, x, result);

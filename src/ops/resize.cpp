@@ -9,8 +9,6 @@
 namespace syclone::ops {
 namespace {
 
-
-
 /// One axis's part of the operation. All members have one element.
 struct Stretch {
   std::int64_t axis;

@@ -46,7 +46,9 @@ struct Blend final : ir::Op {
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
     // Taps may differ along the first axis, which must therefore stay.
-    return permutation.front() == 0 ? std::make_shared<Blend>(inverse_permutation(permutation)[axis], takes_maximum) : nullptr;
+    return permutation.front() == 0
+               ? std::make_shared<Blend>(inverse_permutation(permutation)[axis], takes_maximum)
+               : nullptr;
   }
   [[nodiscard]] bool shares_axes(std::size_t operand) const override { return operand == 0; }
 

@@ -27,7 +27,8 @@ std::deque<StageTypes> infer_stages(const Separable& op, const ir::Operands& ope
     const ir::Type& image = stages.empty() ? operands[0] : stages.back().result;
     StageTypes& stage = stages.emplace_back(StageTypes{conv, offset});
     stage.operands.push_back(image);
-    for (std::size_t index = 1; index < conv->tail.operand_count(); ++index) stage.operands.push_back(operands[++offset]);
+    for (std::size_t index = 1; index < conv->tail.operand_count(); ++index)
+      stage.operands.push_back(operands[++offset]);
     stage.result = conv->infer(stage.operands);
     ir::check_limits(stage.result);
   }
@@ -48,9 +49,13 @@ class StageLowering final : public ir::Lowering {
   [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override {
     return operand == 0 ? ir::OperandFacts{} : whole_.facts(operand + types_.offset);
   }
-  View input(std::size_t operand) override { return operand == 0 ? image_ : whole_.input(operand + types_.offset); }
-  View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe, const ir::Undo& undo) override {
-    return operand == 0 ? recipe(emitter(), image_) : whole_.prepared(operand + types_.offset, key, recipe, undo);
+  View input(std::size_t operand) override {
+    return operand == 0 ? image_ : whole_.input(operand + types_.offset);
+  }
+  View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
+                const ir::Undo& undo) override {
+    return operand == 0 ? recipe(emitter(), image_)
+                        : whole_.prepared(operand + types_.offset, key, recipe, undo);
   }
 
  private:
@@ -61,10 +66,14 @@ class StageLowering final : public ir::Lowering {
 
 enum class Schedule : std::uint8_t { in_turn, in_bands };
 
-std::string to_string(Schedule schedule) { return schedule == Schedule::in_bands ? "in bands" : "in turn"; }
+std::string to_string(Schedule schedule) {
+  return schedule == Schedule::in_bands ? "in bands" : "in turn";
+}
 
 /// An image that only passes through the kernel's own memory.
-View unstored(const ir::Type& type) { return {-1, type.dtype, Layout::dense(ir::to_extents(type.shape))}; }
+View unstored(const ir::Type& type) {
+  return {-1, type.dtype, Layout::dense(ir::to_extents(type.shape))};
+}
 
 PendingProduct prepare_product(ir::Lowering& whole, const StageTypes& stage, View image) {
   StageLowering lowering(whole, stage, image);
@@ -75,7 +84,8 @@ PendingProduct prepare_product(ir::Lowering& whole, const StageTypes& stage, Vie
   return product;
 }
 
-View lower_in_bands(const Separable& op, ir::Lowering& whole, const std::deque<StageTypes>& stages, const Window& window) {
+View lower_in_bands(const Separable& op, ir::Lowering& whole, const std::deque<StageTypes>& stages,
+                    const Window& window) {
   const StageTypes& middle = stages[op.before ? 1 : 0];
   const View result = whole.allocate_result();
   std::optional<View> image;
@@ -97,17 +107,24 @@ View lower_in_bands(const Separable& op, ir::Lowering& whole, const std::deque<S
   const std::int64_t size = element_count(lowering.shape());
 
   ir::Work work{2.0 * static_cast<double>(size * window.taps())};
-  for (const auto& product : {before, after}) work.operations += product ? work_of(product->outline).operations : 0;
+  for (const auto& product : {before, after})
+    work.operations += product ? work_of(product->outline).operations : 0;
   whole.emitter().launch(
-      [=, threads = whole.emitter().target().compute_units](ir::Binder& bind) {
-        const auto gemm = [&](const std::optional<PendingProduct>& product) -> std::optional<cpu::Gemm> {
+      [=](ir::Binder& bind) {
+        const auto gemm =
+            [&](const std::optional<PendingProduct>& product) -> std::optional<cpu::Gemm> {
           if (!product) return std::nullopt;
           return cpu::Gemm((*product)(bind), cpu::blockings_for(product->outline).front(), 1);
         };
-        const StencilProblem stencil{StencilProblem::Kind::weighted, image ? bind.read(*image) : Source{}, bind.read(filter),
-                                     after ? Sink{} : bind.write(result), window, static_cast<std::int32_t>(size / channels),
-                                     Divisor(channels), epilogue(bind)};
-        return cpu::Separable(gemm(before), stencil, gemm(after), threads);
+        const StencilProblem stencil{StencilProblem::Kind::weighted,
+                                     image ? bind.read(*image) : Source{},
+                                     bind.read(filter),
+                                     after ? Sink{} : bind.write(result),
+                                     window,
+                                     static_cast<std::int32_t>(size / channels),
+                                     Divisor(channels),
+                                     epilogue(bind)};
+        return cpu::Separable{gemm(before), stencil, gemm(after)};
       },
       work);
   return result;
@@ -115,7 +132,9 @@ View lower_in_bands(const Separable& op, ir::Lowering& whole, const std::deque<S
 
 }  // namespace
 
-ir::Type Separable::infer(const ir::Operands& operands) const { return infer_stages(*this, operands).back().result; }
+ir::Type Separable::infer(const ir::Operands& operands) const {
+  return infer_stages(*this, operands).back().result;
+}
 
 View Separable::lower(ir::Lowering& lowering) const {
   const std::deque<StageTypes> stages = infer_stages(*this, lowering.operands());
@@ -123,11 +142,14 @@ View Separable::lower(ir::Lowering& lowering) const {
   const Window window = middle->sliding.window(image);
   if (cpu::Separable::fits(window, image.back()) && product(lowering.operands()[0].shape) != 0) {
     ir::Emitter& emit = lowering.emitter();
-    const bool pays = cpu::Separable::pays(window, image.back(), image.front(), emit.target().compute_units);
-    const std::string problem = concat(image.front(), " images of ", lowering.operands()[0].shape.back(), ", ", image.back(), " and ",
-                                       lowering.type().shape.back(), " channels, depthwise ", describe(window));
-    const std::vector schedules{pays ? Schedule::in_bands : Schedule::in_turn, Schedule::in_turn, Schedule::in_bands};
-    if (emit.choose(problem, schedules) == Schedule::in_bands) return lower_in_bands(*this, lowering, stages, window);
+    const bool pays = cpu::Separable::pays(window, image.front(), emit.target().compute_units);
+    const std::string problem = concat(
+        image.front(), " images of ", lowering.operands()[0].shape.back(), ", ", image.back(),
+        " and ", lowering.type().shape.back(), " channels, depthwise ", describe(window));
+    const std::vector schedules{pays ? Schedule::in_bands : Schedule::in_turn, Schedule::in_turn,
+                                Schedule::in_bands};
+    if (emit.choose(problem, schedules) == Schedule::in_bands)
+      return lower_in_bands(*this, lowering, stages, window);
   }
   View view = lowering.input(0);
   for (const StageTypes& stage : stages) {

@@ -18,7 +18,8 @@ using ir::Dims;
 Dims pick_elements(const Dims& elements, const Layout& view) {
   const Indexer at(view);
   Dims picked;
-  for (std::int64_t index = 0; index < view.size(); ++index) picked.push_back(elements[view.offset + at(index)]);
+  for (std::int64_t index = 0; index < view.size(); ++index)
+    picked.push_back(elements[view.offset + at(index)]);
   return picked;
 }
 
@@ -143,15 +144,19 @@ struct Slice final : ViewOp {
     ir::Type type{x.dtype, x.shape};
     for (std::size_t index = 0; index < axes.size(); ++index)
       type.shape[axes[index]] = taken[index].count;
-    const auto is_known = [](const Range& range) { return range.start.is_constant() && range.count.is_constant(); };
+    const auto is_known = [](const Range& range) {
+      return range.start.is_constant() && range.count.is_constant();
+    };
     if (x.elements && std::ranges::all_of(taken, is_known))
-      type.elements = pick_elements(*x.elements, cut(Layout::dense(ir::to_extents(x.shape)), taken));
+      type.elements =
+          pick_elements(*x.elements, cut(Layout::dense(ir::to_extents(x.shape)), taken));
     return type;
   }
 
   [[nodiscard]] Layout cut(Layout layout, const std::vector<Range>& taken) const {
     for (std::size_t index = 0; index < axes.size(); ++index)
-      layout = layout.sliced(axes[index], taken[index].start.value(), taken[index].count.value(), steps[index]);
+      layout = layout.sliced(axes[index], taken[index].start.value(), taken[index].count.value(),
+                             steps[index]);
     return layout;
   }
 
@@ -186,7 +191,9 @@ struct ShapeOf final : ir::Op {
 ir::Type Transpose::infer(const ir::Operands& operands) const {
   const ir::Type& x = operands[0];
   ir::Type type{x.dtype, permute(x.shape, permutation)};
-  if (x.elements) type.elements = pick_elements(*x.elements, Layout::dense(ir::to_extents(x.shape)).transposed(permutation));
+  if (x.elements)
+    type.elements =
+        pick_elements(*x.elements, Layout::dense(ir::to_extents(x.shape)).transposed(permutation));
   return type;
 }
 

@@ -72,7 +72,9 @@ ir::Dims Sliding::result_shape(const ir::Dims& image, const ir::Dim& channels) c
 }
 
 bool Sliding::is_pointwise() const {
-  return std::ranges::all_of(axes_, [](const Axis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.before + axis.after == 0; });
+  return std::ranges::all_of(axes_, [](const Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.before + axis.after == 0;
+  });
 }
 
 Window Sliding::window(const Shape& image) const {
@@ -123,15 +125,21 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
                           Divisor(channels),
                           epilogue(bind)};
   };
-  const ir::Work work{weights ? 2.0 * static_cast<double>(result.layout.size()) * window.taps() : 0};
+  const ir::Work work{weights ? 2.0 * static_cast<double>(result.layout.size()) * window.taps()
+                              : 0};
   if (kernels == KernelFamily::cpu && weights && cpu::Depthwise::supports(window, channels)) {
-    emit.launch([=](ir::Binder& bind) { return cpu::Depthwise(problem(bind), target.compute_units); }, work);
+    emit.launch(
+        [=](ir::Binder& bind) { return cpu::Depthwise(problem(bind), target.compute_units); },
+        work);
   } else if (kernels == KernelFamily::cpu) {
-    emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); }, work);
+    emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); },
+                work);
   } else if (kernels == KernelFamily::gpu) {
     emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; }, work);
   } else {
-    visit_wide(dtype, [&]<class T>(T) { emit.launch([=](ir::Binder& bind) { return portable::Stencil<T>{problem(bind)}; }, work); });
+    visit_wide(dtype, [&]<class T>(T) {
+      emit.launch([=](ir::Binder& bind) { return portable::Stencil<T>{problem(bind)}; }, work);
+    });
   }
   return result;
 }

@@ -57,8 +57,8 @@ Value guarded_weights(const Site& site, Value value) {
   if (!is(value, Fn::select) || value.input(1).scalar() != 0 || site.uses(value) != 1) return {};
   const Value test = value.input(0);
   const Value weights = value.input(2);
-  const bool is_guard = is(test, Fn::not_equal) && test.inputs() == std::vector{weights, weights} && site.uses(test) == 1 &&
-                        value.rank() == weights.rank();
+  const bool is_guard = is(test, Fn::not_equal) && test.inputs() == std::vector{weights, weights} &&
+                        site.uses(test) == 1 && value.rank() == weights.rank();
   return is_guard ? weights : Value();
 }
 
@@ -72,15 +72,19 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target) {
     const Value weights = guarded ? guarded : site.operands()[0];
     const Value v = site.operands()[1];
     const auto* softmax = weights.as<ops::Normalize>();
-    if (softmax == nullptr || softmax->kind != ops::Normalize::Kind::softmax || site.uses(weights) != (guarded ? 3 : 1)) return {};
+    if (softmax == nullptr || softmax->kind != ops::Normalize::Kind::softmax ||
+        site.uses(weights) != (guarded ? 3 : 1))
+      return {};
     auto scores = read_scores(site, weights.input(0));
-    if (!scores || !ops::Attention::has_kernel(target, scores->product.input(0).type(), v.type())) return {};
+    if (!scores || !ops::Attention::has_kernel(target, scores->product.input(0).type(), v.type()))
+      return {};
 
     scores->scoring.zeroes_nan = static_cast<bool>(guarded);
     std::vector<Value> operands{scores->product.input(0), scores->product.input(1), v};
     if (scores->bias) operands.push_back(scores->bias);
     if (scores->mask) operands.push_back(scores->mask);
-    return ir::make<ops::Attention>(operands, scores->scoring, static_cast<bool>(scores->bias), static_cast<bool>(scores->mask));
+    return ir::make<ops::Attention>(operands, scores->scoring, static_cast<bool>(scores->bias),
+                                    static_cast<bool>(scores->mask));
   });
 }
 

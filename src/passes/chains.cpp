@@ -25,16 +25,22 @@ bool fits_float(DType type) { return ops::computes_in_float(type) || type == DTy
 
 bool can_fuse(const ir::Graph& graph, const ir::Node& node) {
   const auto* op = node.as<ops::Elementwise>();
-  if (op == nullptr || !is_fusible(op->fn) || node.is_fixed() || is_trackable(node.type)) return false;
+  if (op == nullptr || !is_fusible(op->fn) || node.is_fixed() || is_trackable(node.type))
+    return false;
   const DType from = graph[node.inputs.front()].type.dtype;
   const DType to = node.type.dtype;
-  if (op->fn == Fn::identity && (ops::is_byte_integer(from) ? fits_float(to) : ops::is_byte_integer(to) && fits_float(from))) return true;
-  return fits_float(to) && std::ranges::all_of(node.inputs, [&](NodeId id) { return fits_float(graph[id].type.dtype); });
+  if (op->fn == Fn::identity &&
+      (ops::is_byte_integer(from) ? fits_float(to) : ops::is_byte_integer(to) && fits_float(from)))
+    return true;
+  return fits_float(to) && std::ranges::all_of(node.inputs, [&](NodeId id) {
+           return fits_float(graph[id].type.dtype);
+         });
 }
 
 /// A cast that rounds must be stored for the rounding to happen.
 bool rounds(const ir::Node& node) {
-  return node.as<ops::Elementwise>()->fn == Fn::identity && (is_half(node.type.dtype) || ops::is_byte_integer(node.type.dtype));
+  return node.as<ops::Elementwise>()->fn == Fn::identity &&
+         (is_half(node.type.dtype) || ops::is_byte_integer(node.type.dtype));
 }
 
 /// Nothing if the members are too much for one program.

@@ -20,24 +20,28 @@ class OpenProduct {
  public:
   static std::optional<OpenProduct> of(Value value) {
     const auto* op = value.as<ops::Product>();
-    if (op == nullptr || !(ops::computes_in_float(value.dtype()) || (op->tail.coding && value.dtype() == DType::int32))) return std::nullopt;
+    if (op == nullptr || !(ops::computes_in_float(value.dtype()) ||
+                           (op->tail.coding && value.dtype() == DType::int32)))
+      return std::nullopt;
     return OpenProduct(value);
   }
 
   /// `op(product, other)`; `other` is null for a unary function.
   bool absorb(const ops::Elementwise& op, Value other) {
-    if (value_.dtype() == DType::int32) return op.fn == Fn::identity && op.result == DType::float32 && absorb_conversion();
+    if (value_.dtype() == DType::int32)
+      return op.fn == Fn::identity && op.result == DType::float32 && absorb_conversion();
     const Fn fn = op.fn;
     const auto number = other ? other.scalar() : std::nullopt;
     switch (fn) {
-      case Fn::mul: return (number && !tail_.coding && absorb_scale(*number)) || absorb_column_scale(other);
+      case Fn::mul:
+        return (number && !tail_.coding && absorb_scale(*number)) || absorb_column_scale(other);
       case Fn::div: return number && !tail_.coding && absorb_scale(1 / *number);
       case Fn::add: return absorb_bias(other) || absorb_residual(other);
       case Fn::maximum:
       case Fn::minimum: return number && absorb_bound(fn, static_cast<float>(*number));
       case Fn::gelu: return absorb_activation(Kind::gelu);
       case Fn::gelu_tanh: return absorb_activation(Kind::gelu_tanh);
-default: return false;
+      default: return false;
     }
   }
 
@@ -84,7 +88,7 @@ default: return false;
         left_(value.input(0)),
         right_(value.input(1)),
         scales_(tail_.first_operand() > 4 ? value.input(4) : Value()),
- bias_(tail_.has_bias ? value.input(tail_.first_operand()) : Value()),
+        bias_(tail_.has_bias ? value.input(tail_.first_operand()) : Value()),
         residual_(tail_.has_residual ? value.inputs().back() : Value()) {}
 
   [[nodiscard]] const ops::Product& op() const { return *value_.as<ops::Product>(); }
@@ -161,7 +165,7 @@ default: return false;
 
 /// Tries to fold the site's element-wise op into the product that is its operand `side`.
 Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side) {
- const Fn fn = op.fn;
+  const Fn fn = op.fn;
   const Value x = site.operands()[side];
   const Value other = site.operands().size() == 2 ? site.operands()[1 - side] : Value();
   auto product = OpenProduct::of(x);

@@ -4,6 +4,7 @@
 
 #include "ops/build.hpp"
 #include "ops/codes.hpp"
+
 #include "ops/integer_product.hpp"
 #include "ops/map.hpp"
 #include "passes/passes.hpp"
@@ -35,9 +36,13 @@ std::optional<Dequantized> read_dequantized(Value value) {
   const Value zero_point = peel(Fn::sub);
   if (!is(value, Fn::identity)) return std::nullopt;
   const auto arrange = [&](Value part) {
-    return part && transpose != nullptr ? ops::transpose(ops::raise_rank(part, rank), transpose->permutation) : part;
+    return part && transpose != nullptr
+               ? ops::transpose(ops::raise_rank(part, rank), transpose->permutation)
+               : part;
   };
-  return Dequantized{{arrange(value.input(0)), arrange(zero_point)}, arrange(scale)};
+  return Dequantized{
+      {arrange(value.input(0)), arrange(zero_point), !scale || product(scale.shape()) == 1},
+      arrange(scale)};
 }
 
 Value multiply_codes(const ops::Product& product, Value left, Value right) {
@@ -46,7 +51,9 @@ Value multiply_codes(const ops::Product& product, Value left, Value right) {
   if (!a || !b || (a->scale && ir::product(a->scale.shape()) != 1)) return {};
   auto coded = ops::code_product(product, a->factor, b->factor);
   Value scales = ops::per_column(product, right, b->scale ? b->scale : ops::like(right, 1));
-  if (!coded || !scales || ir::product(right.shape()).value() / scales.shape()[0].value() > max_terms) return {};
+  if (!coded || !scales ||
+      ir::product(right.shape()).value() / scales.shape()[0].value() > max_terms)
+    return {};
   auto& [tail, operands] = *coded;
   tail.coding.value().result = DType::float32;
   operands.push_back(a->scale ? scales * ops::as_scalar(a->scale) : scales);
@@ -55,40 +62,114 @@ Value multiply_codes(const ops::Product& product, Value left, Value right) {
 
 /// Takes `fn(value, number)` off `value`, if it is that and has one user.
 std::optional<double> peel_number(const Site& site, Value& value, Fn fn) {
-  if (!is(value, fn) || site.uses(value) != 1 || value.input(0).rank() != value.rank()) return std::nullopt;
+  if (!is(value, fn) || site.uses(value) != 1 || value.input(0).rank() != value.rank())
+    return std::nullopt;
   const auto number = value.input(1).scalar();
   if (number) value = value.input(0);
   return number;
 }
 
-/// The product that stores the codes which the site casts its result to.
-Value store_codes(const Site& site) {
+/// `value / step` is rounded, and lies between `lowest` and `highest` before `zero_point` is added.
+struct Quantizing {
+  Value value;
+  DType type;
+  double step;
+  double zero_point;
+  double lowest;
+  double highest;
+
+  [[nodiscard]] float bound(double limit) const {
+    return static_cast<float>(std::clamp(limit / step, lowest, highest));
+  }
+};
+
+std::optional<Quantizing> read_quantizing(const Site& site) {
+  const DType type = site.node().type.dtype;
+  if (site.node().as<ops::Elementwise>() == nullptr ||
+      site.node().as<ops::Elementwise>()->fn != Fn::identity || !ops::is_byte_integer(type))
+    return std::nullopt;
   Value value = site.operands().front();
   const auto highest = peel_number(site, value, Fn::minimum);
   const auto lowest = peel_number(site, value, Fn::maximum);
   const double zero_point = peel_number(site, value, Fn::add).value_or(0);
-  const auto [least, most] = ops::integer_range(site.node().type.dtype);
-  if (lowest != least || highest != most || std::clamp(std::floor(zero_point), least, most) != zero_point ||
-      !is(value, Fn::round) || site.uses(value) != 1) {
-    return {};
+  const auto [least, most] = ops::integer_range(type);
+  if (lowest != least || highest != most ||
+      std::clamp(std::floor(zero_point), least, most) != zero_point || !is(value, Fn::round) ||
+      site.uses(value) != 1) {
+    return std::nullopt;
   }
   value = value.input(0);
   const double step = peel_number(site, value, Fn::div).value_or(1);
-  const auto* product = value.as<ops::Product>();
-  if (product == nullptr || site.uses(value) != 1 || !std::isnormal(step) || step < 0) return {};
-  ops::Tail tail = product->tail;
-  if (!tail.coding || tail.has_residual || tail.activation.kind > Activation::Kind::clamp) return {};
+  if (value.dtype() != DType::float32 || site.uses(value) != 1 || !std::isnormal(step) || step < 0)
+    return std::nullopt;
+  return Quantizing{value, type, step, zero_point, least - zero_point, most - zero_point};
+}
 
-  std::vector<Value> operands = value.inputs();
-  for (std::size_t index = tail.first_operand() - 1; index < operands.size(); ++index) operands[index] = operands[index] / step;
-  const auto bound = [&, least = least, most = most](float limit) {
-    return static_cast<float>(std::clamp(limit / step, least - zero_point, most - zero_point));
-  };
-  tail.activation = {Activation::Kind::clamp, bound(tail.activation.lowest), bound(tail.activation.highest)};
-  tail.coding->result = site.node().type.dtype;
-  tail.coding->result_zero_point = static_cast<std::int32_t>(zero_point);
-  value.graph().set_origin(value.node().origin);
-  return value.graph().add(product->with(tail), operands);
+Value rebuild(Value old, ops::Tail tail, const std::vector<Value>& operands, const Quantizing& to) {
+  tail.coding.value().result = to.type;
+  tail.coding.value().result_zero_point = static_cast<std::int32_t>(to.zero_point);
+  old.graph().set_origin(old.node().origin);
+  return old.graph().add(old.as<ops::Product>()->with(tail), operands);
+}
+
+/// A product of codes that stores codes itself.
+Value quantize_product(const Quantizing& to) {
+  const auto* product = to.value.as<ops::Product>();
+  if (product == nullptr) return {};
+  ops::Tail tail = product->tail;
+  if (!tail.coding || tail.has_residual || tail.activation.kind > Activation::Kind::clamp)
+    return {};
+  std::vector<Value> operands = to.value.inputs();
+  for (std::size_t index = tail.first_operand() - 1; index < operands.size(); ++index)
+    operands[index] = operands[index] / to.step;
+  tail.activation = {Activation::Kind::clamp, to.bound(tail.activation.lowest),
+                     to.bound(tail.activation.highest)};
+  return rebuild(to.value, tail, operands, to);
+}
+
+/// Codes with one scale and one zero point, both known.
+struct Term {
+  Value codes;
+  double scale;
+  double zero_point;
+  bool has_one_user;
+};
+
+std::optional<Term> read_term(const Site& site, Value value) {
+  const auto found = value.as<ops::Transpose>() == nullptr ? read_dequantized(value) : std::nullopt;
+  if (!found || !ops::is_byte_integer(found->factor.codes.dtype())) return std::nullopt;
+  const auto scale = found->scale ? found->scale.scalar() : 1;
+  const auto zero_point = found->factor.zero_point ? found->factor.zero_point.scalar() : 0;
+  if (!scale || !zero_point) return std::nullopt;
+  while (site.uses(value) == 1 && value != found->factor.codes) value = value.input(0);
+  return Term{found->factor.codes, *scale, *zero_point, site.uses(value) == 1};
+}
+
+/// Lets a product that stores codes add a residual of codes to them.
+Value quantize_sum(const Site& site, const Quantizing& to) {
+  Value sum = to.value;
+  const double floor = peel_number(site, sum, Fn::maximum).value_or(-HUGE_VAL);
+  if (!is(sum, Fn::add) || site.uses(sum) != 1 || std::isnan(floor)) return {};
+  for (const std::size_t side : {1, 0}) {
+    const auto own = read_term(site, sum.input(side));
+    const auto other = read_term(site, sum.input(1 - side));
+    const auto* product = own ? own->codes.as<ops::Product>() : nullptr;
+    if (!own || !other || product == nullptr || !own->has_one_user ||
+        other->codes.shape() != own->codes.shape())
+      continue;
+    ops::Tail tail = product->tail;
+    if (!tail.coding || tail.has_residual) continue;
+    const double offset = (tail.coding->result_zero_point - own->zero_point) * own->scale -
+                          other->zero_point * other->scale;
+    const auto in_steps = [&](double number) { return static_cast<float>(number / to.step); };
+    tail.coding->sum = {in_steps(own->scale), in_steps(other->scale), in_steps(offset),
+                        to.bound(floor), to.bound(HUGE_VAL)};
+    tail.has_residual = true;
+    std::vector<Value> operands = own->codes.inputs();
+    operands.push_back(other->codes);
+    return rebuild(own->codes, tail, operands, to);
+  }
+  return {};
 }
 
 }  // namespace
@@ -96,7 +177,8 @@ Value store_codes(const Site& site) {
 ir::Graph recognise_integer_products(const ir::Graph& graph) {
   return rewrite(graph, [](const Site& site) -> Value {
     const std::vector<Value>& operands = site.operands();
-    if (const auto* exact = site.node().as<ops::IntegerProduct>()) return operands.front().graph().add(exact->product, operands);
+    if (const auto* exact = site.node().as<ops::IntegerProduct>())
+      return operands.front().graph().add(exact->product, operands);
     const auto* product = site.node().as<ops::Product>();
     if (product == nullptr || site.node().type.dtype != DType::float32) return {};
     return multiply_codes(*product, operands[0], operands[1]);
@@ -105,9 +187,10 @@ ir::Graph recognise_integer_products(const ir::Graph& graph) {
 
 ir::Graph fuse_quantizing(const ir::Graph& graph) {
   return rewrite(graph, [](const Site& site) {
-    const auto* op = site.node().as<ops::Elementwise>();
-    const bool makes_codes = op != nullptr && op->fn == Fn::identity && ops::is_byte_integer(op->result);
-    return makes_codes && site.operands().front().dtype() == DType::float32 ? store_codes(site) : Value();
+    const auto to = read_quantizing(site);
+    if (!to) return Value();
+    const Value product = quantize_product(*to);
+    return product ? product : quantize_sum(site, *to);
   });
 }
 

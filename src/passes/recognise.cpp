@@ -25,7 +25,8 @@ std::optional<Cubic> expand_in(Value x, Value value, int depth = 0) {
   if (value == x) return Cubic{0, 1};
   if (const auto number = value.scalar()) return Cubic{*number};
   const bool divides = is(value, Fn::div) && value.input(1).scalar();
-  if (depth == max_depth || !(divides || is(value, Fn::add) || is(value, Fn::mul))) return std::nullopt;
+  if (depth == max_depth || !(divides || is(value, Fn::add) || is(value, Fn::mul)))
+    return std::nullopt;
   const auto a = expand_in(x, value.input(0), depth + 1);
   auto b = a ? expand_in(x, value.input(1), depth + 1) : std::nullopt;
   if (!a || !b) return std::nullopt;
@@ -52,19 +53,23 @@ std::optional<Cubic> expand_in(Value x, Value value, int depth = 0) {
 bool is_about(Value x, Value value, const Cubic& wanted) {
   const double tolerance = is_half(value.dtype()) ? 4e-3 : 1e-6;
   const auto found = expand_in(x, value);
-  return found && std::ranges::equal(*found, wanted, [&](double a, double b) { return std::abs(a - b) <= tolerance * b; });
+  return found && std::ranges::equal(*found, wanted, [&](double a, double b) {
+           return std::abs(a - b) <= tolerance * b;
+         });
 }
 
 /// GELU of the x in `x * 0.5 * (1 + f(polynomial(x)))`, given the three factors in any order.
 Value as_gelu(std::array<Value, 3> factors) {
-  constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double slope = gelu_slope / 2;
   std::array order{0, 1, 2};
   do {
-    const auto [x, half, gate] = std::array{factors.at(order[0]), factors.at(order[1]), factors.at(order[2])};
+    const auto [x, half, gate] =
+        std::array{factors.at(order[0]), factors.at(order[1]), factors.at(order[2])};
     if (half.scalar() != 0.5 || !is(gate, Fn::add)) continue;
     const Value curve = gate.input(gate.input(0).scalar() == 1 ? 1 : 0);
     if (!is_about(curve, gate, {1, 1})) continue;
-    if (is(curve, Fn::erf) && is_about(x, curve.input(0), {0, std::numbers::sqrt2 / 2})) return ops::apply(Fn::gelu, {x});
+    if (is(curve, Fn::erf) && is_about(x, curve.input(0), {0, std::numbers::sqrt2 / 2}))
+      return ops::apply(Fn::gelu, {x});
     if (is(curve, Fn::tanh) && is_about(x, curve.input(0), {0, slope, 0, slope * gelu_cubic}))
       return ops::apply(Fn::gelu_tanh, {x});
   } while (std::ranges::next_permutation(order).found);
@@ -89,20 +94,26 @@ Value averaged(Value value) {
 
 /// A layer norm without scale and bias, for `(x - mean) / sqrt(mean((x - mean)^2) + epsilon)`.
 Value recognise_standardizing(Value whole) {
-  if (!is(whole, Fn::div) || !is(whole.input(1), Fn::sqrt) || !is(whole.input(1).input(0), Fn::add)) return {};
+  if (!is(whole, Fn::div) || !is(whole.input(1), Fn::sqrt) || !is(whole.input(1).input(0), Fn::add))
+    return {};
   const Value sum = whole.input(1).input(0);
   const std::size_t side = sum.input(0).scalar() ? 0 : 1;
   const auto epsilon = sum.input(side).scalar();
   const Value squares = averaged(sum.input(1 - side));
   if (!epsilon || !squares || !is(squares, Fn::mul) || !is(whole.input(0), Fn::sub)) return {};
   const Value x = whole.input(0).input(0);
-  const auto is_centred = [&](Value value) { return is(value, Fn::sub) && value.input(0) == x && averaged(value.input(1)) == x; };
-  if (!is_centred(whole.input(0)) || !std::ranges::all_of(squares.inputs(), is_centred) || x.rank() != whole.rank() ||
-      !x.shape().back().is_constant()) {
+  const auto is_centred = [&](Value value) {
+    return is(value, Fn::sub) && value.input(0) == x && averaged(value.input(1)) == x;
+  };
+  if (!is_centred(whole.input(0)) || !std::ranges::all_of(squares.inputs(), is_centred) ||
+      x.rank() != whole.rank() || !x.shape().back().is_constant()) {
     return {};
   }
-  const auto row = [&](double number) { return ops::filled(x.graph(), number, x.dtype(), {x.shape().back().value()}); };
-  return ir::make<ops::Normalize>({x, row(1), row(0)}, ops::Normalize::Kind::layer_norm, static_cast<float>(*epsilon));
+  const auto row = [&](double number) {
+    return ops::filled(x.graph(), number, x.dtype(), {x.shape().back().value()});
+  };
+  return ir::make<ops::Normalize>({x, row(1), row(0)}, ops::Normalize::Kind::layer_norm,
+                                  static_cast<float>(*epsilon));
 }
 
 /// Takes a product or a sum with a vector of weights into the layer norm before it.
@@ -113,12 +124,13 @@ Value extend_layer_norm(const Site& site, Value whole) {
     const Value norm = whole.input(side);
     const Value row = whole.input(1 - side);
     const auto* op = norm.as<ops::Normalize>();
-    if (op == nullptr || op->kind != ops::Normalize::Kind::layer_norm || site.uses(norm) != 1 || !row.node().is_fixed() ||
-        row.shape() != ir::Dims{norm.shape().back()}) {
+    if (op == nullptr || op->kind != ops::Normalize::Kind::layer_norm || site.uses(norm) != 1 ||
+        !row.node().is_fixed() || row.shape() != ir::Dims{norm.shape().back()}) {
       continue;
     }
-    return whole.graph().add(norm.node().op, {norm.input(0), scales ? norm.input(1) * row : norm.input(1),
-                                              scales ? norm.input(2) * row : norm.input(2) + row});
+    return whole.graph().add(norm.node().op,
+                             {norm.input(0), scales ? norm.input(1) * row : norm.input(1),
+                              scales ? norm.input(2) * row : norm.input(2) + row});
   }
   return {};
 }

@@ -18,7 +18,8 @@ bool is_cast(const ir::Node& node) {
 
 Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
     : kernels_(kernels) {
-  if (kernels == KernelFamily::cpu && precision == Precision::bf16 && cpu::can_multiply(cpu::Words::bfloat16_pairs))
+  if (kernels == KernelFamily::cpu && precision == Precision::bf16 &&
+      cpu::can_multiply(cpu::Words::bfloat16_pairs))
     narrow_type_ = DType::bfloat16;  // Products convert their factors, and all is stored as it was.
   if (kernels != KernelFamily::gpu || precision < Precision::fp16) return;
   narrow_type_ = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;

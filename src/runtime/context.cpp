@@ -107,9 +107,9 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   if (std::exchange(bound.has_run, true) && !bound.recording)
     bound.recording = queue_->record(bound.launches);
   if (Profiler* profiler = Profiler::current()) {
- profiler->run(*queue_, *plan, bound.launches);
- } else if (bound.recording) {
- bound.recording->replay();
+    profiler->run(*queue_, *plan, bound.launches);
+  } else if (bound.recording) {
+    bound.recording->replay();
   } else {
     queue_->submit(bound.launches);
   }

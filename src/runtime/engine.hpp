@@ -22,7 +22,7 @@ class Engine {
       : device_(device),
         id_(device.info().id),
         threads_(settings.threads),
- planner_(model, device, settings) {}
+        planner_(model, device, settings) {}
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,

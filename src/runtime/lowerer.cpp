@@ -22,8 +22,11 @@ std::optional<ir::View> Lowerer::find_adjacent(ir::NodeId id, std::int64_t axis)
     const auto found = homes_.find(input);
     if (found == homes_.end()) return std::nullopt;
     const ir::View& part = found->second;
-    if (!whole) whole = part.with({ir::to_extents(graph_.type(id).shape), part.layout.strides, part.layout.offset});
-    if (part != whole->with(whole->layout.sliced(axis, start, part.shape()[axis]))) return std::nullopt;
+    if (!whole)
+      whole = part.with(
+          {ir::to_extents(graph_.type(id).shape), part.layout.strides, part.layout.offset});
+    if (part != whole->with(whole->layout.sliced(axis, start, part.shape()[axis])))
+      return std::nullopt;
     start += part.shape()[axis];
   }
   return whole;
@@ -36,7 +39,9 @@ void Lowerer::place_parts(const std::set<ir::NodeId>& needed) {
     if (!axis) continue;
     if (!homes_.contains(id)) {
       const auto adjacent = find_adjacent(id, *axis);
-      homes_[id] = adjacent ? *adjacent : builder_.allocate(storage_.of(graph_.graph, id), ir::to_extents(graph_.type(id).shape));
+      homes_[id] = adjacent ? *adjacent
+                            : builder_.allocate(storage_.of(graph_.graph, id),
+                                                ir::to_extents(graph_.type(id).shape));
     }
     const ir::View whole = homes_[id];
     std::int64_t start = 0;
@@ -62,14 +67,15 @@ std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   }
   // GPU kernels would only copy the parts out again, as they read dense operands.
   if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
-for (const ir::NodeId id : needed) {
+  for (const ir::NodeId id : needed) {
     const ir::Node& node = graph_.graph[id];
     current_ = id;
     operands_.clear();
     for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
     builder_.set_origin(node.origin);
     provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
- if (const auto wanted = home(); wanted && views_.at(id) != *wanted) ops::copy(builder_, views_.at(id), *wanted);
+    if (const auto wanted = home(); wanted && views_.at(id) != *wanted)
+      ops::copy(builder_, views_.at(id), *wanted);
   }
   std::vector<ir::View> views;
   for (const ir::NodeId id : roots) views.push_back(view_of(id));
@@ -109,21 +115,24 @@ ir::OperandFacts Lowerer::facts(std::size_t operand) const {
   if (const auto found = homes_.find(id); found != homes_.end()) facts.home = found->second;
   if (const auto found = views_.find(id); found != views_.end()) {
     const Extents& strides = found->second.layout.strides;
-    for (std::int64_t axis = 0; axis < std::ssize(strides) && found->second.dtype == DType::float32; ++axis) {
+    for (std::int64_t axis = 0; axis < std::ssize(strides) && found->second.dtype == DType::float32;
+         ++axis) {
       if (strides[axis] == 1 && found->second.shape()[axis] > 1) facts.dense_axis = axis;
     }
-  } else if (const auto* transpose = node.as<ops::Transpose>(); transpose != nullptr && node.type.dtype == DType::float32 &&
-                                                                graph_.graph[node.inputs.front()].as<ir::Leaf>() != nullptr) {
+  } else if (const auto* transpose = node.as<ops::Transpose>();
+             transpose != nullptr && node.type.dtype == DType::float32 &&
+             graph_.graph[node.inputs.front()].as<ir::Leaf>() != nullptr) {
     facts.dense_axis = inverse_permutation(transpose->permutation).back();
   }
   return facts;
 }
 
-ir::View Lowerer::prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe, const ir::Undo& undo) {
+ir::View Lowerer::prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
+                           const ir::Undo& undo) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   if (const auto found = prepared_.find({id, key}); found != prepared_.end()) return found->second;
-  ir::View view =
-      is_weight(id) ? builder_.resident(weights_(id, key, recipe, undo)) : recipe(builder_, view_of(id));
+  ir::View view = is_weight(id) ? builder_.resident(weights_(id, key, recipe, undo))
+                                : recipe(builder_, view_of(id));
   prepared_.emplace(std::pair(id, key), view);
   return view;
 }

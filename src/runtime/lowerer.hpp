@@ -28,8 +28,8 @@ struct ConcreteGraph {
 class Lowerer final : private ir::Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
-  using WeightSource =
-      std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&, const ir::Undo&)>;
+  using WeightSource = std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&,
+                                              const ir::Undo&)>;
 
   /// Without `weights`, such values are computed by the plan like any other.
   Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
@@ -49,7 +49,8 @@ class Lowerer final : private ir::Lowering {
   [[nodiscard]] DType storage() const override { return storage_.of(graph_.graph, current_); }
   [[nodiscard]] DType factor_type() const override { return storage_.factor_type(type().dtype); }
   ir::View input(std::size_t operand) override;
-  ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe, const ir::Undo& undo) override;
+  ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
+                    const ir::Undo& undo) override;
   [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<ir::View> home() const override;
 

@@ -22,7 +22,7 @@ class AddressBinder final : public ir::Binder {
 
  private:
   std::byte* address(const ir::View& view, bool /*written*/) override {
- const Plan::Buffer& buffer = plan_.buffers[view.buffer];
+    const Plan::Buffer& buffer = plan_.buffers[view.buffer];
     if (buffer.home == Home::arena) return addresses_.arena + buffer.position;
     return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position]
                                                              : buffer.memory.get());
@@ -151,7 +151,7 @@ void PlanBuilder::add_output(const ir::View& view, DType dtype) {
   if (source.home != Home::arena || view.dtype != dtype || !view.layout.is_dense() ||
       source.bytes != byte_count(dtype, view.shape())) {
     set_origin("an output");
-output = allocate(dtype, view.shape());
+    output = allocate(dtype, view.shape());
     ops::copy(*this, view, output);
   }
   const std::size_t port = add_port();

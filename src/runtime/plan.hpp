@@ -78,7 +78,7 @@ struct Plan {
 class PlanBuilder final : public ir::Emitter {
  public:
   PlanBuilder(Device& device, Queue& queue, const Target& target, const Methods* methods = nullptr)
- : device_(device), queue_(queue), target_(target), methods_(methods) {}
+      : device_(device), queue_(queue), target_(target), methods_(methods) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
   ir::View allocate(DType dtype, const Extents& shape) override;

@@ -21,11 +21,11 @@ Tensor evaluate_constant(ir::Value value) {
 Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings)
     : device_(device),
       queue_(device.make_queue(settings.threads)),
- target_(device.target(settings.threads)),
- methods_(settings.methods),
+      target_(device.target(settings.threads)),
+      methods_(settings.methods),
       graph_(passes::optimize(model, target_, evaluate_constant)),
       uses_(graph_.use_counts()),
- storage_(graph_, target_.kernels, settings.precision),
+      storage_(graph_, target_.kernels, settings.precision),
       weights_(model),
       split_(graph_) {}
 
@@ -76,29 +76,35 @@ const ir::Parameter* Planner::find_sole_source(ir::NodeId id) const {
   return uses_[id] == 1 ? graph_[id].as<ir::Parameter>() : nullptr;
 }
 
-Resident Planner::derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo, const ConcreteGraph& concrete) {
+Resident Planner::derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo,
+                         const ConcreteGraph& concrete) {
   // A weight is folded and packed by a plan of its own, whose temporaries go at once.
   PlanBuilder once(device_, *queue_, target_);
   const ir::View given = Lowerer(concrete, storage_, once).lower({&id, 1}).front();
   const bool is_view = once.is_empty();
   Resident made = once.compute(recipe(once, given));
 
-  const ir::Parameter* parameter = undo && is_view && device_.is_host() ? find_sole_source(id) : nullptr;
+  const ir::Parameter* parameter =
+      undo && is_view && device_.is_host() ? find_sole_source(id) : nullptr;
   if (parameter == nullptr) return made;
   const ir::StoredTensor& stored = weights_.value(parameter->name);
-  if (given.layout.size() != element_count(stored.shape()) || std::ranges::count(given.layout.strides, 0) != 0) return made;
-  stored.release([made, undo, layout = given.layout, dtype = stored.dtype(), shape = stored.shape()] {
-    return compute_on_host([&](PlanBuilder& builder) {
-      ir::View original = builder.allocate(dtype, shape);
-      undo(builder, builder.resident(made), original.with(layout));
-      return original;
-    });
-  });
+  if (given.layout.size() != element_count(stored.shape()) ||
+      std::ranges::count(given.layout.strides, 0) != 0)
+    return made;
+  stored.release(
+      [made, undo, layout = given.layout, dtype = stored.dtype(), shape = stored.shape()] {
+        return compute_on_host([&](PlanBuilder& builder) {
+          ir::View original = builder.allocate(dtype, shape);
+          undo(builder, builder.resident(made), original.with(layout));
+          return original;
+        });
+      });
   return made;
 }
 
 Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
-  const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe, const ir::Undo& undo) {
+  const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe,
+                          const ir::Undo& undo) {
     return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
   };
   PlanBuilder builder(device_, *queue_, target_, methods_.get());
@@ -134,7 +140,7 @@ Planned Planner::plan(const PlanKey& key) {
   };
   const auto value_of = [&](const ir::Node& node) {
     return weights_.value(node.as<ir::Parameter>()->name).get();
-};
+  };
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
   for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {

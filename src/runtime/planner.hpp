@@ -51,10 +51,11 @@ class Planner {
   [[nodiscard]] ir::SymbolValues bind_symbols(const PlanKey& key) const;
   [[nodiscard]] ir::Type infer(ir::NodeId id, const ir::SymbolValues& symbols,
                                const ConcreteGraph& concrete);
-  
+
   /// The parameter that a node is a view of, if nothing else reads either. Else null.
   [[nodiscard]] const ir::Parameter* find_sole_source(ir::NodeId id) const;
-  Resident derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo, const ConcreteGraph& concrete);
+  Resident derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo,
+                  const ConcreteGraph& concrete);
   Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
 
   Device& device_;

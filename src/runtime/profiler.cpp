@@ -75,8 +75,8 @@ Roofline measure_roofline(Device& device, const Settings& settings) {
         peak.operations() / best_seconds([&] { return queue->time({&launch, 1}).front(); });
   } else {
     roofline.operations_per_second =
-        measure_rate(device, settings, device.info().is_gpu ? 8192 : 512,
-                     &KernelRecord::operations, [](ir::Value x) { return ops::matmul(x, x); });
+        measure_rate(device, settings, device.info().is_gpu ? 8192 : 512, &KernelRecord::operations,
+                     [](ir::Value x) { return ops::matmul(x, x); });
   }
   constexpr std::int64_t beyond_caches = 8192;
   roofline.bytes_per_second =

@@ -249,9 +249,10 @@ Tuning tune(const Graph& graph, const Data& feeds, const SessionOptions& options
   const runtime::TuningCache cache = cache_for(options);
   cache.store({});  // A folder that cannot be written should fail before the long part.
   const auto open = [&](runtime::Methods methods) -> runtime::ProfiledRun {
-    return [&feeds, session = std::make_shared<Session>(Session(graph, options, std::move(methods)))] {
-      return session->profile(feeds);
-    };
+    return
+        [&feeds, session = std::make_shared<Session>(Session(graph, options, std::move(methods)))] {
+          return session->profile(feeds);
+        };
   };
   Tuning tuning{cache.path(), runtime::find_best_methods(open, progress)};
   runtime::Methods winners;

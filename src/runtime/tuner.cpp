@@ -24,7 +24,8 @@ using Contests = std::map<std::string, Contest>;
 void enter_times(Contests& contests, const std::vector<KernelRecord>& records) {
   std::map<std::pair<std::string, std::string>, double> totals;
   for (const KernelRecord& record : records) {
-    if (contests.contains(record.problem)) totals[{record.problem, record.method}] += record.seconds;
+    if (contests.contains(record.problem))
+      totals[{record.problem, record.method}] += record.seconds;
   }
   for (const auto& [key, seconds] : totals) {
     double& best = contests[key.first].best_seconds.emplace(key.second, seconds).first->second;

@@ -47,7 +47,9 @@ def make_parser() -> argparse.ArgumentParser:
     inspect = add("inspect", commands.inspect)
     run = add("run", commands.run)
     bench = add("bench", commands.bench)
-    for sub in (inspect, run, bench):
+    profile = add("profile", commands.profile)
+    tune = add("tune", commands.tune)
+    for sub in (inspect, run, bench, profile, tune):
         sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
         sub.add_argument(
             "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
@@ -60,9 +62,9 @@ def make_parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="NAME=1x3x224x224",
-            help="the shape of an input; run and bench make up its values",
+            help="the shape of an input; commands that run the model make up its values",
         )
-    for sub in (run, bench):
+    for sub in (run, bench, profile, tune):
         sub.add_argument(
             "-i",
             "--input",
@@ -77,5 +79,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     bench.add_argument(
         "--seconds", type=_seconds, default=2.0, help="how long to measure (default: 2)"
+    )
+    profile.add_argument("--runs", type=int, default=10, help="how many to time (default: 10)")
+    profile.add_argument("--trace", type=Path, metavar="OUT.json", help="save a Chrome trace")
+    profile.add_argument(
+        "--html", type=Path, metavar="OUT.html", help="save a page with a roofline plot"
     )
     return parser

@@ -1,8 +1,6 @@
 """Where the command's arrays come from, and where they go."""
 
 import math
-import os
-import secrets
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone import Error, TensorInfo
+from syclone.cli.files import replacing
 from syclone.tensor import numpy_dtype
 
 
@@ -40,23 +39,9 @@ def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
 
 def save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes an .npz file whole or not at all. Unlike `numpy.savez`, it takes any name."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise Error(f"cannot write '{path}': it is not a regular file")
-    partial = target.with_name(f".syclone-{secrets.token_hex(8)}.npz")
-    try:
-        with partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, array in arrays.items():
-                    # The format lacks the types of ml_dtypes, which float32 holds exactly.
-                    stored = array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                        np.lib.format.write_array(entry, stored)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise Error(f"cannot write '{path}': {error.strerror}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            # The format lacks the types of ml_dtypes, which float32 holds exactly.
+            stored = array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, stored)

@@ -1,5 +1,6 @@
 """What each command does. A function's docstring is its help."""
 
+import json
 import math
 import time
 from argparse import Namespace
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 import syclone
-from syclone.cli import arrays
+from syclone.cli import arrays, files, profile_page, profile_report
+from syclone.cli.text import printable
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS = 5
@@ -25,22 +27,22 @@ class Report:
     lines: list[str]
 
 
-def _printable(text: str) -> str:
-    """Keeps a name from a model file from steering the terminal."""
-    return text if text.isprintable() else repr(text)
-
-
 def _tensor_line(name: str, dtype: str, shape: Iterable[object]) -> str:
-    sizes = ", ".join("?" if size is None else _printable(str(size)) for size in shape)
-    return f"  {_printable(name)}: {dtype}[{sizes}]"
+    sizes = ", ".join("?" if size is None else printable(str(size)) for size in shape)
+    return f"  {printable(name)}: {dtype}[{sizes}]"
 
 
 def _count_lines(counts: Mapping[str, int]) -> list[str]:
-    return [f"  {count:5} {_printable(name)}" for name, count in Counter(counts).most_common()]
+    return [f"  {count:5} {printable(name)}" for name, count in Counter(counts).most_common()]
 
 
 def _open(model: str | syclone.Graph, options: Namespace) -> syclone.Session:
     return syclone.Session(model, options.device, options.threads, options.precision)
+
+
+def _describe(session: syclone.Session) -> str:
+    threads = "" if session.device.name != "cpu" else f", {session.threads} thread(s)"
+    return f"{session.device}{threads}, {session.precision}"
 
 
 def _gather_feeds(
@@ -136,7 +138,6 @@ def bench(options: Namespace) -> Report:
         times.append(time_run())
     low, median, high = np.percentile(times, (10, 50, 90))
 
-    threads = "" if session.device.name != "cpu" else f", {session.threads} thread(s)"
     return Report(
         {
             "device": str(session.device),
@@ -150,9 +151,72 @@ def bench(options: Namespace) -> Report:
             "p90_ms": high,
         },
         [
-            f"{session.device}{threads}, {session.precision}",
+            _describe(session),
             *(_tensor_line(name, tensor.dtype, tensor.shape) for name, tensor in feeds.items()),
             f"median {median:.3f} ms of {len(times)} runs (10% to 90%: {low:.3f} to {high:.3f} ms)",
             f"first run {first:.1f} ms",
+        ],
+    )
+
+
+def profile(options: Namespace) -> Report:
+    """Time each kernel, and compare it with the device's roofline."""
+    graph = syclone.Graph(options.model)
+    session = _open(graph, options)
+    measured = session.profile(_gather_feeds(graph.inputs, options, complete=True), options.runs)
+    roofline = session.roofline()
+    rows = profile_report.make_rows(measured, roofline)
+    summary = [
+        f"{_describe(session)}: {len(rows)} kernels in {measured.seconds * 1e3:.3f} ms",
+        f"roofline: {roofline.operations_per_second / 1e9:.0f} GFLOP/s, "
+        f"{roofline.bytes_per_second / 1e9:.0f} GB/s",
+    ]
+    if options.trace:
+        files.write_text(options.trace, json.dumps(profile_report.chrome_trace(rows)))
+    if options.html:
+        notes = [session.device.description, *summary]
+        files.write_text(options.html, profile_page.render(options.model, notes, rows, roofline))
+    return Report(
+        {
+            "device": str(session.device),
+            "threads": session.threads,
+            "precision": session.precision,
+            "roofline": asdict(roofline),
+            "kernels": [asdict(row) for row in rows],
+        },
+        [*summary, "", *profile_report.table(rows)],
+    )
+
+
+def tune(options: Namespace) -> Report:
+    """Find the fastest methods for a model's shapes, and keep them for later sessions."""
+    from tqdm import tqdm  # Slow to import, and needed here alone.
+
+    graph = syclone.Graph(options.model)
+    feeds = _gather_feeds(graph.inputs, options, complete=True)
+    with tqdm(desc="tuning", unit="trial", disable=None, leave=False) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+            bar.refresh()
+
+        tuning = syclone.tune(
+            graph, feeds, options.device, options.threads, options.precision, progress=show
+        )
+    changed = [found for found in tuning.problems if found.method != found.default_method]
+    before = sum(found.default_seconds for found in tuning.problems)
+    after = sum(found.seconds for found in tuning.problems)
+    return Report(
+        {"file": str(tuning.file), "problems": [asdict(found) for found in tuning.problems]},
+        [
+            *(
+                f"{found.default_seconds / found.seconds:5.2f}x  {found.problem}: "
+                f"{found.method}, not {found.default_method}"
+                for found in changed
+            ),
+            f"{len(changed)} of {len(tuning.problems)} problems have a faster method",
+            f"together they take {after * 1e3:.3f} ms, and {before * 1e3:.3f} ms untuned",
+            f"saved in {tuning.file}",
         ],
     )

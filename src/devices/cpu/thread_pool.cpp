@@ -9,6 +9,7 @@
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -39,7 +40,8 @@ void spin_until(const Condition& condition) {
 }
 
 /// The threads that run one list of launches. Each member has a share of every launch's tasks,
-/// which keeps data in its cache from one launch to the next, and then helps with the others'.
+/// which keeps data in its cache from one launch to the next, and then helps with the others'
+/// from their far ends.
 /// A launch waits for the tasks before it and not for threads, so a late member delays nobody.
 class Team {
  public:
@@ -52,9 +54,10 @@ class Team {
       const std::int64_t tasks = launches_[index].grid().groups;
       if (member == 0 || tasks > 1) {
         await(earlier_tasks);
+        forget_scratch();
         std::int64_t ran = 0;
         for (int step = 0; step < std::ssize(cursors_); ++step) {
-          ran += run_share(index, (member + step) % std::ssize(cursors_));
+          ran += run_share(index, (member + step) % std::ssize(cursors_), step == 0);
         }
         if (ran != 0) finished_.fetch_add(ran, std::memory_order_release);
       }
@@ -67,9 +70,28 @@ class Team {
   void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
  private:
-  /// A launch's index in the high half, and how many tasks of the share are taken in the low one.
+  /// A launch's index in the high half, and a count within that launch in the low one.
+  class Counter {
+   public:
+    /// Gives the count and raises it, unless it has reached `limit` or the launch is over.
+    std::optional<std::int64_t> take(std::uint64_t index, std::uint64_t limit) {
+      const std::uint64_t start = index << 32;
+      for (std::uint64_t seen = value_.load(std::memory_order_relaxed); seen < start + limit;) {
+        const std::uint64_t next = std::max(seen, start);
+        if (value_.compare_exchange_weak(seen, next + 1, std::memory_order_relaxed))
+          return next - start;
+      }
+      return std::nullopt;
+    }
+
+   private:
+    std::atomic<std::uint64_t> value_{0};
+  };
+
+  /// How many tasks of a share are taken, and how many of those by others than its owner.
   struct alignas(unshared) Cursor {
-    std::atomic<std::uint64_t> position{0};
+    Counter taken;
+    Counter stolen;
   };
 
   [[nodiscard]] bool is_cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
@@ -80,22 +102,16 @@ class Team {
   }
 
   /// Runs what is left of one member's share, and returns how many tasks that was.
-  std::int64_t run_share(std::uint64_t index, std::int64_t owner) {
+  std::int64_t run_share(std::uint64_t index, std::int64_t owner, bool is_own) {
     const Launch& launch = launches_[index];
     const std::int64_t first = ceil_div(launch.grid().groups * owner, std::ssize(cursors_));
-    const std::uint64_t count =
+    const std::int64_t count =
         ceil_div(launch.grid().groups * (owner + 1), std::ssize(cursors_)) - first;
-    if (count == 0) return 0;
-    const std::uint64_t start = index << 32;
-    std::atomic<std::uint64_t>& cursor = cursors_[owner].position;
+    Cursor& cursor = cursors_[owner];
     std::int64_t ran = 0;
-    for (std::uint64_t seen = cursor.load(std::memory_order_relaxed);
-         seen < start + count && !is_cancelled();) {
-      const std::uint64_t next = std::max(seen, start);
-      if (!cursor.compare_exchange_weak(seen, next + 1, std::memory_order_relaxed)) continue;
-      launch.run_on_host(first + static_cast<std::int64_t>(next - start));
-      ++ran;
-      seen = next + 1;
+    for (; count > 0 && !is_cancelled() && cursor.taken.take(index, count); ++ran) {
+      launch.run_on_host(first +
+                         (is_own ? ran : count - 1 - cursor.stolen.take(index, count).value_or(0)));
       poll_interrupt();
     }
     return ran;
@@ -201,6 +217,7 @@ void run_launches(std::span<const Launch> launches, int threads) {
   const auto helpers = wanted > 0 ? ThreadPool::shared().reserve(wanted) : std::vector<Worker*>();
   if (helpers.empty()) {
     for (const Launch& launch : launches) {
+      forget_scratch();
       for (std::int64_t task = 0; task < launch.grid().groups; ++task) {
         launch.run_on_host(task);
         poll_interrupt();

@@ -26,21 +26,28 @@ struct Workspace {
   std::array<float, std::size_t{strip_queries} * score_stride> scores;
   std::array<float, Attention::max_task_queries> tops;
   std::array<float, Attention::max_task_queries> totals;
-  std::array<float, std::size_t{2 * block_keys + Attention::max_task_queries} * Attention::max_depth> rest;
+  std::array<float,
+             std::size_t{2 * block_keys + Attention::max_task_queries} * Attention::max_depth>
+      rest;
 };
 
-const float* row_of(const AttentionProblem::Matrices& matrices, std::uint32_t batch, std::int64_t row) {
-  return matrices.data ? matrices.data.as<float>() + matrices.batch_at(batch) + row * matrices.row_stride : nullptr;
+const float* row_of(const AttentionProblem::Matrices& matrices, std::uint32_t batch,
+                    std::int64_t row) {
+  return matrices.data
+             ? matrices.data.as<float>() + matrices.batch_at(batch) + row * matrices.row_stride
+             : nullptr;
 }
 
 /// Applies the scale, the bias and the mask, and gives the greatest score that is a number.
 template <bool HasBias, bool HasMask>
-HWY_INLINE float adjust_scores(const Scoring& scoring, const float* bias, const float* mask, float* scores, int size) {
+HWY_INLINE float adjust_scores(const Scoring& scoring, const float* bias, const float* mask,
+                               float* scores, int size) {
   const Vec scale = splat(scoring.scale);
   Vec top = splat(-infinity);
   for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
     const Vec added = HasBias ? load(bias + index, count) : splat(0);
-    Vec x = HasBias ? hn::MulAdd(load(scores + index), scale, added) : hn::Mul(load(scores + index), scale);
+    Vec x = HasBias ? hn::MulAdd(load(scores + index), scale, added)
+                    : hn::Mul(load(scores + index), scale);
     if constexpr (HasMask) {
       const Vec filler = hn::Add(splat(scoring.filler), scoring.fills_first ? added : splat(0));
       x = hn::IfThenElse(hn::Eq(load(mask + index, count), splat(0)), filler, x);
@@ -87,7 +94,8 @@ class Queries {
                      .panel_stride = std::int64_t{p_.depth} * panel,
                      .c = memory_.scores.data(),
                      .c_stride = score_stride};
-      multiply_rows(scoring, row_of(p_.q, batch_, share_.first + rows.first), p_.q.row_stride, rows.size, round_up(keys, lanes));
+      multiply_rows(scoring, row_of(p_.q, batch_, share_.first + rows.first), p_.q.row_stride,
+                    rows.size, round_up(keys, lanes));
       weigh(rows.first, rows.size, first_key, keys);
       Strips summing{.segment_depth = keys,
                      .b = values_,
@@ -95,17 +103,20 @@ class Queries {
                      .c = sums_ + rows.first * pitch_,
                      .c_stride = pitch_,
                      .accumulates = first_key > 0};
-      multiply_rows(summing, memory_.scores.data(), score_stride, rows.size, round_up(p_.value_depth, lanes));
+      multiply_rows(summing, memory_.scores.data(), score_stride, rows.size,
+                    round_up(p_.value_depth, lanes));
     }
   }
 
   void store_results() const {
     for (std::int64_t row = 0; row < share_.size; ++row) {
-      float* to = p_.output.as<float>() + p_.output_at(batch_) + (share_.first + row) * p_.output_row_stride;
+      float* to = p_.output.as<float>() + p_.output_at(batch_) +
+                  (share_.first + row) * p_.output_row_stride;
       const bool is_void = p_.scoring.zeroes_nan && !(memory_.totals[row] > 0);
       const Vec factor = splat(1 / memory_.totals[row]);
       for_each_vector(p_.value_depth, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        store(is_void ? splat(0) : hn::Mul(load(sums_ + row * pitch_ + index), factor), to + index, count);
+        store(is_void ? splat(0) : hn::Mul(load(sums_ + row * pitch_ + index), factor), to + index,
+              count);
       });
     }
   }
@@ -114,7 +125,8 @@ class Queries {
   void attend_in_place(const float* k, const float* v, int first_key, int keys) {
     float* const weights = memory_.scores.data();
     for (int row = 0; row < share_.size; ++row) {
-      dot_rows<1>({row_of(p_.q, batch_, share_.first + row), 0}, {k, p_.k.row_stride}, keys, p_.depth, weights, 0);
+      dot_rows<1>({row_of(p_.q, batch_, share_.first + row), 0}, {k, p_.k.row_stride}, keys,
+                  p_.depth, weights, 0);
       weigh(row, 1, first_key, keys);
       float* const sums = sums_ + row * pitch_;
       if (first_key == 0) std::fill_n(sums, pitch_, 0.0F);
@@ -135,9 +147,12 @@ class Queries {
     for (int row = 0; row < rows; ++row) {
       const float* bias = row_of(p_.bias, batch_, share_.first + first_row + row);
       const float* mask = row_of(p_.mask, batch_, share_.first + first_row + row);
-      const auto adjust = bias != nullptr ? (mask != nullptr ? adjust_scores<true, true> : adjust_scores<true, false>)
-                                          : (mask != nullptr ? adjust_scores<false, true> : adjust_scores<false, false>);
-      tops[row] = adjust(p_.scoring, bias != nullptr ? bias + first_key : nullptr, mask != nullptr ? mask + first_key : nullptr,
+      const auto adjust =
+          bias != nullptr
+              ? (mask != nullptr ? adjust_scores<true, true> : adjust_scores<true, false>)
+              : (mask != nullptr ? adjust_scores<false, true> : adjust_scores<false, false>);
+      tops[row] = adjust(p_.scoring, bias != nullptr ? bias + first_key : nullptr,
+                         mask != nullptr ? mask + first_key : nullptr,
                          &memory_.scores[std::int64_t{row} * score_stride], keys);
     }
     for (int row = 0; row < rows; ++row) {
@@ -181,7 +196,8 @@ void run_attention(const Attention& kernel, std::int64_t task) {
   const AttentionProblem& p = kernel.problem;
   Queries queries(p, static_cast<std::uint32_t>(task / kernel.query_blocks),
                   Share(task % kernel.query_blocks, kernel.query_blocks, p.queries, 1));
-  for (int key = 0; key < p.keys; key += block_keys) queries.attend(key, std::min(block_keys, p.keys - key));
+  for (int key = 0; key < p.keys; key += block_keys)
+    queries.attend(key, std::min(block_keys, p.keys - key));
   queries.store_results();
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
+
+#include "core/memory.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/depthwise.cpp"
@@ -19,7 +22,8 @@ using Lines = std::array<const float*, Depthwise::max_window>;
 
 /// A last block of pixels, or vector of channels, overlaps the one before it.
 template <int Taps, int Stride, int Pixels>
-HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, float* to, std::int64_t position) {
+HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, float* to,
+                                std::int64_t position) {
   constexpr int span = (Pixels - 1) * Stride + Taps;
   const Window::Axis& axis = p.window.x;
   const std::int64_t channels = p.channels.value();
@@ -37,9 +41,11 @@ HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, flo
     const auto left = static_cast<int>(x * Stride - axis.pad_before);
     for (int y = top; y < bottom; ++y) {
       HWY_UNROLL(24)
-      for (int index = 0; index < span; ++index) pixels[y][index] = lines[y] + (left + index) * channels;
+      for (int index = 0; index < span; ++index)
+        pixels[y][index] = lines[y] + (left + index) * channels;
       for (int index = 0; index < std::min(-left, span); ++index) pixels[y][index] = padding;
-      for (int index = std::max(axis.input - left, 0); index < span; ++index) pixels[y][index] = padding;
+      for (int index = std::max(axis.input - left, 0); index < span; ++index)
+        pixels[y][index] = padding;
     }
     for (std::int64_t first = 0; first < channels; first += lanes) {
       const std::int64_t channel = std::min(first, channels - lanes);
@@ -72,17 +78,20 @@ using LineKernel = void (*)(const StencilProblem&, const Lines&, float*, std::in
 template <int Taps, int Stride>
 LineKernel choose_block(int pixels) {
   if (pixels < 7) return convolve_line<Taps, Stride, 4>;
-  return pixels < 8 || round_up(pixels, 7) < round_up(pixels, 8) ? convolve_line<Taps, Stride, 7> : convolve_line<Taps, Stride, 8>;
+  return pixels < 8 || round_up(pixels, 7) < round_up(pixels, 8) ? convolve_line<Taps, Stride, 7>
+                                                                 : convolve_line<Taps, Stride, 8>;
 }
 
 LineKernel choose_kernel(const Window::Axis& x) {
   const int pixels = x.output.value();
-  if (x.kernel.value() == 3) return x.stride == 1 ? choose_block<3, 1>(pixels) : choose_block<3, 2>(pixels);
-  if (x.kernel.value() == 5) return x.stride == 1 ? choose_block<5, 1>(pixels) : choose_block<5, 2>(pixels);
+  if (x.kernel.value() == 3)
+    return x.stride == 1 ? choose_block<3, 1>(pixels) : choose_block<3, 2>(pixels);
+  if (x.kernel.value() == 5)
+    return x.stride == 1 ? choose_block<5, 1>(pixels) : choose_block<5, 2>(pixels);
   return choose_block<7, 1>(pixels);
 }
 
-/// `find` gives an input line by its number over all images, and is asked in rising order.
+/// `find` gives an input line by its number over all images.
 template <class Find>
 HWY_INLINE Lines find_lines(const Window::Axis& axis, std::uint32_t line, const Find& find) {
   const int top = axis.output.peel(line) * axis.stride - axis.pad_before;
@@ -99,10 +108,17 @@ void run_depthwise(const Depthwise& kernel, std::int64_t task) {
   const std::int64_t input_size = std::int64_t{p.window.x.input} * p.channels.value();
   const std::int64_t output_size = std::int64_t{p.window.x.output.value()} * p.channels.value();
   for (auto line = kernel.chunks.begin(task); line < kernel.chunks.end(task); ++line) {
-    const Lines lines = find_lines(p.window.y, line, [&](int at) { return p.input.as<float>() + at * input_size; });
+    const Lines lines =
+        find_lines(p.window.y, line, [&](int at) { return p.input.as<float>() + at * input_size; });
     convolve(p, lines, p.output.as<float>() + line * output_size, line * output_size);
   }
 }
+
+/// The depthwise stage's input lines that a thread has computed last, and which ones they are.
+struct Ring {
+  std::array<int, Depthwise::max_window> numbers;
+  alignas(allocation_alignment) std::array<float, scratch_bytes / 2 / sizeof(float)> lines;
+};
 
 void run_separable(const Separable& kernel, std::int64_t task) {
   const StencilProblem& p = kernel.middle;
@@ -112,32 +128,30 @@ void run_separable(const Separable& kernel, std::int64_t task) {
   const std::int64_t input_size = std::int64_t{input_width} * p.channels.value();
   const std::int64_t output_size = std::int64_t{output_width} * p.channels.value();
   const int kept = p.window.y.kernel.value();
-  auto* const ring = scratch<float>();
-  float* const between = ring + kept * input_size;
+  Ring& ring = *scratch<Ring>();
+  if (!resume_scratch(&kernel)) ring.numbers.fill(-1);
+  float* const between = ring.lines.data() + kept * input_size;
 
-  int newest = -1;
   const auto input_line = [&](int line) HWY_ATTR -> const float* {
     if (!kernel.before) return p.input.as<float>() + line * input_size;
-    float* const slot = ring + line % kept * input_size;
-    if (line > newest) {
+    float* const slot = ring.lines.data() + line % kept * input_size;
+    if (std::exchange(ring.numbers[line % kept], line) != line) {
       const ProductProblem& product = kernel.before->problem;
       const int row = line * input_width;
-      multiply_block(*kernel.before, {0, row, input_width, 0, product.n},
-                     product.a.as<float>() + (product.windowed ? 0 : std::int64_t{row} * product.a_row_stride), slot, product.b.data);
-      newest = line;
+      multiply_block(
+          *kernel.before, {0, row, input_width, 0, product.n},
+          product.a.as<float>() + (product.windowed ? 0 : std::int64_t{row} * product.a_row_stride),
+          slot, nullptr);
     }
     return slot;
   };
-  const Share band(task, kernel.bands, kernel.lines, 1);
-  for (int line = band.first; line < band.first + band.size; ++line) {
-    convolve(p, find_lines(p.window.y, line, input_line),
-             kernel.after ? between : p.output.as<float>() + line * output_size, line * output_size);
-    if (!kernel.after) continue;
-    const ProductProblem& product = kernel.after->problem;
-    const int row = line * output_width;
-    multiply_block(*kernel.after, {0, row, output_width, 0, product.n}, between,
-                   product.c.as<float>() + std::int64_t{row} * product.c_row_stride, product.b.data);
-  }
+  convolve(p, find_lines(p.window.y, task, input_line),
+           kernel.after ? between : p.output.as<float>() + task * output_size, task * output_size);
+  if (!kernel.after) return;
+  const ProductProblem& product = kernel.after->problem;
+  const int row = static_cast<int>(task) * output_width;
+  multiply_block(*kernel.after, {0, row, output_width, 0, product.n}, between,
+                 product.c.as<float>() + std::int64_t{row} * product.c_row_stride, nullptr);
 }
 
 }  // namespace

@@ -15,31 +15,30 @@ struct Depthwise : Chunked<StencilProblem> {
   static bool supports(const Window& window, std::int64_t channels);
 
   Depthwise(const StencilProblem& problem, int threads)
-      : Chunked{problem,
-                {problem.pixels / problem.window.x.output.value(),
-                 std::int64_t{problem.window.x.output.value()} * problem.channels.value(), threads}} {}
+      : Chunked{
+            problem,
+            {problem.pixels / problem.window.x.output.value(),
+             std::int64_t{problem.window.x.output.value()} * problem.channels.value(), threads}} {}
   void run(std::int64_t task) const;
 };
 
 /// A convolution, a depthwise one and a pointwise one, of which the first or the last may be
-/// missing. A task takes a band of lines through all three, and keeps only the few lines between
-/// them that a window spans, so the wide images in the middle never leave the L2 cache.
+/// missing. A task takes one line through all three. A thread keeps only the few lines that a
+/// window spans, so the wide images in the middle never leave its L2 cache.
 struct Separable {
   static bool fits(const Window& window, std::int64_t channels);
 
   /// The default is this kernel if that holds, and else one launch for each convolution.
-  static bool pays(const Window& window, std::int64_t channels, std::int64_t images, int threads);
+  static bool pays(const Window& window, std::int64_t images, int threads);
 
-  Separable(const std::optional<Gemm>& before, const StencilProblem& middle,
-            const std::optional<Gemm>& after, int threads);
-  [[nodiscard]] std::int64_t tasks() const { return bands; }
+  [[nodiscard]] std::int64_t tasks() const {
+    return middle.pixels / middle.window.x.output.value();
+  }
   void run(std::int64_t task) const;
 
   std::optional<Gemm> before;
   StencilProblem middle;
   std::optional<Gemm> after;
-  std::int32_t lines;  ///< Of the output, over all images.
-  std::int32_t bands;
 };
 
 }  // namespace syclone::cpu

@@ -16,6 +16,7 @@ namespace {
 struct DotProducts {
   bool of_int8 = false;
   bool of_bfloat16 = false;
+  bool saturating = false;
 };
 
 DotProducts dot_products;
@@ -27,8 +28,9 @@ DotProducts detect_dot_products([[maybe_unused]] std::int64_t target) {
   } first, second;
   __get_cpuid_count(7, 0, &first.a, &first.b, &first.c, &first.d);
   if (first.a >= 1) __get_cpuid_count(7, 1, &second.a, &second.b, &second.c, &second.d);
-  if (target == HWY_AVX3) return {(first.c & bit_AVX512VNNI) != 0, (second.a & bit_AVX512BF16) != 0};
-  return {target == HWY_AVX2 && (second.a & bit_AVXVNNI) != 0};
+  if (target == HWY_AVX3)
+    return {(first.c & bit_AVX512VNNI) != 0, (second.a & bit_AVX512BF16) != 0, true};
+  return {target == HWY_AVX2 && (second.a & bit_AVXVNNI) != 0, false, target == HWY_AVX2};
 #elif HWY_ARCH_ARM_A64
   constexpr unsigned long has_bfloat16 = 1 << 14;  // Older headers lack HWCAP2_BF16.
   return {(getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, (getauxval(AT_HWCAP2) & has_bfloat16) != 0};
@@ -41,6 +43,7 @@ DotProducts detect_dot_products([[maybe_unused]] std::int64_t target) {
 
 bool can_multiply(Words words) {
   if (words == Words::int8_quads) return dot_products.of_int8;
+  if (words == Words::checked_quads) return dot_products.saturating;
   return words != Words::bfloat16_pairs || dot_products.of_bfloat16;
 }
 

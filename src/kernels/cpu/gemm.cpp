@@ -19,12 +19,18 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr int hot_floats = 2048;
+
 /// Finds the rows of a windowed a, within one block of k.
 class RowFinder {
  public:
   RowFinder(const ProductProblem& problem, const float* a, const float* padding, int first_tap,
             int taps)
-      : window_(problem.window), a_(a), padding_(padding), pixel_stride_(problem.a_row_stride), taps_(taps) {
+      : window_(problem.window),
+        a_(a),
+        padding_(padding),
+        pixel_stride_(problem.a_row_stride),
+        taps_(taps) {
     for (int tap = 0; tap < taps; ++tap) shifts_[tap] = window_.shift(first_tap + tap);
   }
 
@@ -43,7 +49,8 @@ class RowFinder {
       const int run = std::min(rows - row, rest_of_line);
       for (int tap = 0; tap < taps_; ++tap) {
         const Window::Point& shift = shifts_[tap];
-        const std::int32_t start = window_.pixel({origin.image, origin.z, origin.y, -shift.x}, shift);
+        const std::int32_t start =
+            window_.pixel({origin.image, origin.z, origin.y, -shift.x}, shift);
         const float** pointers = &pointers_[tap * tile_rows + row];
         for (int step = 0, at = origin.x + shift.x; step < run; ++step, at += x.stride) {
           const bool is_inside = start >= 0 && x.contains(at);
@@ -71,9 +78,15 @@ class RowFinder {
 /// The thread's scratch memory, as a product of codes divides it.
 struct Workspace {
   std::array<float, Gemm::max_block_depth> padding;
+  std::array<Hazard, 1024> hazards;
   std::array<float, scratch_bytes / sizeof(float) / 8> b;
   std::array<float, scratch_bytes / sizeof(float) / 2> sums;
 };
+
+std::int64_t position_in_c(const ProductProblem& p, const Block& block, std::int64_t row) {
+  return std::int64_t{block.batch} * p.c_batch_stride + (block.first_row + row) * p.c_row_stride +
+         block.first_column;
+}
 
 /// Where a block's first panel lies in the packed b.
 const std::byte* find_panels(const Gemm& gemm, const Block& block, std::int64_t k) {
@@ -88,12 +101,14 @@ void widen_block(const Gemm& gemm, const Block& block, int k, int depth, float* 
   const hn::Repartition<std::int16_t, Tag> wide;
   const hn::Rebind<std::int8_t, decltype(wide)> narrow;
   const ProductProblem& p = gemm.problem;
-  const std::int32_t* zero_points =
-      gemm.codes.b_zero_points + std::int64_t{block.batch} * p.bias_batch_stride + block.first_column;
+  const std::int32_t* zero_points = gemm.codes.b_zero_points +
+                                    std::int64_t{block.batch} * p.bias_batch_stride +
+                                    block.first_column;
   for (int column = 0; column < block.columns; column += panel) {
     HWY_ALIGN std::array<std::int16_t, std::size_t{2} * panel> offsets{};
     for (int lane = 0; lane < 2 * std::min(panel, block.columns - column); ++lane)
-      offsets[lane] = static_cast<std::int16_t>(zero_points[column + lane / 2] - gemm.codes.b_shift);
+      offsets[lane] =
+          static_cast<std::int16_t>(zero_points[column + lane / 2] - gemm.codes.b_shift);
     const auto* from = reinterpret_cast<const std::int8_t*>(find_panels(gemm, block, k)) +
                        std::int64_t{2} * column * p.b_row_stride;
     for (int step = 0; step < depth; ++step) {
@@ -121,31 +136,65 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
                 .clamps = epilogue.activation.kind == Activation::Kind::clamp,
                 .lowest = epilogue.activation.lowest,
                 .highest = epilogue.activation.highest};
-  if (gemm.words == Words::int8_quads) {
+  if (holds_quads(gemm.words)) {
     finish.column_sums = reinterpret_cast<const std::int32_t*>(find_panels(gemm, block, p.k()));
     finish.a_zero_point = zero_point_in_quads(gemm.codes);
   }
   if (gemm.codes.scales != nullptr) finish.scales = gemm.codes.scales + column;
   if (epilogue.bias != nullptr) finish.bias = epilogue.bias + column;
-  if (epilogue.residual) {
+  if (epilogue.residual && epilogue.residual.type == DType::float32) {
     finish.residual_stride = p.c_row_stride;
-    finish.residual = epilogue.residual.as<float>() + std::int64_t{block.batch} * p.c_batch_stride +
-                      block.first_row * finish.residual_stride + block.first_column;
+    finish.residual = epilogue.residual.as<float>() + position_in_c(p, block, 0);
   }
   return finish;
 }
 
-/// Rounds results that the epilogue has already clamped to the range of the codes.
-void store_codes(const float* results, int size, std::int32_t zero_point, std::uint8_t* to) {
-  const auto whole = [&](int index) SYCLONE_INLINE_LAMBDA {
-    return hn::Add(hn::NearestInt(load(results + index)), hn::Set(int_tag, zero_point));
+/// Stores `steps(index, count)`, which lie in the range of the codes, rounded.
+template <class Steps>
+HWY_INLINE void store_rounded(const Steps& steps, int size, std::int32_t zero_point,
+                              std::uint8_t* to) {
+  const auto whole = [&](int index, int count) SYCLONE_INLINE_LAMBDA {
+    // This leaves the rounded sum in the low bits.
+    return hn::Add(to_bits(hn::Add(steps(index, count), splat(0x1.8p23F))),
+                   hn::Set(int_tag, zero_point - 0x4B400000));
   };
   int index = 0;
   for (; index + 4 * lanes <= size; index += 4 * lanes)
-    store_low_bytes([&](int offset) SYCLONE_INLINE_LAMBDA { return whole(index + offset); }, to + index);
+    store_low_bytes([&](int offset) SYCLONE_INLINE_LAMBDA { return whole(index + offset, lanes); },
+                    to + index);
   const hn::Rebind<std::uint8_t, Tag> few;
   for (; index < size; index += lanes)
-    hn::StoreN(hn::TruncateTo(few, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole(index))), few, to + index, size - index);
+    hn::StoreN(
+        hn::TruncateTo(few, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole(index, size - index))),
+        few, to + index, size - index);
+}
+
+/// Stores one row of results, which the epilogue has clamped, as codes. `position` is its place in
+/// c.
+void store_codes(const Gemm& gemm, const float* results, int size, std::int64_t position) {
+  const Source residual = gemm.problem.epilogue.residual;
+  const CodeSum sum = gemm.codes.sum;
+  std::uint8_t* const to = gemm.problem.c.as<std::uint8_t>() + position;
+  const auto add = [&]<class Code>(const Code* other) SYCLONE_INLINE_LAMBDA {
+    const hn::Rebind<Code, Tag> codes;
+    const auto total = [&](int index, int count) SYCLONE_INLINE_LAMBDA {
+      const auto narrow =
+          count >= lanes ? hn::LoadU(codes, other + index) : hn::LoadN(codes, other + index, count);
+      const Vec theirs = hn::MulAdd(hn::ConvertTo(tag, hn::PromoteTo(int_tag, narrow)),
+                                    splat(sum.scale), splat(sum.offset));
+      return clamp(hn::MulAdd(hn::Round(load(results + index)), splat(sum.own_scale), theirs),
+                   splat(sum.lowest), splat(sum.highest));
+    };
+    store_rounded(total, size, gemm.codes.c_zero_point, to);
+  };
+  if (!residual) {
+    store_rounded([&](int index, int) SYCLONE_INLINE_LAMBDA { return load(results + index); }, size,
+                  gemm.codes.c_zero_point, to);
+  } else if (residual.type == DType::uint8) {
+    add(residual.as<std::uint8_t>() + position);
+  } else {
+    add(residual.as<std::int8_t>() + position);
+  }
 }
 
 Block find_block(const Gemm& gemm, std::int64_t task) {
@@ -162,11 +211,9 @@ void run_gemm(const Gemm& gemm, std::int64_t task) {
   const ProductProblem& p = gemm.problem;
   const Block block = find_block(gemm, task);
   const std::int64_t row = block.first_row;
-  const std::int64_t position =
-      std::int64_t{block.batch} * p.c_batch_stride + row * p.c_row_stride + block.first_column;
   multiply_block(gemm, block,
                  p.a.as<float>() + p.a_batch(block.batch) + (p.windowed ? 0 : row * p.a_row_stride),
-                 p.c.as<std::byte>() + position * size_of(p.c.type),
+                 size_of(p.c.type) == 1 ? nullptr : p.c.as<float>() + position_in_c(p, block, 0),
                  find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
 }
 
@@ -174,13 +221,15 @@ int get_panel_width() { return panel; }
 
 }  // namespace
 
-void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* c, const void* next) {
+void multiply_block(const Gemm& gemm, const Block& block, const float* a, float* c,
+                    const void* next) {
   const ProductProblem& p = gemm.problem;
-  const bool stores_codes = size_of(p.c.type) == 1;
-  Workspace* workspace = gemm.words >= Words::int16_pairs ? scratch<Workspace>() : nullptr;
+  const bool stores_codes = c == nullptr;
+  Workspace* workspace = holds_codes(gemm.words) ? scratch<Workspace>() : nullptr;
   const float* padding = zeros();
-  if (gemm.words == Words::int8_quads && p.windowed) {
-    std::memset(workspace->padding.data(), zero_point_in_quads(gemm.codes), sizeof(workspace->padding));
+  if (holds_quads(gemm.words) && p.windowed) {
+    std::memset(workspace->padding.data(), zero_point_in_quads(gemm.codes),
+                sizeof(workspace->padding));
     padding = workspace->padding.data();
   }
 
@@ -188,14 +237,17 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* 
   for (int k = 0; k < total_depth;) {
     const int tap = p.windowed ? k / p.depth : 0;
     const int channel = k - tap * p.depth;
-    Strips strips{.words = gemm.words,
-                  .segments = p.windowed ? std::clamp(std::min(gemm.block_depth, total_depth - k) / p.depth, 1, Gemm::max_block_taps) : 1,
-                  .segment_depth = std::min(gemm.block_depth, p.depth - channel),
-                  .b = reinterpret_cast<const float*>(find_panels(gemm, block, k)),
-                  .panel_stride = std::int64_t{p.b_row_stride} * panel,
-                  .c = stores_codes ? workspace->sums.data() : static_cast<float*>(c),
-                  .c_stride = stores_codes ? round_up(block.columns, panel) : p.c_row_stride,
-                  .accumulates = k > 0};
+    Strips strips{
+        .words = gemm.words,
+        .segments = p.windowed ? std::clamp(std::min(gemm.block_depth, total_depth - k) / p.depth,
+                                            1, Gemm::max_block_taps)
+                               : 1,
+        .segment_depth = std::min(gemm.block_depth, p.depth - channel),
+        .b = reinterpret_cast<const float*>(find_panels(gemm, block, k)),
+        .panel_stride = std::int64_t{p.b_row_stride} * panel,
+        .c = stores_codes ? workspace->sums.data() : c,
+        .c_stride = stores_codes ? round_up(block.columns, panel) : p.c_row_stride,
+        .accumulates = k > 0};
     const int depth = strips.segments * strips.segment_depth;
     const bool is_last = k + depth == total_depth;
     if (is_last) strips.finish = make_finish(gemm, block);
@@ -204,11 +256,16 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* 
       strips.b = workspace->b.data();
       strips.panel_stride = std::int64_t{depth} * panel;
     }
-    strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
+    if (gemm.words == Words::checked_quads) find_hazards(strips, block.columns, workspace->hazards);
+    if (next != nullptr)
+      strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
 
     // What follows the last block takes a few strips at a time, while they are in the L1 cache.
-    const bool has_more = is_last && (stores_codes || p.epilogue.activation.kind > Activation::Kind::clamp);
-    const int most_rows = has_more ? 4 * tile_rows : block.rows;
+    const bool has_more =
+        is_last && (stores_codes || p.epilogue.activation.kind > Activation::Kind::clamp);
+    const int most_rows = has_more
+                              ? std::clamp(hot_floats / block.columns / tile_rows, 1, 8) * tile_rows
+                              : block.rows;
     std::optional<RowFinder> finder;
     if (p.windowed) finder.emplace(p, a + channel, padding, tap, strips.segments);
     for (int row = 0; row < block.rows;) {
@@ -216,18 +273,23 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* 
       int rows = left < 2 * most_rows ? left : most_rows;
       float* const results = strips.c;
       if (finder) {
-        const int height = left > 2 * tile_rows ? tile_rows : ceil_div(left, ceil_div(left, tile_rows));
-        const int count = std::min(finder->find(strips, block.first_row + row, height), rows / height);
+        const int height =
+            left > 2 * tile_rows ? tile_rows : ceil_div(left, ceil_div(left, tile_rows));
+        const int count =
+            std::min(finder->find(strips, block.first_row + row, height), rows / height);
         multiply_strips(strips, count, height, block.columns);
         rows = count * height;
       } else {
-        multiply_rows(strips, a + std::int64_t{row} * p.a_row_stride + k, p.a_row_stride, rows, block.columns);
+        multiply_rows(strips, a + std::int64_t{row} * p.a_row_stride + k, p.a_row_stride, rows,
+                      block.columns);
       }
       for (std::int64_t line = 0; has_more && line < rows; ++line) {
         float* const values = results + line * strips.c_stride;
-        finish_stored(p.epilogue, values, block.columns);
-        if (stores_codes)
-          store_codes(values, block.columns, gemm.codes.c_zero_point, static_cast<std::uint8_t*>(c) + (row + line) * p.c_row_stride);
+        if (stores_codes) {
+          store_codes(gemm, values, block.columns, position_in_c(p, block, row + line));
+        } else {
+          finish_stored(p.epilogue, values, block.columns);
+        }
       }
       if (stores_codes && k == 0 && is_last) strips.c = results;
       row += rows;

@@ -17,10 +17,17 @@ enum class Words : std::uint8_t {
   bfloat16_pairs,
   int16_pairs,  ///< Codes less their zero points.
   int8_quads,   ///< Codes as they are. The right factor's zero point must be 0.
+
+  /// The same on AVX2 without dot products, whose instruction saturates where two large codes meet
+  /// two large weights. Such places are found and put right, so it is exact, and fast if they are
+  /// rare.
+  checked_quads,
 };
 
+constexpr bool holds_codes(Words words) { return words >= Words::int16_pairs; }
+constexpr bool holds_quads(Words words) { return words >= Words::int8_quads; }
 constexpr int elements_per_word(Words words) {
-  return words == Words::floats ? 1 : words == Words::int8_quads ? 4 : 2;
+  return words == Words::floats ? 1 : holds_quads(words) ? 4 : 2;
 }
 
 /// Whether this processor has the instructions. Floats and int16 pairs need none.
@@ -50,7 +57,7 @@ struct PackProblem {
   std::int32_t channels = 0;
 
   [[nodiscard]] std::int32_t panel_rows() const {
-    return taps * ceil_div(channels, elements_per_word(words)) + (words == Words::int8_quads ? 1 : 0);
+    return taps * ceil_div(channels, elements_per_word(words)) + (holds_quads(words) ? 1 : 0);
   }
 };
 
@@ -78,6 +85,16 @@ struct Recode : Chunked<RecodeProblem> {
   void run(std::int64_t task) const;
 };
 
+/// Adds a residual of codes to a product's rounded results, and rounds again:
+/// clamp(result * own_scale + residual * scale + offset).
+struct CodeSum {
+  float own_scale = 0;
+  float scale = 0;
+  float offset = 0;
+  float lowest = 0;
+  float highest = 0;
+};
+
 /// What a product of codes needs beside them. Vectors are indexed like the bias.
 struct Codes {
   Source a_zero_point;
@@ -85,6 +102,7 @@ struct Codes {
   std::int32_t b_shift = 0;       ///< What packing took from each code to make it an int8.
   const float* scales = nullptr;  ///< Turn sums into floats for the epilogue. Without, c is int32.
   std::int32_t c_zero_point = 0;  ///< If c holds codes, this is added to the rounded results.
+  CodeSum sum{};                  ///< If c and the residual hold codes.
 };
 
 /// How much of c one task computes, and how much of k it takes at once, at most.

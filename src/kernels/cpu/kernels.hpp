@@ -18,8 +18,8 @@ namespace syclone::cpu {
 /// Returns the instruction set that is then in use. Call it before any weight is packed.
 std::string select_instruction_set(const std::string& name);
 
-/// Memory of the calling thread's own, which stays in its caches from task to task and holds nothing
-/// between them. The first call may throw `Error`.
+/// Memory of the calling thread's own, which stays in its caches from task to task. The first call
+/// may throw `Error`.
 inline constexpr std::size_t scratch_bytes = std::size_t{8} << 20;
 void* scratch_memory();
 
@@ -29,6 +29,13 @@ T* scratch() {
   return static_cast<T*>(scratch_memory());
 }
 
+/// Whether the scratch memory still holds what an earlier task of this launch left there, which the
+/// calling thread also ran. A thread's tasks are mostly neighbours, and can build on each other.
+bool resume_scratch(const void* kernel);
+
+/// A thread calls this as it begins its part of a launch.
+void forget_scratch();
+
 /// What a window reads in the padding.
 inline constexpr int max_zeros = 4096;
 const float* zeros();
@@ -37,7 +44,8 @@ const float* zeros();
 struct Share {
   Share(std::int64_t part, std::int64_t parts, int extent, int unit) {
     const auto start = [&](std::int64_t index) {
-      return static_cast<int>(std::min<std::int64_t>(index * ceil_div(extent, unit) / parts * unit, extent));
+      return static_cast<int>(
+          std::min<std::int64_t>(index * ceil_div(extent, unit) / parts * unit, extent));
     };
     first = start(part);
     size = start(part + 1) - first;
@@ -88,7 +96,9 @@ struct Map : Chunked<MapProblem> {
 
  private:
   Map(const MapProblem& problem, const Tiling& tiling, int threads)
-      : Chunked{problem, {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces, tiling.span / tiling.pieces, threads}},
+      : Chunked{problem,
+                {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces,
+                 tiling.span / tiling.pieces, threads}},
         tiling(tiling) {}
 };
 

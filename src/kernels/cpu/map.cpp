@@ -55,7 +55,8 @@ HWY_INLINE void read_run(const Stored* from, std::int64_t stride, int length, fl
     const hn::Rebind<Stored, Tag> stored;
     for (; stride == 1 && step + lanes <= length; step += lanes) {
       if constexpr (sizeof(Stored) == 1) {
-        store(hn::ConvertTo(tag, hn::PromoteTo(int_tag, hn::LoadU(stored, from + step))), to + step);
+        store(hn::ConvertTo(tag, hn::PromoteTo(int_tag, hn::LoadU(stored, from + step))),
+              to + step);
       } else {
         store(load(from + step), to + step);
       }
@@ -64,16 +65,21 @@ HWY_INLINE void read_run(const Stored* from, std::int64_t stride, int length, fl
   for (; step < length; ++step) to[step] = convert<float>(from[step * stride]);
 }
 
-HWY_INLINE void write_run(const float* from, int length, const Sink& to, std::int64_t position, std::int64_t stride) {
+HWY_INLINE void write_run(const float* from, int length, const Sink& to, std::int64_t position,
+                          std::int64_t stride) {
   int step = 0;
   if (to.type == DType::float32) {
     float* const floats = to.as<float>() + position;
-    for (; stride == 1 && step + lanes <= length; step += lanes) store(load(from + step), floats + step);
+    for (; stride == 1 && step + lanes <= length; step += lanes)
+      store(load(from + step), floats + step);
     for (; step < length; ++step) floats[step * stride] = from[step];
   } else if (stride == 1 && (to.type == DType::uint8 || to.type == DType::int8)) {
     for (; step + 4 * lanes <= length; step += 4 * lanes) {
-      store_low_bytes([&](int index) SYCLONE_INLINE_LAMBDA { return hn::ConvertInRangeTo(int_tag, load(from + step + index)); },
-                      to.as<std::uint8_t>() + position + step);
+      store_low_bytes(
+          [&](int index) SYCLONE_INLINE_LAMBDA {
+            return hn::ConvertInRangeTo(int_tag, load(from + step + index));
+          },
+          to.as<std::uint8_t>() + position + step);
     }
   }
   for (; step < length; ++step) to.store(position + step * stride, from[step]);
@@ -88,14 +94,17 @@ class Reader {
     const Indexer& at = input.at;
     const bool repeats = at.axes[at.outermost].stride == 0 && at.outermost <= 1;
     std::uint32_t outer = first;
-    const std::int64_t key = !repeats ? first : at.outermost == 0 ? 0 : at.axes.front().extent.peel(outer);
+    const std::int64_t key = !repeats            ? first
+                             : at.outermost == 0 ? 0
+                                                 : at.axes.front().extent.peel(outer);
     if (key == key_ && size <= size_) return buffer_.data();
     key_ = key;
     size_ = size;
     visit_storage<false>(input.source.type, [&]<class Stored>(Stored) HWY_ATTR {
-      for_each_run(at, first, size, [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
-        read_run(input.source.as<Stored>() + position, stride, length, &buffer_[done]);
-      });
+      for_each_run(at, first, size,
+                   [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
+                     read_run(input.source.as<Stored>() + position, stride, length, &buffer_[done]);
+                   });
     });
     return buffer_.data();
   }
@@ -123,9 +132,11 @@ void apply_to_tile(const float* a, const float* b, float constant, float* result
     for (; index < size; index += lanes) step(index, size - index);
   };
   const auto from = [](const float* tile) HWY_ATTR {
-    return [tile](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA { return load(tile + index, count); };
+    return [tile](std::int64_t index, std::int64_t count)
+               SYCLONE_INLINE_LAMBDA { return load(tile + index, count); };
   };
-  const auto fixed = [constant](std::int64_t, std::int64_t) SYCLONE_INLINE_LAMBDA { return splat(constant); };
+  const auto fixed = [constant](std::int64_t, std::int64_t)
+                         SYCLONE_INLINE_LAMBDA { return splat(constant); };
   if (a == nullptr) return run(fixed, from(b));
   if (is_unary_fusible(F) || b == nullptr) return run(from(a), fixed);
   run(from(a), from(b));
@@ -165,9 +176,10 @@ void run_tile(const MapProblem& problem, std::span<Reader> readers, std::uint32_
     accumulator = results;
   }
   if (in_place != nullptr) return;
-  for_each_run(problem.output_at, first, size, [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
-    write_run(accumulator + done, length, problem.output, position, stride);
-  });
+  for_each_run(problem.output_at, first, size,
+               [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
+                 write_run(accumulator + done, length, problem.output, position, stride);
+               });
 }
 
 void run_map(const Map& map, std::int64_t task) {
@@ -178,8 +190,11 @@ void run_map(const Map& map, std::int64_t task) {
   std::int64_t start = map.chunks.begin(task) / pieces * span;
   std::int64_t offset = map.chunks.begin(task) % pieces * piece;
   for (auto tile = map.chunks.begin(task); tile < map.chunks.end(task); ++tile) {
-    const std::int64_t size = std::min<std::int64_t>({piece, span - offset, map.problem.count - start - offset});
-    if (size > 0) run_tile(map.problem, readers, static_cast<std::uint32_t>(start + offset), static_cast<int>(size));
+    const std::int64_t size =
+        std::min<std::int64_t>({piece, span - offset, map.problem.count - start - offset});
+    if (size > 0)
+      run_tile(map.problem, readers, static_cast<std::uint32_t>(start + offset),
+               static_cast<int>(size));
     offset += piece;
     if (offset == std::int64_t{pieces} * piece) {
       start += span;

@@ -36,7 +36,8 @@ HWY_INLINE Vec from_bits(decltype(to_bits(Vec())) bits) { return hn::BitCast(tag
 
 #define SYCLONE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
-/// Hides where a pointer came from. GCC would compute all of a tile's addresses ahead, and spill them.
+/// Hides where a pointer came from. GCC would compute all of a tile's addresses ahead, and spill
+/// them.
 template <class T>
 HWY_INLINE T* opaque(T* pointer) {
   asm("" : "+r"(pointer));
@@ -73,27 +74,31 @@ HWY_INLINE void for_each_vector(std::int64_t size, const Body& body) {
   if (index < size) body(index, size - index);
 }
 
-/// Stores the low bytes of the integers `vector(0)`, `vector(lanes)` and the next two, which must lie
-/// in the range of int16.
+/// Stores the low bytes of the integers `vector(0)`, `vector(lanes)` and the next two, which must
+/// lie in the range of int16.
 template <class Vector>
 HWY_INLINE void store_low_bytes(const Vector& vector, std::uint8_t* to) {
   const hn::Repartition<std::int16_t, Tag> halves;
   const hn::Repartition<std::uint8_t, Tag> bytes;
   const auto pair = [&](int index) SYCLONE_INLINE_LAMBDA {
-    return hn::And(hn::OrderedDemote2To(halves, vector(index), vector(index + lanes)), hn::Set(halves, 255));
+    return hn::And(hn::OrderedDemote2To(halves, vector(index), vector(index + lanes)),
+                   hn::Set(halves, 255));
   };
   hn::StoreU(hn::OrderedDemote2To(bytes, pair(0), pair(2 * lanes)), bytes, to);
 }
 
 /// Reads four floats from each of `lanes` rows, and writes them as four vectors.
-HWY_INLINE void transpose_four(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride) {
+HWY_INLINE void transpose_four(const float* from, std::int64_t from_stride, float* to,
+                               std::int64_t to_stride) {
   // Loads do the work between 128-bit blocks, and shuffles the work within them.
-  const auto gather = [&]<class Half>(const auto& self, Half half, const float* row) SYCLONE_INLINE_LAMBDA {
+  const auto gather = [&]<class Half>(const auto& self, Half half,
+                                      const float* row) SYCLONE_INLINE_LAMBDA {
     if constexpr (hn::MaxLanes(Half()) == 4) {
       return hn::LoadU(half, row);
     } else {
       const hn::Half<Half> part;
-      return hn::Combine(half, self(self, part, row + hn::MaxLanes(part) * from_stride), self(self, part, row));
+      return hn::Combine(half, self(self, part, row + hn::MaxLanes(part) * from_stride),
+                         self(self, part, row));
     }
   };
   const Vec a = gather(gather, tag, from);
@@ -143,7 +148,8 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
   x = clamp(x, splat(-88), splat(infinity));
   const Vec shifted = hn::MulAdd(x, log2e, shifter);
   const Vec rest = hn::MulSub(x, log2e, hn::Sub(shifted, shifter));
-  return hn::Mul(polynomial(rest, 1.0F, 6.9314700e-01F, 2.4022242e-01F, 5.5507338e-02F, 9.6715129e-03F, 1.3264727e-03F),
+  return hn::Mul(polynomial(rest, 1.0F, 6.9314700e-01F, 2.4022242e-01F, 5.5507338e-02F,
+                            9.6715129e-03F, 1.3264727e-03F),
                  from_bits(hn::ShiftLeft<23>(to_bits(shifted))));
 }
 
@@ -184,8 +190,9 @@ HWY_INLINE Vec apply(Vec a, Vec b) {
       return hn::MulAdd(half, erf(hn::Mul(a, splat(std::numbers::sqrt2_v<float> / 2))), half);
     }
     case Fn::gelu_tanh:
-      return hn::Mul(a, sigmoid(hn::Mul(a, polynomial(hn::Mul(a, a), gelu_slope, gelu_slope * gelu_cubic))));
-case Fn::floor: return hn::Floor(a);
+      return hn::Mul(
+          a, sigmoid(hn::Mul(a, polynomial(hn::Mul(a, a), gelu_slope, gelu_slope * gelu_cubic))));
+    case Fn::floor: return hn::Floor(a);
     case Fn::ceil: return hn::Ceil(a);
     case Fn::round: return hn::Round(a);
     case Fn::add: return hn::Add(a, b);
@@ -210,7 +217,7 @@ HWY_INLINE Vec activate(const Activation& activation, Vec x) {
       return clamp(x, splat(activation.lowest), splat(activation.highest));
     case Activation::Kind::gelu: return apply<Fn::gelu>(x, x);
     case Activation::Kind::gelu_tanh: return apply<Fn::gelu_tanh>(x, x);
-case Activation::Kind::silu: return hn::Mul(x, sigmoid(x));
+    case Activation::Kind::silu: return hn::Mul(x, sigmoid(x));
     default: return x;
   }
 }
@@ -236,7 +243,8 @@ struct Registers {
     for (int row = 0; row < Rows; ++row) {
       if (row > 0) first = opaque(first + row_stride);
       HWY_UNROLL(4)
-      for (int vector = 0; vector < Vectors; ++vector) body(values[row][vector], first + vector * lanes);
+      for (int vector = 0; vector < Vectors; ++vector)
+        body(values[row][vector], first + vector * lanes);
     }
   }
 
@@ -249,15 +257,20 @@ struct Registers {
   }
 
   HWY_INLINE void add_row(const float* from, int count) {
-    for_each([&](Vec& x, int, int column) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from + column, count)); });
+    for_each([&](Vec& x, int, int column)
+                 SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from + column, count)); });
   }
 
   HWY_INLINE void add(const float* matrix, std::int64_t row_stride, int count) {
-    for_each_at(matrix, row_stride, [&](Vec& x, const float* from) SYCLONE_INLINE_LAMBDA { x = hn::Add(x, load(from, count)); });
+    for_each_at(matrix, row_stride, [&](Vec& x, const float* from) SYCLONE_INLINE_LAMBDA {
+      x = hn::Add(x, load(from, count));
+    });
   }
 
   HWY_INLINE void clamp(float lowest, float highest) {
-    for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA { x = HWY_NAMESPACE::clamp(x, splat(lowest), splat(highest)); });
+    for_each([&](Vec& x, int, int) SYCLONE_INLINE_LAMBDA {
+      x = HWY_NAMESPACE::clamp(x, splat(lowest), splat(highest));
+    });
   }
 
   /// The part of an epilogue that is cheap enough to unroll: all but the smooth activations.
@@ -267,11 +280,13 @@ struct Registers {
     if (HWY_UNLIKELY(epilogue.scale != 1)) scale(epilogue.scale);
     if (epilogue.bias != nullptr) add_row(epilogue.bias + first_column, count);
     if (epilogue.residual) add(epilogue.residual.as<float>() + position, row_stride, count);
-    if (epilogue.activation.kind == Activation::Kind::clamp) clamp(epilogue.activation.lowest, epilogue.activation.highest);
+    if (epilogue.activation.kind == Activation::Kind::clamp)
+      clamp(epilogue.activation.lowest, epilogue.activation.highest);
   }
 
   HWY_INLINE void store_to(float* matrix, std::int64_t row_stride, int count = lanes) {
-    for_each_at(matrix, row_stride, [&](Vec& x, float* to) SYCLONE_INLINE_LAMBDA { store(x, to, count); });
+    for_each_at(matrix, row_stride,
+                [&](Vec& x, float* to) SYCLONE_INLINE_LAMBDA { store(x, to, count); });
   }
 
   std::array<std::array<Vec, Vectors>, Rows> values;
@@ -293,14 +308,17 @@ struct Matrix {
 
 /// c[i][j] = a[i] . b[j], for `Rows` rows of a and `count` of b, which is read in four long runs.
 template <int Rows>
-HWY_INLINE void dot_rows(Matrix a, Matrix b, int count, std::int64_t size, float* c, std::int64_t c_stride) {
+HWY_INLINE void dot_rows(Matrix a, Matrix b, int count, std::int64_t size, float* c,
+                         std::int64_t c_stride) {
   const int gap = count / 4;
-  const auto dot = [&]<int Runs>(Registers<Rows, Runs> sums, std::int64_t first) SYCLONE_INLINE_LAMBDA {
+  const auto dot = [&]<int Runs>(Registers<Rows, Runs> sums,
+                                 std::int64_t first) SYCLONE_INLINE_LAMBDA {
     sums.fill(0);
     for_each_vector(size, [&](std::int64_t index, std::int64_t filled) SYCLONE_INLINE_LAMBDA {
       sums.for_each([&](Vec& sum, int row, int lane) SYCLONE_INLINE_LAMBDA {
         sum = hn::MulAdd(load(a.data + row * a.row_stride + index, filled),
-                         load(b.data + (first + lane / lanes * gap) * b.row_stride + index, filled), sum);
+                         load(b.data + (first + lane / lanes * gap) * b.row_stride + index, filled),
+                         sum);
       });
     });
     sums.for_each([&](Vec& sum, int row, int lane) SYCLONE_INLINE_LAMBDA {

@@ -25,51 +25,53 @@ constexpr int max_direct_rows = 3;
 
 constexpr float place_factor(int index) { return 1.0F / static_cast<float>(1 << 4 * (index % 4)); }
 
-/// Calls `body(index, code)` for the codes of a vector of words, each over `place_factor(index)`.
-template <class Body>
-HWY_INLINE void for_each_code(const std::uint32_t* from, const Body& body) {
-  const auto low = hn::Load(int_tag, reinterpret_cast<const std::int32_t*>(from));
-  const auto high = hn::ShiftRight<16>(low);
-  HWY_UNROLL(8)
-  for (int index = 0; index < per_word; ++index)
-    body(index, hn::ConvertTo(tag, hn::And(index < 4 ? low : high, hn::Set(int_tag, 15 << 4 * (index % 4)))));
-}
-
-/// One vector of columns, in one block of k.
-struct Piece {
-  Piece(const NibbleProblem& p, std::int64_t column, std::int64_t block) {
+/// Walks down one vector of columns, a block of k at a time.
+struct Column {
+  Column(const NibbleProblem& p, std::int64_t column, std::int64_t block) : problem(p) {
     const std::int64_t start = column / panel * panel;
-    const std::int64_t at = start * (p.k / p.block) + block * panel + column % panel;
+    place = start * (p.k / p.block) + block * panel + column % panel;
     codes = p.codes + (start * p.k + block * p.block * panel) / per_word + column % panel;
-    scale = load(p.scales + at);
-    zero = p.zeros == nullptr ? splat(8) : load(p.zeros + at);
   }
 
+  [[nodiscard]] Vec scale() const { return load(problem.scales + place); }
+  [[nodiscard]] Vec zero() const {
+    return problem.zeros == nullptr ? splat(8) : load(problem.zeros + place);
+  }
+
+  /// Calls `body(index, code)` for the block's codes, each over `place_factor(index)`, and moves
+  /// on.
+  template <class Body>
+  HWY_INLINE void take_block(const Body& body) {
+    for (int k = 0; k < problem.block; k += per_word, codes += panel) {
+      const auto low = hn::Load(int_tag, reinterpret_cast<const std::int32_t*>(codes));
+      const auto high = hn::ShiftRight<16>(low);
+      HWY_UNROLL(8)
+      for (int index = 0; index < per_word; ++index)
+        body(index, hn::ConvertTo(tag, hn::And(index < 4 ? low : high,
+                                               hn::Set(int_tag, 15 << 4 * (index % 4)))));
+    }
+    place += panel;
+  }
+
+  const NibbleProblem& problem;
   const std::uint32_t* codes;
-  Vec scale;
-  Vec zero;
+  std::int64_t place;
 };
 
 /// `factors` is a row of a times `place_factor`, and `totals` has its sum over each block.
-void multiply_directly(const NibbleProblem& p, const float* factors, const float* totals, int first_block, int blocks,
-                       int column, float* c) {
+void multiply_directly(const NibbleProblem& p, const float* factors, const float* totals,
+                       int first_block, int blocks, int column, float* c) {
   const int count = p.n - column;
   Vec result = first_block == 0 ? splat(0) : load(c, count);
-  const Piece first(p, column, first_block);
-  const std::uint32_t* codes = first.codes;
-  const std::int64_t at = column / panel * panel * std::int64_t{p.k / p.block} + column % panel;
-  for (std::int64_t block = 0; block < blocks; ++block) {
-    std::array<Vec, 4> sums{splat(0), splat(0), splat(0), splat(0)};
-    for (int k = 0; k < p.block; k += per_word, codes += panel, factors += per_word) {
-      __builtin_prefetch(codes + std::ptrdiff_t{64} * panel);
-      for_each_code(codes, [&](int index, Vec code) SYCLONE_INLINE_LAMBDA {
-        accumulate(sums[index % 4], code, splat(factors[index]));
-      });
-    }
-    const std::int64_t place = at + (first_block + block) * panel;
-    const Vec sum = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-    const Vec zero = p.zeros == nullptr ? splat(8) : load(p.zeros + place);
-    result = hn::MulAdd(hn::NegMulAdd(zero, splat(totals[block]), sum), load(p.scales + place), result);
+  Column weights(p, column, first_block);
+  for (int block = 0; block < blocks; ++block) {
+    const Vec scale = weights.scale();
+    std::array sums{hn::Mul(weights.zero(), splat(-totals[block])), splat(0), splat(0), splat(0)};
+    weights.take_block([&](int index, Vec code) SYCLONE_INLINE_LAMBDA {
+      accumulate(sums[index % 4], code, splat(*factors++));
+    });
+    result =
+        hn::MulAdd(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), scale, result);
   }
   store(result, c, count);
 }
@@ -82,7 +84,8 @@ void run_directly(const NibbleProblem& p, int first_column, int end_column) {
     const int blocks = std::min(most / p.block, p.k / p.block - first);
     for (std::int64_t row = 0; row < p.m; ++row) {
       const float* a = p.a + row * p.k + std::int64_t{first} * p.block;
-      const Vec places = hn::Dup128VecFromValues(tag, place_factor(0), place_factor(1), place_factor(2), place_factor(3));
+      const Vec places = hn::Dup128VecFromValues(tag, place_factor(0), place_factor(1),
+                                                 place_factor(2), place_factor(3));
       for (int block = 0, k = 0; block < blocks; ++block) {
         Vec total = splat(0);
         for (; k < (block + 1) * p.block; k += lanes) {
@@ -103,14 +106,14 @@ void run_through_cache(const NibbleProblem& p, const Share& rows, int first_colu
     const int depth = std::min(block_depth, p.k - k);
     for (int column = 0; column < columns; column += lanes) {
       float* to = b + std::int64_t{column / panel} * panel * depth + column % panel;
-      for (int block = k / p.block; block < (k + depth) / p.block; ++block) {
-        const Piece piece(p, first_column + column, block);
-        for (std::int64_t word = 0; word < p.block / per_word; ++word) {
-          for_each_code(piece.codes + word * panel, [&](int index, Vec code) SYCLONE_INLINE_LAMBDA {
-            store(hn::Mul(hn::MulSub(code, splat(place_factor(index)), piece.zero), piece.scale), to);
-            to += panel;
-          });
-        }
+      Column weights(p, first_column + column, k / p.block);
+      for (int done = 0; done < depth; done += p.block) {
+        const Vec scale = weights.scale();
+        const Vec zero = weights.zero();
+        weights.take_block([&](int index, Vec code) SYCLONE_INLINE_LAMBDA {
+          store(hn::Mul(hn::MulSub(code, splat(place_factor(index)), zero), scale), to);
+          to += panel;
+        });
       }
     }
     Strips strips{.segment_depth = depth,
@@ -128,12 +131,14 @@ void run_nibbles(const NibbleProduct& kernel, std::int64_t task) {
   const std::int64_t first = kernel.chunks.begin(task);
   const std::int64_t end = kernel.chunks.end(task);
   if (p.m <= max_direct_rows)
-    return run_directly(p, static_cast<int>(first * strip), static_cast<int>(std::min<std::int64_t>(end * strip, p.n)));
+    return run_directly(p, static_cast<int>(first * strip),
+                        static_cast<int>(std::min<std::int64_t>(end * strip, p.n)));
   const int strips = ceil_div(p.n, strip);
   for (std::int64_t item = first; item < end; ++item) {
     const auto column = static_cast<int>(item % strips * strip);
-    run_through_cache(p, Share(item / strips, ceil_div(p.m, NibbleProduct::block_rows), p.m, tile_rows), column,
-                      std::min(strip, p.n - column));
+    run_through_cache(
+        p, Share(item / strips, ceil_div(p.m, NibbleProduct::block_rows), p.m, tile_rows), column,
+        std::min(strip, p.n - column));
   }
 }
 

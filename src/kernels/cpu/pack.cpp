@@ -23,11 +23,13 @@ void pack_panel(const float* from, std::int64_t depth_stride, std::int64_t colum
     if (column_stride == 1 || count == 0) {
       for (; k < depth; ++k) store(load(input + k * depth_stride, count), to + k * panel + column);
     } else if (depth_stride == 1 && count == lanes) {
-      for (; k + 4 <= depth; k += 4) transpose_four(input + k, column_stride, to + k * panel + column, panel);
+      for (; k + 4 <= depth; k += 4)
+        transpose_four(input + k, column_stride, to + k * panel + column, panel);
     }
     for (; k < depth; ++k) {
       for (int lane = 0; lane < lanes; ++lane)
-        to[k * panel + column + lane] = lane < count ? input[k * depth_stride + lane * column_stride] : 0;
+        to[k * panel + column + lane] =
+            lane < count ? input[k * depth_stride + lane * column_stride] : 0;
     }
   }
 }
@@ -36,7 +38,8 @@ namespace {
 
 /// Returns the end of what it has written.
 template <int PerWord, class From, class To, class Convert>
-To* pack_words(const PackProblem& p, const From* from, int columns, To* to, const Convert& convert) {
+To* pack_words(const PackProblem& p, const From* from, int columns, To* to,
+               const Convert& convert) {
   const std::int64_t size = round_up<std::int64_t>(p.channels, PerWord) * panel;
   const std::int64_t channel_stride = p.channel_stride;
   const std::int64_t column_stride = p.column_stride;
@@ -60,19 +63,24 @@ void pack_one(const PackProblem& p, std::int64_t position, int columns, std::int
   if (p.words == Words::floats) {
     for (std::int64_t tap = 0; tap < p.taps; ++tap) {
       pack_panel(p.input.as<float>() + position + p.tap_at(tap), p.channel_stride, p.column_stride,
-                 p.channels, columns, reinterpret_cast<float*>(p.output) + first_word + tap * p.channels * panel);
+                 p.channels, columns,
+                 reinterpret_cast<float*>(p.output) + first_word + tap * p.channels * panel);
     }
   } else if (p.words == Words::bfloat16_pairs) {
-    pack_words<2>(p, p.input.as<float>() + position, columns, reinterpret_cast<BFloat16*>(p.output) + 2 * first_word,
+    pack_words<2>(p, p.input.as<float>() + position, columns,
+                  reinterpret_cast<BFloat16*>(p.output) + 2 * first_word,
                   [](float value) { return convert<BFloat16>(value); });
   } else if (p.words == Words::int16_pairs) {
-    pack_words<2>(p, p.input.as<std::uint8_t>() + position, columns, codes + 2 * first_word, to_int8);
+    pack_words<2>(p, p.input.as<std::uint8_t>() + position, columns, codes + 2 * first_word,
+                  to_int8);
   } else {
-    std::int8_t* end = pack_words<4>(p, p.input.as<std::uint8_t>() + position, columns, codes + 4 * first_word, to_int8);
+    std::int8_t* end = pack_words<4>(p, p.input.as<std::uint8_t>() + position, columns,
+                                     codes + 4 * first_word, to_int8);
     const hn::Repartition<std::int8_t, Tag> bytes;
     for (int column = 0; column < 4 * panel; column += 4 * lanes) {
       auto sums = hn::Zero(int_tag);
-      for (const std::int8_t* row = codes + 4 * first_word; row != end; row += std::ptrdiff_t{4} * panel)
+      for (const std::int8_t* row = codes + 4 * first_word; row != end;
+           row += std::ptrdiff_t{4} * panel)
         sums = hn::Add(sums, hn::SumsOf4(hn::Load(bytes, row + column)));
       hn::Store(hn::BitCast(bytes, sums), bytes, end + column);
     }
@@ -101,7 +109,8 @@ HWY_INLINE void recode_rows(const Recode& recode, std::int64_t task, const Conve
   To* to = reinterpret_cast<To*>(p.output) + first * padded;
   if (padded == columns) return convert(from, to, rows * columns);
   std::fill_n(to, rows * padded, To{});
-  for (std::int64_t row = 0; row < rows; ++row) convert(from + row * columns, to + row * padded, columns);
+  for (std::int64_t row = 0; row < rows; ++row)
+    convert(from + row * columns, to + row * padded, columns);
 }
 
 template <class Code>
@@ -109,34 +118,42 @@ void centre_codes(const Recode& recode, std::int64_t task) {
   const hn::Repartition<std::int16_t, Tag> wide;
   const hn::Rebind<Code, decltype(wide)> narrow;
   const auto zero_point = recode.problem.zero_point.load<std::int16_t>(0);
-  recode_rows<Code, std::int16_t>(recode, task, [&](const Code* from, std::int16_t* to, std::int64_t size) HWY_ATTR {
-    std::int64_t index = 0;
-    for (constexpr int step = 2 * lanes; index + step <= size; index += step)
-      hn::StoreU(hn::Sub(hn::PromoteTo(wide, hn::LoadU(narrow, from + index)), hn::Set(wide, zero_point)), wide, to + index);
-    for (; index < size; ++index) to[index] = static_cast<std::int16_t>(from[index] - zero_point);
-  });
+  recode_rows<Code, std::int16_t>(
+      recode, task, [&](const Code* from, std::int16_t* to, std::int64_t size) HWY_ATTR {
+        std::int64_t index = 0;
+        for (constexpr int step = 2 * lanes; index + step <= size; index += step)
+          hn::StoreU(hn::Sub(hn::PromoteTo(wide, hn::LoadU(narrow, from + index)),
+                             hn::Set(wide, zero_point)),
+                     wide, to + index);
+        for (; index < size; ++index)
+          to[index] = static_cast<std::int16_t>(from[index] - zero_point);
+      });
 }
 
 void run_recode(const Recode& recode, std::int64_t task) {
   const RecodeProblem& p = recode.problem;
   if (p.words == Words::int16_pairs) {
-    (p.input.type == DType::uint8 ? centre_codes<std::uint8_t> : centre_codes<std::int8_t>)(recode, task);
-  } else if (p.words == Words::int8_quads) {
+    (p.input.type == DType::uint8 ? centre_codes<std::uint8_t> : centre_codes<std::int8_t>)(recode,
+                                                                                            task);
+  } else if (holds_quads(p.words)) {
     const std::uint8_t flip = p.input.type == quad_code_type() ? 0 : 0x80;
     const hn::Repartition<std::uint8_t, Tag> bytes;
-    recode_rows<std::uint8_t, std::uint8_t>(recode, task, [&](const std::uint8_t* from, std::uint8_t* to, std::int64_t size) HWY_ATTR {
-      std::int64_t index = 0;
-      for (constexpr int step = 4 * lanes; index + step <= size; index += step)
-        hn::StoreU(hn::Xor(hn::LoadU(bytes, from + index), hn::Set(bytes, flip)), bytes, to + index);
-      for (; index < size; ++index) to[index] = from[index] ^ flip;
-    });
+    recode_rows<std::uint8_t, std::uint8_t>(
+        recode, task, [&](const std::uint8_t* from, std::uint8_t* to, std::int64_t size) HWY_ATTR {
+          std::int64_t index = 0;
+          for (constexpr int step = 4 * lanes; index + step <= size; index += step)
+            hn::StoreU(hn::Xor(hn::LoadU(bytes, from + index), hn::Set(bytes, flip)), bytes,
+                       to + index);
+          for (; index < size; ++index) to[index] = from[index] ^ flip;
+        });
   } else {
     const hn::Rebind<hwy::bfloat16_t, Tag> narrow;
-    recode_rows<float, hwy::bfloat16_t>(recode, task, [&](const float* from, hwy::bfloat16_t* to, std::int64_t size) HWY_ATTR {
-      for_each_vector(size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        hn::StoreN(hn::DemoteTo(narrow, load(from + index, count)), narrow, to + index, count);
-      });
-    });
+    recode_rows<float, hwy::bfloat16_t>(
+        recode, task, [&](const float* from, hwy::bfloat16_t* to, std::int64_t size) HWY_ATTR {
+          for_each_vector(size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+            hn::StoreN(hn::DemoteTo(narrow, load(from + index, count)), narrow, to + index, count);
+          });
+        });
   }
 }
 

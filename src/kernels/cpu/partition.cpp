@@ -1,23 +1,18 @@
 // How the CPU kernels split their work into tasks.
 #include <algorithm>
-#include <limits>
+#include <cmath>
 
 #include "core/error.hpp"
 #include "kernels/cpu/attention.hpp"
 #include "kernels/cpu/depthwise.hpp"
 #include "kernels/cpu/gemm.hpp"
 #include "kernels/cpu/winograd.hpp"
-#include "devices/settings.hpp"
 
 namespace syclone::cpu {
-int knob(const char* name, int usual) { auto s = setting(name); return s.empty() ? usual : std::stoi(s); }
 namespace {
 
 // More tasks than threads let a fast thread take over from one that was interrupted.
 constexpr std::int64_t tasks_per_thread = 4;
-
-/// What a kernel may fill of the L2 cache, in floats: half of the smallest in current servers.
-constexpr std::int64_t cache_floats = 64 << 10;
 
 }  // namespace
 
@@ -30,7 +25,8 @@ Chunks::Chunks(std::int64_t total, std::int64_t elements_per_item, int threads) 
 Map::Tiling::Tiling(const MapProblem& problem) {
   std::int32_t shortest = problem.output_at.axes.front().extent.value();
   for (const MapProblem::Input& input : problem.inputs) {
-    if (input.at.axes.front().extent.value() > 1) shortest = std::min(shortest, input.at.axes.front().extent.value());
+    if (input.at.axes.front().extent.value() > 1)
+      shortest = std::min(shortest, input.at.axes.front().extent.value());
   }
   span = shortest > max_tile ? shortest : max_tile / shortest * shortest;
   pieces = ceil_div(span, max_tile);
@@ -43,11 +39,15 @@ std::string to_string(const Blocking& blocking) {
 std::vector<Blocking> blockings_for(const ProductProblem& problem) {
   // A block of b and the next one on its way in share the cache. With a short k it is wide, so
   // that c is written in long runs.
-  const int columns = problem.k() <= 64 ? 512 : problem.k() <= 128 ? 256 : problem.k() <= 256 ? 128 : 64;
-  return {{knob("MC", 240), std::max(knob("NC", 64), columns), knob("KC", 1024)}, {240, 64, 512}, {240, 128, 256}, {120, 256, 256}, {240, 64, 1024}, {480, 128, 512}};
+  const int columns = problem.k() <= 64    ? 512
+                      : problem.k() <= 128 ? 256
+                      : problem.k() <= 256 ? 128
+                                           : 64;
+  return {{240, columns, 1024}, {240, 64, 512}, {240, 128, 256}, {240, 128, 1024}, {480, 256, 512}};
 }
 
-Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads) : problem(problem) {
+Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
+    : problem(problem) {
   constexpr std::int64_t min_task_fmas = 1 << 16;
 
   const std::int32_t tiles = ceil_div(problem.m, tile_rows);
@@ -57,10 +57,10 @@ Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
 
   const std::int64_t fmas = std::int64_t{problem.batches} * problem.m * problem.n * problem.k();
   const std::int64_t wanted =
-      threads == 1 ? 1 : std::min(tasks_per_thread * threads, fmas / min_task_fmas);
+      threads == 1 ? 1 : std::min(2 * tasks_per_thread * threads, fmas / min_task_fmas);
   const auto is_balanced = [&] {
     return tasks() >= wanted &&
-           (wanted < threads || tasks() % threads == 0 || tasks() >= 4 * wanted);
+           (wanted < threads || tasks() % threads == 0 || tasks() >= 2 * wanted);
   };
   // Cutting the longer side of a block adds the least memory traffic.
   while (!is_balanced() && (row_blocks < tiles || column_blocks < panels)) {
@@ -82,9 +82,12 @@ Gemv::Gemv(const ProductProblem& problem, bool is_packed, int threads)
     : problem(problem), is_packed(is_packed), unit(is_packed ? panel_width() : 4) {
   constexpr std::int64_t min_task_weights = 1 << 13;
   // Long runs of memory matter more than spare tasks.
-  const std::int64_t wanted = std::min<std::int64_t>(ceil_div(2 * threads, problem.batches), std::int64_t{problem.n} * problem.depth / min_task_weights);
+  const std::int64_t wanted =
+      std::min<std::int64_t>(ceil_div(2 * threads, problem.batches),
+                             std::int64_t{problem.n} * problem.depth / min_task_weights);
   if (problem.n >= 4 * unit * wanted) unit *= 4;
-  column_blocks = static_cast<std::int32_t>(std::clamp<std::int64_t>(wanted, 1, ceil_div(problem.n, unit)));
+  column_blocks =
+      static_cast<std::int32_t>(std::clamp<std::int64_t>(wanted, 1, ceil_div(problem.n, unit)));
 }
 
 Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads)
@@ -94,25 +97,17 @@ Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads
       tiles_down(ceil_div(problem.window.y.output.value(), tile.outputs)),
       tiles(problem.m / problem.window.x.output.value() / problem.window.y.output.value() *
             tiles_across.value() * tiles_down.value()) {
-  const std::int64_t tile_floats = std::int64_t{tile.positions()} * (problem.depth + 2 * winograd_width());
+  const std::int64_t tile_floats =
+      std::int64_t{tile.positions()} * (problem.depth + 3 * winograd_width());
   const std::int64_t room = scratch_bytes / sizeof(float) / tile_floats;
-  const auto most = static_cast<std::int32_t>(std::min<std::int64_t>(knob("TB", 30), room));
-  const std::int32_t groups = ceil_div(problem.n, winograd_width());
-
-  // Sharing out tiles makes each thread read the whole filter, and sharing out channels makes
-  // each transform the same inputs. This takes the cheapest mixture.
-  double best = std::numeric_limits<double>::infinity();
-  std::pair best_blocks(1, 1);
-  const std::int32_t fewest = ceil_div(tiles, most);
-  for (tile_blocks = fewest; tile_blocks <= std::min(tiles, fewest + threads); ++tile_blocks) {
-    for (column_blocks = 1; column_blocks <= std::min(groups, threads); ++column_blocks) {
-      if (const double time = cost(threads); time < best) {
-        best = time;
-        best_blocks = {tile_blocks, column_blocks};
-      }
-    }
-  }
-  std::tie(tile_blocks, column_blocks) = best_blocks;
+  const auto most = static_cast<std::int32_t>(std::min<std::int64_t>(5 * tile_rows, room));
+  column_groups = ceil_div(problem.n, winograd_width());
+  tile_blocks = ceil_div(tiles, most);
+  // Threads that share a block each transform it, so they get their own while blocks stay large
+  // enough to hide the reading of the filter.
+  const std::int32_t even = round_up(tile_blocks, threads);
+  if (tiles / even >= 2 * tile_rows) tile_blocks = even;
+  while (tasks() < threads && tiles / (tile_blocks + 1) >= tile_rows / 2) ++tile_blocks;
 }
 
 double Winograd::cost(int threads) const {
@@ -121,38 +116,37 @@ double Winograd::cost(int threads) const {
   constexpr double output_cost = 7;
   constexpr double memory_cost = 12;
   const double rows = static_cast<double>(tiles) / tile_blocks;
-  const double columns = ceil_div(ceil_div(problem.n, winograd_width()), column_blocks) * winograd_width();
-  const double filter = columns * problem.depth;
-  const double task = rows * (problem.depth * input_cost + columns * output_cost) +
-                      filter * std::max(rows + memory_cost / 4, memory_cost);
-  return static_cast<double>(ceil_div<std::int64_t>(tasks(), threads)) * task * tile.positions();
+  const double width = winograd_width();
+  const auto own_tasks = static_cast<double>(ceil_div<std::int64_t>(tasks(), threads));
+  const double inputs = std::ceil(own_tasks / column_groups) * rows * problem.depth * input_cost;
+  const double task =
+      width * (rows * output_cost + problem.depth * std::max(rows + memory_cost / 4, memory_cost));
+  return (inputs + own_tasks * task) * tile.positions();
 }
 
 bool Separable::fits(const Window& window, std::int64_t channels) {
-  const std::int64_t pixels = std::int64_t{window.y.kernel.value()} * window.x.input + window.x.output.value();
-  return Depthwise::supports(window, channels) && pixels * channels * sizeof(float) <= scratch_bytes;
+  const std::int64_t pixels =
+      std::int64_t{window.y.kernel.value()} * window.x.input + window.x.output.value();
+  return Depthwise::supports(window, channels) &&
+         pixels * channels * sizeof(float) <= scratch_bytes / 2;
 }
 
-bool Separable::pays(const Window& window, std::int64_t channels, std::int64_t images, int threads) {
+bool Separable::pays(const Window& window, std::int64_t images, int threads) {
+  // Each thread computes the lines above its first again, and short lines fill no register tile.
   const std::int64_t lines = images * window.y.output.value();
-  const std::int64_t repeated = (window.y.kernel.value() - window.y.stride) * (threads - 1);
-  return images * window.y.input * window.x.input * channels > cache_floats * threads * knob("SEP", 1) &&
-         window.x.input >= 2 * tile_rows && repeated * 8 <= lines * window.y.stride && lines >= 4 * threads;
-}
-
-Separable::Separable(const std::optional<Gemm>& before, const StencilProblem& middle,
-                     const std::optional<Gemm>& after, int threads)
-    : before(before), middle(middle), after(after), lines(middle.pixels / middle.window.x.output.value()) {
-  // Each band computes the lines above it again.
-  constexpr int band_lines = 28;
-  bands = std::min(lines, threads * std::clamp<int>(lines / threads / band_lines, 1, 4 * tasks_per_thread));
+  const std::int64_t repeated =
+      std::int64_t{window.y.kernel.value() - window.y.stride} * (threads - 1);
+  return window.x.output.value() >= 2 * tile_rows && repeated * 7 <= lines * window.y.stride &&
+         lines >= tasks_per_thread * threads;
 }
 
 Attention::Attention(const AttentionProblem& problem, int threads)
     : problem(problem), query_blocks(ceil_div(problem.queries, max_task_queries)) {
   // Each task packs all keys, so queries are split only as far as the threads need.
   constexpr int min_task_queries = 24;
-  const auto is_balanced = [&] { return tasks() * 8 >= round_up<std::int64_t>(tasks(), threads) * 7; };
+  const auto is_balanced = [&] {
+    return tasks() * 8 >= round_up<std::int64_t>(tasks(), threads) * 7;
+  };
   while (!is_balanced() && problem.queries / (query_blocks + 1) >= min_task_queries) ++query_blocks;
 }
 

@@ -27,8 +27,10 @@ HWY_INLINE Registers<Parts, 1> fold_vectors(std::int64_t length, const Term& ter
     Registers<Parts, 1> folded;
     folded.fill(F == Fn::add ? -0.0F : neutral_element<float>(F));
     for (auto step = start; step < std::min(start + block, length); ++step)
-      folded.for_each([&](Vec& x, int part, int) SYCLONE_INLINE_LAMBDA { x = apply<F>(x, term(step, part)); });
-    totals.for_each([&](Vec& x, int part, int) SYCLONE_INLINE_LAMBDA { x = apply<F>(x, folded.values[part][0]); });
+      folded.for_each([&](Vec& x, int part, int)
+                          SYCLONE_INLINE_LAMBDA { x = apply<F>(x, term(step, part)); });
+    totals.for_each([&](Vec& x, int part, int)
+                        SYCLONE_INLINE_LAMBDA { x = apply<F>(x, folded.values[part][0]); });
   }
   return totals;
 }
@@ -37,12 +39,15 @@ HWY_INLINE Registers<Parts, 1> fold_vectors(std::int64_t length, const Term& ter
 template <Fn F, class Term>
 HWY_INLINE float fold_row(std::int64_t size, const Term& term) {
   constexpr std::int64_t group = 4 * lanes;
-  const auto quarters = fold_vectors<F, 4>(size / group, [&](std::int64_t step, int part) SYCLONE_INLINE_LAMBDA {
-                          return term(step * group + part * lanes, lanes);
-                        }).values;
-  Vec total = apply<F>(apply<F>(quarters[0][0], quarters[1][0]), apply<F>(quarters[2][0], quarters[3][0]));
+  const auto quarters =
+      fold_vectors<F, 4>(size / group, [&](std::int64_t step, int part) SYCLONE_INLINE_LAMBDA {
+        return term(step * group + part * lanes, lanes);
+      }).values;
+  Vec total =
+      apply<F>(apply<F>(quarters[0][0], quarters[1][0]), apply<F>(quarters[2][0], quarters[3][0]));
   for (std::int64_t index = size / group * group; index < size; index += lanes)
-    total = hn::IfThenElse(hn::FirstN(tag, size - index), apply<F>(total, term(index, size - index)), total);
+    total = hn::IfThenElse(hn::FirstN(tag, size - index),
+                           apply<F>(total, term(index, size - index)), total);
   std::array<float, lanes> parts{};
   store(total, parts.data());
   for (int width = lanes / 2; width > 0; width /= 2) {
@@ -71,7 +76,8 @@ void reduce_item(const ReduceProblem& p, std::int64_t item) {
     return;
   }
   const std::int64_t columns = std::min<std::int64_t>(Reduce::strip, p.inner - first);
-  const auto fold = [&]<int Parts>(std::integral_constant<int, Parts>, std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+  const auto fold = [&]<int Parts>(std::integral_constant<int, Parts>, std::int64_t index,
+                                   std::int64_t count) SYCLONE_INLINE_LAMBDA {
     fold_vectors<F, Parts>(p.length, [&](std::int64_t step, int part) SYCLONE_INLINE_LAMBDA {
       return load(input + step * p.inner + index + part * lanes, count);
     }).for_each([&](Vec& total, int part, int) SYCLONE_INLINE_LAMBDA {
@@ -79,8 +85,10 @@ void reduce_item(const ReduceProblem& p, std::int64_t item) {
     });
   };
   std::int64_t index = 0;
-  for (; index + 4 * lanes <= columns; index += 4 * lanes) fold(std::integral_constant<int, 4>(), index, lanes);
-  for (; index < columns; index += lanes) fold(std::integral_constant<int, 1>(), index, columns - index);
+  for (; index + 4 * lanes <= columns; index += 4 * lanes)
+    fold(std::integral_constant<int, 4>(), index, lanes);
+  for (; index < columns; index += lanes)
+    fold(std::integral_constant<int, 1>(), index, columns - index);
 }
 
 void run_reduce(const Reduce& reduce, std::int64_t task) {

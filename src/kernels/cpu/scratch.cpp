@@ -1,10 +1,20 @@
 // Memory that kernels use without being given it.
 #include <array>
+#include <utility>
 
 #include "core/memory.hpp"
 #include "kernels/cpu/kernels.hpp"
 
 namespace syclone::cpu {
+
+namespace {
+
+thread_local const void* last_kernel = nullptr;
+
+}  // namespace
+
+bool resume_scratch(const void* kernel) { return std::exchange(last_kernel, kernel) == kernel; }
+void forget_scratch() { last_kernel = nullptr; }
 
 void* scratch_memory() {
   thread_local const std::shared_ptr<void> memory = allocate_host(scratch_bytes);

@@ -6,6 +6,9 @@
 #define SYCLONE_CPU_STRIPS_INL
 #endif
 
+#include <optional>
+#include <span>
+
 #include "kernels/cpu/gemm.hpp"
 #include "kernels/cpu/math-inl.hpp"
 
@@ -30,12 +33,20 @@ struct Finish {
   float highest = 0;
 };
 
+/// A vector of b with which checked quads may saturate.
+struct Hazard {
+  std::int32_t segment;
+  std::int32_t step;
+  std::int32_t column;
+};
+
 /// One block of k, for strips of register tiles that lie below each other. Words of any kind are
 /// typed as floats.
 struct Strips {
   Words words = Words::floats;
   const float* const* a = nullptr;  ///< The first strip's [segment][row]. A tap is a segment.
   std::int64_t a_strip_stride = 0;
+  std::int64_t a_offset = 0;  ///< Added to all of `a`.
   int segments = 1;
   int segment_depth = 0;
   const float* b = nullptr;
@@ -44,6 +55,9 @@ struct Strips {
   std::int64_t c_stride = 0;
   bool accumulates = false;  ///< An earlier block has left its sums in c.
   Finish finish{};
+
+  /// For checked quads: all hazards in b, unless there are so many that a is searched instead.
+  std::optional<std::span<const Hazard>> hazards{};
 
   /// The strips share the work of bringing the next block of b in from memory.
   std::int64_t prefetch_distance = 0;  ///< In bytes, from each panel.
@@ -61,6 +75,13 @@ struct Strips {
 /// from its `a`.
 void multiply_strips(Strips& strips, int count, int rows, int columns);
 
+/// Finds `Strips::hazards`, and keeps them in `room`.
+void find_hazards(Strips& strips, int columns, std::span<Hazard> room);
+
+/// Adds to one strip of c what saturation will take from it. If there is nothing, it returns false
+/// and leaves c as it is.
+bool make_up_for_saturation(const Strips& strips, int rows, int columns);
+
 /// The same for any number of evenly spaced rows of a.
 void multiply_rows(Strips& strips, const float* a, std::int64_t a_stride, int rows, int columns);
 
@@ -77,9 +98,11 @@ struct Block {
   int columns;
 };
 
-/// Computes a block into `c`, which is its first element. `a` is the batch's first row for a
-/// windowed product, and else the block's. `next` is the part of b that will be needed afterwards.
-void multiply_block(const Gemm& gemm, const Block& block, const float* a, void* c, const void* next);
+/// Computes a block into `c`, which is its first element, or null if the product stores codes. `a`
+/// is the batch's first row for a windowed product, and else the block's. `next` is the part of b
+/// that will be needed afterwards, or null if all of b stays in the cache.
+void multiply_block(const Gemm& gemm, const Block& block, const float* a, float* c,
+                    const void* next);
 
 }  // namespace syclone::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

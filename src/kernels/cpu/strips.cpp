@@ -36,7 +36,8 @@ template <Words W>
 constexpr bool is_compiled = W == Words::floats || W == Words::int16_pairs;
 
 template <Words W>
-HWY_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
+HWY_INLINE void multiply_add(Vec& sum, Vec a, const float* vector, [[maybe_unused]] bool is_later) {
+  const Vec b = hn::Load(tag, vector);
   if constexpr (W == Words::floats) {
     accumulate(sum, a, b);
   } else {
@@ -58,8 +59,36 @@ template <>
 constexpr bool is_compiled<Words::int8_quads> = true;
 
 template <>
-HWY_INLINE void multiply_add<Words::int8_quads>(Vec& sum, Vec a, Vec b) {
-  asm(SYCLONE_DOT_QUADS : "+" SYCLONE_VECTOR(sum.raw) : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+HWY_INLINE void multiply_add<Words::int8_quads>(Vec& sum, Vec a, const float* vector,
+                                                [[maybe_unused]] bool is_later) {
+  const Vec b = hn::Load(tag, vector);
+  asm(SYCLONE_DOT_QUADS
+      : "+" SYCLONE_VECTOR(sum.raw)
+      : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+}
+#endif
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+template <>
+constexpr bool is_compiled<Words::checked_quads> = true;
+
+template <>
+HWY_INLINE void multiply_add<Words::checked_quads>(Vec& sum, Vec a, const float* vector,
+                                                   [[maybe_unused]] bool is_later) {
+  const Vec b = hn::Load(tag, vector);
+  const auto ones = hn::Set(hn::Repartition<std::int16_t, Tag>(), 1);
+  Vec products;
+#define SYCLONE_CHECKED_DOT(b_operand)                                  \
+  asm("vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0" \
+      : "+" SYCLONE_VECTOR(sum.raw), "=&" SYCLONE_VECTOR(products.raw)  \
+      : SYCLONE_VECTOR(a.raw), b_operand, SYCLONE_VECTOR(ones.raw))
+  // A full tile leaves no register for the later vectors of b.
+  if (is_later) {
+    SYCLONE_CHECKED_DOT("m"(*reinterpret_cast<const Vec*>(vector)));
+  } else {
+    SYCLONE_CHECKED_DOT(SYCLONE_VECTOR(b.raw));
+  }
+#undef SYCLONE_CHECKED_DOT
 }
 #endif
 
@@ -68,16 +97,18 @@ template <>
 constexpr bool is_compiled<Words::bfloat16_pairs> = true;
 
 template <>
-HWY_INLINE void multiply_add<Words::bfloat16_pairs>(Vec& sum, Vec a, Vec b) {
-  asm(SYCLONE_DOT_BFLOAT16 : "+" SYCLONE_VECTOR(sum.raw) : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
+HWY_INLINE void multiply_add<Words::bfloat16_pairs>(Vec& sum, Vec a, const float* vector,
+                                                    [[maybe_unused]] bool is_later) {
+  const Vec b = hn::Load(tag, vector);
+  asm(SYCLONE_DOT_BFLOAT16
+      : "+" SYCLONE_VECTOR(sum.raw)
+      : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
 }
 #endif
 
 #undef SYCLONE_DOT_QUADS
 #undef SYCLONE_DOT_BFLOAT16
 #undef SYCLONE_VECTOR
-
-constexpr bool sums_integers(Words words) { return words >= Words::int16_pairs; }
 
 /// Which tile of `Strips` is meant, and where its operands begin.
 struct Place {
@@ -90,7 +121,8 @@ struct Place {
 };
 
 template <Words W, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefetched_row, Registers<Rows, Vectors>& sums) {
+HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefetched_row,
+                              Registers<Rows, Vectors>& sums) {
   constexpr int unroll = 4;
   const float* b = at.b;
   std::uintptr_t ahead = at.ahead;
@@ -102,11 +134,12 @@ HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefet
     HWY_UNROLL(8)
     for (int row = 0; row < Rows; ++row) a[row] = rows[row] + at.a_offset;
     // The tiles of a strip take turns to prefetch two rows of the next strip.
-    const std::array below{rows[first_prefetched_row] + at.a_offset + s.a_strip_stride,
-                           rows[std::min(first_prefetched_row + 1, Rows - 1)] + at.a_offset + s.a_strip_stride};
+    const std::array below{
+        rows[first_prefetched_row] + at.a_offset + s.a_strip_stride,
+        rows[std::min(first_prefetched_row + 1, Rows - 1)] + at.a_offset + s.a_strip_stride};
     const auto step = [&](std::int64_t k) SYCLONE_INLINE_LAMBDA {
       sums.for_each([&](Vec& sum, int row, int column) SYCLONE_INLINE_LAMBDA {
-        multiply_add<W>(sum, splat(a[row][k]), hn::Load(tag, b + column));
+        multiply_add<W>(sum, splat(a[row][k]), b + column, column > 0);
       });
       b += panel;
     };
@@ -130,22 +163,24 @@ HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefet
 
 /// Adds earlier blocks' sums, finishes and stores. Each vector has `count` lanes inside c.
 template <Words W, int Rows, int Vectors>
-HWY_INLINE void store_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums, int count) {
+HWY_INLINE void store_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums,
+                           int count) {
   const Finish& f = s.finish;
   const std::int64_t column = at.column;
   if (s.accumulates) {
     sums.for_each_at(at.c, s.c_stride, [&](Vec& x, const float* from) SYCLONE_INLINE_LAMBDA {
       const Vec earlier = load(from, count);
-      x = sums_integers(W) ? from_bits(hn::Add(to_bits(x), to_bits(earlier))) : hn::Add(x, earlier);
+      x = holds_codes(W) ? from_bits(hn::Add(to_bits(x), to_bits(earlier))) : hn::Add(x, earlier);
     });
   }
-  if (W == Words::int8_quads && f.column_sums != nullptr) {
+  if (holds_quads(W) && f.column_sums != nullptr) {
     const std::int32_t* totals = f.column_sums + (at.b - s.b);
     sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
-      x = from_bits(hn::NegMulAdd(hn::Load(int_tag, totals + lane), hn::Set(int_tag, f.a_zero_point), to_bits(x)));
+      x = from_bits(hn::NegMulAdd(hn::Load(int_tag, totals + lane),
+                                  hn::Set(int_tag, f.a_zero_point), to_bits(x)));
     });
   }
-  if (sums_integers(W) && f.scales != nullptr) {
+  if (holds_codes(W) && f.scales != nullptr) {
     sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
       x = hn::Mul(hn::ConvertTo(tag, to_bits(x)), load(f.scales + column + lane, count));
     });
@@ -160,7 +195,8 @@ HWY_INLINE void store_tile(const Strips& s, const Place& at, Registers<Rows, Vec
 template <int Rows, int Vectors>
 HWY_INLINE void prefetch_tile(const float* row, std::int64_t stride) {
   HWY_UNROLL(8)
-  for (int index = 0; index < Rows; ++index, row = opaque(row + stride)) prefetch(row, Vectors * lanes);
+  for (int index = 0; index < Rows; ++index, row = opaque(row + stride))
+    prefetch(row, Vectors * lanes);
 }
 
 template <Words W, int Rows, int Vectors>
@@ -169,12 +205,17 @@ HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, 
   for (std::int64_t strip = 0; strip < strips; ++strip) {
     const std::int64_t column = std::int64_t{first_panel} * panel;
     const float* const b = s.b + first_panel * s.panel_stride;
-    Place at{column, strip * s.a_strip_stride, b,
+    Place at{column,
+             s.a_offset + strip * s.a_strip_stride,
+             b,
              reinterpret_cast<std::uintptr_t>(b) + s.prefetch_distance + strip * strip_prefetch,
              s.c + strip * Rows * s.c_stride + column,
-             s.finish.residual == nullptr ? nullptr : s.finish.residual + strip * Rows * s.finish.residual_stride + column};
+             s.finish.residual == nullptr
+                 ? nullptr
+                 : s.finish.residual + strip * Rows * s.finish.residual_stride + column};
     for (int index = 0; index < end_panel - first_panel; ++index) {
-      if (at.residual != nullptr) prefetch_tile<Rows, Vectors>(at.residual, s.finish.residual_stride);
+      if (at.residual != nullptr)
+        prefetch_tile<Rows, Vectors>(at.residual, s.finish.residual_stride);
       prefetch_tile<Rows, Vectors>(at.c, s.c_stride);
       Registers<Rows, Vectors> sums;
       sums.fill(0);
@@ -209,22 +250,26 @@ HWY_NOINLINE void multiply_ragged(const Strips& s, int count, int rows, int colu
                      .segments = s.segments,
                      .segment_depth = s.segment_depth,
                      .b = s.b + columns / panel * s.panel_stride,
- .c = buffer.data(),
+                     .c = buffer.data(),
                      .c_stride = panel};
   for (std::int64_t strip = 0; strip < count; ++strip) {
     for (int first = 0; first < s.segments * tile_rows; first += tile_rows) {
-      for (int row = first; row < first + rows; ++row) a[row] = s.a[row] + strip * s.a_strip_stride;
+      for (int row = first; row < first + rows; ++row)
+        a[row] = s.a[row] + s.a_offset + strip * s.a_strip_stride;
     }
     kernels<W>[(rows - 1) * tile_vectors + rest / lanes](whole, 1, 0, 1);
     for (int row = 0; row < rows; ++row) {
- const std::int64_t line = strip * rows + row;
+      const std::int64_t line = strip * rows + row;
       for (int column = 0; column < rest; column += lanes) {
         Registers<1, 1> sum{load(&buffer[row * panel + column])};
         const float* residual = s.finish.residual;
-        const Place at{.column = start + column,
-                       .b = whole.b + column,
-                       .c = s.c + line * s.c_stride + start + column,
-                       .residual = residual == nullptr ? nullptr : residual + line * s.finish.residual_stride + start + column};
+        const Place at{
+            .column = start + column,
+            .b = whole.b + column,
+            .c = s.c + line * s.c_stride + start + column,
+            .residual = residual == nullptr
+                            ? nullptr
+                            : residual + line * s.finish.residual_stride + start + column};
         store_tile<W>(s, at, sum, rest - column);
       }
     }
@@ -238,7 +283,29 @@ HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
     const int rest = columns % panel;
     if (whole > 0) kernels<W>[rows * tile_vectors - 1](s, count, 0, whole);
     if (rest % lanes != 0) return multiply_ragged<W>(s, count, rows, columns);
-    if (rest > 0) kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1);
+    if (rest > 0)
+      kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1);
+  }
+}
+
+void move_down(Strips& strips, int count, int rows) {
+  const std::int64_t done = std::int64_t{count} * rows;
+  strips.c += done * strips.c_stride;
+  if (strips.finish.residual != nullptr)
+    strips.finish.residual += done * strips.finish.residual_stride;
+  strips.prefetch_distance +=
+      count * strips.prefetch_step * strips.segment_depth * strips.segments / 2;
+}
+
+void multiply_checked(const Strips& strips, int count, int rows, int columns) {
+  if (strips.hazards && strips.hazards->empty())
+    return multiply_as<Words::checked_quads>(strips, count, rows, columns);
+  Strips one = strips;
+  for (int strip = 0; strip < count; ++strip, one.a_offset += one.a_strip_stride) {
+    one.accumulates = strips.accumulates;
+    one.accumulates |= make_up_for_saturation(one, rows, columns);
+    multiply_as<Words::checked_quads>(one, 1, rows, columns);
+    move_down(one, 1, rows);
   }
 }
 
@@ -247,14 +314,14 @@ HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
 void multiply_strips(Strips& strips, int count, int rows, int columns) {
   switch (strips.words) {
     case Words::floats: multiply_as<Words::floats>(strips, count, rows, columns); break;
-    case Words::bfloat16_pairs: multiply_as<Words::bfloat16_pairs>(strips, count, rows, columns); break;
+    case Words::bfloat16_pairs:
+      multiply_as<Words::bfloat16_pairs>(strips, count, rows, columns);
+      break;
     case Words::int16_pairs: multiply_as<Words::int16_pairs>(strips, count, rows, columns); break;
     case Words::int8_quads: multiply_as<Words::int8_quads>(strips, count, rows, columns); break;
+    case Words::checked_quads: multiply_checked(strips, count, rows, columns); break;
   }
-  const std::int64_t done = std::int64_t{count} * rows;
-  strips.c += done * strips.c_stride;
-  if (strips.finish.residual != nullptr) strips.finish.residual += done * strips.finish.residual_stride;
-  strips.prefetch_distance += count * strips.prefetch_step * strips.segment_depth * strips.segments / 2;
+  move_down(strips, count, rows);
 }
 
 void multiply_rows(Strips& strips, const float* a, std::int64_t a_stride, int rows, int columns) {
@@ -264,7 +331,8 @@ void multiply_rows(Strips& strips, const float* a, std::int64_t a_stride, int ro
   const int lower = count * height - rows;
   std::array<const float*, tile_rows> pointers;
   strips.a = pointers.data();
-  for (const auto& [number, each] : {std::pair(count - lower, height), std::pair(lower, height - 1)}) {
+  for (const auto& [number, each] :
+       {std::pair(count - lower, height), std::pair(lower, height - 1)}) {
     if (number == 0) continue;
     for (int row = 0; row < each; ++row) pointers[row] = a + row * a_stride;
     strips.a_strip_stride = each * a_stride;

@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/memory.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/winograd.cpp"
 #include <hwy/foreach_target.h>
@@ -87,7 +89,8 @@ struct Transforms {
   static HWY_INLINE Line<Outputs> output(const Line<Points>& x) {
     Line<Outputs> y;
     unrolled<pairs>([&](auto pair) SYCLONE_INLINE_LAMBDA {
-      const std::array parts{hn::Add(x[2 * pair + 1], x[2 * pair + 2]), hn::Sub(x[2 * pair + 1], x[2 * pair + 2])};
+      const std::array parts{hn::Add(x[2 * pair + 1], x[2 * pair + 2]),
+                             hn::Sub(x[2 * pair + 1], x[2 * pair + 2])};
       unrolled<Outputs>([&](auto index) SYCLONE_INLINE_LAMBDA {
         constexpr auto factor = static_cast<float>(power(pair, index));
         const Vec part = parts[index % 2];
@@ -143,17 +146,21 @@ void transform_filter_panel(const WinogradFilterProblem& p, std::int64_t column)
   // A row of points at a time, or the stores would go to more places than a cache set holds.
   for (int row = 0; row < Points; ++row, to += std::int64_t{Points} * width * p.inputs) {
     std::array<float, Taps> factors;
-    for (int tap = 0; tap < Taps; ++tap) factors[tap] = static_cast<float>(Transforms<Points>::filter(row, tap, Taps));
+    for (int tap = 0; tap < Taps; ++tap)
+      factors[tap] = static_cast<float>(Transforms<Points>::filter(row, tap, Taps));
     for (std::int64_t index = 0; index < size; index += lanes) {
       Line<Taps> across;
       unrolled<Taps>([&](auto x) SYCLONE_INLINE_LAMBDA {
         across[x] = splat(0);
         unrolled<Taps>([&](auto y) SYCLONE_INLINE_LAMBDA {
-          across[x] = hn::MulAdd(load(from + (y * Taps + x) * size + index), splat(factors[y]), across[x]);
+          across[x] =
+              hn::MulAdd(load(from + (y * Taps + x) * size + index), splat(factors[y]), across[x]);
         });
       });
       const Line<Points> points = transform_taps<Points, Taps>(across);
-      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { store(points[x], to + std::int64_t{x} * width * p.inputs + index); });
+      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA {
+        store(points[x], to + std::int64_t{x} * width * p.inputs + index);
+      });
     }
   }
 }
@@ -174,7 +181,8 @@ Window::Point locate(const Winograd& kernel, std::uint32_t tile) {
 
 /// Writes each position's channels, `stride` apart.
 template <int Points>
-HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& corner, float* to, std::int64_t stride) {
+HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& corner, float* to,
+                                  std::int64_t stride) {
   const Window& window = p.window;
   std::array<std::array<const float*, Points>, Points> pixels;  // [x][y]
   for (int y = 0; y < Points; ++y) {
@@ -193,18 +201,24 @@ HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& 
       const std::array<const float*, Points> from = pixels[x];
       for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
         Line<Points> line;
-        unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from[y] + first + index, count); });
+        unrolled<Points>(
+            [&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from[y] + first + index, count); });
         line = Transforms<Points>::input(line);
-        unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { store(line[y], &half[(y * Points + x) * chunk + index]); });
+        unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA {
+          store(line[y], &half[(y * Points + x) * chunk + index]);
+        });
       });
     }
     for (int y = 0; y < Points; ++y) {
       float* const row = to + y * Points * stride + first;
       for (int index = 0; index < size; index += lanes) {
         Line<Points> line;
-        unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { line[x] = load(&half[(y * Points + x) * chunk + index]); });
+        unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA {
+          line[x] = load(&half[(y * Points + x) * chunk + index]);
+        });
         line = Transforms<Points>::input(line);
-        unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { store(line[x], row + x * stride + index); });
+        unrolled<Points>([&](auto x)
+                             SYCLONE_INLINE_LAMBDA { store(line[x], row + x * stride + index); });
       }
     }
   }
@@ -212,15 +226,19 @@ HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& 
 
 /// Reads each position's `columns` products, `stride` apart.
 template <int Points, int Outputs>
-HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point& corner, int column, int columns,
-                                   const float* from, std::int64_t stride) {
+HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point& corner, int column,
+                                   int columns, const float* from, std::int64_t stride) {
   using Transform = Transforms<Points>;
   const Window& window = p.window;
   const std::int64_t pitch = p.c_row_stride;
   const int down = std::min(Outputs, window.y.output.value() - corner.y);
   const int across = std::min(Outputs, window.x.output.value() - corner.x);
   const auto position_of = [&](int y) {
-    return ((std::int64_t{corner.image} * window.y.output.value() + corner.y + y) * window.x.output.value() + corner.x) * pitch + column;
+    return ((std::int64_t{corner.image} * window.y.output.value() + corner.y + y) *
+                window.x.output.value() +
+            corner.x) *
+               pitch +
+           column;
   };
   for (int y = 0; y < down; ++y) {
     for (int x = 0; x < across; ++x) prefetch(p.c.as<float>() + position_of(y) + x * pitch, width);
@@ -229,9 +247,13 @@ HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point&
   for (int x = 0; x < Points; ++x) {
     for (int index = 0; index < columns; index += lanes) {
       Line<Points> line;
-      unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from + (y * Points + x) * stride + index); });
+      unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA {
+        line[y] = load(from + (y * Points + x) * stride + index);
+      });
       const Line<Outputs> results = Transform::template output<Outputs>(line);
-      unrolled<Outputs>([&](auto y) SYCLONE_INLINE_LAMBDA { store(results[y], &half[(y * Points + x) * width + index]); });
+      unrolled<Outputs>([&](auto y) SYCLONE_INLINE_LAMBDA {
+        store(results[y], &half[(y * Points + x) * width + index]);
+      });
     }
   }
   const Epilogue epilogue = p.epilogue;
@@ -240,7 +262,9 @@ HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point&
     float* const c = p.c.as<float>() + position;
     for_each_vector(columns, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
       Line<Points> line;
-      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA { line[x] = load(&half[(y * Points + x) * width + index]); });
+      unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA {
+        line[x] = load(&half[(y * Points + x) * width + index]);
+      });
       const Line<Outputs> results = Transform::template output<Outputs>(line);
       if (HWY_LIKELY(across == Outputs)) {
         Registers<Outputs, 1> pixels;
@@ -252,7 +276,8 @@ HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point&
       unrolled<Outputs - 1>([&](auto x) SYCLONE_INLINE_LAMBDA {
         if (x >= across) return;
         Registers<1, 1> pixel{results[x]};
-        pixel.finish(epilogue, column + index, position + x * pitch + index, 0, static_cast<int>(count));
+        pixel.finish(epilogue, column + index, position + x * pitch + index, 0,
+                     static_cast<int>(count));
         pixel.store_to(c + x * pitch + index, 0, static_cast<int>(count));
       });
     });
@@ -261,47 +286,61 @@ HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point&
   }
 }
 
+struct Workspace {
+  std::int64_t block;  ///< Whose transformed inputs it holds.
+  alignas(allocation_alignment)
+      std::array<float, (scratch_bytes - allocation_alignment) / sizeof(float)> floats;
+};
+
 template <int Points, int Outputs>
 void convolve_tiles(const Winograd& kernel, std::int64_t task) {
   constexpr int positions = Points * Points;
   constexpr int line_floats = 16;
   const ProductProblem& p = kernel.problem;
-  const Share tiles(task / kernel.column_blocks, kernel.tile_blocks, kernel.tiles, 1);
-  const Share share(task % kernel.column_blocks, kernel.column_blocks, p.n, width);
+  const std::int64_t block = task / kernel.column_groups;
+  const Share tiles(block, kernel.tile_blocks, kernel.tiles, 1);
 
   // An odd number of cache lines between positions spreads them over the cache's sets.
-  const auto spread = [](std::int64_t size) { return (ceil_div(size, line_floats) | 1) * line_floats; };
-  const std::int64_t pitch = round_up(p.depth, line_floats);
+  const auto spread = [](std::int64_t size) {
+    return (ceil_div(size, line_floats) | 1) * line_floats;
+  };
+  const std::int64_t pitch = spread(p.depth);
   const std::int64_t inputs_stride = spread(tiles.size * pitch);
   const std::int64_t products_stride = spread(std::int64_t{tiles.size} * width);
-  auto* const products = scratch<float>();
+  Workspace& memory = *scratch<Workspace>();
+  float* const products = memory.floats.data();
   float* const inputs = products + positions * products_stride;
+  if (!resume_scratch(&kernel) || memory.block != block) {
+    for (int tile = 0; tile < tiles.size; ++tile)
+      transform_input<Points>(p, locate(kernel, tiles.first + tile), inputs + tile * pitch,
+                              inputs_stride);
+    memory.block = block;
+  }
 
-  for (int tile = 0; tile < tiles.size; ++tile)
-    transform_input<Points>(p, locate(kernel, tiles.first + tile), inputs + tile * pitch, inputs_stride);
-
-  const float* b = p.b.as<float>() + std::int64_t{share.first} * positions * p.depth;
-  for (int column = share.first; column < share.first + share.size; column += width) {
-    const int columns = std::min(width, p.n - column);
-    for (int position = 0; position < positions; ++position) {
-      Strips strips{.segment_depth = p.depth,
-                    .b = b,
-                    .panel_stride = std::int64_t{p.depth} * panel,
-                    .c = products + position * products_stride,
-                    .c_stride = width};
-      b += std::int64_t{width} * p.depth;
-      strips.prefetch(b, tiles.size);
-      multiply_rows(strips, inputs + position * inputs_stride, pitch, tiles.size, round_up(columns, lanes));
-    }
-    for (int tile = 0; tile < tiles.size; ++tile) {
-      transform_output<Points, Outputs>(p, locate(kernel, tiles.first + tile), column, columns,
-                                        products + std::int64_t{tile} * width, products_stride);
-    }
+  const auto column = static_cast<int>(task % kernel.column_groups * width);
+  const int columns = std::min(width, p.n - column);
+  const float* b = p.b.as<float>() + std::int64_t{column} * positions * p.depth;
+  for (int position = 0; position < positions; ++position) {
+    Strips strips{.segment_depth = p.depth,
+                  .b = b,
+                  .panel_stride = std::int64_t{p.depth} * panel,
+                  .c = products + position * products_stride,
+                  .c_stride = width};
+    b += std::int64_t{width} * p.depth;
+    strips.prefetch(b, tiles.size);
+    multiply_rows(strips, inputs + position * inputs_stride, pitch, tiles.size,
+                  round_up(columns, lanes));
+  }
+  for (int tile = 0; tile < tiles.size; ++tile) {
+    transform_output<Points, Outputs>(p, locate(kernel, tiles.first + tile), column, columns,
+                                      products + std::int64_t{tile} * width, products_stride);
   }
 }
 
 void run_winograd(const Winograd& kernel, std::int64_t task) {
-  visit_tile(kernel.tile, [&]<int Outputs, int Taps>() HWY_ATTR { convolve_tiles<Outputs + Taps - 1, Outputs>(kernel, task); });
+  visit_tile(kernel.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
+    convolve_tiles<Outputs + Taps - 1, Outputs>(kernel, task);
+  });
 }
 
 int get_width() { return width; }

@@ -37,13 +37,14 @@ struct WinogradFilter : Chunked<WinogradFilterProblem> {
   void run(std::int64_t task) const;
 };
 
-/// A task transforms some tiles of the image, multiplies them by a share of the filter, and
-/// transforms the products back, all within its thread's caches.
+/// A task multiplies a block of tiles by a group of the filter's output channels, and transforms
+/// the products. A thread transforms a block's inputs once for all its tasks, and within its
+/// caches.
 struct Winograd {
   static constexpr int max_inputs = 2048;
 
   Winograd(const ProductProblem& problem, WinogradTile tile, int threads);
-  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{tile_blocks} * column_blocks; }
+  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{tile_blocks} * column_groups; }
   void run(std::int64_t task) const;
 
   [[nodiscard]] double operations() const {
@@ -58,8 +59,8 @@ struct Winograd {
   Divisor tiles_across;
   Divisor tiles_down;
   std::int32_t tiles;
-  std::int32_t tile_blocks = 1;
-  std::int32_t column_blocks = 1;
+  std::int32_t tile_blocks;
+  std::int32_t column_groups;
 };
 
 }  // namespace syclone::cpu
