@@ -39,7 +39,7 @@ sanitized = (cd .conda/lib/clang/*/lib && ln -sfn $(MACHINE)-unknown-linux-gnu $
 comma := ,
 FUZZ_SECONDS := 1200
 
-.PHONY: run build test pretrained fuzz races lint format bench wheel clean
+.PHONY: run build test test-arm pretrained fuzz races lint format bench wheel clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -53,6 +53,9 @@ build: .conda/ready-test
 test: build
 	build/tests/cpp/unit_tests --gtest_brief=1
 	$(TOOLS) $(PYTHON) -m pytest
+
+test-arm: .conda/ready
+	tools/test_arm.sh
 
 pretrained: build
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)

@@ -1,4 +1,4 @@
-"""int8 files, made by ONNX Runtime's quantiser in the way that it advises for each kind of model."""
+"""int8 files, made by ONNX Runtime's quantiser as it advises for each kind of model."""
 
 from collections.abc import Iterator
 from pathlib import Path

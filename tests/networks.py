@@ -93,6 +93,19 @@ def oracle(model, feeds):
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
 
 
+def add_tail(net, draw, y):
+    """Appends some of a residual and an activation."""
+    if draw.flag():
+        y = net.Add(y, net.input(draw.eighths(oracle(net.model(y), net.feeds)[0].shape)))
+    return draw.choice(
+        lambda: y,
+        lambda: net.Relu(y),
+        lambda: net.Clip(y, np.float32(-1), np.float32(6)),
+        lambda: net.Gelu(y),
+        lambda: net.Mul(y, net.Sigmoid(y)),
+    )()
+
+
 def relative_error(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-300)

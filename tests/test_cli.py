@@ -93,3 +93,30 @@ def test_a_failed_write_keeps_the_old_output(tmp_path, monkeypatch):
     assert main(["run", "model.onnx", "-i", "x=x.npy", "-o", "out.npz"]) == 1
     assert (tmp_path / "out.npz").read_bytes() == b"precious"
     assert set(tmp_path.iterdir()) == before
+
+
+def test_profile(report, tmp_path):
+    name = "<script>alert(1)</script>\x1b[2J"
+    net = Net()
+    (tmp_path / "odd.onnx").write_bytes(
+        net.model(net.MatMul(net.input(X), WEIGHT, name=name)).SerializeToString()
+    )
+    data = report("profile odd.onnx --device cpu --runs 2 --trace trace.json --html page.html")
+    (kernel,) = data["kernels"]
+    assert kernel["node"] == f"node '{name}' (MatMul)"
+    assert kernel["gflops"] * kernel["ms"] * 1e6 == pytest.approx(2 * 3 * 8 * 4)
+    assert min(data["roofline"].values()) > 0
+    (event,) = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert (event["name"], event["dur"]) == (kernel["kernel"], kernel["ms"] * 1e3)
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("<circle") == 1
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+
+
+def test_tune(report, tuning_cache):
+    data = report("tune model.onnx --device cpu -i x=x.npy")
+    (found,) = data["problems"]
+    (file,) = tuning_cache.glob("*.txt")
+    assert data["file"] == str(file)
+    assert file.read_text().endswith(f"3x4x8 floats\t{found['method']}\n")

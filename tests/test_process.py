@@ -70,7 +70,7 @@ print(numpy.allclose(first, theirs, atol=1e-4))
 def test_the_kernels_of_lesser_instruction_sets(isa):
     files = [
         Path(__file__).with_name(f"test_{name}.py")
-        for name in ("products", "elementwise", "reductions")
+        for name in ("products", "elementwise", "reductions", "attention", "quantized", "methods")
     ]
     command = [
         sys.executable,
@@ -79,7 +79,7 @@ def test_the_kernels_of_lesser_instruction_sets(isa):
         "-p",
         "no:cacheprovider",
         "-k",
-        "cpu and tuned",
+        "(cpu and tuned) or test_methods",
         *files,
     ]
     done = subprocess.run(

@@ -3,22 +3,9 @@
 import numpy as np
 import pytest
 
-from networks import Draw, Net, oracle
+from networks import Draw, Net, add_tail
 
 PRECISIONS = ("fp32", "fp16", "bf16")
-
-
-def add_tail(net, draw, y):
-    """Appends some of a residual and an activation."""
-    if draw.flag():
-        y = net.Add(y, net.input(draw.eighths(oracle(net.model(y), net.feeds)[0].shape)))
-    return draw.choice(
-        lambda: y,
-        lambda: net.Relu(y),
-        lambda: net.Clip(y, np.float32(-1), np.float32(6)),
-        lambda: net.Gelu(y),
-        lambda: net.Mul(y, net.Sigmoid(y)),
-    )()
 
 
 @pytest.mark.parametrize("seed", range(36))

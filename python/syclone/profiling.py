@@ -51,7 +51,7 @@ class Profile:
 
 
 def summarise(runs: Sequence[Sequence[_core.KernelRecord]]) -> Profile:
-    """Takes medians over the runs that launched what the last did, as random control flow varies."""
+    """Takes medians over the runs that launched what the last did. Random branches vary."""
     names = [[record.kernel for record in run] for run in runs]
     alike = [run for run, launched in zip(runs, names, strict=True) if launched == names[-1]]
     return Profile(

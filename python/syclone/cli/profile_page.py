@@ -16,7 +16,7 @@ _WIDTH, _HEIGHT = 860, 420
 
 _STYLE = """
 :root { color-scheme: light dark; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: auto; padding: 1rem; }
 h1 { font-size: 1.4rem; overflow-wrap: anywhere; }
 h2 { font-size: 1.1rem; margin-top: 2rem; }
 svg { width: 100%; font-size: 13px; fill: currentColor; }
@@ -71,7 +71,8 @@ def _plot(rows: Sequence[Row], roofline: Roofline, colours: dict[str, str]) -> I
         yield f'<text x="{x.start - 6}" y="{y(tick) + 4}" text-anchor="end">{tick:g}</text>'
     yield f'<text x="{_WIDTH / 2}" y="{_HEIGHT - 8}" text-anchor="middle">FLOP per byte</text>'
     yield f'<text transform="translate(12 {_HEIGHT / 2}) rotate(-90)">GFLOP/s</text>'
-    yield f'<path class="roof" d="M{x(left)} {y(left * bandwidth)}L{x(ridge)} {y(peak)}H{x(right)}"/>'
+    slope = f"M{x(left)} {y(left * bandwidth)}L{x(ridge)} {y(peak)}"
+    yield f'<path class="roof" d="{slope}H{x(right)}"/>'
     longest = max((row.ms for row in products), default=1)
     for row in profile_report.slowest_first(products):
         radius = 2 + 8 * math.sqrt(row.ms / longest)
@@ -113,8 +114,8 @@ def render(model: str, notes: Sequence[str], rows: Sequence[Row], roofline: Roof
             f"<h1>Profile of {escape(model)}</h1>",
             f"<p>{'<br>'.join(map(escape, notes))}</p>",
             "<h2>Roofline</h2>",
-            "<p>Each dot is a product, and larger for a longer time. The line is the limit for data "
-            "that comes from memory.</p>",
+            "<p>Each dot is a product, and larger for a longer time. The line is the limit for "
+            "data that comes from memory.</p>",
             *_plot(rows, roofline, colours),
             f"<p>{' '.join(keys)}</p>",
             "<h2>Kernels, slowest first</h2>",
