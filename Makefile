@@ -37,6 +37,7 @@ sanitized = (cd .conda/lib/clang/*/lib && ln -sfn $(MACHINE)-unknown-linux-gnu $
   "-DCMAKE_CXX_FLAGS=--target=$(TRIPLE) --gcc-toolchain=$(PREFIX) --sysroot=$(PREFIX)/$(TRIPLE)/sysroot" \
   && $(TOOLS) cmake --build build/$(1) --target $(3) && $(PYTHON) tests/sanitize/models.py build/$(1)
 comma := ,
+ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
 
 .PHONY: run build test test-arm pretrained fuzz races lint format bench wheel clean
@@ -54,8 +55,13 @@ test: build
 	build/tests/cpp/unit_tests --gtest_brief=1
 	$(TOOLS) $(PYTHON) -m pytest
 
-test-arm: .conda/ready
-	tools/test_arm.sh
+# The second processor has neither dot products nor bfloat16.
+test-arm: .conda/ready-arm
+	$(TOOLS) CXX=$(ARM)-g++ cmake -GNinja -S tests/arm -B build/arm --log-level=ERROR
+	$(TOOLS) cmake --build build/arm
+	for processor in max cortex-a72; do \
+	  .conda/bin/qemu-execve-aarch64 -cpu $$processor -L .conda/$(ARM)/sysroot build/arm/compare || exit; \
+	done
 
 pretrained: build
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)

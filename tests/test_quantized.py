@@ -74,7 +74,7 @@ def test_conv_integer(check, seed):
 def test_a_residual_block_between_quantize_and_dequantize(check, device, kernels, seed):
     """Scales that are powers of two leave nothing to round but the codes."""
     draw, net = Draw(seed), Net()
-    dtype, channels = draw.choice(np.uint8, np.int8), draw.choice(8, 20, 40)
+    dtype, channels = draw.choice(np.uint8, np.int8), draw.choice(12, 20, 40)
 
     def requantize(x, exponent):
         parameters = (

@@ -39,7 +39,7 @@ double measure_rate(Device& device, const Settings& settings, std::int64_t size,
   const std::vector<Tensor> matrix = run(filler, {});
 
   ir::Graph graph;
-  graph.add_output({}, compute(graph.add_input({}, {size, size})));
+  graph.add_output({}, compute(graph.add_input({.dtype = DType::float32}, {size, size})));
   Engine engine(graph, device, settings);
   return 1 / best_seconds([&] {
            Profiler profiler;

@@ -22,8 +22,12 @@ TEST(Partition, OneImageKeepsManyThreadsBusy) {
     for (int size = 7, channels = 512; size <= 112; size *= 2, channels /= 2) {
       SCOPED_TRACE(testing::Message() << threads << " threads, size " << size);
       const ProductProblem pointwise = convolution(size, 2 * channels, 1);
-      EXPECT_GE(occupancy(Gemm(pointwise, blockings_for(pointwise).front(), threads).tasks(), threads), 0.8);
-      EXPECT_GE(occupancy(Winograd(convolution(size, channels, 3), {2, 3}, threads).tasks(), threads), 0.8);
+      EXPECT_GE(
+          occupancy(Gemm(pointwise, blockings_for(pointwise).front(), threads).tasks(), threads),
+          0.8);
+      EXPECT_GE(
+          occupancy(Winograd(convolution(size, channels, 3), {2, 3}, threads).tasks(), threads),
+          0.8);
     }
   }
 }

@@ -39,6 +39,19 @@ DotProducts detect_dot_products([[maybe_unused]] std::int64_t target) {
 #endif
 }
 
+std::int64_t choose_target([[maybe_unused]] const std::string& limit) {
+  constexpr std::int64_t baseline = HWY_STATIC_TARGET;
+#if HWY_TARGETS == HWY_STATIC_TARGET
+  return baseline;
+#else
+  // Highway gives better targets lower bits.
+  const std::int64_t best = limit == "baseline" ? baseline : limit == "avx2" ? HWY_AVX2 : 1;
+  hwy::DisableTargets(std::min(best, baseline) - 1);
+  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  return usable & -usable;
+#endif
+}
+
 }  // namespace
 
 bool can_multiply(Words words) {
@@ -52,12 +65,7 @@ DType quad_code_type() { return HWY_ARCH_X86 ? DType::uint8 : DType::int8; }
 std::string select_instruction_set(const std::string& name) {
   require(name.empty() || name == "avx512" || name == "avx2" || name == "baseline",
           "unknown instruction set '", name, "': expected avx512, avx2 or baseline");
-  // Highway gives better targets lower bits.
-  const std::int64_t baseline = HWY_STATIC_TARGET;
-  const std::int64_t best = name == "baseline" ? baseline : name == "avx2" ? HWY_AVX2 : 1;
-  hwy::DisableTargets(std::min(best, baseline) - 1);
-  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
-  const std::int64_t chosen = usable & -usable;
+  const std::int64_t chosen = choose_target(name);
   dot_products = name == "baseline" ? DotProducts{} : detect_dot_products(chosen);
   return chosen == HWY_AVX3 ? "AVX-512" : hwy::TargetName(chosen);
 }
