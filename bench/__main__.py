@@ -50,6 +50,8 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
             "syclone": sides.syclone_on_gpu(case),
             "pytorch graph": sides.pytorch_as_graph(case),
         }
+        if options.compiled:
+            runs["torch.compile"] = sides.pytorch_as_graph(case, compiled=True)
     else:
         precise = sides.onnxruntime_on_cpu(case)()
         if is_int8:
@@ -107,6 +109,7 @@ def parse_options() -> argparse.Namespace:
         default=list(sides.CPU_PEERS),
         help="on the CPU",
     )
+    parser.add_argument("--compiled", action="store_true", help="on cuda, also time torch.compile")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.2, help="of one side's turn")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each row")

@@ -63,15 +63,18 @@ def openvino_on_cpu(case: Case) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def _place(case: Case, device: str, dtype: torch.dtype) -> Run:
+def _place(case: Case, device: str, dtype: torch.dtype, *, compiled: bool = False) -> Run:
     """Gives PyTorch its fastest layout, channels last, with the inputs already converted."""
     module = copy.deepcopy(case.module).to(device, dtype).requires_grad_(False)
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if compiled:
+        torch.compiler.reset()
+        module.compile(dynamic=False, options={"freezing": True})
     inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in case.feeds.values()]
     if inputs[0].ndim == 4:
         inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
 
-    @torch.inference_mode()
+    @torch.no_grad() if compiled else torch.inference_mode()
     def forward() -> object:
         outputs = module(*inputs)
         return outputs[0] if isinstance(outputs, tuple) else outputs
@@ -84,14 +87,14 @@ def pytorch_on_cpu(case: Case) -> Run:
     return _place(case, "cpu", torch.float32)
 
 
-def pytorch_on_gpu(case: Case, precision: str) -> Run:
+def pytorch_on_gpu(case: Case, precision: str, *, compiled: bool = False) -> Run:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    return _place(case, case.device, TORCH_TYPES[precision])
+    return _place(case, case.device, TORCH_TYPES[precision], compiled=compiled)
 
 
-def pytorch_as_graph(case: Case) -> Run:
-    forward = pytorch_on_gpu(case, case.precision)
+def pytorch_as_graph(case: Case, *, compiled: bool = False) -> Run:
+    forward = pytorch_on_gpu(case, case.precision, compiled=compiled)
     for _ in range(3):
         forward()
     graph = torch.cuda.CUDAGraph()

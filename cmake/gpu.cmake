@@ -93,6 +93,14 @@ if(SYCLONE_CUDA_ARCHITECTURES)
         compile_sycl(assembly ${source} hopper.ptx ${ptx_flags} -DSYCLONE_HOPPER
                      -Xsycl-target-backend --cuda-gpu-arch=sm_90a)
       endif()
+      if(NOT architecture MATCHES "^8.$")
+        set(enabled ${gpu_dir}/${name}.sm_${architecture}.ptx)
+        set(script ${PROJECT_SOURCE_DIR}/cmake/enable_sm90.cmake)
+        add_custom_command(OUTPUT ${enabled}
+                           COMMAND ${CMAKE_COMMAND} -DFROM=${assembly} -DTO=${enabled} -P ${script}
+                           DEPENDS ${assembly} ${script} VERBATIM)
+        set(assembly ${enabled})
+      endif()
       set(cubin ${gpu_dir}/${name}.sm_${architecture}.cubin)
       add_custom_command(OUTPUT ${cubin}
                          COMMAND ${SYCLONE_PTXAS} -arch=sm_${architecture} ${assembly} -o ${cubin}

@@ -74,3 +74,24 @@ def test_weights_that_are_an_output_too(check):
     q, k, v = (net.input(draw.array([2, 8, 8])) for _ in range(3))
     weights = net.Softmax(net.MatMul(q, k), axis=-1)
     check(net, net.MatMul(weights, v), weights)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 1e-3), ("bf16", 8e-3)])
+@pytest.mark.parametrize("seed", range(16))
+def test_in_lower_precision(check, device, kernels, precision, tolerance, seed):
+    draw, net = Draw(seed), Net()
+    queries, keys = draw.choice(1, 30, 64, 150), draw.choice(1, 64, 77, 200)
+    depth, value_depth = draw.choice((64, 64), (32, 32), (8, 72), (128, 128), (80, 24))
+    q = net.input(draw.eighths([2, 3, queries, depth]) / 4)
+    k = net.Transpose(net.input(draw.eighths([2, keys, 3, depth]) / 4), perm=[0, 2, 3, 1])
+    scores = net.Mul(net.MatMul(q, k), np.float32(0.125))
+    if draw.flag():
+        bias = np.where(draw.array([2, 1, queries, keys], "bool"), LOWEST, np.float32(0.5))
+        bias[0, 0, 0] = -np.inf
+        scores = net.Add(scores, net.input(bias))
+    if draw.flag():
+        scores = net.Where(net.input(draw.array([keys], "bool")), scores, np.float32(-3))
+    y = attend(net, scores, net.input(draw.eighths([2, 1, keys, value_depth])), guarded=draw.flag())
+    launched = check(net, y, precision=precision, tolerance=tolerance)
+    if device.startswith("cuda") and kernels == "tuned":
+        assert any(name.startswith("gpu::Attention") for name in launched)

@@ -166,3 +166,22 @@ def test_a_weight_that_was_packed_and_let_go_comes_back_whole(device, seed):
             results = session.run(None, net.feeds)
         for result, expected in zip(results, oracle(model, net.feeds), strict=True):
             assert_close(result, expected)
+
+
+def test_products_that_share_their_left_factor_are_one_on_a_gpu(check, device):
+    draw, net = Draw(0), Net()
+    x = net.input(draw.array([2, 5, 16]))
+    q, k, v = (net.Add(net.MatMul(x, draw.array([16, n])), draw.array([n])) for n in (8, 8, 24))
+    launched = check(
+        net, net.Mul(q, k), net.Mul(v, v), net.Relu(net.MatMul(x, draw.array([16, 8])))
+    )
+    assert sum("Gemm" in name for name in launched) == (4 if device == "cpu" else 2)
+
+
+def test_a_repeated_function_is_computed_once(check):
+    draw, net = Draw(0), Net()
+    x = net.input(draw.array([4, 8]))
+    same = [net.Exp(net.Mul(x, np.float32(2))) for _ in range(2)]
+    launched = check(net, net.MatMul(same[0], net.Transpose(same[1])))
+    assert sum("Map" in name for name in launched) == 1
+    check(net, net.Div(x, np.float32(0.0)), net.Div(x, np.float32(-0.0)))

@@ -126,3 +126,18 @@ def test_pool(check, seed):
         net.MaxPool(x, **window),
         net.AveragePool(x, count_include_pad=int(draw.flag()), **window),
     )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_three_by_three(check, seed):
+    draw, net = Draw(seed), Net()
+    channels = draw.choice(4, 20, 48)
+    y = net.Conv(
+        net.input(draw.eighths([2, channels, *draw.integers(3, 18, 2)])),
+        draw.eighths([channels, 1, 3, 3]),
+        *[draw.eighths([channels])] * draw.flag(),
+        group=channels,
+        strides=draw.integers(1, 2, 2),
+        pads=draw.integers(0, 2, 4),
+    )
+    check(net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3])

@@ -42,6 +42,11 @@ struct Window {
     return z.kernel.value() * y.kernel.value() * x.kernel.value();
   }
 
+  /// Whether it has no third axis to speak of.
+  [[nodiscard]] bool is_flat() const {
+    return z.input == 1 && z.output.value() == 1 && z.kernel.value() == 1 && z.pad_before == 0;
+  }
+
   /// The first tap of an output pixel's window.
   [[nodiscard]] Point origin(std::uint32_t pixel) const {
     const std::int32_t column = x.output.peel(pixel);

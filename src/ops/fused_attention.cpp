@@ -3,8 +3,10 @@
 #include <array>
 
 #include "kernels/cpu/attention.hpp"
+#include "kernels/gpu/kernels.hpp"
 #include "ops/map.hpp"
 #include "ops/matmul.hpp"
+#include "ops/product_gpu.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -19,10 +21,11 @@ Dims shape_of_scores(const ir::Operands& operands) {
   return shape;
 }
 
-/// The operand as float matrices with contiguous rows of `columns` elements.
-View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t columns,
-                 bool transposes) {
-  return lowering.prepared(operand, concat(transposes ? "transposed " : "", "rows of ", columns),
+/// The operand as matrices of `type` with contiguous rows of `columns` elements.
+View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t columns, bool transposes,
+                 DType type) {
+  return lowering.prepared(operand,
+                           concat(transposes ? "transposed " : "", "rows of ", columns, " ", type),
                            [&](ir::Emitter& emit, View view) {
                              Extents shape = view.shape();
                              while (shape.size() < 2) shape.insert(shape.begin(), 1);
@@ -35,6 +38,7 @@ View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t colum
                              shape = view.shape();
                              shape.back() = columns;
                              view.layout = view.layout.broadcast_to(shape);
+                             if (is_half(type)) return align_rows(emit, view, type);
                              return view.dtype == DType::float32 && view.layout.strides.back() == 1
                                         ? view
                                         : make_dense(emit, view, DType::float32);
@@ -52,12 +56,17 @@ View allocate_by_query(ir::Lowering& lowering) {
 
 }  // namespace
 
-bool Attention::has_kernel(const Target& target, const ir::Type& q, const ir::Type& v) {
-  const auto fits = [](const ir::Dim& depth) {
-    return depth.is_constant() && 0 < depth.value() && depth.value() <= cpu::Attention::max_depth;
+bool Attention::has_kernel(const Target& target, DType factor_type, const ir::Type& q,
+                           const ir::Type& v) {
+  const bool is_cpu = target.kernels == KernelFamily::cpu;
+  const auto fits = [&](const ir::Dim& depth) {
+    if (!depth.is_constant() || depth.value() == 0) return false;
+    return is_cpu ? depth.value() <= cpu::Attention::max_depth
+                  : depth.value() <= gpu::AttentionSchedule::max_depth && depth.value() % 8 == 0;
   };
-  return target.kernels == KernelFamily::cpu && computes_in_float(q.dtype) &&
-         fits(q.shape.back()) && fits(v.shape.back());
+  return (is_cpu ||
+          (target.kernels == KernelFamily::gpu && target.tensor_cores && is_half(factor_type))) &&
+         computes_in_float(q.dtype) && fits(q.shape.back()) && fits(v.shape.back());
 }
 
 ir::Type Attention::infer(const ir::Operands& operands) const {
@@ -84,10 +93,13 @@ View Attention::lower(ir::Lowering& lowering) const {
     return result;
   }
 
+  const bool is_cpu = emit.target().kernels == KernelFamily::cpu;
   using Member = AttentionProblem::Matrices AttentionProblem::*;
   std::vector<std::pair<Member, View>> inputs;
   const auto add = [&](Member member, std::int64_t rows, std::int64_t columns) {
-    const View view = as_matrices(lowering, inputs.size(), columns, member == &AttentionProblem::k);
+    const DType type = is_cpu || inputs.size() > 2 ? DType::float32 : lowering.factor_type();
+    const View view =
+        as_matrices(lowering, inputs.size(), columns, member == &AttentionProblem::k, type);
     Extents shape = result.shape();
     shape.end()[-2] = rows;
     shape.back() = columns;
@@ -100,15 +112,33 @@ View Attention::lower(ir::Lowering& lowering) const {
   add(&AttentionProblem::v, outline.keys, outline.value_depth);
   if (has_bias) add(&AttentionProblem::bias, outline.queries, outline.keys);
   if (has_mask) add(&AttentionProblem::mask, outline.queries, outline.keys);
-  emit.launch(
-      [=, threads = emit.target().compute_units](ir::Binder& bind) {
-        AttentionProblem problem = outline;
-        for (const auto& [member, view] : inputs) (problem.*member).data = bind.read(view);
-        problem.output = bind.write(result);
-        return cpu::Attention(problem, threads);
-      },
-      {2.0 * outline.batches * outline.queries * outline.keys *
-       (outline.depth + outline.value_depth)});
+  const auto bound = [=](ir::Binder& bind) {
+    AttentionProblem problem = outline;
+    for (const auto& [member, view] : inputs) (problem.*member).data = bind.read(view);
+    problem.output = bind.write(result);
+    return problem;
+  };
+  const ir::Work work{2.0 * outline.batches * outline.queries * outline.keys *
+                      (outline.depth + outline.value_depth)};
+  const auto launch_on_gpu = [&]<class T>(T) {
+    const Divisor blocks(ceil_div(outline.queries, gpu::AttentionSchedule::block));
+    if (std::max(outline.depth, outline.value_depth) <= gpu::AttentionSchedule::panel_width) {
+      emit.launch([=](ir::Binder& bind) { return gpu::Attention<T, 1>{bound(bind), blocks}; },
+                  work);
+    } else {
+      emit.launch([=](ir::Binder& bind) { return gpu::Attention<T, 2>{bound(bind), blocks}; },
+                  work);
+    }
+  };
+  if (is_cpu) {
+    emit.launch([=, threads = emit.target().compute_units](
+                    ir::Binder& bind) { return cpu::Attention(bound(bind), threads); },
+                work);
+  } else if (lowering.factor_type() == DType::float16) {
+    launch_on_gpu(Float16{});
+  } else {
+    launch_on_gpu(BFloat16{});
+  }
   return result;
 }
 

@@ -12,7 +12,8 @@ struct Attention final : ir::Op {
   Attention(const Scoring& scoring, bool has_bias, bool has_mask)
       : scoring(scoring), has_bias(has_bias), has_mask(has_mask) {}
 
-  static bool has_kernel(const Target& target, const ir::Type& q, const ir::Type& v);
+  static bool has_kernel(const Target& target, DType factor_type, const ir::Type& q,
+                         const ir::Type& v);
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;

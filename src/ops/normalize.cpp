@@ -24,6 +24,16 @@ Value standardize(Value x, const Axes& axes, double epsilon) {
   return centred / standard_deviation(mean(centred * centred, axes), epsilon);
 }
 
+template <bool IsLayerNorm, class Problem>
+void launch_on_gpu(ir::Emitter& emit, std::int32_t columns, const Problem& problem) {
+  if (columns % gpu::quad == 0) {
+    emit.launch(
+        [=](ir::Binder& bind) { return gpu::Normalize<gpu::quad, IsLayerNorm>{problem(bind)}; });
+  } else {
+    emit.launch([=](ir::Binder& bind) { return gpu::Normalize<1, IsLayerNorm>{problem(bind)}; });
+  }
+}
+
 }  // namespace
 
 ir::Type Normalize::infer(const ir::Operands& operands) const {
@@ -73,10 +83,10 @@ ir::View Normalize::lower(ir::Lowering& lowering) const {
   if (on_cpu) {
     emit.launch(
         [=](ir::Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
-  } else if (columns % gpu::quad == 0) {
-    emit.launch([=](ir::Binder& bind) { return gpu::Normalize<gpu::quad>{problem(bind)}; });
+  } else if (kind == Kind::layer_norm) {
+    launch_on_gpu<true>(emit, columns, problem);
   } else {
-    emit.launch([=](ir::Binder& bind) { return gpu::Normalize<1>{problem(bind)}; });
+    launch_on_gpu<false>(emit, columns, problem);
   }
   return result;
 }

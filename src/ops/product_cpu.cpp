@@ -37,11 +37,11 @@ DType packed_type(Words words) {
 /// The tiles that can compute a convolution.
 std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
   constexpr int min_channels = 16;
-  const auto& [z, y, x] = p.window;
+  const Window::Axis& y = p.window.y;
+  const Window::Axis& x = p.window.x;
   const int taps = x.kernel.value();
-  const bool is_plain = p.batches == 1 && z.input == 1 && z.output.value() == 1 &&
-                        z.kernel.value() == 1 && z.pad_before == 0 && y.kernel.value() == taps &&
-                        x.stride * x.dilation == 1 && y.stride == 1 && y.dilation == 1;
+  const bool is_plain = p.batches == 1 && p.window.is_flat() && y.kernel.value() == taps &&
+                        x.stride == 1 && x.dilation == 1 && y.stride == 1 && y.dilation == 1;
   if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs ||
       p.n < min_channels || std::int64_t{p.depth} * p.n > max_elements / 256) {
     return {};

@@ -129,6 +129,7 @@ void launch_on_gpu(ir::Emitter& emit, const ProductProblem& outline, const BindP
     if (emit.target().tensor_cores) {
       const std::vector tiles{usual_tile(outline, emit.target().compute_units), Tile::small,
                               Tile::tall, Tile::large};
+
       switch (emit.choose(describe(outline, "halves"), tiles)) {
         case Tile::small: return launch_tiles<T, gpu::SmallTile>(emit, outline, problem);
         case Tile::tall: return launch_tiles<T, gpu::TallTile>(emit, outline, problem);
@@ -146,17 +147,10 @@ class GpuLauncher final : public ProductLauncher {
   [[nodiscard]] KernelFamily kernels() const override { return KernelFamily::gpu; }
 
   [[nodiscard]] View rows(ir::Emitter& emit, const View& view, bool is_image) const override {
-    const Layout& layout = view.layout;
     const DType type = lowering_.factor_type();
-    const std::int64_t width = vector_bytes / size_of(type);
-    bool ready = view.dtype == type &&
-                 (is_image ? layout.is_dense() : layout.strides.back() == 1) && view.is_aligned() &&
-                 layout.shape.back() % width == 0;
-    for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
-      ready = ready && (layout.shape[axis] == 1 || layout.strides[axis] % width == 0);
-    }
-    if (!ready) return stage(emit, view, type);
-    return is_image ? make_dense(emit, view, type) : view;
+    if (is_image && !view.layout.is_dense()) return stage(emit, view, type);
+    const View aligned = align_rows(emit, view, type);
+    return is_image ? make_dense(emit, aligned, type) : aligned;
   }
 
   void launch(ProductProblem outline, const View& a, const RightFactor& factor,
@@ -177,6 +171,17 @@ class GpuLauncher final : public ProductLauncher {
 };
 
 }  // namespace
+
+View align_rows(ir::Emitter& emit, const View& view, DType type) {
+  const Layout& layout = view.layout;
+  const std::int64_t width = vector_bytes / size_of(type);
+  bool ready = view.dtype == type && layout.strides.back() == 1 && view.is_aligned() &&
+               layout.shape.back() % width == 0;
+  for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
+    ready = ready && (layout.shape[axis] == 1 || layout.strides[axis] % width == 0);
+  }
+  return ready ? view : stage(emit, view, type);
+}
 
 std::unique_ptr<ProductLauncher> make_gpu_launcher(ir::Lowering& lowering, const Tail& tail) {
   return std::make_unique<GpuLauncher>(lowering, tail);

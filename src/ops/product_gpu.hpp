@@ -7,6 +7,9 @@
 
 namespace syclone::ops {
 
+/// `view` as `type`, in aligned rows of whole vectors. They may grow by zeros.
+ir::View align_rows(ir::Emitter& emit, const ir::View& view, DType type);
+
 std::unique_ptr<ProductLauncher> make_gpu_launcher(ir::Lowering& lowering, const Tail& tail);
 
 }  // namespace syclone::ops

@@ -16,6 +16,14 @@ namespace {
 constexpr std::int64_t max_window_attribute = 1 << 14;
 constexpr std::int64_t max_image_extent = 1 << 30;
 
+bool is_three_by_three(const Window& window) {
+  const auto has_three = [](const Window::Axis& axis) {
+    return axis.kernel.value() == 3 && axis.dilation == 1;
+  };
+  return window.is_flat() && has_three(window.y) && has_three(window.x) && window.x.stride <= 2 &&
+         std::min(window.x.input, window.y.input) > 0;
+}
+
 }  // namespace
 
 Sliding::Sliding(const ir::Call& call, const ir::Dims& kernel) : round_up_(call.flag("ceil_mode")) {
@@ -134,6 +142,20 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
   } else if (kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); },
                 work);
+  } else if (kernels == KernelFamily::gpu && weights && is_three_by_three(window)) {
+    const Divisor runs(ceil_div(window.x.output.value(), gpu::Depthwise<1>::pixels));
+    const Divisor quads(channels / gpu::quad);
+    const auto items =
+        static_cast<std::uint32_t>(pixels / window.x.output.value() * runs.value() * quads.value());
+    if (window.x.stride == 1) {
+      emit.launch(
+          [=](ir::Binder& bind) { return gpu::Depthwise<1>{problem(bind), runs, quads, items}; },
+          work);
+    } else {
+      emit.launch(
+          [=](ir::Binder& bind) { return gpu::Depthwise<2>{problem(bind), runs, quads, items}; },
+          work);
+    }
   } else if (kernels == KernelFamily::gpu) {
     emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; }, work);
   } else {

@@ -5,6 +5,7 @@
 #include "ops/normalize.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
+#include "passes/storage.hpp"
 
 namespace syclone::passes {
 namespace {
@@ -64,7 +65,8 @@ Value guarded_weights(const Site& site, Value value) {
 
 }  // namespace
 
-ir::Graph recognise_attention(const ir::Graph& graph, const Target& target) {
+ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision) {
+  const Storage storage(target.kernels, precision);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
     if (product == nullptr || product->tail.scale != 1) return {};
@@ -76,7 +78,8 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target) {
         site.uses(weights) != (guarded ? 3 : 1))
       return {};
     auto scores = read_scores(site, weights.input(0));
-    if (!scores || !ops::Attention::has_kernel(target, scores->product.input(0).type(), v.type()))
+    if (!scores || !ops::Attention::has_kernel(target, storage.factor_type(v.dtype()),
+                                               scores->product.input(0).type(), v.type()))
       return {};
 
     scores->scoring.zeroes_nan = static_cast<bool>(guarded);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "graph/graph.hpp"
+#include "syclone/session.hpp"
 
 namespace syclone::passes {
 
@@ -17,6 +18,9 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target);
 /// the device, once, like all that depends on weights alone.
 ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate);
 
+/// Computes an element-wise op once where a model repeats it, as each layer does with its mask.
+ir::Graph merge_repeated_functions(const ir::Graph& graph);
+
 /// Finds GELU and layer norm where a model spells them out.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 
@@ -24,7 +28,7 @@ ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 ir::Graph fold_factor_scales(const ir::Graph& graph);
 
 /// Finds attention, if `target` has a kernel for it.
-ir::Graph recognise_attention(const ir::Graph& graph, const Target& target);
+ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision);
 
 /// Moves transposes towards the outputs until they cancel. Convolution and pooling are defined
 /// channels-last between two transposes, so this makes whole networks channels-last.
@@ -42,9 +46,14 @@ ir::Graph fuse_quantizing(const ir::Graph& graph);
 /// Joins each depthwise convolution with the ones before and after it. For the CPU.
 ir::Graph group_separable_convolutions(const ir::Graph& graph);
 
+/// Makes one product of those that share their left factor, such as attention's three. For GPUs,
+/// where launches are dear and small products leave most of the device idle.
+ir::Graph merge_sibling_products(const ir::Graph& graph);
+
 /// Turns connected element-wise ops into one kernel each.
 ir::Graph fuse_chains(const ir::Graph& graph);
 
-ir::Graph optimize(const ir::Graph& model, const Target& target, const Evaluator& evaluate);
+ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
+                   const Evaluator& evaluate);
 
 }  // namespace syclone::passes

@@ -2,16 +2,19 @@
 
 namespace syclone::passes {
 
-ir::Graph optimize(const ir::Graph& model, const Target& target, const Evaluator& evaluate) {
+ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
+                   const Evaluator& evaluate) {
   const bool is_cpu = target.kernels == KernelFamily::cpu;
   ir::Graph graph = fold_constants(expand_fused_ops(model, target), evaluate);
+  graph = merge_repeated_functions(graph);
   graph = recognise_functions(graph, target);
   graph = fold_factor_scales(graph);
-  graph = recognise_attention(graph, target);
+  graph = recognise_attention(graph, target, precision);
   graph = sink_transposes(graph);
   if (is_cpu) graph = recognise_integer_products(graph);
   graph = fuse_epilogues(graph);
   if (is_cpu) graph = group_separable_convolutions(fuse_quantizing(graph));
+  if (target.kernels == KernelFamily::gpu) graph = merge_sibling_products(graph);
   return fuse_chains(graph);
 }
 

@@ -1,5 +1,8 @@
 #include "passes/rewrite.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "core/error.hpp"
 
 namespace syclone::passes {
@@ -11,7 +14,10 @@ ir::Graph rewrite(const ir::Graph& old, const std::function<Value(const Site&)>&
     site.images_[input.node] = graph.add_input(input.info, old[input.node].type.shape);
   }
   const std::vector<int> uses = old.use_counts();
-  for (ir::NodeId id = 0; id < old.size(); ++id) {
+  std::vector<ir::NodeId> order(old.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](ir::NodeId id) { return old[id].is_fixed(); });
+  for (const ir::NodeId id : order) {
     if (uses[id] == 0 || site.images_[id]) continue;
     site.id_ = id;
     site.operands_.clear();

@@ -19,7 +19,7 @@ class Site {
   /// The node's operands in the new graph.
   [[nodiscard]] const std::vector<Value>& operands() const { return operands_; }
 
-  /// What an earlier node of the old graph has become.
+  /// What an earlier node of the old graph has become. Fixed nodes come before all others.
   [[nodiscard]] Value image(ir::NodeId id) const { return images_[id]; }
 
   /// How often the old graph uses what `value` stands for. Zero for a value that a rule added.

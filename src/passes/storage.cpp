@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/gemm.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/fused_attention.hpp"
 #include "ops/map.hpp"
 #include "ops/product.hpp"
 
@@ -16,13 +17,18 @@ bool is_cast(const ir::Node& node) {
 
 }  // namespace
 
+Storage::Storage(KernelFamily kernels, Precision precision) : kernels_(kernels) {
+  const DType wanted = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
+  const bool gains =
+      kernels == KernelFamily::gpu || (kernels == KernelFamily::cpu && wanted == DType::bfloat16 &&
+                                       cpu::can_multiply(cpu::Words::bfloat16_pairs));
+  if (precision >= Precision::fp16 && gains) narrow_type_ = wanted;
+}
+
 Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
-    : kernels_(kernels) {
-  if (kernels == KernelFamily::cpu && precision == Precision::bf16 &&
-      cpu::can_multiply(cpu::Words::bfloat16_pairs))
-    narrow_type_ = DType::bfloat16;  // Products convert their factors, and all is stored as it was.
-  if (kernels != KernelFamily::gpu || precision < Precision::fp16) return;
-  narrow_type_ = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
+    : Storage(kernels, precision) {
+  // The CPU's products convert their own factors.
+  if (kernels != KernelFamily::gpu || !is_half(narrow_type_)) return;
 
   // What a value ends up as, seen through the ops that only move it.
   std::vector<bool> is_factor(graph.size());
@@ -34,6 +40,8 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
     if (uses[id] == 0) continue;
     if (node.as<ops::Product>() != nullptr) {
       is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = true;
+    } else if (node.as<ops::Attention>() != nullptr) {
+      is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = is_factor[node.inputs[2]] = true;
     } else if (!is_float(node.type.dtype) && is_cast(node)) {
       stays_wide[node.inputs[0]] = true;  // Quantised operators rely on exact sums of integers.
     } else if (node.op->only_moves()) {

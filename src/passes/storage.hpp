@@ -11,7 +11,7 @@ namespace syclone::passes {
 class Storage {
  public:
   /// Stores nothing in a narrower type than the model's.
-  explicit Storage(KernelFamily kernels) : kernels_(kernels) {}
+  explicit Storage(KernelFamily kernels, Precision precision = Precision::fp32);
 
   /// Also narrows the float32 values of `graph` that products read or write, if `precision` allows
   /// that and the kernels gain from it.

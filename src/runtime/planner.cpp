@@ -23,7 +23,7 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
       queue_(device.make_queue(settings.threads)),
       target_(device.target(settings.threads)),
       methods_(settings.methods),
-      graph_(passes::optimize(model, target_, evaluate_constant)),
+      graph_(passes::optimize(model, target_, settings.precision, evaluate_constant)),
       uses_(graph_.use_counts()),
       storage_(graph_, target_.kernels, settings.precision),
       weights_(model),

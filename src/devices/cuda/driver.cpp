@@ -23,6 +23,8 @@ Driver load_driver() {
 #define SYCLONE_QUOTE(name) #name
 #define SYCLONE_RESOLVE(name) resolve(library, SYCLONE_QUOTE(name), functions.name);
   SYCLONE_DRIVER_FUNCTIONS(SYCLONE_RESOLVE)
+  functions.add_typed_dependencies = reinterpret_cast<decltype(functions.add_typed_dependencies)>(
+      dlsym(library, "cuGraphAddDependencies_v2"));
   return functions;
 }
 

@@ -18,7 +18,8 @@ namespace syclone::cuda {
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags) \
-  X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy) X(cuGraphLaunch)
+  X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy) X(cuGraphLaunch) \
+  X(cuFuncGetAttribute) X(cuEventElapsedTime) X(cuLaunchHostFunc)
 // clang-format on
 
 struct Driver {
@@ -26,6 +27,8 @@ struct Driver {
 #define SYCLONE_DECLARE(name) decltype(&::name) name;
   SYCLONE_DRIVER_FUNCTIONS(SYCLONE_DECLARE)
 #undef SYCLONE_DECLARE
+
+  decltype(&::cuGraphAddDependencies_v2) add_typed_dependencies;  ///< Null before driver 545.
 };
 
 /// Throws `Error`, with what to install, if there is no usable driver.

@@ -1,5 +1,8 @@
 #include "devices/cuda/queue.hpp"
 
+#include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -18,10 +21,9 @@ Owned<Handle> create(std::string_view what, CUresult (*destroy)(Handle),
   return {handle, destroy};
 }
 
-Owned<CUevent> create_event() {
-  return create("create an event", driver().cuEventDestroy, [](CUevent* event) {
-    return driver().cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
-  });
+Owned<CUevent> create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING) {
+  return create("create an event", driver().cuEventDestroy,
+                [&](CUevent* event) { return driver().cuEventCreate(event, flags); });
 }
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): callers give streams as integers.
@@ -53,6 +55,14 @@ struct KernelCall {
   CUDA_KERNEL_NODE_PARAMS node{};
 };
 
+/// Whether a kernel waits for its inputs itself, as the code for sm_90 and later does.
+bool can_start_early(CUfunction function) {
+  int architecture = 0;
+  check(driver().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function),
+        "query a kernel");
+  return architecture >= 90 && driver().add_typed_dependencies != nullptr;
+}
+
 class CudaQueue final : public Queue {
  public:
   /// The context must be current.
@@ -79,6 +89,38 @@ class CudaQueue final : public Queue {
   std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
     const Scope scope(context_);
     return std::make_unique<KernelGraph>(*this, launches);
+  }
+
+  std::vector<double> time(std::span<const Launch> launches) override {
+    constexpr std::size_t batch = 100;
+    const Scope scope(context_);
+    std::vector<Owned<CUevent>> marks;
+    while (marks.size() <= std::min(batch, launches.size()))
+      marks.push_back(create_event(CU_EVENT_DEFAULT));
+    std::vector<double> seconds;
+    while (!launches.empty()) {
+      const std::size_t count = std::min(batch, launches.size());
+      // The GPU is held up while a batch is queued, or short kernels would be timed waiting for the
+      // host.
+      const CUhostFn pause = [](void*) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      };
+      check(driver().cuLaunchHostFunc(stream(), pause, nullptr), "pause a stream");
+      for (std::size_t index = 0; index <= count; ++index) {
+        check(driver().cuEventRecord(marks[index].get(), stream()), "record an event");
+        if (index < count) submit(launches.subspan(index, 1));
+      }
+      wait();
+      for (std::size_t index = 0; index < count; ++index) {
+        float milliseconds = 0;
+        check(
+            driver().cuEventElapsedTime(&milliseconds, marks[index].get(), marks[index + 1].get()),
+            "time a kernel");
+        seconds.push_back(milliseconds / 1e3);
+      }
+      launches = launches.subspan(count);
+    }
+    return seconds;
   }
 
   void copy(void* to, const void* from, std::size_t bytes) override {
@@ -145,10 +187,17 @@ class CudaQueue final : public Queue {
       std::vector<CUgraphNode> nodes(launches.size());
       for (std::size_t index = 0; index < nodes.size(); ++index) {
         const KernelCall call(queue_.functions_, launches[index]);
-        const CUgraphNode* previous = index == 0 ? nullptr : &nodes[index - 1];
+        const bool follows = index > 0;
+        const bool overlaps = follows && can_start_early(call.node.func);
+        const CUgraphNode* previous = follows ? &nodes[index - 1] : nullptr;
         check(driver().cuGraphAddKernelNode(&nodes[index], graph_.get(), previous,
-                                            index == 0 ? 0 : 1, &call.node),
+                                            follows && !overlaps ? 1 : 0, &call.node),
               "add a kernel to a graph");
+        if (!overlaps) continue;
+        const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                   .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+        check(driver().add_typed_dependencies(graph_.get(), previous, &nodes[index], &edge, 1),
+              "order a graph's kernels");
       }
       return nodes;
     }

@@ -166,10 +166,10 @@ HWY_EXPORT(run_separable);
 
 bool Depthwise::supports(const Window& window, std::int64_t channels) {
   constexpr int widest_vector = 16;
-  const auto& [z, y, x] = window;
+  const Window::Axis& y = window.y;
+  const Window::Axis& x = window.x;
   const int taps = x.kernel.value();
-  return z.input == 1 && z.output.value() == 1 && z.kernel.value() == 1 && z.pad_before == 0 &&
-         y.kernel.value() <= max_window && y.dilation == 1 && x.dilation == 1 &&
+  return window.is_flat() && y.kernel.value() <= max_window && y.dilation == 1 && x.dilation == 1 &&
          (((taps == 3 || taps == 5) && x.stride <= 2) || (taps == 7 && x.stride == 1)) &&
          x.output.value() >= 4 && widest_vector <= channels && channels <= max_zeros;
 }

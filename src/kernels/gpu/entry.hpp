@@ -29,6 +29,15 @@ struct WorkItem {
   [[nodiscard]] int thread() const { return static_cast<int>(item.get_local_linear_id()); }
   void barrier() const { sycl::group_barrier(item.get_group()); }
 
+  /// On NVIDIA GPUs from sm_90 on, a kernel starts while the one before it still runs. It may touch
+  /// no global memory before this call, which also lets the next kernel start.
+  static void await_inputs() {
+#ifdef __NVPTX__
+    asm volatile("// sm_90: griddepcontrol.wait;\n// sm_90: griddepcontrol.launch_dependents;" ::
+                     : "memory");
+#endif
+  }
+
   template <class T>
   [[nodiscard]] T* local() const {
     return reinterpret_cast<T*>(local_memory);
@@ -37,6 +46,7 @@ struct WorkItem {
 
 template <class K>
 void run_item(const K& kernel, const WorkItem& item) {
+  if constexpr (!requires { K::awaits_inputs_itself; }) WorkItem::await_inputs();
   if constexpr (PortableKernel<K>) {
     const std::uint32_t index = item.group() * portable_group_size + item.thread();
     if (index < kernel.count) kernel(index);

@@ -50,6 +50,11 @@ class MatrixLoader {
     }
   }
 
+  void prefetch(int k) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) Copier::prefetch(matrix_ + k + starts_[i]);
+  }
+
   void load(Chunk* to, int k, bool present) const {
     const T* column = matrix_ + (present ? k : 0);
 #pragma unroll
@@ -248,6 +253,14 @@ void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
     }
     Copier::end_batch();
   };
+
+  // Weights can come in from memory while the kernel before this one finishes.
+  constexpr int prefetched_steps = 32;
+#pragma nounroll
+  for (int step = chunk; place.row == 0 && step < std::min(steps, int{prefetched_steps});
+       step += row_chunks)
+    b.prefetch((first_step + step) * step_depth);
+  WorkItem::await_inputs();
 
   Multiplier<T, TileShape> multiplier(item.thread());
 #pragma nounroll

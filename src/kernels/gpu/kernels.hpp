@@ -7,6 +7,7 @@
 
 #include "core/launch.hpp"
 #include "core/memory.hpp"
+#include "kernels/attention.hpp"
 #include "kernels/map.hpp"
 #include "kernels/product.hpp"
 #include "kernels/reduce.hpp"
@@ -43,6 +44,23 @@ struct Stencil : StencilProblem {
   }
 };
 
+/// A `Stencil` of weights over 3 x 3 adjacent pixels. A work-item computes
+/// several pixels of a line, which share their inputs and weights.
+template <int Stride>
+struct Depthwise {
+  static constexpr int taps = 3;
+  static constexpr int pixels = 4;
+
+  StencilProblem problem;
+  Divisor line_runs;
+  Divisor quads;
+  std::uint32_t items;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div<std::int64_t>(items, Stencil::group_size), Stencil::group_size};
+  }
+};
+
 /// A row is the work of one sub-group, or of a whole work-group if it is long.
 struct RowSchedule {
   static constexpr int group_size = 128;
@@ -56,7 +74,8 @@ struct RowSchedule {
 };
 
 /// `Width` is 1 or `quad`, and divides the length of a row.
-template <int Width>
+/// A layer norm has a kernel of its own, as it needs many more registers.
+template <int Width, bool IsLayerNorm>
 struct Normalize : NormalizeProblem {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(rows, columns); }
 };
@@ -102,6 +121,8 @@ struct GemmSchedule {
 /// Needs factors of type `T` whose rows are aligned to whole vectors, and so is `depth`.
 template <class T, class TileShape, bool Windowed>
 struct Gemm {
+  static constexpr bool awaits_inputs_itself = true;
+
   ProductProblem problem;
   GemmSchedule schedule;
 
@@ -129,6 +150,27 @@ struct SumSplits {
   std::int32_t splits;
 
   [[nodiscard]] Grid grid() const { return {ceil_div(size, group_size), group_size}; }
+};
+
+struct AttentionSchedule {
+  static constexpr int group_size = 128;
+  static constexpr int block = 64;        ///< Queries of a work-group, and keys of a step.
+  static constexpr int panel_width = 64;  ///< Elements in 128 bytes.
+  static constexpr int max_depth = 2 * panel_width;
+};
+
+/// Needs tensor cores, and q, k and v of type `T` in aligned rows of whole vectors, which fit
+/// `Panels` panels. A bias and a mask are float32.
+template <class T, int Panels>
+struct Attention {
+  AttentionProblem problem;
+  Divisor query_blocks;
+
+  [[nodiscard]] Grid grid() const {
+    constexpr int stage_bytes = 2 * Panels * AttentionSchedule::block * GemmSchedule::step_bytes;
+    return {std::int64_t{problem.batches} * query_blocks.value(), AttentionSchedule::group_size,
+            2 * stage_bytes};
+  }
 };
 
 }  // namespace syclone::gpu

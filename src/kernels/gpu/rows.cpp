@@ -1,5 +1,5 @@
 // Reductions along rows, softmax and layer normalisation, for any size of sub-group.
-// Each pass reads the row again, which the L1 cache serves.
+// Unless a row fits the registers, each pass reads it again, which the L1 cache serves.
 #include <cstdint>
 
 #include "kernels/gpu/entry.hpp"
@@ -30,11 +30,13 @@ class Team {
   /// Calls `body(column)` for this work-item's runs of a row.
   template <int Width, class Body>
   void for_each_run(const Body& body) const {
-    const std::uint32_t size = whole_group_ ? RowSchedule::group_size
-                                            : item_.item.get_sub_group().get_local_linear_range();
-    for (std::uint32_t column = rank() * Width; column < columns_; column += size * Width) {
+    for (std::uint32_t column = rank() * Width; column < columns_; column += size() * Width)
       body(column);
-    }
+  }
+
+  [[nodiscard]] std::uint32_t size() const {
+    return whole_group_ ? RowSchedule::group_size
+                        : item_.item.get_sub_group().get_local_linear_range();
   }
 
   [[nodiscard]] std::uint32_t rank() const {
@@ -101,8 +103,50 @@ void softmax_row(const NormalizeProblem& p, const Team& team, std::int64_t start
   });
 }
 
+/// Reads the row once, with all loads in flight together. Each work-item holds up to `Runs` runs.
+template <int Width, int Runs>
+void layer_norm_in_registers(const NormalizeProblem& p, const Team& team, std::int64_t start) {
+  const auto columns = static_cast<std::uint32_t>(p.columns);
+  const auto column_of = [&](int run) { return (run * team.size() + team.rank()) * Width; };
+  const auto clamped = [&](int run) { return sycl::min(column_of(run), columns - Width); };
+  std::array<Floats<Width>, Runs> values;
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+#pragma unroll
+    for (int run = 0; run < Runs; ++run)
+      values[run] = load_run<Width>(p.input.as<Stored>() + start + clamped(run));
+  });
+  const auto average = [&](const auto& term) {
+    float total = 0;
+#pragma unroll
+    for (int index = 0; index < Runs * Width; ++index)
+      total += column_of(index / Width) < columns ? term(values[index / Width][index % Width]) : 0;
+    return team.fold(Fn::add, total) / static_cast<float>(columns);
+  };
+  const float mean = average(unchanged);
+  const float factor =
+      1 / sycl::sqrt(average([&](float x) { return (x - mean) * (x - mean); }) + p.epsilon);
+#pragma unroll
+  for (int run = 0; run < Runs; ++run) {
+    const Floats<Width> scale = load_run<Width>(p.scale + clamped(run));
+    const Floats<Width> bias = load_run<Width>(p.bias + clamped(run));
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane)
+      values[run][lane] = (values[run][lane] - mean) * factor * scale[lane] + bias[lane];
+  }
+  visit_float(p.output.type, [&]<class Stored>(Stored) {
+#pragma unroll
+    for (int run = 0; run < Runs; ++run) {
+      if (column_of(run) < columns)
+        store_run(p.output.as<Stored>() + start + column_of(run), values[run]);
+    }
+  });
+}
+
 template <int Width>
 void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t start) {
+  constexpr int held_runs = 8;
+  if (static_cast<std::uint32_t>(p.columns) <= held_runs * Width * team.size())
+    return layer_norm_in_registers<Width, held_runs>(p, team, start);
   const auto size = static_cast<float>(p.columns);
   const float mean = team.fold_row<Width>(Fn::add, p.input, start, unchanged) / size;
   const float squares = team.fold_row<Width>(Fn::add, p.input, start,
@@ -122,11 +166,11 @@ void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t st
 
 }  // namespace
 
-template <int Width>
-void run(const Normalize<Width>& p, const WorkItem& item) {
+template <int Width, bool IsLayerNorm>
+void run(const Normalize<Width, IsLayerNorm>& p, const WorkItem& item) {
   const Team team(item, p.columns);
   team.for_each_row(p.rows, [&](std::uint32_t /*row*/, std::int64_t start) {
-    if (p.kind == NormalizeProblem::Kind::layer_norm) {
+    if constexpr (IsLayerNorm) {
       layer_norm_row<Width>(p, team, start);
     } else {
       softmax_row<Width>(p, team, start);
@@ -146,7 +190,8 @@ void run(const ReduceRows& p, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool registered =
-    register_kernels(KernelList<Normalize<1>, Normalize<quad>, ReduceRows>{});
+    register_kernels(KernelList<Normalize<1, false>, Normalize<quad, false>, Normalize<1, true>,
+                                Normalize<quad, true>, ReduceRows>{});
 }
 
 }  // namespace syclone::gpu

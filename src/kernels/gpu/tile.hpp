@@ -25,6 +25,9 @@ struct PlainCopier {
     *to = present ? *static_cast<const Chunk*>(from) : Chunk{};
   }
 
+  /// Asks for a cache line. It may do so before its contents are final.
+  static void prefetch(const void* /*from*/) {}
+
   static void end_batch() {}
 
   /// Waits until no more than `Pending` of this work-item's batches are incomplete.

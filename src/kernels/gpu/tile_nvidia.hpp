@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numbers>
 #include <type_traits>
 
 #include "kernels/gpu/tile.hpp"
@@ -21,6 +22,8 @@ struct AsyncCopier {
                  : "memory");
   }
 
+  static void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
   static void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
   template <int Pending>
@@ -28,6 +31,66 @@ struct AsyncCopier {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
   }
 };
+
+using Matrices = std::array<std::uint32_t, 4>;  ///< A lane's share of four 8 x 8 matrices.
+using Fragment = std::array<float, 4>;          ///< Its share of 16 x 8 sums.
+
+inline Matrices load_matrices(std::uint32_t address) {
+  Matrices m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(address)
+               : "memory");
+  return m;
+}
+
+/// c += a b, for a 16 x 16 a and the two 8 x 8 halves of a 16 x 8 b.
+template <class T>
+void mma(Fragment& c, const Matrices& a, std::uint32_t b0, std::uint32_t b1) {
+#define SYCLONE_MMA(type)                                                             \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, Float16>) {
+    SYCLONE_MMA("f16");
+  } else {
+    SYCLONE_MMA("bf16");
+  }
+#undef SYCLONE_MMA
+}
+
+inline Matrices load_transposed(std::uint32_t address) {
+  Matrices m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(address)
+               : "memory");
+  return m;
+}
+
+/// Two fragments side by side, rounded to `T`, as the left factor of `mma`.
+template <class T>
+Matrices narrow(const Fragment& left, const Fragment& right) {
+  const auto pack = [](float low, float high) {
+    std::uint32_t pair;
+    if constexpr (std::is_same_v<T, Float16>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+  };
+  return {pack(left[0], left[1]), pack(left[2], left[3]), pack(right[0], right[1]),
+          pack(right[2], right[3])};
+}
+
+/// Good to about what rounding `x` causes. Subnormal results become zero.
+inline float exponential(float x) {
+  x *= std::numbers::log2e_v<float>;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 /// Four warps each hold a quarter of the tile, as 16 x 8 fragments.
 template <class T, class TileShape>
@@ -51,14 +114,14 @@ class MmaMultiplier {
       std::array<Matrices, rows> left;
       std::array<Matrices, columns / 2> right;
 #pragma unroll
-      for (int i = 0; i < rows; ++i) left[i] = load(a_start + i * fragment_bytes);
+      for (int i = 0; i < rows; ++i) left[i] = load_matrices(a_start + i * fragment_bytes);
 #pragma unroll
-      for (int j = 0; j < columns / 2; ++j) right[j] = load(b_start + j * fragment_bytes);
+      for (int j = 0; j < columns / 2; ++j) right[j] = load_matrices(b_start + j * fragment_bytes);
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
 #pragma unroll
         for (int j = 0; j < columns; ++j) {
-          mma(sums_[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
+          mma<T>(sums_[i][j], left[i], right[j / 2][j % 2 * 2], right[j / 2][j % 2 * 2 + 1]);
         }
       }
     }
@@ -78,38 +141,14 @@ class MmaMultiplier {
   }
 
  private:
-  using Matrices = std::array<std::uint32_t, 4>;  // A lane's share of four 8 x 8 matrices.
   static constexpr int rows = TileShape::rows / 2 / 16;
   static constexpr int columns = TileShape::columns / 2 / 8;
   static constexpr int fragment_bytes = 16 * GemmSchedule::step_bytes;
 
-  static Matrices load(std::uint32_t address) {
-    Matrices m;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                 : "r"(address)
-                 : "memory");
-    return m;
-  }
-
-  static void mma(std::array<float, 4>& c, const Matrices& a, std::uint32_t b0, std::uint32_t b1) {
-#define SYCLONE_MMA(type)                                                             \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-    if constexpr (std::is_same_v<T, Float16>) {
-      SYCLONE_MMA("f16");
-    } else {
-      SYCLONE_MMA("bf16");
-    }
-#undef SYCLONE_MMA
-  }
-
   int lane_;
   int row_;
   int column_;
-  std::array<std::array<std::array<float, 4>, columns>, rows> sums_{};
+  std::array<std::array<Fragment, columns>, rows> sums_{};
 };
 
 }  // namespace syclone::gpu::nvidia
