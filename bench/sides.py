@@ -74,9 +74,9 @@ def _place(case: Case, device: str, dtype: torch.dtype, *, compiled: bool = Fals
     if inputs[0].ndim == 4:
         inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
 
-    @torch.no_grad() if compiled else torch.inference_mode()
     def forward() -> object:
-        outputs = module(*inputs)
+        with torch.no_grad() if compiled else torch.inference_mode():
+            outputs = module(*inputs)
         return outputs[0] if isinstance(outputs, tuple) else outputs
 
     return forward

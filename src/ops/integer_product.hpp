@@ -42,9 +42,9 @@ struct CodedFactor {
 /// columns. Null if it varies along another axis.
 ir::Value per_column(const Product& product, ir::Value right, ir::Value value);
 
-/// The tail and the first four operands that multiply these factors in the place of `product`'s.
+/// The tail and the first four operands that multiply these factors in the place of `op`'s.
 /// Nothing if the kernels cannot.
-std::optional<std::pair<Tail, std::vector<ir::Value>>> code_product(const Product& product,
+std::optional<std::pair<Tail, std::vector<ir::Value>>> code_product(const Product& op,
                                                                     const CodedFactor& a,
                                                                     const CodedFactor& b);
 

@@ -9,7 +9,7 @@
 namespace syclone::ops {
 
 /// Lays out a factor of the shape [batch..., n, tap..., depth] as [batch..., n, word], in panels.
-ir::View pack(ir::Emitter& emit, const ir::View& view, std::int64_t tap_axes, cpu::Words words);
+ir::View pack(ir::Emitter& emit, const ir::View& given, std::int64_t tap_axes, cpu::Words words);
 
 /// Copies what `pack` made of floats or int8 codes to a view like the one that it was given.
 void unpack(ir::Emitter& emit, const ir::View& packed, const ir::View& to, std::int64_t tap_axes,
@@ -25,7 +25,7 @@ class CpuLauncher final : public ProductLauncher {
   [[nodiscard]] ir::View rows(ir::Emitter& emit, const ir::View& view,
                               bool is_image) const override;
   [[nodiscard]] std::string rows_name() const override;
-  void launch(ProductProblem outline, const ir::View& a, const RightFactor& b,
+  void launch(ProductProblem outline, const ir::View& a, const RightFactor& factor,
               const ir::View& result) const override;
 
   /// For `cpu::Gemm`, with the right factor packed.
@@ -35,7 +35,7 @@ class CpuLauncher final : public ProductLauncher {
   struct Method;
 
   [[nodiscard]] ir::View packed(const RightFactor& factor) const;
-  [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& outline,
+  [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& p,
                                                  const RightFactor& factor) const;
   void launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const;
 

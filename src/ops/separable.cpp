@@ -38,8 +38,8 @@ std::deque<StageTypes> infer_stages(const Separable& op, const ir::Operands& ope
 /// Lets a stage see the group's lowering as that of a node of its own.
 class StageLowering final : public ir::Lowering {
  public:
-  StageLowering(ir::Lowering& whole, const StageTypes& types, View image)
-      : whole_(whole), types_(types), image_(std::move(image)) {}
+  StageLowering(ir::Lowering& whole, const StageTypes& types, const View& image)
+      : whole_(whole), types_(types), image_(image) {}
 
   ir::Emitter& emitter() override { return whole_.emitter(); }
   [[nodiscard]] const ir::Operands& operands() const override { return types_.operands; }

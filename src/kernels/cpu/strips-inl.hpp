@@ -61,7 +61,7 @@ struct Strips {
 
   /// The strips share the work of bringing the next block of b in from memory.
   std::int64_t prefetch_distance = 0;  ///< In bytes, from each panel.
-  std::int64_t prefetch_step = 0;      ///< Bytes for two steps of k.
+  std::int64_t prefetch_step = 0;      ///< Bytes for two steps of k. Zero if all is in the cache.
 
   void prefetch(const void* next, int rows) {
     constexpr int cache_line = 64;

@@ -120,7 +120,7 @@ struct Place {
   const float* residual;
 };
 
-template <Words W, int Rows, int Vectors>
+template <Words W, bool Prefetches, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefetched_row,
                               Registers<Rows, Vectors>& sums) {
   constexpr int unroll = 4;
@@ -147,11 +147,11 @@ HWY_INLINE void multiply_tile(const Strips& s, const Place& at, int first_prefet
     for (; k + unroll <= depth; k += unroll) {
       HWY_UNROLL(4)
       for (int offset = 0; offset < unroll; ++offset) {
-        if (offset % 2 == 0) {
+        if (Prefetches && offset % 2 == 0) {
           // NOLINTNEXTLINE(performance-no-int-to-ptr): see `Place`.
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
           ahead += step_bytes;
-        } else {
+        } else if (Prefetches) {
           __builtin_prefetch(below[offset / 2] + k, 0, 2);
         }
         step(k + offset);
@@ -199,7 +199,7 @@ HWY_INLINE void prefetch_tile(const float* row, std::int64_t stride) {
     prefetch(row, Vectors * lanes);
 }
 
-template <Words W, int Rows, int Vectors>
+template <Words W, bool Prefetches, int Rows, int Vectors>
 HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel) {
   const std::int64_t strip_prefetch = s.prefetch_step * s.segment_depth * s.segments / 2;
   for (std::int64_t strip = 0; strip < strips; ++strip) {
@@ -216,10 +216,10 @@ HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, 
     for (int index = 0; index < end_panel - first_panel; ++index) {
       if (at.residual != nullptr)
         prefetch_tile<Rows, Vectors>(at.residual, s.finish.residual_stride);
-      prefetch_tile<Rows, Vectors>(at.c, s.c_stride);
+      if (Prefetches) prefetch_tile<Rows, Vectors>(at.c, s.c_stride);
       Registers<Rows, Vectors> sums;
       sums.fill(0);
-      multiply_tile<W>(s, at, std::min(2 * index, Rows - 1), sums);
+      multiply_tile<W, Prefetches>(s, at, std::min(2 * index, Rows - 1), sums);
       store_tile<W>(s, at, sums, lanes);
       at.column += panel;
       at.b += s.panel_stride;
@@ -236,7 +236,7 @@ using Kernel = void (*)(const Strips&, int, int, int);
 template <Words W>
 constexpr auto kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
   return std::array<Kernel, sizeof...(Index)>{
-      &multiply_panels<W, Index / tile_vectors + 1, Index % tile_vectors + 1>...};
+      &multiply_panels<W, true, Index / tile_vectors + 1, Index % tile_vectors + 1>...};
 }(std::make_integer_sequence<int, tile_rows * tile_vectors>());
 
 /// A last panel that ends inside a vector goes through a buffer, so that tiles need no masks.
@@ -281,7 +281,15 @@ HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
   if constexpr (is_compiled<W>) {
     const int whole = columns / panel;
     const int rest = columns % panel;
-    if (whole > 0) kernels<W>[rows * tile_vectors - 1](s, count, 0, whole);
+    // Fused kernels multiply short rows within the cache, where each instruction saved counts.
+    if (whole > 0 && W == Words::floats && s.prefetch_step == 0 && rows >= tile_rows - 1) {
+      (rows == tile_rows
+           ? multiply_panels<Words::floats, false, tile_rows, tile_vectors>
+           : multiply_panels<Words::floats, false, tile_rows - 1, tile_vectors>)(s, count, 0,
+                                                                                 whole);
+    } else if (whole > 0) {
+      kernels<W>[rows * tile_vectors - 1](s, count, 0, whole);
+    }
     if (rest % lanes != 0) return multiply_ragged<W>(s, count, rows, columns);
     if (rest > 0)
       kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1);
