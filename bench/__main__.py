@@ -149,16 +149,15 @@ def main() -> int:
             path = Path(folder, "model.onnx")
             for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
                 feeds = model.draw(batch)
-                if not on_gpu:  # The CPU's peers optimise best for a fixed shape.
+                # The CPU's peers optimise best for a fixed shape.
+                if not on_gpu or model.needs_dynamo:
                     models.export(
                         model.module, feeds, path, dynamic=False, dynamo=model.needs_dynamo
                     )
                     if name.endswith(quantized.SUFFIX):
                         quantized.quantize(model, batch, path, path.with_stem("int8"))
                 elif not path.exists():
-                    models.export(
-                        model.module, model.draw(2), path, dynamic=True, dynamo=model.needs_dynamo
-                    )
+                    models.export(model.module, model.draw(2), path, dynamic=True)
                 case = sides.Case(
                     model.module, path, feeds, device.name, options.threads, options.precision
                 )

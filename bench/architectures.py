@@ -16,8 +16,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = self.encoder(*inputs).last_hidden_state
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        hidden: torch.Tensor = self.encoder(x, mask).last_hidden_state
         return hidden
 
 

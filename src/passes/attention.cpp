@@ -66,7 +66,8 @@ Value guarded_weights(const Site& site, Value value) {
 }  // namespace
 
 ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision) {
-  const Storage storage(target.kernels, precision);
+  // A GPU's kernel rounds otherwise than a 16-bit model's own steps, so the session must allow it.
+  const DType factor_type = Storage(target.kernels, precision).factor_type(DType::float32);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
     if (product == nullptr || product->tail.scale != 1) return {};
@@ -78,8 +79,8 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
         site.uses(weights) != (guarded ? 3 : 1))
       return {};
     auto scores = read_scores(site, weights.input(0));
-    if (!scores || !ops::Attention::has_kernel(target, storage.factor_type(v.dtype()),
-                                               scores->product.input(0).type(), v.type()))
+    if (!scores ||
+        !ops::Attention::has_kernel(target, factor_type, scores->product.input(0).type(), v.type()))
       return {};
 
     scores->scoring.zeroes_nan = static_cast<bool>(guarded);
