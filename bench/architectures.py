@@ -21,6 +21,18 @@ class Encoder(nn.Module):
         return hidden
 
 
+class Prompt(nn.Module):
+    """Gives the logits after each of a text's tokens."""
+
+    def __init__(self, decoder: nn.Module) -> None:
+        super().__init__()
+        self.decoder = decoder
+
+    def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.decoder(input_ids, use_cache=False).logits
+        return logits
+
+
 class DecodingStep(nn.Module):
     """Takes a token and each layer's keys and values. Gives logits, and the longer cache."""
 

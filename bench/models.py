@@ -21,6 +21,7 @@ MORE_MODELS = (
 CPU_SUITE = (*IMAGE_MODELS, "bert", *MORE_MODELS, "resnet50-int8", "bert-int8")
 BERT_TOKENS = 128
 GPT2_PAST_TOKENS = 128
+GPT2_PROMPT_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ def draw_token_and_past(batch: int) -> Feeds:
     return {"input_ids": torch.randint(1, 50000, (batch, 1)), **past}
 
 
+def draw_prompts(batch: int) -> Feeds:
+    return {"input_ids": torch.randint(1, 50000, (batch, GPT2_PROMPT_TOKENS))}
+
+
 def calibrate(module: torch.nn.Module) -> None:
     """Gives batch norms the statistics of their real inputs, and biases values that matter.
 
@@ -91,6 +96,9 @@ def _construct(name: str) -> Model:
         case "gpt2":
             gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config())
             return Model(architectures.DecodingStep(gpt2), draw_token_and_past, needs_dynamo=True)
+        case "gpt2-prompt":
+            gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config())
+            return Model(architectures.Prompt(gpt2), draw_prompts, needs_dynamo=True)
         case "unet":
             return Model(architectures.UNet(), draw_images)
         case "style":
@@ -103,7 +111,7 @@ def _construct(name: str) -> Model:
 
 
 def build(name: str) -> Model:
-    """Builds `bert`, `chain`, one of `MORE_MODELS` or any torchvision classifier."""
+    """Builds `bert`, `gpt2-prompt`, `chain`, one of `MORE_MODELS` or any torchvision classifier."""
     torch.manual_seed(0)
     if name == "chain":
         return Model(architectures.Chain().eval(), draw_rows)

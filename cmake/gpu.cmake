@@ -69,7 +69,7 @@ if(SYCLONE_CUDA_ARCHITECTURES)
             NO_DEFAULT_PATH REQUIRED)
 
   # A kernel's struct must stay its one parameter, and all that reads it must be inlined, or the
-  # struct is copied to the stack.
+  # struct is copied to the stack. The vectoriser would take minutes over a tile's sums.
   set(oldest 80)
   set(ptx_flags
       -fsycl-targets=nvptx64-nvidia-cuda
@@ -78,7 +78,8 @@ if(SYCLONE_CUDA_ARCHITECTURES)
       -Xclang ${toolchain}/lib/clc/remangled-l64-signed_char.libspirv-nvptx64-nvidia-cuda.bc
       -Xclang -mlink-builtin-bitcode -Xclang ${toolchain}/nvvm/libdevice/libdevice.10.bc
       -fno-sycl-dead-args-optimization -fno-sycl-decompose-functor
-      -mllvm -inline-threshold=100000 -mllvm -enable-global-offset=false)
+      -fno-slp-vectorize
+      -mllvm -force-attribute=alwaysinline -mllvm -enable-global-offset=false)
 
   foreach(source IN LISTS kernel_sources)
     compile_sycl(ptx ${source} ptx ${ptx_flags} -Xsycl-target-backend --cuda-gpu-arch=sm_${oldest})

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 import syclone
-from networks import assert_close, oracle
+from networks import Net, assert_close, oracle
 
 DEVICES = [str(device) for device in syclone.devices()]
+
+#: Winograd's transforms amplify rounding errors, the more so the larger their tile.
+METHOD_TOLERANCE = 2e-5
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +46,33 @@ def check(device, kernels):
             assert_close(result, reference, tolerance)
             np.testing.assert_array_equal(result, replayed)
         return session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
+
+    return compare
+
+
+@pytest.fixture
+def check_all_methods():
+    """Compares a net's output with ONNX Runtime's under each method, and returns those."""
+
+    def compare(net, output, device="cpu", precision="fp32", tolerance=METHOD_TOLERANCE):
+        setup = (device, 3, precision)
+        empty = Net()
+        cache = syclone.tune(empty.model(empty.Neg(empty.input([1.0]))), empty.feeds, *setup).file
+        header = cache.read_text()
+        model = net.model(output)
+        (expected,) = oracle(model, net.feeds)
+        kernels = syclone.Session(model, *setup).profile(net.feeds, 1).kernels
+        offers = {kernel.problem: kernel.methods for kernel in kernels if kernel.problem}
+        for turn in range(max(map(len, offers.values()), default=1)):
+            chosen = {problem: names[turn % len(names)] for problem, names in offers.items()}
+            cache.write_text(header + "".join(f"{p}\t{name}\n" for p, name in chosen.items()))
+            session = syclone.Session(model, *setup)
+            ran = session.profile(net.feeds, 1).kernels
+            assert {k.problem: k.method for k in ran if k.problem} == chosen
+            result = session.run(None, net.feeds)[0]
+            assert_close(result, expected, tolerance)
+            np.testing.assert_array_equal(result, session.run(None, net.feeds)[0])
+        return {name for names in offers.values() for name in names}
 
     return compare
 

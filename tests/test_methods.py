@@ -1,40 +1,9 @@
-"""Every method that the tuner may choose must give the right result."""
+"""Every method that the tuner may choose on the CPU must give the right result."""
 
 import numpy as np
 import pytest
 
-import syclone
-from networks import Draw, Net, add_tail, assert_close, oracle
-
-#: Winograd's transforms amplify rounding errors, the more so the larger their tile.
-TOLERANCE = 2e-5
-
-
-@pytest.fixture
-def check_all_methods():
-    """Compares a net's output with ONNX Runtime's under each method, and returns those."""
-
-    def compare(net, output, device="cpu", precision="fp32"):
-        setup = (device, 3, precision)
-        empty = Net()
-        cache = syclone.tune(empty.model(empty.Neg(empty.input([1.0]))), empty.feeds, *setup).file
-        header = cache.read_text()
-        model = net.model(output)
-        (expected,) = oracle(model, net.feeds)
-        kernels = syclone.Session(model, *setup).profile(net.feeds, 1).kernels
-        offers = {kernel.problem: kernel.methods for kernel in kernels if kernel.problem}
-        for turn in range(max(map(len, offers.values()))):
-            chosen = {problem: names[turn % len(names)] for problem, names in offers.items()}
-            cache.write_text(header + "".join(f"{p}\t{name}\n" for p, name in chosen.items()))
-            session = syclone.Session(model, *setup)
-            ran = session.profile(net.feeds, 1).kernels
-            assert {k.problem: k.method for k in ran if k.problem} == chosen
-            result = session.run(None, net.feeds)[0]
-            assert_close(result, expected, TOLERANCE)
-            np.testing.assert_array_equal(result, session.run(None, net.feeds)[0])
-        return {name for names in offers.values() for name in names}
-
-    return compare
+from networks import Draw, Net, add_tail
 
 
 def convolve(net, draw, x, inputs, outputs, size, **attributes):
@@ -106,14 +75,3 @@ def test_convolutions_read_and_write_within_concatenations(check_all_methods, se
         y = convolve(net, draw, x, inputs, 20, size, pads=[size // 2] * 4)
         parts.insert(draw.choice(0, len(parts), len(parts)), add_tail(net, draw, y))
     check_all_methods(net, net.Concat(*parts, parts[0], axis=1))
-
-
-@pytest.mark.skipif("cuda:0" not in map(str, syclone.devices()), reason="needs an NVIDIA GPU")
-@pytest.mark.parametrize("seed", range(16))
-def test_tiles_on_tensor_cores(check_all_methods, seed):
-    draw, net = Draw(seed), Net()
-    inputs, outputs, size = draw.choice(8, 64, 200), draw.choice(7, 256, 300), draw.choice(1, 3)
-    x = net.input(draw.eighths([draw.choice(1, 9), inputs, *draw.integers(5, 40, 2)]))
-    y = net.Conv(x, draw.eighths([outputs, inputs, size, size]), pads=[size // 2] * 4)
-    precision = draw.choice("fp16", "bf16")
-    assert "large tiles" in check_all_methods(net, add_tail(net, draw, y), "cuda", precision)

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,16 +20,23 @@ enum class KernelFamily : std::uint8_t { portable, cpu, gpu };
 /// All that an op may know of a device when it chooses and sizes a kernel.
 struct Target {
   KernelFamily kernels = KernelFamily::portable;
-  int compute_units = 1;  ///< Threads on the CPU, multiprocessors on a GPU.
+  int compute_units = 1;              ///< Threads on the CPU, multiprocessors on a GPU.
+  int local_bytes = 0;                ///< The most local memory that a work-group can have.
+  bool local_memory_is_fast = false;  ///< Else it is ordinary memory, as on a CPU.
   bool tensor_cores = false;
+  bool hopper = false;  ///< It has the kernels that are written for TMA and wgmma.
 };
+
+/// For each launch of a list, the earlier ones that it must wait for. It also waits for what they
+/// wait for.
+using Precedence = std::vector<std::vector<std::size_t>>;
 
 /// A list of launches in the form that its device runs fastest.
 class Recording {
  public:
   virtual ~Recording() = default;
 
-  /// Gives one launch new arguments. Its kernel stays the same.
+  /// Gives one launch new arguments. Its kernel and its cluster size stay the same.
   virtual void update(std::size_t index, const Launch& launch) = 0;
 
   /// Submits the launches to the queue that recorded them.
@@ -43,7 +51,8 @@ class Queue {
   virtual void submit(std::span<const Launch> launches) = 0;
 
   /// Null if the device has nothing faster than `submit`.
-  virtual std::unique_ptr<Recording> record(std::span<const Launch> /*launches*/) {
+  virtual std::unique_ptr<Recording> record(std::span<const Launch> /*launches*/,
+                                            const std::function<Precedence()>& /*find_order*/) {
     return nullptr;
   }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <typeinfo>
@@ -18,6 +19,8 @@ struct Grid {
   std::int64_t groups = 0;
   int group_size = 1;
   int local_bytes = 0;
+  int cluster_size = 1;  ///< So many groups run together, and reach each other's local memory.
+  int tensor_maps = 0;   ///< The kernel begins with so many, for the device to encode.
 };
 
 /// Computes one output element per index, on any device.
@@ -45,7 +48,8 @@ class Launch {
   template <class K>
     requires PortableKernel<K> || CpuKernel<K> || GpuKernel<K>
   explicit Launch(const K& kernel) : type_(&typeid(K)), bytes_(sizeof(K)) {
-    static_assert(std::is_trivially_copyable_v<K> && alignof(K) <= alignof(std::max_align_t));
+    static_assert(std::is_trivially_copyable_v<K>);
+    static_assert(GpuKernel<K> || alignof(K) <= alignof(std::max_align_t));
     std::memcpy(bytes_.data(), &kernel, sizeof(K));
     if constexpr (PortableKernel<K>) {
       grid_ = {ceil_div<std::int64_t>(kernel.count, portable_group_size), portable_group_size};
@@ -75,6 +79,7 @@ class Launch {
 
   [[nodiscard]] const Grid& grid() const { return grid_; }
   [[nodiscard]] const void* kernel() const { return bytes_.data(); }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
 
   void run_on_host(std::int64_t group) const { run_on_host_(bytes_.data(), group); }
 

@@ -28,6 +28,9 @@ constexpr T round_up(T value, std::type_identity_t<T> multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+/// For a size or a stride of a tensor within the limits, as kernels take it.
+constexpr std::int32_t to_int32(std::int64_t value) { return static_cast<std::int32_t>(value); }
+
 /// The number of elements. Throws `Error` for a negative extent or more than `max_elements`.
 std::int64_t element_count(std::span<const std::int64_t> shape);
 

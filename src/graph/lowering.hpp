@@ -67,6 +67,9 @@ struct Work {
   double bytes = 0;  ///< Zero means those of all the views that it binds.
 };
 
+/// Called only if a tuning cache or a profile needs the names.
+using MethodNames = std::function<std::vector<std::string>()>;
+
 /// Collects a plan's buffers and launches.
 class Emitter {
  public:
@@ -87,16 +90,16 @@ class Emitter {
   /// are stored in users' caches, and so must keep their meaning. Only a node's first
   /// question is tuned.
   template <class Method>
-  Method choose(std::string problem, const std::vector<Method>& methods) {
-    std::vector<std::string> names;
-    for (const Method& method : methods) {
-      // Ops list their default first, and again in its own place.
-      if (names.empty() || method != methods.front()) names.push_back(to_string(method));
-    }
-    if (names.size() == 1) return methods.front();
-    const std::string name = choose_by_name(std::move(problem), std::move(names));
-    return *std::ranges::find(methods, name,
-                              [](const Method& method) { return to_string(method); });
+  Method choose(std::string problem, std::vector<Method> methods) {
+    // Ops list their default first, and again in its own place.
+    const Method usual = methods.front();
+    methods.erase(std::remove(methods.begin() + 1, methods.end(), usual), methods.end());
+    if (methods.size() == 1) return usual;
+    return methods[choose_by_name(std::move(problem), [methods] {
+      std::vector<std::string> names;
+      for (const Method& method : methods) names.push_back(to_string(method));
+      return names;
+    })];
   }
 
   /// Appends the kernel that `make(Binder&)` returns. `make` must own what it captures.
@@ -106,7 +109,7 @@ class Emitter {
   }
 
  private:
-  virtual std::string choose_by_name(std::string problem, std::vector<std::string> methods) = 0;
+  virtual std::size_t choose_by_name(std::string problem, MethodNames methods) = 0;
   virtual void append(LaunchMaker make, const Work& work) = 0;
 };
 
@@ -139,6 +142,9 @@ class Lowering {
 
   /// The type that the factors of a product have on this device, in this session's precision.
   [[nodiscard]] virtual DType factor_type() const = 0;
+
+  /// Whether a product may round factors of float32 to ten bits of fraction.
+  [[nodiscard]] virtual bool allows_tf32() const = 0;
 
   [[nodiscard]] virtual OperandFacts facts(std::size_t operand) const = 0;
 

@@ -26,6 +26,8 @@ struct Type {
   Dims shape;
   std::optional<Dims> elements{};  ///< In row-major order, where known before the run.
 
+  bool operator==(const Type&) const = default;
+
   [[nodiscard]] std::int64_t rank() const { return std::ssize(shape); }
 
   /// The elements of an operand that holds sizes or positions; unknowns where they are not known.

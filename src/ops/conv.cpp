@@ -3,9 +3,10 @@
 #include <array>
 
 #include "graph/registry.hpp"
-#include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/products.hpp"
 #include "ops/build.hpp"
 #include "ops/map.hpp"
+#include "ops/product_gpu.hpp"
 #include "ops/view.hpp"
 
 namespace syclone::ops {
@@ -42,6 +43,44 @@ View write_padding(ir::Emitter& emit, const View& image, Window& window, std::in
 std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
   const auto run = pixels.reshaped({pixels.size()});
   return run ? std::optional(static_cast<std::int32_t>(run->strides.front())) : std::nullopt;
+}
+
+/// A GPU reads taps in whole vectors, which a few channels would leave mostly empty. So all of a
+/// window's taps are laid side by side first.
+std::optional<View> convolve_unfolded(const Conv& conv, ir::Lowering& lowering,
+                                      const ProductLauncher& launcher, const View& image) {
+  constexpr std::int64_t few_channels = 8;
+  Window window = conv.sliding.window(image.shape());
+  if (launcher.kernels() != KernelFamily::gpu || conv.groups != 1 || image.layout.rank() != 4 ||
+      image.layout.size() == 0 || image.shape().back() >= few_channels || window.taps() == 1 ||
+      window.x.dilation != 1)
+    return std::nullopt;
+  const Window::Axis x = window.x;
+  const auto lines = unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
+  if (!lines) return std::nullopt;
+
+  View result = lowering.allocate_result();
+  ProductProblem p;
+  p.n = p.c_row_stride = to_int32(result.shape().back());
+  p.m = to_int32(result.layout.size() / p.n);
+  p.a_row_stride = to_int32(lines->shape().back());
+  p.depth = p.a_row_stride / x.stride * x.kernel.value();
+  p.windowed = x.kernel.value() > x.stride;
+  p.window = window;
+  const RightFactor filter{
+      .name = "unfolded filter",
+      .arrange = [](const View& view) { return view; },
+      .tap_axes = 1,
+      .regroup =
+          [](ir::Emitter& emit, const View& view) {
+            const Extents& shape = view.shape();
+            const View dense =
+                make_dense(emit, view.with(view.layout.transposed({0, 2, 1, 3})), view.dtype);
+            return dense.with(
+                dense.layout.reshaped({shape[0], shape[2], shape[1] * shape[3]}).value());
+          }};
+  launcher.launch(p, *lines, filter, result);
+  return result;
 }
 
 }  // namespace
@@ -120,6 +159,7 @@ View Conv::lower(ir::Lowering& lowering) const {
                           depthwise_filter(lowering), tail);
   }
   const auto launcher = ProductLauncher::make(lowering, tail);
+  if (const auto result = convolve_unfolded(*this, lowering, *launcher, image)) return *result;
   ProductProblem problem = outline(lowering, *launcher, image);
 
   // A residual is laid out like the result, and so ties that to a buffer of its own.

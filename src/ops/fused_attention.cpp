@@ -21,29 +21,36 @@ Dims shape_of_scores(const ir::Operands& operands) {
   return shape;
 }
 
-/// The operand as matrices of `type` with contiguous rows of `columns` elements.
-View as_matrices(ir::Lowering& lowering, std::size_t operand, std::int64_t columns, bool transposes,
-                 DType type) {
-  return lowering.prepared(operand,
-                           concat(transposes ? "transposed " : "", "rows of ", columns, " ", type),
-                           [&](ir::Emitter& emit, View view) {
-                             Extents shape = view.shape();
-                             while (shape.size() < 2) shape.insert(shape.begin(), 1);
-                             view.layout = view.layout.broadcast_to(shape);
-                             if (transposes) view.layout = swap_last_axes(view.layout);
-                             // What a view only repeats is converted once.
-                             for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
-                               if (view.layout.strides[axis] == 0) view.layout.shape[axis] = 1;
-                             }
-                             shape = view.shape();
-                             shape.back() = columns;
-                             view.layout = view.layout.broadcast_to(shape);
-                             if (is_half(type)) return align_rows(emit, view, type);
-                             return view.dtype == DType::float32 && view.layout.strides.back() == 1
-                                        ? view
-                                        : make_dense(emit, view, DType::float32);
-                           });
-}
+/// How a kernel reads an operand: as matrices of `type`, with contiguous rows of `columns`
+/// elements.
+struct Reading {
+  [[nodiscard]] std::string name() const {
+    return concat(transposes ? "transposed " : "", is_aligned ? "aligned " : "", "rows of ",
+                  columns, " ", type);
+  }
+
+  View operator()(ir::Emitter& emit, View view) const {
+    Extents shape = view.shape();
+    while (shape.size() < 2) shape.insert(shape.begin(), 1);
+    view.layout = view.layout.broadcast_to(shape);
+    if (transposes) view.layout = swap_last_axes(view.layout);
+    // What a view only repeats is converted once.
+    for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
+      if (view.layout.strides[axis] == 0) view.layout.shape[axis] = 1;
+    }
+    shape = view.shape();
+    shape.back() = columns;
+    view.layout = view.layout.broadcast_to(shape);
+    if (is_aligned) return align_rows(emit, view, type);
+    return view.dtype == type && view.layout.strides.back() == 1 ? view
+                                                                 : make_dense(emit, view, type);
+  }
+
+  std::int64_t columns;
+  DType type = DType::float32;
+  bool transposes = false;
+  bool is_aligned = false;
+};
 
 /// Puts the queries outside the heads, where the next op of a transformer wants them.
 View allocate_by_query(ir::Lowering& lowering) {
@@ -52,6 +59,74 @@ View allocate_by_query(ir::Lowering& lowering) {
   if (order.size() > 3) std::swap(order.end()[-2], order.end()[-3]);
   const View stored = lowering.emitter().allocate(lowering.storage(), permute(shape, order));
   return stored.with(stored.layout.transposed(order));
+}
+
+/// Surveys the operand after v, which is the only bias or mask. All layers that share it share
+/// this.
+View survey(ir::Lowering& lowering, const AttentionProblem& p, const View& rows, bool is_mask) {
+  using gpu::Survey;
+  constexpr std::int64_t words = sizeof(Survey) / sizeof(std::uint64_t);
+  const auto make = [&](ir::Emitter& emit, const View& operand) {
+    // A weight is surveyed by a plan of its own, which does not have `rows`.
+    const View values = lowering.facts(3).is_fixed ? Reading{p.keys}(emit, operand) : rows;
+    const Layout batch = values.layout.axes(0, values.layout.rank() - 2);
+    const std::int32_t queries = to_int32(values.shape().end()[-2]);
+    const std::int32_t blocks = ceil_div(queries, gpu::AttentionSchedule::block);
+    Extents shape = values.shape();
+    shape.end()[-2] = blocks;
+    shape.back() = words;
+    View surveys = emit.allocate(DType::uint64, shape);
+    const gpu::SurveyScores outline{
+        .values = {{}, Indexer(batch), to_int32(values.layout.strides.end()[-2])},
+        .is_mask = is_mask,
+        .filler = p.scoring.filler,
+        .batches = to_int32(batch.size()),
+        .queries = queries,
+        .keys = p.keys,
+        .query_blocks = Divisor(blocks)};
+    emit.launch([=](ir::Binder& bind) {
+      gpu::SurveyScores kernel = outline;
+      kernel.values.data = bind.read(values);
+      kernel.surveys = bind.write(surveys).as<Survey>();
+      return kernel;
+    });
+    return surveys;
+  };
+
+  return lowering.prepared(
+      3, concat("survey of ", p.keys, is_mask ? concat(" filled with ", p.scoring.filler) : ""),
+      make);
+}
+
+template <class Bind>
+void launch_on_tensor_cores(ir::Lowering& lowering, const AttentionProblem& p, const Bind& bound,
+                            const std::optional<View>& surveys, const ir::Work& work) {
+  const Divisor blocks(ceil_div(p.queries, gpu::AttentionSchedule::block));
+  Indexer survey_at;
+  if (surveys) {
+    Extents shape = lowering.shape();
+    shape = Extents(shape.begin(), shape.end() - 1);
+    shape.back() = blocks.value();
+    Extents made = surveys->shape();
+    made = Extents(made.begin(), made.end() - 1);
+    survey_at = Indexer(Layout::dense(made).broadcast_to(shape));
+  }
+  const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
+    lowering.emitter().launch(
+        [=](ir::Binder& bind) {
+          return Kernel{bound(bind), blocks,
+                        surveys ? bind.read(*surveys).as<gpu::Survey>() : nullptr, survey_at};
+        },
+        work);
+  };
+  const bool is_narrow = std::max(p.depth, p.value_depth) <= gpu::AttentionSchedule::panel_width;
+  if (lowering.factor_type() == DType::float16) {
+    is_narrow ? launch(KernelList<gpu::Attention<Float16, 1>>{})
+              : launch(KernelList<gpu::Attention<Float16, 2>>{});
+  } else {
+    is_narrow ? launch(KernelList<gpu::Attention<BFloat16, 1>>{})
+              : launch(KernelList<gpu::Attention<BFloat16, 2>>{});
+  }
 }
 
 }  // namespace
@@ -64,8 +139,10 @@ bool Attention::has_kernel(const Target& target, DType factor_type, const ir::Ty
     return is_cpu ? depth.value() <= cpu::Attention::max_depth
                   : depth.value() <= gpu::AttentionSchedule::max_depth && depth.value() % 8 == 0;
   };
-  return (is_cpu ||
-          (target.kernels == KernelFamily::gpu && target.tensor_cores && is_half(factor_type))) &&
+  const bool is_alone =
+      q.shape.end()[-2] == 1 && (q.dtype == DType::float32 || is_half(factor_type));
+  return (is_cpu || (target.kernels == KernelFamily::gpu &&
+                     (is_alone || (target.tensor_cores && is_half(factor_type))))) &&
          computes_in_float(q.dtype) && fits(q.shape.back()) && fits(v.shape.back());
 }
 
@@ -79,14 +156,13 @@ View Attention::lower(ir::Lowering& lowering) const {
   const ir::Operands& operands = lowering.operands();
   View result = allocate_by_query(lowering);
   const Layout batch = result.layout.axes(0, result.layout.rank() - 2);
-  const auto narrow = [](const ir::Dim& size) { return static_cast<std::int32_t>(size.value()); };
   AttentionProblem outline{.output_at = Indexer(batch),
-                           .output_row_stride = narrow(result.layout.strides.end()[-2]),
-                           .batches = narrow(batch.size()),
-                           .queries = narrow(result.shape().end()[-2]),
-                           .keys = narrow(operands[2].shape.end()[-2]),
-                           .depth = narrow(operands[0].shape.back()),
-                           .value_depth = narrow(result.shape().back()),
+                           .output_row_stride = to_int32(result.layout.strides.end()[-2]),
+                           .batches = to_int32(batch.size()),
+                           .queries = to_int32(result.shape().end()[-2]),
+                           .keys = to_int32(operands[2].shape.end()[-2].value()),
+                           .depth = to_int32(operands[0].shape.back().value()),
+                           .value_depth = to_int32(result.shape().back()),
                            .scoring = scoring};
   if (outline.keys == 0) {
     copy(emit, zero(emit, result.dtype), result);
@@ -94,17 +170,24 @@ View Attention::lower(ir::Lowering& lowering) const {
   }
 
   const bool is_cpu = emit.target().kernels == KernelFamily::cpu;
+  // The scores may have more rows than q, if a bias or a mask does.
+  const bool is_alone =
+      outline.queries == 1 || !emit.target().tensor_cores || !is_half(lowering.factor_type());
   using Member = AttentionProblem::Matrices AttentionProblem::*;
   std::vector<std::pair<Member, View>> inputs;
   const auto add = [&](Member member, std::int64_t rows, std::int64_t columns) {
-    const DType type = is_cpu || inputs.size() > 2 ? DType::float32 : lowering.factor_type();
-    const View view =
-        as_matrices(lowering, inputs.size(), columns, member == &AttentionProblem::k, type);
+    const std::size_t operand = inputs.size();
+    const bool is_aligned = !is_cpu && operand < 3;
+    const DType type = !is_aligned ? DType::float32
+                       : is_alone  ? lowering.input(operand).dtype
+                                   : lowering.factor_type();
+    const Reading reading{columns, type, member == &AttentionProblem::k, is_aligned};
+    const View view = lowering.prepared(operand, reading.name(), reading);
     Extents shape = result.shape();
     shape.end()[-2] = rows;
     shape.back() = columns;
     const Layout all = view.layout.broadcast_to(shape);
-    outline.*member = {{}, Indexer(all.axes(0, batch.rank())), narrow(all.strides.end()[-2])};
+    outline.*member = {{}, Indexer(all.axes(0, batch.rank())), to_int32(all.strides.end()[-2])};
     inputs.emplace_back(member, view);
   };
   add(&AttentionProblem::q, outline.queries, outline.depth);
@@ -120,24 +203,21 @@ View Attention::lower(ir::Lowering& lowering) const {
   };
   const ir::Work work{2.0 * outline.batches * outline.queries * outline.keys *
                       (outline.depth + outline.value_depth)};
-  const auto launch_on_gpu = [&]<class T>(T) {
-    const Divisor blocks(ceil_div(outline.queries, gpu::AttentionSchedule::block));
-    if (std::max(outline.depth, outline.value_depth) <= gpu::AttentionSchedule::panel_width) {
-      emit.launch([=](ir::Binder& bind) { return gpu::Attention<T, 1>{bound(bind), blocks}; },
-                  work);
-    } else {
-      emit.launch([=](ir::Binder& bind) { return gpu::Attention<T, 2>{bound(bind), blocks}; },
-                  work);
-    }
-  };
   if (is_cpu) {
     emit.launch([=, threads = emit.target().compute_units](
                     ir::Binder& bind) { return cpu::Attention(bound(bind), threads); },
                 work);
-  } else if (lowering.factor_type() == DType::float16) {
-    launch_on_gpu(Float16{});
+  } else if (is_alone) {
+    emit.launch([=, queries = Divisor(outline.queries)](
+                    ir::Binder& bind) { return gpu::AttendAlone{bound(bind), queries}; },
+                work);
   } else {
-    launch_on_gpu(BFloat16{});
+    const bool pays = has_bias != has_mask && outline.keys > gpu::AttentionSchedule::block;
+    launch_on_tensor_cores(
+        lowering, outline, bound,
+        pays ? std::optional(survey(lowering, outline, inputs.back().second, has_mask))
+             : std::nullopt,
+        work);
   }
   return result;
 }

@@ -44,7 +44,6 @@ bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
   auto [input, output] = layouts;
   const int threads = emit.target().compute_units;
   const std::int64_t last = input.rank() - 1;
-  const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
   if (from.dtype != to.dtype || output.strides.back() != 1) return false;
 
   if (const std::int64_t bytes = input.shape.back() * size_of(to.dtype);
@@ -52,7 +51,7 @@ bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
     if (bytes < cpu::Copy::min_run_bytes) return false;
     const cpu::CopyProblem outline{.input_at = Indexer(input.axes(0, last)),
                                    .output_at = Indexer(output.axes(0, last)),
-                                   .runs = narrow(input.axes(0, last).size()),
+                                   .runs = to_int32(input.axes(0, last).size()),
                                    .run_bytes = bytes};
     emit.launch([=](ir::Binder& bind) {
       cpu::CopyProblem problem = outline;
@@ -73,11 +72,11 @@ bool copy_on_cpu(ir::Emitter& emit, const View& from, const View& to) {
   output = output.transposed(order);
   const cpu::TransposeProblem outline{.input_at = Indexer(input.axes(0, last - 1)),
                                       .output_at = Indexer(output.axes(0, last - 1)),
-                                      .input_stride = narrow(input.strides[last]),
-                                      .output_stride = narrow(output.strides[last - 1]),
-                                      .batches = narrow(input.axes(0, last - 1).size()),
-                                      .rows = narrow(input.shape[last - 1]),
-                                      .columns = narrow(input.shape[last])};
+                                      .input_stride = to_int32(input.strides[last]),
+                                      .output_stride = to_int32(output.strides[last - 1]),
+                                      .batches = to_int32(input.axes(0, last - 1).size()),
+                                      .rows = to_int32(input.shape[last - 1]),
+                                      .columns = to_int32(input.shape[last])};
   emit.launch([=](ir::Binder& bind) {
     cpu::TransposeProblem problem = outline;
     problem.input = bind.read(from).as<float>();

@@ -23,11 +23,7 @@ class PortableLauncher final : public ProductLauncher {
 
   void launch(ProductProblem outline, const View& a, const RightFactor& factor,
               const View& result) const override {
-    const View b =
-        lowering_.prepared(1, "plain " + factor.name, [&](ir::Emitter& emit, const View& view) {
-          return rows(emit, factor.arrange(view), factor.tap_axes > 0);
-        });
-    factor.describe(b, factor.tap_axes + 1, outline);
+    const View b = prepare_right(lowering_, "plain " + factor.name, factor, outline);
     const PendingProduct problem{outline, a, b, result, {lowering_, tail_, kernels()}};
     visit_arithmetic(lowering_.type().dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
@@ -92,6 +88,16 @@ void RightFactor::describe(const View& prepared, std::int64_t k_axes,
   problem.b_row_stride = static_cast<std::int32_t>(prepared.layout.strides[n_axis]);
   if (problem.batches > 1)
     problem.b_batch = Indexer(prepared.layout.axes(0, n_axis).broadcast_to(batch));
+}
+
+View ProductLauncher::prepare_right(ir::Lowering& lowering, const std::string& key,
+                                    const RightFactor& factor, ProductProblem& outline) const {
+  View b = lowering.prepared(1, key, [&](ir::Emitter& emit, const View& view) {
+    return rows(emit, factor.arrange(factor.regroup ? factor.regroup(emit, view) : view),
+                factor.tap_axes > 0);
+  });
+  factor.describe(b, factor.tap_axes + 1, outline);
+  return b;
 }
 
 std::unique_ptr<ProductLauncher> ProductLauncher::make(ir::Lowering& lowering, const Tail& tail) {

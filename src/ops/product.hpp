@@ -64,6 +64,7 @@ class PendingEpilogue {
  public:
   PendingEpilogue(ir::Lowering& lowering, const Tail& tail, KernelFamily kernels);
   Epilogue operator()(ir::Binder& bind) const;
+  [[nodiscard]] const std::optional<ir::View>& residual() const { return residual_; }
 
  private:
   Tail tail_;
@@ -91,6 +92,7 @@ struct RightFactor {
   std::int64_t tap_axes = 0;
   Extents batch{};                 ///< What the batch axes broadcast to.
   bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
+  ir::Recipe regroup{};  ///< If set, it comes before `arrange`. The CPU's kernels have none.
 
   /// Fills in how `problem` finds its way through a prepared factor of `k_axes` axes after n.
   void describe(const ir::View& prepared, std::int64_t k_axes, ProductProblem& problem) const;
@@ -117,6 +119,11 @@ class ProductLauncher {
   /// `outline` lacks the addresses, the epilogue and the right factor's strides.
   virtual void launch(ProductProblem outline, const ir::View& a, const RightFactor& b,
                       const ir::View& result) const = 0;
+
+ protected:
+  /// Makes `rows` of the right factor, and describes them in `outline`.
+  ir::View prepare_right(ir::Lowering& lowering, const std::string& key, const RightFactor& factor,
+                         ProductProblem& outline) const;
 };
 
 /// The names of problems, under which tuning caches know them.

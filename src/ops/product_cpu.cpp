@@ -27,8 +27,6 @@ Words choose_words(const ir::Lowering& lowering, const Tail& tail) {
   return lowering.factor_type() == DType::bfloat16 ? Words::bfloat16_pairs : Words::floats;
 }
 
-std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
-
 /// The type whose size is that of a word in the packed factor.
 DType packed_type(Words words) {
   return words == Words::int16_pairs ? DType::int16 : DType::float32;
@@ -108,12 +106,12 @@ View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words wor
   const cpu::PackProblem outline{.words = words,
                                  .batch_at = Indexer(batch),
                                  .tap_at = Indexer(taps),
-                                 .channel_stride = narrow(layout.strides.back()),
-                                 .column_stride = narrow(layout.strides[n_axis]),
-                                 .batches = narrow(batch.size()),
-                                 .n = narrow(layout.shape[n_axis]),
-                                 .taps = narrow(taps.size()),
-                                 .channels = narrow(layout.shape.back())};
+                                 .channel_stride = to_int32(layout.strides.back()),
+                                 .column_stride = to_int32(layout.strides[n_axis]),
+                                 .batches = to_int32(batch.size()),
+                                 .n = to_int32(layout.shape[n_axis]),
+                                 .taps = to_int32(taps.size()),
+                                 .channels = to_int32(layout.shape.back())};
   Shape shape = batch.shape;
   shape.insert(shape.end(), {round_up(outline.n, cpu::panel_width()), outline.panel_rows()});
   View packed = emit.allocate(packed_type(words), shape);
@@ -174,8 +172,8 @@ View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const
   const std::int64_t columns = layout.shape.back();
   emit.launch([=, words = words_, threads = emit.target().compute_units](ir::Binder& bind) {
     return cpu::Recode({words, bind.read(dense), zero_point ? bind.read(*zero_point) : Source{},
-                        bind.write(result).as<std::byte>(), narrow(dense.layout.size() / columns),
-                        narrow(columns)},
+                        bind.write(result).as<std::byte>(), to_int32(dense.layout.size() / columns),
+                        to_int32(columns)},
                        threads);
   });
   return result;

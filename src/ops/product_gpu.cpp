@@ -4,23 +4,18 @@
 #include <array>
 #include <cstdlib>
 #include <functional>
+#include <variant>
 
-#include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/products.hpp"
 #include "kernels/portable/stage.hpp"
+#include "kernels/portable/unfold.hpp"
 #include "ops/map.hpp"
+#include "ops/product_hopper.hpp"
 
 namespace syclone::ops {
 namespace {
 
 using ir::View;
-using BindProblem = std::function<ProductProblem(ir::Binder&)>;
-
-template <class Visitor>
-void visit_factor(DType type, const Visitor& visitor) {
-  if (type == DType::float32) return visitor(float{});
-  if (type == DType::float16) return visitor(Float16{});
-  visitor(BFloat16{});
-}
 
 View stage(ir::Emitter& emit, const View& view, DType dtype) {
   const std::int64_t width = vector_bytes / size_of(dtype);
@@ -39,7 +34,7 @@ View stage(ir::Emitter& emit, const View& view, DType dtype) {
   std::ranges::stable_sort(order, std::greater(),
                            [&](std::int64_t axis) { return std::abs(input.strides[axis]); });
 
-  visit_factor(dtype, [&]<class T>(T) {
+  visit_float(dtype, [&]<class T>(T) {
     const portable::Stage<T> outline{{},
                                      {},
                                      Indexer(input.transposed(order)),
@@ -65,10 +60,11 @@ std::int64_t count_tiles(const ProductProblem& p) {
 }
 
 template <class T, class TileShape>
-void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindProblem& problem) {
+void launch_tiles(ir::Emitter& emit, const PendingProduct& problem) {
+  const ProductProblem& outline = problem.outline;
   // A problem with too few tiles to fill the device is also split along k.
   constexpr std::int32_t min_split_steps = 4;
-  const auto steps = ceil_div<std::int32_t>(outline.k(), gpu::GemmSchedule::step_bytes / sizeof(T));
+  const auto steps = ceil_div<std::int32_t>(outline.k(), gpu::row_bytes / sizeof(T));
   const std::int64_t room = 2 * emit.target().compute_units / count_tiles<TileShape>(outline);
   const auto wanted =
       room < 3 || steps < 3 * min_split_steps
@@ -79,7 +75,7 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindPr
   const gpu::GemmSchedule schedule{Divisor(ceil_div(outline.n, TileShape::columns)),
                                    Divisor(ceil_div(outline.m, TileShape::rows)), Divisor(splits),
                                    Divisor(outline.depth), steps_per_split};
-  const auto launch_gemm = [&](const BindProblem& bound) {
+  const auto launch_gemm = [&](const auto& bound) {
     if (outline.windowed) {
       emit.launch(
           [=](ir::Binder& bind) { return gpu::Gemm<T, TileShape, true>{bound(bind), schedule}; },
@@ -107,37 +103,88 @@ void launch_tiles(ir::Emitter& emit, const ProductProblem& outline, const BindPr
   });
 }
 
-enum class Tile : std::uint8_t { small, tall, large };
+/// The kernels that need no copy engine.
+enum class Plain : std::uint8_t { small, tall, large, small_fma, tall_fma, large_fma, streamed };
 
-std::string to_string(Tile tile) {
-  return std::array{"small tiles", "tall tiles", "large tiles"}.at(static_cast<std::size_t>(tile));
+struct Method {
+  bool operator==(const Method&) const = default;
+
+  std::variant<Plain, HopperTiling> kernel;
+};
+
+std::string to_string(const Method& method) {
+  if (const auto* tiling = std::get_if<HopperTiling>(&method.kernel)) return to_string(*tiling);
+  return std::array{"small tiles",    "tall tiles",      "large tiles", "small FMA tiles",
+                    "tall FMA tiles", "large FMA tiles", "streamed"}
+      .at(static_cast<std::size_t>(std::get<Plain>(method.kernel)));
 }
 
-/// The largest tile that still gives every multiprocessor work, and that is not mostly empty.
-/// With a short k the epilogue dominates, and small tiles hide its latency better.
-Tile usual_tile(const ProductProblem& p, std::int64_t units) {
+/// Of a small, a tall and a large tile, the largest that still gives every multiprocessor work, and
+/// that is not mostly empty. With a short k the epilogue dominates, and small tiles hide it better.
+std::size_t usual_size(const ProductProblem& p, std::int64_t units) {
   const bool wide =
       round_up(p.n, gpu::LargeTile::columns) * 8 <= round_up(p.n, gpu::TallTile::columns) * 9;
-  if (p.k() >= 256 && wide && count_tiles<gpu::LargeTile>(p) >= units) return Tile::large;
-  return p.m > gpu::SmallTile::rows && count_tiles<gpu::TallTile>(p) >= units ? Tile::tall
-                                                                              : Tile::small;
+  if (p.k() >= 256 && wide && count_tiles<gpu::LargeTile>(p) >= units) return 2;
+  return p.m > gpu::SmallTile::rows && count_tiles<gpu::TallTile>(p) >= units ? 1 : 0;
+}
+
+std::vector<Plain> list_tiles(DType type, bool on_tensor_cores, const Target& target) {
+  if (on_tensor_cores) return {Plain::small, Plain::tall, Plain::large};
+  std::vector tiles{Plain::small_fma};
+  if (type != DType::float32) return tiles;
+  if (target.local_bytes >= gpu::TallFmaTile::local_bytes) tiles.push_back(Plain::tall_fma);
+  if (target.local_bytes >= gpu::LargeFmaTile::local_bytes) tiles.push_back(Plain::large_fma);
+  return tiles;
+}
+
+/// The copy engine fills each tap up to whole steps, and a cluster splits k in eight at most.
+bool suits_hopper(const ProductProblem& p, DType type, const Target& target) {
+  const auto step = to_int32(gpu::row_bytes / size_of(type));
+  const bool is_padded = p.window.taps() > 1 && 2 * round_up(p.depth, step) > 3 * p.depth;
+  const bool is_long =
+      p.k() > 256 * step && 8 * count_tiles<gpu::SmallTile>(p) < target.compute_units;
+  return !is_padded && !is_long;
+}
+
+/// The default comes first.
+std::vector<Method> list_methods(const PendingProduct& product, bool on_tensor_cores,
+                                 const Target& target) {
+  constexpr int max_streamed_rows = 4;
+  const ProductProblem& p = product.outline;
+  const std::vector<Plain> tiles = list_tiles(product.b.dtype, on_tensor_cores, target);
+  std::vector<Method> methods{
+      {tiles[std::min(usual_size(p, target.compute_units), tiles.size() - 1)]}};
+  for (const Plain tile : tiles) methods.push_back({tile});
+  if (on_tensor_cores && target.hopper) {
+    const std::vector<HopperTiling> tilings = list_hopper_tilings(product, target);
+    for (const HopperTiling& tiling : tilings) methods.push_back({tiling});
+    if (!tilings.empty() && suits_hopper(p, product.b.dtype, target))
+      methods.front() = {tilings.front()};
+  }
+  if (!p.windowed && p.m <= max_streamed_rows) {
+    methods.push_back({Plain::streamed});
+    if (p.m == 1 || !on_tensor_cores) methods.front() = methods.back();
+  }
+  return methods;
 }
 
 template <class T>
-void launch_on_gpu(ir::Emitter& emit, const ProductProblem& outline, const BindProblem& problem) {
-  if constexpr (!std::is_same_v<T, float>) {
-    if (emit.target().tensor_cores) {
-      const std::vector tiles{usual_tile(outline, emit.target().compute_units), Tile::small,
-                              Tile::tall, Tile::large};
-
-      switch (emit.choose(describe(outline, "halves"), tiles)) {
-        case Tile::small: return launch_tiles<T, gpu::SmallTile>(emit, outline, problem);
-        case Tile::tall: return launch_tiles<T, gpu::TallTile>(emit, outline, problem);
-        case Tile::large: return launch_tiles<T, gpu::LargeTile>(emit, outline, problem);
-      }
-    }
+void launch_plain(ir::Emitter& emit, const PendingProduct& product, Plain kernel) {
+  using TallFma = std::conditional_t<std::is_same_v<T, float>, gpu::TallFmaTile, gpu::FmaTile>;
+  using LargeFma = std::conditional_t<std::is_same_v<T, float>, gpu::LargeFmaTile, gpu::FmaTile>;
+  const ProductProblem& p = product.outline;
+  switch (kernel) {
+    case Plain::small: return launch_tiles<T, gpu::SmallTile>(emit, product);
+    case Plain::tall: return launch_tiles<T, gpu::TallTile>(emit, product);
+    case Plain::large: return launch_tiles<T, gpu::LargeTile>(emit, product);
+    case Plain::small_fma: return launch_tiles<T, gpu::FmaTile>(emit, product);
+    case Plain::tall_fma: return launch_tiles<T, TallFma>(emit, product);
+    case Plain::large_fma: return launch_tiles<T, LargeFma>(emit, product);
+    case Plain::streamed:
+      return emit.launch([product, rows = Divisor(p.m), columns = Divisor(p.n)](
+                             ir::Binder& bind) { return gpu::Gemv{product(bind), rows, columns}; },
+                         work_of(p));
   }
-  launch_tiles<T, gpu::FmaTile>(emit, outline, problem);
 }
 
 class GpuLauncher final : public ProductLauncher {
@@ -155,14 +202,18 @@ class GpuLauncher final : public ProductLauncher {
 
   void launch(ProductProblem outline, const View& a, const RightFactor& factor,
               const View& result) const override {
-    const View b = lowering_.prepared(1, factor.name, [&](ir::Emitter& emit, const View& view) {
-      return rows(emit, factor.arrange(view), factor.tap_axes > 0);
+    ir::Emitter& emit = lowering_.emitter();
+    const View b = prepare_right(lowering_, factor.name, factor, outline);
+    const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
+    const bool on_tensor_cores =
+        emit.target().tensor_cores && (is_half(b.dtype) || lowering_.allows_tf32());
+    const Method method = emit.choose(describe(outline, is_half(b.dtype) ? "halves" : "floats"),
+                                      list_methods(product, on_tensor_cores, emit.target()));
+    if (const auto* tiling = std::get_if<HopperTiling>(&method.kernel))
+      return launch_on_hopper(emit, product, *tiling);
+    visit_float(b.dtype, [&]<class T>(T) {
+      launch_plain<T>(emit, product, std::get<Plain>(method.kernel));
     });
-    factor.describe(b, factor.tap_axes + 1, outline);
-    const BindProblem problem =
-        PendingProduct{outline, a, b, result, {lowering_, tail_, kernels()}};
-    visit_factor(lowering_.factor_type(),
-                 [&]<class T>(T) { launch_on_gpu<T>(lowering_.emitter(), outline, problem); });
   }
 
  private:
@@ -181,6 +232,42 @@ View align_rows(ir::Emitter& emit, const View& view, DType type) {
     ready = ready && (layout.shape[axis] == 1 || layout.strides[axis] % width == 0);
   }
   return ready ? view : stage(emit, view, type);
+}
+
+std::optional<View> unfold_lines(ir::Emitter& emit, const View& image, Window& window, DType type) {
+  const Extents& shape = image.shape();
+  const Extents& strides = image.layout.strides;
+  const std::int64_t width = vector_bytes / size_of(type);
+  const std::int64_t depth = round_up(window.y.kernel.value() * shape[3], width);
+  const std::int64_t steps =
+      window.x.output.value() - 1 + ceil_div(window.x.kernel.value(), window.x.stride);
+  const std::int64_t lines = shape[0] * window.y.output.value();
+  if (static_cast<double>(lines) * static_cast<double>(steps * window.x.stride) *
+          static_cast<double>(depth) >
+      max_elements)
+    return std::nullopt;
+
+  View unfolded =
+      emit.allocate(type, {shape[0], window.y.output.value(), steps, window.x.stride * depth});
+  visit_float(type, [&]<class T>(T) {
+    const portable::Unfold<T> outline{
+        .strides = {to_int32(strides[0]), to_int32(strides[1]), to_int32(strides[2]),
+                    to_int32(strides[3])},
+        .window = window,
+        .channels = Divisor(shape[3]),
+        .vectors = Divisor(depth / width),
+        .columns = Divisor(steps * window.x.stride),
+        .count = static_cast<std::uint32_t>(unfolded.layout.size() / width)};
+    emit.launch([=](ir::Binder& bind) {
+      portable::Unfold<T> kernel = outline;
+      kernel.input = bind.read(image);
+      kernel.output = bind.write(unfolded);
+      return kernel;
+    });
+  });
+  window.y = {.input = window.y.output.value(), .output = window.y.output};
+  window.x = {.input = to_int32(steps), .output = window.x.output};
+  return unfolded;
 }
 
 std::unique_ptr<ProductLauncher> make_gpu_launcher(ir::Lowering& lowering, const Tail& tail) {

@@ -46,6 +46,7 @@ class StageLowering final : public ir::Lowering {
   [[nodiscard]] const ir::Type& type() const override { return types_.result; }
   [[nodiscard]] DType storage() const override { return whole_.storage(); }
   [[nodiscard]] DType factor_type() const override { return whole_.factor_type(); }
+  [[nodiscard]] bool allows_tf32() const override { return whole_.allows_tf32(); }
   [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override {
     return operand == 0 ? ir::OperandFacts{} : whole_.facts(operand + types_.offset);
   }

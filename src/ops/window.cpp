@@ -16,12 +16,42 @@ namespace {
 constexpr std::int64_t max_window_attribute = 1 << 14;
 constexpr std::int64_t max_image_extent = 1 << 30;
 
-bool is_three_by_three(const Window& window) {
-  const auto has_three = [](const Window::Axis& axis) {
-    return axis.kernel.value() == 3 && axis.dilation == 1;
+bool is_square(const Window& window, int taps) {
+  const auto fits = [&](const Window::Axis& axis) {
+    return axis.kernel.value() == taps && axis.dilation == 1 && axis.input > 0;
   };
-  return window.is_flat() && has_three(window.y) && has_three(window.x) && window.x.stride <= 2 &&
-         std::min(window.x.input, window.y.input) > 0;
+  return window.is_flat() && fits(window.y) && fits(window.x);
+}
+
+bool always_meets_image(const Window::Axis& axis) {
+  return axis.pad_before < axis.kernel.value() &&
+         (axis.output.value() - 1) * axis.stride - axis.pad_before < axis.input;
+}
+
+/// Launches one of the kernels for common windows, or else the general one.
+template <class Bind>
+void launch_on_gpu(ir::Emitter& emit, const StencilProblem& p, DType input_type,
+                   const Bind& problem, const ir::Work& work) {
+  const Window& window = p.window;
+  const auto launch = [&]<class Kernel>(KernelList<Kernel>, auto... sizes) {
+    emit.launch([=](ir::Binder& bind) { return Kernel{problem(bind), sizes...}; }, work);
+  };
+  if (p.kind == StencilProblem::Kind::weighted && is_square(window, 3) && window.x.stride <= 2) {
+    const Divisor runs(ceil_div(window.x.output.value(), gpu::Depthwise<1>::pixels));
+    const Divisor quads(p.channels.value() / gpu::quad);
+    const auto items = static_cast<std::uint32_t>(p.pixels / window.x.output.value() *
+                                                  runs.value() * quads.value());
+    if (window.x.stride == 1) return launch(KernelList<gpu::Depthwise<1>>{}, runs, quads, items);
+    return launch(KernelList<gpu::Depthwise<2>>{}, runs, quads, items);
+  }
+  const std::int64_t width = vector_bytes / size_of(input_type);
+  if (p.kind == StencilProblem::Kind::maximum && p.channels.value() % width == 0 &&
+      always_meets_image(window.y) && always_meets_image(window.x)) {
+    const Divisor vectors(p.channels.value() / width);
+    if (is_square(window, 2)) return launch(KernelList<gpu::MaxPool<2>>{}, vectors);
+    if (is_square(window, 3)) return launch(KernelList<gpu::MaxPool<3>>{}, vectors);
+  }
+  launch(KernelList<gpu::Stencil>{});
 }
 
 }  // namespace
@@ -99,10 +129,9 @@ Window Sliding::window(const Shape& image) const {
       axis.before = padding_ == Padding::same_upper ? total / 2 : total - total / 2;
       axis.after = total - axis.before;
     }
-    const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
     *slots.at(slots.size() - axes_.size() + index) = {
-        narrow(input),         Divisor(output),     Divisor(axis.kernel), narrow(axis.stride),
-        narrow(axis.dilation), narrow(axis.before), narrow(axis.after)};
+        to_int32(input),         Divisor(output),       Divisor(axis.kernel), to_int32(axis.stride),
+        to_int32(axis.dilation), to_int32(axis.before), to_int32(axis.after)};
   }
   return window;
 }
@@ -142,22 +171,10 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
   } else if (kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); },
                 work);
-  } else if (kernels == KernelFamily::gpu && weights && is_three_by_three(window)) {
-    const Divisor runs(ceil_div(window.x.output.value(), gpu::Depthwise<1>::pixels));
-    const Divisor quads(channels / gpu::quad);
-    const auto items =
-        static_cast<std::uint32_t>(pixels / window.x.output.value() * runs.value() * quads.value());
-    if (window.x.stride == 1) {
-      emit.launch(
-          [=](ir::Binder& bind) { return gpu::Depthwise<1>{problem(bind), runs, quads, items}; },
-          work);
-    } else {
-      emit.launch(
-          [=](ir::Binder& bind) { return gpu::Depthwise<2>{problem(bind), runs, quads, items}; },
-          work);
-    }
   } else if (kernels == KernelFamily::gpu) {
-    emit.launch([=](ir::Binder& bind) { return gpu::Stencil{problem(bind)}; }, work);
+    launch_on_gpu(emit,
+                  {.kind = kind, .window = window, .pixels = pixels, .channels = Divisor(channels)},
+                  x.dtype, problem, work);
   } else {
     visit_wide(dtype, [&]<class T>(T) {
       emit.launch([=](ir::Binder& bind) { return portable::Stencil<T>{problem(bind)}; }, work);

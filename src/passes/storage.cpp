@@ -17,7 +17,8 @@ bool is_cast(const ir::Node& node) {
 
 }  // namespace
 
-Storage::Storage(KernelFamily kernels, Precision precision) : kernels_(kernels) {
+Storage::Storage(KernelFamily kernels, Precision precision)
+    : kernels_(kernels), precision_(precision) {
   const DType wanted = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
   const bool gains =
       kernels == KernelFamily::gpu || (kernels == KernelFamily::cpu && wanted == DType::bfloat16 &&

@@ -22,8 +22,11 @@ class Storage {
   /// The type of the factors in a product of this type.
   [[nodiscard]] DType factor_type(DType type) const;
 
+  [[nodiscard]] bool allows_tf32() const { return precision_ == Precision::tf32; }
+
  private:
   KernelFamily kernels_;
+  Precision precision_;
   DType narrow_type_ = DType::float32;
   std::vector<bool> narrowed_;
 };

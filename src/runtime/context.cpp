@@ -105,7 +105,7 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   // Recording costs more than one run saves, so it waits until a plan is used again.
   BoundPlan& bound = bind(plan);
   if (std::exchange(bound.has_run, true) && !bound.recording)
-    bound.recording = queue_->record(bound.launches);
+    bound.recording = queue_->record(bound.launches, [&] { return plan->find_order(); });
   if (Profiler* profiler = Profiler::current()) {
     profiler->run(*queue_, *plan, bound.launches);
   } else if (bound.recording) {

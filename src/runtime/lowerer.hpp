@@ -48,6 +48,7 @@ class Lowerer final : private ir::Lowering {
   [[nodiscard]] const ir::Type& type() const override { return graph_.type(current_); }
   [[nodiscard]] DType storage() const override { return storage_.of(graph_.graph, current_); }
   [[nodiscard]] DType factor_type() const override { return storage_.factor_type(type().dtype); }
+  [[nodiscard]] bool allows_tf32() const override { return storage_.allows_tf32(); }
   ir::View input(std::size_t operand) override;
   ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
                     const ir::Undo& undo) override;

@@ -39,11 +39,13 @@ class Probe final : public ir::Binder {
   std::uint64_t* draw_counter() override { return nullptr; }
 
   std::vector<ir::BufferId> touched;
+  std::vector<bool> writes;
   double bytes = 0;
 
  private:
-  std::byte* address(const ir::View& view, bool /*written*/) override {
+  std::byte* address(const ir::View& view, bool written) override {
     touched.push_back(view.buffer);
+    writes.push_back(written);
     std::int64_t distinct = size_of(view.dtype);
     for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
       if (view.layout.strides[axis] != 0) distinct *= view.shape()[axis];
@@ -75,17 +77,58 @@ std::vector<std::string> Plan::kernel_names() const {
   return names;
 }
 
+Precedence Plan::find_order() const {
+  Precedence order(steps.size());
+  struct Use {
+    std::size_t step, begin, end;
+    bool written;
+  };
+  std::vector<Use> uses;
+  const bool chain = getenv("DAG") == nullptr;
+  std::vector<std::vector<bool>> anc(steps.size(), std::vector<bool>(chain ? 0 : steps.size()));
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    if (chain) {
+      if (step > 0) order[step] = {step - 1};
+      continue;
+    }
+    Probe probe;
+    steps[step].make(probe);
+    std::vector<Use> mine;
+    for (std::size_t i = 0; i < probe.touched.size(); ++i) {
+      const Buffer& b = buffers[probe.touched[i]];
+      if (b.home == Home::arena)
+        mine.push_back({step, b.position, b.position + b.bytes, probe.writes[i]});
+      if (b.home == Home::port)
+        mine.push_back(
+            {step, arena_bytes + b.position, arena_bytes + b.position + 1, probe.writes[i]});
+    }
+    for (auto u = uses.rbegin(); u != uses.rend(); ++u)
+      for (const Use& m : mine) {
+        if (anc[step][u->step] || !(m.written || u->written) || m.end <= u->begin ||
+            u->end <= m.begin)
+          continue;
+        order[step].push_back(u->step);
+        anc[step][u->step] = true;
+        for (std::size_t k = 0; k < u->step; ++k)
+          if (anc[u->step][k]) anc[step][k] = true;
+      }
+    uses.insert(uses.end(), mine.begin(), mine.end());
+  }
+  return order;
+}
+
 KernelRecord Plan::describe(std::size_t step) const {
   const auto& [make, work, index] = steps[step];
   const Origin& origin = origins[index];
+  const auto methods = origin.methods ? origin.methods() : std::vector<std::string>();
   Probe probe;
   return {.kernel = make(probe).name(),
           .origin = origin.name,
           .operations = work.operations,
           .bytes = work.bytes != 0 ? work.bytes : probe.bytes,
           .problem = origin.problem,
-          .methods = origin.methods,
-          .method = origin.method};
+          .methods = methods,
+          .method = methods.empty() ? "" : methods[origin.method]};
 }
 
 void PlanBuilder::set_origin(const std::string& name) {
@@ -94,12 +137,14 @@ void PlanBuilder::set_origin(const std::string& name) {
   plan_.origins.back() = {name};
 }
 
-std::string PlanBuilder::choose_by_name(std::string problem, std::vector<std::string> methods) {
+std::size_t PlanBuilder::choose_by_name(std::string problem, ir::MethodNames methods) {
   Plan::Origin& origin = plan_.origins.back();
-  if (!origin.problem.empty()) return methods.front();
-  const bool is_tuned = methods_ != nullptr && methods_->contains(problem) &&
-                        std::ranges::count(methods, methods_->at(problem)) != 0;
-  origin.method = is_tuned ? methods_->at(problem) : methods.front();
+  if (!origin.problem.empty()) return 0;
+  if (methods_ != nullptr && methods_->contains(problem)) {
+    const std::vector<std::string> names = methods();
+    const auto tuned = std::ranges::find(names, methods_->at(problem));
+    if (tuned != names.end()) origin.method = tuned - names.begin();
+  }
   origin.problem = std::move(problem);
   origin.methods = std::move(methods);
   return origin.method;

@@ -49,8 +49,8 @@ struct Plan {
   struct Origin {
     std::string name;
     std::string problem{};
-    std::vector<std::string> methods{};
-    std::string method{};
+    ir::MethodNames methods{};
+    std::size_t method = 0;
   };
 
   struct Step {
@@ -62,6 +62,9 @@ struct Plan {
   [[nodiscard]] Launch bind(std::size_t step, const Addresses& addresses) const;
   [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
   [[nodiscard]] std::vector<std::string> kernel_names() const;
+
+  /// Steps that share no memory, or only read it, can run at once.
+  [[nodiscard]] Precedence find_order() const;
 
   /// Lacks only the time.
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
@@ -102,7 +105,7 @@ class PlanBuilder final : public ir::Emitter {
   Resident compute(const ir::View& result);
 
  private:
-  std::string choose_by_name(std::string problem, std::vector<std::string> methods) override;
+  std::size_t choose_by_name(std::string problem, ir::MethodNames methods) override;
   void append(ir::LaunchMaker make, const ir::Work& work) override {
     plan_.steps.push_back({std::move(make), work, plan_.origins.size() - 1});
   }

@@ -8,6 +8,7 @@
 #include "devices/cuda/allocator.hpp"
 #include "devices/cuda/queue.hpp"
 #include "devices/settings.hpp"
+#include "kernels/gpu/products.hpp"
 
 namespace syclone::cuda {
 namespace {
@@ -30,8 +31,12 @@ class CudaDevice final : public Device {
   [[nodiscard]] DeviceInfo info() const override { return {id_, description_, is_supported()}; }
 
   [[nodiscard]] Target target(int /*threads*/) const override {
-    return {chosen_kernels(KernelFamily::gpu), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-            true};
+    return {.kernels = chosen_kernels(KernelFamily::gpu),
+            .compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            .local_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+            .local_memory_is_fast = true,
+            .tensor_cores = true,
+            .hopper = has_hopper_kernels()};
   }
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
@@ -66,8 +71,15 @@ class CudaDevice final : public Device {
     return attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   }
 
+  /// Hopper runs the sm_80 code too, if the build left its own out or the driver is told to.
+  [[nodiscard]] bool has_hopper_kernels() const {
+    if (capability() != 9) return false;
+    const Scope scope(context());
+    return functions_.has(typeid(gpu::HopperGemm<1, 64>).name());
+  }
+
   /// The context that other libraries use too. It takes memory, so listing devices leaves it alone.
-  CUcontext context() {
+  CUcontext context() const {
     std::call_once(started_, [&] {
       require(is_supported(), id_, " (", description_,
               ") is too old: it needs compute capability 8.0");
@@ -85,10 +97,10 @@ class CudaDevice final : public Device {
   DeviceId id_;
   CUdevice device_ = 0;
   std::string description_;
-  std::once_flag started_;
-  CUcontext context_ = nullptr;
-  std::unique_ptr<Allocator> allocator_;
-  Functions functions_;
+  mutable std::once_flag started_;
+  mutable CUcontext context_ = nullptr;
+  mutable std::unique_ptr<Allocator> allocator_;
+  mutable Functions functions_;
 };
 
 }  // namespace

@@ -4,40 +4,47 @@
 
 namespace syclone::cuda {
 
-CUfunction Functions::load(const Launch& launch) {
-  const std::string symbol = concat("_ZTS", launch.symbol());
+Function& Functions::load(const char* symbol) {
+  if (const auto found = functions_.find(symbol); found != functions_.end()) return found->second;
+  const std::string name = concat("_ZTS", symbol);
   const std::vector<const void*> images = kernel_images();
+  Function function;
   for (std::size_t index = 0; index < images.size(); ++index) {
     if (index == modules_.size()) {
       CUmodule module = nullptr;
       check(driver().cuModuleLoadData(&module, images[index]), "load the kernels");
       modules_.push_back(module);
     }
-    CUfunction function = nullptr;
     const CUresult result =
-        driver().cuModuleGetFunction(&function, modules_[index], symbol.c_str());
+        driver().cuModuleGetFunction(&function.handle, modules_[index], name.c_str());
     if (result == CUDA_ERROR_NOT_FOUND) continue;
     check(result, "load a kernel");
-    return function;
+    int architecture = 0;
+    check(
+        driver().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function.handle),
+        "query a kernel");
+    function.awaits_inputs = architecture >= 90;
+    return functions_[symbol] = function;
   }
-  fail("the cuda module lacks the kernel ", launch.name());
+  return functions_[symbol];
 }
 
-CUfunction Functions::find(const Launch& launch) {
-  constexpr int default_local_bytes = 48 << 10;
+bool Functions::has(const char* symbol) {
   const std::scoped_lock lock(mutex_);
-  auto found = functions_.find(launch.symbol());
-  if (found == functions_.end()) {
-    found = functions_.emplace(launch.symbol(), Function{load(launch), default_local_bytes}).first;
-  }
-  Function& function = found->second;
+  return load(symbol).handle != nullptr;
+}
+
+Function Functions::find(const Launch& launch) {
+  const std::scoped_lock lock(mutex_);
+  Function& function = load(launch.symbol());
+  if (function.handle == nullptr) fail("the cuda module lacks the kernel ", launch.name());
   if (const int bytes = launch.grid().local_bytes; bytes > function.allowed_local_bytes) {
     check(driver().cuFuncSetAttribute(function.handle,
                                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
           "give a kernel its shared memory");
     function.allowed_local_bytes = bytes;
   }
-  return function.handle;
+  return function;
 }
 
 }  // namespace syclone::cuda

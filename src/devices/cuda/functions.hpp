@@ -13,19 +13,22 @@ namespace syclone::cuda {
 /// The fat binaries that the build embeds in the module, one for each file of kernels.
 std::vector<const void*> kernel_images();
 
-/// The compiled kernels, loaded into one context as they are first needed.
+struct Function {
+  CUfunction handle = nullptr;
+  bool awaits_inputs = false;
+  int allowed_local_bytes = 48 << 10;
+};
+
+/// The compiled kernels, loaded into one context as they are first needed. It must be current.
 class Functions {
  public:
-  /// The context must be current.
-  CUfunction find(const Launch& launch);
+  Function find(const Launch& launch);
+
+  /// Whether the code for this GPU has the kernel with this `Launch::symbol`.
+  bool has(const char* symbol);
 
  private:
-  struct Function {
-    CUfunction handle;
-    int allowed_local_bytes;
-  };
-
-  CUfunction load(const Launch& launch);
+  Function& load(const char* symbol);
 
   std::mutex mutex_;
   std::vector<CUmodule> modules_;

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "devices/cuda/call.hpp"
+
 namespace syclone::cuda {
 namespace {
 
@@ -36,33 +38,6 @@ bool is_pinned(const void* address) {
          type == CU_MEMORYTYPE_HOST;
 }
 
-/// A launch as the driver takes it. The kernel's struct is its only parameter.
-struct KernelCall {
-  KernelCall(Functions& functions, const Launch& launch)
-      : argument(const_cast<void*>(launch.kernel())) {
-    const Grid& grid = launch.grid();
-    node.func = functions.find(launch);
-    node.gridDimX = static_cast<unsigned>(grid.groups);
-    node.blockDimX = grid.group_size;
-    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
-    node.sharedMemBytes = grid.local_bytes;
-    node.kernelParams = &argument;
-  }
-  KernelCall(const KernelCall&) = delete;
-  KernelCall& operator=(const KernelCall&) = delete;
-
-  void* argument;
-  CUDA_KERNEL_NODE_PARAMS node{};
-};
-
-/// Whether a kernel waits for its inputs itself, as the code for sm_90 and later does.
-bool can_start_early(CUfunction function) {
-  int architecture = 0;
-  check(driver().cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function),
-        "query a kernel");
-  return architecture >= 90 && driver().add_typed_dependencies != nullptr;
-}
-
 class CudaQueue final : public Queue {
  public:
   /// The context must be current.
@@ -77,18 +52,14 @@ class CudaQueue final : public Queue {
 
   void submit(std::span<const Launch> launches) override {
     const Scope scope(context_);
-    for (const Launch& launch : launches) {
-      const KernelCall call(functions_, launch);
-      check(driver().cuLaunchKernel(call.node.func, call.node.gridDimX, 1, 1, call.node.blockDimX,
-                                    1, 1, call.node.sharedMemBytes, stream(),
-                                    call.node.kernelParams, nullptr),
-            "launch a kernel");
-    }
+    for (const Launch& launch : launches)
+      KernelCall(functions_, launch).submit(stream(), &launch != launches.data());
   }
 
-  std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
+  std::unique_ptr<Recording> record(std::span<const Launch> launches,
+                                    const std::function<Precedence()>& find_order) override {
     const Scope scope(context_);
-    return std::make_unique<KernelGraph>(*this, launches);
+    return std::make_unique<KernelGraph>(*this, launches, find_order());
   }
 
   std::vector<double> time(std::span<const Launch> launches) override {
@@ -160,11 +131,11 @@ class CudaQueue final : public Queue {
   /// The launches as one CUDA graph.
   class KernelGraph final : public Recording {
    public:
-    KernelGraph(CudaQueue& queue, std::span<const Launch> launches)
+    KernelGraph(CudaQueue& queue, std::span<const Launch> launches, const Precedence& order)
         : queue_(queue),
           graph_(create("create a graph", driver().cuGraphDestroy,
                         [](CUgraph* graph) { return driver().cuGraphCreate(graph, 0); })),
-          nodes_(add_nodes(launches)),
+          nodes_(add_nodes(launches, order)),
           executable_(create(
               "instantiate a graph", driver().cuGraphExecDestroy, [&](CUgraphExec* executable) {
                 return driver().cuGraphInstantiateWithFlags(executable, graph_.get(), 0);
@@ -173,7 +144,7 @@ class CudaQueue final : public Queue {
     void update(std::size_t index, const Launch& launch) override {
       const Scope scope(queue_.context_);
       const KernelCall call(queue_.functions_, launch);
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[index], &call.node),
+      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[index], &call.node()),
             "update a graph");
     }
 
@@ -183,21 +154,20 @@ class CudaQueue final : public Queue {
     }
 
    private:
-    std::vector<CUgraphNode> add_nodes(std::span<const Launch> launches) {
+    std::vector<CUgraphNode> add_nodes(std::span<const Launch> launches, const Precedence& order) {
+      const CUgraphEdgeData early{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                  .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
       std::vector<CUgraphNode> nodes(launches.size());
       for (std::size_t index = 0; index < nodes.size(); ++index) {
         const KernelCall call(queue_.functions_, launches[index]);
-        const bool follows = index > 0;
-        const bool overlaps = follows && can_start_early(call.node.func);
-        const CUgraphNode* previous = follows ? &nodes[index - 1] : nullptr;
-        check(driver().cuGraphAddKernelNode(&nodes[index], graph_.get(), previous,
-                                            follows && !overlaps ? 1 : 0, &call.node),
-              "add a kernel to a graph");
-        if (!overlaps) continue;
-        const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
-                                   .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-        check(driver().add_typed_dependencies(graph_.get(), previous, &nodes[index], &edge, 1),
-              "order a graph's kernels");
+        nodes[index] = call.add_to(graph_.get());
+        for (const std::size_t before : order[index]) {
+          check(call.can_start_early() ? driver().add_typed_dependencies(
+                                             graph_.get(), &nodes[before], &nodes[index], &early, 1)
+                                       : driver().cuGraphAddDependencies(
+                                             graph_.get(), &nodes[before], &nodes[index], 1),
+                "order a graph's kernels");
+        }
       }
       return nodes;
     }

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/memory.hpp"
 #include "devices/settings.hpp"
+#include "kernels/gpu/kernels.hpp"
 #include "kernels/gpu/table.hpp"
 
 namespace syclone {
@@ -65,8 +66,15 @@ class SyclDevice final : public Device {
   [[nodiscard]] DeviceInfo info() const override { return info_; }
 
   [[nodiscard]] Target target(int /*threads*/) const override {
-    return {chosen_kernels(KernelFamily::gpu),
-            static_cast<int>(device_.get_info<sycl::info::device::max_compute_units>())};
+    namespace info = sycl::info::device;
+    const auto local_bytes = static_cast<int>(device_.get_info<info::local_mem_size>());
+    const bool fits = device_.get_info<info::max_work_group_size>() >= gpu::max_group_size &&
+                      local_bytes >= gpu::min_local_bytes;
+    return {.kernels = chosen_kernels(fits ? KernelFamily::gpu : KernelFamily::portable),
+            .compute_units = static_cast<int>(device_.get_info<info::max_compute_units>()),
+            .local_bytes = local_bytes,
+            .local_memory_is_fast =
+                device_.get_info<info::local_mem_type>() == sycl::info::local_mem_type::local};
   }
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {

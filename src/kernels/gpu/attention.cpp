@@ -1,5 +1,5 @@
-// Attention on tensor cores, after Dao's FlashAttention-2 (2023). Each warp keeps sixteen queries,
-// their running softmax and their sums in registers, while keys and values pass through local
+// Attention on tensor cores, after Dao's FlashAttention-2 (2023). Each warp keeps sixteen queries'
+// running softmax and sums in registers, while keys and values pass through local
 // memory.
 #include <array>
 #include <cstdint>
@@ -10,36 +10,135 @@
 #include "kernels/gpu/kernels.hpp"
 #ifdef __NVPTX__
 #include "kernels/gpu/tile_nvidia.hpp"
+#ifdef SYCLONE_HOPPER
+#include "kernels/gpu/tile_hopper.hpp"
+#endif
 
 namespace syclone::gpu {
 namespace {
 
-using nvidia::AsyncCopier;
 using nvidia::Fragment;
 using nvidia::Matrices;
 
 constexpr int block = AttentionSchedule::block;
 constexpr int panel_chunks = block * row_chunks;
 constexpr int panel_width = AttentionSchedule::panel_width;
+constexpr int panel_steps = panel_width / 16;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-/// Copies `block` rows as panels of 128 bytes. What lies past the matrix becomes zeros.
-template <class T, int Panels>
-void copy_rows(Chunk* to, const AttentionProblem::Matrices& matrices, int batch, int first_row,
-               int rows, int columns, int thread) {
-  constexpr int row_gap = AttentionSchedule::group_size / row_chunks;
-  const T* const matrix = matrices.data.as<T>() + matrices.batch_at(batch);
+/// A lane's share of a warp's 16 x 64 floats: in two rows, two of every eight columns.
+using Panel = std::array<Fragment, panel_width / 8>;
+
+/// The same, rounded to halves, as a left factor.
+using Factor = std::array<Matrices, panel_steps>;
+
+/// Calls `body(value, half, column)`, where `half` tells the lane's two rows apart.
+template <class Body>
+void for_each(Panel& panel, const Body& body) {
+  const auto first = static_cast<int>(nvidia::fresh_thread() % 4 * 2);
 #pragma unroll
-  for (int index = 0; index < Panels * block / row_gap; ++index) {
-    const int panel = index / (block / row_gap);
-    const int row = thread / row_chunks + index % (block / row_gap) * row_gap;
-    const int column = panel * panel_width + thread % row_chunks * (panel_width / row_chunks);
-    const bool present = first_row + row < rows && column < columns;
-    AsyncCopier::copy(to + panel * panel_chunks + swizzled(row, thread % row_chunks),
-                      matrix + (present ? (first_row + row) * matrices.row_stride + column : 0),
-                      present);
+  for (int index = 0; index < panel_width / 2; ++index)
+    body(panel[index / 4][index % 4], index / 2 % 2, first + index / 4 * 8 + index % 2);
+}
+
+#ifdef SYCLONE_HOPPER
+using Copier = hopper::AsyncCopier;
+
+/// scores += q k. The queries stay in local memory: ptxas 12.9 overwrites a factor that a loop
+/// keeps in registers.
+template <class T>
+void add_scores(Panel& scores, const Chunk* q, const Chunk* k, const WorkItem& /*item*/) {
+  std::array<Panel, 1> bands{scores};
+  hopper::start_step<T>(bands, nvidia::shared_address(q), nvidia::shared_address(k));
+  hopper::finish_steps(bands);
+  scores = bands[0];
+}
+
+/// sums += weights v.
+template <class T>
+void add_values(Panel& sums, const Factor& weights, const Chunk* v, const WorkItem& /*item*/) {
+  hopper::pin(sums);
+  hopper::begin_products();
+#pragma unroll
+  for (int step = 0; step < panel_steps; ++step)
+    hopper::wgmma<T>(sums, weights[step],
+                     hopper::describe(nvidia::shared_address(v), step * 16 * row_chunks));
+  hopper::end_products();
+  hopper::await_products<0>();
+  hopper::pin(sums);
+}
+#else
+using Copier = nvidia::AsyncCopier;
+
+std::uint32_t address(const Chunk* panel, int row, int chunk) {
+  return nvidia::shared_address(panel + swizzled(row, chunk));
+}
+
+template <class T>
+void add_row(Panel& c, const Matrices& left, const auto& load_pair) {
+#pragma unroll
+  for (int pair = 0; pair < panel_steps; ++pair) {
+    const Matrices right = load_pair(pair);
+    nvidia::mma<T>(c[2 * pair], left, right[0], right[1]);
+    nvidia::mma<T>(c[2 * pair + 1], left, right[2], right[3]);
   }
 }
+
+template <class T>
+void add_scores(Panel& scores, const Chunk* q, const Chunk* k, const WorkItem& item) {
+  const int lane = item.lane();
+#pragma unroll
+  for (int step = 0; step < panel_steps; ++step) {
+    add_row<T>(
+        scores,
+        nvidia::load_matrices(address(q, item.sub_group() * 16 + lane % 16, 2 * step + lane / 16)),
+        [&](int pair) {
+          return nvidia::load_matrices(
+              address(k, pair * 16 + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+        });
+  }
+}
+
+template <class T>
+void add_values(Panel& sums, const Factor& weights, const Chunk* v, const WorkItem& item) {
+  const int lane = item.lane();
+#pragma unroll
+  for (int step = 0; step < panel_steps; ++step) {
+    add_row<T>(sums, weights[step], [&](int pair) {
+      return nvidia::load_transposed(address(v, step * 16 + lane % 16, 2 * pair + lane / 16));
+    });
+  }
+}
+#endif
+
+/// Copies blocks of a matrix's rows as panels. What lies past the matrix becomes zeros.
+template <class T, int Panels>
+class BlockLoader {
+ public:
+  BlockLoader(const AttentionProblem::Matrices& matrices, int batch)
+      : matrices_(matrices), start_(matrices.batch_at(batch)) {}
+
+  void load(Chunk* to, int first_row, int rows, int columns) const {
+    const unsigned thread = nvidia::fresh_thread();
+    constexpr int row_gap = AttentionSchedule::group_size / row_chunks;
+    to += swizzled(thread / row_chunks, thread % row_chunks);
+#pragma unroll
+    for (int index = 0; index < Panels * block / row_gap; ++index) {
+      const int row = first_row + static_cast<int>(thread / row_chunks) + index * row_gap % block;
+      const int column =
+          index * row_gap / block * panel_width + static_cast<int>(thread % row_chunks) * 8;
+      const bool present = row < rows && column < columns;
+      Copier::copy(
+          to + index * row_gap * row_chunks,
+          matrices_.data.as<T>() + (present ? start_ + row * matrices_.row_stride + column : 0),
+          present);
+    }
+  }
+
+ private:
+  const AttentionProblem::Matrices& matrices_;
+  int start_;
+};
 
 /// Folds the four lanes that share a row of a fragment.
 template <class Fold>
@@ -48,173 +147,184 @@ float fold_row(const WorkItem& item, float value, const Fold& fold) {
   return fold(value, sycl::permute_group_by_xor(item.item.get_sub_group(), value, 2));
 }
 
-/// A lane's share of sixteen rows of `8 * Count` floats: in two rows, two of every eight columns.
-template <int Count>
-struct Rows {
-  /// Calls `body(value, half, column)`, where `half` tells the lane's two rows apart.
-  template <class Body>
-  void for_each(int lane, const Body& body) {
-#pragma unroll
-    for (int index = 0; index < 4 * Count; ++index)
-      body(fragments[index / 4][index % 4], index / 2 % 2,
-           index / 4 * 8 + lane % 4 * 2 + index % 2);
-  }
+float exponential(float x) { return nvidia::power_of_two(x * std::numbers::log2e_v<float>); }
 
-  std::array<Fragment, Count> fragments{};
+/// The first score of a block.
+struct Position {
+  int batch;
+  int query;
+  int key;
 };
 
-using Scores = Rows<block / 8>;
-
-/// Reads the elements of a bias or a mask that lie under a lane's scores.
-Scores read_under(const AttentionProblem& p, const AttentionProblem::Matrices& matrices, int batch,
-                  int query, int key, int lane) {
-  const float* const matrix = matrices.data.as<float>() + matrices.batch_at(batch);
-  const std::array rows{matrix + std::min(query, p.queries - 1) * matrices.row_stride + key,
-                        matrix + std::min(query + 8, p.queries - 1) * matrices.row_stride + key};
-  Scores values;
-  if (key + block <= p.keys) {
-    values.for_each(lane, [&](float& x, int half, int column) { x = rows[half][column]; });
+/// Replaces each score by `alter(score, x)`, where x lies under it in a bias or a mask.
+template <class Alter>
+void alter_scores(const AttentionProblem& p, const AttentionProblem::Matrices& matrices,
+                  const Position& at, Panel& scores, const Alter& alter) {
+  const float* const matrix = matrices.data.as<float>() + matrices.batch_at(at.batch) + at.key;
+  const unsigned thread = nvidia::fresh_thread();
+  const int query = at.query + static_cast<int>(thread / 32 * 16 + thread % 32 / 4);
+  const std::array rows{matrix + sycl::min(query, p.queries - 1) * matrices.row_stride,
+                        matrix + sycl::min(query + 8, p.queries - 1) * matrices.row_stride};
+  if (at.key + block <= p.keys && matrices.row_stride % 2 == 0 &&
+      reinterpret_cast<std::uintptr_t>(matrix) % sizeof(Floats<2>) == 0) {
+#pragma unroll
+    for (int index = 0; index < block / 4; ++index) {
+      const auto pair =
+          *reinterpret_cast<const sycl::float2*>(rows[index % 2] + index / 2 * 8 + thread % 4 * 2);
+      float* const x = &scores[index / 2][index % 2 * 2];
+      x[0] = alter(x[0], pair[0]);
+      x[1] = alter(x[1], pair[1]);
+    }
   } else {
-    values.for_each(lane, [&](float& x, int half, int column) {
-      x = key + column < p.keys ? rows[half][column] : 0;
+    for_each(scores, [&](float& x, int half, int column) {
+      x = alter(x, column < p.keys - at.key ? rows[half][column] : 0);
     });
   }
-  return values;
 }
 
-void adjust(const AttentionProblem& p, Scores& scores, int batch, int query, int key, int lane) {
-  const Scores bias = p.bias.data ? read_under(p, p.bias, batch, query, key, lane) : Scores{};
-#pragma unroll
-  for (int index = 0; index < block / 2; ++index) {
-    float& x = scores.fragments[index / 4][index % 4];
-    x = sycl::fma(x, p.scoring.scale, bias.fragments[index / 4][index % 4]);
-  }
-  if (p.mask.data) {
-    const Scores mask = read_under(p, p.mask, batch, query, key, lane);
-#pragma unroll
-    for (int index = 0; index < block / 2; ++index) {
-      if (mask.fragments[index / 4][index % 4] != 0) continue;
-      scores.fragments[index / 4][index % 4] =
-          p.scoring.filler + (p.scoring.fills_first ? bias.fragments[index / 4][index % 4] : 0);
+void adjust(const AttentionProblem& p, const Position& at, bool is_altered, Panel& scores) {
+  for_each(scores, [&](float& x, int, int) { x *= p.scoring.scale; });
+  // The mask comes before the bias or after it.
+#pragma nounroll
+  for (int pass = 0; is_altered && pass < 2; ++pass) {
+    if ((pass == 0) == p.scoring.fills_first) {
+      if (p.mask.data)
+        alter_scores(p, p.mask, at, scores,
+                     [&](float x, float kept) { return kept != 0 ? x : p.scoring.filler; });
+    } else if (p.bias.data) {
+      alter_scores(p, p.bias, at, scores, [](float x, float bias) { return x + bias; });
     }
   }
-  if (key + block > p.keys)
-    scores.for_each(lane,
-                    [&](float& x, int, int column) { x = key + column < p.keys ? x : -infinity; });
+  if (at.key + block > p.keys)
+    for_each(scores,
+             [&](float& x, int, int column) { x = column < p.keys - at.key ? x : -infinity; });
+}
+
+/// Passes a warp's rows through its part of local memory, to store them as whole vectors.
+template <class Stored, std::size_t Panels>
+void store_rows(const AttentionProblem& p, const WorkItem& item,
+                const std::array<Panel, Panels>& sums, int batch, int first_query) {
+  constexpr int width = vector_bytes / sizeof(Stored);
+  constexpr int vectors = Panels * panel_width / width;
+  constexpr int row_stride = Panels * panel_width + width;
+  const int lane = item.lane();
+  Stored* const rows = item.local<Stored>() + item.sub_group() * 16 * row_stride;
+#pragma unroll
+  for (int index = 0; index < int{Panels} * panel_width / 4; ++index) {
+    const float* const pair = &sums[index / 16][index / 2 % 8][index % 2 * 2];
+    store_run(rows + (lane / 4 + index % 2 * 8) * row_stride + index / 2 * 8 + lane % 4 * 2,
+              Floats<2>{{pair[0], pair[1]}});
+  }
+  sycl::group_barrier(item.item.get_sub_group());
+  Stored* const output = p.output.as<Stored>() + p.output_at(batch);
+#pragma unroll
+  for (int index = 0; index < 16 * vectors; index += 32) {
+    const int row = (index + lane) / vectors;
+    const int column = (index + lane) % vectors * width;
+    if (first_query + row < p.queries && column < p.value_depth) {
+      *reinterpret_cast<Bits*>(output + (first_query + row) * p.output_row_stride + column) =
+          *reinterpret_cast<const Bits*>(rows + row * row_stride + column);
+    }
+  }
 }
 
 }  // namespace
 
 template <class T, int Panels>
 void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
-  constexpr int steps = Panels * row_chunks / 2;  // Of sixteen elements.
-  constexpr int stage_chunks = 2 * Panels * panel_chunks;
+  constexpr int matrix_chunks = Panels * panel_chunks;
   const AttentionProblem& p = kernel.problem;
   std::uint32_t group = item.group();
-  const int first_query = kernel.query_blocks.peel(group) * block;
+  // Under a causal mask the last queries have the most to do, and so they start first.
+  const int query_block = kernel.query_blocks.value() - 1 - kernel.query_blocks.peel(group);
   const auto batch = static_cast<int>(group);
-  const int lane = item.thread() % 32;
-  const int warp_row = item.thread() / 32 * 16;
-  const int query = first_query + warp_row + lane / 4;
 
-  const auto stage = [&](int key) { return item.local_memory + key / block % 2 * stage_chunks; };
-  const auto fetch = [&](int key) {
+  const auto stage = [&](int index) { return item.local_memory + index * 2 * matrix_chunks; };
+  Chunk* const queries = stage(2);
+  BlockLoader<T, Panels>(p.q, batch).load(queries, query_block * block, p.queries, p.depth);
+
+  const Survey survey =
+      kernel.surveys != nullptr
+          ? kernel.surveys[kernel.survey_at(batch * kernel.query_blocks.value() + query_block)]
+          : Survey{~0ULL, ~0ULL};
+  const int span_shift = Survey::span_shift(p.keys);
+  const auto has = [&](std::uint64_t spans, int key) {
+    return (spans >> (key >> span_shift) & 1) != 0;
+  };
+  const BlockLoader<T, Panels> keys(p.k, batch);
+  const BlockLoader<T, Panels> values(p.v, batch);
+  // Starts on the first block from `key` on that is needed, and says which that is.
+  const auto fetch = [&](int key, Chunk* to) {
+    while (key < p.keys && !has(survey.needed, key)) key += block;
     if (key < p.keys) {
-      copy_rows<T, Panels>(stage(key), p.k, batch, key, p.keys, p.depth, item.thread());
-      copy_rows<T, Panels>(stage(key) + stage_chunks / 2, p.v, batch, key, p.keys, p.value_depth,
-                           item.thread());
+      keys.load(to, key, p.keys, p.depth);
+      values.load(to + matrix_chunks, key, p.keys, p.value_depth);
     }
-    AsyncCopier::end_batch();
-  };
-  const auto at = [](const Chunk* matrix, int row, int chunk) {
-    return nvidia::shared_address(matrix + chunk / row_chunks * panel_chunks +
-                                  swizzled(row, chunk % row_chunks));
+    Copier::end_batch();
+    return key;
   };
 
-  // The queries pass through the second stage before the keys need it.
-  copy_rows<T, Panels>(stage(block), p.q, batch, first_query, p.queries, p.depth, item.thread());
-  fetch(0);
-  AsyncCopier::wait<0>();
+  int key = fetch(0, stage(0));
+  Copier::wait<0>();
   item.barrier();
-  std::array<Matrices, steps> queries;
-#pragma unroll
-  for (int step = 0; step < steps; ++step)
-    queries[step] =
-        nvidia::load_matrices(at(stage(block), warp_row + lane % 16, 2 * step + lane / 16));
 
-  Rows<2 * steps> sums;
+  std::array<Panel, Panels> sums{};
+  const auto for_each_sum = [&](const auto& body) {
+#pragma unroll
+    for (Panel& panel : sums) for_each(panel, body);
+  };
   std::array tops{-infinity, -infinity};
   std::array totals{0.0F, 0.0F};
 #pragma nounroll
-  for (int key = 0; key < p.keys; key += block) {
-    AsyncCopier::wait<0>();
-    item.barrier();
-    fetch(key + block);
-
-    Scores scores;
+  for (int current = 0; key < p.keys; current ^= 1) {
+    const int next = fetch(key + block, stage(current ^ 1));
+    Panel scores{};
 #pragma unroll
-    for (int step = 0; step < steps; ++step) {
-#pragma unroll
-      for (int pair = 0; pair < block / 16; ++pair) {
-        const Matrices k = nvidia::load_matrices(
-            at(stage(key), pair * 16 + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-        nvidia::mma<T>(scores.fragments[2 * pair], queries[step], k[0], k[1]);
-        nvidia::mma<T>(scores.fragments[2 * pair + 1], queries[step], k[2], k[3]);
-      }
-    }
-    adjust(p, scores, batch, query, key, lane);
+    for (int panel = 0; panel < Panels; ++panel)
+      add_scores<T>(scores, queries + panel * panel_chunks, stage(current) + panel * panel_chunks,
+                    item);
+    adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
 
     std::array shifts = tops;
     std::array<float, 2> decays;
-    scores.for_each(lane,
-                    [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
+    for_each(scores, [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float top =
           fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); });
       // While all scores are minus infinity, their weights are zero and later keys may count.
       shifts[half] = top == -infinity ? 0 : top;
-      decays[half] = nvidia::exponential(tops[half] - shifts[half]);
+      decays[half] = exponential(tops[half] - shifts[half]);
       tops[half] = top;
       totals[half] *= decays[half];
     }
-    sums.for_each(lane, [&](float& x, int half, int) { x *= decays[half]; });
-    scores.for_each(lane, [&](float& x, int half, int) {
-      x = nvidia::exponential(x - shifts[half]);
+    for_each_sum([&](float& x, int half, int) { x *= decays[half]; });
+    for_each(scores, [&](float& x, int half, int) {
+      x = exponential(x - shifts[half]);
       totals[half] += x;
     });
 
+    Factor weights;
 #pragma unroll
-    for (int pair = 0; pair < block / 16; ++pair) {
-      const Matrices weights =
-          nvidia::narrow<T>(scores.fragments[2 * pair], scores.fragments[2 * pair + 1]);
+    for (int step = 0; step < panel_steps; ++step)
+      weights[step] = nvidia::narrow<T>(scores[2 * step], scores[2 * step + 1]);
 #pragma unroll
-      for (int step = 0; step < steps; ++step) {
-        const Matrices v = nvidia::load_transposed(
-            at(stage(key) + stage_chunks / 2, pair * 16 + lane % 16, 2 * step + lane / 16));
-        nvidia::mma<T>(sums.fragments[2 * step], weights, v[0], v[1]);
-        nvidia::mma<T>(sums.fragments[2 * step + 1], weights, v[2], v[3]);
-      }
-    }
+    for (int panel = 0; panel < Panels; ++panel)
+      add_values<T>(sums[panel], weights, stage(current) + matrix_chunks + panel * panel_chunks,
+                    item);
+    key = next;
+    Copier::wait<0>();
+    item.barrier();
   }
 
+#pragma unroll
+  for (float& total : totals) total = fold_row(item, total, [](float a, float b) { return a + b; });
+  const std::array factors{1 / totals[0], 1 / totals[1]};
+  for_each_sum([&](float& x, int half, int) {
+    x = p.scoring.zeroes_nan && !(totals[half] > 0) ? 0 : x * factors[half];
+  });
   visit_float(p.output.type, [&]<class Stored>(Stored) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float total = fold_row(item, totals[half], [](float a, float b) { return a + b; });
-      const float factor = 1 / total;
-      const bool is_void = p.scoring.zeroes_nan && !(total > 0);
-      const int row = query + 8 * half;
-#pragma unroll
-      for (int index = 0; index < 2 * steps; ++index) {
-        if (row >= p.queries || index * 8 >= p.value_depth) continue;
-        const Fragment& sum = sums.fragments[index];
-        store_run(p.output.as<Stored>() + p.output_at(batch) + row * p.output_row_stride +
-                      index * 8 + lane % 4 * 2,
-                  is_void ? Floats<2>{}
-                          : Floats<2>{{sum[2 * half] * factor, sum[2 * half + 1] * factor}});
-      }
-    }
+    store_rows<Stored>(p, item, sums, batch, query_block * block + item.sub_group() * 16);
   });
 }
 

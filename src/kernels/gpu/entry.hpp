@@ -27,7 +27,33 @@ struct WorkItem {
 
   [[nodiscard]] std::uint32_t group() const { return item.get_group_linear_id(); }
   [[nodiscard]] int thread() const { return static_cast<int>(item.get_local_linear_id()); }
+  [[nodiscard]] int group_size() const { return static_cast<int>(item.get_local_range(0)); }
+  [[nodiscard]] std::uint32_t groups() const { return item.get_group_range(0); }
   void barrier() const { sycl::group_barrier(item.get_group()); }
+
+#ifdef __NVPTX__
+  // DPC++ works these out at run time, to allow for a last warp that is not full.
+  [[nodiscard]] static int sub_group_size() { return 32; }
+  [[nodiscard]] int sub_group() const { return thread() >> 5; }
+  [[nodiscard]] int lane() const { return thread() & 31; }
+#else
+  [[nodiscard]] int sub_group_size() const {
+    return static_cast<int>(item.get_sub_group().get_local_linear_range());
+  }
+  [[nodiscard]] int sub_group() const {
+    return static_cast<int>(item.get_sub_group().get_group_linear_id());
+  }
+  [[nodiscard]] int lane() const {
+    return static_cast<int>(item.get_sub_group().get_local_linear_id());
+  }
+#endif
+
+  /// Asks for a cache line. It may do so before its contents are final.
+  static void prefetch([[maybe_unused]] const void* address) {
+#ifdef __NVPTX__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+  }
 
   /// On NVIDIA GPUs from sm_90 on, a kernel starts while the one before it still runs. It may touch
   /// no global memory before this call, which also lets the next kernel start.
@@ -44,8 +70,10 @@ struct WorkItem {
   }
 };
 
+/// A kernel's `prefetch`, if it has one, runs while the kernel before it finishes.
 template <class K>
 void run_item(const K& kernel, const WorkItem& item) {
+  if constexpr (requires { prefetch(kernel, item); }) prefetch(kernel, item);
   if constexpr (!requires { K::awaits_inputs_itself; }) WorkItem::await_inputs();
   if constexpr (PortableKernel<K>) {
     const std::uint32_t index = item.group() * portable_group_size + item.thread();
@@ -66,6 +94,8 @@ void submit(sycl::queue& queue, const Launch& launch) {
     // Without an accessor the struct is the only parameter, and is read in place. A copy would
     // live on the stack, as kernels index its arrays. The cuda device sizes the local memory.
     handler.parallel_for<K>(range, [kernel](sycl::nd_item<1> item) {
+      if constexpr (requires { K::max_registers; })
+        asm volatile("// sm_90 kernel: .maxnreg %0" ::"n"(K::max_registers));
       void* local = sycl::ext::oneapi::experimental::get_work_group_scratch_memory();
       run_item(kernel, {item, static_cast<Chunk*>(local)});
     });

@@ -1,17 +1,21 @@
 // Aligned runs of elements, loaded and stored in one access and held as floats.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <sycl/sycl.hpp>
 
 #include "core/scalar.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/gpu/kernels.hpp"
+#include "kernels/visit_float.hpp"
 
 namespace syclone::gpu {
 
 template <class T, int Width>
-struct alignas(sizeof(T) * Width) Run : std::array<T, Width> {};
+struct alignas(std::min<std::size_t>(sizeof(T) * Width, vector_bytes)) Run : std::array<T, Width> {
+};
 
 template <int Width>
 using Floats = Run<float, Width>;
@@ -25,6 +29,14 @@ Run<To, Width> convert_run(Run<From, Width> from) {
   return to;
 }
 
+/// A vector of any type, which the compiler loads in one piece.
+using Bits = sycl::vec<std::uint32_t, vector_bytes / 4>;
+
+template <class Stored, int Width = vector_bytes / sizeof(Stored)>
+Floats<Width> unpack(const Bits& bits) {
+  return convert_run<float>(sycl::bit_cast<Run<Stored, Width>>(bits));
+}
+
 template <int Width, class Stored>
 Floats<Width> load_run(const Stored* from) {
   return convert_run<float>(*reinterpret_cast<const Run<Stored, Width>*>(from));
@@ -33,19 +45,6 @@ Floats<Width> load_run(const Stored* from) {
 template <class Stored, int Width>
 void store_run(Stored* to, const Floats<Width>& values) {
   *reinterpret_cast<Run<Stored, Width>*>(to) = convert_run<Stored>(values);
-}
-
-/// Calls `visitor` with a value of the type that stores a float. A loop that stands inside the
-/// visitor is free of tests for the type.
-template <class Visitor>
-void visit_float(DType type, const Visitor& visitor) {
-  if (type == DType::float32) {
-    visitor(float{});
-  } else if (type == DType::float16) {
-    visitor(Float16{});
-  } else {
-    visitor(BFloat16{});
-  }
 }
 
 template <int Width>

@@ -6,7 +6,7 @@
 
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
-#include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/products.hpp"
 #include "kernels/gpu/tile.hpp"
 #if defined(SYCLONE_HOPPER)
 #include "kernels/gpu/tile_hopper.hpp"
@@ -20,7 +20,9 @@ namespace {
 #if defined(SYCLONE_HOPPER)
 using Copier = hopper::AsyncCopier;
 template <class T, class TileShape>
-using TensorMultiplier = hopper::WgmmaMultiplier<T, TileShape>;
+using TensorMultiplier =  // Floats must pass through registers to be rounded.
+    std::conditional_t<std::is_same_v<T, float>, nvidia::MmaMultiplier<T, TileShape>,
+                       hopper::WgmmaMultiplier<T, TileShape>>;
 #elif defined(__NVPTX__)
 using Copier = nvidia::AsyncCopier;
 template <class T, class TileShape>
@@ -48,11 +50,6 @@ class MatrixLoader {
       // Rows past the end repeat the last one; their sums are never stored.
       starts_[i] = std::min(first_row + i * row_gap, rows - 1) * row_stride;
     }
-  }
-
-  void prefetch(int k) const {
-#pragma unroll
-    for (int i = 0; i < count; ++i) Copier::prefetch(matrix_ + k + starts_[i]);
   }
 
   void load(Chunk* to, int k, bool present) const {
@@ -152,7 +149,7 @@ struct Place {
 /// Applies the epilogue to a tile of sums in local memory, and stores it along the rows of c.
 template <class TileShape>
 void store_tile(const ProductProblem& p, const Place& place, const float* sums, int thread) {
-  constexpr int sum_stride = TileShape::columns + GemmSchedule::sum_padding;
+  constexpr int sum_stride = TileShape::sum_stride;
   constexpr int row_threads = TileShape::columns / quad;
   constexpr int gap = GemmSchedule::group_size / row_threads;
   constexpr int unroll = 4;  // Residuals in flight.
@@ -210,7 +207,7 @@ void store_tile(const ProductProblem& p, const Place& place, const float* sums, 
 
 template <class T, class TileShape, bool Windowed>
 void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
-  constexpr int step_depth = GemmSchedule::step_bytes / sizeof(T);
+  constexpr int step_depth = row_bytes / sizeof(T);
   constexpr int stages = TileShape::stages;
   constexpr int a_chunks = TileShape::rows * row_chunks;
   constexpr int stage_chunks = a_chunks + TileShape::columns * row_chunks;
@@ -254,12 +251,7 @@ void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
     Copier::end_batch();
   };
 
-  // Weights can come in from memory while the kernel before this one finishes.
-  constexpr int prefetched_steps = 32;
-#pragma nounroll
-  for (int step = chunk; place.row == 0 && step < std::min(steps, int{prefetched_steps});
-       step += row_chunks)
-    b.prefetch((first_step + step) * step_depth);
+  prefetch_weights(p, item, GemmSchedule::group_size);
   WorkItem::await_inputs();
 
   Multiplier<T, TileShape> multiplier(item.thread());
@@ -273,7 +265,7 @@ void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
     multiplier.multiply(stage(step), stage(step) + a_chunks, [&] { load(step + stages - 1); });
   }
   item.barrier();
-  multiplier.spill(item.local<float>(), TileShape::columns + GemmSchedule::sum_padding);
+  multiplier.spill(item.local<float>(), TileShape::sum_stride);
   item.barrier();
   store_tile<TileShape>(p, place, item.local<float>(), item.thread());
 }
@@ -295,18 +287,19 @@ bool register_gemms() {
   return register_kernels(KernelList<Gemm<T, Tiles, false>..., Gemm<T, Tiles, true>...>{});
 }
 
-template <class T>
-bool register_half_gemms() {
+bool register_tiles() {
 #ifdef __NVPTX__
-  return register_gemms<T, SmallTile, TallTile, LargeTile>();
+  return register_gemms<Float16, SmallTile, TallTile, LargeTile>() &&
+         register_gemms<BFloat16, SmallTile, TallTile, LargeTile>() &&
+         register_gemms<float, SmallTile, TallTile, LargeTile>();
 #else
-  return register_gemms<T, FmaTile>();
+  return register_gemms<Float16, FmaTile>() && register_gemms<BFloat16, FmaTile>();
 #endif
 }
 
 [[maybe_unused]] const bool registered =
-    register_gemms<float, FmaTile>() && register_half_gemms<Float16>() &&
-    register_half_gemms<BFloat16>() && register_kernels(KernelList<SumSplits>{});
+    register_gemms<float, FmaTile, TallFmaTile, LargeFmaTile>() && register_tiles() &&
+    register_kernels(KernelList<SumSplits>{});
 
 }  // namespace
 }  // namespace syclone::gpu

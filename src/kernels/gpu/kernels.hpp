@@ -1,15 +1,13 @@
-// The tuned GPU kernels, as the host sees them. Their SYCL bodies are in this folder's sources.
-// They compute in float, and read and write floats of 32 or 16 bits.
+// The tuned GPU kernels other than products, as the host sees them. Their SYCL bodies are in this
+// folder's sources. They compute in float, and read and write floats of 32 or 16 bits.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "core/launch.hpp"
 #include "core/memory.hpp"
 #include "kernels/attention.hpp"
 #include "kernels/map.hpp"
-#include "kernels/product.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/window.hpp"
 
@@ -17,6 +15,13 @@ namespace syclone::gpu {
 
 /// Work-items move elements in aligned runs of four.
 inline constexpr int quad = 4;
+
+/// What a device must allow a work-group, or else run the portable kernels alone.
+inline constexpr int max_group_size = 256;
+inline constexpr int min_local_bytes = 32 << 10;
+
+/// Matrices lie in local memory in rows of this length.
+inline constexpr int row_bytes = 128;
 
 /// Runs a program of fusible functions. Each operand's innermost axis holds whole quads, and has
 /// a stride of one, or for an input of zero. Bools are allowed too.
@@ -61,6 +66,19 @@ struct Depthwise {
   }
 };
 
+/// The maximum of `Taps` x `Taps` adjacent pixels, of which one at least lies in the image.
+/// A work-item computes one vector of the input's channels.
+template <int Taps>
+struct MaxPool {
+  StencilProblem problem;
+  Divisor vectors;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div(std::int64_t{problem.pixels} * vectors.value(), Stencil::group_size),
+            Stencil::group_size};
+  }
+};
+
 /// A row is the work of one sub-group, or of a whole work-group if it is long.
 struct RowSchedule {
   static constexpr int group_size = 128;
@@ -85,73 +103,6 @@ struct ReduceRows : ReduceProblem {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(outer, length); }
 };
 
-/// The part of c that a work-group computes, and how many steps of k it keeps in flight.
-template <int Rows, int Columns, int Stages, bool TensorCores>
-struct Tile {
-  static constexpr int rows = Rows;
-  static constexpr int columns = Columns;
-  static constexpr int stages = Stages;
-  static constexpr bool tensor_cores = TensorCores;
-};
-
-using FmaTile = Tile<64, 64, 2, false>;
-using SmallTile = Tile<64, 64, 4, true>;
-using TallTile = Tile<128, 64, 3, true>;
-using LargeTile = Tile<128, 128, 3, true>;
-
-/// What all tiles share. Each step of k brings 128 bytes of every row into local memory.
-struct GemmSchedule {
-  static constexpr int group_size = 128;
-  static constexpr int step_bytes = 128;
-  static constexpr int sum_padding = 8;  ///< Keeps the rows of sums in different banks.
-
-  /// A window's padding is described to the kernel by one bit per tap of each padded axis.
-  static constexpr int max_mask_bits = 31;
-  static constexpr int mask_bits(const Window::Axis& axis) {
-    return axis.pad_before > 0 || axis.pad_after > 0 ? axis.kernel.value() : 0;
-  }
-
-  Divisor column_tiles;
-  Divisor row_tiles;
-  Divisor splits;  ///< Of k. Above one, c holds that many partial results for `SumSplits`.
-  Divisor depth;
-  std::int32_t steps_per_split = 0;
-};
-
-/// Needs factors of type `T` whose rows are aligned to whole vectors, and so is `depth`.
-template <class T, class TileShape, bool Windowed>
-struct Gemm {
-  static constexpr bool awaits_inputs_itself = true;
-
-  ProductProblem problem;
-  GemmSchedule schedule;
-
-  [[nodiscard]] Grid grid() const {
-    constexpr int stage_bytes = (TileShape::rows + TileShape::columns) * GemmSchedule::step_bytes;
-    constexpr int sum_bytes =
-        TileShape::rows * (TileShape::columns + GemmSchedule::sum_padding) * sizeof(float);
-    return {
-        std::int64_t{problem.batches} * schedule.splits.value() * schedule.row_tiles.value() *
-            schedule.column_tiles.value(),
-        GemmSchedule::group_size,
-        std::max(std::min(TileShape::stages, schedule.steps_per_split) * stage_bytes, sum_bytes)};
-  }
-};
-
-/// Adds partial results in a fixed order, and applies the epilogue.
-struct SumSplits {
-  static constexpr int group_size = 128;
-
-  const float* partial;
-  Sink output;
-  Epilogue epilogue;
-  Divisor row_length;
-  std::int32_t size;
-  std::int32_t splits;
-
-  [[nodiscard]] Grid grid() const { return {ceil_div(size, group_size), group_size}; }
-};
-
 struct AttentionSchedule {
   static constexpr int group_size = 128;
   static constexpr int block = 64;        ///< Queries of a work-group, and keys of a step.
@@ -159,17 +110,73 @@ struct AttentionSchedule {
   static constexpr int max_depth = 2 * panel_width;
 };
 
+/// What a bias or a mask does to a block of queries, with a bit for each span of keys.
+struct Survey {
+  static constexpr int spans = 64;
+
+  /// A score this low gets no weight beside one that is above `visible`.
+  static constexpr float hidden = -1e30F;
+  static constexpr float visible = -1e20F;
+
+  /// A span is a power of two of whole blocks.
+  static constexpr int span_shift(int keys) {
+    int shift = 0;
+    while ((1 << shift) < AttentionSchedule::block || (keys - 1) >> shift >= spans) ++shift;
+    return shift;
+  }
+
+  std::uint64_t needed;   ///< Some key of the span has weight.
+  std::uint64_t altered;  ///< Some score of it is changed.
+};
+
+/// Makes a `Survey` for each batch and block of queries, of float32 `values`.
+struct SurveyScores {
+  static constexpr int row_threads = 4;
+
+  AttentionProblem::Matrices values;
+  Survey* surveys;
+  bool is_mask;
+  float filler;
+  std::int32_t batches;
+  std::int32_t queries;
+  std::int32_t keys;
+  Divisor query_blocks;
+
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{batches} * query_blocks.value(), row_threads * AttentionSchedule::block,
+            AttentionSchedule::block * sizeof(Survey)};
+  }
+};
+
 /// Needs tensor cores, and q, k and v of type `T` in aligned rows of whole vectors, which fit
 /// `Panels` panels. A bias and a mask are float32.
 template <class T, int Panels>
 struct Attention {
+  static constexpr int max_registers = Panels == 1 ? 96 : 168;
+
   AttentionProblem problem;
   Divisor query_blocks;
+  const Survey* surveys;  ///< Or null.
+  Indexer survey_at;      ///< For each batch and block of queries.
 
   [[nodiscard]] Grid grid() const {
-    constexpr int stage_bytes = 2 * Panels * AttentionSchedule::block * GemmSchedule::step_bytes;
+    constexpr int blocks = 5;  // Of queries, and two each of keys and values.
     return {std::int64_t{problem.batches} * query_blocks.value(), AttentionSchedule::group_size,
-            2 * stage_bytes};
+            blocks * Panels * AttentionSchedule::block * row_bytes};
+  }
+};
+
+/// Gives each query a work-group, as decoding has too few of them for tensor cores. Needs q, k and
+/// v in aligned rows of whole quads, of any float type. A bias and a mask are float32.
+struct AttendAlone {
+  static constexpr int group_size = 256;
+
+  AttentionProblem problem;
+  Divisor queries;
+
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{problem.batches} * problem.queries, group_size,
+            (2 + quad) * group_size * sizeof(float)};
   }
 };
 

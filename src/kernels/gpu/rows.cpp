@@ -5,86 +5,10 @@
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
 #include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/team.hpp"
 
 namespace syclone::gpu {
 namespace {
-
-/// The work-items that share a row.
-class Team {
- public:
-  Team(const WorkItem& item, std::int32_t columns)
-      : item_(item), columns_(columns), whole_group_(columns >= RowSchedule::long_row) {}
-
-  /// Calls `body(start)` with the position of each of the team's rows.
-  template <class Body>
-  void for_each_row(std::uint32_t rows, const Body& body) const {
-    const auto sub_group = item_.item.get_sub_group();
-    const std::uint32_t teams = whole_group_ ? 1 : sub_group.get_group_linear_range();
-    const std::uint32_t team = whole_group_ ? 0 : sub_group.get_group_linear_id();
-    const std::uint32_t step = item_.item.get_group_range(0) * teams;
-    for (std::uint32_t row = item_.group() * teams + team; row < rows; row += step) {
-      body(row, std::int64_t{row} * columns_);
-    }
-  }
-
-  /// Calls `body(column)` for this work-item's runs of a row.
-  template <int Width, class Body>
-  void for_each_run(const Body& body) const {
-    for (std::uint32_t column = rank() * Width; column < columns_; column += size() * Width)
-      body(column);
-  }
-
-  [[nodiscard]] std::uint32_t size() const {
-    return whole_group_ ? RowSchedule::group_size
-                        : item_.item.get_sub_group().get_local_linear_range();
-  }
-
-  [[nodiscard]] std::uint32_t rank() const {
-    return whole_group_ ? item_.thread() : item_.item.get_sub_group().get_local_linear_id();
-  }
-
-  /// Folds the team's values, in a fixed order, and gives each member the result.
-  [[nodiscard]] float fold(Fn fn, float value) const {
-    const auto sub_group = item_.item.get_sub_group();
-    for (auto distance = sub_group.get_local_linear_range() / 2; distance > 0; distance /= 2) {
-      value = combine(fn, value, sycl::permute_group_by_xor(sub_group, value, distance));
-    }
-    if (!whole_group_) return value;
-    auto* parts = item_.local<float>();
-    item_.barrier();
-    if (sub_group.leader()) parts[sub_group.get_group_linear_id()] = value;
-    item_.barrier();
-    value = parts[0];
-    for (std::uint32_t part = 1; part < sub_group.get_group_linear_range(); ++part) {
-      value = combine(fn, value, parts[part]);
-    }
-    return value;
-  }
-
-  /// Folds `term(x)` over the row of `input` that begins at `start`.
-  template <int Width, class Term>
-  [[nodiscard]] float fold_row(Fn fn, const Source& input, std::int64_t start,
-                               const Term& term) const {
-    auto total = neutral_element<float>(fn);
-    for_each_run<Width>([&](std::uint32_t column) {
-      const Floats<Width> values = load_run<Width>(input, start + column);
-#pragma unroll
-      for (const float value : values) total = combine(fn, total, term(value));
-    });
-    return fold(fn, total);
-  }
-
- private:
-  static float combine(Fn fn, float a, float b) {
-    if (fn == Fn::add) return a + b;
-    if (fn == Fn::mul) return a * b;
-    return fn == Fn::maximum ? apply_fusible(Fn::maximum, a, b) : apply_fusible(Fn::minimum, a, b);
-  }
-
-  const WorkItem& item_;
-  std::uint32_t columns_;
-  bool whole_group_;
-};
 
 constexpr auto unchanged = [](float x) { return x; };
 
@@ -144,9 +68,11 @@ void layer_norm_in_registers(const NormalizeProblem& p, const Team& team, std::i
 
 template <int Width>
 void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t start) {
-  constexpr int held_runs = 8;
-  if (static_cast<std::uint32_t>(p.columns) <= held_runs * Width * team.size())
-    return layer_norm_in_registers<Width, held_runs>(p, team, start);
+  const auto fits = [&](std::uint32_t runs) {
+    return static_cast<std::uint32_t>(p.columns) <= runs * Width * team.size();
+  };
+  if (Width == quad && fits(6)) return layer_norm_in_registers<Width, 6>(p, team, start);
+  if (fits(8)) return layer_norm_in_registers<Width, 8>(p, team, start);
   const auto size = static_cast<float>(p.columns);
   const float mean = team.fold_row<Width>(Fn::add, p.input, start, unchanged) / size;
   const float squares = team.fold_row<Width>(Fn::add, p.input, start,
@@ -165,6 +91,14 @@ void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t st
 }
 
 }  // namespace
+
+template <int Width>
+void prefetch(const Normalize<Width, true>& p, const WorkItem& item) {
+  const std::uint32_t column = (item.group() * RowSchedule::group_size + item.thread()) * 8;
+  if (column >= static_cast<std::uint32_t>(p.columns)) return;
+  WorkItem::prefetch(p.scale + column);
+  WorkItem::prefetch(p.bias + column);
+}
 
 template <int Width, bool IsLayerNorm>
 void run(const Normalize<Width, IsLayerNorm>& p, const WorkItem& item) {

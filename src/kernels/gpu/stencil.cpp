@@ -77,6 +77,39 @@ void run(const Stencil& p, const WorkItem& item) {
   store_run(p.output, position, totals);
 }
 
+template <int Taps>
+void run(const MaxPool<Taps>& kernel, const WorkItem& item) {
+  const StencilProblem& p = kernel.problem;
+  const Window& window = p.window;
+  const std::uint32_t index = item.group() * Stencil::group_size + item.thread();
+  std::uint32_t pixel = index;
+  const int vector = kernel.vectors.peel(pixel);
+  if (pixel >= static_cast<std::uint32_t>(p.pixels)) return;
+  const Window::Point origin = window.origin(pixel);
+
+  // A tap in the padding repeats the nearest one in the image.
+  std::array<Bits, Taps * Taps> taps;
+#pragma unroll
+  for (int tap = 0; tap < Taps * Taps; ++tap) {
+    const int y = sycl::clamp(origin.y + tap / Taps, 0, window.y.input - 1);
+    const int x = sycl::clamp(origin.x + tap % Taps, 0, window.x.input - 1);
+    taps[tap] = p.input.as<Bits>()[((origin.image * window.y.input + y) * window.x.input + x) *
+                                       kernel.vectors.value() +
+                                   vector];
+  }
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+    constexpr int width = vector_bytes / sizeof(Stored);
+    Floats<width> tops = unpack<Stored>(taps[0]);
+#pragma unroll
+    for (int tap = 1; tap < Taps * Taps; ++tap) {
+      const Floats<width> values = unpack<Stored>(taps[tap]);
+#pragma unroll
+      for (int lane = 0; lane < width; ++lane) tops[lane] = greater(tops[lane], values[lane]);
+    }
+    store_run(p.output, std::int64_t{index} * width, tops);
+  });
+}
+
 template <int Stride>
 void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
   constexpr int taps = Depthwise<Stride>::taps;
@@ -97,8 +130,8 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
   visit_float(p.input.type, [&]<class Stored>(Stored) {
     // The padding is read from the nearest pixel and dropped, as a branch would make each load wait
     // for the one before it.
-    using Bits = sycl::vec<std::uint32_t, sizeof(Stored)>;
-    std::array<std::array<Bits, span>, taps> stored;
+    using Words = sycl::vec<std::uint32_t, sizeof(Stored)>;
+    std::array<std::array<Words, span>, taps> stored;
 #pragma unroll
     for (int dy = 0; dy < taps; ++dy) {
       const int line =
@@ -108,7 +141,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
         const std::uint32_t pixel =
             line * window.x.input + sycl::clamp(left + dx, 0, window.x.input - 1);
         stored[dy][dx] =
-            *reinterpret_cast<const Bits*>(p.input.as<Stored>() + (pixel * channels + channel));
+            *reinterpret_cast<const Words*>(p.input.as<Stored>() + (pixel * channels + channel));
       }
     }
 #pragma unroll
@@ -119,7 +152,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
         const std::uint32_t kept =
             window.y.contains(top + dy) && window.x.contains(left + dx) ? ~0U : 0;
         values[dx] =
-            convert_run<float>(sycl::bit_cast<Run<Stored, quad>>(Bits(stored[dy][dx] & kept)));
+            convert_run<float>(sycl::bit_cast<Run<Stored, quad>>(Words(stored[dy][dx] & kept)));
       }
 #pragma unroll
       for (int dx = 0; dx < taps; ++dx) {
@@ -149,7 +182,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool registered =
-    register_kernels(KernelList<Stencil, Depthwise<1>, Depthwise<2>>{});
+    register_kernels(KernelList<Stencil, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
 }
 
 }  // namespace syclone::gpu

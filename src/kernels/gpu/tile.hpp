@@ -7,15 +7,28 @@
 
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
-#include "kernels/gpu/kernels.hpp"
+#include "kernels/gpu/products.hpp"
 
 namespace syclone::gpu {
 
-inline constexpr int row_chunks = GemmSchedule::step_bytes / vector_bytes;
+inline constexpr int row_chunks = row_bytes / vector_bytes;
 
 /// Where a chunk of a row lies in a stage. The swizzle spreads a column of chunks over all banks.
-constexpr int swizzled(int row, int chunk) {
+constexpr unsigned swizzled(unsigned row, unsigned chunk) {
   return row * row_chunks + (chunk ^ (row % row_chunks));
+}
+
+/// Has the first `threads` work-items of all groups bring the start of b into the cache, which they
+/// can do while the kernel before this one finishes.
+inline void prefetch_weights(const ProductProblem& p, const WorkItem& item, int threads) {
+  constexpr std::int64_t line_bytes = 128;
+  constexpr std::int64_t max_bytes = 8 << 20;
+  const std::int64_t bytes =
+      (std::int64_t{p.n - 1} * p.b_row_stride + p.k()) * (p.b.type == DType::float32 ? 4 : 2);
+#pragma nounroll
+  for (std::int64_t at = (std::int64_t{item.group()} * threads + item.thread()) * line_bytes;
+       at < sycl::min(bytes, max_bytes); at += std::int64_t{item.groups()} * threads * line_bytes)
+    WorkItem::prefetch(p.b.as<char>() + at);
 }
 
 /// Copies chunks to local memory, in batches that complete in order.
@@ -24,9 +37,6 @@ struct PlainCopier {
   static void copy(Chunk* to, const void* from, bool present) {
     *to = present ? *static_cast<const Chunk*>(from) : Chunk{};
   }
-
-  /// Asks for a cache line. It may do so before its contents are final.
-  static void prefetch(const void* /*from*/) {}
 
   static void end_batch() {}
 
@@ -50,14 +60,15 @@ class FmaMultiplier {
     for (int chunk = 0; chunk < row_chunks; ++chunk) {
       std::array<Floats<width>, columns> right;
 #pragma unroll
-      for (int j = 0; j < columns; ++j) right[j] = unpack(b, column_ + j * column_threads, chunk);
+      for (int j = 0; j < columns; ++j)
+        right[j] = unpack(b + swizzled(column_, chunk), j * column_threads);
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
-        const Floats<width> left = unpack(a, row_ + i * row_threads, chunk);
+        const Floats<width> left = unpack(a + swizzled(row_, chunk), i * row_threads);
 #pragma unroll
-        for (int j = 0; j < columns; ++j) {
+        for (int k = 0; k < width; ++k) {
 #pragma unroll
-          for (int k = 0; k < width; ++k)
+          for (int j = 0; j < columns; ++j)
             sums_[i][j] = sycl::fma(left[k], right[j][k], sums_[i][j]);
         }
       }
@@ -82,8 +93,9 @@ class FmaMultiplier {
   static constexpr int rows = TileShape::rows / row_threads;
   static constexpr int columns = TileShape::columns / column_threads;
 
-  static Floats<width> unpack(const Chunk* stage, int row, int chunk) {
-    return load_run<width>(reinterpret_cast<const T*>(stage + swizzled(row, chunk)));
+  /// Moving by a multiple of eight rows leaves the swizzle as it is.
+  static Floats<width> unpack(const Chunk* first, int rows_on) {
+    return load_run<width>(reinterpret_cast<const T*>(first + rows_on * row_chunks));
   }
 
   int row_;

@@ -3,7 +3,7 @@
 
 #include <array>
 #include <cstdint>
-#include <numbers>
+
 #include <type_traits>
 
 #include "kernels/gpu/tile.hpp"
@@ -15,14 +15,22 @@ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>((Shared)pointer));
 }
 
+/// The work-item's number. What follows from it is not moved out of a loop, to hold registers
+/// there.
+inline unsigned fresh_thread() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
+inline unsigned fresh_lane() { return fresh_thread() % 32; }
+
 struct AsyncCopier {
   static void copy(Chunk* to, const void* from, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(present ? vector_bytes : 0)
                  : "memory");
   }
-
-  static void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
   static void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -44,20 +52,40 @@ inline Matrices load_matrices(std::uint32_t address) {
   return m;
 }
 
-/// c += a b, for a 16 x 16 a and the two 8 x 8 halves of a 16 x 8 b.
+/// c += a b, over two chunks of k: `a` has sixteen rows and `b` eight. Floats must be tf32.
 template <class T>
 void mma(Fragment& c, const Matrices& a, std::uint32_t b0, std::uint32_t b1) {
-#define SYCLONE_MMA(type)                                                             \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define SYCLONE_MMA(depth, type)                                                      \
+  asm volatile("mma.sync.aligned.m16n8k" depth ".row.col.f32." type "." type          \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, Float16>) {
-    SYCLONE_MMA("f16");
+    SYCLONE_MMA("16", "f16");
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    SYCLONE_MMA("16", "bf16");
   } else {
-    SYCLONE_MMA("bf16");
+    SYCLONE_MMA("8", "tf32");
   }
 #undef SYCLONE_MMA
+}
+
+/// Tensor cores would cut a float's low bits off, so it is rounded first.
+template <class T>
+Matrices load_factor(std::uint32_t address) {
+  Matrices m = load_matrices(address);
+  if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+    for (std::uint32_t& word : m)
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(sycl::bit_cast<float>(word)));
+  }
+  return m;
+}
+
+/// Writes a lane's share of a fragment, from its first element's place on.
+inline void spill(const Fragment& sums, float* to, int row_stride) {
+  store_run(to, Floats<2>{{sums[0], sums[1]}});
+  store_run(to + 8 * row_stride, Floats<2>{{sums[2], sums[3]}});
 }
 
 inline Matrices load_transposed(std::uint32_t address) {
@@ -85,9 +113,8 @@ Matrices narrow(const Fragment& left, const Fragment& right) {
           pack(right[2], right[3])};
 }
 
-/// Good to about what rounding `x` causes. Subnormal results become zero.
-inline float exponential(float x) {
-  x *= std::numbers::log2e_v<float>;
+/// Subnormal results become zero.
+inline float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -114,9 +141,9 @@ class MmaMultiplier {
       std::array<Matrices, rows> left;
       std::array<Matrices, columns / 2> right;
 #pragma unroll
-      for (int i = 0; i < rows; ++i) left[i] = load_matrices(a_start + i * fragment_bytes);
+      for (int i = 0; i < rows; ++i) left[i] = load_factor<T>(a_start + i * fragment_bytes);
 #pragma unroll
-      for (int j = 0; j < columns / 2; ++j) right[j] = load_matrices(b_start + j * fragment_bytes);
+      for (int j = 0; j < columns / 2; ++j) right[j] = load_factor<T>(b_start + j * fragment_bytes);
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
 #pragma unroll
@@ -132,18 +159,15 @@ class MmaMultiplier {
 #pragma unroll
     for (int i = 0; i < rows; ++i) {
 #pragma unroll
-      for (int j = 0; j < columns; ++j) {
-        const auto& sums = sums_[i][j];
-        store_run(corner + i * 16 * row_stride + j * 8, Floats<2>{{sums[0], sums[1]}});
-        store_run(corner + (i * 16 + 8) * row_stride + j * 8, Floats<2>{{sums[2], sums[3]}});
-      }
+      for (int j = 0; j < columns; ++j)
+        nvidia::spill(sums_[i][j], corner + i * 16 * row_stride + j * 8, row_stride);
     }
   }
 
  private:
   static constexpr int rows = TileShape::rows / 2 / 16;
   static constexpr int columns = TileShape::columns / 2 / 8;
-  static constexpr int fragment_bytes = 16 * GemmSchedule::step_bytes;
+  static constexpr int fragment_bytes = 16 * row_bytes;
 
   int lane_;
   int row_;

@@ -6,6 +6,7 @@
 #include "core/memory.hpp"
 #include "core/scalar.hpp"
 #include "kernels/index.hpp"
+#include "kernels/visit_float.hpp"
 
 namespace syclone::portable {
 
@@ -37,13 +38,7 @@ struct Stage {
           vector.lanes[lane] = convert<T>(elements[first + lane * column_stride]);
       }
     };
-    if (input.type == DType::float32) {
-      fill(input.as<float>());
-    } else if (input.type == DType::float16) {
-      fill(input.as<Float16>());
-    } else {
-      fill(input.as<BFloat16>());
-    }
+    visit_float(input.type, [&]<class Stored>(Stored) { fill(input.as<Stored>()); });
     output.as<Vector>()[vector_at(index)] = vector;
   }
 };

@@ -1,0 +1,155 @@
+"""The GPUs' kernels under every method, and at the edges of their schedules."""
+
+import numpy as np
+import pytest
+
+import syclone
+from networks import Draw, Net, add_tail, assert_close, oracle, relative_error
+
+GPUS = [str(device) for device in syclone.devices() if str(device) != "cpu"]
+LOWEST = np.finfo(np.float32).min
+
+#: For results that are rounded to the precision once or twice.
+ROUNDED = {"fp32": 3e-6, "tf32": 1e-3, "fp16": 1e-3, "bf16": 8e-3}
+
+
+@pytest.fixture(params=GPUS)
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def cuda(device):
+    if not device.startswith("cuda"):
+        pytest.skip("needs tensor cores")
+    return device
+
+
+def draw_precision(device, seed):
+    """Without tensor cores, only fp32 has several methods."""
+    return ("fp16", "bf16", "tf32", "fp16", "fp32")[seed % 5] if "cuda" in device else "fp32"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_matmul(check_all_methods, device, seed):
+    draw, net = Draw(seed), Net()
+    m, n = draw.choice(1, 3, 70, 130, 390), draw.choice(7, 64, 201, 264)
+    k = draw.choice(8, 64, 200, 1100, 2600)
+    left, right = draw.choice(([], []), ([], []), ([3], [3]), ([], [2]), ([2, 1], [1, 2]))
+    y = net.MatMul(net.input(draw.eighths([*left, m, k])), draw.eighths([*right, k, n]))
+    if draw.flag():
+        y = net.Mul(y, np.float32(1 / 64))
+    if draw.flag():
+        y = net.Add(y, draw.eighths([n]))
+    assert check_all_methods(net, add_tail(net, draw, y), device, draw_precision(device, seed))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_conv(check_all_methods, device, seed):
+    draw, net = Draw(seed), Net()
+    inputs, outputs = draw.choice(1, 3, 24, 64, 136), draw.choice(7, 64, 200)
+    kernel, groups = [draw.choice(1, 2, 3, 5) for _ in range(2)], draw.choice(1, 1, 1, 2)
+    y = net.Conv(
+        net.input(draw.eighths([draw.choice(1, 3), groups * inputs, *draw.integers(9, 24, 2)])),
+        draw.eighths([groups * outputs, inputs, *kernel]),
+        *[draw.eighths([groups * outputs])] * draw.flag(),
+        group=groups,
+        strides=draw.integers(1, draw.choice(1, 3), 2),
+        dilations=draw.integers(1, draw.choice(1, 2), 2),
+        pads=[draw.integer(0, size) for size in kernel * 2],
+    )
+    assert check_all_methods(net, add_tail(net, draw, y), device, draw_precision(device, seed))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_many_tiles_for_each_work_group(check_all_methods, cuda, seed):
+    """The middle product's residual and result are stored in the session's precision."""
+    draw, net = Draw(seed), Net()
+    precision = draw_precision(cuda, seed)
+    rows, width = draw.choice((70000, 72), (21000, 264), (4300, 1096))
+    x = net.MatMul(net.input(draw.eighths([rows, 8])), draw.eighths([8, width]))
+    y = net.Add(net.MatMul(x, draw.eighths([width, width]) / 16), draw.eighths([width]))
+    y = (
+        net.Relu(net.Add(y, x))
+        if seed % 2
+        else net.Gelu(y, approximate=draw.choice("none", "tanh"))
+    )
+    y = net.MatMul(y, draw.eighths([width, 9]))
+    assert "large" in str(check_all_methods(net, y, cuda, precision, ROUNDED[precision]))
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+def test_gelu_after_tensor_cores(check_all_methods, cuda, precision):
+    net = Net()
+    x = np.zeros([256, 8], np.float32)
+    x[:, 0] = np.r_[np.arange(-126, 126) / 16, -1000, 1000, np.inf, np.nan]
+    y = net.Gelu(net.MatMul(net.input(x), np.ones([8, 8], np.float32)))
+    check_all_methods(net, y, cuda, precision, 1e-8)
+
+
+def test_tf32_rounds_to_nearest(check_all_methods, cuda):
+    """Cutting the low bits off would give an error of about 7e-4."""
+    draw, net = Draw(0), Net()
+    y = net.MatMul(net.input(np.abs(draw.array([90, 256]))), np.abs(draw.array([256, 72])))
+    check_all_methods(net, y, cuda, "tf32", 6e-5)
+    model = net.model(y)
+    (result,) = syclone.Session(model, cuda, precision="tf32").run(None, net.feeds)
+    assert relative_error(result, oracle(model, net.feeds)[0]) > 5e-6
+
+
+@pytest.mark.parametrize(("size", "stride"), [(16, 16), (7, 2), (11, 4), (2, 3)])
+def test_first_convolutions(check, size, stride):
+    draw, net = Draw(0), Net()
+    x = net.input(draw.eighths([2, 3, 50, 37]))
+    pads = [0 if size <= stride else size // 2] * 4
+    y = net.Conv(x, draw.eighths([24, 3, size, size]), strides=[stride] * 2, pads=pads)
+    check(net, y, precision="fp16")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_square_max_pools(check, seed):
+    draw, net = Draw(seed), Net()
+    size, dtype = draw.choice(2, 3), draw.choice("float32", "float16")
+    x = net.input(draw.array([2, draw.choice(8, 24), *draw.integers(3, 12, 2)], dtype))
+    window = {"strides": draw.integers(1, 3, 2), "pads": draw.integers(0, size - 1, 4)}
+    check(net, net.MaxPool(x, kernel_shape=[size] * 2, ceil_mode=seed % 2, **window))
+
+
+def attention(net, draw, queries, keys, alter, depth=64):
+    q = net.input(draw.eighths([2, 3, queries, depth]) / 4)
+    k = net.Transpose(net.input(draw.eighths([2, 3, keys, depth]) / 4), perm=[0, 1, 3, 2])
+    weights = net.Softmax(alter(net.MatMul(q, k)), axis=-1)
+    return net.MatMul(weights, net.input(draw.eighths([2, 3, keys, depth])))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_attention_skips_only_what_has_no_weight(cuda, seed):
+    draw, net = Draw(seed), Net()
+    queries, keys = draw.choice((200, 200), (130, 333), (70, 4200))
+    row, column = np.ogrid[:queries, :keys]
+    seen = draw.choice(
+        column <= row + keys - queries,
+        abs(column - 2 * row) < 40,
+        column < np.reshape([keys, 66], [2, 1, 1, 1]),
+        (column < 100) & (row != 69),
+    )
+    filler = draw.choice(LOWEST, LOWEST, np.float32(-2))
+    given = draw.choice(net.input, net.weight)
+
+    def alter(scores):
+        if seed % 2:
+            return net.Where(given(seen), scores, filler)
+        return net.Add(scores, given(np.where(seen, np.float32(0), filler)))
+
+    model = net.model(attention(net, draw, queries, keys, alter))
+    (result,) = syclone.Session(model, cuda, precision="fp16").run(None, net.feeds)
+    assert_close(result, oracle(model, net.feeds)[0], ROUNDED["fp16"])
+
+
+@pytest.mark.parametrize("depth", [8, 40, 128])
+@pytest.mark.parametrize("keys", [1, 100, 700])
+def test_attention_of_one_query(check, kernels, keys, depth):
+    draw, net = Draw(0), Net()
+    bias = np.where(np.arange(keys) < keys // 2, -np.inf, draw.array([2, 1, 1, keys]))
+    y = attention(net, draw, 1, keys, lambda scores: net.Add(scores, net.input(bias)), depth)
+    assert ("gpu::AttendAlone" in check(net, y)) == (kernels == "tuned")
