@@ -17,7 +17,7 @@ from torch.utils.dlpack import from_dlpack
 import syclone
 from bench import measure, models, quantized, sides
 
-FP32_BOUND = 3e-4
+
 INT8_SLACK = 1.05  # Near ties round either way, and move the error by a few percent.
 GPU_BATCHES = {"bert": (1, 32), "chain": (16384,)}
 
@@ -70,7 +70,9 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
         for side, run in runs.items()
         if side != "copy"
     }
-    bound = FP32_BOUND if case.precision == "fp32" else max(FP32_BOUND, 2 * errors["pytorch graph"])
+    bound = measure.FP32_BOUND
+    if case.precision != "fp32":
+        bound = max(bound, 2 * errors["pytorch graph"])
     if is_int8:
         bound = INT8_SLACK * errors["onnxruntime"]
     for side, seconds in times.items():

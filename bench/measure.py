@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack
 
 from bench.sides import Run
 
+FP32_BOUND = 3e-4
 _QUIET_SECONDS = 0.01
 
 #: Gives the seconds that one of so many consecutive runs takes.

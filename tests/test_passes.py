@@ -185,3 +185,21 @@ def test_a_repeated_function_is_computed_once(check):
     launched = check(net, net.MatMul(same[0], net.Transpose(same[1])))
     assert sum("Map" in name for name in launched) == 1
     check(net, net.Div(x, np.float32(0.0)), net.Div(x, np.float32(-0.0)))
+
+
+def test_a_flattened_product_takes_its_tail_in(check):
+    draw, net = Draw(0), Net()
+    x = net.input(draw.array([2, 5, 16]), ["batch", "tokens", 16])
+    y = net.Gemm(net.Reshape(x, [-1, 16]), draw.array([16, 16]), draw.array([16]))
+    assert len(check(net, net.Relu(net.Add(net.Reshape(y, net.Shape(x)), x)))) == 1
+
+
+def test_a_function_of_an_expanded_value_comes_before_the_expansion(device):
+    draw, net = Draw(0), Net()
+    mask = net.Expand(net.input(draw.array([1, 512], "bool")), [512, 512])
+    bias = net.Where(mask, np.float32(0), np.float32(-9))
+    model = net.model(*(op(net.input(draw.array([512, 512])), bias) for op in (net.Add, net.Mul)))
+    session = syclone.Session(model, device)
+    for result, expected in zip(session.run(None, net.feeds), oracle(model, net.feeds), strict=True):
+        assert_close(result, expected)
+    assert session.prepare().arena_bytes < 512 * 512

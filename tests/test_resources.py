@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import syclone
+
 START = f"""
 import os, resource, signal, sys, threading
 sys.path.insert(0, {str(Path(__file__).parent)!r})
@@ -78,5 +80,22 @@ try:
 except syclone.Error as error:
     print("out of memory" in str(error))
 print((session.run(None, {"x0": row})[0] == first).all())
+"""
+    assert python(START + code).split() == ["True", "True"]
+
+
+@pytest.mark.skipif("cuda:0" not in map(str, syclone.devices()), reason="needs an NVIDIA GPU")
+def test_a_session_survives_running_out_of_gpu_memory(python):
+    code = """
+net = Net()
+x = net.input(draw.array([1, 1]), ["rows", 1])
+outer = net.MatMul(x, net.Transpose(x))
+parts = [net.Softmax(net.Add(outer, np.float32(index))) for index in range(60)]
+session = syclone.Session(net.model(net.ReduceSum(net.Sum(*parts), [1])), "cuda")
+try:
+    session.run(None, {"x0": syclone.to_device(draw.array([46000, 1]), "cuda")})
+except syclone.Error as error:
+    print("out of memory" in str(error))
+print(np.allclose(session.run(None, {"x0": draw.array([9, 1])})[0], 60))
 """
     assert python(START + code).split() == ["True", "True"]

@@ -73,7 +73,8 @@ bool can_copy(const PendingProduct& product) {
 void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int result_bytes,
                          int budget) {
   constexpr int max_stages = 12;
-  const int stage_bytes = s.stage_bytes() + HopperSchedule::stage_barrier_bytes;
+  const int stage_bytes = (s.rows + (s.keeps_b ? 0 : s.columns)) * gpu::row_bytes + HopperSchedule::stage_barrier_bytes;
+  if (s.keeps_b) budget -= s.steps * s.columns * gpu::row_bytes;
   const int slab_set_bytes = s.warps() * HopperSchedule::slab_bytes;
   const int wanted_stages = tiling.is_light ? 3 : tiling.in_turns ? 6 : 4;
   const int wanted_slabs =
@@ -89,6 +90,7 @@ void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int resu
 HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& tiling,
                            const Target& target) {
   constexpr int stripe_rows = 2048;
+  constexpr int min_kept_stages = 4;
   constexpr int reserved_bytes = 1024;  // By the driver, for each work-group.
   const ProductProblem& p = product.outline;
   const View& c = product.c.value();
@@ -102,23 +104,25 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .stores_boxes = has_aligned_rows(p, c)};
   const int row_tiles = ceil_div(p.m, s.rows * s.sharers);
   const int column_tiles = ceil_div(p.n, s.columns);
-  const int height = std::min(row_tiles, stripe_rows / (s.rows * s.sharers));
   s.tiles = p.batches * row_tiles * column_tiles;
-  s.clusters =
-      s.splits > 1
-          ? s.tiles
-          : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / s.sharers);
+  s.clusters = s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / s.sharers);
+  s.tap_steps = Divisor(ceil_div(p.depth, gpu::row_bytes / bytes_of(product.b)));
+  s.steps = s.tap_steps.value() * p.window.taps();
+  s.residual_steps = residual ? s.columns * bytes_of(*residual) / gpu::row_bytes : 0;
+
+  // A small b that all multiprocessors read again and again would overload its few cache lines.
+  const int budget = tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes;
+  const int other_bytes = min_kept_stages * s.rows * gpu::row_bytes + s.warps() * HopperSchedule::slab_bytes + reserved_bytes;
+  s.keeps_b = p.batches == 1 && s.sharers == 1 && s.tiles > s.clusters && s.clusters % column_tiles == 0 &&
+              std::int64_t{s.steps} * s.columns * gpu::row_bytes + other_bytes <= budget;
+  divide_local_memory(s, tiling, bytes_of(c), budget);
+
+  const int height = s.keeps_b ? 1 : std::min(row_tiles, stripe_rows / (s.rows * s.sharers));
   s.batch_tiles = Divisor(std::int64_t{row_tiles} * column_tiles);
   s.stripe_tiles = Divisor(std::int64_t{height} * column_tiles);
   s.stripe_height = Divisor(height);
   s.last_stripe = (row_tiles - 1) / height;
   s.last_height = Divisor(row_tiles - s.last_stripe * height);
-  s.tap_steps = Divisor(ceil_div(p.depth, gpu::row_bytes / bytes_of(product.b)));
-  s.steps = s.tap_steps.value() * p.window.taps();
-  s.residual_steps = residual ? s.columns * bytes_of(*residual) / gpu::row_bytes : 0;
-  divide_local_memory(
-      s, tiling, bytes_of(c),
-      tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes);
   return s;
 }
 

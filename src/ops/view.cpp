@@ -261,6 +261,7 @@ Value merge(Value x, std::int64_t first, std::int64_t last) {
 }
 
 bool is_reshaping(const ir::Node& node) { return node.as<Reshaping>() != nullptr; }
+bool is_expansion(const ir::Node& node) { return node.as<Expand>() != nullptr; }
 
 Value reshape(Value x, Value shape) { return ir::make<Reshape>({x, shape}, false); }
 

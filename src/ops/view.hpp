@@ -45,6 +45,9 @@ Value merge(Value x, std::int64_t first, std::int64_t last);
 /// Whether it gives its first operand another shape, and keeps the order of the elements.
 bool is_reshaping(const ir::Node& node);
 
+/// Whether `expand` made it.
+bool is_expansion(const ir::Node& node);
+
 /// `shape` holds sizes, and at most one -1 for the size that the others leave.
 Value reshape(Value x, Value shape);
 Value expand(Value x, Value shape);

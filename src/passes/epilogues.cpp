@@ -5,6 +5,7 @@
 
 #include "ops/build.hpp"
 #include "ops/map.hpp"
+#include "ops/matmul.hpp"
 #include "ops/product.hpp"
 #include "ops/view.hpp"
 #include "passes/passes.hpp"
@@ -179,6 +180,25 @@ Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side) 
   return absorbed ? product->close() : Value();
 }
 
+/// Exporters flatten a product's leading axes and restore them after it. Restoring them before it
+/// lets the ops that follow join the epilogue.
+Value multiply_unflattened(const Site& site) {
+  const Value flat = site.operands()[0];
+  const auto* product = flat.as<ops::MatMul>();
+  const ir::Dims& shape = site.node().type.shape;
+  if (product == nullptr || product->tail.has_residual || product->tail.coding || site.uses(flat) != 1 || flat.rank() != 2 ||
+      flat.node().is_fixed() || site.operands().size() != 2 || shape.size() < 3 || shape.back() != flat.shape().back())
+    return {};
+  std::vector<Value> operands = flat.inputs();
+  const ir::Dim depth = operands[0].shape().back();
+  const Value sizes = site.operands()[1];
+  if (!depth.is_constant() || depth == 0 || !sizes.type().elements || std::ranges::count(sizes.type().integers(), 0) != 0) return {};
+  operands[0] = ops::reshape(operands[0], ops::join({ops::narrow(sizes, 0, 0, std::ssize(shape) - 1), ops::shape_of(operands[0], 1, 2)}, 0));
+  if (!std::equal(shape.begin(), shape.end() - 1, operands[0].shape().begin())) return {};
+  flat.graph().set_origin(flat.node().origin);
+  return flat.graph().add(flat.node().op, operands);
+}
+
 }  // namespace
 
 ir::Graph fold_factor_scales(const ir::Graph& graph) {
@@ -191,6 +211,7 @@ ir::Graph fold_factor_scales(const ir::Graph& graph) {
 
 ir::Graph fuse_epilogues(const ir::Graph& graph) {
   return rewrite(graph, [](const Site& site) -> Value {
+    if (ops::is_reshaping(site.node())) return multiply_unflattened(site);
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || site.operands().size() > 2) return {};
     for (std::size_t side = site.operands().size(); side-- > 0;) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "runtime/order.hpp"
 #include "runtime/profiler.hpp"
 
 namespace syclone::runtime {
@@ -17,6 +18,14 @@ struct Signals {
   std::int32_t fault;
   std::uint64_t draws;
 };
+
+/// Whether they differ in few steps, as those for one token and the next do.
+bool are_alike(const Plan& a, const Plan& b) {
+  if (a.steps.size() != b.steps.size()) return false;
+  std::size_t shared = 0;
+  for (std::size_t step = 0; step < a.steps.size(); ++step) shared += a.steps[step] == b.steps[step] ? 1 : 0;
+  return 4 * shared > a.steps.size();
+}
 
 }  // namespace
 
@@ -59,26 +68,45 @@ void* Context::staging(std::size_t port, std::size_t bytes) {
   return staging_[port].memory.get();
 }
 
+void Context::rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const {
+  Launch& launch = bound.launches[step];
+  const Launch old = std::exchange(launch, plan.bind(step, addresses_));
+  if (launch.symbol() != old.symbol() || launch.grid().cluster_size != old.grid().cluster_size) bound.recording = nullptr;
+  if (bound.recording) bound.recording->update(step, launch);
+}
+
+void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) const {
+  const auto stays = [&](const Plan::Use& use) {
+    return plan->address(use.buffer, addresses_) == bound.plan->address(use.buffer, bound.addresses);
+  };
+  for (std::size_t step = 0; step < plan->steps.size(); ++step) {
+    if (plan->steps[step] != bound.plan->steps[step] || !std::ranges::all_of(plan->steps[step]->uses, stays)) rebind(bound, *plan, step);
+  }
+  // The earlier plan's constants may still be read.
+  queue_->wait();
+  bound.plan = plan;
+  bound.runs = 0;
+  bound.is_handed_on = true;
+}
+
 Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
-  const auto found = std::ranges::find(bound_, plan, &BoundPlan::plan);
-  if (found == bound_.end()) {
+  if (const auto found = std::ranges::find(bound_, plan, &BoundPlan::plan); found != bound_.end()) {
+    bound_.splice(bound_.begin(), bound_, found);
+    for (std::size_t port = 0; port < addresses_.ports.size(); ++port) {
+      if (found->addresses.ports[port] == addresses_.ports[port]) continue;
+      for (const std::size_t step : plan->steps_of_port[port]) rebind(*found, *plan, step);
+    }
+  } else if (!bound_.empty() && bound_.front().runs == 1 && are_alike(*bound_.front().plan, *plan)) {
+    hand_on(bound_.front(), plan);
+  } else {
     if (bound_.size() == max_bound_plans) {
       queue_->wait();
       bound_.pop_back();
     }
-    return bound_.emplace_front(BoundPlan{plan, addresses_.ports, plan->bind(addresses_)});
+    bound_.push_front({plan, {}, plan->bind(addresses_)});
   }
-  bound_.splice(bound_.begin(), bound_, found);
-  BoundPlan& bound = bound_.front();
-  for (std::size_t port = 0; port < bound.ports.size(); ++port) {
-    if (bound.ports[port] == addresses_.ports[port]) continue;
-    for (const std::size_t step : plan->steps_of_port[port]) {
-      bound.launches[step] = plan->bind(step, addresses_);
-      if (bound.recording) bound.recording->update(step, bound.launches[step]);
-    }
-    bound.ports[port] = addresses_.ports[port];
-  }
-  return bound;
+  bound_.front().addresses = addresses_;
+  return bound_.front();
 }
 
 void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
@@ -95,17 +123,19 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
     }
   }
   for (const Tensor& output : outputs) {
-    const bool in_place = output.device() == id_ && misalignment(output.data()) == 0 &&
-                          std::ranges::none_of(inputs, [&](const Tensor& input) {
-                            return may_overlap(input, output);
-                          });
+    // An input lies in an output's room on purpose.
+    const bool is_room = !plan->outputs[ports.size() - inputs.size()].room.empty();
+    const bool in_place = is_room || (output.device() == id_ && misalignment(output.data()) == 0 &&
+                          std::ranges::none_of(inputs, [&](const Tensor& input) { return may_overlap(input, output); }));
     ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
   }
 
-  // Recording costs more than one run saves, so it waits until a plan is used again.
+  // Recording costs more than one run saves, so it waits until the launches are used again.
   BoundPlan& bound = bind(plan);
-  if (std::exchange(bound.has_run, true) && !bound.recording)
-    bound.recording = queue_->record(bound.launches, [&] { return plan->find_order(); });
+  bound.runs = std::min(bound.runs + 1, 2);
+  if (!bound.recording && (bound.runs > 1 || bound.is_handed_on)) {
+    bound.recording = queue_->record(bound.launches, [&] { return bound.is_handed_on ? in_sequence(plan->steps.size()) : find_order(*plan); });
+  }
   if (Profiler* profiler = Profiler::current()) {
     profiler->run(*queue_, *plan, bound.launches);
   } else if (bound.recording) {

@@ -36,14 +36,17 @@ class Context {
 
   struct BoundPlan {
     std::shared_ptr<const Plan> plan;
-    std::vector<void*> ports;
+    Addresses addresses;
     std::vector<Launch> launches;
     std::unique_ptr<Recording> recording{};
-    bool has_run = false;
+    int runs = 0;  ///< Of this plan, up to two.
+    bool is_handed_on = false;  ///< It has served other plans, and may serve more.
   };
 
   bool grow(Block& block, std::size_t bytes);
   void* staging(std::size_t port, std::size_t bytes);
+  void rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const;
+  void hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) const;
   BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
   void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
                std::span<const Tensor> outputs);

@@ -21,6 +21,10 @@ std::vector<std::int64_t> read_integers(const Tensor& tensor) {
   return values;
 }
 
+Tensor corner_of(const Tensor& whole, const Shape& shape) {
+  return {{std::make_shared<Tensor>(whole), whole.data()}, whole.dtype(), shape, whole.device(), whole.strides()};
+}
+
 }  // namespace
 
 std::optional<Planned> Engine::find_plan(const PlanKey& key) {
@@ -66,9 +70,24 @@ Tensor Engine::allocate(const Plan::Output& output) const {
           id_};
 }
 
+std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& destination, std::span<Link> links) const {
+  std::vector<Tensor> places;
+  for (const Plan::Output& output : plan.outputs) places.push_back(output.room.empty() ? destination(places.size(), output) : Tensor());
+  for (Link& link : links) {
+    const Plan::Output& output = plan.outputs[link.output];
+    if (output.room.empty()) {
+      link.room.reset();
+      continue;
+    }
+    if (!link.room || link.room->shape() != output.room) link.room = allocate({.dtype = output.dtype, .shape = output.room});
+    places[link.output] = *link.room;
+  }
+  return places;
+}
+
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
                                 const std::vector<std::size_t>& outputs,
-                                const Destination& destination, std::optional<Stream> stream) {
+                                const Destination& destination, std::optional<Stream> stream, std::span<Link> links) {
   const std::vector<Segment>& segments = planner_.segments();
   if (stream && (segments.size() > 1 || !segments.front().deciders.empty())) {
     device_.order_streams(*stream, std::nullopt);
@@ -78,6 +97,10 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     values[*id++] =
         input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
   }
+
+  for (Link& link : links) {
+ if (link.room && link.room->device() != id_) link.room.reset();
+}
 
   std::shared_ptr<const Typing> earlier;
   for (auto segment = segments.begin();; ++segment) {
@@ -92,15 +115,23 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     for (const ir::NodeId id : segment->deciders)
       key.deciders.push_back(read_integers(values.at(id)));
 
-    const Planned planned = plan(key);
-    std::vector<Tensor> results;
-    for (const Plan::Output& output : planned.plan->outputs) {
-      results.push_back(is_last ? destination(results.size(), output) : allocate(output));
+    for (const Link& link : is_last ? links : std::span<Link>()) {
+      key.feedback.push_back({link.output, link.input, link.room ? link.room->shape() : Shape()});
     }
+
+    const Planned planned = plan(key);
+    std::vector<Tensor> results =
+        is_last ? place_outputs(*planned.plan, destination, links)
+                : place_outputs(*planned.plan, [&](std::size_t, const Plan::Output& output) { return allocate(output); }, {});
     with_context([&](Context& context) {
       context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
     });
-    if (is_last) return results;
+    if (is_last) {
+      for (const Link& link : links) {
+        if (link.room) results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
+      }
+      return results;
+    }
     for (auto result = results.begin(); const ir::NodeId id : segment->exports)
       values[id] = *result++;
     earlier = planned.typing;

@@ -12,6 +12,15 @@
 
 namespace syclone::runtime {
 
+/// An output that a state keeps, and the input that it feeds.
+struct Link {
+  std::size_t output;  ///< Among those that are asked for.
+  std::size_t input;
+
+  /// The dense tensor at whose start the input lies, if it may grow there. A run sets it anew.
+  std::optional<Tensor> room;
+};
+
 /// Any number of threads may call it at once.
 class Engine {
  public:
@@ -26,7 +35,7 @@ class Engine {
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
-                          const Destination& destination, std::optional<Stream> stream);
+                          const Destination& destination, std::optional<Stream> stream, std::span<Link> links = {});
 
   /// Plans as much of a run as shapes alone decide. Null if that is nothing.
   std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes,
@@ -42,6 +51,9 @@ class Engine {
     Planned planned;
     std::uint64_t last_use;
   };
+
+  /// Gives each output a tensor for the kernels to write to, which is its room if it has one.
+  std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination, std::span<Link> links) const;
 
   std::optional<Planned> find_plan(const PlanKey& key);
   Planned plan(const PlanKey& key);

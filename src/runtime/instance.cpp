@@ -93,12 +93,13 @@ std::vector<Datum> Instance::run_graph(const Request& request) {
                                     : Tensor::empty(output.dtype, output.shape);
   };
   const std::vector<Tensor> results =
-      engine_->run(inputs, request.outputs, destination, request.options.stream);
-  return {results.begin(), results.end()};
+      engine_->run(inputs, request.outputs, destination, request.options.stream, request.links);
+ return {results.begin(), results.end()};
 }
 
 std::vector<Datum> Instance::interpret(const Request& request) {
   if (request.options.stream) device_.order_streams(*request.options.stream, std::nullopt);
+  for (Link& link : request.links) link.room.reset();
   const std::vector<Datum> all = interpreter_->run(request.feeds);
   std::vector<Datum> results;
   for (const std::size_t position : request.outputs) {

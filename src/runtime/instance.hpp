@@ -15,6 +15,7 @@ struct Request {
   std::vector<std::size_t> outputs;  ///< Positions among the model's.
   std::vector<bool> on_device;       ///< For each of `outputs`: else it goes to the host.
   const RunOptions& options;
+  std::span<Link> links{};
 };
 
 /// Any number of threads may call it at once.

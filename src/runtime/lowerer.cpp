@@ -1,6 +1,8 @@
 #include "runtime/lowerer.hpp"
 
+#include <algorithm>
 #include <ranges>
+#include <unordered_set>
 
 #include "core/error.hpp"
 #include "devices/registry.hpp"
@@ -12,7 +14,7 @@ namespace syclone::runtime {
 bool Lowerer::needs_lowering(ir::NodeId id) const {
   const ir::Type& type = graph_.type(id);
   return !views_.contains(id) && !is_weight(id) && !graph_.graph[id].inputs.empty() &&
-         !type.elements && product(type.shape) != 0;
+         !type.elements && std::ranges::count(type.shape, 0) == 0;
 }
 
 std::optional<ir::View> Lowerer::find_adjacent(ir::NodeId id, std::int64_t axis) const {
@@ -32,7 +34,7 @@ std::optional<ir::View> Lowerer::find_adjacent(ir::NodeId id, std::int64_t axis)
   return whole;
 }
 
-void Lowerer::place_parts(const std::set<ir::NodeId>& needed) {
+void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
   // Going backwards, a concatenation that a later one repeats or contains finds its place in that.
   for (const ir::NodeId id : needed | std::views::reverse) {
     const auto axis = graph_.graph[id].op->joined_axis();
@@ -47,36 +49,95 @@ void Lowerer::place_parts(const std::set<ir::NodeId>& needed) {
     std::int64_t start = 0;
     for (const ir::NodeId input : graph_.graph[id].inputs) {
       const std::int64_t size = graph_.type(input).shape[*axis].value();
-      if (needed.contains(input) && storage_.of(graph_.graph, input) == whole.dtype)
+      if (std::ranges::binary_search(needed, input) && storage_.of(graph_.graph, input) == whole.dtype)
         homes_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size)));
       start += size;
     }
   }
 }
 
-std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
-  std::set<ir::NodeId> needed;
+void Lowerer::place(ir::NodeId id, const ir::View& home, bool holds_first) {
+  homes_[id] = home;
+  if (!holds_first) return;
+  const ir::NodeId first = graph_.graph[id].inputs.front();
+  homes_[first] = home.with({ir::to_extents(graph_.type(first).shape), home.layout.strides});
+}
+
+void Lowerer::keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged) {
+  journal_ = &journal;
+  is_unchanged_ = std::move(is_unchanged);
+}
+
+std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) {
+  std::vector<ir::NodeId> needed;
+  std::pmr::unordered_set<ir::NodeId> seen(&memory_);
   for (std::vector<ir::NodeId> pending(roots.begin(), roots.end()); !pending.empty();) {
     const ir::NodeId id = pending.back();
     pending.pop_back();
-    if (!needs_lowering(id) || !needed.insert(id).second) continue;
+    if (!seen.insert(id).second || !needs_lowering(id)) continue;
+    needed.push_back(id);
     const ir::Node& node = graph_.graph[id];
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (node.op->role(operand) == ir::Role::data) pending.push_back(node.inputs[operand]);
     }
   }
+  std::ranges::sort(needed);
+  return needed;
+}
+
+bool Lowerer::can_repeat(ir::NodeId id, const Journal::Entry& entry) const {
+  const auto holds = [&](const Journal::Lookup& lookup) {
+    const ir::View* view = find(lookup.node, lookup.key);
+    if (view != nullptr) return !lookup.is_made && *view == lookup.view;
+    // A node may ask again for what it has just made.
+    return std::ranges::any_of(entry.lookups, [&](const Journal::Lookup& other) {
+      return other.is_made && other.node == lookup.node && other.key == lookup.key;
+    });
+  };
+  return entry.start == builder_.mark() && is_unchanged_(id) &&
+         std::ranges::all_of(graph_.graph[id].inputs, std::cref(is_unchanged_)) && std::ranges::all_of(entry.lookups, holds);
+}
+
+void Lowerer::lower_node(ir::NodeId id) {
+  const ir::Node& node = graph_.graph[id];
+  current_ = id;
+  lookups_.clear();
+  operands_.clear();
+  for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
+  // An op may learn how an operand lies from `facts` alone.
+  for (const ir::NodeId input : node.inputs) {
+    if (journal_ != nullptr && views_.contains(input)) lookups_.push_back({input, "", views_.at(input), false});
+  }
+  builder_.set_origin(node.origin);
+  provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
+  if (const auto wanted = home(); wanted && views_.at(id) != *wanted) ops::copy(builder_, views_.at(id), *wanted);
+}
+
+std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
+  const std::vector<ir::NodeId> needed = find_needed(roots);
+  views_.reserve(2 * needed.size());
   // GPU kernels would only copy the parts out again, as they read dense operands.
   if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
+  decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
   for (const ir::NodeId id : needed) {
-    const ir::Node& node = graph_.graph[id];
-    current_ = id;
-    operands_.clear();
-    for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
-    builder_.set_origin(node.origin);
-    provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
-    if (const auto wanted = home(); wanted && views_.at(id) != *wanted)
-      ops::copy(builder_, views_.at(id), *wanted);
+    // Homes are not in the journal. A node without one is alike whether or not its operands have one.
+    if (journal_ == nullptr || homes_.contains(id)) {
+      lower_node(id);
+    } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
+      const Journal::Entry& entry = kept.mapped();
+      builder_.repeat(*journal_->plan, entry.end);
+      for (const Journal::Lookup& lookup : entry.lookups) {
+        if (lookup.is_made) enter(lookup.node, lookup.key, lookup.view);
+      }
+      provide(id, entry.result);
+      entries.insert(std::move(kept));
+    } else {
+      const PlanBuilder::Mark start = builder_.mark();
+ lower_node(id);
+      entries[id] = {start, builder_.mark(), lookups_, views_.at(id)};
+    }
   }
+  if (journal_ != nullptr) journal_->entries = std::move(entries);
   std::vector<ir::View> views;
   for (const ir::NodeId id : roots) views.push_back(view_of(id));
   return views;
@@ -94,9 +155,28 @@ ir::View Lowerer::fetch(ir::NodeId id) {
   return builder_.constant(type.elements ? ir::tensor_of(type) : graph_.value(node));
 }
 
+const ir::View* Lowerer::find(ir::NodeId id, const std::string& key) const {
+  const auto in = [](const auto& views, const auto& name) {
+    const auto found = views.find(name);
+    return found == views.end() ? nullptr : &found->second;
+  };
+  return key.empty() ? in(views_, id) : in(prepared_, std::pair(id, key));
+}
+
+void Lowerer::enter(ir::NodeId id, const std::string& key, const ir::View& view) {
+  (key.empty() ? views_[id] : prepared_[{id, key}]) = view;
+}
+
+ir::View Lowerer::look_up(ir::NodeId id, const std::string& key, const std::function<ir::View()>& make) {
+  const ir::View* found = find(id, key);
+  ir::View view = found != nullptr ? *found : make();
+  if (found == nullptr) enter(id, key, view);
+  if (journal_ != nullptr) lookups_.push_back({id, key, view, found == nullptr});
+  return view;
+}
+
 ir::View Lowerer::view_of(ir::NodeId id) {
-  if (!views_.contains(id)) provide(id, fetch(id));
-  return views_.at(id);
+  return look_up(id, "", [&] { return fetch(id); });
 }
 
 ir::View Lowerer::input(std::size_t operand) {
@@ -130,11 +210,8 @@ ir::OperandFacts Lowerer::facts(std::size_t operand) const {
 ir::View Lowerer::prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
                            const ir::Undo& undo) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
-  if (const auto found = prepared_.find({id, key}); found != prepared_.end()) return found->second;
-  ir::View view = is_weight(id) ? builder_.resident(weights_(id, key, recipe, undo))
-                                : recipe(builder_, view_of(id));
-  prepared_.emplace(std::pair(id, key), view);
-  return view;
+  if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
+  return look_up(id, key, [&] { return recipe(builder_, view_of(id)); });
 }
 
 Tensor compute_on_host(const std::function<ir::View(PlanBuilder&)>& build) {

@@ -3,7 +3,8 @@
 
 #include <functional>
 #include <map>
-#include <set>
+
+#include <memory_resource>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -25,6 +26,28 @@ struct ConcreteGraph {
   std::function<Tensor(const ir::Node&)> value;
 };
 
+/// What lowering each node took and gave. The next plan repeats the nodes for which nothing has
+/// changed, as most have not from one token to the next.
+struct Journal {
+  /// A view that a node asked for: of another node as it lies, or after the recipe `key`.
+  struct Lookup {
+    ir::NodeId node;
+    std::string key;
+    ir::View view;
+    bool is_made;  ///< It did not exist before.
+  };
+
+  struct Entry {
+    PlanBuilder::Mark start;
+    PlanBuilder::Mark end;
+    std::vector<Lookup> lookups;
+    ir::View result;
+  };
+
+  std::shared_ptr<const Plan> plan;
+  std::unordered_map<ir::NodeId, Entry> entries;
+};
+
 class Lowerer final : private ir::Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
@@ -38,6 +61,12 @@ class Lowerer final : private ir::Lowering {
 
   /// Says where a node's value already lies.
   void provide(ir::NodeId id, const ir::View& view) { views_[id] = view; }
+
+  /// Has a concatenation write to `home`. If `holds_first`, its first part already lies there.
+  void place(ir::NodeId id, const ir::View& home, bool holds_first);
+
+  /// Repeats entries of `journal` for nodes of which `is_unchanged` holds, and replaces the others.
+  void keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged);
 
   /// Lowers what `roots` need, in the graph's order.
   std::vector<ir::View> lower(std::span<const ir::NodeId> roots);
@@ -61,10 +90,19 @@ class Lowerer final : private ir::Lowering {
   [[nodiscard]] bool needs_lowering(ir::NodeId id) const;
 
   /// Gives each concatenation its buffer ahead, and each of its parts a home in that.
-  void place_parts(const std::set<ir::NodeId>& needed);
+  void place_parts(const std::vector<ir::NodeId>& needed);
 
   /// The view that a concatenation's parts form, if their homes already lie side by side.
   [[nodiscard]] std::optional<ir::View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
+
+  [[nodiscard]] std::vector<ir::NodeId> find_needed(std::span<const ir::NodeId> roots);
+  [[nodiscard]] const ir::View* find(ir::NodeId id, const std::string& key) const;
+  [[nodiscard]] bool can_repeat(ir::NodeId id, const Journal::Entry& entry) const;
+  void lower_node(ir::NodeId id);
+
+  /// What `find` gives, or else what `make` does. The journal learns of both.
+  ir::View look_up(ir::NodeId id, const std::string& key, const std::function<ir::View()>& make);
+  void enter(ir::NodeId id, const std::string& key, const ir::View& view);
 
   ir::View view_of(ir::NodeId id);
   ir::View fetch(ir::NodeId id);
@@ -73,9 +111,13 @@ class Lowerer final : private ir::Lowering {
   const passes::Storage& storage_;
   PlanBuilder& builder_;
   WeightSource weights_;
-  std::unordered_map<ir::NodeId, ir::View> views_;
-  std::unordered_map<ir::NodeId, ir::View> homes_;
-  std::map<std::pair<ir::NodeId, std::string>, ir::View> prepared_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<ir::NodeId, ir::View> views_{&memory_};
+  std::pmr::unordered_map<ir::NodeId, ir::View> homes_{&memory_};
+  std::pmr::map<std::pair<ir::NodeId, std::string>, ir::View> prepared_{&memory_};
+  Journal* journal_ = nullptr;
+  std::function<bool(ir::NodeId)> is_unchanged_;
+  std::vector<Journal::Lookup> lookups_;  ///< Of the current node.
   ir::NodeId current_ = 0;
   ir::Operands operands_;
 };

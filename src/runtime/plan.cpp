@@ -22,10 +22,7 @@ class AddressBinder final : public ir::Binder {
 
  private:
   std::byte* address(const ir::View& view, bool /*written*/) override {
-    const Plan::Buffer& buffer = plan_.buffers[view.buffer];
-    if (buffer.home == Home::arena) return addresses_.arena + buffer.position;
-    return static_cast<std::byte*>(buffer.home == Home::port ? addresses_.ports[buffer.position]
-                                                             : buffer.memory.get());
+    return plan_.address(view.buffer, addresses_);
   }
 
   const Plan& plan_;
@@ -35,17 +32,22 @@ class AddressBinder final : public ir::Binder {
 /// Notes which buffers a launch asks for. The launch itself is of no use.
 class Probe final : public ir::Binder {
  public:
-  std::int32_t* fault_flag() override { return nullptr; }
-  std::uint64_t* draw_counter() override { return nullptr; }
+  std::int32_t* fault_flag() override {
+    signals = true;
+    return nullptr;
+  }
+  std::uint64_t* draw_counter() override {
+    signals = true;
+    return nullptr;
+  }
 
-  std::vector<ir::BufferId> touched;
-  std::vector<bool> writes;
+  std::vector<Plan::Use> uses;
+  bool signals = false;
   double bytes = 0;
 
  private:
   std::byte* address(const ir::View& view, bool written) override {
-    touched.push_back(view.buffer);
-    writes.push_back(written);
+    uses.push_back({view.buffer, written});
     std::int64_t distinct = size_of(view.dtype);
     for (std::int64_t axis = 0; axis < view.layout.rank(); ++axis) {
       if (view.layout.strides[axis] != 0) distinct *= view.shape()[axis];
@@ -58,9 +60,15 @@ class Probe final : public ir::Binder {
 
 }  // namespace
 
+std::byte* Plan::address(ir::BufferId id, const Addresses& addresses) const {
+  const Buffer& buffer = buffers[id];
+  if (buffer.home == Home::arena) return addresses.arena + buffer.position;
+  return static_cast<std::byte*>(buffer.home == Home::port ? addresses.ports[buffer.position] : buffer.memory.get());
+}
+
 Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
   AddressBinder binder(*this, addresses);
-  return steps[step].make(binder);
+  return steps[step]->make(binder);
 }
 
 std::vector<Launch> Plan::bind(const Addresses& addresses) const {
@@ -73,73 +81,54 @@ std::vector<Launch> Plan::bind(const Addresses& addresses) const {
 std::vector<std::string> Plan::kernel_names() const {
   Probe probe;
   std::vector<std::string> names;
-  for (const Step& step : steps) names.push_back(step.make(probe).name());
+  for (const auto& step : steps) names.push_back(step->make(probe).name());
   return names;
 }
 
-Precedence Plan::find_order() const {
-  Precedence order(steps.size());
-  struct Use {
-    std::size_t step, begin, end;
-    bool written;
-  };
-  std::vector<Use> uses;
-  const bool chain = getenv("DAG") == nullptr;
-  std::vector<std::vector<bool>> anc(steps.size(), std::vector<bool>(chain ? 0 : steps.size()));
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    if (chain) {
-      if (step > 0) order[step] = {step - 1};
-      continue;
-    }
-    Probe probe;
-    steps[step].make(probe);
-    std::vector<Use> mine;
-    for (std::size_t i = 0; i < probe.touched.size(); ++i) {
-      const Buffer& b = buffers[probe.touched[i]];
-      if (b.home == Home::arena)
-        mine.push_back({step, b.position, b.position + b.bytes, probe.writes[i]});
-      if (b.home == Home::port)
-        mine.push_back(
-            {step, arena_bytes + b.position, arena_bytes + b.position + 1, probe.writes[i]});
-    }
-    for (auto u = uses.rbegin(); u != uses.rend(); ++u)
-      for (const Use& m : mine) {
-        if (anc[step][u->step] || !(m.written || u->written) || m.end <= u->begin ||
-            u->end <= m.begin)
-          continue;
-        order[step].push_back(u->step);
-        anc[step][u->step] = true;
-        for (std::size_t k = 0; k < u->step; ++k)
-          if (anc[u->step][k]) anc[step][k] = true;
-      }
-    uses.insert(uses.end(), mine.begin(), mine.end());
-  }
-  return order;
-}
-
-KernelRecord Plan::describe(std::size_t step) const {
-  const auto& [make, work, index] = steps[step];
-  const Origin& origin = origins[index];
+KernelRecord Plan::describe(std::size_t index) const {
+  const Step& step = *steps[index];
+  const Origin& origin = *step.origin;
   const auto methods = origin.methods ? origin.methods() : std::vector<std::string>();
   Probe probe;
-  return {.kernel = make(probe).name(),
+  return {.kernel = step.make(probe).name(),
           .origin = origin.name,
-          .operations = work.operations,
-          .bytes = work.bytes != 0 ? work.bytes : probe.bytes,
+          .operations = step.work.operations,
+          .bytes = step.work.bytes,
           .problem = origin.problem,
           .methods = methods,
           .method = methods.empty() ? "" : methods[origin.method]};
 }
 
-void PlanBuilder::set_origin(const std::string& name) {
-  if (!plan_.steps.empty() && plan_.steps.back().origin + 1 == plan_.origins.size())
-    plan_.origins.emplace_back();
-  plan_.origins.back() = {name};
+void PlanBuilder::set_origin(std::string_view name) {
+  origin_name_ = name;
+  origin_ = nullptr;
+}
+
+Plan::Origin& PlanBuilder::origin() {
+  if (!origin_) origin_ = std::make_shared<Plan::Origin>(Plan::Origin{std::string(origin_name_)});
+  return *origin_;
+}
+
+void PlanBuilder::append(ir::LaunchMaker make, const ir::Work& work) {
+  Probe probe;
+  make(probe);
+  origin();
+  plan_.steps.push_back(std::make_shared<const Plan::Step>(Plan::Step{
+      std::move(make), {work.operations, work.bytes != 0 ? work.bytes : probe.bytes}, origin_, std::move(probe.uses), probe.signals}));
+}
+
+void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
+  while (plan_.buffers.size() < end.buffers) {
+    Plan::Buffer& buffer = plan_.buffers.emplace_back(earlier.buffers[plan_.buffers.size()]);
+    if (buffer.home == Home::port) buffer.home = Home::arena;  // It became an output later.
+  }
+  while (plan_.steps.size() < end.steps) plan_.steps.push_back(earlier.steps[plan_.steps.size()]);
+  while (plan_.faults.size() < end.faults) plan_.faults.push_back(earlier.faults[plan_.faults.size()]);
 }
 
 std::size_t PlanBuilder::choose_by_name(std::string problem, ir::MethodNames methods) {
-  Plan::Origin& origin = plan_.origins.back();
-  if (!origin.problem.empty()) return 0;
+  Plan::Origin& origin = this->origin();
+ if (!origin.problem.empty()) return 0;
   if (methods_ != nullptr && methods_->contains(problem)) {
     const std::vector<std::string> names = methods();
     const auto tuned = std::ranges::find(names, methods_->at(problem));
@@ -180,8 +169,7 @@ ir::View PlanBuilder::resident(const Resident& value) {
 }
 
 std::int32_t PlanBuilder::fault(const std::string& message) {
-  const std::string& origin = plan_.origins.back().name;
-  plan_.faults.push_back(origin.empty() ? message : concat(origin, ": ", message));
+  plan_.faults.push_back(origin_name_.empty() ? message : concat(origin_name_, ": ", message));
   return static_cast<std::int32_t>(plan_.faults.size());
 }
 
@@ -200,18 +188,24 @@ void PlanBuilder::add_output(const ir::View& view, DType dtype) {
     ops::copy(*this, view, output);
   }
   const std::size_t port = add_port();
-  plan_.buffers[output.buffer] = {.home = Home::port, .position = port};
+  plan_.buffers[output.buffer].home = Home::port;
+  plan_.buffers[output.buffer].position = port;
   plan_.outputs.push_back({port, dtype, view.shape()});
+}
+
+ir::View PlanBuilder::place_output(std::size_t ahead, DType dtype, const Shape& shape, const Shape& room) {
+  return add_buffer({.home = Home::port, .position = plan_.steps_of_port.size() + ahead}, dtype, {shape, dense_strides(room)});
+}
+
+void PlanBuilder::add_placed_output(const ir::View& view, const Shape& room) {
+  plan_.outputs.push_back({add_port(), view.dtype, view.shape(), room});
 }
 
 Plan PlanBuilder::finish() {
   constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
   std::vector<Lifetime> lifetimes(plan_.buffers.size(), {0, never, 0});
-  Probe probe;
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
-    probe.touched.clear();
-    plan_.steps[step].make(probe);
-    for (const ir::BufferId id : probe.touched) {
+    for (const auto& [id, writes] : plan_.steps[step]->uses) {
       const Plan::Buffer& buffer = plan_.buffers[id];
       if (buffer.home == Home::arena)
         lifetimes[id] = {buffer.bytes, std::min(lifetimes[id].first, step), step};

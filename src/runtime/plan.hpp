@@ -38,11 +38,13 @@ struct Plan {
     std::shared_ptr<void> memory{};
   };
 
-  /// A dense result.
   struct Output {
     std::size_t port;
     DType dtype;
     Shape shape;
+
+    /// Empty if it is dense. Else it lies at the start of a dense tensor of this shape.
+    Shape room{};
   };
 
   /// The node that some steps come from, and the choice that it made.
@@ -53,25 +55,32 @@ struct Plan {
     std::size_t method = 0;
   };
 
+  struct Use {
+    ir::BufferId buffer;
+    bool writes;
+  };
+
+  /// Plans that were made one after the other share the steps that are the same.
   struct Step {
     ir::LaunchMaker make;
     ir::Work work;
-    std::size_t origin;
+    std::shared_ptr<const Origin> origin;
+    std::vector<Use> uses;
+    bool signals;  ///< It touches the fault flag or the draw counter.
   };
 
+  [[nodiscard]] std::byte* address(ir::BufferId id, const Addresses& addresses) const;
   [[nodiscard]] Launch bind(std::size_t step, const Addresses& addresses) const;
   [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
   [[nodiscard]] std::vector<std::string> kernel_names() const;
 
-  /// Steps that share no memory, or only read it, can run at once.
-  [[nodiscard]] Precedence find_order() const;
+  
 
   /// Lacks only the time.
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
 
   std::vector<Buffer> buffers;
-  std::vector<Step> steps;
-  std::vector<Origin> origins{1};
+  std::vector<std::shared_ptr<const Step>> steps;
   std::vector<std::vector<std::size_t>> steps_of_port;
   std::vector<Output> outputs;
   std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
@@ -88,8 +97,8 @@ class PlanBuilder final : public ir::Emitter {
   ir::View constant(const Tensor& tensor) override;
   std::int32_t fault(const std::string& message) override;
 
-  /// Names the node that later launches and faults come from.
-  void set_origin(const std::string& name);
+  /// Names the node that later launches and faults come from. The name must outlive the builder.
+  void set_origin(std::string_view name);
 
   ir::View resident(const Resident& value);
   [[nodiscard]] bool is_empty() const { return plan_.steps.empty(); }
@@ -97,6 +106,23 @@ class PlanBuilder final : public ir::Emitter {
   /// These two take the next port.
   ir::View add_input(DType dtype, const Layout& layout);
   void add_output(const ir::View& view, DType dtype);
+
+  /// A view of the room of the output that comes after `ahead` others, for its op to write to.
+  ir::View place_output(std::size_t ahead, DType dtype, const Shape& shape, const Shape& room);
+  void add_placed_output(const ir::View& view, const Shape& room);
+
+  /// How much the plan holds so far.
+  struct Mark {
+    bool operator==(const Mark&) const = default;
+
+    std::size_t buffers = 0;
+    std::size_t steps = 0;
+    std::size_t faults = 0;
+  };
+  [[nodiscard]] Mark mark() const { return {plan_.buffers.size(), plan_.steps.size(), plan_.faults.size()}; }
+
+  /// Takes over what an earlier plan has from the present mark up to `end`.
+  void repeat(const Plan& earlier, const Mark& end);
 
   /// Places the buffers. This ends the builder's use.
   Plan finish();
@@ -106,9 +132,8 @@ class PlanBuilder final : public ir::Emitter {
 
  private:
   std::size_t choose_by_name(std::string problem, ir::MethodNames methods) override;
-  void append(ir::LaunchMaker make, const ir::Work& work) override {
-    plan_.steps.push_back({std::move(make), work, plan_.origins.size() - 1});
-  }
+  void append(ir::LaunchMaker make, const ir::Work& work) override;
+  Plan::Origin& origin();
   ir::View add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout);
   std::size_t add_port();
 
@@ -117,6 +142,8 @@ class PlanBuilder final : public ir::Emitter {
   Target target_;
   const Methods* methods_;
   Plan plan_;
+  std::string_view origin_name_;
+  std::shared_ptr<Plan::Origin> origin_;  ///< Made when it is first needed.
 };
 
 }  // namespace syclone::runtime

@@ -1,6 +1,8 @@
 #include "runtime/planner.hpp"
 
 #include <algorithm>
+#include <unordered_set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "ops/view.hpp"
@@ -102,7 +104,25 @@ Resident Planner::derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo
   return made;
 }
 
-Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
+Shape Planner::choose_room(ir::NodeId id, const Feedback& feedback, const ConcreteGraph& concrete) const {
+  constexpr std::int64_t small_bytes = 256 << 10;
+  const ir::Node& node = graph_[id];
+  const ir::Type& type = concrete.type(id);
+  const auto axis = node.op->joined_axis();
+  Shape room = ir::to_shape(type.shape);
+  const std::int64_t size = element_count(room);
+  if (!axis || node.inputs.front() != graph_.inputs()[feedback.input].node || size == 0 || type.elements ||
+      split_.places[id].segment + 1 != std::ssize(split_.segments) || storage_.of(graph_, id) != type.dtype)
+    return {};
+  std::int64_t& extent = room[*axis];
+  if (!feedback.room.empty() && extent <= feedback.room[*axis]) return feedback.room;
+  const std::int64_t slice = size / extent;
+  extent = std::min(std::max(2 * extent, small_bytes / (slice * size_of(type.dtype))), max_elements / slice);
+  return room;
+}
+
+Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete, Journal& journal,
+                    const std::function<bool(ir::NodeId)>& is_unchanged) {
   const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe,
                           const ir::Undo& undo) {
     return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
@@ -114,8 +134,25 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
   }
   std::vector<ir::NodeId> roots = segment.exports;
   for (const std::size_t position : key.outputs) roots.push_back(graph_.outputs()[position].node);
-  for (auto id = roots.begin(); const ir::View& result : lowerer.lower(roots)) {
-    builder.add_output(result, graph_[*id++].type.dtype);
+  std::vector<Shape> rooms(roots.size());
+  std::unordered_set<ir::NodeId> placed;
+  for (const Feedback& feedback : key.feedback) {
+    const ir::NodeId id = roots[feedback.output];
+    const Shape room = choose_room(id, feedback, concrete);
+    if (room.empty() || !placed.insert(id).second) continue;
+    const ir::Type& type = concrete.type(id);
+    lowerer.place(id, builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), room), room == feedback.room);
+    rooms[feedback.output] = room;
+  }
+
+  if (split_.segments.size() == 1) lowerer.keep(journal, is_unchanged);
+  for (std::size_t index = 0; const ir::View& result : lowerer.lower(roots)) {
+    if (rooms[index].empty()) {
+      builder.add_output(result, graph_[roots[index]].type.dtype);
+    } else {
+      builder.add_placed_output(result, rooms[index]);
+    }
+    ++index;
   }
   return builder.finish();
 }
@@ -124,7 +161,7 @@ Planned Planner::plan(const PlanKey& key) {
   auto typing =
       std::make_shared<Typing>(key.earlier ? *key.earlier : Typing{bind_symbols(key), {}});
   const Segment& segment = split_.segments[typing->segments.size()];
-  const auto types = std::make_shared<std::vector<ir::Type>>(segment.nodes.size());
+  const auto types = std::make_shared<Types>(segment.nodes.size());
   typing->segments.push_back(types);
 
   std::unordered_map<ir::NodeId, ir::Type> decided;
@@ -136,23 +173,39 @@ Planned Planner::plan(const PlanKey& key) {
     const auto& place = split_.places[id];
     const auto found = place.is_integers ? decided.find(id) : decided.end();
     return found != decided.end() ? found->second
-                                  : (*typing->segments[place.segment])[place.position];
+                                  : *(*typing->segments[place.segment])[place.position];
   };
   const auto value_of = [&](const ir::Node& node) {
     return weights_.value(node.as<ir::Parameter>()->name).get();
   };
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
-  for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {
-    blaming(graph_[id].origin, [&] {
+  Latest latest = std::exchange(latest_, {});  // A plan that fails leaves nothing half changed.
+  const auto earlier_type = [&](ir::NodeId id) { return (*latest.types)[split_.places[id].position]; };
+  const auto is_unchanged = [&](ir::NodeId id) {
+    const int position = split_.places[id].position;
+    return latest.types && (*latest.types)[position] == (*types)[position];
+  };
+  for (auto slot = types->begin(); const ir::NodeId id : segment.nodes) {
+    const ir::Node& node = graph_[id];
+    const bool is_read = split_.places[id].is_integers && node.stage != ir::Stage::run;
+    // Equal types of operands say nothing of values that they do not track.
+    const bool is_known = latest.types && (node.is_fixed() || (!is_read && !node.inputs.empty() && std::ranges::all_of(node.inputs, is_unchanged)));
+    if (is_known) {
+      *slot++ = earlier_type(id);
+      continue;
+    }
+    const auto type = std::make_shared<ir::Type>();
+    *slot = type;
+    blaming(node.origin, [&] {
       *type = infer(id, typing->symbols, concrete);
-      if (split_.places[id].is_integers && graph_[id].stage != ir::Stage::run && !type->elements) {
-        *type = ir::type_of(evaluate_on_host(concrete, id));
-      }
+      if (is_read && !type->elements) *type = ir::type_of(evaluate_on_host(concrete, id));
     });
-    ++type;
+    if (latest.types && *type == *earlier_type(id)) *slot = earlier_type(id);
+    ++slot;
   }
-  auto plan = std::make_shared<const Plan>(lower(segment, key, concrete));
+  auto plan = std::make_shared<const Plan>(lower(segment, key, concrete, latest.journal, is_unchanged));
+  if (split_.segments.size() == 1 && segment.deciders.empty()) latest_ = {types, {plan, std::move(latest.journal.entries)}};
   return {std::move(plan), &segment == &split_.segments.back() ? nullptr : std::move(typing)};
 }
 

@@ -12,10 +12,23 @@
 
 namespace syclone::runtime {
 
+/// Of a segment's nodes. Plans that were made one after the other share the types that are equal.
+using Types = std::vector<std::shared_ptr<const ir::Type>>;
+
 /// The concrete types of the nodes, in the segments that have been planned.
 struct Typing {
   ir::SymbolValues symbols;
-  std::vector<std::shared_ptr<const std::vector<ir::Type>>> segments;
+  std::vector<std::shared_ptr<const Types>> segments;
+};
+
+/// Says that an output will feed an input in the next run. If it is that input with more joined on,
+/// it gets room to grow in, so that later runs write only what is new.
+struct Feedback {
+  auto operator<=>(const Feedback&) const = default;
+
+  std::size_t output;  ///< Among those that are asked for.
+  std::size_t input;
+  Shape room;  ///< The shape of the tensor at whose start the input lies, if it may grow there.
 };
 
 /// All that a segment's plan depends on, apart from the weights.
@@ -24,6 +37,7 @@ struct PlanKey {
   std::vector<Layout> imports;
   std::vector<std::vector<std::int64_t>> deciders;
   std::vector<std::size_t> outputs;  ///< For the last segment: positions among the model's.
+  std::vector<Feedback> feedback{};  ///< The same.
 
   auto operator<=>(const PlanKey&) const = default;
 };
@@ -45,6 +59,7 @@ class Planner {
 
   void set_weight(const std::string& name, const Tensor& value) {
     weights_.replace(graph_, name, value);
+    latest_ = {};
   }
 
  private:
@@ -56,7 +71,11 @@ class Planner {
   [[nodiscard]] const ir::Parameter* find_sole_source(ir::NodeId id) const;
   Resident derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo,
                   const ConcreteGraph& concrete);
-  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
+  
+  /// The room for the output `id`, or an empty shape if it does not extend the input.
+  [[nodiscard]] Shape choose_room(ir::NodeId id, const Feedback& feedback, const ConcreteGraph& concrete) const;
+  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete, Journal& journal,
+             const std::function<bool(ir::NodeId)>& is_unchanged);
 
   Device& device_;
   std::unique_ptr<Queue> queue_;
@@ -68,6 +87,12 @@ class Planner {
   Weights weights_;
   Segmentation split_;
   ir::Operands operands_;  // Kept for its memory.
+
+  /// What the next plan may take over, if the graph is one segment.
+  struct Latest {
+    std::shared_ptr<const Types> types;
+    Journal journal;
+  } latest_;
 };
 
 }  // namespace syclone::runtime

@@ -48,17 +48,23 @@ Precision parse_precision(std::string_view name) {
 struct State::Contents {
   std::map<std::string, std::string> links;
   std::mutex in_use;
-  Data values;  ///< By the inputs' names.
+  Data values;  ///< By the inputs' names, as are the rooms.
+  std::map<std::string, std::optional<Tensor>> rooms;
 };
 
 void State::reset() {
   const std::scoped_lock lock(contents_->in_use);
   contents_->values.clear();
+  contents_->rooms.clear();
 }
 
 Data State::values() const {
   const std::scoped_lock lock(contents_->in_use);
-  return contents_->values;
+  Data values = contents_->values;
+  for (auto& [name, value] : values) {
+    for (Tensor& tensor : tensors_in(value)) tensor = tensor.is_dense() ? tensor : copy_to(tensor, tensor.device());
+  }
+  return values;
 }
 
 struct Session::Parts {
@@ -171,9 +177,12 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
   State::Contents& state = options.state ? *options.state->contents_ : stateless;
   const std::unique_lock in_use(state.in_use, std::try_to_lock);
   require(in_use.owns_lock(), "the state is in use by another run");
-  for (const auto& [output, name] : state.links) {
-    require(!options.out.contains(output), "out '", output, "' belongs to the state");
+  std::vector<runtime::Link> links;
+ for (const auto& [output, name] : state.links) {
+ require(!options.out.contains(output), "out '", output, "' belongs to the state");
     const TensorInfo& input = find_port(name, parts_->feedable, "input");
+    links.push_back({request.outputs.size(), static_cast<std::size_t>(&input - parts_->feedable.data()),
+ feeds.contains(name) ? std::nullopt : state.rooms[name]});
     if (const auto kept = state.values.find(name); kept != state.values.end()) {
       runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
     } else if (!feeds.contains(name)) {
@@ -187,12 +196,13 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
       require(input.is_optional, "input '", input.name, "' is missing");
   }
 
+  request.links = links;
   std::vector<Datum> results = instance->run(request);
   if (options.stream && !state.links.empty())
     parts_->device.order_streams(*options.stream, std::nullopt);
-  for (auto next = results.begin() + static_cast<std::ptrdiff_t>(wanted);
-       const auto& [output, name] : state.links) {
-    state.values[name] = std::move(*next++);
+  for (auto link = links.begin(); const auto& [output, name] : state.links) {
+    state.values[name] = std::move(results[link->output]);
+    state.rooms[name] = std::move(link++->room);
   }
   results.resize(wanted);
   return results;

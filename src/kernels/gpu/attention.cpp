@@ -44,14 +44,17 @@ void for_each(Panel& panel, const Body& body) {
 #ifdef SYCLONE_HOPPER
 using Copier = hopper::AsyncCopier;
 
-/// scores += q k. The queries stay in local memory: ptxas 12.9 overwrites a factor that a loop
-/// keeps in registers.
-template <class T>
-void add_scores(Panel& scores, const Chunk* q, const Chunk* k, const WorkItem& /*item*/) {
-  std::array<Panel, 1> bands{scores};
-  hopper::start_step<T>(bands, nvidia::shared_address(q), nvidia::shared_address(k));
-  hopper::finish_steps(bands);
-  scores = bands[0];
+/// Gives q k, and calls `meanwhile` where that overlaps best. The queries stay in local memory:
+/// ptxas 12.9 overwrites a factor that a loop keeps in registers.
+template <class T, int Panels, class Meanwhile>
+Panel score(const Chunk* q, const Chunk* k, const WorkItem& /*item*/, const Meanwhile& meanwhile) {
+  std::array<Panel, 1> scores{};
+#pragma unroll
+  for (int at = 0; at < Panels * panel_chunks; at += panel_chunks)
+    hopper::start_step<T>(scores, nvidia::shared_address(q + at), nvidia::shared_address(k + at));
+  meanwhile();
+  hopper::finish_steps(scores);
+  return scores[0];
 }
 
 /// sums += weights v.
@@ -84,19 +87,20 @@ void add_row(Panel& c, const Matrices& left, const auto& load_pair) {
   }
 }
 
-template <class T>
-void add_scores(Panel& scores, const Chunk* q, const Chunk* k, const WorkItem& item) {
+template <class T, int Panels, class Meanwhile>
+Panel score(const Chunk* q, const Chunk* k, const WorkItem& item, const Meanwhile& meanwhile) {
   const int lane = item.lane();
+  Panel scores{};
+  meanwhile();
 #pragma unroll
-  for (int step = 0; step < panel_steps; ++step) {
-    add_row<T>(
-        scores,
-        nvidia::load_matrices(address(q, item.sub_group() * 16 + lane % 16, 2 * step + lane / 16)),
-        [&](int pair) {
-          return nvidia::load_matrices(
-              address(k, pair * 16 + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-        });
+  for (int step = 0; step < Panels * panel_steps; ++step) {
+    const int panel = step / panel_steps * panel_chunks;
+    const int chunk = step % panel_steps * 2;
+    add_row<T>(scores, nvidia::load_matrices(address(q + panel, item.sub_group() * 16 + lane % 16, chunk + lane / 16)), [&](int pair) {
+      return nvidia::load_matrices(address(k + panel, pair * 16 + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
+    });
   }
+  return scores;
 }
 
 template <class T>
@@ -122,16 +126,16 @@ class BlockLoader {
     const unsigned thread = nvidia::fresh_thread();
     constexpr int row_gap = AttentionSchedule::group_size / row_chunks;
     to += swizzled(thread / row_chunks, thread % row_chunks);
+const int row = first_row + static_cast<int>(thread / row_chunks);
+    const int column = static_cast<int>(thread % row_chunks) * 8;
+    const T* from = matrices_.data.as<T>() + start_ + (std::int64_t{row} * matrices_.row_stride + column);
 #pragma unroll
-    for (int index = 0; index < Panels * block / row_gap; ++index) {
-      const int row = first_row + static_cast<int>(thread / row_chunks) + index * row_gap % block;
-      const int column =
-          index * row_gap / block * panel_width + static_cast<int>(thread % row_chunks) * 8;
-      const bool present = row < rows && column < columns;
-      Copier::copy(
-          to + index * row_gap * row_chunks,
-          matrices_.data.as<T>() + (present ? start_ + row * matrices_.row_stride + column : 0),
-          present);
+    for (int down = 0; down < block; down += row_gap, from += row_gap * std::int64_t{matrices_.row_stride}) {
+#pragma unroll
+      for (int panel = 0; panel < Panels; ++panel) {
+        Copier::copy(to + panel * panel_chunks + down * row_chunks, from + panel * panel_width,
+                     row + down < rows && column + panel * panel_width < columns);
+      }
     }
   }
 
@@ -182,8 +186,10 @@ void alter_scores(const AttentionProblem& p, const AttentionProblem::Matrices& m
   }
 }
 
-void adjust(const AttentionProblem& p, const Position& at, bool is_altered, Panel& scores) {
-  for_each(scores, [&](float& x, int, int) { x *= p.scoring.scale; });
+/// Gives the positive factor that the scores still lack, which the exponential takes in for free.
+float adjust(const AttentionProblem& p, const Position& at, bool is_altered, Panel& scores) {
+  const bool is_scaled = is_altered || !(p.scoring.scale > 0);
+  if (is_scaled) for_each(scores, [&](float& x, int, int) { x *= p.scoring.scale; });
   // The mask comes before the bias or after it.
 #pragma nounroll
   for (int pass = 0; is_altered && pass < 2; ++pass) {
@@ -198,6 +204,7 @@ void adjust(const AttentionProblem& p, const Position& at, bool is_altered, Pane
   if (at.key + block > p.keys)
     for_each(scores,
              [&](float& x, int, int column) { x = column < p.keys - at.key ? x : -infinity; });
+  return is_scaled ? 1 : p.scoring.scale;
 }
 
 /// Passes a warp's rows through its part of local memory, to store them as whole vectors.
@@ -246,25 +253,25 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   const Survey survey =
       kernel.surveys != nullptr
           ? kernel.surveys[kernel.survey_at(batch * kernel.query_blocks.value() + query_block)]
-          : Survey{~0ULL, ~0ULL};
+          : Survey{~0ULL, p.bias.data || p.mask.data ? ~0ULL : 0};
   const int span_shift = Survey::span_shift(p.keys);
   const auto has = [&](std::uint64_t spans, int key) {
     return (spans >> (key >> span_shift) & 1) != 0;
   };
   const BlockLoader<T, Panels> keys(p.k, batch);
   const BlockLoader<T, Panels> values(p.v, batch);
-  // Starts on the first block from `key` on that is needed, and says which that is.
-  const auto fetch = [&](int key, Chunk* to) {
+  const auto find_needed = [&](int key) {
     while (key < p.keys && !has(survey.needed, key)) key += block;
-    if (key < p.keys) {
-      keys.load(to, key, p.keys, p.depth);
-      values.load(to + matrix_chunks, key, p.keys, p.value_depth);
-    }
-    Copier::end_batch();
     return key;
   };
+  const auto fetch = [&](int key, Chunk* to) {
+    keys.load(to, key, p.keys, p.depth);
+    values.load(to + matrix_chunks, key, p.keys, p.value_depth);
+    Copier::end_batch();
+  };
 
-  int key = fetch(0, stage(0));
+  int key = find_needed(0);
+  fetch(key, stage(0));
   Copier::wait<0>();
   item.barrier();
 
@@ -277,21 +284,16 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   std::array totals{0.0F, 0.0F};
 #pragma nounroll
   for (int current = 0; key < p.keys; current ^= 1) {
-    const int next = fetch(key + block, stage(current ^ 1));
-    Panel scores{};
-#pragma unroll
-    for (int panel = 0; panel < Panels; ++panel)
-      add_scores<T>(scores, queries + panel * panel_chunks, stage(current) + panel * panel_chunks,
-                    item);
-    adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
+    const int next = find_needed(key + block);
+    Panel scores = score<T, Panels>(queries, stage(current), item, [&] { fetch(next, stage(current ^ 1)); });
+    const float scale = adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
 
-    std::array shifts = tops;
+    std::array shifts{-infinity, -infinity};
     std::array<float, 2> decays;
     for_each(scores, [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float top =
-          fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); });
+      const float top = sycl::fmax(tops[half], scale * fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); }));
       // While all scores are minus infinity, their weights are zero and later keys may count.
       shifts[half] = top == -infinity ? 0 : top;
       decays[half] = exponential(tops[half] - shifts[half]);
@@ -300,7 +302,7 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
     }
     for_each_sum([&](float& x, int half, int) { x *= decays[half]; });
     for_each(scores, [&](float& x, int half, int) {
-      x = exponential(x - shifts[half]);
+      x = exponential(sycl::fma(x, scale, -shifts[half]));
       totals[half] += x;
     });
 

@@ -2,6 +2,7 @@
 // step is copied and multiplied.
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "kernels/gpu/entry.hpp"
@@ -47,22 +48,24 @@ class MatrixLoader {
   MatrixLoader(const T* matrix, int first_row, int rows, int row_stride) : matrix_(matrix) {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      // Rows past the end repeat the last one; their sums are never stored.
-      starts_[i] = std::min(first_row + i * row_gap, rows - 1) * row_stride;
+      const int row = first_row + i * row_gap;
+      starts_[i] = row < rows ? row * row_stride : past_end;
     }
   }
 
   void load(Chunk* to, int k, bool present) const {
-    const T* column = matrix_ + (present ? k : 0);
+    
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      Copier::copy(to + i * row_gap * row_chunks, column + starts_[i], present);
+      const bool inside = present && starts_[i] != past_end;
+ Copier::copy(to + i * row_gap * row_chunks, matrix_ + (inside ? starts_[i] + k : 0), inside);
     }
   }
 
  private:
   static constexpr int count = Rows / row_gap;
-  const T* matrix_;
+ static constexpr std::int32_t past_end = std::numeric_limits<std::int32_t>::min();
+ const T* matrix_;
   std::array<std::int32_t, count> starts_;
 };
 

@@ -38,8 +38,9 @@ class Ring {
     Barrier::publish_initialized();
   }
 
-  [[nodiscard]] std::uint32_t address(int row) const {
-    return memory_ + stage_ * schedule_.stage_bytes() + row * row_bytes;
+  [[nodiscard]] std::uint32_t a(int row) const { return memory_ + (stage_ * schedule_.rows + row) * row_bytes; }
+  [[nodiscard]] std::uint32_t b(int step) const {
+    return memory_ + schedule_.b_offset() + (schedule_.keeps_b ? step : stage_) * schedule_.columns * row_bytes;
   }
   [[nodiscard]] Barrier free() const {
     return {full().address + HopperSchedule::stage_barrier_bytes / 2};
@@ -111,8 +112,7 @@ struct Share {
 
 int row_elements(DType type) { return type == DType::float32 ? row_bytes / 4 : row_bytes / 2; }
 
-void load_factors(const HopperProduct& product, const Share& share, const Corner& tile,
-                  Ring& ring) {
+void load_factors(const HopperProduct& product, const Share& share, const Corner& tile, bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
   const HopperSchedule& schedule = product.schedule;
   const int a_batch = p.a_batch.axes[0].stride != 0 ? tile.batch : 0;
@@ -124,18 +124,18 @@ void load_factors(const HopperProduct& product, const Share& share, const Corner
   Window::Point shift = p.window.shift(tap);
 #pragma nounroll
   for (int step = 0; step < share.steps; ++step, ring.advance()) {
-    const Barrier full = ring.reserve(schedule.stage_bytes());
+    const Barrier full = ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
     if (p.windowed) {
-      hopper::load_taps(ring.address(0), product.a, origin, shift, channel, full);
+      hopper::load_taps(ring.a(0), product.a, origin, shift, channel, full);
     } else {
-      hopper::load_box(ring.address(0), product.a, {channel, tile.row, a_batch}, full);
+      hopper::load_box(ring.a(0), product.a, {channel, tile.row, a_batch}, full);
     }
     const Corner b{channel, tile.column + b_part, b_batch + static_cast<int>(tap)};
     if (schedule.sharers > 1) {
-      hopper::broadcast_box(ring.address(schedule.rows + b_part), product.b, b, full,
+      hopper::broadcast_box(ring.b(step) + b_part * row_bytes, product.b, b, full,
                             schedule.sharers);
-    } else {
-      hopper::load_box(ring.address(schedule.rows), product.b, b, full);
+    } else if (needs_b) {
+ hopper::load_box(ring.b(step), product.b, b, full);
     }
     channel += row_elements(p.a.type);
     if (channel >= p.depth) {
@@ -150,10 +150,10 @@ void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
 #pragma nounroll
   for (int tile = share.first_tile; tile < schedule.tiles; tile += schedule.clusters) {
     Corner corner = share.locate(schedule, tile);
-    load_factors(product, share, corner, ring);
+    load_factors(product, share, corner, !schedule.keeps_b || tile == share.first_tile, ring);
 #pragma nounroll
     for (int step = 0; step < share.residual_steps; ++step, ring.advance()) {
-      hopper::load_box(ring.address(0), product.residual, corner,
+      hopper::load_box(ring.a(0), product.residual, corner,
                        ring.reserve(schedule.rows * row_bytes));
       corner.column += row_elements(product.problem.epilogue.residual.type);
     }
@@ -283,7 +283,7 @@ class Warp {
 #pragma nounroll
     for (int step = 0; step < share_.steps; ++step, ring_.advance()) {
       ring_.await();
-      hopper::start_step<T>(sums_, ring_.address(warpgroup_row()), ring_.address(schedule_.rows));
+      hopper::start_step<T>(sums_, ring_.a(warpgroup_row()), ring_.b(step));
       hopper::await_products<1>();
       if (step > 0) release(previous);
       previous = ring_.free();
@@ -324,7 +324,7 @@ class Warp {
       ring_.await();
 #pragma unroll
       for (int band = 0; band < Bands; ++band)
-        Slab(ring_.address(slab_row(band))).add_to(&sums_[band][first]);
+        Slab(ring_.a(slab_row(band))).add_to(&sums_[band][first]);
       // The copy engine must not refill the stage before these reads are done.
       hopper::publish_writes();
       hopper::sync_warp();

@@ -103,6 +103,17 @@ struct ReduceRows : ReduceProblem {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(outer, length); }
 };
 
+/// Needs whole quads along `inner`. A work-group folds a strip of them, with `slices` work-items for each.
+struct ReduceColumns : ReduceProblem {
+  static constexpr int strip_quads = 8;
+  static constexpr int slices = 16;
+
+  [[nodiscard]] int strips() const { return ceil_div(inner, strip_quads * quad); }
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{outer} * strips(), strip_quads * slices, strip_quads * slices * quad * sizeof(float)};
+  }
+};
+
 struct AttentionSchedule {
   static constexpr int group_size = 128;
   static constexpr int block = 64;        ///< Queries of a work-group, and keys of a step.
@@ -152,7 +163,7 @@ struct SurveyScores {
 /// `Panels` panels. A bias and a mask are float32.
 template <class T, int Panels>
 struct Attention {
-  static constexpr int max_registers = Panels == 1 ? 96 : 168;
+  static constexpr int max_registers = Panels == 1 ? 128 : 168;
 
   AttentionProblem problem;
   Divisor query_blocks;

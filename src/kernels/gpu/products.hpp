@@ -93,8 +93,8 @@ struct Gemv {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(size(), problem.depth); }
 };
 
-/// How a `HopperGemm` divides its work, and its local memory: first the ring of stages, then each
-/// multiplying warp's slabs, then the ring's barriers.
+/// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of b,
+/// each multiplying warp's slabs, and the stages' barriers.
 struct HopperSchedule {
   static constexpr int warp_size = 32;
   static constexpr int warpgroup_size = 4 * warp_size;
@@ -111,6 +111,7 @@ struct HopperSchedule {
   std::int32_t sharers =
       1;  ///< Groups that take neighbouring tiles, and each load part of b for all.
   std::int32_t splits = 1;  ///< Groups that each take part of one tile's k. Needs a cluster a tile.
+  bool keeps_b = false;  ///< All of a group's tiles have the same b, which has a stage for each step.
   Divisor stages;
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
@@ -130,8 +131,8 @@ struct HopperSchedule {
   std::int32_t residual_steps = 0;  ///< A step is 128 bytes of each row.
 
   [[nodiscard]] int warps() const { return warpgroups * warpgroup_size / warp_size; }
-  [[nodiscard]] int stage_bytes() const { return (rows + columns) * row_bytes; }
-  [[nodiscard]] int slabs_offset() const { return stages.value() * stage_bytes(); }
+  [[nodiscard]] int b_offset() const { return stages.value() * rows * row_bytes; }
+  [[nodiscard]] int slabs_offset() const { return b_offset() + (keeps_b ? steps : stages.value()) * columns * row_bytes; }
   [[nodiscard]] int barriers_offset() const {
     return slabs_offset() + warps() * slabs * slab_bytes;
   }

@@ -72,15 +72,15 @@ class Team {
     return fold(fn, total);
   }
 
- private:
-  [[nodiscard]] std::uint32_t sub_groups() const {
-    return item_.group_size() / item_.sub_group_size();
-  }
-
   static float combine(Fn fn, float a, float b) {
     if (fn == Fn::add) return a + b;
     if (fn == Fn::mul) return a * b;
     return fn == Fn::maximum ? apply_fusible(Fn::maximum, a, b) : apply_fusible(Fn::minimum, a, b);
+  }
+
+ private:
+  [[nodiscard]] std::uint32_t sub_groups() const {
+    return item_.group_size() / item_.sub_group_size();
   }
 
   const WorkItem& item_;
