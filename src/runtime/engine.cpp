@@ -21,6 +21,33 @@ std::vector<std::int64_t> read_integers(const Tensor& tensor) {
   return values;
 }
 
+/// The key of the next run, if a state grows by as much again. So do the axes of other inputs that
+/// are as long as its own, such as a mask's. There is none unless it is growing in place.
+std::optional<PlanKey> guess_next(PlanKey key, const Plan& plan) {
+  std::int64_t length = 0;
+  std::int64_t growth = 0;
+  for (const Feedback& feedback : key.feedback) {
+    if (feedback.room.empty()) continue;
+    const Shape& after = plan.outputs[feedback.output].shape;
+    const auto [now, before] = std::ranges::mismatch(after, key.imports[feedback.input].shape);
+    if (now == after.end()) continue;
+    length = *now;
+    growth = *now - *before;
+  }
+  if (growth == 0) return std::nullopt;
+  for (Layout& layout : key.imports) {
+    Extents shape = layout.shape;
+    std::ranges::replace(shape, length, length + growth);
+    if (shape != layout.shape) layout = Layout::dense(shape);
+  }
+  for (Feedback& feedback : key.feedback) {
+    const Plan::Output& output = plan.outputs[feedback.output];
+    feedback.room = output.room;
+    key.imports[feedback.input] = {output.shape, dense_strides(output.room.empty() ? output.shape : output.room)};
+  }
+  return key;
+}
+
 Tensor corner_of(const Tensor& whole, const Shape& shape) {
   return {{std::make_shared<Tensor>(whole), whole.data()}, whole.dtype(), shape, whole.device(), whole.strides()};
 }
@@ -120,6 +147,12 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     }
 
     const Planned planned = plan(key);
+    // The host has nothing else to do while a GPU works on this token.
+    if (!key.feedback.empty() && segments.size() == 1 && !device_.is_host()) {
+      planning_ahead_.offer([this, key = std::move(key), planned] {
+        if (const auto next = guess_next(key, *planned.plan)) plan(*next);
+      });
+    }
     std::vector<Tensor> results =
         is_last ? place_outputs(*planned.plan, destination, links)
                 : place_outputs(*planned.plan, [&](std::size_t, const Plan::Output& output) { return allocate(output); }, {});

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/background.hpp"
 #include "runtime/context.hpp"
 #include "runtime/planner.hpp"
 
@@ -73,6 +74,8 @@ class Engine {
   std::uint64_t clock_ = 0;
   std::uint32_t contexts_made_ = 0;
   std::vector<std::unique_ptr<Context>> idle_;
+
+  Background planning_ahead_;  // Last, as its jobs use the other members.
 };
 
 }  // namespace syclone::runtime

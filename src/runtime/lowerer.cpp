@@ -152,7 +152,7 @@ ir::View Lowerer::fetch(ir::NodeId id) {
         weights_(id, "", [](ir::Emitter&, const ir::View& view) { return view; }, nullptr));
   }
   if (const auto* constant = node.as<ir::Constant>()) return builder_.constant(constant->tensor);
-  return builder_.constant(type.elements ? ir::tensor_of(type) : graph_.value(node));
+  return type.elements ? builder_.literal(ir::tensor_of(type)) : builder_.constant(graph_.value(node));
 }
 
 const ir::View* Lowerer::find(ir::NodeId id, const std::string& key) const {

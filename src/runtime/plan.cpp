@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "kernels/portable/literal.hpp"
 #include "ops/map.hpp"
 #include "runtime/arena.hpp"
 
@@ -118,6 +119,8 @@ void PlanBuilder::append(ir::LaunchMaker make, const ir::Work& work) {
 }
 
 void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
+  plan_.buffers.reserve(earlier.buffers.size());
+  plan_.steps.reserve(earlier.steps.size());
   while (plan_.buffers.size() < end.buffers) {
     Plan::Buffer& buffer = plan_.buffers.emplace_back(earlier.buffers[plan_.buffers.size()]);
     if (buffer.home == Home::port) buffer.home = Home::arena;  // It became an output later.
@@ -162,6 +165,19 @@ ir::View PlanBuilder::constant(const Tensor& tensor) {
     queue_.copy(memory.get(), tensor.data(), tensor.bytes());
   }
   return resident({memory, tensor.dtype(), Layout::dense(tensor.shape())});
+}
+
+ir::View PlanBuilder::literal(const Tensor& tensor) {
+  portable::Literal outline{.count = static_cast<std::uint32_t>(tensor.bytes())};
+  if (device_.is_host() || tensor.bytes() > outline.bytes.size()) return constant(tensor);
+  std::copy_n(tensor.data<std::uint8_t>(), outline.count, outline.bytes.begin());
+  ir::View view = allocate(tensor.dtype(), tensor.shape());
+  launch([=](ir::Binder& bind) {
+    portable::Literal kernel = outline;
+    kernel.output = bind.write(view).as<std::uint8_t>();
+    return kernel;
+  });
+  return view;
 }
 
 ir::View PlanBuilder::resident(const Resident& value) {

@@ -97,6 +97,9 @@ class PlanBuilder final : public ir::Emitter {
   ir::View constant(const Tensor& tensor) override;
   std::int32_t fault(const std::string& message) override;
 
+  /// A `constant` of a few elements that each run writes, so that planning need not call the device.
+  ir::View literal(const Tensor& tensor);
+
   /// Names the node that later launches and faults come from. The name must outlive the builder.
   void set_origin(std::string_view name);
 

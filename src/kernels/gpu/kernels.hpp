@@ -178,16 +178,19 @@ struct Attention {
 };
 
 /// Gives each query a work-group, as decoding has too few of them for tensor cores. Needs q, k and
-/// v in aligned rows of whole quads, of any float type. A bias and a mask are float32.
+/// v in aligned rows of whole parts, of any float type. A bias and a mask are float32.
 struct AttendAlone {
   static constexpr int group_size = 256;
+  static constexpr int part_width = 2 * quad;  ///< Of a row, for one work-item.
+  static constexpr int part_stride = AttentionSchedule::max_depth / part_width + 1;
+  static constexpr int max_registers = 128;
 
   AttentionProblem problem;
   Divisor queries;
 
   [[nodiscard]] Grid grid() const {
     return {std::int64_t{problem.batches} * problem.queries, group_size,
-            (2 + quad) * group_size * sizeof(float)};
+            (2 + part_stride) * group_size * sizeof(float)};
   }
 };
 
