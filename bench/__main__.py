@@ -15,11 +15,9 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import syclone
-from bench import measure, models, quantized, sides
-
+from bench import exports, measure, models, quantized, sides
 
 INT8_SLACK = 1.05  # Near ties round either way, and move the error by a few percent.
-GPU_BATCHES = {"bert": (1, 32), "chain": (16384,)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
     else:
         precise = sides.onnxruntime_on_cpu(case)()
         if is_int8:
-            case = replace(case, path=case.path.with_stem("int8"))
+            case = replace(case, path=exports.int8_beside(case.path))
         peers = ["onnxruntime"] if is_int8 else options.peers
         runs = {"syclone": sides.syclone_on_host(case)}
         runs |= {peer: sides.CPU_PEERS[peer](case) for peer in peers}
@@ -95,7 +93,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"all, bert, chain, {', '.join(models.MORE_MODELS)} or torchvision classifiers; "
+        help=f"all, bert, gpt2-prompt, chain, {', '.join(models.MORE_MODELS)} or torchvision classifiers; "
         f"on the CPU, also with {quantized.SUFFIX} appended",
     )
     parser.add_argument("--device", default="cpu")
@@ -112,6 +110,7 @@ def parse_options() -> argparse.Namespace:
         help="on the CPU",
     )
     parser.add_argument("--compiled", action="store_true", help="on cuda, also time torch.compile")
+    parser.add_argument("--exports", type=Path, help="a folder that keeps the exported models")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.2, help="of one side's turn")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each row")
@@ -120,7 +119,7 @@ def parse_options() -> argparse.Namespace:
     options.precision = options.precision or ("fp16" if on_gpu else "fp32")
     options.models = options.models or [*models.IMAGE_MODELS, "bert", *["chain"] * on_gpu]
     if options.models == ["all"]:
-        options.models = models.CPU_SUITE
+        options.models = models.GPU_SUITE if on_gpu else models.CPU_SUITE
     if on_gpu and any(name.endswith(quantized.SUFFIX) for name in options.models):
         parser.error("int8 models are compared on the CPU")
     if not on_gpu and options.precision != "fp32":
@@ -148,18 +147,12 @@ def main() -> int:
     for name in options.models:
         model = models.build(name.removesuffix(quantized.SUFFIX))
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.onnx")
-            for batch in options.batch or (GPU_BATCHES.get(name, (1, 64)) if on_gpu else (1,)):
-                feeds = model.draw(batch)
+            for batch in options.batch or (models.gpu_batches(name) if on_gpu else (1,)):
                 # The CPU's peers optimise best for a fixed shape.
-                if not on_gpu or model.needs_dynamo:
-                    models.export(
-                        model.module, feeds, path, dynamic=False, dynamo=model.needs_dynamo
-                    )
-                    if name.endswith(quantized.SUFFIX):
-                        quantized.quantize(model, batch, path, path.with_stem("int8"))
-                elif not path.exists():
-                    models.export(model.module, model.draw(2), path, dynamic=True)
+                path = exports.provide(
+                    name, model, options.exports or Path(folder), batch, fixed=not on_gpu
+                )
+                feeds = model.draw(batch)
                 case = sides.Case(
                     model.module, path, feeds, device.name, options.threads, options.precision
                 )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import models, quantized
+from bench import exports, models, quantized
 
 _OPENERS = {
     "syclone": "open_model = lambda: syclone.Session(path, 'cpu', threads)",
@@ -55,12 +55,14 @@ def main() -> None:
     for name in options.models:
         model = models.build(name.removesuffix(quantized.SUFFIX))
         with tempfile.TemporaryDirectory() as folder:
-            path, inputs = Path(folder, "model.onnx"), Path(folder, "feeds.npz")
+            path, inputs = (
+                exports.provide(name, model, Path(folder), 1, fixed=True),
+                Path(folder, "feeds.npz"),
+            )
             feeds = model.draw(1)
             np.savez(inputs, allow_pickle=False, **{key: x.numpy() for key, x in feeds.items()})
-            models.export(model.module, feeds, path, dynamic=False, dynamo=model.needs_dynamo)
             if name.endswith(quantized.SUFFIX):
-                path = quantized.quantize(model, 1, path, path.with_stem("int8"))
+                path = exports.int8_beside(path)
             rounds = [
                 [probe(side, path, inputs, options.threads) for side in _OPENERS]
                 for _ in range(options.rounds)

@@ -53,12 +53,12 @@ def main() -> int:
     parser.add_argument("--precision", choices=sides.TORCH_TYPES, default="fp16")
     parser.add_argument("--tokens", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--models", type=Path, help="a folder that keeps the exported model")
+    parser.add_argument("--exports", type=Path, help="a folder that keeps the exported model")
     options = parser.parse_args()
 
     step = models.build("gpt2").module
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(options.models or folder, "gpt2-generation.onnx")
+        path = Path(options.exports or folder, "gpt2-generation.onnx")
         if not path.exists():
             export(step, path)
         graph = syclone.Graph(path)

@@ -19,6 +19,7 @@ MORE_MODELS = (
     *("vit", "minilm", "whisper", "gpt2"),
 )
 CPU_SUITE = (*IMAGE_MODELS, "bert", *MORE_MODELS, "resnet50-int8", "bert-int8")
+GPU_SUITE = (*IMAGE_MODELS, "bert", "vit", "unet", "gpt2-prompt")
 BERT_TOKENS = 128
 GPT2_PAST_TOKENS = 128
 GPT2_PROMPT_TOKENS = 1024
@@ -31,6 +32,10 @@ class Model:
     module: torch.nn.Module
     draw: Callable[[int], Feeds]
     needs_dynamo: bool = False  #: The TorchScript exporter fails on it.
+
+
+def gpu_batches(name: str) -> tuple[int, ...]:
+    return {"bert": (1, 32), "gpt2-prompt": (1,), "chain": (16384,)}.get(name, (1, 64))
 
 
 def draw_images(batch: int) -> Feeds:

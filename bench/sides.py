@@ -7,6 +7,8 @@ from pathlib import Path
 
 import onnxruntime
 import torch
+import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import syclone
 from bench.models import Feeds
@@ -63,10 +65,20 @@ def openvino_on_cpu(case: Case) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
+def _drop_attention_masks(module: torch.nn.Module) -> None:
+    """While a graph is captured, transformers writes out masks that rule out its fastest kernels."""
+    transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
+    for part in module.modules():
+        if isinstance(part, transformers.PreTrainedModel):
+            part.config._attn_implementation = "unmasked"
+
+
 def _place(case: Case, device: str, dtype: torch.dtype, *, compiled: bool = False) -> Run:
     """Gives PyTorch its fastest layout, channels last, with the inputs already converted."""
     module = copy.deepcopy(case.module).to(device, dtype).requires_grad_(False)
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if device != "cpu" and "attention_mask" not in case.feeds:
+        _drop_attention_masks(module)
     if compiled:
         torch.compiler.reset()
         module.compile(dynamic=False, options={"freezing": True})
@@ -93,8 +105,8 @@ def pytorch_on_gpu(case: Case, precision: str, *, compiled: bool = False) -> Run
     return _place(case, case.device, TORCH_TYPES[precision], compiled=compiled)
 
 
-def pytorch_as_graph(case: Case, *, compiled: bool = False) -> Run:
-    forward = pytorch_on_gpu(case, case.precision, compiled=compiled)
+def capture(forward: Run) -> Run:
+    """Replays what PyTorch does as a CUDA graph."""
     for _ in range(3):
         forward()
     graph = torch.cuda.CUDAGraph()
@@ -108,13 +120,21 @@ def pytorch_as_graph(case: Case, *, compiled: bool = False) -> Run:
     return replay
 
 
+def pytorch_as_graph(case: Case, *, compiled: bool = False) -> Run:
+    return capture(pytorch_on_gpu(case, case.precision, compiled=compiled))
+
+
+def in_place(session: syclone.Session, feeds: dict[str, syclone.Tensor]) -> Run:
+    """Writes the first output to the same tensor each time, on PyTorch's stream."""
+    out = {session.get_outputs()[0].name: session.run(None, feeds)[0]}
+    stream = torch.cuda.current_stream().cuda_stream
+    return lambda: session.run(None, feeds, out=out, stream=stream)[0]
+
+
 def syclone_on_gpu(case: Case) -> Run:
     """Reads the model's own fp32 inputs, and writes its fp32 output, in place on the device."""
     session = syclone.Session(case.path, case.device, precision=case.precision)
-    feeds = {name: syclone.to_device(x, case.device) for name, x in case.feeds.items()}
-    out = {"y": session.run(None, feeds)[0]}
-    stream = torch.cuda.current_stream().cuda_stream
-    return lambda: session.run(None, feeds, out=out, stream=stream)[0]
+    return in_place(session, {k: syclone.to_device(x, case.device) for k, x in case.feeds.items()})
 
 
 def copy_on_gpu(case: Case) -> Run:

@@ -200,6 +200,8 @@ def test_a_function_of_an_expanded_value_comes_before_the_expansion(device):
     bias = net.Where(mask, np.float32(0), np.float32(-9))
     model = net.model(*(op(net.input(draw.array([512, 512])), bias) for op in (net.Add, net.Mul)))
     session = syclone.Session(model, device)
-    for result, expected in zip(session.run(None, net.feeds), oracle(model, net.feeds), strict=True):
+    for result, expected in zip(
+        session.run(None, net.feeds), oracle(model, net.feeds), strict=True
+    ):
         assert_close(result, expected)
     assert session.prepare().arena_bytes < 512 * 512

@@ -15,15 +15,6 @@ namespace {
 using ir::Call;
 using ir::View;
 
-/// Splits one axis in two, which strides can always express.
-View split_axis(View view, std::int64_t axis, std::int64_t outer) {
-  auto& [shape, strides, offset] = view.layout;
-  shape[axis] /= outer;
-  strides.insert(strides.begin() + axis, strides[axis] * shape[axis]);
-  shape.insert(shape.begin() + axis, outer);
-  return view;
-}
-
 /// Writes the padding of the last `count` spatial axes out, and takes it from the window.
 View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count,
                    const View& filler) {

@@ -128,10 +128,12 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
              std::ranges::all_of(from,
                                  [](const View& view) { return moves_in_quads(view, true); })) {
     // Long work-items pay once their groups fill the device.
-    if (outline.count / gpu::LongMap::group_elements >= 4U * target.compute_units) {
+    if (outline.count / gpu::LongMap::group_elements < 4U * target.compute_units) {
+      emit.launch([=](ir::Binder& bind) { return gpu::ShortMap{problem(bind)}; });
+    } else if (target.local_memory_is_fast) {
       emit.launch([=](ir::Binder& bind) { return gpu::LongMap{problem(bind)}; });
     } else {
-      emit.launch([=](ir::Binder& bind) { return gpu::ShortMap{problem(bind)}; });
+      emit.launch([=](ir::Binder& bind) { return gpu::LoneMap{problem(bind)}; });
     }
   } else {
     visit_arithmetic(type, [&]<class T>(T) {
@@ -180,10 +182,18 @@ View pad(ir::Emitter& emit, const View& view, const Shape& before, const Shape& 
   return padded;
 }
 
-View zero(ir::Emitter& emit, DType dtype) {
-  const Tensor tensor = Tensor::empty(dtype, {});
+View zero(ir::Emitter& emit, DType dtype, const Shape& shape) {
+  const Tensor tensor = Tensor::empty(dtype, shape);
   std::memset(tensor.data(), 0, tensor.bytes());
   return emit.constant(tensor);
+}
+
+View split_axis(View view, std::int64_t axis, std::int64_t outer) {
+  auto& [shape, strides, offset] = view.layout;
+  shape[axis] /= outer;
+  strides.insert(strides.begin() + axis, strides[axis] * shape[axis]);
+  shape.insert(shape.begin() + axis, outer);
+  return view;
 }
 
 }  // namespace syclone::ops

@@ -51,6 +51,9 @@ ir::View pad(ir::Emitter& emit, const ir::View& view, const Shape& before, const
              const ir::View& filler, DType dtype);
 
 /// A scalar zero.
-ir::View zero(ir::Emitter& emit, DType dtype);
+ir::View zero(ir::Emitter& emit, DType dtype, const Shape& shape = {});
+
+/// Splits one axis in two, which strides can always express.
+ir::View split_axis(ir::View view, std::int64_t axis, std::int64_t outer);
 
 }  // namespace syclone::ops

@@ -65,6 +65,9 @@ class PendingEpilogue {
   PendingEpilogue(ir::Lowering& lowering, const Tail& tail, KernelFamily kernels);
   Epilogue operator()(ir::Binder& bind) const;
   [[nodiscard]] const std::optional<ir::View>& residual() const { return residual_; }
+  [[nodiscard]] bool has_costly_activation() const {
+    return tail_.activation.kind > Activation::Kind::clamp;
+  }
 
  private:
   Tail tail_;

@@ -104,7 +104,16 @@ void launch_tiles(ir::Emitter& emit, const PendingProduct& problem) {
 }
 
 /// The kernels that need no copy engine.
-enum class Plain : std::uint8_t { small, tall, large, small_fma, tall_fma, large_fma, streamed };
+enum class Plain : std::uint8_t {
+  small,
+  tall,
+  large,
+  small_fma,
+  tall_fma,
+  large_fma,
+  streamed,
+  direct
+};
 
 struct Method {
   bool operator==(const Method&) const = default;
@@ -115,7 +124,7 @@ struct Method {
 std::string to_string(const Method& method) {
   if (const auto* tiling = std::get_if<HopperTiling>(&method.kernel)) return to_string(*tiling);
   return std::array{"small tiles",    "tall tiles",      "large tiles", "small FMA tiles",
-                    "tall FMA tiles", "large FMA tiles", "streamed"}
+                    "tall FMA tiles", "large FMA tiles", "streamed",    "direct"}
       .at(static_cast<std::size_t>(std::get<Plain>(method.kernel)));
 }
 
@@ -140,27 +149,22 @@ std::vector<Plain> list_tiles(DType type, bool on_tensor_cores, const Target& ta
 /// The copy engine fills each tap up to whole steps, and a cluster splits k in eight at most.
 bool suits_hopper(const ProductProblem& p, DType type, const Target& target) {
   const auto step = to_int32(gpu::row_bytes / size_of(type));
-  const bool is_padded = p.window.taps() > 1 && 2 * round_up(p.depth, step) > 3 * p.depth;
+  const bool is_padded = p.window.taps() > 1 && 2 * p.depth < step;
   const bool is_long =
       p.k() > 256 * step && 8 * count_tiles<gpu::SmallTile>(p) < target.compute_units;
   return !is_padded && !is_long;
 }
 
 /// The default comes first.
-std::vector<Method> list_methods(const PendingProduct& product, bool on_tensor_cores,
-                                 const Target& target) {
+std::vector<Method> list_methods(const ProductProblem& p, DType type, bool on_tensor_cores,
+                                 const std::vector<HopperTiling>& tilings, const Target& target) {
   constexpr int max_streamed_rows = 4;
-  const ProductProblem& p = product.outline;
-  const std::vector<Plain> tiles = list_tiles(product.b.dtype, on_tensor_cores, target);
+  const std::vector<Plain> tiles = list_tiles(type, on_tensor_cores, target);
   std::vector<Method> methods{
       {tiles[std::min(usual_size(p, target.compute_units), tiles.size() - 1)]}};
   for (const Plain tile : tiles) methods.push_back({tile});
-  if (on_tensor_cores && target.hopper) {
-    const std::vector<HopperTiling> tilings = list_hopper_tilings(product, target);
-    for (const HopperTiling& tiling : tilings) methods.push_back({tiling});
-    if (!tilings.empty() && suits_hopper(p, product.b.dtype, target))
-      methods.front() = {tilings.front()};
-  }
+  for (const HopperTiling& tiling : tilings) methods.push_back({tiling});
+  if (!tilings.empty() && suits_hopper(p, type, target)) methods.front() = {tilings.front()};
   if (!p.windowed && p.m <= max_streamed_rows) {
     methods.push_back({Plain::streamed});
     if (p.m == 1 || !on_tensor_cores) methods.front() = methods.back();
@@ -180,7 +184,7 @@ void launch_plain(ir::Emitter& emit, const PendingProduct& product, Plain kernel
     case Plain::small_fma: return launch_tiles<T, gpu::FmaTile>(emit, product);
     case Plain::tall_fma: return launch_tiles<T, TallFma>(emit, product);
     case Plain::large_fma: return launch_tiles<T, LargeFma>(emit, product);
-    case Plain::streamed:
+    default:
       return emit.launch([product, rows = Divisor(p.m), columns = Divisor(p.n)](
                              ir::Binder& bind) { return gpu::Gemv{product(bind), rows, columns}; },
                          work_of(p));
@@ -203,20 +207,67 @@ class GpuLauncher final : public ProductLauncher {
   void launch(ProductProblem outline, const View& a, const RightFactor& factor,
               const View& result) const override {
     ir::Emitter& emit = lowering_.emitter();
-    const View b = prepare_right(lowering_, factor.name, factor, outline);
-    const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
+    const Target& target = emit.target();
     const bool on_tensor_cores =
-        emit.target().tensor_cores && (is_half(b.dtype) || lowering_.allows_tf32());
-    const Method method = emit.choose(describe(outline, is_half(b.dtype) ? "halves" : "floats"),
-                                      list_methods(product, on_tensor_cores, emit.target()));
+        target.tensor_cores && (is_half(a.dtype) || lowering_.allows_tf32());
+    PendingProduct product{outline, a, {}, result, {lowering_, tail_, kernels()}};
+    const auto& residual = product.epilogue.residual();
+    // The direct kernel has a b of its own, so the other one must not be made before it is needed.
+    const bool may_be_direct = !target.local_memory_is_fast && a.dtype == DType::float32 &&
+                               result.dtype == DType::float32 &&
+                               (!residual || residual->dtype == DType::float32);
+    if (!may_be_direct) product.b = prepare_right(lowering_, factor.name, factor, product.outline);
+
+    std::vector<Method> methods =
+        list_methods(outline, a.dtype, on_tensor_cores,
+                     on_tensor_cores && target.hopper ? list_hopper_tilings(product, target)
+                                                      : std::vector<HopperTiling>(),
+                     target);
+    if (may_be_direct) methods.insert(methods.begin(), {Plain::direct});
+    const Method method =
+        emit.choose(describe(outline, is_half(a.dtype) ? "halves" : "floats"), methods);
+    if (method == Method{Plain::direct}) return launch_direct(product, factor);
+    if (may_be_direct) product.b = prepare_right(lowering_, factor.name, factor, product.outline);
     if (const auto* tiling = std::get_if<HopperTiling>(&method.kernel))
       return launch_on_hopper(emit, product, *tiling);
-    visit_float(b.dtype, [&]<class T>(T) {
+    visit_float(a.dtype, [&]<class T>(T) {
       launch_plain<T>(emit, product, std::get<Plain>(method.kernel));
     });
   }
 
  private:
+  void launch_direct(PendingProduct product, const RightFactor& factor) const {
+    constexpr std::int64_t panel = gpu::DirectGemm::panel;
+    ProductProblem& p = product.outline;
+    const std::int64_t panels = ceil_div<std::int64_t>(p.n, panel);
+    product.b =
+        lowering_.prepared(1, "panels of " + factor.name, [&](ir::Emitter& emit, const View& view) {
+          View b = factor.arrange(factor.regroup ? factor.regroup(emit, view) : view);
+          const std::int64_t n_axis = b.layout.rank() - factor.tap_axes - 2;
+          Shape after(b.layout.rank());
+          after[n_axis] = panels * panel - p.n;
+          after.back() = round_up<std::int64_t>(b.shape().back(), gpu::quad) - b.shape().back();
+          if (after != Shape(after.size()))
+            b = pad(emit, b, Shape(after.size()), after, zero(emit, DType::float32),
+                    DType::float32);
+          b = split_axis(b, n_axis, panels);
+          Axes order = all_axes(b.layout.rank());
+          std::rotate(order.begin() + n_axis + 1, order.begin() + n_axis + 2, order.end());
+          return rows(emit, b.with(b.layout.transposed(order)), true);
+        });
+    factor.describe(product.b, factor.tap_axes + 2, p);
+
+    ir::Emitter& emit = lowering_.emitter();
+    std::optional<View> zeros;
+    if (p.windowed) zeros = zero(emit, DType::float32, {p.depth});
+    emit.launch(
+        [=, row_tiles = Divisor(ceil_div(p.m, gpu::DirectGemm::rows))](ir::Binder& bind) {
+          return gpu::DirectGemm{product(bind), zeros ? bind.read(*zeros).as<float>() : nullptr,
+                                 row_tiles, Divisor(panels)};
+        },
+        work_of(p));
+  }
+
   ir::Lowering& lowering_;
   Tail tail_;
 };

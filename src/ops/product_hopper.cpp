@@ -24,17 +24,26 @@ constexpr std::array tilings{
     HopperTiling{.rows = 128, .columns = 192},
     HopperTiling{.rows = 128, .columns = 256},
     HopperTiling{.rows = 256, .columns = 64},
-    HopperTiling{.rows = 256, .columns = 128},
     HopperTiling{.rows = 128, .columns = 64, .in_turns = true},
     HopperTiling{.rows = 128, .columns = 128, .in_turns = true},
-    HopperTiling{.rows = 64, .columns = 192, .in_turns = true},
-    HopperTiling{.rows = 128, .columns = 192, .in_pairs = true},
+
     HopperTiling{.rows = 128, .columns = 256, .in_pairs = true},
     HopperTiling{.rows = 128, .columns = 128, .in_turns = true, .in_pairs = true},
-    HopperTiling{.rows = 128, .columns = 64, .in_turns = true, .in_pairs = true},
 };
 
 std::int32_t bytes_of(const View& view) { return to_int32(size_of(view.dtype)); }
+
+std::int32_t count_tap_steps(const PendingProduct& product) {
+  return ceil_div(product.outline.depth, gpu::row_bytes / bytes_of(product.b));
+}
+
+std::int32_t count_steps(const PendingProduct& product) {
+  return count_tap_steps(product) * product.outline.window.taps();
+}
+
+std::int64_t count_tiles(const ProductProblem& p, const HopperTiling& tiling) {
+  return std::int64_t{p.batches} * ceil_div(p.m, tiling.rows) * ceil_div(p.n, tiling.columns);
+}
 
 /// How far the last window's origin lies past the last pixel.
 std::int32_t overhang(const Window::Axis& axis) {
@@ -73,7 +82,8 @@ bool can_copy(const PendingProduct& product) {
 void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int result_bytes,
                          int budget) {
   constexpr int max_stages = 12;
-  const int stage_bytes = (s.rows + (s.keeps_b ? 0 : s.columns)) * gpu::row_bytes + HopperSchedule::stage_barrier_bytes;
+  const int stage_bytes =
+      (s.rows + (s.keeps_b ? 0 : s.columns)) * gpu::row_bytes + HopperSchedule::stage_barrier_bytes;
   if (s.keeps_b) budget -= s.steps * s.columns * gpu::row_bytes;
   const int slab_set_bytes = s.warps() * HopperSchedule::slab_bytes;
   const int wanted_stages = tiling.is_light ? 3 : tiling.in_turns ? 6 : 4;
@@ -105,15 +115,21 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
   const int row_tiles = ceil_div(p.m, s.rows * s.sharers);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
-  s.clusters = s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / s.sharers);
-  s.tap_steps = Divisor(ceil_div(p.depth, gpu::row_bytes / bytes_of(product.b)));
-  s.steps = s.tap_steps.value() * p.window.taps();
+  s.clusters =
+      s.splits > 1
+          ? s.tiles
+          : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / s.sharers);
+  s.tap_steps = Divisor(count_tap_steps(product));
+  s.steps = count_steps(product);
   s.residual_steps = residual ? s.columns * bytes_of(*residual) / gpu::row_bytes : 0;
 
   // A small b that all multiprocessors read again and again would overload its few cache lines.
-  const int budget = tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes;
-  const int other_bytes = min_kept_stages * s.rows * gpu::row_bytes + s.warps() * HopperSchedule::slab_bytes + reserved_bytes;
-  s.keeps_b = p.batches == 1 && s.sharers == 1 && s.tiles > s.clusters && s.clusters % column_tiles == 0 &&
+  const int budget =
+      tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes;
+  const int other_bytes = min_kept_stages * s.rows * gpu::row_bytes +
+                          s.warps() * HopperSchedule::slab_bytes + reserved_bytes;
+  s.keeps_b = p.batches == 1 && s.sharers == 1 && s.tiles > s.clusters &&
+              s.clusters % column_tiles == 0 &&
               std::int64_t{s.steps} * s.columns * gpu::row_bytes + other_bytes <= budget;
   divide_local_memory(s, tiling, bytes_of(c), budget);
 
@@ -126,23 +142,30 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
   return s;
 }
 
-/// In cycles.
+/// In cycles. The numbers were fitted to the times of all tilings on 121 layers, on an H200.
 double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
                      const Target& target) {
   const ProductProblem& p = product.outline;
-  const double steps = ceil_div(
-      ceil_div(p.depth, gpu::row_bytes / bytes_of(product.b)) * p.window.taps(), tiling.splits);
-  const std::int64_t groups = std::int64_t{p.batches} * ceil_div(p.m, tiling.rows) *
-                              ceil_div(p.n, tiling.columns) * tiling.splits;
+  const double rows = tiling.rows;
+  const double columns = tiling.columns;
+  const double area = rows * columns;
+  const double step =
+      std::max(area / 32, 2.3 * rows + 0.41 * columns + 20) + 0.46 * (rows + columns);
+  const double products = step * ceil_div(count_steps(product), tiling.splits);
+  const double ending = 1500 + area / 128 * (product.epilogue.has_costly_activation() ? 22 : 10);
+
+  const std::int64_t groups = count_tiles(p, tiling) * tiling.splits;
   const auto waves = static_cast<double>(ceil_div<std::int64_t>(groups, target.compute_units));
-  const double area = tiling.rows * tiling.columns;
-  const double products = steps * std::max(area / 32, (tiling.rows + tiling.columns) * 2.3) +
-                          steps * (tiling.rows + tiling.columns) * 0.3;
-  const double ending = 600 + area / 128 * 8;
-  if (tiling.in_turns || tiling.is_light)
-    return waves * std::max(products, (products + ending) / 2) +
-           ending * (tiling.is_light ? 1.1 : 1.5) + (tiling.splits > 1 ? 1200 + area / 8 : 0);
-  return waves * (products + ending) + (tiling.splits > 1 ? 1200 + area / 8 : 0);
+  const bool hides_endings = (tiling.in_turns || tiling.is_light) && waves > 1;
+  const double time = hides_endings ? waves * std::max(products * (tiling.is_light ? 1.33 : 1),
+                                                       (products + ending) / 2) +
+                                          ending
+                                    : waves * (products + ending);
+  if (tiling.splits == 1) return time;
+  // Large clusters cannot reach every multiprocessor.
+  const bool overflows = tiling.splits > 2 && !tiling.is_light &&
+                         20 * groups > 17 * std::int64_t{target.compute_units};
+  return time * (overflows ? 2 : 1) + 830 + 0.17 * area;
 }
 
 /// An axis of one element has no stride to speak of, but the copy engine wants a valid one.
@@ -220,7 +243,7 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
   if (!can_copy(product)) return found;
   const ProductProblem& p = product.outline;
   const std::optional<View>& residual = product.epilogue.residual();
-  const int steps = ceil_div(p.depth, gpu::row_bytes / bytes_of(product.b)) * p.window.taps();
+  const int steps = count_steps(product);
   for (HopperTiling tiling : tilings) {
     // All the residual's steps must fit the ring when a turn is passed on.
     if (tiling.in_turns && residual) {
@@ -230,8 +253,7 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
     if (tiling.in_pairs && target.compute_units < 2) continue;
     found.push_back(tiling);
     if (tiling.in_turns || tiling.in_pairs || std::max(tiling.rows, tiling.columns) > 128) continue;
-    const std::int64_t tiles =
-        std::int64_t{p.batches} * ceil_div(p.m, tiling.rows) * ceil_div(p.n, tiling.columns);
+    const std::int64_t tiles = count_tiles(p, tiling);
     const int room = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
          tiling.splits <= std::min(tiling.rows / HopperSchedule::slab_rows, steps / 2) &&

@@ -98,7 +98,8 @@ struct Reduce final : ir::Op {
       launch_on_cpu(emit, outline, x, result);
     } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner == 1) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });
-    } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner % gpu::quad == 0 && outline.length >= gpu::ReduceColumns::slices) {
+    } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner % gpu::quad == 0 &&
+               outline.length >= gpu::ReduceColumns::slices) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceColumns{problem(bind)}; });
     } else {
       visit_arithmetic(dtype == DType::boolean ? DType::uint64 : dtype, [&]<class T>(T) {

@@ -186,15 +186,26 @@ Value multiply_unflattened(const Site& site) {
   const Value flat = site.operands()[0];
   const auto* product = flat.as<ops::MatMul>();
   const ir::Dims& shape = site.node().type.shape;
-  if (product == nullptr || product->tail.has_residual || product->tail.coding || site.uses(flat) != 1 || flat.rank() != 2 ||
-      flat.node().is_fixed() || site.operands().size() != 2 || shape.size() < 3 || shape.back() != flat.shape().back())
+  if (product == nullptr || product->tail.has_residual || product->tail.coding ||
+      site.uses(flat) != 1 || flat.rank() != 2 || flat.node().is_fixed() ||
+      site.operands().size() != 2 || shape.size() < 3 || shape.back() != flat.shape().back())
     return {};
   std::vector<Value> operands = flat.inputs();
   const ir::Dim depth = operands[0].shape().back();
   const Value sizes = site.operands()[1];
-  if (!depth.is_constant() || depth == 0 || !sizes.type().elements || std::ranges::count(sizes.type().integers(), 0) != 0) return {};
-  operands[0] = ops::reshape(operands[0], ops::join({ops::narrow(sizes, 0, 0, std::ssize(shape) - 1), ops::shape_of(operands[0], 1, 2)}, 0));
-  if (!std::equal(shape.begin(), shape.end() - 1, operands[0].shape().begin())) return {};
+  if (!depth.is_constant() || depth == 0 || !sizes.type().elements ||
+      std::ranges::count(sizes.type().integers(), 0) != 0)
+    return {};
+  ir::Dims wanted = shape;
+  wanted.back() = depth;
+  const Value source = ops::is_reshaping(operands[0].node()) ? operands[0].input(0) : operands[0];
+  operands[0] =
+      source.shape() == wanted
+          ? source
+          : ops::reshape(source, ops::join({ops::narrow(sizes, 0, 0, std::ssize(shape) - 1),
+                                            ops::shape_of(operands[0], 1, 2)},
+                                           0));
+  if (operands[0].shape() != wanted) return {};
   flat.graph().set_origin(flat.node().origin);
   return flat.graph().add(flat.node().op, operands);
 }

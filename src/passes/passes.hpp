@@ -21,8 +21,8 @@ ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate);
 /// Computes an element-wise op once where a model repeats it, as each layer does with its mask.
 ir::Graph merge_repeated_functions(const ir::Graph& graph);
 
-/// Applies a function to a value before that is expanded, as masks are, and so to fewer elements.
-ir::Graph postpone_expansions(const ir::Graph& graph);
+/// Drops reshapes that undo each other, and applies functions before a value is expanded.
+ir::Graph simplify_views(const ir::Graph& graph);
 
 /// Finds GELU and layer norm where a model spells them out.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);

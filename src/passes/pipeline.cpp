@@ -6,7 +6,7 @@ ir::Graph optimize(const ir::Graph& model, const Target& target, Precision preci
                    const Evaluator& evaluate) {
   const bool is_cpu = target.kernels == KernelFamily::cpu;
   ir::Graph graph = fold_constants(expand_fused_ops(model, target), evaluate);
-  graph = postpone_expansions(merge_repeated_functions(graph));
+  graph = simplify_views(merge_repeated_functions(graph));
   graph = recognise_functions(graph, target);
   graph = fold_factor_scales(graph);
   graph = recognise_attention(graph, target, precision);

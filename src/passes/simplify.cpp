@@ -8,6 +8,42 @@
 
 namespace syclone::passes {
 
+namespace {
+
+/// Masks are often expanded first, and converted afterwards.
+Value postpone_expansion(const Site& site) {
+  std::vector<Value> operands = site.operands();
+  const auto is_number = [](Value value) { return value.rank() == 0; };
+  const auto expanded = std::ranges::find_if_not(operands, is_number);
+  if (expanded == operands.end() || !ops::is_expansion(expanded->node()) ||
+      !std::all_of(expanded + 1, operands.end(), is_number))
+    return {};
+  const Value shape = expanded->input(1);
+  *expanded = expanded->input(0);
+  return ops::expand(shape.graph().add(site.node().op, operands), shape);
+}
+
+/// PyTorch's attention flattens the keys' batch axes just to swap their last two.
+Value skip_reshapes(const Site& site) {
+  const Value swapped = site.operands().front();
+  const auto* transpose = swapped.as<ops::Transpose>();
+  if (transpose == nullptr || swapped.rank() < 2 || !ops::is_reshaping(swapped.input(0).node()))
+    return {};
+  const auto swap_last = [](auto list) {
+    std::swap(list.end()[-1], list.end()[-2]);
+    return list;
+  };
+  const Value flat = swapped.input(0);
+  const Value x = flat.input(0);
+  const bool only_swaps =
+      x.rank() >= 2 && transpose->permutation == swap_last(all_axes(flat.rank())) &&
+      std::equal(x.shape().end() - 2, x.shape().end(), flat.shape().end() - 2) &&
+      site.node().type.shape == swap_last(x.shape());
+  return only_swaps ? ops::transpose(x, swap_last(all_axes(x.rank()))) : Value();
+}
+
+}  // namespace
+
 ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target) {
   return rewrite(graph, [&](const Site& site) {
     const auto* fused = site.node().as<ir::FusedOp>();
@@ -16,17 +52,10 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target) {
   });
 }
 
-ir::Graph postpone_expansions(const ir::Graph& graph) {
+ir::Graph simplify_views(const ir::Graph& graph) {
   return rewrite(graph, [](const Site& site) -> Value {
-    std::vector<Value> operands = site.operands();
-    const auto is_number = [](Value value) { return value.rank() == 0; };
-    const auto expanded = std::ranges::find_if_not(operands, is_number);
-    if (site.node().as<ops::Elementwise>() == nullptr || expanded == operands.end() || !ops::is_expansion(expanded->node()) ||
-        !std::all_of(expanded + 1, operands.end(), is_number))
-      return {};
-    const Value shape = expanded->input(1);
-    *expanded = expanded->input(0);
-    return ops::expand(shape.graph().add(site.node().op, operands), shape);
+    if (ops::is_reshaping(site.node())) return skip_reshapes(site);
+    return site.node().as<ops::Elementwise>() != nullptr ? postpone_expansion(site) : Value();
   });
 }
 

@@ -9,7 +9,8 @@ void Background::offer(std::function<void()> job) {
   {
     const std::scoped_lock lock(mutex_);
     job_ = std::move(job);
-    if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+    if (!thread_.joinable())
+      thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   }
   offered_.notify_one();
 }
@@ -21,7 +22,8 @@ void Background::serve(const std::stop_token& stop) {
     lock.unlock();
     try {
       job();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever needs the work meets the error again.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): whoever needs the work meets
+                                       // the error again.
     }
     lock.lock();
   }

@@ -23,7 +23,8 @@ struct Signals {
 bool are_alike(const Plan& a, const Plan& b) {
   if (a.steps.size() != b.steps.size()) return false;
   std::size_t shared = 0;
-  for (std::size_t step = 0; step < a.steps.size(); ++step) shared += a.steps[step] == b.steps[step] ? 1 : 0;
+  for (std::size_t step = 0; step < a.steps.size(); ++step)
+    shared += a.steps[step] == b.steps[step] ? 1 : 0;
   return 4 * shared > a.steps.size();
 }
 
@@ -71,16 +72,20 @@ void* Context::staging(std::size_t port, std::size_t bytes) {
 void Context::rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const {
   Launch& launch = bound.launches[step];
   const Launch old = std::exchange(launch, plan.bind(step, addresses_));
-  if (launch.symbol() != old.symbol() || launch.grid().cluster_size != old.grid().cluster_size) bound.recording = nullptr;
+  if (launch.symbol() != old.symbol() || launch.grid().cluster_size != old.grid().cluster_size)
+    bound.recording = nullptr;
   if (bound.recording) bound.recording->update(step, launch);
 }
 
 void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) const {
   const auto stays = [&](const Plan::Use& use) {
-    return plan->address(use.buffer, addresses_) == bound.plan->address(use.buffer, bound.addresses);
+    return plan->address(use.buffer, addresses_) ==
+           bound.plan->address(use.buffer, bound.addresses);
   };
   for (std::size_t step = 0; step < plan->steps.size(); ++step) {
-    if (plan->steps[step] != bound.plan->steps[step] || !std::ranges::all_of(plan->steps[step]->uses, stays)) rebind(bound, *plan, step);
+    if (plan->steps[step] != bound.plan->steps[step] ||
+        !std::ranges::all_of(plan->steps[step]->uses, stays))
+      rebind(bound, *plan, step);
   }
   // The earlier plan's constants may still be read.
   queue_->wait();
@@ -96,7 +101,8 @@ Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
       if (found->addresses.ports[port] == addresses_.ports[port]) continue;
       for (const std::size_t step : plan->steps_of_port[port]) rebind(*found, *plan, step);
     }
-  } else if (!bound_.empty() && bound_.front().runs == 1 && are_alike(*bound_.front().plan, *plan)) {
+  } else if (!bound_.empty() && bound_.front().runs == 1 &&
+             are_alike(*bound_.front().plan, *plan)) {
     hand_on(bound_.front(), plan);
   } else {
     if (bound_.size() == max_bound_plans) {
@@ -126,7 +132,9 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
     // An input lies in an output's room on purpose.
     const bool is_room = !plan->outputs[ports.size() - inputs.size()].room.empty();
     const bool in_place = is_room || (output.device() == id_ && misalignment(output.data()) == 0 &&
-                          std::ranges::none_of(inputs, [&](const Tensor& input) { return may_overlap(input, output); }));
+                                      std::ranges::none_of(inputs, [&](const Tensor& input) {
+                                        return may_overlap(input, output);
+                                      }));
     ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
   }
 
@@ -134,7 +142,9 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   BoundPlan& bound = bind(plan);
   bound.runs = std::min(bound.runs + 1, 2);
   if (!bound.recording && (bound.runs > 1 || bound.is_handed_on)) {
-    bound.recording = queue_->record(bound.launches, [&] { return bound.is_handed_on ? in_sequence(plan->steps.size()) : find_order(*plan); });
+    bound.recording = queue_->record(bound.launches, [&] {
+      return bound.is_handed_on ? in_sequence(plan->steps.size()) : find_order(*plan);
+    });
   }
   if (Profiler* profiler = Profiler::current()) {
     profiler->run(*queue_, *plan, bound.launches);

@@ -39,7 +39,7 @@ class Context {
     Addresses addresses;
     std::vector<Launch> launches;
     std::unique_ptr<Recording> recording{};
-    int runs = 0;  ///< Of this plan, up to two.
+    int runs = 0;               ///< Of this plan, up to two.
     bool is_handed_on = false;  ///< It has served other plans, and may serve more.
   };
 

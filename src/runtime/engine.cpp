@@ -43,13 +43,18 @@ std::optional<PlanKey> guess_next(PlanKey key, const Plan& plan) {
   for (Feedback& feedback : key.feedback) {
     const Plan::Output& output = plan.outputs[feedback.output];
     feedback.room = output.room;
-    key.imports[feedback.input] = {output.shape, dense_strides(output.room.empty() ? output.shape : output.room)};
+    key.imports[feedback.input] = {output.shape,
+                                   dense_strides(output.room.empty() ? output.shape : output.room)};
   }
   return key;
 }
 
 Tensor corner_of(const Tensor& whole, const Shape& shape) {
-  return {{std::make_shared<Tensor>(whole), whole.data()}, whole.dtype(), shape, whole.device(), whole.strides()};
+  return {{std::make_shared<Tensor>(whole), whole.data()},
+          whole.dtype(),
+          shape,
+          whole.device(),
+          whole.strides()};
 }
 
 }  // namespace
@@ -77,6 +82,18 @@ Planned Engine::plan(const PlanKey& key) {
   return planned;
 }
 
+void Engine::plan_next(const PlanKey& key, const Planned& planned) {
+  constexpr std::size_t plans_in_use = 2;
+  const std::optional<PlanKey> next = guess_next(key, *planned.plan);
+  if (!next) return;
+  plan(*next);
+  // A growing state's plans serve once. They should neither crowd others out nor be freed by a run.
+  served_.push_back(planned.plan);
+  if (served_.size() > plans_in_use) served_.pop_front();
+  const std::scoped_lock lock(mutex_);
+  plans_.erase(key);
+}
+
 void Engine::with_context(const std::function<void(Context&)>& action) {
   std::unique_ptr<Context> context;
   std::uint32_t serial = 0;
@@ -97,16 +114,19 @@ Tensor Engine::allocate(const Plan::Output& output) const {
           id_};
 }
 
-std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& destination, std::span<Link> links) const {
+std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& destination,
+                                          std::span<Link> links) const {
   std::vector<Tensor> places;
-  for (const Plan::Output& output : plan.outputs) places.push_back(output.room.empty() ? destination(places.size(), output) : Tensor());
+  for (const Plan::Output& output : plan.outputs)
+    places.push_back(output.room.empty() ? destination(places.size(), output) : Tensor());
   for (Link& link : links) {
     const Plan::Output& output = plan.outputs[link.output];
     if (output.room.empty()) {
       link.room.reset();
       continue;
     }
-    if (!link.room || link.room->shape() != output.room) link.room = allocate({.dtype = output.dtype, .shape = output.room});
+    if (!link.room || link.room->shape() != output.room)
+      link.room = allocate({.dtype = output.dtype, .shape = output.room});
     places[link.output] = *link.room;
   }
   return places;
@@ -114,7 +134,8 @@ std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& d
 
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
                                 const std::vector<std::size_t>& outputs,
-                                const Destination& destination, std::optional<Stream> stream, std::span<Link> links) {
+                                const Destination& destination, std::optional<Stream> stream,
+                                std::span<Link> links) {
   const std::vector<Segment>& segments = planner_.segments();
   if (stream && (segments.size() > 1 || !segments.front().deciders.empty())) {
     device_.order_streams(*stream, std::nullopt);
@@ -126,8 +147,8 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
   }
 
   for (Link& link : links) {
- if (link.room && link.room->device() != id_) link.room.reset();
-}
+    if (link.room && link.room->device() != id_) link.room.reset();
+  }
 
   std::shared_ptr<const Typing> earlier;
   for (auto segment = segments.begin();; ++segment) {
@@ -149,19 +170,21 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     const Planned planned = plan(key);
     // The host has nothing else to do while a GPU works on this token.
     if (!key.feedback.empty() && segments.size() == 1 && !device_.is_host()) {
-      planning_ahead_.offer([this, key = std::move(key), planned] {
-        if (const auto next = guess_next(key, *planned.plan)) plan(*next);
-      });
+      planning_ahead_.offer([this, key = std::move(key), planned] { plan_next(key, planned); });
     }
     std::vector<Tensor> results =
-        is_last ? place_outputs(*planned.plan, destination, links)
-                : place_outputs(*planned.plan, [&](std::size_t, const Plan::Output& output) { return allocate(output); }, {});
+        is_last
+            ? place_outputs(*planned.plan, destination, links)
+            : place_outputs(
+                  *planned.plan,
+                  [&](std::size_t, const Plan::Output& output) { return allocate(output); }, {});
     with_context([&](Context& context) {
       context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
     });
     if (is_last) {
       for (const Link& link : links) {
-        if (link.room) results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
+        if (link.room)
+          results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
       }
       return results;
     }

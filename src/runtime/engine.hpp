@@ -1,6 +1,7 @@
 // A graph on a device: its plans, and the contexts that run them.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -36,7 +37,8 @@ class Engine {
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
-                          const Destination& destination, std::optional<Stream> stream, std::span<Link> links = {});
+                          const Destination& destination, std::optional<Stream> stream,
+                          std::span<Link> links = {});
 
   /// Plans as much of a run as shapes alone decide. Null if that is nothing.
   std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes,
@@ -54,10 +56,12 @@ class Engine {
   };
 
   /// Gives each output a tensor for the kernels to write to, which is its room if it has one.
-  std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination, std::span<Link> links) const;
+  std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination,
+                                    std::span<Link> links) const;
 
   std::optional<Planned> find_plan(const PlanKey& key);
   Planned plan(const PlanKey& key);
+  void plan_next(const PlanKey& key, const Planned& planned);
 
   /// Calls `action` with a context that no other thread uses meanwhile.
   void with_context(const std::function<void(Context&)>& action);
@@ -75,7 +79,8 @@ class Engine {
   std::uint32_t contexts_made_ = 0;
   std::vector<std::unique_ptr<Context>> idle_;
 
-  Background planning_ahead_;  // Last, as its jobs use the other members.
+  std::deque<std::shared_ptr<const Plan>> served_;  ///< Belongs to the background thread.
+  Background planning_ahead_;                       // Last, as its jobs use the other members.
 };
 
 }  // namespace syclone::runtime

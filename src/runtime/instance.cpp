@@ -94,7 +94,7 @@ std::vector<Datum> Instance::run_graph(const Request& request) {
   };
   const std::vector<Tensor> results =
       engine_->run(inputs, request.outputs, destination, request.options.stream, request.links);
- return {results.begin(), results.end()};
+  return {results.begin(), results.end()};
 }
 
 std::vector<Datum> Instance::interpret(const Request& request) {

@@ -49,7 +49,8 @@ void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
     std::int64_t start = 0;
     for (const ir::NodeId input : graph_.graph[id].inputs) {
       const std::int64_t size = graph_.type(input).shape[*axis].value();
-      if (std::ranges::binary_search(needed, input) && storage_.of(graph_.graph, input) == whole.dtype)
+      if (std::ranges::binary_search(needed, input) &&
+          storage_.of(graph_.graph, input) == whole.dtype)
         homes_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size)));
       start += size;
     }
@@ -88,14 +89,11 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
 bool Lowerer::can_repeat(ir::NodeId id, const Journal::Entry& entry) const {
   const auto holds = [&](const Journal::Lookup& lookup) {
     const ir::View* view = find(lookup.node, lookup.key);
-    if (view != nullptr) return !lookup.is_made && *view == lookup.view;
-    // A node may ask again for what it has just made.
-    return std::ranges::any_of(entry.lookups, [&](const Journal::Lookup& other) {
-      return other.is_made && other.node == lookup.node && other.key == lookup.key;
-    });
+    return lookup.is_made ? view == nullptr : view != nullptr && *view == lookup.view;
   };
   return entry.start == builder_.mark() && is_unchanged_(id) &&
-         std::ranges::all_of(graph_.graph[id].inputs, std::cref(is_unchanged_)) && std::ranges::all_of(entry.lookups, holds);
+         std::ranges::all_of(graph_.graph[id].inputs, std::cref(is_unchanged_)) &&
+         std::ranges::all_of(entry.lookups, holds);
 }
 
 void Lowerer::lower_node(ir::NodeId id) {
@@ -106,11 +104,13 @@ void Lowerer::lower_node(ir::NodeId id) {
   for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
   // An op may learn how an operand lies from `facts` alone.
   for (const ir::NodeId input : node.inputs) {
-    if (journal_ != nullptr && views_.contains(input)) lookups_.push_back({input, "", views_.at(input), false});
+    if (journal_ != nullptr && views_.contains(input))
+      lookups_.push_back({input, "", views_.at(input), false});
   }
   builder_.set_origin(node.origin);
   provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
-  if (const auto wanted = home(); wanted && views_.at(id) != *wanted) ops::copy(builder_, views_.at(id), *wanted);
+  if (const auto wanted = home(); wanted && views_.at(id) != *wanted)
+    ops::copy(builder_, views_.at(id), *wanted);
 }
 
 std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
@@ -120,7 +120,8 @@ std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
   decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
   for (const ir::NodeId id : needed) {
-    // Homes are not in the journal. A node without one is alike whether or not its operands have one.
+    // Homes are not in the journal. A node without one is alike whether or not its operands have
+    // one.
     if (journal_ == nullptr || homes_.contains(id)) {
       lower_node(id);
     } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
@@ -133,8 +134,8 @@ std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
       entries.insert(std::move(kept));
     } else {
       const PlanBuilder::Mark start = builder_.mark();
- lower_node(id);
-      entries[id] = {start, builder_.mark(), lookups_, views_.at(id)};
+      lower_node(id);
+      entries[id] = {start, builder_.mark(), std::move(lookups_), views_.at(id)};
     }
   }
   if (journal_ != nullptr) journal_->entries = std::move(entries);
@@ -152,7 +153,8 @@ ir::View Lowerer::fetch(ir::NodeId id) {
         weights_(id, "", [](ir::Emitter&, const ir::View& view) { return view; }, nullptr));
   }
   if (const auto* constant = node.as<ir::Constant>()) return builder_.constant(constant->tensor);
-  return type.elements ? builder_.literal(ir::tensor_of(type)) : builder_.constant(graph_.value(node));
+  return type.elements ? builder_.literal(ir::tensor_of(type))
+                       : builder_.constant(graph_.value(node));
 }
 
 const ir::View* Lowerer::find(ir::NodeId id, const std::string& key) const {
@@ -167,11 +169,16 @@ void Lowerer::enter(ir::NodeId id, const std::string& key, const ir::View& view)
   (key.empty() ? views_[id] : prepared_[{id, key}]) = view;
 }
 
-ir::View Lowerer::look_up(ir::NodeId id, const std::string& key, const std::function<ir::View()>& make) {
+ir::View Lowerer::look_up(ir::NodeId id, const std::string& key,
+                          const std::function<ir::View()>& make) {
   const ir::View* found = find(id, key);
   ir::View view = found != nullptr ? *found : make();
   if (found == nullptr) enter(id, key, view);
-  if (journal_ != nullptr) lookups_.push_back({id, key, view, found == nullptr});
+  const bool is_noted =
+      found != nullptr && std::ranges::any_of(lookups_, [&](const Journal::Lookup& other) {
+        return other.node == id && other.key == key;
+      });
+  if (journal_ != nullptr && !is_noted) lookups_.push_back({id, key, view, found == nullptr});
   return view;
 }
 

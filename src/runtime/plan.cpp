@@ -64,7 +64,8 @@ class Probe final : public ir::Binder {
 std::byte* Plan::address(ir::BufferId id, const Addresses& addresses) const {
   const Buffer& buffer = buffers[id];
   if (buffer.home == Home::arena) return addresses.arena + buffer.position;
-  return static_cast<std::byte*>(buffer.home == Home::port ? addresses.ports[buffer.position] : buffer.memory.get());
+  return static_cast<std::byte*>(buffer.home == Home::port ? addresses.ports[buffer.position]
+                                                           : buffer.memory.get());
 }
 
 Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
@@ -114,8 +115,12 @@ void PlanBuilder::append(ir::LaunchMaker make, const ir::Work& work) {
   Probe probe;
   make(probe);
   origin();
-  plan_.steps.push_back(std::make_shared<const Plan::Step>(Plan::Step{
-      std::move(make), {work.operations, work.bytes != 0 ? work.bytes : probe.bytes}, origin_, std::move(probe.uses), probe.signals}));
+  plan_.steps.push_back(std::make_shared<const Plan::Step>(
+      Plan::Step{std::move(make),
+                 {work.operations, work.bytes != 0 ? work.bytes : probe.bytes},
+                 origin_,
+                 std::move(probe.uses),
+                 probe.signals}));
 }
 
 void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
@@ -126,12 +131,13 @@ void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
     if (buffer.home == Home::port) buffer.home = Home::arena;  // It became an output later.
   }
   while (plan_.steps.size() < end.steps) plan_.steps.push_back(earlier.steps[plan_.steps.size()]);
-  while (plan_.faults.size() < end.faults) plan_.faults.push_back(earlier.faults[plan_.faults.size()]);
+  while (plan_.faults.size() < end.faults)
+    plan_.faults.push_back(earlier.faults[plan_.faults.size()]);
 }
 
 std::size_t PlanBuilder::choose_by_name(std::string problem, ir::MethodNames methods) {
   Plan::Origin& origin = this->origin();
- if (!origin.problem.empty()) return 0;
+  if (!origin.problem.empty()) return 0;
   if (methods_ != nullptr && methods_->contains(problem)) {
     const std::vector<std::string> names = methods();
     const auto tuned = std::ranges::find(names, methods_->at(problem));
@@ -209,8 +215,10 @@ void PlanBuilder::add_output(const ir::View& view, DType dtype) {
   plan_.outputs.push_back({port, dtype, view.shape()});
 }
 
-ir::View PlanBuilder::place_output(std::size_t ahead, DType dtype, const Shape& shape, const Shape& room) {
-  return add_buffer({.home = Home::port, .position = plan_.steps_of_port.size() + ahead}, dtype, {shape, dense_strides(room)});
+ir::View PlanBuilder::place_output(std::size_t ahead, DType dtype, const Shape& shape,
+                                   const Shape& room) {
+  return add_buffer({.home = Home::port, .position = plan_.steps_of_port.size() + ahead}, dtype,
+                    {shape, dense_strides(room)});
 }
 
 void PlanBuilder::add_placed_output(const ir::View& view, const Shape& room) {

@@ -74,8 +74,6 @@ struct Plan {
   [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
   [[nodiscard]] std::vector<std::string> kernel_names() const;
 
-  
-
   /// Lacks only the time.
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
 
@@ -97,7 +95,8 @@ class PlanBuilder final : public ir::Emitter {
   ir::View constant(const Tensor& tensor) override;
   std::int32_t fault(const std::string& message) override;
 
-  /// A `constant` of a few elements that each run writes, so that planning need not call the device.
+  /// A `constant` of a few elements that each run writes, so that planning need not call the
+  /// device.
   ir::View literal(const Tensor& tensor);
 
   /// Names the node that later launches and faults come from. The name must outlive the builder.
@@ -122,7 +121,9 @@ class PlanBuilder final : public ir::Emitter {
     std::size_t steps = 0;
     std::size_t faults = 0;
   };
-  [[nodiscard]] Mark mark() const { return {plan_.buffers.size(), plan_.steps.size(), plan_.faults.size()}; }
+  [[nodiscard]] Mark mark() const {
+    return {plan_.buffers.size(), plan_.steps.size(), plan_.faults.size()};
+  }
 
   /// Takes over what an earlier plan has from the present mark up to `end`.
   void repeat(const Plan& earlier, const Mark& end);

@@ -104,25 +104,28 @@ Resident Planner::derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo
   return made;
 }
 
-Shape Planner::choose_room(ir::NodeId id, const Feedback& feedback, const ConcreteGraph& concrete) const {
+Shape Planner::choose_room(ir::NodeId id, const Feedback& feedback,
+                           const ConcreteGraph& concrete) const {
   constexpr std::int64_t small_bytes = 256 << 10;
   const ir::Node& node = graph_[id];
   const ir::Type& type = concrete.type(id);
   const auto axis = node.op->joined_axis();
   Shape room = ir::to_shape(type.shape);
   const std::int64_t size = element_count(room);
-  if (!axis || node.inputs.front() != graph_.inputs()[feedback.input].node || size == 0 || type.elements ||
-      split_.places[id].segment + 1 != std::ssize(split_.segments) || storage_.of(graph_, id) != type.dtype)
+  if (!axis || node.inputs.front() != graph_.inputs()[feedback.input].node || size == 0 ||
+      type.elements || split_.places[id].segment + 1 != std::ssize(split_.segments) ||
+      storage_.of(graph_, id) != type.dtype)
     return {};
   std::int64_t& extent = room[*axis];
   if (!feedback.room.empty() && extent <= feedback.room[*axis]) return feedback.room;
   const std::int64_t slice = size / extent;
-  extent = std::min(std::max(2 * extent, small_bytes / (slice * size_of(type.dtype))), max_elements / slice);
+  extent = std::min(std::max(2 * extent, small_bytes / (slice * size_of(type.dtype))),
+                    max_elements / slice);
   return room;
 }
 
-Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete, Journal& journal,
-                    const std::function<bool(ir::NodeId)>& is_unchanged) {
+Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete,
+                    Journal& journal, const std::function<bool(ir::NodeId)>& is_unchanged) {
   const auto weight = [&](ir::NodeId id, const std::string& name, const ir::Recipe& recipe,
                           const ir::Undo& undo) {
     return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
@@ -141,7 +144,9 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
     const Shape room = choose_room(id, feedback, concrete);
     if (room.empty() || !placed.insert(id).second) continue;
     const ir::Type& type = concrete.type(id);
-    lowerer.place(id, builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), room), room == feedback.room);
+    lowerer.place(id,
+                  builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), room),
+                  room == feedback.room);
     rooms[feedback.output] = room;
   }
 
@@ -181,7 +186,9 @@ Planned Planner::plan(const PlanKey& key) {
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
   Latest latest = std::exchange(latest_, {});  // A plan that fails leaves nothing half changed.
-  const auto earlier_type = [&](ir::NodeId id) { return (*latest.types)[split_.places[id].position]; };
+  const auto earlier_type = [&](ir::NodeId id) {
+    return (*latest.types)[split_.places[id].position];
+  };
   const auto is_unchanged = [&](ir::NodeId id) {
     const int position = split_.places[id].position;
     return latest.types && (*latest.types)[position] == (*types)[position];
@@ -190,7 +197,9 @@ Planned Planner::plan(const PlanKey& key) {
     const ir::Node& node = graph_[id];
     const bool is_read = split_.places[id].is_integers && node.stage != ir::Stage::run;
     // Equal types of operands say nothing of values that they do not track.
-    const bool is_known = latest.types && (node.is_fixed() || (!is_read && !node.inputs.empty() && std::ranges::all_of(node.inputs, is_unchanged)));
+    const bool is_known =
+        latest.types && (node.is_fixed() || (!is_read && !node.inputs.empty() &&
+                                             std::ranges::all_of(node.inputs, is_unchanged)));
     if (is_known) {
       *slot++ = earlier_type(id);
       continue;
@@ -204,8 +213,10 @@ Planned Planner::plan(const PlanKey& key) {
     if (latest.types && *type == *earlier_type(id)) *slot = earlier_type(id);
     ++slot;
   }
-  auto plan = std::make_shared<const Plan>(lower(segment, key, concrete, latest.journal, is_unchanged));
-  if (split_.segments.size() == 1 && segment.deciders.empty()) latest_ = {types, {plan, std::move(latest.journal.entries)}};
+  auto plan =
+      std::make_shared<const Plan>(lower(segment, key, concrete, latest.journal, is_unchanged));
+  if (split_.segments.size() == 1 && segment.deciders.empty())
+    latest_ = {types, {plan, std::move(latest.journal.entries)}};
   return {std::move(plan), &segment == &split_.segments.back() ? nullptr : std::move(typing)};
 }
 

@@ -71,11 +71,12 @@ class Planner {
   [[nodiscard]] const ir::Parameter* find_sole_source(ir::NodeId id) const;
   Resident derive(ir::NodeId id, const ir::Recipe& recipe, const ir::Undo& undo,
                   const ConcreteGraph& concrete);
-  
+
   /// The room for the output `id`, or an empty shape if it does not extend the input.
-  [[nodiscard]] Shape choose_room(ir::NodeId id, const Feedback& feedback, const ConcreteGraph& concrete) const;
-  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete, Journal& journal,
-             const std::function<bool(ir::NodeId)>& is_unchanged);
+  [[nodiscard]] Shape choose_room(ir::NodeId id, const Feedback& feedback,
+                                  const ConcreteGraph& concrete) const;
+  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete,
+             Journal& journal, const std::function<bool(ir::NodeId)>& is_unchanged);
 
   Device& device_;
   std::unique_ptr<Queue> queue_;

@@ -62,7 +62,8 @@ Data State::values() const {
   const std::scoped_lock lock(contents_->in_use);
   Data values = contents_->values;
   for (auto& [name, value] : values) {
-    for (Tensor& tensor : tensors_in(value)) tensor = tensor.is_dense() ? tensor : copy_to(tensor, tensor.device());
+    for (Tensor& tensor : tensors_in(value))
+      tensor = tensor.is_dense() ? tensor : copy_to(tensor, tensor.device());
   }
   return values;
 }
@@ -178,11 +179,12 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
   const std::unique_lock in_use(state.in_use, std::try_to_lock);
   require(in_use.owns_lock(), "the state is in use by another run");
   std::vector<runtime::Link> links;
- for (const auto& [output, name] : state.links) {
- require(!options.out.contains(output), "out '", output, "' belongs to the state");
+  for (const auto& [output, name] : state.links) {
+    require(!options.out.contains(output), "out '", output, "' belongs to the state");
     const TensorInfo& input = find_port(name, parts_->feedable, "input");
-    links.push_back({request.outputs.size(), static_cast<std::size_t>(&input - parts_->feedable.data()),
- feeds.contains(name) ? std::nullopt : state.rooms[name]});
+    links.push_back({request.outputs.size(),
+                     static_cast<std::size_t>(&input - parts_->feedable.data()),
+                     feeds.contains(name) ? std::nullopt : state.rooms[name]});
     if (const auto kept = state.values.find(name); kept != state.values.end()) {
       runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
     } else if (!feeds.contains(name)) {

@@ -22,21 +22,28 @@ std::int32_t row_at(const AttentionProblem::Matrices& matrices, int batch, int r
 
 /// A work-item has the same part of every `slices`th row.
 struct Share {
-  Share(int thread, int columns) : parts(columns / width), slices(group_size / parts), part(thread % parts), slice(thread / parts) {}
+  Share(int thread, int columns)
+      : parts(columns / width),
+        slices(group_size / parts),
+        part(thread % parts),
+        slice(thread / parts) {}
 
   /// Calls `body(row, part)` for its parts of `count` rows, with several loads in flight.
   template <class Body>
-  void for_each(const AttentionProblem::Matrices& matrices, int batch, int first, int count, const Body& body) const {
+  void for_each(const AttentionProblem::Matrices& matrices, int batch, int first, int count,
+                const Body& body) const {
     constexpr int in_flight = 8;
     if (slice >= slices) return;
     visit_float(matrices.data.type, [&]<class Stored>(Stored) {
-      const Stored* rows = matrices.data.as<Stored>() + row_at(matrices, batch, first) + part * width;
+      const Stored* rows =
+          matrices.data.as<Stored>() + row_at(matrices, batch, first) + part * width;
 #pragma nounroll
       for (int row = slice; row < count; row += in_flight * slices) {
         std::array<Part, in_flight> loaded;
 #pragma unroll
         for (int index = 0; index < in_flight; ++index)
-          loaded[index] = load_run<width>(rows + sycl::min(row + index * slices, count - 1) * matrices.row_stride);
+          loaded[index] = load_run<width>(rows + sycl::min(row + index * slices, count - 1) *
+                                                     matrices.row_stride);
 #pragma unroll
         for (int index = 0; index < in_flight; ++index) {
           if (row + index * slices < count) body(row + index * slices, loaded[index]);
@@ -58,12 +65,14 @@ float adjust(const AttentionProblem& p, int batch, int query, int key, float sum
   return sycl::fma(sum, p.scoring.scale, bias);
 }
 
-void prefetch_rows(const AttentionProblem::Matrices& matrices, int batch, int rows, int columns, int thread) {
+void prefetch_rows(const AttentionProblem::Matrices& matrices, int batch, int rows, int columns,
+                   int thread) {
   constexpr int max_rows = 4 * group_size;
   visit_float(matrices.data.type, [&]<class Stored>(Stored) {
     const Stored* first = matrices.data.as<Stored>() + matrices.batch_at(batch);
     for (int row = thread; row < sycl::min(rows, int{max_rows}); row += group_size) {
-      for (int column = 0; column < columns; column += row_bytes / sizeof(Stored)) WorkItem::prefetch(first + row * matrices.row_stride + column);
+      for (int column = 0; column < columns; column += row_bytes / sizeof(Stored))
+        WorkItem::prefetch(first + row * matrices.row_stride + column);
     }
   });
 }
@@ -106,7 +115,8 @@ void run(const AttendAlone& kernel, const WorkItem& item) {
     float x = -infinity;
     if (thread < count) {
       float sum = 0;
-      for (int part = 0; part < keys.parts; ++part) sum += parts[thread * AttendAlone::part_stride + part];
+      for (int part = 0; part < keys.parts; ++part)
+        sum += parts[thread * AttendAlone::part_stride + part];
       x = adjust(p, batch, query, first + thread, sum);
     }
 
@@ -123,7 +133,8 @@ void run(const AttendAlone& kernel, const WorkItem& item) {
     for (float& sum : sums) sum *= decay;
     values.for_each(p.v, batch, first, count, [&](int key, const Part& v) {
 #pragma unroll
-      for (int lane = 0; lane < width; ++lane) sums[lane] = sycl::fma(weights[key], v[lane], sums[lane]);
+      for (int lane = 0; lane < width; ++lane)
+        sums[lane] = sycl::fma(weights[key], v[lane], sums[lane]);
     });
   }
 

@@ -96,9 +96,13 @@ Panel score(const Chunk* q, const Chunk* k, const WorkItem& item, const Meanwhil
   for (int step = 0; step < Panels * panel_steps; ++step) {
     const int panel = step / panel_steps * panel_chunks;
     const int chunk = step % panel_steps * 2;
-    add_row<T>(scores, nvidia::load_matrices(address(q + panel, item.sub_group() * 16 + lane % 16, chunk + lane / 16)), [&](int pair) {
-      return nvidia::load_matrices(address(k + panel, pair * 16 + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
-    });
+    add_row<T>(scores,
+               nvidia::load_matrices(
+                   address(q + panel, item.sub_group() * 16 + lane % 16, chunk + lane / 16)),
+               [&](int pair) {
+                 return nvidia::load_matrices(address(
+                     k + panel, pair * 16 + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
+               });
   }
   return scores;
 }
@@ -126,11 +130,13 @@ class BlockLoader {
     const unsigned thread = nvidia::fresh_thread();
     constexpr int row_gap = AttentionSchedule::group_size / row_chunks;
     to += swizzled(thread / row_chunks, thread % row_chunks);
-const int row = first_row + static_cast<int>(thread / row_chunks);
+    const int row = first_row + static_cast<int>(thread / row_chunks);
     const int column = static_cast<int>(thread % row_chunks) * 8;
-    const T* from = matrices_.data.as<T>() + start_ + (std::int64_t{row} * matrices_.row_stride + column);
+    const T* from =
+        matrices_.data.as<T>() + start_ + (std::int64_t{row} * matrices_.row_stride + column);
 #pragma unroll
-    for (int down = 0; down < block; down += row_gap, from += row_gap * std::int64_t{matrices_.row_stride}) {
+    for (int down = 0; down < block;
+         down += row_gap, from += row_gap * std::int64_t{matrices_.row_stride}) {
 #pragma unroll
       for (int panel = 0; panel < Panels; ++panel) {
         Copier::copy(to + panel * panel_chunks + down * row_chunks, from + panel * panel_width,
@@ -285,15 +291,19 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
 #pragma nounroll
   for (int current = 0; key < p.keys; current ^= 1) {
     const int next = find_needed(key + block);
-    Panel scores = score<T, Panels>(queries, stage(current), item, [&] { fetch(next, stage(current ^ 1)); });
-    const float scale = adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
+    Panel scores =
+        score<T, Panels>(queries, stage(current), item, [&] { fetch(next, stage(current ^ 1)); });
+    const float scale =
+        adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
 
     std::array shifts{-infinity, -infinity};
     std::array<float, 2> decays;
     for_each(scores, [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float top = sycl::fmax(tops[half], scale * fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); }));
+      const float top = sycl::fmax(
+          tops[half],
+          scale * fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); }));
       // While all scores are minus infinity, their weights are zero and later keys may count.
       shifts[half] = top == -infinity ? 0 : top;
       decays[half] = exponential(tops[half] - shifts[half]);

@@ -54,18 +54,17 @@ class MatrixLoader {
   }
 
   void load(Chunk* to, int k, bool present) const {
-    
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const bool inside = present && starts_[i] != past_end;
- Copier::copy(to + i * row_gap * row_chunks, matrix_ + (inside ? starts_[i] + k : 0), inside);
+      Copier::copy(to + i * row_gap * row_chunks, matrix_ + (inside ? starts_[i] + k : 0), inside);
     }
   }
 
  private:
   static constexpr int count = Rows / row_gap;
- static constexpr std::int32_t past_end = std::numeric_limits<std::int32_t>::min();
- const T* matrix_;
+  static constexpr std::int32_t past_end = std::numeric_limits<std::int32_t>::min();
+  const T* matrix_;
   std::array<std::int32_t, count> starts_;
 };
 

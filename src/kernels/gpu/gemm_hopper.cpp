@@ -38,9 +38,12 @@ class Ring {
     Barrier::publish_initialized();
   }
 
-  [[nodiscard]] std::uint32_t a(int row) const { return memory_ + (stage_ * schedule_.rows + row) * row_bytes; }
+  [[nodiscard]] std::uint32_t a(int row) const {
+    return memory_ + (stage_ * schedule_.rows + row) * row_bytes;
+  }
   [[nodiscard]] std::uint32_t b(int step) const {
-    return memory_ + schedule_.b_offset() + (schedule_.keeps_b ? step : stage_) * schedule_.columns * row_bytes;
+    return memory_ + schedule_.b_offset() +
+           (schedule_.keeps_b ? step : stage_) * schedule_.columns * row_bytes;
   }
   [[nodiscard]] Barrier free() const {
     return {full().address + HopperSchedule::stage_barrier_bytes / 2};
@@ -112,7 +115,8 @@ struct Share {
 
 int row_elements(DType type) { return type == DType::float32 ? row_bytes / 4 : row_bytes / 2; }
 
-void load_factors(const HopperProduct& product, const Share& share, const Corner& tile, bool needs_b, Ring& ring) {
+void load_factors(const HopperProduct& product, const Share& share, const Corner& tile,
+                  bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
   const HopperSchedule& schedule = product.schedule;
   const int a_batch = p.a_batch.axes[0].stride != 0 ? tile.batch : 0;
@@ -124,7 +128,8 @@ void load_factors(const HopperProduct& product, const Share& share, const Corner
   Window::Point shift = p.window.shift(tap);
 #pragma nounroll
   for (int step = 0; step < share.steps; ++step, ring.advance()) {
-    const Barrier full = ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
+    const Barrier full =
+        ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
     if (p.windowed) {
       hopper::load_taps(ring.a(0), product.a, origin, shift, channel, full);
     } else {
@@ -135,7 +140,7 @@ void load_factors(const HopperProduct& product, const Share& share, const Corner
       hopper::broadcast_box(ring.b(step) + b_part * row_bytes, product.b, b, full,
                             schedule.sharers);
     } else if (needs_b) {
- hopper::load_box(ring.b(step), product.b, b, full);
+      hopper::load_box(ring.b(step), product.b, b, full);
     }
     channel += row_elements(p.a.type);
     if (channel >= p.depth) {

@@ -25,9 +25,9 @@ inline constexpr int row_bytes = 128;
 
 /// Runs a program of fusible functions. Each operand's innermost axis holds whole quads, and has
 /// a stride of one, or for an input of zero. Bools are allowed too.
-template <int Quads>
+template <int Quads, int GroupSize = 128>
 struct Map : MapProblem {
-  static constexpr int group_size = 128;
+  static constexpr int group_size = GroupSize;
   static constexpr int group_elements = group_size * Quads * quad;
 
   [[nodiscard]] Grid grid() const {
@@ -39,6 +39,9 @@ struct Map : MapProblem {
 /// More quads for each work-item raise the throughput, and fewer cut the latency.
 using ShortMap = Map<2>;
 using LongMap = Map<4>;
+
+/// A CPU would run a group's work-items as masked lanes, eight times slower than one by one.
+using LoneMap = Map<4, 1>;
 
 /// Needs whole quads of channels, and weights in fp32.
 struct Stencil : StencilProblem {
@@ -103,14 +106,16 @@ struct ReduceRows : ReduceProblem {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(outer, length); }
 };
 
-/// Needs whole quads along `inner`. A work-group folds a strip of them, with `slices` work-items for each.
+/// Needs whole quads along `inner`. A work-group folds a strip of them, with `slices` work-items
+/// for each.
 struct ReduceColumns : ReduceProblem {
   static constexpr int strip_quads = 8;
   static constexpr int slices = 16;
 
   [[nodiscard]] int strips() const { return ceil_div(inner, strip_quads * quad); }
   [[nodiscard]] Grid grid() const {
-    return {std::int64_t{outer} * strips(), strip_quads * slices, strip_quads * slices * quad * sizeof(float)};
+    return {std::int64_t{outer} * strips(), strip_quads * slices,
+            strip_quads * slices * quad * sizeof(float)};
   }
 };
 

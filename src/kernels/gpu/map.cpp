@@ -13,16 +13,14 @@
 namespace syclone::gpu {
 namespace {
 
-/// This many neighbouring work-items take neighbouring quads.
-constexpr int neighbours = 32;
-constexpr int gap = neighbours * quad;
-
 template <int Quads>
 using Values = std::array<Quad, Quads>;
 
-/// The elements that a work-item computes: `Quads` quads, `gap` elements apart.
-template <int Quads>
+/// The elements that a work-item computes: `Quads` quads, between which lie its neighbours'.
+template <int Quads, int Neighbours>
 struct Share {
+  static constexpr int gap = Neighbours * quad;
+
   std::uint32_t first;
   std::uint32_t count;
 
@@ -74,8 +72,8 @@ constexpr bool is_possible(Fn fn, bool swapped) {
 }
 
 /// Reads whole quads, or one broadcast element for each.
-template <int Quads, class Value>
-void fetch(const MapProblem::Input& input, const Share<Quads>& share,
+template <int Quads, int Neighbours, class Value>
+void fetch(const MapProblem::Input& input, const Share<Quads, Neighbours>& share,
            std::array<Value, std::size_t{Quads}>& values) {
   const auto positions = share.locate(input.at);
   visit_float_or_bool<std::uint8_t>(input.source.type, [&]<class Stored>(Stored) {
@@ -126,15 +124,16 @@ void dispatch(const Program::Step& step, Accumulator& accumulator, const Operand
 
 }  // namespace
 
-template <int Quads>
-void run(const Map<Quads>& map, const WorkItem& item) {
-  constexpr int group_size = Map<Quads>::group_size;
-  const std::uint32_t thread = item.group() * group_size + item.thread();
-  const Share<Quads> share{thread / neighbours * gap * Quads + thread % neighbours * quad,
-                           map.count};
+template <int Quads, int GroupSize>
+void run(const Map<Quads, GroupSize>& map, const WorkItem& item) {
+  constexpr int neighbours = std::min(GroupSize, 32);
+  constexpr int gap = Share<Quads, neighbours>::gap;
+  const std::uint32_t thread = item.group() * GroupSize + item.thread();
+  const Share<Quads, neighbours> share{
+      thread / neighbours * gap * Quads + thread % neighbours * quad, map.count};
   if (share.first >= map.count) return;
   const auto slot = [&](int index, int q) -> Quad& {
-    return item.local<Quad>()[(index * Quads + q) * group_size + item.thread()];
+    return item.local<Quad>()[(index * Quads + q) * GroupSize + item.thread()];
   };
 
   constexpr auto cases = std::make_integer_sequence<int, 2 * static_cast<int>(Fn::select)>();
@@ -178,6 +177,9 @@ void run(const Map<Quads>& map, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool registered = register_kernels(KernelList<ShortMap, LongMap>{});
-}
+#ifndef __NVPTX__
+[[maybe_unused]] const bool registered_for_cpus = register_kernels(KernelList<LoneMap>{});
+#endif
+}  // namespace
 
 }  // namespace syclone::gpu

@@ -93,8 +93,23 @@ struct Gemv {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(size(), problem.depth); }
 };
 
-/// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of b,
-/// each multiplying warp's slabs, and the stages' barriers.
+/// Needs floats throughout, and b as [batch, panel, k, column of the panel].
+struct DirectGemm {
+  static constexpr int rows = 6;
+  static constexpr int panel = 16;
+
+  ProductProblem problem;
+  const float* zeros;  ///< As many as `depth`, for the padding of a window.
+  Divisor row_tiles;
+  Divisor panels;
+
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{problem.batches} * panels.value() * row_tiles.value(), 1};
+  }
+};
+
+/// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of
+/// b, each multiplying warp's slabs, and the stages' barriers.
 struct HopperSchedule {
   static constexpr int warp_size = 32;
   static constexpr int warpgroup_size = 4 * warp_size;
@@ -111,7 +126,8 @@ struct HopperSchedule {
   std::int32_t sharers =
       1;  ///< Groups that take neighbouring tiles, and each load part of b for all.
   std::int32_t splits = 1;  ///< Groups that each take part of one tile's k. Needs a cluster a tile.
-  bool keeps_b = false;  ///< All of a group's tiles have the same b, which has a stage for each step.
+  bool keeps_b =
+      false;  ///< All of a group's tiles have the same b, which has a stage for each step.
   Divisor stages;
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
@@ -132,7 +148,9 @@ struct HopperSchedule {
 
   [[nodiscard]] int warps() const { return warpgroups * warpgroup_size / warp_size; }
   [[nodiscard]] int b_offset() const { return stages.value() * rows * row_bytes; }
-  [[nodiscard]] int slabs_offset() const { return b_offset() + (keeps_b ? steps : stages.value()) * columns * row_bytes; }
+  [[nodiscard]] int slabs_offset() const {
+    return b_offset() + (keeps_b ? steps : stages.value()) * columns * row_bytes;
+  }
   [[nodiscard]] int barriers_offset() const {
     return slabs_offset() + warps() * slabs * slab_bytes;
   }

@@ -126,23 +126,28 @@ void run(const ReduceColumns& p, const WorkItem& item) {
   constexpr int strip_quads = ReduceColumns::strip_quads;
   const auto strips = static_cast<std::uint32_t>(p.strips());
   const std::int64_t outer = item.group() / strips;
-  const int column = static_cast<int>(item.group() % strips * strip_quads + item.thread() % strip_quads) * quad;
+  const int column =
+      static_cast<int>(item.group() % strips * strip_quads + item.thread() % strip_quads) * quad;
   const int slice = item.thread() / strip_quads;
   const auto start = neutral_element<float>(p.fn);
   Quad totals{{start, start, start, start}};
   const auto take = [&](const Quad& values) {
 #pragma unroll
-    for (int lane = 0; lane < quad; ++lane) totals[lane] = Team::combine(p.fn, totals[lane], values[lane]);
+    for (int lane = 0; lane < quad; ++lane)
+      totals[lane] = Team::combine(p.fn, totals[lane], values[lane]);
   };
   visit_float(p.input.type, [&]<class Stored>(Stored) {
-    const Stored* first = p.input.as<Stored>() + outer * p.length * p.inner + sycl::min(column, p.inner - quad);
+    const Stored* first =
+        p.input.as<Stored>() + outer * p.length * p.inner + sycl::min(column, p.inner - quad);
 #pragma unroll 4
-    for (std::int64_t step = slice; step < p.length; step += ReduceColumns::slices) take(load_run<quad>(first + step * p.inner));
+    for (std::int64_t step = slice; step < p.length; step += ReduceColumns::slices)
+      take(load_run<quad>(first + step * p.inner));
   });
   item.local<Quad>()[item.thread()] = totals;
   item.barrier();
   if (slice != 0 || column >= p.inner) return;
-  for (int other = 1; other < ReduceColumns::slices; ++other) take(item.local<Quad>()[other * strip_quads + item.thread()]);
+  for (int other = 1; other < ReduceColumns::slices; ++other)
+    take(item.local<Quad>()[other * strip_quads + item.thread()]);
 #pragma unroll
   for (float& total : totals) total = p.mean ? total / static_cast<float>(p.length) : total;
   store_run(p.output, outer * p.inner + column, totals);
