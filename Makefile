@@ -40,7 +40,7 @@ comma := ,
 ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
 
-.PHONY: run build test test-arm pretrained fuzz races lint format bench wheel clean
+.PHONY: run build test test-arm amd pretrained fuzz races lint format bench wheel clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -62,6 +62,9 @@ test-arm: .conda/ready-arm
 	for processor in max cortex-a72; do \
 	  .conda/bin/qemu-execve-aarch64 -cpu $$processor -L .conda/$(ARM)/sysroot build/arm/compare || exit; \
 	done
+
+amd: build
+	$(TOOLS) cmake --build build --target amd_kernels
 
 pretrained: build
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)

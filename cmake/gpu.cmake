@@ -62,6 +62,16 @@ if(SYCLONE_SYCL)
   install(PROGRAMS ${sycl_module} DESTINATION lib)
 endif()
 
+# Shows that the kernels compile for AMD. Running them would need ROCm's maths library and runtime.
+foreach(source IN LISTS kernel_sources)
+  compile_sycl(assembly ${source} gfx942.s -fsycl-targets=amdgcn-amd-amdhsa
+               -Xsycl-target-backend --offload-arch=gfx942 -nogpulib
+               -fsycl-device-only -fsycl-device-obj=asm -S -Xclang -mlink-builtin-bitcode
+               -Xclang ${toolchain}/lib/clc/remangled-l64-signed_char.libspirv-amdgcn-amd-amdhsa.bc)
+  list(APPEND amd_assemblies ${assembly})
+endforeach()
+add_custom_target(amd_kernels DEPENDS ${amd_assemblies})
+
 if(SYCLONE_CUDA_ARCHITECTURES)
   find_program(SYCLONE_PTXAS ptxas HINTS ${toolchain}/bin NO_DEFAULT_PATH REQUIRED)
   find_program(SYCLONE_FATBINARY fatbinary HINTS ${toolchain}/bin NO_DEFAULT_PATH REQUIRED)

@@ -1,5 +1,7 @@
 """The GPUs' kernels under every method, and at the edges of their schedules."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -153,3 +155,52 @@ def test_attention_of_one_query(check, kernels, keys, depth):
     bias = np.where(np.arange(keys) < keys // 2, -np.inf, draw.array([2, 1, 1, keys]))
     y = attention(net, draw, 1, keys, lambda scores: net.Add(scores, net.input(bias)), depth)
     assert ("gpu::AttendAlone" in check(net, y)) == (kernels == "tuned")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_thousand_runs_of_branches_give_the_same_bits(cuda, precision):
+    draw, net = Draw(0), Net()
+    x, branches = net.input(draw.array([4, 64, 30, 30])), []
+    for size, outputs in ((1, 256), (3, 64), (5, 24), (3, 8)):
+        y = net.Conv(x, draw.array([outputs, 64, size, size]) / 20, pads=[size // 2] * 4)
+        branches.append(net.MaxPool(net.Relu(y), kernel_shape=[3, 3], strides=[2, 2]))
+    y = net.Flatten(net.Concat(*branches, axis=1))
+    y = net.MatMul(y, draw.array([352 * 14 * 14, 40]))
+    model = net.model(y, attention(net, draw, 200, 200, net.Identity))
+    session = syclone.Session(model, cuda, precision=precision)
+    first = session.run(None, net.feeds)
+    assert_close(first[0], oracle(model, net.feeds)[0], 10 * ROUNDED[precision])
+    for _ in range(1000):
+        assert all(map(np.array_equal, session.run(None, net.feeds), first))
+
+
+@pytest.mark.skipif("sycl:0" not in GPUS, reason="needs the OpenCL CPU device")
+@pytest.mark.parametrize("size", [4, 16])
+def test_any_size_of_sub_group(python, monkeypatch, size):
+    monkeypatch.setenv("CL_CONFIG_CPU_VECTORIZER_MODE", str(size))
+    code = """
+import sys; sys.path.insert(0, sys.argv[1])
+import syclone
+from networks import Draw, Net, oracle, relative_error
+draw, net, outputs = Draw(0), Net(), []
+for width in (68, 2100):
+    x = net.input(draw.array([9, width]))
+    outputs += [net.Softmax(x), net.LayerNormalization(x, draw.array([width])), net.ReduceSum(x, [1])]
+model = net.model(*outputs)
+results = syclone.Session(model, "sycl").run(None, net.feeds)
+print(max(map(relative_error, results, oracle(model, net.feeds))))
+"""
+    assert float(python(code, Path(__file__).parent)) < 3e-6
+
+
+def test_a_long_element_wise_chain(check):
+    draw, net = Draw(0), Net()
+    y = net.Mul(net.input(draw.array([1301, 844])), draw.array([844]))
+    check(net, net.Sub(net.Mul(y, net.Sigmoid(y)), net.input(draw.array([1301, 1]))))
+
+
+@pytest.mark.parametrize("shape", [[2, 49, 100], [1, 16, 4], [3, 3000, 36]])
+def test_reductions_down_columns(check, shape):
+    net = Net()
+    x = net.input(Draw(0).array(shape))
+    check(net, net.ReduceMean(x, [1]), net.ReduceMax(x, [1]))

@@ -205,3 +205,10 @@ def test_a_function_of_an_expanded_value_comes_before_the_expansion(device):
     ):
         assert_close(result, expected)
     assert session.prepare().arena_bytes < 512 * 512
+
+
+@pytest.mark.parametrize("restored", [[2, 3, 5, 4], [3, 2, 5, 4], [2, 3, 4, 5]])
+def test_reshapes_around_a_transpose(check, restored):
+    net = Net()
+    flat = net.Reshape(net.input(Draw(0).array([2, 3, 4, 5])), [6, 4, 5])
+    check(net, net.Neg(net.Reshape(net.Transpose(flat, perm=[0, 2, 1]), restored)))
