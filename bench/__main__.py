@@ -93,8 +93,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "models",
         nargs="*",
-        help=f"all, bert, gpt2-prompt, chain, {', '.join(models.MORE_MODELS)} or torchvision classifiers; "
-        f"on the CPU, also with {quantized.SUFFIX} appended",
+        help=f"all, bert, gpt2-prompt, chain, {', '.join(models.MORE_MODELS)} or "
+        f"torchvision classifiers; on the CPU, also with {quantized.SUFFIX} appended",
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)

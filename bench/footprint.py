@@ -15,7 +15,7 @@ import numpy as np
 from bench import exports, models, quantized
 
 _OPENERS = {
-    "syclone": "open_model = lambda: syclone.Session(path, 'cpu', threads)",
+    "syclone": "open_model = lambda: syclone.Session(path, sys.argv[4], threads, sys.argv[5])",
     "onnxruntime": """
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = threads
@@ -37,16 +37,19 @@ print(int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 1024, seconds * 1e3)
 """
 
 
-def probe(side: str, model: Path, feeds: Path, threads: int) -> list[float]:
+def probe(side: str, model: Path, feeds: Path, options: argparse.Namespace) -> list[float]:
     """Gives the peak of resident MiB, and the milliseconds to the first result."""
     code = _PROBE.format(side=side, opener=_OPENERS[side])
-    command = [sys.executable, "-c", code, str(model), str(feeds), str(threads)]
+    setup = [str(options.threads), options.device, options.precision]
+    command = [sys.executable, "-c", code, str(model), str(feeds), *setup]
     return [float(word) for word in subprocess.check_output(command, text=True).split()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.footprint", description=__doc__)
     parser.add_argument("models", nargs="*", default=models.CPU_SUITE)
+    parser.add_argument("--device", default="cpu", help="Syclone's; the peer stays on the CPU")
+    parser.add_argument("--precision", default="fp32")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -64,7 +67,7 @@ def main() -> None:
             if name.endswith(quantized.SUFFIX):
                 path = exports.int8_beside(path)
             rounds = [
-                [probe(side, path, inputs, options.threads) for side in _OPENERS]
+                [probe(side, path, inputs, options) for side in _OPENERS]
                 for _ in range(options.rounds)
             ]
         line = f"{name:14}"

@@ -66,7 +66,7 @@ def openvino_on_cpu(case: Case) -> Run:
 
 
 def _drop_attention_masks(module: torch.nn.Module) -> None:
-    """While a graph is captured, transformers writes out masks that rule out its fastest kernels."""
+    """While a graph is captured, transformers makes masks that rule out its fastest kernels."""
     transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
     for part in module.modules():
         if isinstance(part, transformers.PreTrainedModel):

@@ -185,7 +185,8 @@ from networks import Draw, Net, oracle, relative_error
 draw, net, outputs = Draw(0), Net(), []
 for width in (68, 2100):
     x = net.input(draw.array([9, width]))
-    outputs += [net.Softmax(x), net.LayerNormalization(x, draw.array([width])), net.ReduceSum(x, [1])]
+    outputs += [net.Softmax(x), net.ReduceSum(x, [1])]
+    outputs += [net.LayerNormalization(x, draw.array([width]))]
 model = net.model(*outputs)
 results = syclone.Session(model, "sycl").run(None, net.feeds)
 print(max(map(relative_error, results, oracle(model, net.feeds))))

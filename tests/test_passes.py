@@ -180,7 +180,7 @@ def test_products_that_share_their_left_factor_are_one_on_a_gpu(check, device):
 
 def test_a_repeated_function_is_computed_once(check):
     draw, net = Draw(0), Net()
-    x = net.input(draw.array([4, 8]))
+    x = net.input(draw.array([16, 8]))
     same = [net.Exp(net.Mul(x, np.float32(2))) for _ in range(2)]
     launched = check(net, net.MatMul(same[0], net.Transpose(same[1])))
     assert sum("Map" in name for name in launched) == 1

@@ -27,8 +27,6 @@ constexpr std::array tilings{
     HopperTiling{.rows = 128, .columns = 64, .in_turns = true},
     HopperTiling{.rows = 128, .columns = 128, .in_turns = true},
 
-    HopperTiling{.rows = 128, .columns = 256, .in_pairs = true},
-    HopperTiling{.rows = 128, .columns = 128, .in_turns = true, .in_pairs = true},
 };
 
 std::int32_t bytes_of(const View& view) { return to_int32(size_of(view.dtype)); }
@@ -109,16 +107,13 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .columns = tiling.columns,
                    .warpgroups = tiling.in_turns || tiling.rows > HopperSchedule::band_rows ? 2 : 1,
                    .in_turns = tiling.in_turns,
-                   .sharers = tiling.in_pairs ? 2 : 1,
                    .splits = tiling.splits,
                    .stores_boxes = has_aligned_rows(p, c)};
-  const int row_tiles = ceil_div(p.m, s.rows * s.sharers);
+  const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
   s.clusters =
-      s.splits > 1
-          ? s.tiles
-          : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / s.sharers);
+      s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1));
   s.tap_steps = Divisor(count_tap_steps(product));
   s.steps = count_steps(product);
   s.residual_steps = residual ? s.columns * bytes_of(*residual) / gpu::row_bytes : 0;
@@ -128,12 +123,11 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
       tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes;
   const int other_bytes = min_kept_stages * s.rows * gpu::row_bytes +
                           s.warps() * HopperSchedule::slab_bytes + reserved_bytes;
-  s.keeps_b = p.batches == 1 && s.sharers == 1 && s.tiles > s.clusters &&
-              s.clusters % column_tiles == 0 &&
+  s.keeps_b = p.batches == 1 && s.tiles > s.clusters && s.clusters % column_tiles == 0 &&
               std::int64_t{s.steps} * s.columns * gpu::row_bytes + other_bytes <= budget;
   divide_local_memory(s, tiling, bytes_of(c), budget);
 
-  const int height = s.keeps_b ? 1 : std::min(row_tiles, stripe_rows / (s.rows * s.sharers));
+  const int height = s.keeps_b ? 1 : std::min(row_tiles, stripe_rows / s.rows);
   s.batch_tiles = Divisor(std::int64_t{row_tiles} * column_tiles);
   s.stripe_tiles = Divisor(std::int64_t{height} * column_tiles);
   s.stripe_height = Divisor(height);
@@ -198,21 +192,21 @@ TensorMap map_windows(const ProductProblem& p, std::int32_t box_rows) {
 
 gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   gpu::HopperProduct product{.problem = p, .schedule = s};
-  const int b_rows = s.columns / s.sharers;
   if (p.windowed) {
     product.a = map_windows(p, s.rows);
-    product.b = map_matrices(p.b, {p.depth, p.n, p.window.taps()}, p.b_row_stride, p.depth, b_rows);
+    product.b =
+        map_matrices(p.b, {p.depth, p.n, p.window.taps()}, p.b_row_stride, p.depth, s.columns);
   } else {
     product.a = map_matrices(p.a, {p.depth, p.m, p.batches}, p.a_row_stride,
                              p.a_batch.axes[0].stride, s.rows);
     product.b = map_matrices(p.b, {p.depth, p.n, p.batches}, p.b_row_stride,
-                             p.b_batch.axes[0].stride, b_rows);
+                             p.b_batch.axes[0].stride, s.columns);
   }
   product.a.rounds_to_tf32 = product.b.rounds_to_tf32 = p.a.type == DType::float32;
   const auto like_c = [&](Source data, std::int32_t box_rows) {
     return map_matrices(data, {p.n, p.m, p.batches}, p.c_row_stride, p.c_batch_stride, box_rows);
   };
-  if (s.stores_boxes) product.c = like_c({p.c.data, p.c.type}, HopperSchedule::slab_rows);
+  if (s.stores_boxes) product.c = like_c({p.c.data, p.c.type}, HopperSchedule::slas.columns);
   if (p.epilogue.residual) product.residual = like_c(p.epilogue.residual, s.rows);
   return product;
 }
@@ -234,7 +228,7 @@ void launch_instance(ir::Emitter& emit, const PendingProduct& product, const Hop
 
 std::string to_string(const HopperTiling& tiling) {
   return concat(tiling.is_light ? "light " : "", tiling.rows, "x", tiling.columns, " tiles",
-                tiling.in_turns ? " in turns" : "", tiling.in_pairs ? " in pairs" : "",
+                tiling.in_turns ? " in turns" : "",
                 tiling.splits > 1 ? concat(", k in ", tiling.splits) : "");
 }
 
@@ -250,13 +244,12 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
       const HopperSchedule s = schedule_of(product, tiling, target);
       if (s.residual_steps >= s.stages.value()) continue;
     }
-    if (tiling.in_pairs && target.compute_units < 2) continue;
     found.push_back(tiling);
-    if (tiling.in_turns || tiling.in_pairs || std::max(tiling.rows, tiling.columns) > 128) continue;
+    if (tiling.in_turns || std::max(tiling.rows, tiling.columns) > 128) continue;
     const std::int64_t tiles = count_tiles(p, tiling);
     const int room = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
-         tiling.splits <= std::min(tiling.rows / HopperSchedule::slab_rows, steps / 2) &&
+         tiling.splits <= std::min(tiling.rows / HopperSchedule::slas.columns, steps / 2) &&
          tiles * tiling.splits <= room;
          tiling.splits *= 2)
       found.push_back(tiling);

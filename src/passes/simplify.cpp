@@ -13,7 +13,7 @@ namespace {
 /// Masks are often expanded first, and converted afterwards.
 Value postpone_expansion(const Site& site) {
   std::vector<Value> operands = site.operands();
-  const auto is_number = [](Value value) { return value.rank() == 0; };
+  const auto is_number = [](Value value) { return product(value.shape()) == 1; };
   const auto expanded = std::ranges::find_if_not(operands, is_number);
   if (expanded == operands.end() || !ops::is_expansion(expanded->node()) ||
       !std::all_of(expanded + 1, operands.end(), is_number))

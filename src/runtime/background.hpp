@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -14,11 +15,14 @@ class Background {
   void offer(std::function<void()> job);
 
  private:
+  /// Null once it is to stop.
+  std::function<void()> take(const std::stop_token& stop);
   void serve(const std::stop_token& stop);
 
   std::mutex mutex_;
   std::condition_variable_any offered_;
   std::function<void()> job_;
+  std::atomic<bool> has_job_ = false;
   std::jthread thread_;
 };
 

@@ -30,7 +30,7 @@ CUtensorMap encode(const TensorMap& map) {
   void* const data = const_cast<void*>(map.data);
   constexpr auto interleave = CU_TENSOR_MAP_INTERLEAVE_NONE;
   constexpr auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
-  constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   constexpr auto zeros = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
   if (map.kind == TensorMap::Kind::matrices) {
     check(driver().cuTensorMapEncodeTiled(&encoded, type, 3, data, extents.data(), strides.data(),

@@ -9,115 +9,14 @@
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/kernels.hpp"
 #ifdef __NVPTX__
-#include "kernels/gpu/tile_nvidia.hpp"
-#ifdef SYCLONE_HOPPER
-#include "kernels/gpu/tile_hopper.hpp"
-#endif
+#include "kernels/gpu/attention_tile.hpp"  // It differs under SYCLONE_HOPPER.
 
 namespace syclone::gpu {
 namespace {
 
-using nvidia::Fragment;
-using nvidia::Matrices;
+using namespace attention;
 
-constexpr int block = AttentionSchedule::block;
-constexpr int panel_chunks = block * row_chunks;
-constexpr int panel_width = AttentionSchedule::panel_width;
-constexpr int panel_steps = panel_width / 16;
 constexpr float infinity = std::numeric_limits<float>::infinity();
-
-/// A lane's share of a warp's 16 x 64 floats: in two rows, two of every eight columns.
-using Panel = std::array<Fragment, panel_width / 8>;
-
-/// The same, rounded to halves, as a left factor.
-using Factor = std::array<Matrices, panel_steps>;
-
-/// Calls `body(value, half, column)`, where `half` tells the lane's two rows apart.
-template <class Body>
-void for_each(Panel& panel, const Body& body) {
-  const auto first = static_cast<int>(nvidia::fresh_thread() % 4 * 2);
-#pragma unroll
-  for (int index = 0; index < panel_width / 2; ++index)
-    body(panel[index / 4][index % 4], index / 2 % 2, first + index / 4 * 8 + index % 2);
-}
-
-#ifdef SYCLONE_HOPPER
-using Copier = hopper::AsyncCopier;
-
-/// Gives q k, and calls `meanwhile` where that overlaps best. The queries stay in local memory:
-/// ptxas 12.9 overwrites a factor that a loop keeps in registers.
-template <class T, int Panels, class Meanwhile>
-Panel score(const Chunk* q, const Chunk* k, const WorkItem& /*item*/, const Meanwhile& meanwhile) {
-  std::array<Panel, 1> scores{};
-#pragma unroll
-  for (int at = 0; at < Panels * panel_chunks; at += panel_chunks)
-    hopper::start_step<T>(scores, nvidia::shared_address(q + at), nvidia::shared_address(k + at));
-  meanwhile();
-  hopper::finish_steps(scores);
-  return scores[0];
-}
-
-/// sums += weights v.
-template <class T>
-void add_values(Panel& sums, const Factor& weights, const Chunk* v, const WorkItem& /*item*/) {
-  hopper::pin(sums);
-  hopper::begin_products();
-#pragma unroll
-  for (int step = 0; step < panel_steps; ++step)
-    hopper::wgmma<T>(sums, weights[step],
-                     hopper::describe(nvidia::shared_address(v), step * 16 * row_chunks));
-  hopper::end_products();
-  hopper::await_products<0>();
-  hopper::pin(sums);
-}
-#else
-using Copier = nvidia::AsyncCopier;
-
-std::uint32_t address(const Chunk* panel, int row, int chunk) {
-  return nvidia::shared_address(panel + swizzled(row, chunk));
-}
-
-template <class T>
-void add_row(Panel& c, const Matrices& left, const auto& load_pair) {
-#pragma unroll
-  for (int pair = 0; pair < panel_steps; ++pair) {
-    const Matrices right = load_pair(pair);
-    nvidia::mma<T>(c[2 * pair], left, right[0], right[1]);
-    nvidia::mma<T>(c[2 * pair + 1], left, right[2], right[3]);
-  }
-}
-
-template <class T, int Panels, class Meanwhile>
-Panel score(const Chunk* q, const Chunk* k, const WorkItem& item, const Meanwhile& meanwhile) {
-  const int lane = item.lane();
-  Panel scores{};
-  meanwhile();
-#pragma unroll
-  for (int step = 0; step < Panels * panel_steps; ++step) {
-    const int panel = step / panel_steps * panel_chunks;
-    const int chunk = step % panel_steps * 2;
-    add_row<T>(scores,
-               nvidia::load_matrices(
-                   address(q + panel, item.sub_group() * 16 + lane % 16, chunk + lane / 16)),
-               [&](int pair) {
-                 return nvidia::load_matrices(address(
-                     k + panel, pair * 16 + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
-               });
-  }
-  return scores;
-}
-
-template <class T>
-void add_values(Panel& sums, const Factor& weights, const Chunk* v, const WorkItem& item) {
-  const int lane = item.lane();
-#pragma unroll
-  for (int step = 0; step < panel_steps; ++step) {
-    add_row<T>(sums, weights[step], [&](int pair) {
-      return nvidia::load_transposed(address(v, step * 16 + lane % 16, 2 * pair + lane / 16));
-    });
-  }
-}
-#endif
 
 /// Copies blocks of a matrix's rows as panels. What lies past the matrix becomes zeros.
 template <class T, int Panels>
@@ -207,11 +106,69 @@ float adjust(const AttentionProblem& p, const Position& at, bool is_altered, Pan
       alter_scores(p, p.bias, at, scores, [](float x, float bias) { return x + bias; });
     }
   }
-  if (at.key + block > p.keys)
-    for_each(scores,
-             [&](float& x, int, int column) { x = column < p.keys - at.key ? x : -infinity; });
   return is_scaled ? 1 : p.scoring.scale;
 }
+
+/// A lane's share of sixteen queries' results, over the keys so far.
+template <int Panels>
+class RunningSoftmax {
+ public:
+  /// Takes in the first `keys` columns of scores, which are `Columns` at most, and gives their
+  /// weights.
+  template <class T, int Columns>
+  void weigh(const WorkItem& item, Panel& scores, float scale, int keys, Factor& weights) {
+    if (keys < Columns)
+      for_each<Columns>(scores,
+                        [&](float& x, int, int column) { x = column < keys ? x : -infinity; });
+    std::array shifts{-infinity, -infinity};
+    std::array<float, 2> decays;
+    for_each<Columns>(scores,
+                      [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float top = sycl::fmax(
+          tops_[half],
+          scale * fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); }));
+      // While all scores are minus infinity, their weights are zero and later keys may count.
+      shifts[half] = top == -infinity ? 0 : top;
+      decays[half] = exponential(tops_[half] - shifts[half]);
+      tops_[half] = top;
+      totals_[half] *= decays[half];
+    }
+    for_each_sum([&](float& x, int half, int) { x *= decays[half]; });
+    for_each<Columns>(scores, [&](float& x, int half, int) {
+      x = exponential(sycl::fma(x, scale, -shifts[half]));
+      totals_[half] += x;
+    });
+#pragma unroll
+    for (int step = 0; step < panel_steps; ++step)
+      weights[step] = step < Columns / 16
+                          ? nvidia::narrow<T>(scores[2 * step], scores[2 * step + 1])
+                          : Matrices{};
+  }
+
+  void normalize(const WorkItem& item, bool zeroes_nan) {
+#pragma unroll
+    for (float& total : totals_)
+      total = fold_row(item, total, [](float a, float b) { return a + b; });
+    const std::array factors{1 / totals_[0], 1 / totals_[1]};
+    for_each_sum([&](float& x, int half, int) {
+      x = zeroes_nan && !(totals_[half] > 0) ? 0 : x * factors[half];
+    });
+  }
+
+  std::array<Panel, Panels> sums{};
+
+ private:
+  template <class Body>
+  void for_each_sum(const Body& body) {
+#pragma unroll
+    for (Panel& panel : sums) for_each(panel, body);
+  }
+
+  std::array<float, 2> tops_{-infinity, -infinity};
+  std::array<float, 2> totals_{};
+};
 
 /// Passes a warp's rows through its part of local memory, to store them as whole vectors.
 template <class Stored, std::size_t Panels>
@@ -247,9 +204,9 @@ template <class T, int Panels>
 void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   constexpr int matrix_chunks = Panels * panel_chunks;
   const AttentionProblem& p = kernel.problem;
-  std::uint32_t group = item.group();
-  // Under a causal mask the last queries have the most to do, and so they start first.
-  const int query_block = kernel.query_blocks.value() - 1 - kernel.query_blocks.peel(group);
+  // Under a causal mask, the last queries also have the most to do.
+  std::uint32_t group = item.group_from_end();
+  const int query_block = kernel.query_blocks.peel(group);
   const auto batch = static_cast<int>(group);
 
   const auto stage = [&](int index) { return item.local_memory + index * 2 * matrix_chunks; };
@@ -271,6 +228,7 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
     return key;
   };
   const auto fetch = [&](int key, Chunk* to) {
+    if (key >= p.keys) return;
     keys.load(to, key, p.keys, p.depth);
     values.load(to + matrix_chunks, key, p.keys, p.value_depth);
     Copier::end_batch();
@@ -281,62 +239,38 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   Copier::wait<0>();
   item.barrier();
 
-  std::array<Panel, Panels> sums{};
-  const auto for_each_sum = [&](const auto& body) {
-#pragma unroll
-    for (Panel& panel : sums) for_each(panel, body);
-  };
-  std::array tops{-infinity, -infinity};
-  std::array totals{0.0F, 0.0F};
+  const int first_query = query_block * block + item.sub_group() * 16;
+  RunningSoftmax<Panels> softmax;
 #pragma nounroll
   for (int current = 0; key < p.keys; current ^= 1) {
     const int next = find_needed(key + block);
     Panel scores =
         score<T, Panels>(queries, stage(current), item, [&] { fetch(next, stage(current ^ 1)); });
-    const float scale =
-        adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
-
-    std::array shifts{-infinity, -infinity};
-    std::array<float, 2> decays;
-    for_each(scores, [&](float x, int half, int) { shifts[half] = sycl::fmax(shifts[half], x); });
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float top = sycl::fmax(
-          tops[half],
-          scale * fold_row(item, shifts[half], [](float a, float b) { return sycl::fmax(a, b); }));
-      // While all scores are minus infinity, their weights are zero and later keys may count.
-      shifts[half] = top == -infinity ? 0 : top;
-      decays[half] = exponential(tops[half] - shifts[half]);
-      tops[half] = top;
-      totals[half] *= decays[half];
-    }
-    for_each_sum([&](float& x, int half, int) { x *= decays[half]; });
-    for_each(scores, [&](float& x, int half, int) {
-      x = exponential(sycl::fma(x, scale, -shifts[half]));
-      totals[half] += x;
-    });
-
     Factor weights;
-#pragma unroll
-    for (int step = 0; step < panel_steps; ++step)
-      weights[step] = nvidia::narrow<T>(scores[2 * step], scores[2 * step + 1]);
+    if (first_query < p.queries) {
+      const float scale =
+          adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
+      if (const int left = p.keys - key; left <= 16) {
+        softmax.template weigh<T, 16>(item, scores, scale, left, weights);
+      } else {
+        softmax.template weigh<T, block>(item, scores, scale, left, weights);
+      }
+    } else {
+      weights = {};
+    }
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel)
-      add_values<T>(sums[panel], weights, stage(current) + matrix_chunks + panel * panel_chunks,
-                    item);
+      add_values<T>(softmax.sums[panel], weights,
+                    stage(current) + matrix_chunks + panel * panel_chunks, item);
     key = next;
     Copier::wait<0>();
     item.barrier();
   }
 
-#pragma unroll
-  for (float& total : totals) total = fold_row(item, total, [](float a, float b) { return a + b; });
-  const std::array factors{1 / totals[0], 1 / totals[1]};
-  for_each_sum([&](float& x, int half, int) {
-    x = p.scoring.zeroes_nan && !(totals[half] > 0) ? 0 : x * factors[half];
-  });
+  if (first_query >= p.queries) return;
+  softmax.normalize(item, p.scoring.zeroes_nan);
   visit_float(p.output.type, [&]<class Stored>(Stored) {
-    store_rows<Stored>(p, item, sums, batch, query_block * block + item.sub_group() * 16);
+    store_rows<Stored>(p, item, softmax.sums, batch, first_query);
   });
 }
 

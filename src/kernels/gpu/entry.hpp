@@ -29,6 +29,11 @@ struct WorkItem {
   [[nodiscard]] int thread() const { return static_cast<int>(item.get_local_linear_id()); }
   [[nodiscard]] int group_size() const { return static_cast<int>(item.get_local_range(0)); }
   [[nodiscard]] std::uint32_t groups() const { return item.get_group_range(0); }
+
+  /// For a kernel that mostly reads: the end of what a product wrote is still in the cache, and so
+  /// will be the start of what the next one reads.
+  [[nodiscard]] std::uint32_t group_from_end() const { return groups() - 1 - group(); }
+
   void barrier() const { sycl::group_barrier(item.get_group()); }
 
 #ifdef __NVPTX__

@@ -30,7 +30,7 @@ class Ring {
       : schedule_(schedule), memory_(memory), barriers_(memory + schedule.barriers_offset()) {}
 
   void initialize() {
-    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1) * schedule_.sharers;
+    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1);
     for (Ring ring = *this; ring.lap_ == 0; ring.advance()) {
       ring.full().initialize(1);
       ring.free().initialize(readers);
@@ -85,12 +85,12 @@ class Ring {
 /// A work-group's tiles, and its part of each.
 struct Share {
   Share(const HopperSchedule& schedule, std::uint32_t group) {
-    const int shift = sycl::ctz(schedule.sharers * schedule.splits);
+    const int shift = sycl::ctz(schedule.splits);
     first_tile = static_cast<int>(group >> shift);
-    sharer = static_cast<int>(group) & (schedule.sharers - 1);
+
     split = static_cast<int>(group) & (schedule.splits - 1);
-    first_step = (split * schedule.steps) >> sycl::ctz(schedule.splits);
-    steps = (((split + 1) * schedule.steps) >> sycl::ctz(schedule.splits)) - first_step;
+    first_step = (split * schedule.steps) >> shift;
+    steps = (((split + 1) * schedule.steps) >> shift) - first_step;
     residual_steps = split == 0 ? schedule.residual_steps : 0;
   }
 
@@ -101,12 +101,11 @@ struct Share {
                                ? schedule.last_height
                                : schedule.stripe_height;
     const int row = static_cast<int>(stripe) * schedule.stripe_height.value() + height.peel(column);
-    return {static_cast<int>(column) * schedule.columns,
-            (row * schedule.sharers + sharer) * schedule.rows, static_cast<int>(tile)};
+    return {static_cast<int>(column) * schedule.columns, row * schedule.rows,
+            static_cast<int>(tile)};
   }
 
   int first_tile;
-  int sharer;
   int split;
   int first_step;
   int steps;
@@ -121,7 +120,7 @@ void load_factors(const HopperProduct& product, const Share& share, const Corner
   const HopperSchedule& schedule = product.schedule;
   const int a_batch = p.a_batch.axes[0].stride != 0 ? tile.batch : 0;
   const int b_batch = p.b_batch.axes[0].stride != 0 ? tile.batch : 0;
-  const int b_part = share.sharer * schedule.columns / 2;
+
   const Window::Point origin = p.window.origin(tile.row);
   std::uint32_t tap = share.first_step;
   int channel = schedule.tap_steps.peel(tap) * row_elements(p.a.type);
@@ -135,13 +134,9 @@ void load_factors(const HopperProduct& product, const Share& share, const Corner
     } else {
       hopper::load_box(ring.a(0), product.a, {channel, tile.row, a_batch}, full);
     }
-    const Corner b{channel, tile.column + b_part, b_batch + static_cast<int>(tap)};
-    if (schedule.sharers > 1) {
-      hopper::broadcast_box(ring.b(step) + b_part * row_bytes, product.b, b, full,
-                            schedule.sharers);
-    } else if (needs_b) {
-      hopper::load_box(ring.b(step), product.b, b, full);
-    }
+    if (needs_b)
+      hopper::load_box(ring.b(step), product.b,
+                       {channel, tile.column, b_batch + static_cast<int>(tap)}, full);
     channel += row_elements(p.a.type);
     if (channel >= p.depth) {
       channel = 0;
@@ -210,8 +205,6 @@ class Warp {
                   [&]<class Stored>(Stored) { store<Stored>(share_.locate(schedule_, tile)); });
     }
     hopper::await_stores();
-    // The other sharer may still have to signal this group's barriers.
-    if (schedule_.sharers > 1) hopper::sync_cluster();
   }
 
  private:
@@ -239,9 +232,8 @@ class Warp {
     }
   }
 
-  void release(Barrier stage) const {
-    const auto lane = static_cast<int>(nvidia::fresh_lane());
-    if (lane < schedule_.sharers) stage.arrive_in_group(lane + share_.split);
+  static void release(Barrier stage) {
+    if (hopper::is_elected()) stage.arrive();
   }
 
   /// Only starts the loads, which the products hide.
@@ -433,20 +425,15 @@ void run(const HopperGemm<Bands, Columns>& gemm, const WorkItem& item) {
   const std::uint32_t memory =
       hopper::uniform(static_cast<int>(nvidia::shared_address(item.local_memory)));
   Ring ring(schedule, memory);
-  if (warp < schedule.warps()) {
-    prefetch_weights(gemm.problem, item, schedule.warps() * warp_size);
-  } else if (hopper::is_elected()) {
+  if (warp == schedule.warps() && hopper::is_elected()) {
     hopper::prefetch_map(gemm.a);
     hopper::prefetch_map(gemm.b);
     if (schedule.stores_boxes) hopper::prefetch_map(gemm.c);
     if (share.residual_steps > 0) hopper::prefetch_map(gemm.residual);
     ring.initialize();
   }
-  if (schedule.sharers > 1) {
-    hopper::sync_cluster();
-  } else {
-    item.barrier();
-  }
+  item.barrier();
+  if (warp < schedule.warps()) prefetch_weights(gemm.problem, item, schedule.warps() * warp_size);
   WorkItem::await_inputs();
 
   if (warp < schedule.warps()) {

@@ -50,6 +50,7 @@ void run(const Gemv& gemv, const WorkItem& item) {
   const Epilogue& epilogue = p.epilogue;
   const Team team(item, p.depth);
   team.for_each_row(gemv.size(), [&](std::uint32_t index, std::int64_t /*start*/) {
+    index = gemv.size() - 1 - index;  // It is the start of b that is prefetched.
     const int row = gemv.rows.peel(index);
     const int column = gemv.columns.peel(index);
     const auto batch = static_cast<int>(index);

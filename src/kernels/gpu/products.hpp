@@ -122,9 +122,7 @@ struct HopperSchedule {
   std::int32_t rows = 0;  ///< Of a tile.
   std::int32_t columns = 0;
   std::int32_t warpgroups = 1;
-  bool in_turns = false;  ///< The two warpgroups take whole tiles, and not halves of each.
-  std::int32_t sharers =
-      1;  ///< Groups that take neighbouring tiles, and each load part of b for all.
+  bool in_turns = false;    ///< The two warpgroups take whole tiles, and not halves of each.
   std::int32_t splits = 1;  ///< Groups that each take part of one tile's k. Needs a cluster a tile.
   bool keeps_b =
       false;  ///< All of a group's tiles have the same b, which has a stage for each step.
@@ -133,7 +131,7 @@ struct HopperSchedule {
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
 
   std::int32_t clusters = 0;
-  std::int32_t tiles = 0;  ///< Those of a cluster's sharers count as one.
+  std::int32_t tiles = 0;
 
   /// Tiles go column by column through a stripe of rows, so that those in flight share operands.
   Divisor batch_tiles;
@@ -175,12 +173,11 @@ struct HopperGemm : HopperProduct {
   static constexpr int max_registers = Bands * Columns <= 128 ? 96 : 168;
 
   [[nodiscard]] Grid grid() const {
-    const int cluster_size = schedule.sharers * schedule.splits;
-    return {.groups = std::int64_t{schedule.clusters} * cluster_size,
+    return {.groups = std::int64_t{schedule.clusters} * schedule.splits,
             .group_size = (schedule.warps() + 1) * HopperSchedule::warp_size,
             .local_bytes = schedule.barriers_offset() +
                            schedule.stages.value() * HopperSchedule::stage_barrier_bytes,
-            .cluster_size = cluster_size,
+            .cluster_size = schedule.splits,
             .tensor_maps = 4};
   }
 };

@@ -81,7 +81,7 @@ template <int Taps>
 void run(const MaxPool<Taps>& kernel, const WorkItem& item) {
   const StencilProblem& p = kernel.problem;
   const Window& window = p.window;
-  const std::uint32_t index = item.group() * Stencil::group_size + item.thread();
+  const std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
   std::uint32_t pixel = index;
   const int vector = kernel.vectors.peel(pixel);
   if (pixel >= static_cast<std::uint32_t>(p.pixels)) return;
@@ -117,7 +117,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
   constexpr int span = (pixels - 1) * Stride + taps;
   const StencilProblem& p = kernel.problem;
   const Window& window = p.window;
-  std::uint32_t index = item.group() * Stencil::group_size + item.thread();
+  std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
   if (index >= kernel.items) return;
   const int channels = p.channels.value();
   const int channel = kernel.quads.peel(index) * quad;

@@ -23,7 +23,7 @@ class Team {
     const std::uint32_t teams = whole_group_ ? 1 : sub_groups();
     const std::uint32_t team = whole_group_ ? 0 : item_.sub_group();
     const std::uint32_t step = item_.groups() * teams;
-    for (std::uint32_t row = item_.group() * teams + team; row < rows; row += step) {
+    for (std::uint32_t row = item_.group_from_end() * teams + team; row < rows; row += step) {
       body(row, std::int64_t{row} * columns_);
     }
   }

@@ -52,9 +52,8 @@ struct Barrier {
                  : "memory");
   }
 
-  void arrive_in_group(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_group(rank, address))
-                 : "memory");
+  void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
   /// Waits for the current phase if it has this parity.
@@ -85,17 +84,6 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, B
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
       "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(arrived.address)
-      : "memory");
-}
-
-/// The same, into each of the cluster's first `groups` groups.
-inline void broadcast_box(std::uint32_t to, const TensorMap& map, const Corner& at, Barrier arrived,
-                          int groups) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(arrived.address),
-      "h"(static_cast<std::uint16_t>((1U << groups) - 1))
       : "memory");
 }
 
