@@ -206,7 +206,7 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   const auto like_c = [&](Source data, std::int32_t box_rows) {
     return map_matrices(data, {p.n, p.m, p.batches}, p.c_row_stride, p.c_batch_stride, box_rows);
   };
-  if (s.stores_boxes) product.c = like_c({p.c.data, p.c.type}, HopperSchedule::slas.columns);
+  if (s.stores_boxes) product.c = like_c({p.c.data, p.c.type}, HopperSchedule::slab_rows);
   if (p.epilogue.residual) product.residual = like_c(p.epilogue.residual, s.rows);
   return product;
 }
@@ -249,7 +249,7 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
     const std::int64_t tiles = count_tiles(p, tiling);
     const int room = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
-         tiling.splits <= std::min(tiling.rows / HopperSchedule::slas.columns, steps / 2) &&
+         tiling.splits <= std::min(tiling.rows / HopperSchedule::slab_rows, steps / 2) &&
          tiles * tiling.splits <= room;
          tiling.splits *= 2)
       found.push_back(tiling);
