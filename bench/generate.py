@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import syclone
 from bench import architectures, measure, models, sides
@@ -67,7 +68,7 @@ def main() -> int:
 
     def ask_pytorch(text: list[int], precision: str) -> torch.Tensor:
         case = sides.Case(whole, path, {"ids": torch.tensor([text[:-1]])}, peer_device, 1, "fp32")
-        logits = torch.from_dlpack(sides.pytorch_on_gpu(case, precision)())
+        logits = from_dlpack(sides.pytorch_on_gpu(case, precision)())
         return logits[0, PROMPT_TOKENS - 1 :].cpu().double()
 
     times, all_right = [], True

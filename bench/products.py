@@ -12,6 +12,7 @@ import sys
 import torch
 import transformers
 from onnx import TensorProto, helper
+from torch.utils.dlpack import from_dlpack
 
 import syclone
 from bench import measure, models, sides
@@ -70,7 +71,7 @@ def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[
         rows = slice(None, None, math.ceil(m / 500))
         exact = (a[rows].double() @ b.double().T).cpu()
         ours, theirs = (
-            measure.relative_error(torch.from_dlpack(run())[rows], exact) for run in runs.values()
+            measure.relative_error(from_dlpack(run())[rows], exact) for run in runs.values()
         )
     if not ours < max(2 * theirs, 1e-5):
         sys.exit(f"WRONG: {shape} in {precision} has an error of {ours:.1e}, not {theirs:.1e}")

@@ -175,9 +175,16 @@ def test_a_thousand_runs_of_branches_give_the_same_bits(cuda, precision):
 
 
 @pytest.mark.skipif("sycl:0" not in GPUS, reason="needs the OpenCL CPU device")
-@pytest.mark.parametrize("size", [4, 16])
-def test_any_size_of_sub_group(python, monkeypatch, size):
-    monkeypatch.setenv("CL_CONFIG_CPU_VECTORIZER_MODE", str(size))
+@pytest.mark.parametrize(
+    ("setting", "value", "is_tuned"),
+    [
+        ("VECTORIZER_MODE", "4", True),
+        ("VECTORIZER_MODE", "16", True),
+        ("FORCE_LOCAL_MEM_SIZE", "16KB", False),
+    ],
+)
+def test_other_sub_groups_and_less_local_memory(python, monkeypatch, setting, value, is_tuned):
+    monkeypatch.setenv(f"CL_CONFIG_CPU_{setting}", value)
     code = """
 import sys; sys.path.insert(0, sys.argv[1])
 import syclone
@@ -188,10 +195,13 @@ for width in (68, 2100):
     outputs += [net.Softmax(x), net.ReduceSum(x, [1])]
     outputs += [net.LayerNormalization(x, draw.array([width]))]
 model = net.model(*outputs)
-results = syclone.Session(model, "sycl").run(None, net.feeds)
-print(max(map(relative_error, results, oracle(model, net.feeds))))
+session = syclone.Session(model, "sycl")
+print(max(map(relative_error, session.run(None, net.feeds), oracle(model, net.feeds))))
+print(any(name.startswith("gpu::") for name in session.prepare().kernels))
 """
-    assert float(python(code, Path(__file__).parent)) < 3e-6
+    error, ran_tuned = python(code, Path(__file__).parent).split()
+    assert float(error) < 3e-6
+    assert ran_tuned == str(is_tuned)
 
 
 def test_a_long_element_wise_chain(check):

@@ -6,7 +6,7 @@
 #include "kernels/gpu/products.hpp"
 #include "ops/build.hpp"
 #include "ops/map.hpp"
-#include "ops/product_gpu.hpp"
+#include "ops/staging.hpp"
 #include "ops/view.hpp"
 
 namespace syclone::ops {

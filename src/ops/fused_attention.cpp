@@ -6,7 +6,7 @@
 #include "kernels/gpu/kernels.hpp"
 #include "ops/map.hpp"
 #include "ops/matmul.hpp"
-#include "ops/product_gpu.hpp"
+#include "ops/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -61,8 +61,8 @@ View allocate_by_query(ir::Lowering& lowering) {
   return stored.with(stored.layout.transposed(order));
 }
 
-/// Surveys the operand after v, which is the only bias or mask. All layers that share it share
-/// this.
+/// Surveys the operand after v, which is the only bias or mask. Layers with one mask share a
+/// survey.
 View survey(ir::Lowering& lowering, const AttentionProblem& p, const View& rows, bool is_mask) {
   using gpu::Survey;
   constexpr std::int64_t words = sizeof(Survey) / sizeof(std::uint64_t);
@@ -104,12 +104,12 @@ void launch_on_tensor_cores(ir::Lowering& lowering, const AttentionProblem& p, c
   const Divisor blocks(ceil_div(p.queries, gpu::AttentionSchedule::block));
   Indexer survey_at;
   if (surveys) {
-    Extents shape = lowering.shape();
-    shape = Extents(shape.begin(), shape.end() - 1);
+    const auto without_columns = [](const Extents& shape) {
+      return Extents(shape.begin(), shape.end() - 1);
+    };
+    Extents shape = without_columns(lowering.shape());
     shape.back() = blocks.value();
-    Extents made = surveys->shape();
-    made = Extents(made.begin(), made.end() - 1);
-    survey_at = Indexer(Layout::dense(made).broadcast_to(shape));
+    survey_at = Indexer(Layout::dense(without_columns(surveys->shape())).broadcast_to(shape));
   }
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
     lowering.emitter().launch(

@@ -26,7 +26,6 @@ constexpr std::array tilings{
     HopperTiling{.rows = 256, .columns = 64},
     HopperTiling{.rows = 128, .columns = 64, .in_turns = true},
     HopperTiling{.rows = 128, .columns = 128, .in_turns = true},
-
 };
 
 std::int32_t bytes_of(const View& view) { return to_int32(size_of(view.dtype)); }
@@ -90,7 +89,7 @@ void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int resu
   s.slabs = std::clamp((budget - wanted_stages * stage_bytes) / slab_set_bytes, 1, wanted_slabs);
   const std::int64_t all_steps = std::int64_t{ceil_div(s.tiles, s.clusters)} *
                                  (ceil_div(s.steps, s.splits) + s.residual_steps);
-  // Two stages hold a tile's sums, when splits exchange them.
+  // A stage is freed only after the next has begun, and splits exchange their sums in two.
   s.stages = Divisor(std::clamp<std::int64_t>(
       all_steps, 2, std::min((budget - s.slabs * slab_set_bytes) / stage_bytes, max_stages)));
 }

@@ -14,7 +14,7 @@ struct HopperTiling {
 
   std::int32_t rows = 0;
   std::int32_t columns = 0;
-  bool in_turns = false;
+  bool in_turns = false;  ///< See `gpu::HopperSchedule`.
   bool is_light = false;  ///< Two work-groups fit a multiprocessor.
   std::int32_t splits = 1;
 };

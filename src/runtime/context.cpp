@@ -77,7 +77,13 @@ void Context::rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const
   if (bound.recording) bound.recording->update(step, launch);
 }
 
-void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) const {
+bool Context::can_hand_on(const std::shared_ptr<const Plan>& plan) const {
+  // A plan that comes back does better with launches of its own.
+  return !bound_.empty() && bound_.front().runs == 1 && are_alike(*bound_.front().plan, *plan) &&
+         std::ranges::none_of(left_behind_, [&](const auto& left) { return left.lock() == plan; });
+}
+
+void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) {
   const auto stays = [&](const Plan::Use& use) {
     return plan->address(use.buffer, addresses_) ==
            bound.plan->address(use.buffer, bound.addresses);
@@ -87,9 +93,8 @@ void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan)
         !std::ranges::all_of(plan->steps[step]->uses, stays))
       rebind(bound, *plan, step);
   }
-  // The earlier plan's constants may still be read.
-  queue_->wait();
-  bound.plan = plan;
+  if (left_behind_.size() == max_bound_plans) left_behind_.pop_front();
+  left_behind_.push_back(std::exchange(bound.plan, plan));
   bound.runs = 0;
   bound.is_handed_on = true;
 }
@@ -101,8 +106,7 @@ Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
       if (found->addresses.ports[port] == addresses_.ports[port]) continue;
       for (const std::size_t step : plan->steps_of_port[port]) rebind(*found, *plan, step);
     }
-  } else if (!bound_.empty() && bound_.front().runs == 1 &&
-             are_alike(*bound_.front().plan, *plan)) {
+  } else if (can_hand_on(plan)) {
     hand_on(bound_.front(), plan);
   } else {
     if (bound_.size() == max_bound_plans) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <list>
 #include <memory>
 #include <optional>
@@ -46,7 +47,11 @@ class Context {
   bool grow(Block& block, std::size_t bytes);
   void* staging(std::size_t port, std::size_t bytes);
   void rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const;
-  void hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) const;
+
+  /// Makes the latest launches those of a similar plan, which costs less than new ones.
+  [[nodiscard]] bool can_hand_on(const std::shared_ptr<const Plan>& plan) const;
+  void hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan);
+
   BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
   void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
                std::span<const Tensor> outputs);
@@ -59,7 +64,8 @@ class Context {
   Block arena_;
   std::vector<Block> staging_;
   Addresses addresses_;
-  std::list<BoundPlan> bound_;             ///< The most recently used first.
+  std::list<BoundPlan> bound_;  ///< The most recently used first.
+  std::deque<std::weak_ptr<const Plan>> left_behind_;
   std::shared_ptr<const Plan> unchecked_;  ///< The plan of runs that nobody has waited for.
 };
 

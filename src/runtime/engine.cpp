@@ -150,6 +150,9 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     if (link.room && link.room->device() != id_) link.room.reset();
   }
 
+  const Destination anywhere = [&](std::size_t, const Plan::Output& output) {
+    return allocate(output);
+  };
   std::shared_ptr<const Typing> earlier;
   for (auto segment = segments.begin();; ++segment) {
     const bool is_last = segment + 1 == segments.end();
@@ -163,31 +166,23 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     for (const ir::NodeId id : segment->deciders)
       key.deciders.push_back(read_integers(values.at(id)));
 
-    for (const Link& link : is_last ? links : std::span<Link>()) {
+    const std::span<Link> own_links = is_last ? links : std::span<Link>();
+    for (const Link& link : own_links)
       key.feedback.push_back({link.output, link.input, link.room ? link.room->shape() : Shape()});
-    }
 
     const Planned planned = plan(key);
-    // The host has nothing else to do while a GPU works on this token.
-    if (!key.feedback.empty() && segments.size() == 1 && !device_.is_host()) {
+    if (!links.empty() && segments.size() == 1 && !device_.is_host())
       planning_ahead_.offer([this, key = std::move(key), planned] { plan_next(key, planned); });
-    }
     std::vector<Tensor> results =
-        is_last
-            ? place_outputs(*planned.plan, destination, links)
-            : place_outputs(
-                  *planned.plan,
-                  [&](std::size_t, const Plan::Output& output) { return allocate(output); }, {});
+        place_outputs(*planned.plan, is_last ? destination : anywhere, own_links);
     with_context([&](Context& context) {
       context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
     });
-    if (is_last) {
-      for (const Link& link : links) {
-        if (link.room)
-          results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
-      }
-      return results;
+    for (const Link& link : own_links) {
+      if (link.room)
+        results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
     }
+    if (is_last) return results;
     for (auto result = results.begin(); const ir::NodeId id : segment->exports)
       values[id] = *result++;
     earlier = planned.typing;

@@ -61,6 +61,8 @@ class Engine {
 
   std::optional<Planned> find_plan(const PlanKey& key);
   Planned plan(const PlanKey& key);
+
+  /// Plans what a growing state will ask for after `key`, while the device works on that.
   void plan_next(const PlanKey& key, const Planned& planned);
 
   /// Calls `action` with a context that no other thread uses meanwhile.

@@ -87,15 +87,15 @@ std::vector<std::string> Plan::kernel_names() const {
   return names;
 }
 
-KernelRecord Plan::describe(std::size_t index) const {
-  const Step& step = *steps[index];
-  const Origin& origin = *step.origin;
+KernelRecord Plan::describe(std::size_t step) const {
+  const auto& [make, work, source, uses, signals] = *steps[step];
+  const Origin& origin = *source;
   const auto methods = origin.methods ? origin.methods() : std::vector<std::string>();
   Probe probe;
-  return {.kernel = step.make(probe).name(),
+  return {.kernel = make(probe).name(),
           .origin = origin.name,
-          .operations = step.work.operations,
-          .bytes = step.work.bytes,
+          .operations = work.operations,
+          .bytes = work.bytes,
           .problem = origin.problem,
           .methods = methods,
           .method = methods.empty() ? "" : methods[origin.method]};

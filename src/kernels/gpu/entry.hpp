@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <sycl/sycl.hpp>
 #include <type_traits>
@@ -81,7 +82,7 @@ void run_item(const K& kernel, const WorkItem& item) {
   if constexpr (requires { prefetch(kernel, item); }) prefetch(kernel, item);
   if constexpr (!requires { K::awaits_inputs_itself; }) WorkItem::await_inputs();
   if constexpr (PortableKernel<K>) {
-    const std::uint32_t index = item.group() * portable_group_size + item.thread();
+    const std::uint32_t index = item.group() * item.group_size() + item.thread();
     if (index < kernel.count) kernel(index);
   } else {
     run(kernel, item);
@@ -92,7 +93,13 @@ void run_item(const K& kernel, const WorkItem& item) {
 template <class K>
 void submit(sycl::queue& queue, const Launch& launch) {
   const Grid& grid = launch.grid();
-  const sycl::nd_range<1> range(grid.groups * grid.group_size, grid.group_size);
+  std::size_t group_size = grid.group_size;
+  if constexpr (PortableKernel<K>) {
+    const std::size_t limit =
+        queue.get_device().get_info<sycl::info::device::max_work_group_size>();
+    group_size = std::min(group_size, std::bit_floor(limit));
+  }
+  const sycl::nd_range<1> range(grid.groups * grid.group_size, group_size);
   const K& kernel = *static_cast<const K*>(launch.kernel());
   queue.submit([&](sycl::handler& handler) {
 #ifdef __NVPTX__

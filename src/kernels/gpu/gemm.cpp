@@ -1,5 +1,5 @@
-// Matrix products and convolutions: one pipelined main loop, over how rows are found and how a
-// step is copied and multiplied.
+// Matrix products and convolutions on any GPU: one pipelined main loop, over how rows are found and
+// how a step is copied and multiplied.
 #include <array>
 #include <cstdint>
 #include <limits>

@@ -87,7 +87,6 @@ struct Share {
   Share(const HopperSchedule& schedule, std::uint32_t group) {
     const int shift = sycl::ctz(schedule.splits);
     first_tile = static_cast<int>(group >> shift);
-
     split = static_cast<int>(group) & (schedule.splits - 1);
     first_step = (split * schedule.steps) >> shift;
     steps = (((split + 1) * schedule.steps) >> shift) - first_step;

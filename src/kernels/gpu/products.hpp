@@ -124,8 +124,7 @@ struct HopperSchedule {
   std::int32_t warpgroups = 1;
   bool in_turns = false;    ///< The two warpgroups take whole tiles, and not halves of each.
   std::int32_t splits = 1;  ///< Groups that each take part of one tile's k. Needs a cluster a tile.
-  bool keeps_b =
-      false;  ///< All of a group's tiles have the same b, which has a stage for each step.
+  bool keeps_b = false;     ///< A group's tiles have one b, which is loaded once and whole.
   Divisor stages;
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
