@@ -86,7 +86,8 @@ void Engine::plan_next(const PlanKey& key, const Planned& planned) {
   constexpr std::size_t plans_in_use = 2;
   const std::optional<PlanKey> next = guess_next(key, *planned.plan);
   if (!next) return;
-  plan(*next);
+  // Being two ahead, this thread need not keep step with the runs.
+  if (const auto after = guess_next(*next, *plan(*next).plan)) plan(*after);
   // A growing state's plans serve once. They should neither crowd others out nor be freed by a run.
   served_.push_back(planned.plan);
   if (served_.size() > plans_in_use) served_.pop_front();

@@ -1,12 +1,12 @@
 #include "devices/cuda/queue.hpp"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
+
 #include <utility>
 #include <vector>
 
 #include "devices/cuda/call.hpp"
+#include "kernels/gpu/kernels.hpp"
 
 namespace syclone::cuda {
 namespace {
@@ -73,10 +73,8 @@ class CudaQueue final : public Queue {
       const std::size_t count = std::min(batch, launches.size());
       // The GPU is held up while a batch is queued, or short kernels would be timed waiting for the
       // host.
-      const CUhostFn pause = [](void*) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(2));
-      };
-      check(driver().cuLaunchHostFunc(stream(), pause, nullptr), "pause a stream");
+      const Launch pause(gpu::Pause{200'000 + 20'000 * count});
+      submit({&pause, 1});
       for (std::size_t index = 0; index <= count; ++index) {
         check(driver().cuEventRecord(marks[index].get(), stream()), "record an event");
         if (index < count) submit(launches.subspan(index, 1));

@@ -199,4 +199,11 @@ struct AttendAlone {
   }
 };
 
+/// Holds an NVIDIA GPU's stream up.
+struct Pause {
+  std::uint64_t nanoseconds;
+
+  [[nodiscard]] static Grid grid() { return {1}; }
+};
+
 }  // namespace syclone::gpu
