@@ -57,6 +57,8 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
         peers = ["onnxruntime"] if is_int8 else options.peers
         runs = {"syclone": sides.syclone_on_host(case)}
         runs |= {peer: sides.CPU_PEERS[peer](case) for peer in peers}
+        if case.device != "cpu":
+            runs["syclone on cpu"] = sides.syclone_on_host(replace(case, device="cpu"))
     reference = from_dlpack(precise).cpu().double()
     if on_gpu and name == "chain":
         runs["copy"] = sides.copy_on_gpu(case)

@@ -20,7 +20,7 @@ from bench import measure, models, sides
 Shape = tuple[int, int, int]  #: m, n and k
 
 CUBE = (4096, 4096, 4096)
-PAUSE_CYCLES_PER_RUN = 60_000
+PAUSE_CYCLES_PER_RUN = (60_000, 400_000, 3_000_000, 20_000_000)
 
 
 def shapes_of(name: str) -> set[Shape]:
@@ -41,14 +41,19 @@ def shapes_of(name: str) -> set[Shape]:
 
 
 def time_queued(run: sides.Run, count: int) -> float:
+    """Holds the GPU up while the runs are queued, and for longer if the host needs that."""
     start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(PAUSE_CYCLES_PER_RUN * count)  # type: ignore[no-untyped-call]
-    start.record()
-    for _ in range(count):
-        run()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / count
+    for cycles in PAUSE_CYCLES_PER_RUN:
+        torch.cuda._sleep(cycles * count)  # type: ignore[no-untyped-call]
+        start.record()
+        for _ in range(count):
+            run()
+        end.record()
+        was_in_time = not start.query()
+        end.synchronize()
+        if was_in_time:
+            return start.elapsed_time(end) / 1e3 / count
+    sys.exit("the host cannot queue the runs ahead of the GPU")
 
 
 def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[float, float]:

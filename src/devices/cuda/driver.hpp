@@ -19,7 +19,7 @@ namespace syclone::cuda {
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags) \
   X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy) X(cuGraphLaunch) \
-  X(cuFuncGetAttribute) X(cuEventElapsedTime)  \
+  X(cuFuncGetAttribute) X(cuEventElapsedTime) \
   X(cuGraphAddDependencies) X(cuGraphKernelNodeSetAttribute) \
   X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
