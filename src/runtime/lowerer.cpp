@@ -174,10 +174,12 @@ ir::View Lowerer::look_up(ir::NodeId id, const std::string& key,
   const ir::View* found = find(id, key);
   ir::View view = found != nullptr ? *found : make();
   if (found == nullptr) enter(id, key, view);
+  // An operand as it lies was noted before the node began, or when it was made.
   const bool is_noted =
-      found != nullptr && std::ranges::any_of(lookups_, [&](const Journal::Lookup& other) {
-        return other.node == id && other.key == key;
-      });
+      found != nullptr &&
+      (key.empty() || std::ranges::any_of(lookups_, [&](const Journal::Lookup& other) {
+         return other.key == key && other.node == id;
+       }));
   if (journal_ != nullptr && !is_noted) lookups_.push_back({id, key, view, found == nullptr});
   return view;
 }
