@@ -215,3 +215,9 @@ def test_reductions_down_columns(check, shape):
     net = Net()
     x = net.input(Draw(0).array(shape))
     check(net, net.ReduceMean(x, [1]), net.ReduceMax(x, [1]))
+
+
+def test_long_columns_stay_accurate(check):
+    net, x = Net(), np.full([4_000_000, 4], 0.1, np.float32)
+    exact = x.sum(0, np.float64, keepdims=True).astype(np.float32)
+    check(net, net.ReduceSum(net.input(x), [0]), expected=[exact], tolerance=1e-4)

@@ -28,6 +28,13 @@ std::int32_t count_parts(const ReduceProblem& p, int threads) {
   return static_cast<std::int32_t>(std::max<std::int64_t>(parts, 1));
 }
 
+/// Each of its work-items folds in one run, whose rounding error grows with its length. The
+/// portable kernel folds in blocks.
+bool suits_column_kernel(std::int32_t length) {
+  constexpr std::int32_t max_run = 1024;
+  return gpu::ReduceColumns::slices <= length && length <= max_run * gpu::ReduceColumns::slices;
+}
+
 void launch_on_cpu(ir::Emitter& emit, const ReduceProblem& outline, const ir::View& from,
                    const ir::View& to) {
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
@@ -99,7 +106,7 @@ struct Reduce final : ir::Op {
     } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner == 1) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });
     } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner % gpu::quad == 0 &&
-               outline.length >= gpu::ReduceColumns::slices) {
+               suits_column_kernel(outline.length)) {
       emit.launch([=](ir::Binder& bind) { return gpu::ReduceColumns{problem(bind)}; });
     } else {
       visit_arithmetic(dtype == DType::boolean ? DType::uint64 : dtype, [&]<class T>(T) {
