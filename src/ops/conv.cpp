@@ -41,11 +41,11 @@ std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
 std::optional<View> convolve_unfolded(const Conv& conv, ir::Lowering& lowering,
                                       const ProductLauncher& launcher, const View& image) {
   constexpr std::int64_t few_channels = 8;
-  Window window = conv.sliding.window(image.shape());
   if (launcher.kernels() != KernelFamily::gpu || conv.groups != 1 || image.layout.rank() != 4 ||
-      image.layout.size() == 0 || image.shape().back() >= few_channels || window.taps() == 1 ||
-      window.x.dilation != 1)
+      image.layout.size() == 0 || image.shape().back() >= few_channels)
     return std::nullopt;
+  Window window = conv.sliding.window(image.shape());
+  if (window.taps() == 1 || window.x.dilation != 1) return std::nullopt;
   const Window::Axis x = window.x;
   const auto lines = unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
   if (!lines) return std::nullopt;

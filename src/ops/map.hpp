@@ -50,7 +50,7 @@ ir::View dense_input(ir::Lowering& lowering, std::size_t operand,
 ir::View pad(ir::Emitter& emit, const ir::View& view, const Shape& before, const Shape& after,
              const ir::View& filler, DType dtype);
 
-/// A scalar zero.
+/// Constant zeros, by default a scalar.
 ir::View zero(ir::Emitter& emit, DType dtype, const Shape& shape = {});
 
 /// Splits one axis in two, which strides can always express.

@@ -97,6 +97,10 @@ struct RightFactor {
   bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
   ir::Recipe regroup{};  ///< If set, it comes before `arrange`. The CPU's kernels have none.
 
+  [[nodiscard]] ir::View read(ir::Emitter& emit, const ir::View& operand) const {
+    return arrange(regroup ? regroup(emit, operand) : operand);
+  }
+
   /// Fills in how `problem` finds its way through a prepared factor of `k_axes` axes after n.
   void describe(const ir::View& prepared, std::int64_t k_axes, ProductProblem& problem) const;
 };

@@ -172,7 +172,9 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
       key.feedback.push_back({link.output, link.input, link.room ? link.room->shape() : Shape()});
 
     const Planned planned = plan(key);
-    if (!links.empty() && segments.size() == 1 && !device_.is_host())
+    const bool grows =
+        std::ranges::any_of(links, [](const Link& link) { return link.room.has_value(); });
+    if (grows && segments.size() == 1 && !device_.is_host())
       planning_ahead_.offer([this, key = std::move(key), planned] { plan_next(key, planned); });
     std::vector<Tensor> results =
         place_outputs(*planned.plan, is_last ? destination : anywhere, own_links);

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-
 #include <memory_resource>
 #include <span>
 #include <string>

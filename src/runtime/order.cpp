@@ -34,9 +34,10 @@ Precedence find_order(const Plan& plan) {
     const bool is_alone = step == start + stretch;
     std::bitset<stretch> reached;
     for (std::size_t before = step; before-- > start;) {
+      if (reached[before - start]) continue;
       const bool is_needed = is_alone || (before == start && start > 0) ||
                              conflict(plan, *plan.steps[before], *plan.steps[step]);
-      if (!is_needed || reached[before - start]) continue;
+      if (!is_needed) continue;
       order[step].push_back(before);
       reached |= follows[before];
       reached.set(before - start);

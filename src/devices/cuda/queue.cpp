@@ -1,7 +1,6 @@
 #include "devices/cuda/queue.hpp"
 
 #include <algorithm>
-
 #include <utility>
 #include <vector>
 
