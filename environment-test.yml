@@ -4,6 +4,7 @@ channels:
 dependencies:
   - gtest
   - matplotlib-base=3
+  - scikit-learn=1
   - pytorch-cpu=2.13
   - torchvision=*=cpu*
   - pip:

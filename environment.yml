@@ -6,6 +6,7 @@ dependencies:
   - pip
   - numpy=2
   - tqdm=4
+  - pillow
   - gxx_linux-64=14
   - sysroot_linux-64=2.28
   - cmake=4
@@ -17,6 +18,7 @@ dependencies:
   - nanobind=2
   - dlpack=1
   - scikit-build-core
+  - openmpi=5
   - dpcpp_linux-64=2025.3.2  # x86_64
   - intel-opencl-rt=2025.3.2  # x86_64
   - cuda-nvvm-impl=12.9  # x86_64

@@ -8,7 +8,7 @@ add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
 
 file(GLOB sources CONFIGURE_DEPENDS
      src/core/*.cpp src/graph/*.cpp src/kernels/cpu/*.cpp src/ops/*.cpp src/passes/*.cpp
-     src/devices/*.cpp src/devices/cpu/*.cpp src/runtime/*.cpp src/onnx/*.cpp)
+     src/devices/*.cpp src/devices/cpu/*.cpp src/runtime/*.cpp src/onnx/*.cpp src/train/*.cpp)
 add_library(syclone SHARED ${sources})
 add_library(syclone::syclone ALIAS syclone)
 target_compile_features(syclone PUBLIC cxx_std_20)
@@ -32,7 +32,7 @@ target_compile_definitions(syclone PRIVATE
 
 if(SYCLONE_SANITIZE)  # One instruction set keeps those builds quick.
   target_compile_definitions(syclone PRIVATE HWY_COMPILE_ONLY_STATIC)
-  file(GLOB importer src/onnx/*.cpp)
+  file(GLOB importer src/onnx/*.cpp src/train/*.cpp)
   set_source_files_properties(${importer} PROPERTIES COMPILE_OPTIONS
                               "-include;${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp")
 else()

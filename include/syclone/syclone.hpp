@@ -1,6 +1,7 @@
 // Syclone's C++ interface.
 #pragma once
 
+#include "syclone/builder.hpp"
 #include "syclone/device.hpp"
 #include "syclone/dtype.hpp"
 #include "syclone/error.hpp"
@@ -8,3 +9,4 @@
 #include "syclone/measure.hpp"
 #include "syclone/session.hpp"
 #include "syclone/tensor.hpp"
+#include "syclone/trainer.hpp"

@@ -16,6 +16,7 @@
 
 #include "syclone/syclone.hpp"
 #include "tensors.hpp"
+#include "training.hpp"
 
 namespace syclone::python {
 namespace {
@@ -106,7 +107,12 @@ void bind_graph(nb::module_& module) {
       .def("inputs", &Graph::inputs)
       .def("outputs", &Graph::outputs)
       .def("weights", &Graph::weights)
-      .def("operators", &Graph::operators);
+      .def("operators", &Graph::operators)
+      .def("save", &Graph::save, WithoutGil())
+      .def("serialize", [](const Graph& graph) {
+        const std::string bytes = graph.serialize();
+        return nb::bytes(bytes.data(), bytes.size());
+      });
 }
 
 /// Lets Python's signal handlers run, so that Ctrl-C ends a long run.
@@ -192,4 +198,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_graph(module);
   bind_session(module);
   bind_measures(module);
+  bind_training(module);
 }

@@ -1,9 +1,17 @@
-"""Syclone runs ONNX models on CPUs and GPUs, with kernels of its own."""
+"""Syclone runs and trains ONNX models on CPUs and GPUs, with kernels of its own."""
 
 import importlib
 from types import ModuleType
 
+from syclone import ops
 from syclone._core import Error, supported_operators
+from syclone.data import Dataset
+from syclone.fitting import Epoch, fit, validate
+from syclone.gradient import grad
+from syclone.images import ImageFolder
+from syclone.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
+from syclone.tracing import trace
+from syclone.trainer import Score, Times, Trainer
 from syclone.device import Device, devices, missing_backends
 from syclone.graph import Graph, TensorInfo
 from syclone.profiling import Kernel, Profile, Roofline
@@ -14,6 +22,22 @@ from syclone.tuning import TunedProblem, Tuning, tune
 __version__ = "0.1.0"
 
 __all__ = [
+    "ops",
+    "Dataset",
+    "Epoch",
+    "fit",
+    "validate",
+    "grad",
+    "ImageFolder",
+    "SGD",
+    "AdamW",
+    "CosineSchedule",
+    "LinearSchedule",
+    "StepSchedule",
+    "trace",
+    "Score",
+    "Times",
+    "Trainer",
     "Device",
     "Error",
     "Graph",

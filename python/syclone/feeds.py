@@ -30,6 +30,14 @@ def check_names(what: str, tensors: object) -> None:
         raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
 
 
+def list_names(what: str, names: object) -> list[str]:
+    """Takes one name, or a list of them."""
+    found = [names] if isinstance(names, str) else names
+    if not isinstance(found, list | tuple) or not all(isinstance(name, str) for name in found):
+        raise Error(f"{what} is {names!r}: expected a name or a list of names")
+    return list(found)
+
+
 def share_all(
     kind: str, tensors: Mapping[str, Any], convert: Callable[[str, Any], Any]
 ) -> dict[str, Any]:

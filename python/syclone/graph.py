@@ -40,7 +40,7 @@ class TensorInfo:
         return f"optional({text})" if self.is_optional else text
 
 
-def _describe(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
+def describe_tensors(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
     return [
         TensorInfo(
             info.name,
@@ -77,8 +77,10 @@ class Graph:
     `model` is a path, "hf:OWNER/NAME[/FILE]", a serialised model or an `onnx.ModelProto`.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._handle: _core.Graph = _import(model)
+    def __init__(self, model: "Model | _core.Graph") -> None:
+        self._handle: _core.Graph = model if isinstance(model, _core.Graph) else _import(model)
+        if isinstance(model, Graph | _core.Graph):
+            return
         try:
             _ = self.inputs, self.outputs, self.operators
         except (UnicodeDecodeError, TypeError):
@@ -86,17 +88,27 @@ class Graph:
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return _describe(self._handle.inputs())
+        return describe_tensors(self._handle.inputs())
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return _describe(self._handle.outputs())
+        return describe_tensors(self._handle.outputs())
 
     @property
     def weights(self) -> list[TensorInfo]:
-        return _describe(self._handle.weights())
+        return describe_tensors(self._handle.weights())
 
     @property
     def operators(self) -> dict[str, int]:
         """How often the file uses each ONNX operator."""
         return self._handle.operators()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes standard ONNX, whole or not at all. Past 2 GiB, weights go to a file beside it."""
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"{path!r} is no path")
+        self._handle.save(path)
+
+    def __bytes__(self) -> bytes:
+        """The file that `save` writes."""
+        return self._handle.serialize()

@@ -140,6 +140,27 @@ std::int64_t Dim::evaluate(const SymbolValues& symbols) const {
   return sum;
 }
 
+std::string Dim::write(const Writer& writer) const {
+  std::string sum = is_constant() ? writer.constant(constant_) : "";
+  for (const Term& term : is_constant() ? Terms() : all_terms()) {
+    const bool is_bare = term.coefficient == 1 && !term.factors.empty();
+    std::string product = is_bare ? "" : writer.constant(term.coefficient);
+    for (const auto& atom : term.factors) {
+      std::string factor;
+      if (atom->function == nullptr) {
+        factor = writer.symbol(atom->key);
+      } else {
+        const std::string left = atom->left.write(writer);
+        factor = writer.combine(atom->key.substr(0, atom->key.find('(')), left,
+                                atom->right.write(writer));
+      }
+      product = product.empty() ? factor : writer.combine("mul", product, factor);
+    }
+    sum = sum.empty() ? product : writer.combine("add", sum, product);
+  }
+  return sum;
+}
+
 bool operator==(const Dim& a, const Dim& b) {
   if (a.constant_ != b.constant_ || a.is_constant() != b.is_constant()) return false;
   return a.terms_ == b.terms_ ||

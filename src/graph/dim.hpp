@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -37,6 +38,16 @@ class Dim {
   /// Whether the symbols alone decide it.
   [[nodiscard]] bool is_evaluable() const;
   [[nodiscard]] std::int64_t evaluate(const SymbolValues& symbols) const;
+
+  /// Writes an evaluable one out, in names that `writer` chooses.
+  struct Writer {
+    std::function<std::string(std::int64_t)> constant;
+    std::function<std::string(const std::string&)> symbol;
+
+    /// The function is "add", "mul", "div", "max", "min" or "broadcast".
+    std::function<std::string(std::string_view, const std::string&, const std::string&)> combine;
+  };
+  [[nodiscard]] std::string write(const Writer& writer) const;
 
   /// True only if that holds whatever the symbols are; likewise `==` and `differ`.
   [[nodiscard]] bool is_nonnegative() const;

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/scalar.hpp"
+#include "graph/lowering.hpp"
 
 namespace syclone::ir {
 
@@ -37,6 +38,7 @@ void check_limits(const Type& type) {
   for (const Dim& extent : type.shape)
     smallest.push_back(extent.is_constant() ? extent.value() : 1);
   element_count(smallest);
+  std::ranges::for_each(type.items, check_limits);
 }
 
 Constant::Constant(Tensor tensor)
@@ -60,8 +62,19 @@ std::optional<double> Node::scalar() const {
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
 }
 
+View Item::lower(Lowering& lowering) const { return lowering.item(index); }
+
+Type Tuple::infer(const Operands& operands) const {
+  Type type;
+  for (std::size_t index = 0; index < operands.size(); ++index)
+    type.items.push_back(operands[index]);
+  return type;
+}
+
 Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
   Node node{.op = std::move(op), .inputs = {}, .type = {}, .stage = {}, .origin = origin_};
+  if (const auto* item = node.as<Item>(); item != nullptr && inputs.at(0).as<Tuple>() != nullptr)
+    return inputs[0].input(item->index);
   Operands operands;
   for (const Value& input : inputs) {
     const bool shape_only = node.op->role(operands.size()) == Role::shape;
@@ -70,7 +83,7 @@ Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
     node.inputs.push_back(input.id());
     operands.push_back(input.type());
   }
-  if (node.op->is_random()) node.stage = Stage::run;
+  if (node.op->is_random() || node.op->is_control_flow()) node.stage = Stage::run;
   node.type = node.op->infer(operands);
   check_limits(node.type);
 
@@ -117,6 +130,39 @@ std::vector<int> Graph::use_counts() const {
     for (const NodeId input : nodes_[id].inputs) ++uses[input];
   }
   return uses;
+}
+
+bool Graph::needs(bool (Op::*holds)() const) const {
+  const std::vector<int> uses = use_counts();
+  for (NodeId id = 0; id < size(); ++id) {
+    if (uses[id] != 0 && (*nodes_[id].op.*holds)()) return true;
+  }
+  return false;
+}
+
+Values results_of(Value value) {
+  Values results;
+  while (results.size() < value.type().items.size())
+    results.push_back(make<Item>({value}, results.size()));
+  return results.empty() ? Values{value} : results;
+}
+
+Values splice(const Graph& part, Graph& graph, const Values& inputs) {
+  Values images(part.size());
+  for (auto input = inputs.begin(); const Port& port : part.inputs()) images[port.node] = *input++;
+  const std::string origin = graph.origin();
+  const std::vector<int> uses = part.use_counts();
+  for (NodeId id = 0; id < part.size(); ++id) {
+    if (uses[id] == 0 || images[id]) continue;
+    Values operands;
+    for (const NodeId input : part[id].inputs) operands.push_back(images[input]);
+    graph.set_origin(part[id].origin);
+    images[id] = blaming(part[id].origin, [&] { return graph.add(part[id].op, operands); });
+  }
+  graph.set_origin(origin);
+  Values outputs;
+  for (const Port& port : part.outputs()) outputs.push_back(images[port.node]);
+  return outputs;
 }
 
 }  // namespace syclone::ir

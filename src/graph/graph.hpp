@@ -78,6 +78,23 @@ struct Sizes final : Leaf {
   explicit Sizes(Type type) : Leaf(std::move(type), Stage::plan) {}
 };
 
+/// One result of an op that has several.
+struct Item final : Op {
+  explicit Item(std::size_t index) : index(index) {}
+
+  [[nodiscard]] Type infer(const Operands& operands) const override {
+    return operands[0].items.at(index);
+  }
+  View lower(Lowering& lowering) const override;
+
+  std::size_t index;
+};
+
+/// Has its operands as its results. An `Item` of it is that operand, so it never runs.
+struct Tuple final : Op {
+  [[nodiscard]] Type infer(const Operands& operands) const override;
+};
+
 class Graph;
 
 /// A node of a graph that is being built. A null value stands for an omitted operand.
@@ -137,10 +154,15 @@ class Graph {
   /// Sets the origin of the nodes that are added from now on.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
 
+  [[nodiscard]] const std::string& origin() const { return origin_; }
+
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   [[nodiscard]] const std::vector<Port>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<Port>& outputs() const { return outputs_; }
+
+  /// Whether an output depends on a node of which `holds` is true.
+  [[nodiscard]] bool needs(bool (Op::*holds)() const) const;
 
   /// For each node, how many outputs and operands of live nodes it is. Zero means that it is dead.
   [[nodiscard]] std::vector<int> use_counts() const;
@@ -160,6 +182,12 @@ Value make(const std::vector<Value>& operands, Attributes&&... attributes) {
   return operands.front().graph().add(std::make_shared<T>(std::forward<Attributes>(attributes)...),
                                       operands);
 }
+
+/// The items of a value with several results, or else the value alone.
+Values results_of(Value value);
+
+/// Appends the live nodes of `part` to `graph`, with `inputs` for its own, and gives its outputs.
+Values splice(const Graph& part, Graph& graph, const Values& inputs);
 
 /// The type of a dense host tensor, with its elements if they can be tracked.
 Type type_of(const Tensor& tensor);

@@ -160,6 +160,13 @@ class Lowering {
     return prepared(operand, key, recipe, nullptr);
   }
 
+  /// For an op with several results: whether the plan reads one, and where the op has put it.
+  [[nodiscard]] virtual bool needs_item(std::size_t /*index*/) const { return false; }
+  virtual void give_item(std::size_t /*index*/, const View& /*view*/) {}
+
+  /// What the first operand's op has given.
+  virtual View item(std::size_t /*index*/) { return input(0); }
+
   /// The result's part of a concatenation. An op that writes it there saves a copy.
   [[nodiscard]] virtual std::optional<View> home() const { return std::nullopt; }
 

@@ -11,6 +11,10 @@
 
 #include "graph/graph.hpp"
 
+namespace syclone::interchange {
+struct Source;
+}
+
 namespace syclone::ir {
 
 /// What an interpreter needs of a device. Any number of threads may call it.
@@ -47,13 +51,16 @@ struct Model {
   std::vector<TensorInfo> defaulted_inputs;  ///< Those that are initializers too.
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> weights;
-  std::map<std::string, int> operators;
+  
 
   /// Takes `inputs`, and has the defaults of the others built in.
   std::optional<Graph> graph;
 
   /// Serves every run, but more slowly than `graph`.
   std::function<std::unique_ptr<Interpreter>(Executor&)> make_interpreter;
+
+  /// The model as ONNX, which only `src/onnx` looks into. Any number of threads may ask for it.
+  std::function<std::shared_ptr<const interchange::Source>()> source;
 };
 
 }  // namespace syclone::ir

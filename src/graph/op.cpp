@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "graph/graph.hpp"
 #include "graph/lowering.hpp"
 
 namespace syclone::ir {
@@ -26,5 +27,11 @@ Dims Type::integers() const {
 }
 
 View Op::lower(Lowering& /*lowering*/) const { fail("internal error: this op has no kernel"); }
+
+Value Op::spell(Value /*result*/) const {
+  fail("Syclone can neither differentiate it nor write it in ONNX's standard operators");
+}
+
+Value FusedOp::spell(Value result) const { return expand(result.inputs()); }
 
 }  // namespace syclone::ir

@@ -16,7 +16,10 @@ namespace syclone::ir {
 
 class Lowering;
 class Value;
+struct Pullback;
 struct View;
+
+using Values = std::vector<Value>;
 
 /// Integer tensors up to this size may be shape arithmetic, so their elements are tracked.
 inline constexpr std::int64_t max_tracked_elements = 64;
@@ -25,6 +28,7 @@ struct Type {
   DType dtype = DType::float32;
   Dims shape;
   std::optional<Dims> elements{};  ///< In row-major order, where known before the run.
+  std::vector<Type> items{};  ///< Of an op with several results, which is otherwise a scalar.
 
   bool operator==(const Type&) const = default;
 
@@ -59,7 +63,7 @@ enum class Role : std::uint8_t {
 class Op;
 using OpPtr = std::shared_ptr<const Op>;
 
-/// An immutable operation with its attributes. It has one result.
+/// An immutable operation with its attributes.
 class Op {
  public:
   virtual ~Op() = default;
@@ -71,14 +75,28 @@ class Op {
   /// Not called for an empty result, or one whose elements `infer` has given.
   virtual View lower(Lowering& lowering) const;
 
+  /// The gradient of each operand, or null for none. The list may end early, and may hold more than
+  /// is wanted. By default, `spell` is differentiated.
+  [[nodiscard]] virtual Values gradients(const Pullback& p) const;
+
+  /// Builds the same result from other ops, which lead to `Standard` ones in the end. `result` is a
+  /// node of this op.
+  [[nodiscard]] virtual Value spell(Value result) const;
+
   [[nodiscard]] virtual Role role(std::size_t /*operand*/) const { return Role::data; }
 
   /// Whether the result consists of the first operand's elements, stored as they are there.
   /// All other ops read and write floats in whatever storage type they are given.
   [[nodiscard]] virtual bool only_moves() const { return false; }
 
+  /// How many of its first operands it multiplies, which may therefore be stored as factors are.
+  [[nodiscard]] virtual int factors() const { return 0; }
+
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
+
+  /// Whether it holds graphs, and so runs only once it has been written as ONNX.
+  [[nodiscard]] virtual bool is_control_flow() const { return false; }
 
   /// The axis along which its result is its operands side by side, if that is what it is.
   [[nodiscard]] virtual std::optional<std::int64_t> joined_axis() const { return std::nullopt; }
@@ -92,13 +110,23 @@ class Op {
   }
 };
 
+/// What decides whether a fused op has a kernel.
+struct Fit {
+  const Target& target;
+  DType dtype;        ///< Of the result.
+  DType factor_type;  ///< What the session rounds float32 factors to.
+  const Operands& operands;
+};
+
 /// An op that stands for a composition of others, and has kernels only where that pays.
 class FusedOp : public Op {
  public:
-  [[nodiscard]] virtual bool has_kernel(const Target& target, DType dtype) const = 0;
+  [[nodiscard]] virtual bool has_kernel(const Fit& fit) const = 0;
 
   /// Builds the composition, which defines what the op means.
   [[nodiscard]] virtual Value expand(std::span<const Value> operands) const = 0;
+
+  [[nodiscard]] Value spell(Value result) const override;
 };
 
 }  // namespace syclone::ir

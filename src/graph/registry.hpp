@@ -19,6 +19,29 @@ using Integers = std::vector<std::int64_t>;
 using Attribute = std::variant<std::int64_t, float, std::string, Tensor, Integers,
                                std::vector<float>, std::vector<std::string>>;
 
+using Attributes = std::map<std::string, Attribute>;
+
+/// A node as a file will hold it, in `exported_opset`. It never runs.
+struct Standard final : Op {
+  Standard(std::string name, Attributes attributes, Type type)
+      : name(std::move(name)), attributes(std::move(attributes)), type(std::move(type)) {}
+
+  [[nodiscard]] Type infer(const Operands& /*operands*/) const override { return type; }
+
+  std::string name;
+  Attributes attributes;
+  Type type;
+};
+
+inline constexpr int exported_opset = 21;
+
+/// Appends a `Standard` node that gives a tensor of this type.
+inline Value standard(std::string name, const Values& inputs, const Type& type,
+                      Attributes attributes = {}) {
+  return make<Standard>(inputs, std::move(name), std::move(attributes),
+                        Type{type.dtype, type.shape, {}, type.items});
+}
+
 /// One use of an ONNX operator, already checked against its schema if the standard has one.
 struct Call {
   Graph& graph;

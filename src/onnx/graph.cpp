@@ -1,4 +1,4 @@
-// The public graph: reads ONNX files and describes them.
+// The public graph: reads, describes and writes ONNX files.
 #include "syclone/graph.hpp"
 
 #include <google/protobuf/io/zero_copy_stream_impl.h>
@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "onnx/import.hpp"
+#include "onnx/save.hpp"
 
 namespace syclone {
 namespace {
@@ -42,7 +43,7 @@ interchange::ParsedModel read_model(const std::filesystem::path& path) {
 Graph Graph::load(const std::filesystem::path& path) {
   return blaming(concat("model '", path.string(), "'"), [&] {
     return Graph(std::make_shared<ir::Model>(
-        interchange::import_model(read_model(path), std::filesystem::absolute(path))));
+        interchange::import_model(std::make_shared<interchange::Source>(read_model(path), std::filesystem::absolute(path)))));
   });
 }
 
@@ -52,13 +53,17 @@ Graph Graph::parse(std::span<const std::byte> bytes) {
     const auto size = static_cast<int>(bytes.size());
     google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
     return Graph(std::make_shared<ir::Model>(
-        interchange::import_model(interchange::parse_model(stream, size), std::nullopt)));
+        interchange::import_model(std::make_shared<interchange::Source>(interchange::parse_model(stream, size), std::nullopt))));
   });
 }
 
 std::vector<TensorInfo> Graph::inputs() const { return model_->inputs; }
 std::vector<TensorInfo> Graph::outputs() const { return model_->outputs; }
 std::vector<TensorInfo> Graph::weights() const { return model_->weights; }
-const std::map<std::string, int>& Graph::operators() const { return model_->operators; }
+const std::map<std::string, int>& Graph::operators() const { return model_->source()->operators; }
+
+void Graph::save(const std::filesystem::path& path) const { interchange::save_model(*model_->source(), {}, path); }
+
+std::string Graph::serialize() const { return interchange::serialize_model(*model_->source()); }
 
 }  // namespace syclone

@@ -1,7 +1,8 @@
 #include "onnx/import.hpp"
 
-#include <set>
+#include <mutex>
 
+#include "onnx/export.hpp"
 #include "onnx/interpreter.hpp"
 #include "onnx/ports.hpp"
 #include "onnx/tracer.hpp"
@@ -31,9 +32,8 @@ bool holds_codes(const ir::StoredTensor& tensor) {
 }
 
 /// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.
-ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& inputs,
-                      const std::set<std::string>& weights) {
-  ir::Graph graph;
+void trace_whole(const Source& source, const std::set<std::string>& weights, const TraceOptions& options,
+                 ir::Graph& graph) {
   Scope scope{source.opsets};
   const auto about = [&](const std::string& origin, const auto& action) {
     graph.set_origin(origin);
@@ -48,12 +48,16 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
     });
   }
   InputReader reader(graph);
-  for (const TensorInfo& input : inputs) {
-    if (!input.has_shape || input.is_sequence || input.is_optional)
-      throw Undecided("an input's rank is open");
-    about(concat("input '", input.name, "'"), [&] { scope.define(input.name, reader.add(input)); });
+  for (const auto& declared : source.model.graph().input()) {
+    if (source.initializers.contains(declared.name())) continue;
+    about(concat("input '", declared.name(), "'"), [&] {
+      const TensorInfo input = read_port(declared);
+      if (!input.has_shape || input.is_sequence || input.is_optional)
+        throw Undecided("it is no tensor of a known rank");
+      scope.define(input.name, reader.add(input));
+    });
   }
-  Tracer tracer(graph, source);
+  Tracer tracer(graph, source, options);
   for (const auto& node : source.model.graph().node())
     about(origin_of(node), [&] { tracer.add_node(node, scope); });
   for (const auto& output : source.model.graph().output()) {
@@ -63,18 +67,19 @@ ir::Graph trace_whole(const Source& source, const std::vector<TensorInfo>& input
       add_output(output, item_in(traced));
     });
   }
-  return graph;
+  }
+
+/// Gives a model its source, and the interpreter of that.
+void attach(ir::Model& model, const SourceProvider& source) {
+  model.source = source;
+  model.make_interpreter = [source](ir::Executor& executor) { return make_interpreter(source, executor); };
 }
 
 }  // namespace
 
-ir::Model import_model(ParsedModel parsed, const Folder& folder) {
-  const auto source = std::make_shared<const Source>(std::move(parsed), folder);
-  ir::Model model{.operators = source->operators};
-  model.make_interpreter = [source](ir::Executor& executor) {
-    return make_interpreter(source, executor);
-  };
-
+ir::Model import_model(const std::shared_ptr<const Source>& source) {
+  ir::Model model;
+  attach(model, [source] { return source; });
   for (const auto& input : source->model.graph().input()) {
     blaming(concat("input '", input.name(), "'"), [&] {
       const bool has_default = source->initializers.contains(input.name());
@@ -95,11 +100,59 @@ ir::Model import_model(ParsedModel parsed, const Folder& folder) {
   }
 
   try {
-    model.graph = trace_whole(*source, model.inputs, weights);
+    ir::Graph graph;
+    trace_whole(*source, weights, {}, graph);
+    model.graph = std::move(graph);
     std::ranges::transform(model.graph->outputs(), model.outputs.begin(), &ir::Port::info);
   } catch (const Undecided&) {  // NOLINT(bugprone-empty-catch): the interpreter takes all runs.
   }
   return model;
+}
+
+ir::Model adopt_graph(ir::Graph graph) {
+  if (graph.needs(&ir::Op::is_control_flow)) return import_model(export_graph(graph));
+  ir::Model model;
+  for (const ir::Port& input : graph.inputs()) model.inputs.push_back(input.info);
+  for (const ir::Port& output : graph.outputs()) model.outputs.push_back(output.info);
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const auto* parameter = graph[id].as<ir::Parameter>();
+    if (parameter != nullptr && is_float(graph[id].type.dtype))
+      model.weights.push_back(describe(parameter->name, graph[id].type));
+  }
+  std::ranges::sort(model.weights, {}, &TensorInfo::name);
+
+  struct Written {
+    ir::Graph graph;
+    std::mutex mutex{};
+    std::shared_ptr<const Source> source{};
+  };
+  attach(model, [written = std::make_shared<Written>(graph)] {
+    const std::scoped_lock lock(written->mutex);
+    if (!written->source) written->source = export_graph(written->graph);
+    return written->source;
+  });
+  model.graph = std::move(graph);
+  return model;
+}
+
+TracedModel trace_model(const Source& source, TraceOptions options, const std::set<std::string>& more_weights) {
+  TracedModel traced;
+  
+  options.keeps_control_flow = true;
+  options.visit_statistic = [&](const std::string& name, ir::Value next) {
+    traced.statistics.insert(name);
+    // A layer that is applied again keeps the statistics of its first batch.
+    if (next) traced.updates.emplace(name, next.id());
+  };
+  std::set<std::string> weights = find_weights(source);
+  weights.insert(more_weights.begin(), more_weights.end());
+  try {
+    trace_whole(source, weights, options, traced.graph);
+  } catch (const Undecided& undecided) {
+    fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ", undecided.what());
+  }
+  
+  return traced;
 }
 
 }  // namespace syclone::interchange

@@ -167,8 +167,8 @@ class Block {
 
 class Interpreter final : public ir::Interpreter {
  public:
-  Interpreter(std::shared_ptr<const Source> source, ir::Executor& executor)
-      : source_(std::move(source)), executor_(executor), initializers_(source_->initializers) {}
+  Interpreter(SourceProvider source, ir::Executor& executor)
+ : source_(std::move(source)), executor_(executor) {}
 
   std::vector<Datum> run(const Data& feeds) override {
     Frame frame;
@@ -178,7 +178,7 @@ class Interpreter final : public ir::Interpreter {
 
   void set_weight(const std::string& name, const Tensor& value) override {
     const std::scoped_lock lock(mutex_);
-    initializers_.insert_or_assign(name, ir::StoredTensor(value));
+    replaced_.insert_or_assign(name, value);
     main_.reset();
   }
 
@@ -186,24 +186,26 @@ class Interpreter final : public ir::Interpreter {
   std::shared_ptr<Block> main() {
     const std::scoped_lock lock(mutex_);
     if (!main_) {
-      Tensors tensors;
-      for (const auto& [name, stored] : initializers_) tensors[name] = stored.get();
-      main_ = std::make_shared<Block>(*source_, executor_,
-                                      Listing{source_->model.graph(), source_->opsets, 0}, tensors);
+      const Source& source = *source_();  // The provider keeps it.
+      Tensors tensors = replaced_;
+      for (const auto& [name, stored] : source.initializers) {
+        if (!tensors.contains(name)) tensors[name] = stored.get();
+      }
+      main_ = std::make_shared<Block>(source, executor_, Listing{source.model.graph(), source.opsets, 0}, tensors);
     }
     return main_;
   }
 
-  std::shared_ptr<const Source> source_;
+  SourceProvider source_;
   ir::Executor& executor_;
   std::mutex mutex_;
-  std::map<std::string, ir::StoredTensor> initializers_;
+  Tensors replaced_;
   std::shared_ptr<Block> main_;
 };
 
 }  // namespace
 
-std::unique_ptr<ir::Interpreter> make_interpreter(std::shared_ptr<const Source> source,
+std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source,
                                                   ir::Executor& executor) {
   return std::make_unique<Interpreter>(std::move(source), executor);
 }

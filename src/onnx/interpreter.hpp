@@ -7,7 +7,10 @@
 
 namespace syclone::interchange {
 
-std::unique_ptr<ir::Interpreter> make_interpreter(std::shared_ptr<const Source> source,
+using SourceProvider = decltype(ir::Model::source);
+
+/// It asks for the source when it first runs.
+std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source,
                                                   ir::Executor& executor);
 
 }  // namespace syclone::interchange

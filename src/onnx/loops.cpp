@@ -55,13 +55,6 @@ void collect(std::vector<Datum>& results, std::size_t first, std::vector<Sequenc
   results.resize(first);
 }
 
-/// An entry of a list attribute, which is zero if the list is left out.
-std::int64_t entry(const onnx::NodeProto& node, std::string_view name, std::size_t index) {
-  const onnx::AttributeProto* list = find_attribute(node, name);
-  require(list == nullptr || std::cmp_less(index, list->ints_size()), name, " is too short");
-  return list == nullptr ? 0 : list->ints(static_cast<int>(index));
-}
-
 std::vector<Datum> scan_once(const onnx::NodeProto& node, std::string_view directions,
                              std::vector<Datum> values, const Iteration& iterate,
                              ir::Executor& executor) {
@@ -75,7 +68,7 @@ std::vector<Datum> scan_once(const onnx::NodeProto& node, std::string_view direc
   Axes axes;
   for (std::size_t index = carried; index < values.size(); ++index) {
     const Shape& shape = scanned.emplace_back(item_in(values[index])).shape();
-    axes.push_back(normalize_axis(entry(node, "scan_input_axes", axes.size()), std::ssize(shape)));
+    axes.push_back(normalize_axis(list_entry(node, "scan_input_axes", axes.size()), std::ssize(shape)));
     require(shape[axes.back()] == scanned.front().shape()[axes.front()],
             "the inputs to scan differ in length");
   }
@@ -86,15 +79,15 @@ std::vector<Datum> scan_once(const onnx::NodeProto& node, std::string_view direc
   for (std::int64_t step = 0; step < length; ++step) {
     for (std::size_t index = 0; index < scanned.size(); ++index) {
       values.emplace_back(select(scanned[index], axes[index],
-                                 entry(node, directions, index) != 0 ? length - 1 - step : step));
+                                 list_entry(node, directions, index) != 0 ? length - 1 - step : step));
     }
     values = iterate(std::move(values));
     collect(values, carried, collected);
     poll_interrupt();
   }
   for (std::size_t index = 0; index < collected.size(); ++index) {
-    if (entry(node, "scan_output_directions", index) != 0) std::ranges::reverse(collected[index]);
-    values.emplace_back(join(collected[index], entry(node, "scan_output_axes", index),
+    if (list_entry(node, "scan_output_directions", index) != 0) std::ranges::reverse(collected[index]);
+    values.emplace_back(join(collected[index], list_entry(node, "scan_output_axes", index),
                              body.output(static_cast<int>(carried + index)), executor));
   }
   return values;
@@ -126,6 +119,12 @@ std::vector<Datum> scan_batches(const onnx::NodeProto& node, std::vector<Datum> 
 }
 
 }  // namespace
+
+std::int64_t list_entry(const onnx::NodeProto& node, std::string_view name, std::size_t index) {
+  const onnx::AttributeProto* list = find_attribute(node, name);
+  require(list == nullptr || std::cmp_less(index, list->ints_size()), name, " is too short");
+  return list == nullptr ? 0 : list->ints(static_cast<int>(index));
+}
 
 std::int64_t read_number(const Tensor& tensor, ir::Executor& executor) {
   require(tensor.size() == 1 && !is_float(tensor.dtype()), "expected one integer or bool, but got ",

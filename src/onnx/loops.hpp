@@ -21,4 +21,7 @@ std::vector<Datum> run_scan(const onnx::NodeProto& node, int opset, std::vector<
 std::int64_t read_number(const Tensor& tensor, ir::Executor& executor);
 Tensor make_number(std::int64_t number, DType dtype);
 
+/// An entry of a list attribute, which is zero if the list is left out.
+std::int64_t list_entry(const onnx::NodeProto& node, std::string_view name, std::size_t index);
+
 }  // namespace syclone::interchange

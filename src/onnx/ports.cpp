@@ -25,6 +25,8 @@ DeclaredShape read_extents(const onnx::TensorShapeProto& shape) {
   return extents;
 }
 
+}  // namespace
+
 TensorInfo describe(const std::string& name, const ir::Type& type) {
   TensorInfo info{name, type.dtype, {}};
   for (const ir::Dim& extent : type.shape) {
@@ -36,8 +38,6 @@ TensorInfo describe(const std::string& name, const ir::Type& type) {
   }
   return info;
 }
-
-}  // namespace
 
 ir::Dim InputReader::new_symbol(const std::string& hint) {
   std::string name = hint;

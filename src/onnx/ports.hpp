@@ -26,6 +26,9 @@ class InputReader {
   std::set<std::string> identifiers_;
 };
 
+/// Sizes that the inputs decide are named by their formulas.
+TensorInfo describe(const std::string& name, const ir::Type& type);
+
 void add_output(const onnx::ValueInfoProto& declared, ir::Value value);
 
 /// What a model declares of a value. Without a type, it is a float32 tensor of any shape.

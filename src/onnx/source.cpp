@@ -93,10 +93,11 @@ Tensors read_all(const onnx::GraphProto& graph, const Folder& folder,
 
 }  // namespace
 
-Source::Source(ParsedModel parsed, Folder folder)
+Source::Source(ParsedModel parsed, Folder folder, Initializers given)
     : model(std::move(parsed.proto)),
       folder(std::move(folder)),
-      opsets(with_imports({}, model.opset_import())) {
+      opsets(with_imports({}, model.opset_import())),
+ initializers(std::move(given)) {
   onnx::GraphProto& graph = *model.mutable_graph();
   sort_nodes(*graph.mutable_node());
   for (auto& function : *model.mutable_functions()) {
@@ -120,6 +121,9 @@ Source::Source(ParsedModel parsed, Folder folder)
   spent.mutable_initializer()->Swap(graph.mutable_initializer());
   spent.mutable_sparse_initializer()->Swap(graph.mutable_sparse_initializer());
   spent.mutable_value_info()->Swap(graph.mutable_value_info());
+  spent.clear_sparse_initializer();
+  for (onnx::TensorProto& proto : *spent.mutable_initializer()) proto = without_data(proto);
+  notes = spent.SerializeAsString();
 }
 
 const onnx::FunctionProto* Source::local_function(const onnx::NodeProto& node) const {

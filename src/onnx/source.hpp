@@ -17,9 +17,12 @@ namespace syclone::interchange {
 /// Each domain's version. The default domain is "".
 using Opsets = std::map<std::string, int>;
 
+using Initializers = std::map<std::string, ir::StoredTensor>;
+
 struct Source {
   /// Throws `Error` for cycles, and for unsupported operators, which it names all at once.
-  Source(ParsedModel parsed, Folder folder);
+  /// `given` are initializers beside those of the file.
+  Source(ParsedModel parsed, Folder folder, Initializers given = {});
   Source(const Source&) = delete;
   Source& operator=(const Source&) = delete;
 
@@ -29,8 +32,11 @@ struct Source {
   onnx::ModelProto model;  ///< Its nodes come after those that they read.
   Folder folder;
   Opsets opsets;
-  std::map<std::string, ir::StoredTensor>
-      initializers;  ///< Of the main graph, which no longer holds their data.
+  Initializers initializers;  ///< Of the main graph, which no longer holds them.
+
+  /// What else only saving needs, as a serialised graph: its values' types, and its initializers'
+  /// order and notes.
+  std::string notes;
   std::map<std::string, int> operators;
 
  private:

@@ -168,6 +168,14 @@ Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& fo
   return dense;
 }
 
+onnx::TensorProto without_data(const onnx::TensorProto& proto) {
+  onnx::TensorProto bare;
+  if (proto.has_name()) bare.set_name(proto.name());
+  if (proto.has_doc_string()) bare.set_doc_string(proto.doc_string());
+  *bare.mutable_metadata_props() = proto.metadata_props();
+  return bare;
+}
+
 Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder) {
   if (is_external(proto)) return read_tensor(proto, folder);
   const Header header(proto);

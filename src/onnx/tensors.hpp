@@ -18,6 +18,9 @@ Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder);
 
 Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder);
 
+/// A tensor's name and notes.
+onnx::TensorProto without_data(const onnx::TensorProto& proto);
+
 /// As `read_tensor`, with the bytes of `raw_data` given apart. The result may share them.
 Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder);
 

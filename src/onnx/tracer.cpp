@@ -101,18 +101,33 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
       };
       return {apply_to_container(name, std::move(inputs), read_integer, make)};
     }
-    if (name == "If") {
+    if (name == "If" && item_in(inputs.at(0)).scalar()) {
       const char* branch = read_integer(item_in(inputs.at(0))) != 0 ? "then_branch" : "else_branch";
       const auto outer = [&](const std::string& captured) { return scope.find(captured); };
       return inline_graph(subgraph(node, branch), {}, {scope.opsets, scope.depth + 1, outer});
     }
-    if (name == "Loop" || name == "Scan") throw Undecided("loops are interpreted");
+    if (name == "If" || name == "Loop" || name == "Scan") return trace_control_flow(node, inputs, scope);
     if (const ir::Definition* definition = ir::find_operator(name))
       return define(*definition, node, std::move(inputs), scope);
   }
   const std::optional<Body> body = body_of(node, scope);
   if (!body) fail("the operator ", name, " is not supported with these inputs and attributes");
   return inline_graph(body->graph, std::move(inputs), {body->opsets, scope.depth + 1});
+}
+
+ir::Values Tracer::define_in_mode(const ir::Definition& definition, const std::string& name,
+                                  ir::Call& call) const {
+  if (name == "Dropout" && !options_.drops_out) call.inputs.resize(1);
+  if (name != "BatchNormalization") return definition(call);
+  if (options_.batch_statistics) call.attributes["training_mode"] = std::int64_t{*options_.batch_statistics};
+  ir::Values outputs = definition(call);
+  const bool moves_on = outputs.size() > 1;
+  for (const std::size_t input : {3, 4}) {
+    if (!moves_on && options_.batch_statistics) outputs.push_back(call[input]);
+    if (const auto* parameter = call[input].as<ir::Parameter>(); parameter != nullptr && options_.visit_statistic)
+      options_.visit_statistic(parameter->name, moves_on ? outputs[input - 2] : Value());
+  }
+  return outputs;
 }
 
 std::vector<Traced> Tracer::define(const ir::Definition& definition, const onnx::NodeProto& node,
@@ -137,7 +152,7 @@ std::vector<Traced> Tracer::define(const ir::Definition& definition, const onnx:
     call.attributes[attribute.name()] =
         blaming(concat("attribute '", attribute.name(), "'"), [&] { return read(attribute); });
   }
-  const std::vector<Value> outputs = definition(call);
+  const std::vector<Value> outputs = define_in_mode(definition, operator_of(node), call);
   if (find_schema(node, scope.opsets) == nullptr) {
     for (const auto& [name, value] : call.attributes)
       require(call.heeded.contains(name), "the attribute '", name, "' is not supported");

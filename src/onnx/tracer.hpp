@@ -10,6 +10,10 @@
 #include "onnx/containers.hpp"
 #include "onnx/source.hpp"
 
+namespace syclone::ops {
+class Body;
+}
+
 namespace syclone::interchange {
 
 using Traced = Holder<ir::Value>;
@@ -33,9 +37,20 @@ struct Body {
   Opsets opsets;
 };
 
+/// A weight that a batch norm reads as a running statistic, and its next value if it has one.
+using StatisticVisitor = std::function<void(const std::string& name, ir::Value next)>;
+
+struct TraceOptions {
+  bool keeps_control_flow = false;  ///< As ops that hold graphs.
+  std::optional<bool> batch_statistics{};  ///< Overrides the mode of each batch norm.
+  bool drops_out = true;                   ///< Else dropout is off, whatever the model says.
+  StatisticVisitor visit_statistic{};
+};
+
 class Tracer {
  public:
-  Tracer(ir::Graph& graph, const Source& source) : graph_(graph), source_(source) {}
+  Tracer(ir::Graph& graph, const Source& source, TraceOptions options = {})
+      : graph_(graph), source_(source), options_(std::move(options)) {}
 
   /// Traces a node, and defines its outputs.
   void add_node(const onnx::NodeProto& node, Scope& scope);
@@ -51,8 +66,17 @@ class Tracer {
                                    Scope scope);
   [[nodiscard]] ir::Attribute read(const onnx::AttributeProto& attribute) const;
 
+  /// Calls `definition` in the mode that the options ask for.
+  ir::Values define_in_mode(const ir::Definition& definition, const std::string& name, ir::Call& call) const;
+
+  std::vector<Traced> trace_control_flow(const onnx::NodeProto& node, const std::vector<Traced>& given, Scope& scope);
+  ir::Values trace_body(const onnx::GraphProto& graph, ops::Body& body, const ir::Values& arguments, Scope& scope);
+  ir::Values trace_loop(const onnx::NodeProto& node, ir::Values inputs, Scope& scope);
+  ir::Values trace_scan(const onnx::NodeProto& node, const ir::Values& inputs, Scope& scope);
+
   ir::Graph& graph_;
   const Source& source_;
+  TraceOptions options_;
   int node_count_ = 0;
 };
 

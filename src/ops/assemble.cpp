@@ -51,6 +51,20 @@ struct Concat final : ir::Op {
     return result;
   }
 
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    Values parts;
+    Value start = p.result.graph().integers({0});
+    for (const Value part : p.result.inputs()) {
+      const Value end = start + extent(part, axis);
+      parts.push_back(narrow(p.seed(), axis, std::exchange(start, end), end));
+    }
+    return parts;
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    return ir::standard("Concat", result.inputs(), result.type(), {{"axis", axis}});
+  }
+
   [[nodiscard]] std::optional<std::int64_t> joined_axis() const override { return axis; }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
@@ -100,6 +114,23 @@ struct Pad final : ir::Op {
                                  lowering.shape()[axis] - before[axis] - after[axis]);
     }
     return pad(lowering.emitter(), x, before, after, lowering.input(2), lowering.storage());
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    const Value amounts = p.operand(1);
+    const Value x = p.operand(0);
+    const Value is_filler = ir::make<Pad>({zeros_like(x), amounts, like(x, 1)}, axes);
+    return {ir::make<Pad>({p.seed(), -amounts, like(x, 0)}, axes),
+            {},
+            sum_like(when(is_filler, p.seed()), p.operand(2))};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    ir::Graph& graph = result.graph();
+    return ir::standard("Pad",
+                        {result.input(0), list_of(graph, {result.input(1)}),
+                         as_scalar(result.input(2)), graph.integers(axes)},
+                        result.type());
   }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {

@@ -27,6 +27,12 @@ Value filled(ir::Graph& graph, double number, DType dtype, const std::vector<Siz
   return expand(graph.scalar(number, dtype), list_of(graph, parts));
 }
 
+Value count_along(Value x, const Axes& axes) {
+  Value count = x.graph().integers({1});
+  for (const std::int64_t axis : axes) count = count * extent(x, axis);
+  return cast(as_scalar(count), x.dtype());
+}
+
 Value split_axis(Value x, std::int64_t axis, const std::vector<Sizes>& parts) {
   axis = normalize_axis(axis, x.rank());
   return reshape_to(

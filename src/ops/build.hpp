@@ -34,6 +34,13 @@ Value extent(Value x, std::int64_t axis);
 
 Value reshape_to(Value x, const std::vector<Sizes>& parts);
 Value filled(ir::Graph& graph, double number, DType dtype, const std::vector<Sizes>& parts);
+inline Value zeros_like(Value x) { return expand(like(x, 0), shape_of(x)); }
+
+/// `gradient`, or if that is null, zeros like `x`.
+inline Value or_zeros(Value gradient, Value x) { return gradient ? gradient : zeros_like(x); }
+
+/// How many elements `x` has along `axes`, as a scalar of its own type.
+Value count_along(Value x, const Axes& axes);
 
 /// A value of one element, without its axes.
 inline Value as_scalar(Value x) { return x.rank() == 0 ? x : reshape_to(x, {}); }
@@ -65,7 +72,13 @@ Value iota(Value count);
 Value positions_along(Value x, std::int64_t axis);
 
 Value gather(Value x, Value indices, std::int64_t axis);
+
+/// Adds `updates` to the slices of `x` that `gather` would take.
+Value add_slices(Value x, Value indices, Value updates, std::int64_t axis);
+
 inline Value matmul(Value a, Value b) { return invoke("MatMul", {a, b}); }
+
+inline Value swap_last(Value x) { return move_axis(x, -1, -2); }
 
 /// Sums over `axes`, and drops them.
 inline Value sum(Value x, const Axes& axes) { return squeeze(reduce(Fn::add, x, axes), axes); }
@@ -91,6 +104,10 @@ inline Value clamp(Value x, Value lowest, Value highest) {
 }
 inline Value both(Value a, Value b) { return minimum(a, b); }
 inline Value either(Value a, Value b) { return maximum(a, b); }
+
+/// `x` where `condition`, of the same type, is not zero.
+inline Value when(Value condition, Value x) { return apply(Fn::when, {condition, x}); }
+inline Value keep_if(Value condition, Value x) { return select(condition, x, like(x, 0)); }
 
 /// float64 for float64, and else float32.
 inline DType wide_type(DType type) { return type == DType::float64 ? type : DType::float32; }

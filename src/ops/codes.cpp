@@ -40,6 +40,16 @@ struct Reinterpret final : ir::Op {
     return view;
   }
 
+  /// Only stored codes can be written under another type.
+  [[nodiscard]] Value spell(Value result) const override {
+    const auto* constant = result.input(0).as<ir::Constant>();
+    const auto* parameter = result.input(0).as<ir::Parameter>();
+    if (constant == nullptr && parameter == nullptr) return Op::spell(result);
+    const auto codes =
+        std::make_shared<Tensor>(constant != nullptr ? constant->tensor : parameter->initial.get());
+    return result.graph().constant({{codes, codes->data()}, type, codes->shape()});
+  }
+
   DType type;
 };
 

@@ -1,7 +1,5 @@
 #include "ops/conv.hpp"
 
-#include <array>
-
 #include "graph/registry.hpp"
 #include "kernels/gpu/products.hpp"
 #include "ops/build.hpp"
@@ -14,21 +12,6 @@ namespace {
 
 using ir::Call;
 using ir::View;
-
-/// Writes the padding of the last `count` spatial axes out, and takes it from the window.
-View write_padding(ir::Emitter& emit, const View& image, Window& window, std::int64_t count,
-                   const View& filler) {
-  Shape before(image.shape().size());
-  Shape after(image.shape().size());
-  const std::array axes{&window.x, &window.y, &window.z};
-  for (std::int64_t index = 0; index < count; ++index) {
-    Window::Axis& axis = *axes.at(index);
-    axis.input += axis.pad_before + axis.pad_after;
-    before.end()[-2 - index] = std::exchange(axis.pad_before, 0);
-    after.end()[-2 - index] = std::exchange(axis.pad_after, 0);
-  }
-  return pad(emit, image, before, after, filler, filler.dtype);
-}
 
 /// The distance between the pixels of an image, if they are evenly spaced.
 std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
@@ -112,9 +95,7 @@ ProductProblem Conv::outline(ir::Lowering& lowering, const ProductLauncher& laun
   Window window = sliding.window(image.shape());
 
   std::int32_t joined_taps = 1;
-  if (launcher.kernels() == KernelFamily::cpu && groups == 1 &&
-      image.shape().back() < few_channels && window.x.dilation == 1 &&
-      window.x.kernel.value() > 1) {
+  if (joins_taps(launcher.kernels(), image, window)) {
     image = write_padding(emit, image, window, 1,
                           tail.coding ? lowering.input(2) : zero(emit, DType::float32));
     joined_taps = std::exchange(window.x.kernel, Divisor(1)).value();
@@ -166,6 +147,13 @@ View Conv::lower(ir::Lowering& lowering) const {
   }
   launcher->launch(problem, image, right_factor(result->layout.rank()), *result);
   return *result;
+}
+
+Value Conv::spell(Value result) const {
+  ir::Attributes attributes = sliding.attributes();
+  attributes["group"] = groups;
+  const Values operands{move_axis(result.input(0), -1, 1), move_axis(result.input(1), -1, 1)};
+  return move_axis(ir::standard("Conv", operands, move_axis(result, -1, 1).type(), attributes), 1, -1);
 }
 
 namespace {

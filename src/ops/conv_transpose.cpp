@@ -1,8 +1,8 @@
-// A transposed convolution of stride s is a plain one that computes s phases of the output as
-// channels, so no product is spent on inserted zeros.
+// Transposed convolution, as an operator and as the gradient of an image.
 #include <algorithm>
 
 #include "ops/build.hpp"
+#include "ops/conv.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -38,29 +38,18 @@ Value define_conv_transpose(const Call& call) {
   const std::int64_t groups = call.integer("group", 1);
   require(groups > 0, "group is ", groups, ": expected a positive number");
 
-  // From [input, output of a group, tap...] to [group, output, input of a group, tap...].
-  Value w = move_axis(split_axis(input_of_rank(call, 1, x.rank()), 0, {groups, -1}), 2, 1);
-  Shape spans(spatial);
-  Shape reach(2 * spatial);
-  for (std::int64_t index = spatial; index-- > 0;) {
-    const std::int64_t axis = index + 3;
-    w = dilate(w, axis, dilations[index] - 1);
-    spans[index] = w.shape()[axis].value();
-    const std::int64_t taps = ceil_div(spans[index], strides[index]);
-    reach[index] = reach[spatial + index] = taps - 1;
-    const Value phases = split_axis(pad_axis(w, axis, 0, taps * strides[index] - spans[index]),
-                                    axis, {taps, strides[index]});
-    w = merge(move_axis(flip(phases, axis), axis + 1, 1), 1, 3);
-  }
-  // With the channels last and the phases before them, pixels move whole.
-  Value y =
-      move_axis(invoke("Conv", {x, merge(w, 0, 2)}, {{"group", groups}, {"pads", reach}}), 1, -1);
+  const Value w = input_of_rank(call, 1, x.rank());
+  require(1 <= spatial && spatial <= 3, "expected an image of 1 to 3 axes, but its shape is ", x.shape());
+  Shape spans;
+  std::vector<TransposedAxis> axes;
   for (std::int64_t index = 0; index < spatial; ++index) {
-    const Value rest = extent(y, -1) / static_cast<double>(groups * strides[index]);
-    y = move_axis(split_axis(y, -1, {groups, strides[index], rest}), -2, index + 2);
-    y = merge(merge(y, y.rank() - 2, y.rank()), index + 1, index + 3);
+    const Sliding::Axis axis{w.shape()[index + 2].value(), strides[index], dilations[index]};
+    require(0 < axis.kernel && axis.span() <= max_setting * axis.stride, "the filter's shape ", w.shape(),
+            " is empty, or past the limit of ", max_setting, " taps along an axis");
+    spans.push_back(axis.span());
+    axes.push_back(TransposedAxis::whole(axis));
   }
-  y = move_axis(y, -1, 1);
+  Value y = move_axis(convolve_transposed(move_axis(x, 1, -1), move_axis(w, 1, -1), axes, groups), -1, 1);
 
   for (std::int64_t index = 0; index < spatial; ++index) {
     const std::int64_t axis = index + 2;
@@ -87,4 +76,52 @@ Value define_conv_transpose(const Call& call) {
     ir::register_operators({{"ConvTranspose", define_conv_transpose}});
 
 }  // namespace
+
+TransposedAxis TransposedAxis::whole(const Sliding::Axis& axis) {
+  const std::int64_t taps = ceil_div(axis.span(), axis.stride);
+  return {axis.stride, axis.dilation, taps, 0, 0, taps - 1};
+}
+
+TransposedAxis TransposedAxis::covering(const Sliding::Axis& axis) {
+  const std::int64_t front = round_up(axis.before, axis.stride) - axis.before;
+  const std::int64_t taps = ceil_div(front + axis.span(), axis.stride);
+  // Up to `stride - 1` pixels lie past the last window.
+  const std::int64_t reach = std::max<std::int64_t>(front + axis.span() - axis.after - 1, 0);
+  return {axis.stride, axis.dilation, taps, front,
+          std::min(ceil_div(axis.before, axis.stride), taps - 1), ceil_div(reach, axis.stride)};
+}
+
+Value convolve_transposed(Value x, Value filter, const std::vector<TransposedAxis>& axes,
+                          std::int64_t groups) {
+  // From [input, tap..., output of a group] to [group, phases and output, tap..., input of a group].
+  const Value grouped = split_axis(filter, 0, {groups, -1});
+  Value w = move_axis(move_axis(grouped, -1, 1), 2, -1);
+  std::vector<Sliding::Axis> plain(axes.size());
+  for (auto index = std::ssize(axes); index-- > 0;) {
+    const TransposedAxis& each = axes[index];
+    const std::int64_t axis = index + 2;
+    plain[index] = {each.taps, 1, 1, each.taps - 1 - each.skipped, each.after};
+    if (each.stride == 1) {
+      plain[index].kernel = w.shape()[axis].value();
+      plain[index].dilation = each.dilation;
+      w = flip(w, axis);
+      continue;
+    }
+    w = dilate(w, axis, each.dilation - 1);
+    const std::int64_t missing = each.taps * each.stride - w.shape()[axis].value();
+    if (missing != 0) w = pad_axis(w, axis, each.front, missing - each.front);
+    w = merge(move_axis(flip(split_axis(w, axis, {each.taps, each.stride}), axis), axis + 1, 1), 1, 3);
+  }
+  // With the channels last and the phases before them, pixels move whole.
+  Value y = ir::make<Conv>({x, merge(w, 0, 2)}, Sliding(plain), groups, Tail{});
+  for (std::int64_t index = 0; index < std::ssize(axes); ++index) {
+    const std::int64_t stride = axes[index].stride;
+    if (stride == 1) continue;
+    const Value rest = extent(y, -1) / static_cast<double>(groups * stride);
+    y = move_axis(split_axis(y, -1, {groups, stride, rest}), -2, index + 2);
+    y = merge(merge(y, y.rank() - 2, y.rank()), index + 1, index + 3);
+  }
+  return y;
+}
+
 }  // namespace syclone::ops

@@ -2,6 +2,7 @@
 #include "kernels/portable/cumulate.hpp"
 
 #include "ops/build.hpp"
+#include "ops/control.hpp"
 #include "ops/map.hpp"
 
 namespace syclone::ops {
@@ -28,6 +29,37 @@ struct Cumulate final : ir::Op {
       });
     });
     return result;
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    const auto sum_onwards = [&](Value terms) {
+      return flip(cumulate(Fn::add, flip(terms, axis), axis, exclusive), axis);
+    };
+    if (fn == Fn::add) return {sum_onwards(p.seed())};
+    // The first zero cannot be divided out, so the products are made again without it.
+    const Value x = p.operand(0);
+    const Value one = like(x, 1);
+    const Value is_zero = equal(x, like(x, 0));
+    const Value is_first =
+        both(is_zero, equal(cumulate(Fn::add, cast(is_zero, x.dtype()), axis), one));
+    const Value others = cumulate(fn, select(is_first, one, x), axis, exclusive);
+    return {select(is_first, sum_onwards(p.seed() * others),
+                   sum_onwards(p.seed() * p.result) / select(is_zero, one, x))};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    const Value x = result.input(0);
+    if (fn == Fn::add) {
+      return ir::standard("CumSum", {x, x.graph().scalar(static_cast<double>(axis), DType::int64)},
+                          result.type(), {{"exclusive", std::int64_t{exclusive}}});
+    }
+    const Value lines = move_axis(x, axis, 0);
+    const Value ones = expand(like(x, 1), shape_of(lines, 1, x.rank()));
+    const Values results = loop({extent(lines, 0), {ones}, {lines}}, [&](Body&, const Values& in) {
+      const Value next = in[0] * in[1];
+      return Values{next, exclusive ? in[0] : next};
+    });
+    return move_axis(results[1], 0, axis);
   }
 
   Fn fn;

@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/graph.hpp"
+#include "graph/gradient.hpp"
 #include "kernels/map.hpp"
 
 namespace syclone::ops {
 
+using ir::Pullback;
 using ir::Value;
+using ir::Values;
 
 /// One scalar function of operands that broadcast. A cast is `identity` with a result type.
 struct Elementwise final : ir::Op {
@@ -18,6 +20,8 @@ struct Elementwise final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override;
+  [[nodiscard]] Values gradients(const Pullback& p) const override;
+  [[nodiscard]] Value spell(Value result) const override;
 
   Fn fn;
   DType result;
@@ -63,5 +67,8 @@ inline Value operator+(Value a, double b) { return a + ops::like(a, b); }
 inline Value operator-(Value a, double b) { return a - ops::like(a, b); }
 inline Value operator/(Value a, double b) { return a / ops::like(a, b); }
 inline Value operator*(Value a, double b) { return a * ops::like(a, b); }
+inline Value operator-(double a, Value b) { return ops::like(b, a) - b; }
+inline Value operator/(double a, Value b) { return ops::like(b, a) / b; }
+inline Value operator-(Value a) { return ops::apply(Fn::neg, {a}); }
 
 }  // namespace syclone::ir

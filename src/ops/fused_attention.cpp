@@ -52,15 +52,6 @@ struct Reading {
   bool is_aligned = false;
 };
 
-/// Puts the queries outside the heads, where the next op of a transformer wants them.
-View allocate_by_query(ir::Lowering& lowering) {
-  const Extents shape = lowering.shape();
-  Axes order = all_axes(std::ssize(shape));
-  if (order.size() > 3) std::swap(order.end()[-2], order.end()[-3]);
-  const View stored = lowering.emitter().allocate(lowering.storage(), permute(shape, order));
-  return stored.with(stored.layout.transposed(order));
-}
-
 /// Surveys the operand after v, which is the only bias or mask. Layers with one mask share a
 /// survey.
 View survey(ir::Lowering& lowering, const AttentionProblem& p, const View& rows, bool is_mask) {
@@ -151,30 +142,25 @@ ir::Type Attention::infer(const ir::Operands& operands) const {
           multiplied_shape({operands[2].dtype, shape_of_scores(operands)}, operands[2])};
 }
 
-View Attention::lower(ir::Lowering& lowering) const {
-  ir::Emitter& emit = lowering.emitter();
-  const ir::Operands& operands = lowering.operands();
-  View result = allocate_by_query(lowering);
-  const Layout batch = result.layout.axes(0, result.layout.rank() - 2);
-  AttentionProblem outline{.output_at = Indexer(batch),
-                           .output_row_stride = to_int32(result.layout.strides.end()[-2]),
-                           .batches = to_int32(batch.size()),
-                           .queries = to_int32(result.shape().end()[-2]),
-                           .keys = to_int32(operands[2].shape.end()[-2].value()),
-                           .depth = to_int32(operands[0].shape.back().value()),
-                           .value_depth = to_int32(result.shape().back()),
-                           .scoring = scoring};
-  if (outline.keys == 0) {
-    copy(emit, zero(emit, result.dtype), result);
-    return result;
-  }
+View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape) {
+  Axes order = all_axes(std::ssize(shape));
+  if (order.size() > 3) std::swap(order.end()[-2], order.end()[-3]);
+  const View stored = emit.allocate(dtype, permute(shape, order));
+  return stored.with(stored.layout.transposed(order));
+}
 
-  const bool is_cpu = emit.target().kernels == KernelFamily::cpu;
-  // The scores may have more rows than q, if a bias or a mask does.
-  const bool is_alone =
-      outline.queries == 1 || !emit.target().tensor_cores || !is_half(lowering.factor_type());
+PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result)
+    : outline{.batches = to_int32(element_count(std::span(result).first(result.size() - 2))),
+              .queries = to_int32(result.end()[-2]),
+              .keys = to_int32(lowering.operands()[2].shape.end()[-2].value()),
+              .depth = to_int32(lowering.operands()[0].shape.back().value()),
+              .value_depth = to_int32(result.back()),
+              .scoring = op.scoring},
+      // The scores may have more rows than q, if a bias or a mask does.
+      is_alone(outline.queries == 1 || !lowering.emitter().target().tensor_cores ||
+               !is_half(lowering.factor_type())) {
+  const bool is_cpu = lowering.emitter().target().kernels == KernelFamily::cpu;
   using Member = AttentionProblem::Matrices AttentionProblem::*;
-  std::vector<std::pair<Member, View>> inputs;
   const auto add = [&](Member member, std::int64_t rows, std::int64_t columns) {
     const std::size_t operand = inputs.size();
     const bool is_aligned = !is_cpu && operand < 3;
@@ -183,31 +169,49 @@ View Attention::lower(ir::Lowering& lowering) const {
                                    : lowering.factor_type();
     const Reading reading{columns, type, member == &AttentionProblem::k, is_aligned};
     const View view = lowering.prepared(operand, reading.name(), reading);
-    Extents shape = result.shape();
+    Extents shape = result;
     shape.end()[-2] = rows;
     shape.back() = columns;
     const Layout all = view.layout.broadcast_to(shape);
-    outline.*member = {{}, Indexer(all.axes(0, batch.rank())), to_int32(all.strides.end()[-2])};
+    outline.*member = {{}, Indexer(all.axes(0, all.rank() - 2)), to_int32(all.strides.end()[-2])};
     inputs.emplace_back(member, view);
   };
   add(&AttentionProblem::q, outline.queries, outline.depth);
   add(&AttentionProblem::k, outline.keys, outline.depth);
   add(&AttentionProblem::v, outline.keys, outline.value_depth);
-  if (has_bias) add(&AttentionProblem::bias, outline.queries, outline.keys);
-  if (has_mask) add(&AttentionProblem::mask, outline.queries, outline.keys);
+  if (op.has_bias) add(&AttentionProblem::bias, outline.queries, outline.keys);
+  if (op.has_mask) add(&AttentionProblem::mask, outline.queries, outline.keys);
+}
+
+AttentionProblem PendingAttention::operator()(ir::Binder& bind) const {
+  AttentionProblem problem = outline;
+  for (const auto& [member, view] : inputs) (problem.*member).data = bind.read(view);
+  return problem;
+}
+
+View Attention::lower(ir::Lowering& lowering) const {
+  ir::Emitter& emit = lowering.emitter();
+  View result = allocate_by_query(emit, lowering.storage(), lowering.shape());
+  if (lowering.operands()[2].shape.end()[-2] == 0) {
+    copy(emit, zero(emit, result.dtype), result);
+    return result;
+  }
+  PendingAttention pending(lowering, *this, result.shape());
+  AttentionProblem& outline = pending.outline;
+  outline.output_at = Indexer(result.layout.axes(0, result.layout.rank() - 2));
+  outline.output_row_stride = to_int32(result.layout.strides.end()[-2]);
   const auto bound = [=](ir::Binder& bind) {
-    AttentionProblem problem = outline;
-    for (const auto& [member, view] : inputs) (problem.*member).data = bind.read(view);
+    AttentionProblem problem = pending(bind);
     problem.output = bind.write(result);
     return problem;
   };
   const ir::Work work{2.0 * outline.batches * outline.queries * outline.keys *
                       (outline.depth + outline.value_depth)};
-  if (is_cpu) {
-    emit.launch([=, threads = emit.target().compute_units](
+  if (emit.target().kernels == KernelFamily::cpu) {
+ emit.launch([=, threads = emit.target().compute_units](
                     ir::Binder& bind) { return cpu::Attention(bound(bind), threads); },
                 work);
-  } else if (is_alone) {
+  } else if (pending.is_alone) {
     emit.launch([=, queries = Divisor(outline.queries)](
                     ir::Binder& bind) { return gpu::AttendAlone{bound(bind), queries}; },
                 work);
@@ -215,7 +219,7 @@ View Attention::lower(ir::Lowering& lowering) const {
     const bool pays = has_bias != has_mask && outline.keys > gpu::AttentionSchedule::block;
     launch_on_tensor_cores(
         lowering, outline, bound,
-        pays ? std::optional(survey(lowering, outline, inputs.back().second, has_mask))
+        pays ? std::optional(survey(lowering, outline, pending.inputs.back().second, has_mask))
              : std::nullopt,
         work);
   }

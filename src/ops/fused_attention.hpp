@@ -1,14 +1,15 @@
 // Attention as one op, which a pass puts in the place of its spelled-out form.
 #pragma once
 
-#include "graph/graph.hpp"
+#include "graph/gradient.hpp"
+#include "graph/lowering.hpp"
 #include "kernels/attention.hpp"
 
 namespace syclone::ops {
 
 /// softmax(q k) v over the last two axes, as matrix products would compute it. Operands: q, k and
 /// v, and then what there is of a bias and a mask, which broadcast against the scores.
-struct Attention final : ir::Op {
+struct Attention final : ir::FusedOp {
   Attention(const Scoring& scoring, bool has_bias, bool has_mask)
       : scoring(scoring), has_bias(has_bias), has_mask(has_mask) {}
 
@@ -17,10 +18,30 @@ struct Attention final : ir::Op {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
+  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
+    return has_kernel(fit.target, fit.factor_type, fit.operands[0], fit.operands[2]);
+  }
+  [[nodiscard]] int factors() const override { return 3; }
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
 
   Scoring scoring;
   bool has_bias;
   bool has_mask;
 };
+
+/// The operands of a node that begins with attention's, ready to be bound. It lacks the output.
+struct PendingAttention {
+  /// `shape` is that of attention's result.
+  PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& shape);
+  AttentionProblem operator()(ir::Binder& bind) const;
+
+  AttentionProblem outline;
+  bool is_alone;  ///< On a GPU, each query has a work-group.
+  std::vector<std::pair<AttentionProblem::Matrices AttentionProblem::*, ir::View>> inputs;
+};
+
+/// Puts the queries outside the heads, where the next op of a transformer wants them.
+ir::View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape);
 
 }  // namespace syclone::ops

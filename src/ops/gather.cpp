@@ -7,68 +7,12 @@
 #include "kernels/cpu/copy.hpp"
 #include "ops/build.hpp"
 #include "ops/map.hpp"
+#include "ops/selection.hpp"
 
 namespace syclone::ops {
 namespace {
 
 using ir::Dims;
-
-/// How indices pick elements of data.
-struct Selection {
-  /// For each axis of what is picked, the axis of the data and of the indices that moves with it.
-  struct AxisPair {
-    static constexpr std::int64_t none = -1;
-    std::int64_t data = none;
-    std::int64_t indices = none;
-  };
-
-  [[nodiscard]] Dims shape(const ir::Type& data, const ir::Type& indices) const {
-    require(!is_float(indices.dtype), "indices must be integers, but are ", indices.dtype);
-    Dims picked;
-    for (const AxisPair& pair : axes) {
-      const bool paired = pair.indices != AxisPair::none && pair.data != AxisPair::none;
-      picked.push_back(pair.indices != AxisPair::none ? indices.shape[pair.indices]
-                                                      : data.shape[pair.data]);
-      require(!paired || !(picked.back() - data.shape[pair.data] - 1).is_nonnegative(),
-              "indices of shape ", indices.shape, " do not fit data of shape ", data.shape);
-    }
-    return picked;
-  }
-
-  /// The data, apart from the looked-up axes, and the tuples of indices, over the picked shape.
-  [[nodiscard]] std::array<Layout, 2> layouts(const Shape& picked, const Layout& data,
-                                              const Layout& indices) const {
-    std::array<Layout, 2> both{Layout{picked, {}, data.offset}, {picked, {}}};
-    for (const AxisPair& pair : axes) {
-      both[0].strides.push_back(pair.data == AxisPair::none ? 0 : data.strides[pair.data]);
-      both[1].strides.push_back(pair.indices == AxisPair::none ? 0 : indices.strides[pair.indices]);
-    }
-    return both;
-  }
-
-  /// Lacks only the addresses.
-  [[nodiscard]] portable::Lookup lookup(ir::Emitter& emit, const Layout& data,
-                                        const Layout& indices) const {
-    portable::Lookup outline;
-    for (const std::int64_t axis : looked_up) {
-      outline.axes.at(outline.tuple_length++) = {static_cast<std::int32_t>(data.shape[axis]),
-                                                 static_cast<std::int32_t>(data.strides[axis])};
-    }
-    if (has_tuple_axis) outline.tuple_stride = static_cast<std::int32_t>(indices.strides.back());
-    outline.fault = emit.fault(concat("an index is out of range for data of shape ", data.shape));
-    return outline;
-  }
-
-  std::vector<AxisPair> axes;
-  Axes looked_up;
-  bool has_tuple_axis = false;  ///< The last axis of the indices has one for each looked-up axis.
-};
-
-portable::Lookup bound(portable::Lookup lookup, ir::Binder& bind, const ir::View& indices) {
-  lookup.indices = bind.read(indices);
-  lookup.fault_flag = bind.fault_flag();
-  return lookup;
-}
 
 /// Copies several elements as one, where they are adjacent in the data and share an index tuple.
 int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis> looked_up,
@@ -174,70 +118,26 @@ struct Gather final : ir::Op {
     return result;
   }
 
-  Selection selection;
-};
-
-/// A copy of the data, with updates folded into the elements that `Gather` would pick.
-struct Scatter final : ir::Op {
-  Scatter(Selection selection, Fn fn) : selection(std::move(selection)), fn(fn) {}
-
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    const Dims picked = selection.shape(operands[0], operands[1]);
-    const ir::Type& updates = operands[2];
-    require(updates.dtype == operands[0].dtype &&
-                std::ranges::equal(picked, updates.shape,
-                                   [](const auto& a, const auto& b) { return !differ(a, b); }),
-            "the updates are ", updates.dtype, updates.shape, ": expected ", operands[0].dtype,
-            picked);
-    return {operands[0].dtype, operands[0].shape};
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    // Only decoding has indices of this type.
+    require(!p.wanted[1] || p.operand(1).dtype() != DType::uint8,
+            "it converts codes that depend on what is differentiated");
+    return {scatter(selection, Fn::add, zeros_like(p.operand(0)), p.operand(1), p.seed())};
   }
 
-  ir::View lower(ir::Lowering& lowering) const override {
-    ir::Emitter& emit = lowering.emitter();
-    const ir::View indices = lowering.input(1);
-    const ir::View updates = lowering.input(2);
-    ir::View result = lowering.allocate_result();
-    copy(emit, lowering.input(0), result);
-    if (updates.layout.size() == 0) return result;
-
-    // Updates can meet only along the axes that the data does not move with. Those come last.
-    Axes order = all_axes(updates.layout.rank());
-    const auto has_lanes = [&](std::int64_t axis) {
-      return selection.axes[axis].data != Selection::AxisPair::none;
-    };
-    const std::int64_t split =
-        std::stable_partition(order.begin(), order.end(), has_lanes) - order.begin();
-    const auto lanes = [&](const Layout& layout) {
-      return layout.transposed(order).axes(0, split);
-    };
-    const auto steps = [&](const Layout& layout) {
-      return layout.transposed(order).axes(split, layout.rank());
-    };
-    const auto layouts = selection.layouts(updates.shape(), result.layout, indices.layout);
-    visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
-      const portable::Scatter<T> outline{
-          .fn = fn,
-          .lookup = selection.lookup(emit, result.layout, indices.layout),
-          .data_at = Indexer(lanes(layouts[0])),
-          .tuple_of_lane = Indexer(lanes(layouts[1])),
-          .tuple_of_step = Indexer(steps(layouts[1])),
-          .update_of_lane = Indexer(lanes(updates.layout)),
-          .update_of_step = Indexer(steps(updates.layout)),
-          .steps = static_cast<std::uint32_t>(steps(updates.layout).size()),
-          .count = static_cast<std::uint32_t>(lanes(updates.layout).size())};
-      emit.launch([=](ir::Binder& bind) {
-        portable::Scatter<T> kernel = outline;
-        kernel.data = bind.write(result);
-        kernel.updates = bind.read(updates);
-        kernel.lookup = bound(kernel.lookup, bind, indices);
-        return kernel;
-      });
+  [[nodiscard]] Value spell(Value result) const override {
+    const Values operands{result.input(0), cast(result.input(1), DType::int64)};
+    if (!selection.has_tuple_axis) {
+      return ir::standard(selection.takes_slices() ? "Gather" : "GatherElements", operands, result.type(),
+                          {{"axis", selection.looked_up.front()}});
+    }
+    const auto batch_axes = std::ranges::count_if(selection.axes, [](const Selection::AxisPair& pair) {
+      return pair.data != Selection::AxisPair::none && pair.indices != Selection::AxisPair::none;
     });
-    return result;
+    return ir::standard("GatherND", operands, result.type(), {{"batch_dims", std::int64_t{batch_axes}}});
   }
 
   Selection selection;
-  Fn fn;
 };
 
 Selection select_slices(const Call& call) {
@@ -292,7 +192,7 @@ auto scattering(Selection (*select)(const Call&)) {
                                           {"mul", Fn::mul},
                                           {"max", Fn::maximum},
                                           {"min", Fn::minimum}};
-    return ir::make<Scatter>(call.inputs, select(call), folds.at(reduction));
+    return scatter(select(call), folds.at(reduction), call[0], call[1], call[2]);
   };
 }
 
@@ -306,4 +206,13 @@ auto scattering(Selection (*select)(const Call&)) {
 });
 
 }  // namespace
+
+Value gather(const Selection& selection, Value data, Value indices) {
+  return ir::make<Gather>({data, indices}, selection);
+}
+
+Value add_slices(Value x, Value indices, Value updates, std::int64_t axis) {
+  return scatter(gather(x, indices, axis).as<Gather>()->selection, Fn::add, x, indices, updates);
+}
+
 }  // namespace syclone::ops

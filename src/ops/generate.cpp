@@ -23,6 +23,11 @@ struct Iota final : ir::Op {
   }
   [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::integers; }
 
+  [[nodiscard]] Value spell(Value result) const override {
+    const Value count = cast(as_scalar(result.input(0)), DType::int64);
+    return ir::standard("Range", {like(count, 0), count, like(count, 1)}, result.type());
+  }
+
   ir::View lower(ir::Lowering& lowering) const override {
     ir::View result = lowering.allocate_result();
     lowering.emitter().launch([result](ir::Binder& bind) {

@@ -19,8 +19,8 @@ struct IntegerProduct final : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return product->infer(operands);
   }
-  [[nodiscard]] bool has_kernel(const Target& target, DType /*dtype*/) const override {
-    return target.kernels == KernelFamily::cpu;
+  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
+ return fit.target.kernels == KernelFamily::cpu;
   }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override {
     return composition(operands);

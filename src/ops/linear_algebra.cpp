@@ -145,6 +145,23 @@ struct Determinant final : ir::Op {
     });
     return result;
   }
+
+  /// A cofactor is the determinant with one row replaced by a unit vector. Unlike an inverse, that
+  /// holds for singular matrices.
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    const Value x = unsqueeze(merge(p.operand(0), 0, p.operand(0).rank() - 2), {1, 2});
+    const Value places = iota(extent(x, -1));
+    const auto match = [&](std::int64_t a, std::int64_t b) {
+      return equal(along(places, a, x.rank()), along(places, b, x.rank()));
+    };
+    const Value cofactors =
+        ir::make<Determinant>({select(match(1, 3), cast(match(2, 4), x.dtype()), x)});
+    return {reshape_like(cofactors, p.operand(0)) * unsqueeze(p.seed(), {-2, -1})};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    return ir::standard("Det", result.inputs(), result.type());
+  }
 };
 
 [[maybe_unused]] const bool registered = ir::register_operators({

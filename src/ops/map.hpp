@@ -31,6 +31,16 @@ void visit_wide(DType type, const Visitor& visitor) {
   visitor(float{});
 }
 
+/// Calls `visitor` with the width of the runs that a portable kernel takes rows of `size` in. Only
+/// the CPU has the widest.
+template <class Visitor>
+void visit_width(const Target& target, std::int64_t size, const Visitor& visitor) {
+  if (target.kernels == KernelFamily::cpu && size % 32 == 0)
+    return visitor(std::integral_constant<int, 32>());
+  if (size % 8 == 0) return visitor(std::integral_constant<int, 8>());
+  visitor(std::integral_constant<int, 1>());
+}
+
 /// Runs `program`, in the arithmetic of `type`, on `inputs` broadcast to `output`.
 void launch_map(ir::Emitter& emit, const Program& program, DType type,
                 const std::vector<ir::View>& inputs, const ir::View& output);

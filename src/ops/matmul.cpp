@@ -1,13 +1,49 @@
 #include "ops/matmul.hpp"
 
 #include "graph/registry.hpp"
-#include "ops/elementwise.hpp"
-#include "ops/view.hpp"
+#include "ops/build.hpp"
+#include "ops/map.hpp"
+#include "ops/outer.hpp"
 
 namespace syclone::ops {
 
 using ir::Call;
 using ir::Dims;
+
+namespace {
+
+/// Multiplies factors whose rows both run along k as they lie, which is how gradients meet them.
+std::optional<ir::View> multiply_across(ir::Lowering& lowering, const Tail& tail) {
+  const DType type = lowering.type().dtype;
+  if (tail.operand_count() != 2 || tail.activation.kind != Activation::Kind::none ||
+      !computes_in_float(type) || lowering.facts(0).is_fixed || lowering.facts(1).is_fixed ||
+      lowering.emitter().target().kernels == KernelFamily::portable ||
+      (lowering.allows_tf32() && lowering.emitter().target().tensor_cores))
+    return std::nullopt;
+  const ir::View a = lowering.input(0);
+  const ir::View b = lowering.input(1);
+  if (a.layout.strides.end()[-2] != 1 || a.shape().end()[-2] == 1 || a.layout.strides.back() == 1 ||
+      b.layout.strides.back() != 1 || b.shape().back() == 1)
+    return std::nullopt;
+  const auto for_all_batches = [&](const ir::View& view, const Layout& rows) {
+    Extents shape = lowering.shape();
+    std::copy_n(rows.shape.end() - 2, 2, shape.end() - 2);
+    return view.with(rows.broadcast_to(shape));
+  };
+  const ir::View sums = launch_outer(
+      lowering.emitter(),
+      {for_all_batches(a, swap_last_axes(a.layout)), for_all_batches(b, b.layout), {}, tail.scale},
+      type, lowering.factor_type(), lowering.storage());
+  return sums.with(sums.layout.reshaped(lowering.shape()).value());
+}
+
+/// See `RightFactor::depth_stride`.
+std::int64_t changing_depth_stride(ir::Lowering& lowering) {
+  if (lowering.facts(1).is_fixed || lowering.input(1).dtype != DType::float32) return 0;
+  return lowering.input(1).layout.strides.end()[-2];
+}
+
+}  // namespace
 
 Dims multiplied_shape(const ir::Type& a, const ir::Type& b) {
   require(!differ(a.shape.back(), b.shape.end()[-2]), "cannot multiply ", a.dtype, a.shape, " by ",
@@ -34,6 +70,7 @@ ir::Type MatMul::infer(const ir::Operands& operands) const {
 }
 
 ir::View MatMul::lower(ir::Lowering& lowering) const {
+  if (const auto result = multiply_across(lowering, tail)) return *result;
   const auto launcher = ProductLauncher::make(lowering, tail);
   const ir::View a = lowering.prepared(
       0, launcher->rows_name(),
@@ -44,7 +81,8 @@ ir::View MatMul::lower(ir::Lowering& lowering) const {
       .name = "right factor",
       .arrange = [](const ir::View& view) { return view.with(swap_last_axes(view.layout)); },
       .batch = Extents(shape.begin(), shape.end() - 2),
-      .has_dense_columns = lowering.facts(1).dense_axis == std::ssize(right) - 2};
+      .has_dense_columns = lowering.facts(1).dense_axis == std::ssize(right) - 2,
+      .depth_stride = changing_depth_stride(lowering)};
   ProductProblem p;
   p.n = p.c_row_stride = static_cast<std::int32_t>(shape.back());
   p.depth = static_cast<std::int32_t>(a.shape().back());
@@ -65,6 +103,25 @@ ir::View MatMul::lower(ir::Lowering& lowering) const {
   ir::View result = lowering.allocate_result();
   launcher->launch(p, a, b, result);
   return result;
+}
+
+Values MatMul::gradients(const Pullback& p) const {
+  const auto multiply = [&](Value a, Value b) { return ir::make<MatMul>({a, b}, Tail{.scale = tail.scale}); };
+  const Value a = p.operand(0);
+  const Value b = p.operand(1);
+  // Matrices that share a right factor are the rows of one product.
+  const auto rows = [&](Value x) { return b.rank() == 2 ? merge(x, 0, x.rank() - 1) : x; };
+  // A transposed factor's gradient comes out in the order that the factor lies in.
+  const auto* transpose = b.as<Transpose>();
+  const bool is_turned = transpose != nullptr && transpose->permutation.back() != b.rank() - 1;
+  const Value of_b = is_turned ? swap_last(multiply(swap_last(rows(p.seed())), rows(a)))
+                               : multiply(swap_last(rows(a)), rows(p.seed()));
+  return {sum_like(multiply(p.seed(), swap_last(b)), a), sum_like(of_b, b)};
+}
+
+Value MatMul::spell(Value result) const {
+  if (tail.scale == 1) return ir::standard("MatMul", result.inputs(), result.type());
+  return matmul(result.input(0), result.input(1)) * tail.scale;
 }
 
 namespace {

@@ -15,6 +15,10 @@ struct MatMul final : Product {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
+
+  /// These two come before passes give it more of a tail than a scale.
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
+  [[nodiscard]] ir::Value spell(ir::Value result) const override;
 };
 
 /// The shape of such a product. Throws `Error` if there is none.

@@ -14,12 +14,19 @@ struct Normalize final : ir::FusedOp {
   Normalize(Kind kind, float epsilon) : kind(kind), epsilon(epsilon) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
-  [[nodiscard]] bool has_kernel(const Target& target, DType dtype) const override;
+  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override;
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
+  [[nodiscard]] ir::Value spell(ir::Value result) const override;
 
   Kind kind;
   float epsilon;
 };
+
+ir::Value softmax_gradient(ir::Value result, ir::Value seed);
+
+/// The mean and the variance of each channel of a channels-last `x`, as two vectors.
+ir::Values moments(ir::Value x);
 
 }  // namespace syclone::ops

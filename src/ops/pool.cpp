@@ -1,6 +1,8 @@
 // Pooling, and the operators that undo a sliding window.
-#include "kernels/portable/sample.hpp"
+#include <limits>
+
 #include "ops/build.hpp"
+#include "ops/spread.hpp"
 #include "ops/window.hpp"
 
 namespace syclone::ops {
@@ -22,39 +24,22 @@ struct Pool final : ir::Op {
                           sliding.window(ir::to_shape(lowering.operands()[0].shape)));
   }
 
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {spread(kind, sliding, p.seed(), p.operand(0))};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    const Value x = result.input(0);
+    if (kind == Kind::sum) return reshape_like(sum(gather_windows(x, sliding, 0), {2}), result);
+    ir::Attributes attributes = sliding.attributes();
+    if (kind == Kind::average_with_padding) attributes["count_include_pad"] = std::int64_t{1};
+    return move_axis(ir::standard(kind == Kind::maximum ? "MaxPool" : "AveragePool", {move_axis(x, -1, 1)},
+                                  move_axis(result, -1, 1).type(), attributes),
+                     1, -1);
+  }
+
   Kind kind;
   Sliding sliding;
-};
-
-/// For each window over one channel of a channels-first image, and each of its taps, the position
-/// in that channel, or -1 in the padding.
-struct WindowPixels final : ir::Op {
-  WindowPixels(Sliding sliding, std::int64_t taps) : sliding(std::move(sliding)), taps(taps) {}
-
-  static ir::Dims plane(ir::Dims image) {
-    image.erase(image.begin());
-    image.front() = 1;
-    image.emplace_back(1);
-    return image;
-  }
-
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    return {DType::int64, {product(sliding.result_shape(plane(operands[0].shape), 1)), taps}};
-  }
-  [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::shape; }
-
-  ir::View lower(ir::Lowering& lowering) const override {
-    ir::View result = lowering.allocate_result();
-    lowering.emitter().launch([result, window = sliding.window(ir::to_shape(plane(
-                                           lowering.operands()[0].shape)))](ir::Binder& bind) {
-      return portable::WindowPixels{window, bind.write(result).as<std::int64_t>(),
-                                    static_cast<std::uint32_t>(result.layout.size())};
-    });
-    return result;
-  }
-
-  Sliding sliding;
-  std::int64_t taps;
 };
 
 Value pool(const Call& call, Value x, Kind kind) {
@@ -62,9 +47,8 @@ Value pool(const Call& call, Value x, Kind kind) {
   return move_axis(ir::make<Pool>({move_axis(x, 1, -1)}, kind, sliding), -1, 1);
 }
 
-Value window_pixels(const Call& call, const Shape& kernel) {
-  const Sliding sliding(call, ir::to_dims(kernel));
-  return ir::make<WindowPixels>({call[0]}, sliding, element_count(kernel));
+Value pixels_of(const Call& call, const Shape& kernel) {
+  return window_pixels(move_axis(call[0], 1, -1), Sliding(call, ir::to_dims(kernel)));
 }
 
 std::vector<Value> define_max_pool(const Call& call) {
@@ -72,7 +56,7 @@ std::vector<Value> define_max_pool(const Call& call) {
   const Value y = pool(call, x, Kind::maximum);
   if (call.output_count == 1) return {y};
   const Value planes = merge(merge(widen(x), 2, x.rank()), 0, 2);
-  const Value pixels = window_pixels(call, call.get<Shape>("kernel_shape"));
+  const Value pixels = pixels_of(call, call.get<Shape>("kernel_shape"));
   const Value windows =
       gather(pad_axis(planes, 1, 0, 1, -std::numeric_limits<double>::infinity()), pixels, 1);
   const Value taps = invoke("ArgMax", {windows}, {{"axis", std::int64_t{2}}});
@@ -146,7 +130,7 @@ Value define_col2im(const Call& call) {
              {extent(columns, 0), extent(columns, 1) / static_cast<double>(element_count(block)),
               call[1]})};
   const Value planes = merge(window[0], 2, window[0].rank());
-  const Value pixels = flatten(transpose(window_pixels(window, block), {1, 0}));
+  const Value pixels = flatten(transpose(pixels_of(window, block), {1, 0}));
   const Value updates = reshape_to(columns, {shape_of(planes, 0, 2), extent(pixels, 0)});
   // What falls in the padding goes to a spare place at the end.
   const Value sums = invoke("ScatterElements",
@@ -176,4 +160,32 @@ Value define_col2im(const Call& call) {
 });
 
 }  // namespace
+
+Value window_pixels(Value image, const Sliding& sliding, bool counts_padding) {
+  const Value pooled = ir::make<Pool>({image}, Kind::maximum, sliding);  // For its shape.
+  Value pixels = filled(image.graph(), 0, DType::int64, {1, 1});
+  for (std::int64_t index = 0; const Sliding::Axis& axis : sliding.axes()) {
+    Value size = extent(image, index + 1);
+    const Value outputs = extent(pooled, index + 1);
+    Value places = unsqueeze(iota(outputs), {1}) * static_cast<double>(axis.stride) +
+                   iota(image.graph().integers({axis.kernel})) * static_cast<double>(axis.dilation);
+    if (counts_padding) {
+      size = size + sliding.padding(index, size, outputs);
+    } else {
+      places = places - sliding.lead(index, size, outputs);
+    }
+    const Value outer = unsqueeze(pixels, {1, 3});
+    const Value inner = unsqueeze(places, {0, 2});
+    const Value is_inside = both(less_equal(like(size, 0), minimum(outer, inner)), less(inner, size));
+    pixels = merge(merge(select(is_inside, outer * size + inner, like(size, -1)), 2, 4), 0, 2);
+    ++index;
+  }
+  return pixels;
+}
+
+Value gather_windows(Value image, const Sliding& sliding, double filler) {
+  return gather(pad_axis(merge(image, 1, image.rank() - 1), 1, 0, 1, filler),
+                window_pixels(image, sliding), 1);
+}
+
 }  // namespace syclone::ops

@@ -92,7 +92,7 @@ void RightFactor::describe(const View& prepared, std::int64_t k_axes,
 
 View ProductLauncher::prepare_right(ir::Lowering& lowering, const std::string& key,
                                     const RightFactor& factor, ProductProblem& outline) const {
-  View b = lowering.prepared(1, key, [&](ir::Emitter& emit, const View& view) {
+  View b = lowering.prepared(factor.operand, key, [&](ir::Emitter& emit, const View& view) {
     return rows(emit, factor.read(emit, view), factor.tap_axes > 0);
   });
   factor.describe(b, factor.tap_axes + 1, outline);

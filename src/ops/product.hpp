@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/graph.hpp"
+#include "graph/gradient.hpp"
 #include "graph/lowering.hpp"
 #include "kernels/cpu/gemm.hpp"
 #include "kernels/product.hpp"
@@ -49,6 +49,7 @@ struct Product : ir::Op {
   explicit Product(const Tail& tail) : tail(tail) {}
 
   [[nodiscard]] virtual ir::OpPtr with(const Tail& other) const = 0;
+  [[nodiscard]] int factors() const override { return 2; }
 
   /// The axis of a right factor of this rank that becomes the result's last.
   [[nodiscard]] virtual std::int64_t column_axis(std::int64_t rank) const = 0;
@@ -86,7 +87,7 @@ struct PendingProduct {
   PendingEpilogue epilogue;
 };
 
-/// How to read a node's second operand as a product's right factor.
+/// How to read a node's operand as a product's right factor.
 struct RightFactor {
   std::string name;  ///< Of this reading.
 
@@ -96,6 +97,12 @@ struct RightFactor {
   Extents batch{};                 ///< What the batch axes broadcast to.
   bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
   ir::Recipe regroup{};  ///< If set, it comes before `arrange`. The CPU's kernels have none.
+  std::size_t operand = 1;
+  bool is_shared = false;  ///< It is only a part of the operand, which must therefore be kept.
+
+  /// Unless zero, its elements are floats that change from run to run, and lie this far apart along
+  /// its depth.
+  std::int64_t depth_stride = 0;
 
   [[nodiscard]] ir::View read(ir::Emitter& emit, const ir::View& operand) const {
     return arrange(regroup ? regroup(emit, operand) : operand);

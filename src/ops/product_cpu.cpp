@@ -81,7 +81,7 @@ View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile t
 }  // namespace
 
 struct CpuLauncher::Method {
-  enum class Kind : std::uint8_t { gemm, gemv, unpacked_gemv, winograd };
+  enum class Kind : std::uint8_t { gemm, unpacked_gemm, gemv, unpacked_gemv, winograd };
 
   Kind kind;
   cpu::Blocking blocking{};
@@ -93,6 +93,7 @@ struct CpuLauncher::Method {
   friend std::string to_string(const Method& method) {
     if (method.kind == Kind::winograd) return concat("Winograd ", method.tile.outputs);
     if (method.kind == Kind::gemm) return to_string(method.blocking);
+    if (method.kind == Kind::unpacked_gemm) return "packed on the way";
     return method.kind == Kind::gemv ? "streamed" : "streamed unpacked";
   }
 };
@@ -180,15 +181,15 @@ View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const
 }
 
 View CpuLauncher::packed(const RightFactor& factor) const {
-  const DType type = lowering_.operands()[1].dtype;
+  const DType type = lowering_.operands()[factor.operand].dtype;
   ir::Undo undo;
-  if (words_ != Words::bfloat16_pairs && (type == DType::float32 || type == DType::int8)) {
+  if (!factor.is_shared && words_ != Words::bfloat16_pairs && (type == DType::float32 || type == DType::int8)) {
     undo = [factor, words = words_](ir::Emitter& emit, const View& packed, const View& to) {
       unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
     };
   }
   return lowering_.prepared(
-      1, concat(factor.name, " in ", name_of(words_)),
+      factor.operand, concat(factor.name, " in ", name_of(words_)),
       [&](ir::Emitter& emit, const View& view) {
         return pack(emit, factor.arrange(view), factor.tap_axes, words_);
       },
@@ -211,6 +212,14 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
   if (!p.windowed && p.m <= cpu::Gemv::max_rows) {
     methods = {{Kind::gemv}, methods.front()};
     if (factor.has_dense_columns) methods.insert(methods.begin(), {Kind::unpacked_gemv});
+  } else if (factor.depth_stride != 0) {
+    // Few rows would spend more on a packed copy's way to memory and back than on their products.
+    constexpr std::int32_t few_rows = 128;
+    constexpr std::int64_t cached_floats = 1 << 18;
+    const bool pays = p.m <= few_rows && std::int64_t{p.n} * p.depth >= cached_floats;
+    methods.insert(pays ? methods.begin() : methods.end(),
+                   {Kind::unpacked_gemm, factor.depth_stride == 1 ? cpu::Blocking{240, 64, 1024}
+                                                                  : cpu::Blocking{240, 512, 128}});
   }
 
   const int threads = lowering_.emitter().target().compute_units;
@@ -218,8 +227,11 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
   Method fastest = methods.front();
   for (const cpu::WinogradTile tile : winograd_tiles(p)) {
     methods.push_back({Kind::winograd, {}, tile});
-    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads);
-        cost < least && lowering_.facts(1).is_fixed) {
+    // A filter that changes is transformed in every run, through memory.
+    constexpr double transform_cost = 24;
+    const double filter_cost =
+        lowering_.facts(1).is_fixed ? 0 : transform_cost * tile.positions() * p.depth * p.n / threads;
+    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads) + filter_cost; cost < least) {
       least = cost;
       fastest = methods.back();
     }
@@ -265,6 +277,18 @@ void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFacto
     product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);
+  } else if (method.kind == Method::Kind::unpacked_gemm) {
+    const View rows = spread_rows(emit, a, outline);
+    const View b = factor.arrange(lowering_.input(factor.operand));
+    factor.describe(b, 1, outline);
+    const PendingProduct product{outline, rows, b, result, {lowering_, tail_, kernels()}};
+    emit.launch(
+        [=, stride = to_int32(factor.depth_stride)](ir::Binder& bind) {
+          cpu::Gemm kernel(product(bind), method.blocking, threads);
+          kernel.b_depth_stride = stride;
+          return kernel;
+        },
+        work_of(outline));
   } else if (method.kind != Method::Kind::winograd) {
     const bool packs = method.kind == Method::Kind::gemv;
     const View b = packs ? packed(factor) : factor.arrange(lowering_.input(1));

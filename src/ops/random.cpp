@@ -1,38 +1,51 @@
 // Random operators. A seed fixes a session's sequence of results, which is not any other runtime's.
-#include "kernels/portable/random.hpp"
+#include "ops/random.hpp"
 
 #include <bit>
 #include <numbers>
 #include <random>
 
 #include "graph/lowering.hpp"
+#include "kernels/portable/random.hpp"
 #include "ops/build.hpp"
 
 namespace syclone::ops {
 namespace {
 
-/// Floats strictly between 0 and 1. The operand is the shape.
+/// Floats strictly between 0 and 1. Operands: the shape, and perhaps the number of the draw,
+/// which the context counts otherwise.
 struct Uniform final : ir::Op {
   explicit Uniform(std::uint64_t seed) : seed(seed) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return {DType::float32, operands[0].integers()};
   }
-  [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::integers; }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 0 ? ir::Role::integers : ir::Role::data;
+  }
   [[nodiscard]] bool is_random() const override { return true; }
 
   ir::View lower(ir::Lowering& lowering) const override {
     ir::Emitter& emit = lowering.emitter();
-    const ir::View tick = emit.allocate(DType::uint64, {});
+    const bool counts = lowering.operands().size() == 1;
+    const ir::View tick = counts ? emit.allocate(DType::uint64, {}) : lowering.input(1);
     ir::View result = lowering.allocate_result();
-    emit.launch([=](ir::Binder& bind) {
-      return portable::Tick{bind.draw_counter(), bind.write(tick).as<std::uint64_t>()};
-    });
+    if (counts) {
+      emit.launch([=](ir::Binder& bind) {
+        return portable::Tick{bind.draw_counter(), bind.write(tick).as<std::uint64_t>()};
+      });
+    }
     emit.launch([=, seed = seed](ir::Binder& bind) {
       return portable::Uniform{seed, bind.read(tick).as<std::uint64_t>(), bind.write(result),
                                static_cast<std::uint32_t>(result.layout.size())};
     });
     return result;
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    ir::Graph& graph = result.graph();
+    return ir::standard("RandomUniformLike", {filled(graph, 0, DType::float32, {result.input(0)})},
+                        result.type());
   }
 
   std::uint64_t seed;
@@ -107,4 +120,10 @@ std::vector<Value> define_dropout(const Call& call) {
 });
 
 }  // namespace
+
+Value redraw(Value random, std::uint64_t stream, Value tick) {
+  return random.as<Uniform>() != nullptr ? ir::make<Uniform>({random.input(0), tick}, stream)
+                                         : random;
+}
+
 }  // namespace syclone::ops

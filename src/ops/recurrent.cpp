@@ -1,99 +1,12 @@
-// RNN, GRU and LSTM. The inputs' share of all steps is one product; each step is a product with
-// the state and one kernel.
+// RNN, GRU and LSTM. The inputs' share of all steps is one product, and the rest a `Recurrence`.
 #include <algorithm>
 #include <cctype>
 
-#include "kernels/portable/cell.hpp"
 #include "ops/build.hpp"
-#include "ops/map.hpp"
-#include "ops/product.hpp"
+#include "ops/recurrence.hpp"
 
 namespace syclone::ops {
 namespace {
-
-using ir::View;
-using portable::CellRule;
-using portable::GateFunction;
-
-/// One direction of a layer. Operands: the inputs' share [time, batch, gate * unit], the state's
-/// weights [gate * unit, unit], the first states [state, batch, unit], `Cell::extra`, and the
-/// lengths. The result holds each step's output, and then the last states.
-struct Recurrence final : ir::Op {
-  Recurrence(const CellRule& rule, bool backwards) : rule(rule), backwards(backwards) {}
-
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    const ir::Dims& states = operands[2].shape;
-    return {operands[0].dtype, {operands[0].shape[0] + states[0], states[1], states[2]}};
-  }
-
-  View lower(ir::Lowering& lowering) const override {
-    constexpr std::int64_t max_steps = 1'000'000;
-    ir::Emitter& emit = lowering.emitter();
-    const DType dtype = lowering.type().dtype;
-    const View inputs = dense_input(lowering, 0, dtype);
-    const View extra = dense_input(lowering, 3, dtype);
-    const View lengths = dense_input(lowering, 4);
-    const std::int64_t steps = inputs.shape()[0];
-    require(steps <= max_steps, "the sequence is past the limit of ", max_steps, " steps");
-    View result = emit.allocate(dtype, lowering.shape());
-    const auto at = [](const View& view, std::int64_t index) {
-      return view.with(view.layout.sliced(0, index, 1).axes(1, 3));
-    };
-    const View states = result.with(result.layout.sliced(0, steps, result.shape()[0] - steps));
-    copy(emit, lowering.input(2), states);
-
-    const auto launcher = ProductLauncher::make(lowering, {});
-    const RightFactor weights{"recurrent weights", std::identity()};
-    const auto multiply = [&](const View& state) {
-      const View rows = launcher->rows(emit, state, false);
-      ProductProblem p;
-      p.m = static_cast<std::int32_t>(rows.shape()[0]);
-      p.n = p.c_row_stride = static_cast<std::int32_t>(inputs.shape()[2]);
-      p.depth = static_cast<std::int32_t>(rows.shape()[1]);
-      p.a_row_stride = static_cast<std::int32_t>(rows.layout.strides[0]);
-      View sums = emit.allocate(dtype, {p.m, p.n});
-      launcher->launch(p, rows, weights, sums);
-      return sums;
-    };
-
-    const View hidden = at(states, 0);
-    const View memory = at(states, states.shape()[0] - 1);
-    const auto units = static_cast<std::uint32_t>(hidden.shape()[1]);
-    const auto run_cell = [&](const CellRule& step_rule, std::int64_t time, const View& from_state,
-                              const View& from_reset_state) {
-      visit_wide(dtype, [&]<class T>(T) {
-        emit.launch([=, input = at(inputs, time), output = at(result, time)](ir::Binder& bind) {
-          return portable::Cell<T>{step_rule,
-                                   bind.read(input).as<T>(),
-                                   bind.read(from_state).as<T>(),
-                                   bind.read(from_reset_state).as<T>(),
-                                   bind.read(extra).as<T>(),
-                                   bind.read(lengths).as<std::int32_t>(),
-                                   bind.write(hidden).as<T>(),
-                                   bind.write(memory).as<T>(),
-                                   bind.write(output).as<T>(),
-                                   static_cast<std::int32_t>(time),
-                                   units,
-                                   static_cast<std::uint32_t>(input.shape()[1] / units),
-                                   static_cast<std::uint32_t>(hidden.layout.size())};
-        });
-      });
-    };
-    CellRule reset = rule;
-    reset.kind = CellRule::Kind::gru_reset;
-    for (std::int64_t step = 0; step < steps; ++step) {
-      const std::int64_t time = backwards ? steps - 1 - step : step;
-      const View from_state = multiply(hidden);
-      const bool resets_first = rule.kind == CellRule::Kind::gru_reset_first;
-      if (resets_first) run_cell(reset, time, from_state, from_state);
-      run_cell(rule, time, from_state, resets_first ? multiply(at(result, time)) : from_state);
-    }
-    return result;
-  }
-
-  CellRule rule;
-  bool backwards;
-};
 
 /// The functions of all directions. Each takes as many of the alphas and betas as it uses.
 std::vector<GateFunction> read_functions(const Call& call, std::vector<std::string> names) {
@@ -133,82 +46,111 @@ std::vector<GateFunction> read_functions(const Call& call, std::vector<std::stri
   return functions;
 }
 
-struct Layer {
-  CellRule::Kind kind;
-  std::int64_t gates;
-  std::int64_t states;
-  std::vector<std::string> functions;
-
-  std::vector<Value> operator()(const Call& call) const {
-    const std::string direction =
-        choice(call, "direction", {"forward", "reverse", "bidirectional"});
-    const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
-    const auto time_first = [&](Value value) {
-      return call.flag("layout") ? transpose(value, {1, 0, 2}) : value;
-    };
-    const Value x = widen(time_first(input_of_rank(call, 0, 3)));
-    const Value batch = extent(x, 1);
-    const Value units = extent(input_of_rank(call, 2, 3), 2);
-    const Value width = units * static_cast<double>(gates);
-
-    // Reshaping checks the sizes that the kernels rely on.
-    const auto operand = [&](Value given, const std::vector<Sizes>& shape) {
-      return given ? reshape_to(widen(given), shape) : filled(call.graph, 0, x.dtype(), shape);
-    };
-    const Value weights = operand(call[1], {directions, width, extent(x, 2)});
-    const Value recurrent_weights = operand(call[2], {directions, width, units});
-    const Value biases = operand(call[3], {directions, 2, width});
-    const Value peepholes = operand(call[7], {directions, units * 3});
-    const Value lengths =
-        call[4] ? reshape_to(call[4], {batch}) : expand(cast(extent(x, 0), DType::int32), batch);
-    std::vector<Value> first_states;
-    for (std::size_t index = 5; std::ssize(first_states) < states; ++index) {
-      first_states.push_back(
-          operand(call[index] ? time_first(call[index]) : Value(), {directions, batch, units}));
-    }
-
+/// Reads a call's operands. Reshaping them checks the sizes that the kernels rely on.
+class Layer {
+ public:
+  Layer(const Call& call, CellRule::Kind kind, const std::vector<std::string>& functions)
+      : call_(call),
+        rule_{kind},
+        direction_(choice(call, "direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        x_(widen(time_first(input_of_rank(call, 0, 3)))),
+        width_(extent(input_of_rank(call, 2, 3), 2)),
+        units_(kind == CellRule::Kind::projected_lstm ? extent(input_of_rank(call, 8, 3), 2) : width_),
+        functions_per_way_(std::ssize(functions)) {
     std::vector<std::string> names = functions;
-    if (directions == 2) names.insert(names.end(), functions.begin(), functions.end());
-    const std::vector<GateFunction> all_functions = read_functions(call, names);
-    const bool is_gru = kind == CellRule::Kind::gru;
-    CellRule rule{is_gru && !call.flag("linear_before_reset") ? CellRule::Kind::gru_reset_first
-                                                              : kind};
-    rule.clip = call.get("clip", rule.clip);
-    rule.couples_forget_gate = call.flag("input_forget");
+    if (directions_ == 2) names.insert(names.end(), functions.begin(), functions.end());
+    functions_ = read_functions(call, names);
+    rule_.clip = call.get("clip", rule_.clip);
+    rule_.couples_forget_gate = call.flag("input_forget");
+    if (call[4]) lengths_ = reshape_to(call[4], {extent(x_, 1)});
+  }
 
-    std::vector<Value> results;
-    for (std::int64_t way = 0; way < directions; ++way) {
-      std::copy_n(all_functions.begin() + way * std::ssize(functions), functions.size(),
-                  rule.functions.begin());
-      const Value inner_bias = pick(pick(biases, 0, way), 0, 1);
-      const Value shared_bias =
-          is_gru ? pad_axis(narrow(inner_bias, 0, 0, units * 2), 0, 0, units) : inner_bias;
-      const Value inputs = matmul(x, transpose(pick(weights, 0, way), {1, 0})) +
-                           (pick(pick(biases, 0, way), 0, 0) + shared_bias);
-      results.push_back(ir::make<Recurrence>(
-          {inputs, pick(recurrent_weights, 0, way), pick(stack(first_states, 1), 0, way),
-           is_gru ? inner_bias : pick(peepholes, 0, way), lengths},
-          rule, way == 1 || direction == "reverse"));
+  [[nodiscard]] Values outputs() const {
+    std::vector<Values> parts(rule_.has_memory() ? 3 : 2);
+    const Value steps = extent(x_, 0);
+    for (std::int64_t way = 0; way < directions_; ++way) {
+      const bool backwards = way == 1 || direction_ == "reverse";
+      const Values states = recur(way, backwards);
+      Value y = backwards ? narrow(states[0], 0, 0, steps) : narrow(states[0], 0, 1, steps + 1);
+      if (lengths_) y = keep_if(less(positions_along(y, 0), along(cast(lengths_, DType::int64), 1, 3)), y);
+      parts[0].push_back(y);
+      const Value last = backwards ? steps * 0 : steps;
+      for (std::size_t state = 1; state < parts.size(); ++state)
+        parts[state].push_back(squeeze(narrow(states[state - 1], 0, last, last + 1), {0}));
     }
-    const Value all = cast(stack(results, 1), call[0].dtype());
-    const Value steps = extent(x, 0);
-    const Value y = narrow(all, 0, 0, steps);
-    std::vector<Value> outputs{call.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
-    const Value last = narrow(all, 0, steps, extent(all, 0));
-    for (std::int64_t state = 0; state < states; ++state)
-      outputs.push_back(time_first(pick(last, 0, state)));
+    const Value y = cast(stack(parts[0], 1), call_[0].dtype());
+    Values outputs{call_.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y};
+    while (outputs.size() < parts.size())
+      outputs.push_back(time_first(cast(stack(parts[outputs.size()], 0), y.dtype())));
     return outputs;
   }
+
+ private:
+  [[nodiscard]] Value time_first(Value value) const {
+    return value && call_.flag("layout") ? transpose(value, {1, 0, 2}) : value;
+  }
+
+  [[nodiscard]] Values recur(std::int64_t way, bool backwards) const {
+    const auto operand = [&](Value given, const std::vector<Sizes>& shape) {
+      if (!given) return filled(call_.graph, 0, x_.dtype(), shape);
+      const Value all = reshape_to(widen(given), {directions_, list_of(call_.graph, shape)});
+      return pick(all, 0, way);
+    };
+    CellRule rule = rule_;
+    rule.backwards = backwards;
+    std::copy_n(functions_.begin() + way * functions_per_way_, functions_per_way_, rule.functions.begin());
+    const Value batch = extent(x_, 1);
+    const Value sums = units_ * rule.gates();
+
+    Values operands(Recurrence::operand_count, like(x_, 0));
+    const Value biases = operand(call_[3], {2, sums});
+    Value inner_bias = pick(biases, 0, 1);
+    if (rule.kind == CellRule::Kind::gru) {
+      operands[Recurrence::extra] = narrow(inner_bias, 0, units_ * 2, sums);
+      inner_bias = pad_axis(narrow(inner_bias, 0, 0, units_ * 2), 0, 0, units_);
+    }
+    operands[Recurrence::inputs] = matmul(x_, swap_last(operand(call_[1], {sums, extent(x_, 2)}))) +
+                                   (pick(biases, 0, 0) + inner_bias);
+    operands[Recurrence::weights] = operand(call_[2], {sums, width_});
+    operands[Recurrence::first_hidden] = operand(time_first(call_[5]), {batch, width_});
+    if (rule.has_memory()) operands[Recurrence::first_memory] = operand(time_first(call_[6]), {batch, units_});
+    if (call_[7]) operands[Recurrence::extra] = operand(call_[7], {units_ * 3});
+    if (call_[8]) operands[Recurrence::projection] = operand(call_[8], {width_, units_});
+    if (lengths_) operands[Recurrence::lengths] = cast(lengths_, DType::int32);
+    return results_of(ir::make<Recurrence>(operands, rule));
+  }
+
+  const Call& call_;
+  CellRule rule_;
+  std::string direction_;
+  std::int64_t directions_;
+  Value x_;
+  Value width_;
+  Value units_;
+  Value lengths_;
+  std::int64_t functions_per_way_;
+  std::vector<GateFunction> functions_;
 };
 
+Values define_gru(const Call& call) {
+  using Kind = CellRule::Kind;
+  return Layer(call, call.flag("linear_before_reset") ? Kind::gru : Kind::gru_reset_first, {"Sigmoid", "Tanh"}).outputs();
+}
+
+auto lstm(CellRule::Kind kind) {
+  return [kind](const Call& call) {
+    call.ignore("hidden_size");
+    return Layer(call, kind, {"Sigmoid", "Tanh", "Tanh"}).outputs();
+  };
+}
+
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"GRU",
-     [](const Call& call) { return Layer{CellRule::Kind::gru, 3, 1, {"Sigmoid", "Tanh"}}(call); }},
-    {"LSTM",
-     [](const Call& call) {
-       return Layer{CellRule::Kind::lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}(call);
-     }},
-    {"RNN", [](const Call& call) { return Layer{CellRule::Kind::plain, 1, 1, {"Tanh"}}(call); }},
+    {"GRU", define_gru},
+    {"LSTM", lstm(CellRule::Kind::lstm)},
+    {"RNN", [](const Call& call) { return Layer(call, CellRule::Kind::plain, {"Tanh"}).outputs(); }},
+    // An LSTM with a ninth input, [direction, width, unit], that turns each output into the state.
+    {"syclone.ProjectedLSTM", lstm(CellRule::Kind::projected_lstm)},
 });
 
 }  // namespace

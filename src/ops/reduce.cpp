@@ -3,10 +3,8 @@
 #include <algorithm>
 
 #include "graph/registry.hpp"
-#include "kernels/cpu/kernels.hpp"
-#include "kernels/gpu/kernels.hpp"
-#include "kernels/portable/reduce.hpp"
 #include "ops/build.hpp"
+#include "ops/folding.hpp"
 #include "ops/map.hpp"
 #include "ops/view.hpp"
 
@@ -15,36 +13,7 @@ namespace {
 
 using ir::Call;
 
-/// Into how many equal parts a long fold is cut so that all threads get one.
-std::int32_t count_parts(const ReduceProblem& p, int threads) {
-  constexpr std::int64_t min_part_elements = 1 << 13;
-  const std::int64_t items = std::int64_t{p.outer} * ceil_div(p.inner, cpu::Reduce::strip);
-  // Narrow strips of long rows are also slow to read, and short parts keep them in the cache.
-  const std::int64_t size = std::int64_t{p.length} * p.inner;
-  const std::int64_t wanted =
-      std::max<std::int64_t>(4 * threads / items, p.inner > 1 ? size >> 16 : 1);
-  auto parts = std::min<std::int64_t>({wanted, size / min_part_elements, p.length / 64});
-  while (parts > 1 && p.length % parts != 0) --parts;
-  return static_cast<std::int32_t>(std::max<std::int64_t>(parts, 1));
-}
-
-/// Each of its work-items folds in one run, whose rounding error grows with its length. The
-/// portable kernel folds in blocks.
-bool suits_column_kernel(std::int32_t length) {
-  constexpr std::int32_t max_run = 1024;
-  return gpu::ReduceColumns::slices <= length && length <= max_run * gpu::ReduceColumns::slices;
-}
-
-void launch_on_cpu(ir::Emitter& emit, const ReduceProblem& outline, const ir::View& from,
-                   const ir::View& to) {
-  emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
-    ReduceProblem problem = outline;
-    problem.input = bind.read(from);
-    problem.output = bind.write(to);
-    return cpu::Reduce(problem, threads);
-  });
-}
-
+/// With a second operand of the same shape, it folds their products.
 struct Reduce final : ir::Op {
   Reduce(Fn fn, bool mean, Axes axes) : fn(fn), mean(mean), axes(std::move(axes)) {
     std::ranges::sort(this->axes);
@@ -61,64 +30,79 @@ struct Reduce final : ir::Op {
   }
 
   ir::View lower(ir::Lowering& lowering) const override {
-    ir::Emitter& emit = lowering.emitter();
-    const Target target = emit.target();
-    const DType dtype = lowering.type().dtype;
-    const bool tunable = computes_in_float(dtype);
-    const bool on_cpu = tunable && target.kernels == KernelFamily::cpu;
+    return launch_fold(lowering.emitter(), {fn, mean}, lowering.input(0), axes, lowering.type().dtype,
+                       lowering.storage(),
+                       lowering.operands().size() > 1 ? std::optional(lowering.input(1)) : std::nullopt);
+  }
 
-    // The folded axes are brought together where the last of them is.
-    ir::View x = lowering.input(0);
-    Axes order = all_axes(x.layout.rank());
-    const auto inner = order.begin() + axes.back() + 1;
-    std::stable_partition(order.begin(), inner, [&](std::int64_t axis) {
-      return !std::ranges::binary_search(axes, axis);
-    });
-    x = make_dense(emit, x.with(x.layout.transposed(order)), on_cpu ? DType::float32 : x.dtype);
-    const auto count = [&](std::int64_t first, std::int64_t last) {
-      return static_cast<std::int32_t>(x.layout.axes(first, last).size());
-    };
-    const std::int64_t first = axes.back() + 1 - std::ssize(axes);
-    const ReduceProblem outline{fn,
-                                mean,
-                                {},
-                                {},
-                                count(0, first),
-                                count(first, axes.back() + 1),
-                                count(axes.back() + 1, x.layout.rank())};
-
-    ir::View result = lowering.allocate_result();
-    const auto problem = [=](ir::Binder& bind) {
-      ReduceProblem bound = outline;
-      bound.input = bind.read(x);
-      bound.output = bind.write(result);
-      return bound;
-    };
-    if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1;
-        parts > 1) {
-      const ir::View partial = emit.allocate(DType::float32, {outline.outer, parts, outline.inner});
-      launch_on_cpu(
-          emit, {fn, mean, {}, {}, outline.outer * parts, outline.length / parts, outline.inner}, x,
-          partial);
-      launch_on_cpu(emit, {fn, mean, {}, {}, outline.outer, parts, outline.inner}, partial, result);
-    } else if (on_cpu) {
-      launch_on_cpu(emit, outline, x, result);
-    } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner == 1) {
-      emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });
-    } else if (tunable && target.kernels == KernelFamily::gpu && outline.inner % gpu::quad == 0 &&
-               suits_column_kernel(outline.length)) {
-      emit.launch([=](ir::Binder& bind) { return gpu::ReduceColumns{problem(bind)}; });
-    } else {
-      visit_arithmetic(dtype == DType::boolean ? DType::uint64 : dtype, [&]<class T>(T) {
-        emit.launch([=](ir::Binder& bind) { return portable::Reduce<T>{problem(bind)}; });
-      });
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    const Value x = p.operand(0);
+    if (p.wanted.size() > 1) return {p.seed() * p.operand(1), p.seed() * x};
+    if (fn == Fn::add) {
+      const Value share = mean ? cast(widen(p.seed()) / count_along(widen(x), axes), x.dtype()) : p.seed();
+      return {expand(share, shape_of(x))};
     }
-    return result;
+    if (fn != Fn::mul) {
+      const Value ties = cast(equal(x, p.result), x.dtype());
+      return {when(ties, p.seed() / reduce(Fn::add, ties, axes))};
+    }
+    // The product of all others, which a division would not give beside a zero.
+    Value others = p.seed();
+    for (Value rest = x; const std::int64_t axis : axes) {
+      others = others * cumulate(fn, rest, axis, true) * flip(cumulate(fn, flip(rest, axis), axis, true), axis);
+      rest = reduce(fn, rest, {axis});
+    }
+    return {others};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    const Values in = result.inputs();
+    const char* name = mean                ? "ReduceMean"
+                       : fn == Fn::add     ? "ReduceSum"
+                       : fn == Fn::mul     ? "ReduceProd"
+                       : fn == Fn::maximum ? "ReduceMax"
+                                           : "ReduceMin";
+    return ir::standard(name, {in.size() > 1 ? in[0] * in[1] : in[0], result.graph().integers(axes)},
+                        result.type());
   }
 
   Fn fn;
   bool mean;
   Axes axes;
+};
+
+/// Sums along the axes that have an extent of one in its second operand, a shape of the same rank.
+struct SumTo final : ir::Op {
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[1].integers()};
+  }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 0 ? ir::Role::data : ir::Role::integers;
+  }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    const ir::View x = lowering.input(0);
+    Axes axes = all_axes(x.layout.rank());
+    std::erase_if(axes, [&](std::int64_t axis) { return lowering.shape()[axis] == x.shape()[axis]; });
+    return axes.empty() ? x
+                        : launch_fold(lowering.emitter(), {}, x, axes, lowering.type().dtype, lowering.storage());
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {expand(p.seed(), shape_of(p.operand(0)))};
+  }
+
+  /// An axis that may be summed is split into one that stays and one that is summed.
+  [[nodiscard]] Value spell(Value result) const override {
+    Value x = result.input(0);
+    for (const std::int64_t axis : all_axes(x.rank())) {
+      if (x.shape()[axis] == result.shape()[axis]) continue;
+      const Value kept = narrow(result.input(1), 0, axis, axis + 1);
+      const Value summed = select(equal(kept, like(kept, 1)), extent(x, axis), like(kept, 1));
+      x = sum(split_axis(x, axis, {kept, summed}), {axis + 1});
+    }
+    return x;
+  }
 };
 
 Value fold_axes(Fn fn, bool mean, Value x, const Axes& axes) {
@@ -184,6 +168,26 @@ Value square(Value x) { return x * x; }
 Value reduce(Fn fn, Value x, const Axes& axes) { return fold_axes(fn, false, x, axes); }
 
 Value mean(Value x, const Axes& axes) { return fold_axes(Fn::add, true, x, axes); }
+
+Value sum_like(Value x, Value model, Value factors) {
+  if (factors && factors.shape() != x.shape()) return sum_like(x * factors, model);
+  const Value raised = raise_rank(model, x.rank());
+  Axes axes;
+  bool is_known = true;
+  for (const std::int64_t axis : all_axes(x.rank())) {
+    const ir::Dim& wanted = raised.shape()[axis];
+    if (wanted == x.shape()[axis]) continue;
+    if (wanted == 1) axes.push_back(axis);
+    is_known = is_known && wanted.is_constant();
+  }
+  if (factors) {
+    x = axes.empty() ? x * factors : ir::make<Reduce>({x, factors}, Fn::add, false, axes);
+  } else {
+    x = reduce(Fn::add, x, axes);
+  }
+  if (!is_known) x = ir::make<SumTo>({x, shape_of(raised)});
+  return x.rank() == model.rank() ? x : squeeze(x, all_axes(x.rank() - model.rank()));
+}
 
 bool is_mean(Value value, const Axes& axes) {
   const auto* op = value.as<Reduce>();

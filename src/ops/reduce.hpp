@@ -9,6 +9,9 @@ namespace syclone::ops {
 ir::Value reduce(Fn fn, ir::Value x, const Axes& axes);
 ir::Value mean(ir::Value x, const Axes& axes);
 
+/// Sums `x`, times `factors` if there are any, over the axes that `model` is broadcast along.
+ir::Value sum_like(ir::Value x, ir::Value model, ir::Value factors = {});
+
 /// Whether `value` is a mean over these axes, which are in rising order.
 bool is_mean(ir::Value value, const Axes& axes);
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "graph/registry.hpp"
-#include "ops/elementwise.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 
 namespace syclone::ops {
@@ -32,6 +32,10 @@ struct Reshaping : ViewOp {
     return view.with(view.layout.reshaped(shape).value());
   }
 
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {reshape_like(p.seed(), p.operand(0))};
+  }
+
   static ir::Type reshaped(const ir::Type& x, const Dims& shape) {
     ir::check_limits({x.dtype, shape});
     require(!differ(product(x.shape), product(shape)), "cannot reshape ", x.shape, " to ", shape);
@@ -52,18 +56,33 @@ struct Regroup final : Reshaping {
     return reshaped(operands[0], shape);
   }
 
+  [[nodiscard]] Value spell(Value result) const override {
+    const Value x = result.input(0);
+    std::vector<Sizes> sizes;
+    for (const auto& [first, last] : ranges) {
+      Value size = first == last ? x.graph().integers({1}) : extent(x, first);
+      for (std::int64_t axis = first + 1; axis < last; ++axis) size = size * extent(x, axis);
+      sizes.emplace_back(size);
+    }
+    return reshape_to(x, sizes);
+  }
+
   Ranges ranges;
 };
 
 struct Reshape final : Reshaping {
-  explicit Reshape(bool zero_copies) : zero_copies(zero_copies) {}
+  /// What its list may hold beside sizes.
+  enum class Allows : std::uint8_t { nothing, open_size, open_and_copied_sizes };
+
+  explicit Reshape(Allows allows) : allows(allows) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type& x = operands[0];
     const Dims wanted = operands[1].integers();
+    if (allows == Allows::nothing) return reshaped(x, wanted);
     Dims shape = wanted;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == 0 && zero_copies) {
+      if (shape[axis] == 0 && allows == Allows::open_and_copied_sizes) {
         require(axis < x.shape.size(), "cannot reshape ", x.shape, " to ", wanted);
         shape[axis] = x.shape[axis];
       } else if (!shape[axis].is_constant() && !shape[axis].is_nonnegative()) {
@@ -82,7 +101,12 @@ struct Reshape final : Reshaping {
     return reshaped(x, shape);
   }
 
-  bool zero_copies;  ///< Whether a size of zero stands for the operand's size on that axis.
+  [[nodiscard]] Value spell(Value result) const override {
+    return ir::standard("Reshape", result.inputs(), result.type(),
+                        {{"allowzero", std::int64_t{allows != Allows::open_and_copied_sizes}}});
+  }
+
+  Allows allows;
 };
 
 struct Expand final : ViewOp {
@@ -100,6 +124,13 @@ struct Expand final : ViewOp {
     const ir::View view = lowering.input(0);
     return view.with(view.layout.broadcast_to(lowering.shape()));
   }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {sum_like(p.seed(), p.operand(0))};
+  }
+  [[nodiscard]] Value spell(Value result) const override {
+    return ir::standard("Expand", result.inputs(), result.type());
+  }
 };
 
 /// Operands: the data, the starts and the ends, which ONNX's rules clamp.
@@ -111,7 +142,7 @@ struct Slice final : ViewOp {
     Dim count;
   };
 
-  [[nodiscard]] std::vector<Range> ranges(const ir::Operands& operands) const {
+  [[nodiscard]] std::vector<Range> ranges(const Dims& shape, const ir::Operands& operands) const {
     const Dims starts = operands[1].integers();
     const Dims ends = operands[2].integers();
     require(
@@ -119,7 +150,7 @@ struct Slice final : ViewOp {
         "starts, ends, axes and steps must have the same length");
     std::vector<Range> result;
     for (std::size_t index = 0; index < axes.size(); ++index) {
-      const Dim& extent = operands[0].shape[axes[index]];
+      const Dim& extent = shape[axes[index]];
       const std::int64_t step = std::clamp(steps[index], -max_elements, max_elements);
       require(step != 0, "a slice's step is zero");
       const auto place = [&](const Dim& bound, const Dim& lowest, const Dim& highest) -> Dim {
@@ -140,7 +171,7 @@ struct Slice final : ViewOp {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type& x = operands[0];
-    const std::vector<Range> taken = ranges(operands);
+    const std::vector<Range> taken = ranges(x.shape, operands);
     ir::Type type{x.dtype, x.shape};
     for (std::size_t index = 0; index < axes.size(); ++index)
       type.shape[axes[index]] = taken[index].count;
@@ -162,7 +193,20 @@ struct Slice final : ViewOp {
 
   ir::View lower(ir::Lowering& lowering) const override {
     const ir::View view = lowering.input(0);
-    return view.with(cut(view.layout, ranges(lowering.operands())));
+    return view.with(cut(view.layout, ranges(lowering.operands()[0].shape, lowering.operands())));
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {unslice(p.seed(), p.operand(1), p.operand(2), axes, steps, shape_of(p.operand(0)))};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    ir::Graph& graph = result.graph();
+    const auto bounds = [&](std::size_t index) { return list_of(graph, {result.input(index)}); };
+    return ir::standard(
+        "Slice",
+        {result.input(0), bounds(1), bounds(2), graph.integers(axes), graph.integers(steps)},
+        result.type());
   }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
@@ -173,6 +217,51 @@ struct Slice final : ViewOp {
   Shape steps;
 };
 
+/// See `unslice`. It stands beside the views, as it shares a slice's rules.
+struct Unslice final : ir::Op {
+  explicit Unslice(Slice part) : part(std::move(part)) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[3].integers()};
+  }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override { return part.role(operand); }
+  [[nodiscard]] bool only_moves() const override { return true; }
+
+  ir::View lower(ir::Lowering& lowering) const override {
+    ir::Emitter& emit = lowering.emitter();
+    const ir::View x = lowering.input(0);
+    ir::View result = emit.allocate(x.dtype, lowering.shape());
+    if (x.layout.size() < result.layout.size()) copy(emit, zero(emit, x.dtype), result);
+    const auto taken = part.ranges(lowering.type().shape, lowering.operands());
+    copy(emit, x, result.with(part.cut(result.layout, taken)));
+    return result;
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    return {slice(p.seed(), p.operand(1), p.operand(2), part.axes, part.steps)};
+  }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    Value x = result.input(0);
+    for (std::int64_t index = 0; index < std::ssize(part.axes); ++index) {
+      const auto entry = [&](std::size_t list, std::int64_t at) {
+        return narrow(list_of(x.graph(), {result.input(list)}), 0, at, at + 1);
+      };
+      const std::int64_t axis = part.axes[index];
+      const Value size = entry(3, axis);
+      const Value places =
+          slice(iota(size), entry(1, index), entry(2, index), {0}, {part.steps[index]});
+      // What the slice leaves out comes from a zero at the end.
+      const Value sources = invoke("ScatterElements", {expand(extent(x, axis), size), places,
+                                                       iota(extent(x, axis))});
+      x = gather(pad_axis(x, axis, 0, 1), sources, axis);
+    }
+    return x;
+  }
+
+  Slice part;
+};
+
 struct ShapeOf final : ir::Op {
   ShapeOf(std::int64_t first, std::int64_t last) : first(first), last(last) {}
 
@@ -181,6 +270,10 @@ struct ShapeOf final : ir::Op {
     return {DType::int64, {last - first}, Dims(shape.begin() + first, shape.begin() + last)};
   }
   [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::shape; }
+
+  [[nodiscard]] Value spell(Value result) const override {
+    return ir::standard("Shape", result.inputs(), result.type(), {{"start", first}, {"end", last}});
+  }
 
   std::int64_t first;
   std::int64_t last;
@@ -200,6 +293,14 @@ ir::Type Transpose::infer(const ir::Operands& operands) const {
 ir::View Transpose::lower(ir::Lowering& lowering) const {
   const ir::View view = lowering.input(0);
   return view.with(view.layout.transposed(permutation));
+}
+
+Values Transpose::gradients(const Pullback& p) const {
+  return {transpose(p.seed(), inverse_permutation(permutation))};
+}
+
+Value Transpose::spell(Value result) const {
+  return ir::standard("Transpose", result.inputs(), result.type(), {{"perm", permutation}});
 }
 
 Axes normalize_axes(Axes axes, std::int64_t rank) {
@@ -263,12 +364,25 @@ Value merge(Value x, std::int64_t first, std::int64_t last) {
 bool is_reshaping(const ir::Node& node) { return node.as<Reshaping>() != nullptr; }
 bool is_expansion(const ir::Node& node) { return node.as<Expand>() != nullptr; }
 
-Value reshape(Value x, Value shape) { return ir::make<Reshape>({x, shape}, false); }
+Value reshape(Value x, Value shape) {
+  return ir::make<Reshape>({x, shape}, Reshape::Allows::open_size);
+}
+
+Value reshape_like(Value x, Value model) {
+  while (is_reshaping(x.node())) x = x.input(0);
+  if (x.shape() == model.shape()) return x;
+  return ir::make<Reshape>({x, shape_of(model)}, Reshape::Allows::nothing);
+}
 
 Value expand(Value x, Value shape) { return ir::make<Expand>({x, shape}); }
 
 Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps) {
   return ir::make<Slice>({x, starts, ends}, normalize_axes(axes, x.rank()), steps);
+}
+
+Value unslice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps,
+              Value shape) {
+  return ir::make<Unslice>({x, starts, ends, shape}, Slice(axes, steps));
 }
 
 Value shape_of(Value x, std::int64_t first, std::int64_t last) {
@@ -345,7 +459,9 @@ Value define_shape(const Call& call) {
     {"Flatten", define_flatten},
 
     {"Reshape",
-     [](const Call& call) { return ir::make<Reshape>(call.inputs, !call.flag("allowzero")); }},
+     [](const Call& call) {
+       return ir::make<Reshape>(call.inputs, call.flag("allowzero") ? Reshape::Allows::open_size : Reshape::Allows::open_and_copied_sizes);
+     }},
     {"Shape", define_shape},
     {"Size",
      [](const Call& call) { return squeeze(shape_of(merge(call[0], 0, call[0].rank())), {0}); }},

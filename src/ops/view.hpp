@@ -3,11 +3,13 @@
 
 #include <cstdint>
 
-#include "graph/graph.hpp"
+#include "graph/gradient.hpp"
 
 namespace syclone::ops {
 
+using ir::Pullback;
 using ir::Value;
+using ir::Values;
 
 struct ViewOp : ir::Op {
   [[nodiscard]] ir::Role role(std::size_t operand) const override {
@@ -22,6 +24,8 @@ struct Transpose final : ViewOp {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
+  [[nodiscard]] Values gradients(const Pullback& p) const override;
+  [[nodiscard]] Value spell(Value result) const override;
 
   Axes permutation;
 };
@@ -50,8 +54,12 @@ bool is_expansion(const ir::Node& node);
 
 /// `shape` holds sizes, and at most one -1 for the size that the others leave.
 Value reshape(Value x, Value shape);
+Value reshape_like(Value x, Value model);
 Value expand(Value x, Value shape);
 Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps);
+
+/// Zeros of the shape `shape`, with `x` where `slice` would take it from.
+Value unslice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps, Value shape);
 
 /// The extents of the axes from `first` up to but not including `last`, as an int64 vector.
 Value shape_of(Value x, std::int64_t first, std::int64_t last);

@@ -7,6 +7,7 @@
 #include "kernels/cpu/depthwise.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/portable/stencil.hpp"
+#include "ops/build.hpp"
 #include "ops/map.hpp"
 
 namespace syclone::ops {
@@ -79,7 +80,8 @@ Sliding::Sliding(const ir::Call& call, const ir::Dims& kernel) : round_up_(call.
   const auto mode = call.get<std::string>("auto_pad", "NOTSET");
   if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
     padding_ = mode == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower;
-  } else if (mode == "VALID") {
+  }
+  if (padding_ != Padding::given || mode == "VALID") {
     std::ranges::fill(pads, 0);
   } else {
     require(mode == "NOTSET" || mode.empty(), "auto_pad is '", mode,
@@ -88,6 +90,45 @@ Sliding::Sliding(const ir::Call& call, const ir::Dims& kernel) : round_up_(call.
   for (std::size_t axis = 0; axis < rank; ++axis) {
     axes_.push_back({sizes[axis], strides[axis], dilations[axis], pads[axis], pads[rank + axis]});
   }
+}
+
+std::int64_t Sliding::taps() const {
+  std::int64_t taps = 1;
+  for (const Axis& axis : axes_) taps *= axis.kernel;
+  return taps;
+}
+
+ir::Attributes Sliding::attributes() const {
+  const auto list = [&](std::initializer_list<std::int64_t Axis::*> fields) {
+    Shape values;
+    for (const auto field : fields) {
+      for (const Axis& axis : axes_) values.push_back(axis.*field);
+    }
+    return values;
+  };
+  ir::Attributes all{{"kernel_shape", list({&Axis::kernel})},
+                     {"strides", list({&Axis::stride})},
+                     {"dilations", list({&Axis::dilation})}};
+  if (round_up_) all["ceil_mode"] = std::int64_t{1};
+  if (padding_ == Padding::given) {
+    all["pads"] = list({&Axis::before, &Axis::after});
+  } else {
+    all["auto_pad"] = padding_ == Padding::same_upper ? "SAME_UPPER" : "SAME_LOWER";
+  }
+  return all;
+}
+
+Value Sliding::padding(std::int64_t index, Value input, Value output) const {
+  const Axis& axis = axes_[index];
+  if (padding_ == Padding::given) return input.graph().integers({axis.before + axis.after});
+  const Value reach = (output - 1) * static_cast<double>(axis.stride) + static_cast<double>(axis.span());
+  return maximum(reach - input, like(input, 0));
+}
+
+Value Sliding::lead(std::int64_t index, Value input, Value output) const {
+  if (padding_ == Padding::given) return input.graph().integers({axes_[index].before});
+  const Value total = padding(index, input, output);
+  return padding_ == Padding::same_upper ? total / 2 : total - total / 2;
 }
 
 ir::Dim Sliding::output_extent(const Axis& axis, const ir::Dim& input) const {
@@ -181,6 +222,20 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
     });
   }
   return result;
+}
+
+ir::View write_padding(ir::Emitter& emit, const ir::View& image, Window& window, std::int64_t count,
+                   const ir::View& filler) {
+  Shape before(image.shape().size());
+  Shape after(image.shape().size());
+  const std::array axes{&window.x, &window.y, &window.z};
+  for (std::int64_t index = 0; index < count; ++index) {
+    Window::Axis& axis = *axes.at(index);
+    axis.input += axis.pad_before + axis.pad_after;
+    before.end()[-2 - index] = std::exchange(axis.pad_before, 0);
+    after.end()[-2 - index] = std::exchange(axis.pad_after, 0);
+  }
+  return pad(emit, image, before, after, filler, filler.dtype);
 }
 
 }  // namespace syclone::ops

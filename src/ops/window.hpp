@@ -13,7 +13,26 @@ namespace syclone::ops {
 /// ONNX's attributes for a window.
 class Sliding {
  public:
+  struct Axis {
+    std::int64_t kernel;
+    std::int64_t stride = 1;
+    std::int64_t dilation = 1;
+    std::int64_t before = 0;  ///< Zero where the padding follows from the image's size.
+    std::int64_t after = 0;
+
+    [[nodiscard]] std::int64_t span() const { return (kernel - 1) * dilation + 1; }
+  };
+
   Sliding(const ir::Call& call, const ir::Dims& kernel);
+  explicit Sliding(std::vector<Axis> axes) : axes_(std::move(axes)) {}
+
+  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
+  [[nodiscard]] std::int64_t taps() const;
+  [[nodiscard]] ir::Attributes attributes() const;
+
+  /// The padding before an axis, and on both its sides, given its sizes as vectors of one.
+  [[nodiscard]] ir::Value lead(std::int64_t index, ir::Value input, ir::Value output) const;
+  [[nodiscard]] ir::Value padding(std::int64_t index, ir::Value input, ir::Value output) const;
 
   /// The result's shape for an image of the shape [batch, spatial..., channels].
   [[nodiscard]] ir::Dims result_shape(const ir::Dims& image, const ir::Dim& channels) const;
@@ -25,26 +44,27 @@ class Sliding {
  private:
   enum class Padding : std::uint8_t { given, same_upper, same_lower };
 
-  struct Axis {
-    std::int64_t kernel;
-    std::int64_t stride;
-    std::int64_t dilation;
-    std::int64_t before;
-    std::int64_t after;
-
-    [[nodiscard]] std::int64_t span() const { return (kernel - 1) * dilation + 1; }
-  };
-
   [[nodiscard]] ir::Dim output_extent(const Axis& axis, const ir::Dim& input) const;
 
   std::vector<Axis> axes_;
   Padding padding_ = Padding::given;
-  bool round_up_;
+  bool round_up_ = false;
 };
 
 /// Pools the first operand or, given `weights` of the shape [tap, channel], convolves it depthwise.
 ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const Window& window,
                         const std::optional<ir::View>& weights = std::nullopt,
                         const Tail& tail = {});
+
+/// For each window over an image and each of its taps, the position in that image, or -1 in the
+/// padding. With `counts_padding` the declared padding is part of the image.
+ir::Value window_pixels(ir::Value image, const Sliding& sliding, bool counts_padding = false);
+
+/// [batch, window, tap, channel], with `filler` in the padding.
+ir::Value gather_windows(ir::Value image, const Sliding& sliding, double filler);
+
+/// Writes the padding of the last `count` spatial axes out, and takes it from the window.
+ir::View write_padding(ir::Emitter& emit, const ir::View& image, Window& window, std::int64_t count,
+                       const ir::View& filler);
 
 }  // namespace syclone::ops

@@ -12,7 +12,7 @@ namespace syclone::passes {
 using Evaluator = std::function<Tensor(ir::Value)>;
 
 /// Replaces the fused ops that `target` has no kernel for with their definitions.
-ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target);
+ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precision precision);
 
 /// Computes small constant values, which later passes can then read. Large ones are computed on
 /// the device, once, like all that depends on weights alone.
@@ -55,6 +55,13 @@ ir::Graph merge_sibling_products(const ir::Graph& graph);
 
 /// Turns connected element-wise ops into one kernel each.
 ir::Graph fuse_chains(const ir::Graph& graph);
+
+/// Moves each node from `first` on up to where its operands are ready.
+ir::Graph hoist(const ir::Graph& graph, ir::NodeId first);
+
+/// The passes whose results have gradient rules, and suit any device. After them the backward pass
+/// is channels-last too, and has fused ops where the forward one has.
+ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate);
 
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate);

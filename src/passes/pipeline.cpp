@@ -2,10 +2,18 @@
 
 namespace syclone::passes {
 
+ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate) {
+  // This target has the most fused ops. Another will expand those that it lacks.
+  const Target target{KernelFamily::cpu};
+  ir::Graph graph = simplify_views(merge_repeated_functions(fold_constants(model, evaluate)));
+  graph = fold_factor_scales(recognise_functions(graph, target));
+  return sink_transposes(recognise_attention(graph, target, Precision::fp32));
+}
+
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate) {
   const bool is_cpu = target.kernels == KernelFamily::cpu;
-  ir::Graph graph = fold_constants(expand_fused_ops(model, target), evaluate);
+  ir::Graph graph = fold_constants(expand_fused_ops(model, target, precision), evaluate);
   graph = simplify_views(merge_repeated_functions(graph));
   graph = recognise_functions(graph, target);
   graph = fold_factor_scales(graph);

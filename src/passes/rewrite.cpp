@@ -8,15 +8,19 @@
 namespace syclone::passes {
 
 ir::Graph rewrite(const ir::Graph& old, const std::function<Value(const Site&)>& rule) {
+  std::vector<ir::NodeId> order(old.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](ir::NodeId id) { return old[id].is_fixed(); });
+  return rewrite(old, order, rule);
+}
+
+ir::Graph rewrite(const ir::Graph& old, const std::vector<ir::NodeId>& order, const std::function<Value(const Site&)>& rule) {
   ir::Graph graph;
   Site site(old, graph);
   for (const ir::Port& input : old.inputs()) {
     site.images_[input.node] = graph.add_input(input.info, old[input.node].type.shape);
   }
   const std::vector<int> uses = old.use_counts();
-  std::vector<ir::NodeId> order(old.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](ir::NodeId id) { return old[id].is_fixed(); });
   for (const ir::NodeId id : order) {
     if (uses[id] == 0 || site.images_[id]) continue;
     site.id_ = id;

@@ -1,10 +1,12 @@
 // Passes that replace one node at a time with something that means the same.
 #include <algorithm>
 
+#include "graph/gradient.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
+#include "passes/storage.hpp"
 
 namespace syclone::passes {
 
@@ -44,16 +46,30 @@ Value skip_reshapes(const Site& site) {
 
 }  // namespace
 
-ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target) {
-  return rewrite(graph, [&](const Site& site) {
+ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precision precision) {
+  const DType factor_type = Storage(target.kernels, precision).factor_type(DType::float32);
+  bool has_expanded = false;
+  const auto expand = [&](const Site& site) {
     const auto* fused = site.node().as<ir::FusedOp>();
-    const bool expands = fused != nullptr && !fused->has_kernel(target, site.node().type.dtype);
-    return expands ? fused->expand(site.operands()) : Value();
-  });
+    if (fused == nullptr) return Value();
+    ir::Operands types;
+    for (const Value operand : site.operands()) types.push_back(operand.type());
+    if (fused->has_kernel({target, site.node().type.dtype, factor_type, types})) return Value();
+    has_expanded = true;
+    return fused->expand(site.operands());
+  };
+  ir::Graph expanded = rewrite(graph, expand);
+  // A definition may hold fused ops itself.
+  while (std::exchange(has_expanded, false)) expanded = rewrite(expanded, expand);
+  return expanded;
 }
 
 ir::Graph simplify_views(const ir::Graph& graph) {
   return rewrite(graph, [](const Site& site) -> Value {
+    if (site.node().as<ir::Conform>() != nullptr) {
+      const Value x = site.operands().front();
+      return site.keep().shape() == x.shape() ? x : Value();
+    }
     if (ops::is_reshaping(site.node())) return skip_reshapes(site);
     return site.node().as<ops::Elementwise>() != nullptr ? postpone_expansion(site) : Value();
   });

@@ -2,9 +2,10 @@
 
 #include "kernels/cpu/gemm.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/fused_attention.hpp"
+
 #include "ops/map.hpp"
 #include "ops/product.hpp"
+#include "ops/update.hpp"
 
 namespace syclone::passes {
 
@@ -13,6 +14,14 @@ namespace {
 bool is_cast(const ir::Node& node) {
   const auto* op = node.as<ops::Elementwise>();
   return op != nullptr && op->fn == Fn::identity;
+}
+
+/// The operand of which a node only zeroes some elements, as the gradient of a ReLU does.
+std::optional<ir::NodeId> find_masked(const ir::Node& node) {
+  const auto* chain = node.as<ops::Chain>();
+  const bool masks = chain != nullptr && chain->program.length == 2 && node.inputs.size() == 2 &&
+                     chain->program.steps[1].fn == Fn::when;
+  return masks ? std::optional(node.inputs[1]) : std::nullopt;
 }
 
 }  // namespace
@@ -39,10 +48,10 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
   for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
     if (uses[id] == 0) continue;
-    if (node.as<ops::Product>() != nullptr) {
-      is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = true;
-    } else if (node.as<ops::Attention>() != nullptr) {
-      is_factor[node.inputs[0]] = is_factor[node.inputs[1]] = is_factor[node.inputs[2]] = true;
+    if (const int factors = node.op->factors(); factors > 0) {
+      for (int operand = 0; operand < factors; ++operand) is_factor[node.inputs[operand]] = true;
+    } else if (node.as<ops::Update>() != nullptr) {
+      stays_wide[node.inputs[0]] = true;
     } else if (!is_float(node.type.dtype) && is_cast(node)) {
       stays_wide[node.inputs[0]] = true;  // Quantised operators rely on exact sums of integers.
     } else if (node.op->only_moves()) {
@@ -64,7 +73,8 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
       // A residual stream that is wide stays wide, or its rounding errors would add up.
       narrowed_[id] = !product->tail.has_residual || narrowed_[node.inputs.back()];
     } else {
-      narrowed_[id] = is_factor[id];
+      const auto masked = find_masked(node);
+      narrowed_[id] = is_factor[id] || (masked && narrowed_[*masked]);
     }
   }
 }

@@ -78,6 +78,7 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
     if (!seen.insert(id).second || !needs_lowering(id)) continue;
     needed.push_back(id);
     const ir::Node& node = graph_.graph[id];
+    if (const auto* item = node.as<ir::Item>()) needed_items_.emplace(node.inputs[0], item->index);
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (node.op->role(operand) == ir::Role::data) pending.push_back(node.inputs[operand]);
     }
@@ -120,9 +121,9 @@ std::vector<ir::View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
   decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
   for (const ir::NodeId id : needed) {
-    // Homes are not in the journal. A node without one is alike whether or not its operands have
-    // one.
-    if (journal_ == nullptr || homes_.contains(id)) {
+    // Homes are not in the journal, nor is which items are needed. A node without a home is alike
+    // whether or not its operands have one.
+    if (journal_ == nullptr || homes_.contains(id) || !graph_.type(id).items.empty()) {
       lower_node(id);
     } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
       const Journal::Entry& entry = kept.mapped();
@@ -192,6 +193,15 @@ ir::View Lowerer::input(std::size_t operand) {
   return view_of(graph_.graph[current_].inputs.at(operand));
 }
 
+void Lowerer::give_item(std::size_t index, const ir::View& view) {
+  enter(current_, concat("item ", index), view);
+}
+
+ir::View Lowerer::item(std::size_t index) {
+  return look_up(graph_.graph[current_].inputs.front(), concat("item ", index),
+                 []() -> ir::View { fail("internal error: an op has left a result out"); });
+}
+
 std::optional<ir::View> Lowerer::home() const {
   const auto found = homes_.find(current_);
   return found == homes_.end() ? std::nullopt : std::optional(found->second);
@@ -240,6 +250,13 @@ Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id) {
     ops::copy(builder, view, dense);
     return dense;
   });
+}
+
+Tensor evaluate_constant(ir::Value value) {
+  const ir::Graph& graph = value.graph();
+  return evaluate_on_host(
+      {graph, [&](ir::NodeId id) -> const ir::Type& { return graph[id].type; }, nullptr},
+      value.id());
 }
 
 }  // namespace syclone::runtime

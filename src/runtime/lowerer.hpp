@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory_resource>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -82,6 +83,11 @@ class Lowerer final : private ir::Lowering {
                     const ir::Undo& undo) override;
   [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<ir::View> home() const override;
+  [[nodiscard]] bool needs_item(std::size_t index) const override {
+    return needed_items_.contains({current_, index});
+  }
+  void give_item(std::size_t index, const ir::View& view) override;
+  ir::View item(std::size_t index) override;
 
   [[nodiscard]] bool is_weight(ir::NodeId id) const {
     return weights_ && graph_.graph[id].is_fixed();
@@ -114,6 +120,7 @@ class Lowerer final : private ir::Lowering {
   std::pmr::unordered_map<ir::NodeId, ir::View> views_{&memory_};
   std::pmr::unordered_map<ir::NodeId, ir::View> homes_{&memory_};
   std::pmr::map<std::pair<ir::NodeId, std::string>, ir::View> prepared_{&memory_};
+  std::set<std::pair<ir::NodeId, std::size_t>> needed_items_;
   Journal* journal_ = nullptr;
   std::function<bool(ir::NodeId)> is_unchanged_;
   std::vector<Journal::Lookup> lookups_;  ///< Of the current node.
@@ -126,5 +133,8 @@ Tensor compute_on_host(const std::function<ir::View(PlanBuilder&)>& build);
 
 /// Computes a node on the calling thread. For values that passes and shape rules must read.
 Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id);
+
+/// The same for a value that depends on constants alone.
+Tensor evaluate_constant(ir::Value value);
 
 }  // namespace syclone::runtime

@@ -9,16 +9,7 @@
 #include "passes/passes.hpp"
 
 namespace syclone::runtime {
-namespace {
 
-Tensor evaluate_constant(ir::Value value) {
-  const ir::Graph& graph = value.graph();
-  return evaluate_on_host(
-      {graph, [&](ir::NodeId id) -> const ir::Type& { return graph[id].type; }, nullptr},
-      value.id());
-}
-
-}  // namespace
 
 Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings)
     : device_(device),

@@ -18,4 +18,7 @@ struct Settings {
   std::shared_ptr<const Methods> methods = std::make_shared<const Methods>();
 };
 
+/// With the methods of the tuning cache. Throws `Error` for options that are out of range.
+Settings settings_for(const SessionOptions& options);
+
 }  // namespace syclone::runtime

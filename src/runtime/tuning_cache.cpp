@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "devices/settings.hpp"
 
 namespace syclone::runtime {
@@ -89,16 +90,7 @@ class File {
     }
   }
 
-  void write_durably(std::string_view text) const {
-    while (!text.empty()) {
-      const ssize_t written = write(descriptor_, text.data(), text.size());
-      check_call(written >= 0);
-      text.remove_prefix(written);
-    }
-    check_call(fsync(descriptor_) == 0);
-  }
-
- private:
+  private:
   int descriptor_;
 };
 
@@ -129,11 +121,7 @@ void TuningCache::store(const Methods& methods) const {
       text += concat(problem, "\t", method, "\n");
     require(text.size() <= max_bytes, "it would pass the limit of ", max_bytes >> 20, " MiB");
 
-    const fs::path partial = fs::path(path_).replace_extension("partial");
-    fs::remove(partial, error);  // Of a writer that was killed.
-    File(partial, O_WRONLY | O_EXCL).write_durably(text);
-    fs::rename(partial, path_, error);
-    require(!error, error.message());
+    replace_file(path_, [&](const Append& append) { append(text); });
   });
 }
 

@@ -13,10 +13,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     try:
         report = options.command(options)
-        print(
-            json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines),
-            flush=True,
-        )
+        if report.lines:  # Only the first rank has any.
+            text = json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines)
+            print(text, flush=True)
     except (Error, MemoryError) as error:
         print(f"syclone: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import syclone
-from syclone.cli import commands
+from syclone.cli import commands, train
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -49,13 +49,16 @@ def make_parser() -> argparse.ArgumentParser:
     bench = add("bench", commands.bench)
     profile = add("profile", commands.profile)
     tune = add("tune", commands.tune)
-    for sub in (inspect, run, bench, profile, tune):
+    training = add("train", train.train)
+    train.add_arguments(training)
+    for sub in (inspect, run, bench, profile, tune, training):
         sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
         sub.add_argument(
             "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
         )
         sub.add_argument("--threads", type=int, help="CPU threads (default: the usable cores)")
         sub.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
+    for sub in (inspect, run, bench, profile, tune):
         sub.add_argument(
             "--shape",
             type=_named_shape,

@@ -11,17 +11,15 @@ from numpy.typing import NDArray
 
 from syclone import Error, TensorInfo
 from syclone.cli.files import replacing
+from syclone.data import map_npy
 from syclone.tensor import numpy_dtype
 
 
 def load(name: str, path: Path) -> NDArray[Any]:
     try:
-        # Mapping refuses a header that promises more than the file holds.
-        return np.array(np.lib.format.open_memmap(path, mode="r"))
-    except OSError as error:
-        raise Error(f"input '{name}': cannot read '{path}': {error.strerror}") from error
-    except Exception as error:  # NumPy's header parser raises errors of many types.
-        raise Error(f"input '{name}': '{path}' is not a whole .npy file of numbers") from error
+        return np.array(map_npy(path))
+    except Error as error:
+        raise Error(f"input '{name}': {error}") from error.__cause__
 
 
 def default_shape(info: TensorInfo) -> tuple[int, ...]:

@@ -44,6 +44,12 @@ Function Functions::find(const Launch& launch) {
           "give a kernel its shared memory");
     function.allowed_local_bytes = bytes;
   }
+  constexpr int portable_cluster_size = 8;
+  if (launch.grid().cluster_size > portable_cluster_size) {
+    check(driver().cuFuncSetAttribute(function.handle,
+                                      CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "allow a kernel large clusters");
+  }
   return function;
 }
 

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/strips-inl.hpp"
+#include "kernels/cpu/attention-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
@@ -30,34 +30,6 @@ struct Workspace {
              std::size_t{2 * block_keys + Attention::max_task_queries} * Attention::max_depth>
       rest;
 };
-
-const float* row_of(const AttentionProblem::Matrices& matrices, std::uint32_t batch,
-                    std::int64_t row) {
-  return matrices.data
-             ? matrices.data.as<float>() + matrices.batch_at(batch) + row * matrices.row_stride
-             : nullptr;
-}
-
-/// Applies the scale, the bias and the mask, and gives the greatest score that is a number.
-template <bool HasBias, bool HasMask>
-HWY_INLINE float adjust_scores(const Scoring& scoring, const float* bias, const float* mask,
-                               float* scores, int size) {
-  const Vec scale = splat(scoring.scale);
-  Vec top = splat(-infinity);
-  for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
-    const Vec added = HasBias ? load(bias + index, count) : splat(0);
-    Vec x = HasBias ? hn::MulAdd(load(scores + index), scale, added)
-                    : hn::Mul(load(scores + index), scale);
-    if constexpr (HasMask) {
-      const Vec filler = hn::Add(splat(scoring.filler), scoring.fills_first ? added : splat(0));
-      x = hn::IfThenElse(hn::Eq(load(mask + index, count), splat(0)), filler, x);
-    }
-    if (count < lanes) x = hn::IfThenElse(hn::FirstN(tag, count), x, splat(-infinity));
-    store(x, scores + index);
-    top = hn::MaxNumber(x, top);
-  });
-  return hn::ReduceMax(tag, top);
-}
 
 /// The queries of one task, and their running softmax.
 class Queries {
@@ -147,11 +119,7 @@ class Queries {
     for (int row = 0; row < rows; ++row) {
       const float* bias = row_of(p_.bias, batch_, share_.first + first_row + row);
       const float* mask = row_of(p_.mask, batch_, share_.first + first_row + row);
-      const auto adjust =
-          bias != nullptr
-              ? (mask != nullptr ? adjust_scores<true, true> : adjust_scores<true, false>)
-              : (mask != nullptr ? adjust_scores<false, true> : adjust_scores<false, false>);
-      tops[row] = adjust(p_.scoring, bias != nullptr ? bias + first_key : nullptr,
+      tops[row] = adjust_row(p_.scoring, bias != nullptr ? bias + first_key : nullptr,
                          mask != nullptr ? mask + first_key : nullptr,
                          &memory_.scores[std::int64_t{row} * score_stride], keys);
     }

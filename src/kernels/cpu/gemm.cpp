@@ -75,7 +75,7 @@ class RowFinder {
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> pointers_;
 };
 
-/// The thread's scratch memory, as a product of codes divides it.
+/// The thread's scratch memory, as a product of codes or of an unpacked b divides it.
 struct Workspace {
   std::array<float, Gemm::max_block_depth> padding;
   std::array<Hazard, 1024> hazards;
@@ -225,7 +225,8 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
                     const void* next) {
   const ProductProblem& p = gemm.problem;
   const bool stores_codes = c == nullptr;
-  Workspace* workspace = holds_codes(gemm.words) ? scratch<Workspace>() : nullptr;
+  const bool packs = gemm.b_depth_stride != 0;
+  Workspace* workspace = holds_codes(gemm.words) || packs ? scratch<Workspace>() : nullptr;
   const float* padding = zeros();
   if (holds_quads(gemm.words) && p.windowed) {
     std::memset(workspace->padding.data(), zero_point_in_quads(gemm.codes),
@@ -251,14 +252,20 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
     const int depth = strips.segments * strips.segment_depth;
     const bool is_last = k + depth == total_depth;
     if (is_last) strips.finish = make_finish(gemm, block);
-    if (gemm.words == Words::int16_pairs) {
+    if (packs) {
+      pack_block(p.b.as<float>() + p.b_batch(block.batch) + std::int64_t{k} * gemm.b_depth_stride +
+                     std::int64_t{block.first_column} * p.b_row_stride,
+                 gemm.b_depth_stride, p.b_row_stride, depth, block.columns, workspace->b.data());
+    } else if (gemm.words == Words::int16_pairs) {
       widen_block(gemm, block, k, depth, workspace->b.data());
+    }
+    if (packs || gemm.words == Words::int16_pairs) {
       strips.b = workspace->b.data();
       strips.panel_stride = std::int64_t{depth} * panel;
     }
     if (gemm.words == Words::checked_quads) find_hazards(strips, block.columns, workspace->hazards);
-    if (next != nullptr)
-      strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
+    if (next != nullptr && !packs)
+ strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
 
     // What follows the last block takes a few strips at a time, while they are in the L1 cache.
     const bool has_more =

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/outer.hpp"
 #include "kernels/product.hpp"
 
 namespace syclone::cpu {
@@ -133,9 +134,30 @@ struct Gemm {
   ProductProblem problem;
   Words words = Words::floats;
   Codes codes;
+
+  /// Unless zero, b is not packed: it is floats, which lie this far apart along k. A task then packs
+  /// each block as it comes to it.
+  std::int32_t b_depth_stride = 0;
   std::int32_t row_blocks = 1;
   std::int32_t column_blocks = 1;
   std::int32_t block_depth = 1;
+};
+
+/// A task has a block of c and one split of the rows. It chooses `problem.split_rows`.
+struct Outer {
+  static constexpr int block_rows = 264;
+  static constexpr int block_columns = 384;
+  static constexpr int block_depth = 192;
+
+  Outer(const OuterProblem& problem, int threads);
+  [[nodiscard]] std::int64_t tasks() const {
+    return std::int64_t{problem.splits()} * problem.batches * row_blocks * column_blocks;
+  }
+  void run(std::int64_t task) const;
+
+  OuterProblem problem;
+  std::int32_t row_blocks;
+  std::int32_t column_blocks;
 };
 
 /// A few rows of floats times a right factor, as fast as memory delivers that. It is packed, or is

@@ -118,6 +118,20 @@ struct Normalize : Chunked<NormalizeProblem> {
   void run(std::int64_t task) const;
 };
 
+struct NormalizeGradient : Chunked<NormalizeGradientProblem> {
+  NormalizeGradient(const NormalizeGradientProblem& problem, int threads)
+      : Chunked{problem, {problem.forward.rows, problem.forward.columns, threads}} {}
+  void run(std::int64_t task) const;
+};
+
+struct PartialSums : Chunked<PartialSumProblem> {
+  PartialSums(const PartialSumProblem& problem, int threads)
+      : Chunked{problem,
+                {std::int64_t{problem.outer} * problem.parts(),
+                 std::int64_t{problem.part_rows} * problem.inner, threads}} {}
+  void run(std::int64_t task) const;
+};
+
 struct Reduce : Chunked<ReduceProblem> {
   static constexpr int strip = 64;  ///< An item is this many of the inner positions.
 

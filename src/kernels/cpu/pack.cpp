@@ -34,6 +34,46 @@ void pack_panel(const float* from, std::int64_t depth_stride, std::int64_t colum
   }
 }
 
+void pack_block(const float* from, std::int64_t depth_stride, std::int64_t column_stride, int depth,
+                int columns, float* to) {
+  constexpr std::int64_t ahead = 4;
+  if (column_stride == 1) {
+    for (std::int64_t k = 0; k < depth; ++k) {
+      if (k + ahead < depth) prefetch(from + (k + ahead) * depth_stride, columns);
+      pack_row(from + k * depth_stride, columns, to + k * panel, std::int64_t{depth} * panel);
+    }
+    return;
+  }
+  for (int column = 0; column < columns; column += panel) {
+    pack_panel(from + column * column_stride, depth_stride, column_stride, depth,
+               std::min(panel, columns - column), to + std::int64_t{column} * depth);
+  }
+}
+
+void transpose_block(const float* from, std::int64_t from_stride, int rows, int columns, float* to,
+                     std::int64_t to_stride) {
+  const auto move = [&](std::int64_t row, std::int64_t first_column) HWY_ATTR {
+    for (std::int64_t column = first_column; column < columns; ++column)
+      to[column * to_stride + row] = from[row * from_stride + column];
+  };
+  std::int64_t row = 0;
+  for (; row + lanes <= rows; row += lanes) {
+    std::int64_t column = 0;
+    for (; column + 4 <= columns; column += 4) {
+      // Each turn asks for its share of the next rows.
+      if (row + std::int64_t{2} * lanes <= rows) {
+        constexpr int turns = 4;
+        for (std::int64_t line = column / 4 % turns; line < lanes; line += turns)
+          __builtin_prefetch(from + (row + lanes + line) * from_stride + column);
+      }
+      transpose_four(from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                     to_stride);
+    }
+    for (int line = 0; line < lanes && column < columns; ++line) move(row + line, column);
+  }
+  for (; row < rows; ++row) move(row, 0);
+}
+
 namespace {
 
 /// Returns the end of what it has written.

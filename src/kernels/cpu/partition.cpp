@@ -78,6 +78,25 @@ Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
   }
 }
 
+Outer::Outer(const OuterProblem& given, int threads)
+    : problem(given),
+      row_blocks(ceil_div(given.m, block_rows)),
+      column_blocks(ceil_div(given.columns(), block_columns)) {
+  // Splitting the rows adds a pass over c, and splitting c packs a factor again.
+  constexpr int min_split_rows = 1024;
+  constexpr int min_side = 64;
+  problem.split_rows = problem.rows;
+  const auto is_balanced = [&] { return tasks() % threads == 0 || tasks() >= 8 * threads; };
+  for (int splits = 2; !is_balanced() && problem.rows / splits >= min_split_rows; ++splits)
+    problem.split_rows = ceil_div(problem.rows, splits);
+  while (!is_balanced()) {
+    const int rows = problem.m / (row_blocks + 1);
+    const int columns = problem.columns() / (column_blocks + 1);
+    if (std::max(rows, columns) < min_side) break;
+    ++(rows > columns ? row_blocks : column_blocks);
+  }
+}
+
 Gemv::Gemv(const ProductProblem& problem, bool is_packed, int threads)
     : problem(problem), is_packed(is_packed), unit(is_packed ? panel_width() : 4) {
   constexpr std::int64_t min_task_weights = 1 << 13;

@@ -1,4 +1,4 @@
-// Reductions, softmax and layer normalisation.
+// Reductions, softmax and layer normalisation, and their gradients.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -119,7 +119,8 @@ void softmax_row(const NormalizeProblem& p, const float* x, float* y) {
   });
 }
 
-void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
+/// A row's mean, and the factor that gives it a variance of one.
+HWY_INLINE std::array<Vec, 2> measure_row(const NormalizeProblem& p, const float* x) {
   const auto size = static_cast<float>(p.columns);
   const Vec mean = splat(fold_row<Fn::add>(x, p.columns) / size);
   const float squares =
@@ -127,7 +128,11 @@ void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
         const Vec centred = hn::Sub(load(x + index, count), mean);
         return hn::Mul(centred, centred);
       });
-  const Vec factor = splat(1 / std::sqrt(squares / size + p.epsilon));
+  return {mean, splat(1 / std::sqrt(squares / size + p.epsilon))};
+}
+
+void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
+  const auto [mean, factor] = measure_row(p, x);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
     const Vec normal = hn::Mul(hn::Sub(load(x + index, count), mean), factor);
     store(hn::MulAdd(normal, load(p.scale + index, count), load(p.bias + index, count)), y + index,
@@ -143,6 +148,96 @@ void run_normalize(const Normalize& normalize, std::int64_t task) {
   }
 }
 
+void softmax_gradient_row(const NormalizeProblem& p, const float* y, const float* seed, float* to) {
+  const bool logarithm = p.kind == NormalizeProblem::Kind::log_softmax;
+  const Vec sum =
+      splat(fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+        const Vec g = load(seed + index, count);
+        return logarithm ? g : hn::Mul(g, load(y + index, count));
+      }));
+  for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+    const Vec g = load(seed + index, count);
+    const Vec result = load(y + index, count);
+    store(logarithm ? hn::NegMulAdd(exp_of_negative(result), sum, g) : (g - sum) * result,
+          to + index, count);
+  });
+}
+
+void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const float* seed, float* to) {
+  const auto [mean, factor] = measure_row(p, x);
+  const auto scaled = [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+    return hn::Mul(load(seed + index, count), load(p.scale + index, count));
+  };
+  const auto normal = [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+    return (load(x + index, count) - mean) * factor;
+  };
+  const auto size = static_cast<float>(p.columns);
+  const Vec shift = splat(fold_row<Fn::add>(p.columns, scaled) / size);
+  const Vec stretch =
+      splat(fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+              return scaled(index, count) * normal(index, count);
+            }) / size);
+  for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+    store(hn::NegMulAdd(normal(index, count), stretch, scaled(index, count) - shift) * factor,
+          to + index, count);
+  });
+}
+
+void run_normalize_gradient(const NormalizeGradient& kernel, std::int64_t task) {
+  const NormalizeProblem& p = kernel.problem.forward;
+  const auto run_row = p.kind == NormalizeProblem::Kind::layer_norm ? layer_norm_gradient_row
+                                                                    : softmax_gradient_row;
+  for (auto row = kernel.chunks.begin(task); row < kernel.chunks.end(task); ++row) {
+    const std::int64_t start = row * p.columns;
+    run_row(p, p.input.as<float>() + start, kernel.problem.seed.as<float>() + start,
+            p.output.as<float>() + start);
+  }
+}
+
+/// The sums stay in the L1 cache, so that the rows are read in order.
+template <PartialSumProblem::Kind Kind>
+void sum_part(const PartialSumProblem& p, std::int64_t item) {
+  constexpr bool has_squares = Kind == PartialSumProblem::Kind::moments;
+  const std::int64_t inner = p.inner;
+  const std::int64_t origin = item / p.parts() * p.length * inner;
+  const std::int64_t first = item % p.parts() * p.part_rows;
+  const float* const x = p.input.as<float>();
+  const float* const factors = p.factors.as<float>();
+  float* const sums = p.partial + item * p.sums() * inner;
+  std::fill_n(sums, p.sums() * inner, 0.0F);
+  const Vec scale = splat(p.scale);
+  const auto add_rows = [&](std::int64_t row, auto rows) SYCLONE_INLINE_LAMBDA {
+    for_each_vector(inner, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+      Vec sum = splat(0);
+      Vec squares = splat(0);
+      HWY_UNROLL(4)
+ for (int offset = 0; offset < decltype(rows)::value; ++offset) {
+        const std::int64_t at = origin + (row + offset) * inner + index;
+        Vec term = load(x + at, count);
+        if (Kind == PartialSumProblem::Kind::products) term *= load(factors + at, count);
+        if (has_squares) term -= load(x + origin + index, count);
+        sum += term;
+        squares = hn::MulAdd(term, term, squares);
+      }
+      store(hn::MulAdd(sum, scale, load(sums + index, count)), sums + index, count);
+      float* const second = sums + inner + index;
+      if (has_squares) store(hn::MulAdd(squares, scale, load(second, count)), second, count);
+    });
+  };
+  const std::int64_t end = std::min<std::int64_t>(first + p.part_rows, p.length);
+  std::int64_t row = first;
+  for (; row + 4 <= end; row += 4) add_rows(row, std::integral_constant<int, 4>());
+  for (; row < end; ++row) add_rows(row, std::integral_constant<int, 1>());
+}
+
+void run_partial_sums(const PartialSums& kernel, std::int64_t task) {
+  using Kind = PartialSumProblem::Kind;
+  const auto sum = std::array{sum_part<Kind::plain>, sum_part<Kind::products>,
+                              sum_part<Kind::moments>}[static_cast<int>(kernel.problem.kind)];
+  for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item)
+    sum(kernel.problem, item);
+}
+
 }  // namespace
 }  // namespace syclone::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -152,9 +247,17 @@ namespace syclone::cpu {
 
 HWY_EXPORT(run_reduce);
 HWY_EXPORT(run_normalize);
+HWY_EXPORT(run_normalize_gradient);
+HWY_EXPORT(run_partial_sums);
 
 void Reduce::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_reduce)(*this, task); }
 void Normalize::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_normalize)(*this, task); }
+void NormalizeGradient::run(std::int64_t task) const {
+  HWY_DYNAMIC_DISPATCH(run_normalize_gradient)(*this, task);
+}
+void PartialSums::run(std::int64_t task) const {
+  HWY_DYNAMIC_DISPATCH(run_partial_sums)(*this, task);
+}
 
 }  // namespace syclone::cpu
 #endif

@@ -89,6 +89,26 @@ void multiply_rows(Strips& strips, const float* a, std::int64_t a_stride, int ro
 void pack_panel(const float* from, std::int64_t depth_stride, std::int64_t column_stride, int depth,
                 int columns, float* to);
 
+/// Fills a row of each of the panels that lie `panel_stride` apart, up to a whole last one.
+HWY_INLINE void pack_row(const float* from, int columns, float* to, std::int64_t panel_stride) {
+  int column = 0;
+  for (; column + panel <= columns; column += panel, to += panel_stride) {
+    HWY_UNROLL(4)
+    for (int lane = 0; lane < panel; lane += lanes) store(load(from + column + lane), to + lane);
+  }
+  for (int lane = 0; column < columns && lane < panel; lane += lanes) {
+    const int count = columns - column - lane;
+    store(count > 0 ? load(from + column + lane, count) : splat(0), to + lane);
+  }
+}
+
+/// Fills as many panels as `columns` needs, and reads the matrix in the order that it lies in.
+void pack_block(const float* from, std::int64_t depth_stride, std::int64_t column_stride, int depth,
+                int columns, float* to);
+
+void transpose_block(const float* from, std::int64_t from_stride, int rows, int columns, float* to,
+                     std::int64_t to_stride);
+
 /// A part of a product's result.
 struct Block {
   int batch;

@@ -1,33 +1,18 @@
-// Aligned runs of elements, loaded and stored in one access and held as floats.
+// What GPU kernels do with runs of floats.
 #pragma once
 
-#include <algorithm>
-#include <array>
+
 #include <cstdint>
 #include <sycl/sycl.hpp>
 
 #include "core/scalar.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/gpu/kernels.hpp"
-#include "kernels/visit_float.hpp"
+#include "kernels/run.hpp"
 
 namespace syclone::gpu {
 
-template <class T, int Width>
-struct alignas(std::min<std::size_t>(sizeof(T) * Width, vector_bytes)) Run : std::array<T, Width> {
-};
-
-template <int Width>
-using Floats = Run<float, Width>;
 using Quad = Floats<quad>;
-
-template <class To, class From, int Width>
-Run<To, Width> convert_run(Run<From, Width> from) {
-  Run<To, Width> to;
-#pragma unroll
-  for (int lane = 0; lane < Width; ++lane) to[lane] = convert<To>(from[lane]);
-  return to;
-}
 
 /// A vector of any type, which the compiler loads in one piece.
 using Bits = sycl::vec<std::uint32_t, vector_bytes / 4>;
@@ -35,31 +20,6 @@ using Bits = sycl::vec<std::uint32_t, vector_bytes / 4>;
 template <class Stored, int Width = vector_bytes / sizeof(Stored)>
 Floats<Width> unpack(const Bits& bits) {
   return convert_run<float>(sycl::bit_cast<Run<Stored, Width>>(bits));
-}
-
-template <int Width, class Stored>
-Floats<Width> load_run(const Stored* from) {
-  return convert_run<float>(*reinterpret_cast<const Run<Stored, Width>*>(from));
-}
-
-template <class Stored, int Width>
-void store_run(Stored* to, const Floats<Width>& values) {
-  *reinterpret_cast<Run<Stored, Width>*>(to) = convert_run<Stored>(values);
-}
-
-template <int Width>
-Floats<Width> load_run(const Source& source, std::int64_t position) {
-  Floats<Width> values;
-  visit_float(source.type, [&]<class Stored>(Stored) {
-    values = load_run<Width>(source.as<Stored>() + position);
-  });
-  return values;
-}
-
-template <int Width>
-void store_run(const Sink& sink, std::int64_t position, const Floats<Width>& values) {
-  visit_float(sink.type,
-              [&]<class Stored>(Stored) { store_run(sink.as<Stored>() + position, values); });
 }
 
 /// `Epilogue::operator()` on a quad, with the bias and the residual already loaded.

@@ -5,31 +5,23 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/gpu/copier.hpp"
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
 #include "kernels/gpu/products.hpp"
-#include "kernels/gpu/tile.hpp"
-#if defined(SYCLONE_HOPPER)
-#include "kernels/gpu/tile_hopper.hpp"
-#elif defined(__NVPTX__)
-#include "kernels/gpu/tile_nvidia.hpp"
-#endif
 
 namespace syclone::gpu {
 namespace {
 
 #if defined(SYCLONE_HOPPER)
-using Copier = hopper::AsyncCopier;
 template <class T, class TileShape>
 using TensorMultiplier =  // Floats must pass through registers to be rounded.
     std::conditional_t<std::is_same_v<T, float>, nvidia::MmaMultiplier<T, TileShape>,
                        hopper::WgmmaMultiplier<T, TileShape>>;
 #elif defined(__NVPTX__)
-using Copier = nvidia::AsyncCopier;
 template <class T, class TileShape>
 using TensorMultiplier = nvidia::MmaMultiplier<T, TileShape>;
 #else
-using Copier = PlainCopier;
 template <class T, class TileShape>
 using TensorMultiplier = void;
 #endif

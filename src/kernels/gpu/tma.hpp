@@ -2,6 +2,7 @@
 // Addresses are those of `nvidia::shared_address`.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/gpu/tensor_map.hpp"
@@ -67,6 +68,17 @@ struct Barrier {
 
   std::uint32_t address;
 };
+
+/// Writes 16 bytes to a group of the cluster, and counts them on that group's barrier.
+inline void send_chunk(int rank, std::uint32_t to, const std::array<std::uint32_t, 4>& words,
+                       Barrier arrived) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4},"
+      " [%5];" ::"r"(in_group(rank, to)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+      "r"(in_group(rank, arrived.address))
+      : "memory");
+}
 
 /// The first element of a box of `TensorMap::Kind::matrices`.
 struct Corner {

@@ -25,6 +25,12 @@ inline std::uint64_t describe(std::uint32_t address, std::uint32_t chunk) {
   return layout | (((address & 0x3FFFF) / vector_bytes | 1U << 16) + chunk);
 }
 
+/// The same for a matrix that is read across, and lies in panels of whole rows, `panel_chunks` apart.
+inline std::uint64_t describe_panels(std::uint32_t address, std::uint32_t chunk,
+                                     std::uint32_t panel_chunks) {
+  return describe(address, chunk) + ((panel_chunks - 1) << 16);
+}
+
 /// Lets wgmma and the copy engine see what this work-item wrote to local memory.
 inline void publish_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -93,6 +99,16 @@ void wgmma(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_
     SYCLONE_FROM_MEMORY("k16.f32.bf16.bf16", "1, 1, 1, 0, 0;")
   } else {
     SYCLONE_FROM_MEMORY("k8.f32.tf32.tf32", "1, 1, 1;")
+  }
+}
+
+/// The same for halves, where each factor is sixteen whole rows, one for each k.
+template <class T, std::size_t Count>
+void wgmma_across(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_t b) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    SYCLONE_FROM_MEMORY("k16.f32.f16.f16", "1, 1, 1, 1, 1;")
+  } else {
+    SYCLONE_FROM_MEMORY("k16.f32.bf16.bf16", "1, 1, 1, 1, 1;")
   }
 }
 

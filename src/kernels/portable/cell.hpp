@@ -1,125 +1,93 @@
-// One step of a recurrent layer, after its matrix products.
+// One phase of a recurrent layer's step, after its product.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <limits>
+#include <type_traits>
 
-#include "kernels/function.hpp"
+#include "kernels/cell.hpp"
 #include "kernels/index.hpp"
+#include "kernels/run.hpp"
 
 namespace syclone::portable {
 
-struct GateFunction {
-  enum class Kind : std::uint8_t {
-    sigmoid,
-    tanh,
-    relu,
-    affine,
-    leaky_relu,
-    thresholded_relu,
-    scaled_tanh,
-    hard_sigmoid,
-    elu,
-    softsign,
-    softplus,
-  };
+#include "kernels/cell-inl.hpp"
 
-  Kind kind = Kind::sigmoid;
-  float alpha = 0;
-  float beta = 0;
+/// A cell's arithmetic and memory, for one unit. `IsCommon` leaves out the rare functions.
+template <class T, bool IsCommon>
+struct ScalarCell : CellPlace {
+  using Value = T;
+  using CellPlace::CellPlace;
 
-  template <class T>
-  T operator()(T x) const {
-    switch (kind) {
-      case Kind::sigmoid: return logistic(x);
-      case Kind::tanh: return math::tanh(x);
-      case Kind::relu: return greater(x, T{0});
-      case Kind::affine: return alpha * x + beta;
-      case Kind::leaky_relu: return x < 0 ? alpha * x : x;
-      case Kind::thresholded_relu: return x > alpha ? x : 0;
-      case Kind::scaled_tanh: return alpha * math::tanh(beta * x);
-      case Kind::hard_sigmoid: return lesser(greater(alpha * x + beta, T{0}), T{1});
-      case Kind::elu: return x < 0 ? alpha * math::expm1(x) : x;
-      case Kind::softsign: return x / (1 + math::fabs(x));
-      default: return greater(x, T{0}) + math::log1p(math::exp(-math::fabs(x)));
+  [[nodiscard]] T read(const void* array, std::int32_t index) const {
+    if constexpr (std::is_same_v<T, double>) {
+      return read_wide(array, index);
+    } else {
+      return load_run<1>(Source{array, p.stored}, index)[0];
     }
+  }
+  void write(void* array, std::int32_t index, T value) const {
+    if constexpr (std::is_same_v<T, double>) {
+      write_wide(array, index, value);
+    } else {
+      store_run(Sink{array, p.stored}, index, Floats<1>{{value}});
+    }
+  }
+  static T read_wide(const void* array, std::int32_t index) {
+    return static_cast<const T*>(array)[index];
+  }
+  static void write_wide(void* array, std::int32_t index, T value) {
+    static_cast<T*>(array)[index] = value;
+  }
+
+  static T number(float value) { return value; }
+  [[nodiscard]] T clip(T x) const { return lesser(greater(x, T{-p.rule.clip}), T{p.rule.clip}); }
+  [[nodiscard]] T unless_clipped(T x, T value) const {
+    return math::fabs(x) > p.rule.clip ? 0 : value;
+  }
+  [[nodiscard]] T function(int index, T x) const {
+    return p.rule.functions[index].template at<IsCommon>(x);
+  }
+  [[nodiscard]] T slope(int index, T x, T y) const {
+    return p.rule.functions[index].template slope<IsCommon>(x, y);
   }
 };
 
-struct CellRule {
-  enum class Kind : std::uint8_t {
-    plain,
-    lstm,
-    gru,              ///< The reset gate scales the product of the state.
-    gru_reset_first,  ///< It scales the state, so a second product follows a step of `gru_reset`.
-    gru_reset,
-  };
-
-  Kind kind = Kind::plain;
-  std::array<GateFunction, 3> functions{};
-  float clip = std::numeric_limits<float>::infinity();
-  bool couples_forget_gate = false;
-};
-
-/// An index is one unit of one sequence. Gates are in ONNX's order.
+/// An index is one unit of one sequence.
 template <class T>
 struct Cell {
-  CellRule rule;
-  const T* from_input;  ///< [sequence][gate][unit], with the biases.
-  const T* from_state;
-  const T* from_reset_state;
-  const T* extra;  ///< [3][unit]: an LSTM's peepholes. Its last row is a GRU's inner bias.
-  const std::int32_t* lengths;
-  T* hidden;
-  T* memory;
-  T* output;
-  std::int32_t time;
-  std::uint32_t units;
-  std::uint32_t gates;
+  CellProblem problem;
+  Phase phase;
+  std::int32_t step;
+  const T* sums;  ///< [sequence][sum][unit]
+  Divisor units;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    if (time >= lengths[index / units]) {
-      output[index] = 0;
-      return;
-    }
-    const std::uint32_t unit = index % units;
-    const auto at = [&](std::uint32_t gate) {
-      return (index / units * gates + gate) * units + unit;
-    };
-    const auto sum = [&](std::uint32_t gate) {
-      return from_input[at(gate)] + from_state[at(gate)];
-    };
-    const auto apply = [&](int function, T x) {
-      return rule.functions[function](lesser(greater(x, T{-rule.clip}), T{rule.clip}));
-    };
-
-    if (rule.kind == CellRule::Kind::gru_reset) {
-      output[index] = apply(0, sum(1)) * hidden[index];
-      return;
-    }
-    if (rule.kind == CellRule::Kind::plain) {
-      hidden[index] = apply(0, sum(0));
-    } else if (rule.kind == CellRule::Kind::lstm) {
-      const T old = memory[index];
-      const T admit = apply(0, sum(0) + extra[unit] * old);
-      const T retain =
-          rule.couples_forget_gate ? 1 - admit : apply(0, sum(2) + extra[2 * units + unit] * old);
-      memory[index] = retain * old + admit * apply(1, sum(3));
-      hidden[index] =
-          apply(0, sum(1) + extra[units + unit] * memory[index]) * rule.functions[2](memory[index]);
-    } else {
-      const T bias = extra[2 * units + unit];
-      const T recalled = rule.kind == CellRule::Kind::gru
-                             ? apply(0, sum(1)) * (from_state[at(2)] + bias)
-                             : from_reset_state[at(2)] + bias;
-      const T retain = apply(0, sum(0));
-      hidden[index] =
-          (1 - retain) * apply(1, from_input[at(2)] + recalled) + retain * hidden[index];
-    }
-    output[index] = hidden[index];
+    const std::int32_t unit = units.peel(index);
+    const auto sequence = static_cast<std::int32_t>(index);
+    Unit at{{problem, {problem, step, is_backward(phase)}, sequence, unit},
+            sums + std::int64_t{sequence} * count_sums(phase) * units.value() + unit,
+            units.value()};
+    run_phase<false>(phase, at);
   }
+
+ private:
+  struct Unit : ScalarCell<T, false> {
+    template <int Count>
+    [[nodiscard]] std::array<T, Count> sums() const {
+      std::array<T, Count> values;
+      SYCLONE_UNROLL
+      for (int sum = 0; sum < Count; ++sum) values[sum] = first_sum[sum * sum_stride];
+      return values;
+    }
+    static T recall(int /*slot*/, const auto& load) { return load(); }
+    static void keep(int /*slot*/, T /*value*/) {}
+    static void pass(const auto& /*values*/) {}
+
+    const T* first_sum;
+    std::int64_t sum_stride;
+  };
 };
 
 using cell_kernels = KernelList<Cell<float>, Cell<double>>;

@@ -30,7 +30,21 @@ struct Reduce {
   }
 };
 
+/// Makes a mean and a variance of the sums of `PartialSumProblem::Kind::moments`.
+struct FinishMoments {
+  Source first_row;
+  const float* sums;
+  float* mean;
+  float* variance;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    mean[index] = first_row.load<float>(index) + sums[index];
+    variance[index] = greater(sums[count + index] - sums[index] * sums[index], 0.0F);
+  }
+};
+
 using reduce_kernels =
-    KernelList<Reduce<float>, Reduce<double>, Reduce<std::int64_t>, Reduce<std::uint64_t>>;
+    KernelList<Reduce<float>, Reduce<double>, Reduce<std::int64_t>, Reduce<std::uint64_t>, FinishMoments>;
 
 }  // namespace syclone::portable

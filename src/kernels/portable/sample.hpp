@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "core/scalar.hpp"
 #include "kernels/index.hpp"
 #include "kernels/instructions.hpp"
-#include "kernels/window.hpp"
+
 
 namespace syclone::portable {
 
@@ -44,18 +45,6 @@ struct Blend {
   }
 };
 
-/// For each pixel of a window's output and each tap, the input pixel, or -1 in the padding.
-struct WindowPixels {
-  Window window;
-  std::int64_t* output;
-  std::uint32_t count;
-
-  void operator()(std::uint32_t index) const {
-    output[index] =
-        window.pixel(window.origin(index / window.taps()), window.shift(index % window.taps()));
-  }
-};
-
-using sample_kernels = KernelList<Blend<float>, Blend<double>, WindowPixels>;
+using sample_kernels = KernelList<Blend<float>, Blend<double>>;
 
 }  // namespace syclone::portable

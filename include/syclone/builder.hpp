@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "syclone/graph.hpp"
+#include "syclone/tensor.hpp"
+
+namespace syclone {
+
+using Attribute = std::variant<std::int64_t, float, std::string, Tensor, std::vector<std::int64_t>,
+                               std::vector<float>, std::vector<std::string>>;
+
+/// Makes a graph of ONNX's operators, in opset 21, without a file. Values are known by their names.
+/// A call that does not fit throws `Error` at once, and adds nothing.
+class Builder {
+ public:
+  Builder();
+  Builder(Builder&&) noexcept;
+  Builder& operator=(Builder&&) noexcept;
+  ~Builder();
+
+  TensorInfo input(const TensorInfo& info);
+
+  /// These two take a copy of `value`.
+  TensorInfo weight(const std::string& name, const Tensor& value);
+  TensorInfo constant(const Tensor& value);
+
+  /// An input that is "" is left out.
+  std::vector<TensorInfo> call(const std::string& name, const std::vector<std::string>& inputs,
+                               const std::map<std::string, Attribute>& attributes = {}, int outputs = 1);
+
+  /// Each pair is an output's name, and the value that it gives.
+  [[nodiscard]] Graph finish(const std::vector<std::pair<std::string, std::string>>& outputs) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace syclone

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "syclone/session.hpp"
+
+namespace syclone {
+
+/// Both optimizers follow PyTorch's formulas.
+struct SGD {
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+struct AdamW {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+using Optimizer = std::variant<SGD, AdamW>;
+
+/// Gives the factor of the learning rate, from the number of updates so far.
+using Schedule = std::function<double(std::int64_t)>;
+
+struct TrainerOptions {
+  /// "cross_entropy", "mse", "binary_cross_entropy", or the name of an output that is the loss.
+  std::string loss = "cross_entropy";
+  Optimizer optimizer = AdamW{};
+  SessionOptions session{};  ///< Weights and their updates stay fp32 at any precision.
+
+  std::string output{};                    ///< What is held against the labels. Default: the first.
+  std::optional<std::int64_t> class_axis{};  ///< Default: the last axis, or 1 if only that fits.
+  Schedule schedule{};
+  std::optional<double> clip_norm{};  ///< The most that the L2 norm of all gradients may be.
+  int accumulate = 1;                 ///< Steps for each update.
+  std::vector<std::string> frozen{};  ///< Names of weights, in which * and ? are wildcards.
+  std::optional<bool> batch_statistics{};  ///< Whether batch norms train. Default: as the model says.
+  std::uint64_t seed = 0;                  ///< Of dropout and other random operators.
+  bool distributed = true;                 ///< Else each rank under `mpirun` trains alone.
+};
+
+/// A batch that a model is trained or scored on. The model's own loss takes no labels.
+struct Batch {
+  Tensors feeds;
+  std::optional<Tensor> labels{};
+
+  /// Says that each rank has its own samples. Otherwise the ranks compare their batches, and divide
+  /// one that they all have.
+  bool is_share = false;
+};
+
+struct Score {
+  double loss = 0;   ///< The mean over `count` terms.
+  double count = 0;
+  std::optional<double> accuracy{};  ///< For the two cross-entropies.
+};
+
+/// Where the steps have spent their time, in seconds.
+struct StepTimes {
+  double compute = 0;
+  double communication = 0;  ///< Waiting for other ranks, beyond what the backward pass hides.
+};
+
+/// Trains a model's weights on one device, or under `mpirun` or `srun` on one for each rank. One
+/// thread at a time may call it.
+class Trainer {
+ public:
+  explicit Trainer(const Graph& graph, const TrainerOptions& options = {});
+
+  /// Takes less memory, as it need not keep the first weights.
+  explicit Trainer(const std::filesystem::path& model, const TrainerOptions& options = {});
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  /// Gives the loss before the update, over all ranks, which must all call it. A step that fails,
+  /// as for a loss that is not finite, leaves the weights as they were.
+  double step(const Batch& batch);
+
+  /// Does one step, and times each kernel.
+  std::vector<KernelRecord> profile(const Batch& batch);
+
+  /// Scores the whole batch on this rank, with dropout off and the running statistics.
+  Score evaluate(const Batch& batch);
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const DeviceInfo& device() const;
+  [[nodiscard]] int threads() const;
+  [[nodiscard]] bool takes_labels() const;
+
+  /// The axis of each input that counts samples, or none.
+  [[nodiscard]] std::vector<std::optional<std::int64_t>> batch_axes() const;
+
+  [[nodiscard]] std::int64_t steps() const;
+  [[nodiscard]] std::int64_t updates() const;
+  [[nodiscard]] StepTimes times() const;
+
+  /// Host copies of the weights that training changes.
+  [[nodiscard]] Tensors weights() const;
+
+  /// Writes the model as it was given, with the present weights.
+  void save(const std::filesystem::path& path) const;
+
+  /// Writes all that the next steps depend on, and `note`, whole or not at all.
+  void save_checkpoint(const std::filesystem::path& path, const std::string& note = {}) const;
+
+  /// Gives the note. A file that does not fit throws `Error`, and changes nothing.
+  std::string load_checkpoint(const std::filesystem::path& path);
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int ranks() const;
+
+  /// How many bytes the ranks add up for each update.
+  [[nodiscard]] std::size_t gradient_bytes() const;
+
+  /// All ranks must call it, with as many numbers.
+  std::vector<double> sum_over_ranks(std::vector<double> numbers);
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+/// Tells the other ranks that this one is done. It is called at exit, which is too late if another
+/// library ends MPI before that.
+void leave_ranks();
+
+}  // namespace syclone

@@ -1,0 +1,95 @@
+#include "training.hpp"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "syclone/syclone.hpp"
+
+namespace syclone::python {
+namespace {
+
+namespace nb = nanobind;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_builder(nb::module_& module) {
+  nb::class_<Builder>(module, "Builder")
+      .def(nb::init())
+      .def("input",
+           [](Builder& builder, const std::string& name, std::string_view dtype, const decltype(TensorInfo::shape)& shape) {
+             return builder.input({name, parse_dtype(dtype), shape});
+           })
+      .def("weight", &Builder::weight)
+      .def("constant", &Builder::constant)
+      .def("call", &Builder::call)
+      .def("finish", &Builder::finish);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<SGD>(module, "SGD").def(nb::init<double, double, double, bool>());
+  nb::class_<AdamW>(module, "AdamW").def(nb::init<double, double, double, double, double>());
+  using Options = TrainerOptions;
+  nb::class_<Options>(module, "TrainerOptions")
+      .def(nb::init<std::string, Optimizer, SessionOptions>())
+      .def_rw("output", &Options::output)
+      .def_rw("class_axis", &Options::class_axis, nb::arg().none())
+      .def_rw("schedule", &Options::schedule, nb::arg().none())
+      .def_rw("clip_norm", &Options::clip_norm, nb::arg().none())
+      .def_rw("accumulate", &Options::accumulate)
+      .def_rw("frozen", &Options::frozen)
+      .def_rw("batch_statistics", &Options::batch_statistics, nb::arg().none())
+      .def_rw("seed", &Options::seed)
+      .def_rw("distributed", &Options::distributed);
+}
+
+void bind_trainer(nb::module_& module) {
+  nb::class_<Batch>(module, "Batch")
+      .def(nb::init<Tensors, std::optional<Tensor>, bool>(), nb::arg(), nb::arg().none(), nb::arg());
+  nb::class_<Score>(module, "Score")
+      .def_ro("loss", &Score::loss)
+      .def_ro("count", &Score::count)
+      .def_ro("accuracy", &Score::accuracy);
+  nb::class_<StepTimes>(module, "StepTimes")
+      .def_ro("compute", &StepTimes::compute)
+      .def_ro("communication", &StepTimes::communication);
+  nb::class_<Trainer>(module, "Trainer")
+      .def(nb::init<const Graph&, const TrainerOptions&>(), WithoutGil())
+      .def(nb::init<const std::filesystem::path&, const TrainerOptions&>(), WithoutGil())
+      .def("step", &Trainer::step, WithoutGil())
+      .def("profile", &Trainer::profile, WithoutGil())
+      .def("evaluate", &Trainer::evaluate, WithoutGil())
+      .def("weights", &Trainer::weights, WithoutGil())
+      .def("save", &Trainer::save, WithoutGil())
+      .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
+      .def("load_checkpoint", &Trainer::load_checkpoint, WithoutGil())
+      .def("sum_over_ranks", &Trainer::sum_over_ranks, WithoutGil())
+      .def_prop_ro("inputs", &Trainer::inputs, nb::rv_policy::copy)
+      .def_prop_ro("device", &Trainer::device, nb::rv_policy::copy)
+      .def_prop_ro("threads", &Trainer::threads)
+      .def_prop_ro("takes_labels", &Trainer::takes_labels)
+      .def_prop_ro("batch_axes", &Trainer::batch_axes)
+      .def_prop_ro("steps", &Trainer::steps)
+      .def_prop_ro("updates", &Trainer::updates)
+      .def_prop_ro("times", &Trainer::times)
+      .def_prop_ro("rank", &Trainer::rank)
+      .def_prop_ro("ranks", &Trainer::ranks)
+      .def_prop_ro("gradient_bytes", &Trainer::gradient_bytes);
+}
+
+}  // namespace
+
+void bind_training(nb::module_& module) {
+  module.def("grad", grad, WithoutGil());
+  module.def("leave_ranks", leave_ranks, WithoutGil());
+  bind_builder(module);
+  bind_options(module);
+  bind_trainer(module);
+}
+
+}  // namespace syclone::python

@@ -1,0 +1,78 @@
+"""The operations of a function that `syclone.trace` calls.
+
+Beside those below, each operator of ONNX's opset 21 is here under its own name and in lower case:
+`ops.Conv(x, w, pads=[1, 1, 1, 1])`, `ops.relu(x)`, `ops.top_k(x, [3], outputs=2)`. Operands may be
+arrays or numbers, which become constants.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from syclone import _core
+from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
+from syclone.tensor import numpy_dtype, share
+from syclone.tracing import Value, as_value, call, call_all, current_builder
+
+__all__ = [
+    *("RecurrentLayer", "Value", "cast", "concat", "constant", "gru", "lstm", "max", "mean", "min"),
+    *("rnn", "sum", "transpose", "weight"),
+]
+
+Axes = int | Sequence[int] | None
+
+
+def weight(name: str, value: Any) -> Value:
+    """An array of floats that can be trained, differentiated and replaced."""
+    return Value(current_builder().weight(name, share(value)))
+
+
+def constant(value: Any) -> Value:
+    return as_value(value)
+
+
+def cast(x: Any, dtype: Any) -> Value:
+    like = numpy_dtype(dtype) if isinstance(dtype, str) else dtype
+
+    return call("CastLike", x, np.zeros((), like))
+
+
+def concat(parts: Sequence[Any], axis: int = 0) -> Value:
+    return call("Concat", *parts, axis=axis)
+
+
+def transpose(x: Any, perm: Sequence[int] | None = None) -> Value:
+    return call("Transpose", x, perm=perm)
+
+
+def _reduction(name: str) -> Callable[..., Value]:
+    def reduce(x: Any, axis: Axes = None, keepdims: bool = False) -> Value:
+        """Reduces as NumPy does."""
+        axes = [axis] if isinstance(axis, int) else axis
+        return call(name, x, axes, keepdims=keepdims, noop_with_empty_axes=axes is not None)
+
+    return reduce
+
+
+sum, mean = _reduction("ReduceSum"), _reduction("ReduceMean")
+max, min = _reduction("ReduceMax"), _reduction("ReduceMin")
+
+
+@functools.cache
+def _operators() -> dict[str, str]:
+    names = {name.lower(): name for name in _core.supported_operators() if "." not in name}
+    return names | {"maximum": "Max", "minimum": "Min"}
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    operator = None if name.startswith("_") else _operators().get(name.replace("_", "").lower())
+    if operator is None:
+        raise AttributeError(f"module 'syclone.ops' has no operator '{name}'")
+
+    def add_node(*operands: Any, outputs: int = 1, **attributes: Any) -> Value | list[Value]:
+        results = call_all(operator, operands, outputs, **attributes)
+        return results[0] if outputs == 1 else results
+
+    return add_node

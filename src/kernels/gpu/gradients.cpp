@@ -1,0 +1,136 @@
+// The gradients of softmax and layer normalisation, and the long sums that gradients are made of.
+#include <array>
+#include <cstdint>
+
+#include "kernels/gpu/entry.hpp"
+#include "kernels/gpu/floats.hpp"
+#include "kernels/gpu/team.hpp"
+#include "kernels/gpu/training.hpp"
+
+namespace syclone::gpu {
+
+/// Each pass reads the row again, which the L1 cache serves.
+template <int Width>
+void run(const NormalizeGradient<Width>& kernel, const WorkItem& item) {
+  using Kind = NormalizeProblem::Kind;
+  const NormalizeProblem& p = kernel.forward;
+  const Team team(item, p.columns);
+  team.for_each_row(p.rows, [&](std::uint32_t /*row*/, std::int64_t start) {
+    const auto size = static_cast<float>(p.columns);
+    const bool is_layer_norm = p.kind == Kind::layer_norm;
+    const float mean =
+        is_layer_norm
+            ? team.fold_row<Width>(Fn::add, p.input, start, [](float x) { return x; }) / size
+            : 0;
+    const auto for_each_pair = [&](const auto& body) {
+      team.for_each_run<Width>([&](std::uint32_t column) {
+        Floats<Width> x = load_run<Width>(p.input, start + column);
+        Floats<Width> g = load_run<Width>(kernel.seed, start + column);
+        if (is_layer_norm) {
+          const Floats<Width> scale = load_run<Width>(p.scale + column);
+#pragma unroll
+          for (int lane = 0; lane < Width; ++lane) {
+            x[lane] -= mean;
+            g[lane] *= scale[lane];
+          }
+        }
+        body(column, x, g);
+      });
+    };
+    float sum = 0;
+    float dot = 0;
+    float squares = 0;
+    for_each_pair([&](std::uint32_t /*column*/, const Floats<Width>& x, const Floats<Width>& g) {
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane) {
+        sum += g[lane];
+        dot += g[lane] * x[lane];
+        squares += x[lane] * x[lane];
+      }
+    });
+    sum = team.fold(Fn::add, sum);
+    dot = team.fold(Fn::add, dot);
+    const float factor = 1 / sycl::sqrt(team.fold(Fn::add, squares) / size + p.epsilon);
+    const float shift = sum / size;
+    const float stretch = dot / size * factor * factor;
+    for_each_pair([&](std::uint32_t column, const Floats<Width>& x, Floats<Width> g) {
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane) {
+        g[lane] = is_layer_norm             ? (g[lane] - shift - x[lane] * stretch) * factor
+                  : p.kind == Kind::softmax ? (g[lane] - dot) * x[lane]
+                                            : g[lane] - sycl::exp(x[lane]) * sum;
+      }
+      store_run(p.output, start + column, g);
+    });
+  });
+}
+
+void run(const PartialSums& p, const WorkItem& item) {
+  using Kind = PartialSumProblem::Kind;
+  constexpr int in_flight = PartialSums::in_flight;
+  const int strip_quads = PartialSums::strip_quads(p.inner);
+  const int slices = PartialSums::group_size / strip_quads;
+  const auto strips = static_cast<std::uint32_t>(p.strips());
+  const std::uint32_t part = item.group_from_end() / strips;
+  const int column =
+      static_cast<int>(item.group_from_end() % strips * strip_quads + item.thread() % strip_quads) * quad;
+  const int slice = item.thread() / strip_quads;
+  const std::int64_t origin =
+      std::int64_t{part / p.parts()} * p.length * p.inner + sycl::min(column, p.inner - quad);
+  const int first = static_cast<int>(part % p.parts()) * p.part_rows;
+  const int rows = sycl::min(p.part_rows, p.length - first);
+
+  const Quad centre = p.kind == Kind::moments ? load_run<quad>(p.input, origin) : Quad{};
+  Quad sums{};
+  Quad squares{};
+#pragma nounroll
+  for (int row = slice; row < rows; row += in_flight * slices) {
+    const auto load = [&](const Source& source) {
+      std::array<Quad, in_flight> values;
+      visit_float(source.type, [&]<class Stored>(Stored) {
+#pragma unroll
+        for (int i = 0; i < in_flight; ++i) {
+          values[i] = load_run<quad>(source.as<Stored>() + origin +
+                                     (first + sycl::min(row + i * slices, rows - 1)) * p.inner);
+        }
+      });
+      return values;
+    };
+    std::array<Quad, in_flight> terms = load(p.input);
+    if (p.kind == Kind::products) {
+      const std::array<Quad, in_flight> factors = load(p.factors);
+#pragma unroll
+      for (int index = 0; index < in_flight * quad; ++index)
+        terms[index / quad][index % quad] *= factors[index / quad][index % quad];
+    }
+#pragma unroll
+    for (int index = 0; index < in_flight * quad; ++index) {
+      const int lane = index % quad;
+      const float term = row + index / quad * slices < rows ? terms[index / quad][lane] - centre[lane] : 0;
+      sums[lane] += term;
+      squares[lane] += term * term;
+    }
+  }
+
+  Quad* const shared = item.local<Quad>();
+  shared[item.thread()] = sums;
+  shared[PartialSums::group_size + item.thread()] = squares;
+  item.barrier();
+  // The first slice adds up the sums, and the second the squares.
+  if (slice >= p.sums() || column >= p.inner) return;
+  Quad total{};
+  for (int other = 0; other < slices; ++other) {
+    const Quad term =
+        shared[slice * PartialSums::group_size + other * strip_quads + item.thread() % strip_quads];
+#pragma unroll
+    for (int lane = 0; lane < quad; ++lane) total[lane] += term[lane] * p.scale;
+  }
+  store_run(p.partial + (std::int64_t{part} * p.sums() + slice) * p.inner + column, total);
+}
+
+namespace {
+[[maybe_unused]] const bool registered =
+    register_kernels(KernelList<NormalizeGradient<1>, NormalizeGradient<quad>, PartialSums>{});
+}
+
+}  // namespace syclone::gpu

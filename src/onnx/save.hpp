@@ -1,0 +1,17 @@
+// Writing a model out, as it was read but for some of its weights.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "onnx/source.hpp"
+
+namespace syclone::interchange {
+
+/// Throws `Error` past ONNX's limit of 2 GiB.
+std::string serialize_model(const Source& source);
+
+/// Past that limit, the weights go to a file beside the model.
+void save_model(const Source& source, const Initializers& replaced, const std::filesystem::path& path);
+
+}  // namespace syclone::interchange

@@ -1,0 +1,26 @@
+// Launching reductions.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "graph/lowering.hpp"
+#include "kernels/function.hpp"
+
+namespace syclone::ops {
+
+struct Fold {
+  Fn fn = Fn::add;
+  bool mean = false;
+};
+
+/// Folds `x`, times `factors` of the same shape, along rising `axes`, which stay with an extent of
+/// one. It computes in the arithmetic of `type`, and stores in `storage`.
+ir::View launch_fold(ir::Emitter& emit, const Fold& fold, const ir::View& x, const Axes& axes,
+                     DType type, DType storage, const std::optional<ir::View>& factors = {});
+
+/// The mean and the variance of each column of a dense matrix. Needs tuned kernels, and on a GPU
+/// whole quads of columns.
+std::array<ir::View, 2> launch_moments(ir::Emitter& emit, const ir::View& matrix);
+
+}  // namespace syclone::ops

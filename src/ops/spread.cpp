@@ -1,0 +1,127 @@
+#include "ops/spread.hpp"
+
+#include <limits>
+
+#include "kernels/portable/spread.hpp"
+#include "ops/build.hpp"
+#include "ops/folding.hpp"
+#include "ops/map.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::View;
+using Kind = StencilProblem::Kind;
+
+/// Operands: the seed, the image's shape, and for a maximum the image, or for weights those as
+/// [tap, channel].
+struct Spread final : ir::FusedOp {
+  Spread(Kind kind, Sliding sliding) : kind(kind), sliding(std::move(sliding)) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[1].integers()};
+  }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 1 ? ir::Role::integers : ir::Role::data;
+  }
+  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
+    return fit.target.kernels != KernelFamily::portable && computes_in_float(fit.dtype) &&
+           (kind != Kind::maximum || sliding.taps() <= portable::FindWinners<1>::max_taps);
+  }
+
+  [[nodiscard]] Value expand(std::span<const Value> operands) const override {
+    const Value seed = operands[0];
+    const Value image = ops::expand(like(seed, 0), operands[1]);
+    const Value pixels = window_pixels(image, sliding);
+    const Value rows = unsqueeze(merge(seed, 1, seed.rank() - 1), {2});
+    Value terms;
+    if (kind == Kind::maximum) {
+      const Value windows = gather_windows(operands[2], sliding, -std::numeric_limits<double>::infinity());
+      const Value winners = invoke("ArgMax", {windows}, {{"axis", std::int64_t{2}}});
+      terms = keep_if(equal(positions_along(windows, 2), winners), rows);
+    } else if (kind == Kind::weighted) {
+      terms = rows * operands[2];
+    } else {
+      const Value counted = window_pixels(image, sliding, kind == Kind::average_with_padding);
+      const Value taps = cast(less_equal(like(counted, 0), counted), seed.dtype());
+      const Value shares = kind == Kind::sum ? taps : taps / reduce(Fn::add, taps, {1});
+      terms = rows * unsqueeze(shares, {2});
+    }
+    // What falls in the padding goes to a spare pixel at the end.
+    const Value flat = merge(image, 1, image.rank() - 1);
+    const Value sums = add_slices(pad_axis(flat, 1, 0, 1), pixels, terms, 1);
+    return reshape_like(narrow(sums, 1, 0, extent(flat, 1)), image);
+  }
+
+  View lower(ir::Lowering& lowering) const override {
+    ir::Emitter& emit = lowering.emitter();
+    const View seed = dense_input(lowering, 0);
+    View result = lowering.allocate_result();
+    const std::int64_t channels = result.shape().back();
+    const Window window = sliding.window(result.shape());
+    std::optional<View> weights;
+    std::optional<View> winners;
+    if (kind == Kind::weighted) weights = dense_input(lowering, 2, DType::float32);
+    visit_width(emit.target(), channels, [&]<int Width>(std::integral_constant<int, Width>) {
+      const Divisor runs(channels / Width);
+      if (kind == Kind::maximum) {
+        winners = emit.allocate(DType::uint8, seed.shape());
+        emit.launch([=, image = dense_input(lowering, 2)](ir::Binder& bind) {
+          return portable::FindWinners<Width>{bind.read(image), bind.write(*winners).as<std::uint8_t>(), window, runs,
+                                              static_cast<std::uint32_t>(seed.layout.size() / Width)};
+        });
+      }
+      emit.launch([=, kind = kind](ir::Binder& bind) {
+        return portable::Spread<Width>{
+            {.kind = kind,
+             .input = bind.read(seed),
+             .weights = weights ? bind.read(*weights) : Source{},
+             .output = bind.write(result),
+             .window = window,
+             .channels = Divisor(channels)},
+            winners ? bind.read(*winners).as<std::uint8_t>() : nullptr,
+            {Divisor(window.x.input), Divisor(window.y.input), Divisor(window.z.input)},
+            {Divisor(window.x.stride), Divisor(window.y.stride), Divisor(window.z.stride)},
+            runs,
+            static_cast<std::uint32_t>(result.layout.size() / Width)};
+      });
+    });
+    return result;
+  }
+
+  Kind kind;
+  Sliding sliding;
+};
+
+}  // namespace
+
+Value spread(Kind kind, const Sliding& sliding, Value seed, Value image, Value filter) {
+  Values operands{seed, shape_of(image)};
+  if (kind == Kind::maximum) operands.push_back(image);
+  if (kind == Kind::weighted) operands.push_back(swap_last(merge(filter, 1, filter.rank())));
+  return ir::make<Spread>(operands, kind, sliding);
+}
+
+View launch_depthwise_filter_gradient(ir::Emitter& emit, const View& image, const View& seed,
+                                      const Window& window) {
+  const std::int64_t channels = seed.shape().back();
+  const std::int64_t pixels = seed.layout.size() / channels;
+  const View partial = emit.allocate(
+      DType::float32,
+      {ceil_div<std::int64_t>(pixels, portable::SumTaps<1>::part_pixels), window.taps(), channels});
+  visit_width(emit.target(), channels, [&]<int Width>(std::integral_constant<int, Width>) {
+    emit.launch([=](ir::Binder& bind) {
+      return portable::SumTaps<Width>{bind.read(image),
+                                      bind.read(seed),
+                                      bind.write(partial).as<float>(),
+                                      window,
+                                      Divisor(channels / Width),
+                                      Divisor(window.taps()),
+                                      static_cast<std::uint32_t>(pixels),
+                                      static_cast<std::uint32_t>(partial.layout.size() / Width)};
+    });
+  });
+  return launch_fold(emit, {}, partial, {0}, DType::float32, DType::float32);
+}
+
+}  // namespace syclone::ops

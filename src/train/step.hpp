@@ -1,0 +1,22 @@
+// Compiling a step of training.
+#pragma once
+
+#include "train/objective.hpp"
+#include "train/optimizer.hpp"
+#include "train/state.hpp"
+
+namespace syclone::train {
+
+struct Step {
+  /// Takes a batch, and gives the objective's report. Without buckets it is the whole step, and the
+  /// report ends in what `Updater::append` gives. With them it ends at the deposits.
+  Runner run;
+
+  /// With buckets: gives what `Updater::append` does.
+  Runner update;
+};
+
+Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
+                  const runtime::Settings& settings);
+
+}  // namespace syclone::train

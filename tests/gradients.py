@@ -1,0 +1,141 @@
+"""Checking a model's gradients: against finite differences, PyTorch and ONNX Runtime."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, numpy_helper
+
+import syclone
+from networks import oracle, relative_error
+
+DEVICES = [str(device) for device in syclone.devices()]
+
+
+def widened(model):
+    """The same model in float64."""
+    wide = onnx.ModelProto.FromString(model.SerializeToString())
+
+    def widen_tensor(tensor):
+        if tensor.data_type == TensorProto.FLOAT:
+            array = numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+    def widen(graph):
+        narrow = {name for node in graph.node if node.op_type == "Resize" for name in node.input[2:]}
+        for tensor in graph.initializer:
+            if tensor.name not in narrow:
+                widen_tensor(tensor)
+        del graph.value_info[:]
+        for port in (*graph.input, *graph.output):
+            if port.type.tensor_type.elem_type == TensorProto.FLOAT:
+                port.type.tensor_type.elem_type = TensorProto.DOUBLE
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("t") and node.output[0] not in narrow:
+                    widen_tensor(attribute.t)
+                if attribute.HasField("g"):
+                    widen(attribute.g)
+                if node.op_type == "Cast" and attribute.name == "to" and attribute.i == TensorProto.FLOAT:
+                    attribute.i = TensorProto.DOUBLE
+
+    widen(wide.graph)
+    return wide
+
+
+def as_wide(feeds):
+    return {name: x.astype(np.float64) if x.dtype == np.float32 else x for name, x in feeds.items()}
+
+
+def differentiate(graph, feeds, of, wrt, seed=1):
+    """Gives the gradient's graph, and its feeds with random gradients of the outputs."""
+    rng = np.random.default_rng(seed)
+    outputs = syclone.Session(graph, "cpu").run(of, feeds)
+    seeds = {
+        f"{name}_grad": np.asarray(rng.standard_normal(y.shape), np.float32).astype(y.dtype)
+        for name, y in zip(of, outputs, strict=True)
+    }
+    return syclone.grad(graph, of, wrt), feeds | seeds
+
+
+def run_gradients(graph, feeds, wrt, device="cpu", precision="fp32"):
+    names = [f"{name}_grad" for name in wrt]
+    session = syclone.Session(graph, device, threads=3, precision=precision)
+    results = session.run(names, feeds)
+    for first, replayed in zip(results, session.run(names, feeds), strict=True):
+        np.testing.assert_array_equal(first, replayed)
+    return results
+
+
+def check_finite_differences(graph, feeds, of, wrt, weights=None, tolerance=1e-6, step=1e-6, seed=1):
+    """Compares a float64 model's slope along a random direction of each of `wrt`."""
+    gradient, seeded = differentiate(graph, feeds, of, wrt, seed)
+    found = run_gradients(gradient, seeded, wrt)
+    session, rng = syclone.Session(graph, "cpu"), np.random.default_rng(2)
+
+    def objective(name, value):
+        if name not in feeds:
+            session.set_weight(name, value)
+        outputs = session.run(of, feeds | ({name: value} if name in feeds else {}))
+        return sum(np.vdot(y, seeded[f"{key}_grad"]) for key, y in zip(of, outputs, strict=True))
+
+    for name, slope in zip(wrt, found, strict=True):
+        start = feeds[name] if name in feeds else weights[name]
+        assert slope.shape == start.shape
+        direction = rng.standard_normal(start.shape)
+        rise = objective(name, start + step * direction) - objective(name, start - step * direction)
+        if name not in feeds:
+            session.set_weight(name, start)
+        scale = max(np.linalg.norm(slope), 1)
+        assert abs(rise / (2 * step) - np.vdot(slope, direction)) <= tolerance * scale, name
+    return gradient, seeded, found
+
+
+def pytorch_gradients(function, arrays, seeds):
+    """`function` takes tensors, and gives one or several. Only those of floats get a gradient."""
+    tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in arrays]
+    outputs = function(*tensors)
+    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+    leaves = [x for x in tensors if x.requires_grad]
+    found = torch.autograd.grad(outputs, leaves, list(map(torch.tensor, seeds)), materialize_grads=True)
+    return [x.numpy() for x in found]
+
+
+def assert_all_close(found, wanted, tolerance):
+    for index, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+        assert ours.shape == theirs.shape, index
+        if np.linalg.norm(theirs) < 1e-12:
+            assert np.linalg.norm(ours) <= tolerance, index
+        else:
+            assert relative_error(ours, theirs) <= tolerance, index
+
+
+def check_gradients(graph, wide, feeds, function, monkeypatch, *, smooth=True, saves=True, tolerance=2e-5):
+    """Holds the gradients of all outputs for all float inputs against every oracle, everywhere.
+
+    `wide` is `graph` in float64, and `function` the same in PyTorch. Unless `smooth`, finite
+    differences are left out, as at ties. Unless it `saves`, ONNX Runtime is.
+    """
+    of = [info.name for info in syclone.Graph(graph).outputs]
+    wrt = [name for name, x in feeds.items() if x.dtype.kind == "f"]
+    wide_feeds = as_wide(feeds)
+    if smooth:
+        first, seeded, found = check_finite_differences(wide, wide_feeds, of, wrt)
+    else:
+        first, seeded = differentiate(wide, wide_feeds, of, wrt)
+        found = run_gradients(first, seeded, wrt)
+    wanted = pytorch_gradients(function, wide_feeds.values(), [seeded[f"{name}_grad"] for name in of])
+    assert_all_close(found, wanted, 1e-6)
+    if smooth:
+        check_finite_differences(first, seeded, [f"{name}_grad" for name in wrt], wrt, tolerance=1e-5, seed=3)
+
+    gradient, seeded = differentiate(graph, feeds, of, wrt)
+    for device in DEVICES:
+        for kernels in ("tuned", "portable") if device == "cpu" else ("tuned",):
+            monkeypatch.setenv("SYCLONE_KERNELS", kernels)
+            assert_all_close(run_gradients(gradient, seeded, wrt, device), wanted, tolerance)
+    monkeypatch.delenv("SYCLONE_KERNELS")
+    saved = bytes(gradient)
+    onnx.checker.check_model(saved, full_check=True)
+    assert_all_close(run_gradients(saved, seeded, wrt), wanted, tolerance)
+    if saves:
+        assert_all_close(oracle(saved, seeded)[-len(wrt) :], wanted, tolerance)
