@@ -29,6 +29,12 @@ class Spread:
         return cls(*map(float, np.percentile(samples, (50, 10, 90))))
 
 
+def speed(ours: list[float], theirs: list[float]) -> str:
+    """The peer's time over Syclone's, round by round."""
+    spread = Spread.of([peer / own for own, peer in zip(ours, theirs, strict=True)])
+    return f"{spread.median:.2f}x ({spread.p10:.2f} to {spread.p90:.2f})"
+
+
 def relative_error(output: object, reference: torch.Tensor) -> float:
     tensor = from_dlpack(output).cpu().double()
     if tensor.shape != reference.shape:

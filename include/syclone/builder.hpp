@@ -16,7 +16,7 @@ namespace syclone {
 using Attribute = std::variant<std::int64_t, float, std::string, Tensor, std::vector<std::int64_t>,
                                std::vector<float>, std::vector<std::string>>;
 
-/// Makes a graph of ONNX's operators, in opset 21, without a file. Values are known by their names.
+/// Makes a graph of ONNX's operators, in opset 22, without a file. Values are known by their names.
 /// A call that does not fit throws `Error` at once, and adds nothing.
 class Builder {
  public:

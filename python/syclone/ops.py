@@ -1,6 +1,6 @@
 """The operations of a function that `syclone.trace` calls.
 
-Beside those below, each operator of ONNX's opset 21 is here under its own name and in lower case:
+Beside those below, each operator of ONNX's opset 22 is here under its own name and in lower case:
 `ops.Conv(x, w, pads=[1, 1, 1, 1])`, `ops.relu(x)`, `ops.top_k(x, [3], outputs=2)`. Operands may be
 arrays or numbers, which become constants.
 """

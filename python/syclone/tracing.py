@@ -123,12 +123,12 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
         has_floats = array.dtype.kind == "f" and array.size > 0
         if array.dtype.kind not in "biuf":
             raise Error(f"{operand!r} is no array of numbers")
-        if dtype and "float" in dtype and (has_floats or array.ndim == 0):
+        if array.dtype.kind == "b":
+            operand = array
+        elif dtype and "float" in dtype and (has_floats or array.ndim == 0):
             operand = array.astype(numpy_dtype(dtype))
         elif has_floats:
             operand = array.astype(np.float32)
-        elif array.dtype.kind == "b":
-            operand = array
         else:
             operand = array.astype(dtype if dtype and "int" in dtype and not array.ndim else "int64")
     return Value(current_builder().constant(share(operand)))

@@ -33,7 +33,7 @@ struct Standard final : Op {
   Type type;
 };
 
-inline constexpr int exported_opset = 21;
+inline constexpr int exported_opset = 22;
 
 /// Appends a `Standard` node that gives a tensor of this type.
 inline Value standard(std::string name, const Values& inputs, const Type& type,

@@ -100,7 +100,7 @@ Value define_multinomial(const Call& call) {
 std::vector<Value> define_dropout(const Call& call) {
   const Value x = call[0];
   const DType mask_type = call.opset < 10 ? x.dtype() : DType::boolean;
-  if (!call[2] || call[2].scalar() == 0)
+  if (!call[2] || call[2].scalar() == 0 || (call[1] && call[1].scalar() == 0))
     return {x, expand(call.graph.scalar(1, mask_type), shape_of(x))};
   const Value given =
       call[1] ? cast(as_scalar(call[1]), DType::float32) : call.graph.scalar(0.5, DType::float32);

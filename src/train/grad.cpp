@@ -70,17 +70,17 @@ class Differentiation {
     require(!values_.contains(info.name) && find_named(outputs_, info.name) == nullptr,
             "the model already has a value '", info.name, "'");
 
-    // A size that an input has keeps its name. Others are checked when the graph runs.
+    // Open sizes are checked when the graph runs. One that an input has keeps its name.
     ir::Dims shape = output.shape();
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis].is_constant()) continue;
       info.shape[axis] = declared_name(shape[axis]);
-      if (info.shape[axis] == decltype(info.shape)::value_type(""))
-        shape[axis] = ir::Dim::symbol(concat("seed", graph_.inputs().size(), "#", axis));
+      shape[axis] = ir::Dim::symbol(concat("seed", graph_.inputs().size(), "#", axis));
     }
     graph_.set_origin(concat("input '", info.name, "'"));
     values_[info.name] = graph_.add_input(info, shape);
     ends_.push_back(output);
+    has_gradient_end_ = has_gradient_end_ || of.ends_with(suffix);
     seeds_.push_back(conform(values_[info.name], output));
   }
 
@@ -89,7 +89,7 @@ class Differentiation {
     for (const std::string& name : wrt_) sources.push_back(find_source(name));
     const ir::Values found = pull_back(ends_, seeds_, sources);
     for (std::size_t index = 0; index < found.size(); ++index) {
-      if (!found[index]) refuse_broken_path(wrt_[index], sources[index]);
+      if (!found[index] && !has_gradient_end_) refuse_broken_path(wrt_[index], sources[index]);
       TensorInfo info = interchange::describe(concat(wrt_[index], suffix), sources[index].type());
       if (const ir::Port* input = find_named(graph_.inputs(), wrt_[index])) info.shape = input->info.shape;
       require(!values_.contains(info.name), "the model already has a value '", info.name, "'");
@@ -131,6 +131,7 @@ class Differentiation {
   std::vector<ir::Port> outputs_;
   ir::Values ends_;
   ir::Values seeds_;
+  bool has_gradient_end_ = false;  ///< That of a piecewise linear function is rightly flat.
 };
 
 }  // namespace
