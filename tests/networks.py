@@ -3,7 +3,11 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
+
+import syclone
+from syclone import hub
 
 
 class Net:
@@ -121,3 +125,10 @@ def assert_close(actual, expected, tolerance=None):
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     tolerance = tolerance or {2: 2e-3, 4: 3e-6, 8: 1e-7}[expected.itemsize]
     assert relative_error(actual[finite], expected[finite]) <= tolerance
+
+
+def download(name):
+    try:
+        return hub.download(name)
+    except syclone.Error as error:
+        pytest.skip(str(error))

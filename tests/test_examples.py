@@ -1,6 +1,7 @@
 """The examples, run as their users run them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import syclone
-from networks import oracle
+from networks import download, oracle
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -50,6 +51,28 @@ def test_minilm_pairs_the_sentences_and_then_needs_no_hub():
             )
 
 
+def test_a_cnn_learns_the_digits():
+    printed = output_of(sys.executable, EXAMPLES / "train_digits.py")
+    assert float(re.search(r"digits: ([\d.]+)%", printed)[1]) >= 97
+
+
+def test_character_models_follow_pytorchs_losses():
+    printed = output_of(sys.executable, EXAMPLES / "train_characters.py")
+    for cell in ("RNN", "LSTM"):
+        found = re.findall(rf"{cell} .* Syclone ([\d.]+), PyTorch ([\d.]+)", printed)
+        ours, theirs = np.array(found, float).T
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+        assert ours[-1] < ours[0] * 0.7
+
+
+@pytest.mark.models
+def test_onnx_runtime_runs_a_fine_tuned_minilm(tmp_path):
+    download("hf:Xenova/all-MiniLM-L6-v2")
+    printed = output_of(sys.executable, EXAMPLES / "fine_tune.py", tmp_path / "tuned.onnx")
+    before, after = map(int, re.findall(r"(\d) of 6", printed))
+    assert before < 3 < 5 <= after
+
+
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 def test_a_cpp_program_finds_the_package(tmp_path):
     output_of(
@@ -66,3 +89,4 @@ def test_a_cpp_program_finds_the_package(tmp_path):
     for device in syclone.devices():
         printed = output_of(tmp_path / "run_model", EXAMPLES / "shapes.onnx", str(device))
         np.testing.assert_allclose(np.array(printed.split(), "f"), expected[0], rtol=1e-4)
+        assert output_of(tmp_path / "fit_line", str(device)) == "b = -1\nw = 3\n"

@@ -99,22 +99,25 @@ def test_embedding(compare, rows, columns):
     assert "AddRows" in compare(net, net.Gather(table, ids), lambda table, ids: table[ids])
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth"), [(128, 128, 64), (197, 70, 32), (5, 300, 128)])
-@pytest.mark.parametrize("masking", ["none", "bias", "causal"])
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(128, 128, 64), (197, 70, 32), (5, 300, 128), (1, 65, 72)])
+@pytest.mark.parametrize("masking", ["none", "bias", "causal", "empty rows"])
 def test_attention(compare, queries, keys, depth, masking):
     draw, net = Draw(0), Net()
     q, k, v = (net.Transpose(net.input(draw.eighths([2, n, 3, depth])), perm=[0, 2, 1, 3]) for n in (queries, keys, keys))
     bias = np.where(np.arange(keys) < [[[[keys]]], [[[9]]]], 0, np.finfo("f").min).astype("f")
-    mask = np.tri(queries, keys, dtype=bool)
+    mask = np.tri(queries, keys, -2 if masking == "empty rows" else 3, dtype=bool)
     scores = net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), np.float32(1 / 16))
     if masking != "none":
         scores = net.Add(scores, bias) if masking == "bias" else net.Where(mask, scores, np.float32(-np.inf))
 
     def function(*operands):
-        given = {"bias": torch.tensor(bias).double(), "causal": torch.tensor(mask)}.get(masking)
+        given = {"bias": torch.tensor(bias).double(), "none": None}.get(masking, torch.tensor(mask))
         return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in operands), given, scale=1 / 16)
 
-    compare(net, net.MatMul(net.Softmax(scores), v), function)
+    weights = net.Softmax(scores)
+    if masking == "empty rows":
+        weights = net.Where(net.IsNaN(weights), np.float32(0), weights)
+    compare(net, net.MatMul(weights, v), function)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [([3 << 22], 0), ([1 << 21, 4], 0), ([2, 70000], 1)])

@@ -6,8 +6,7 @@ import torch
 
 import syclone
 from bench import models, sides
-from networks import oracle, relative_error
-from syclone import hub
+from networks import download, oracle, relative_error
 
 pytestmark = pytest.mark.models
 BOUND = 3e-4
@@ -50,13 +49,6 @@ def test_low_precision_is_within_twice_pytorchs_error(exported, precision):
     )()
     ours = syclone.Session(path, "cuda", precision=precision).run(None, to_numpy(feeds))[0]
     assert relative_error(ours, expected) < 2 * relative_error(theirs.float().cpu(), expected)
-
-
-def download(name):
-    try:
-        return hub.download(name)
-    except syclone.Error as error:
-        pytest.skip(str(error))
 
 
 def test_pretrained_minilm(device):

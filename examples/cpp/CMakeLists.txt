@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.26)
-project(run_model LANGUAGES CXX)
+project(examples LANGUAGES CXX)
 
 find_package(syclone REQUIRED)
-add_executable(run_model run_model.cpp)
-target_link_libraries(run_model PRIVATE syclone::syclone)
+foreach(example run_model fit_line)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE syclone::syclone)
+endforeach()

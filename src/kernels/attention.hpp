@@ -1,6 +1,7 @@
 // softmax(q k) v, without the scores in memory.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "core/scalar.hpp"
@@ -39,6 +40,12 @@ struct AttentionProblem {
   std::int32_t depth = 0;
   std::int32_t value_depth = 0;
   Scoring scoring;
+};
+
+struct AttentionGradientProblem {
+  AttentionProblem forward;         ///< Without an output.
+  AttentionProblem::Matrices seed;  ///< [query, value_depth]
+  std::array<AttentionProblem::Matrices, 3> results;  ///< For q, k and v, which are written.
 };
 
 }  // namespace syclone

@@ -1,10 +1,12 @@
 // Attention's twin and its gradient. The backward pass makes the weights again, and keeps none.
 #include "kernels/cpu/attention.hpp"
+#include "kernels/gpu/training.hpp"
 #include "ops/build.hpp"
 #include "ops/fused_attention.hpp"
 #include "ops/map.hpp"
 #include "ops/matmul.hpp"
 #include "ops/normalize.hpp"
+#include "ops/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -22,6 +24,61 @@ Value weigh(const Attention& op, std::span<const Value> operands) {
   
   const Value weights = ir::make<Normalize>({scores}, Normalize::Kind::softmax, 0);
   return op.scoring.zeroes_nan ? keep_if(equal(weights, weights), weights) : weights;
+}
+
+struct PendingGradient {
+  /// Binds the results from `first` up to `last`.
+  AttentionGradientProblem operator()(ir::Binder& bind, std::size_t first, std::size_t last) const {
+    const auto matrices = [](const View& view, const void* data) {
+      return AttentionProblem::Matrices{{data}, Indexer(view.layout.axes(0, view.layout.rank() - 2)),
+                                        to_int32(view.layout.strides.end()[-2])};
+    };
+    AttentionGradientProblem problem{forward(bind), matrices(seed, bind.read(seed).data), {}};
+    for (std::size_t index = first; index < last; ++index)
+      problem.results.at(index) = matrices(results.at(index), bind.write(results.at(index)).data);
+    return problem;
+  }
+
+  /// Of so many products over the depth of q, and of v.
+  [[nodiscard]] ir::Work work(int with_keys, int with_values) const {
+    const AttentionProblem& p = forward.outline;
+    return {2.0 * p.batches * p.queries * p.keys * (with_keys * p.depth + with_values * p.value_depth)};
+  }
+
+  PendingAttention forward;
+  View seed;
+  std::array<View, 3> results;
+};
+
+void launch_on_cpu(ir::Emitter& emit, const PendingGradient& pending) {
+  const cpu::AttentionGradient outline{pending.forward.outline, emit.target().compute_units};
+  const View memory = emit.allocate(DType::float32, {outline.tasks(), outline.task_floats()});
+  emit.launch(
+      [=](ir::Binder& bind) {
+        const auto [forward, seed, results] = pending(bind, 0, 3);
+        return cpu::AttentionGradient{forward, outline.threads, seed, results, bind.write(memory).as<float>()};
+      },
+      pending.work(3, 2));
+}
+
+template <class T>
+void launch_on_gpu(ir::Emitter& emit, const PendingGradient& pending) {
+  using gpu::RowSummary;
+  const AttentionProblem& p = pending.forward.outline;
+  const View summaries = emit.allocate(DType::float32, {p.batches, p.queries, sizeof(RowSummary) / sizeof(float)});
+  const auto launch = [&]<int Panels>() {
+    emit.launch(
+        [=](ir::Binder& bind) {
+          return gpu::AttentionGradient<T, Panels, false>{pending(bind, 0, 1), bind.write(summaries).as<RowSummary>()};
+        },
+        pending.work(2, 1));
+    emit.launch(
+        [=](ir::Binder& bind) {
+          return gpu::AttentionGradient<T, Panels, true>{pending(bind, 1, 3), const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>())};
+        },
+        pending.work(1, 1));
+  };
+  std::max(p.depth, p.value_depth) <= gpu::AttentionSchedule::panel_width ? launch.template operator()<1>() : launch.template operator()<2>();
 }
 
 /// Operands: attention's, and the seed. It gives the gradients of q, of k transposed, of v and of the
@@ -46,8 +103,10 @@ struct AttentionGradient final : ir::FusedOp {
   }
 
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
-    return fit.target.kernels == KernelFamily::cpu && !gives_scores && forward.has_kernel(fit);
+    const bool has_tensor_cores = fit.target.tensor_cores && is_half(fit.factor_type);
+    return (fit.target.kernels == KernelFamily::cpu || has_tensor_cores) && !gives_scores && forward.has_kernel(fit);
   }
+  [[nodiscard]] int factors() const override { return 3; }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
     const Value seed = operands.back();
@@ -70,37 +129,31 @@ struct AttentionGradient final : ir::FusedOp {
 
   View lower(ir::Lowering& lowering) const override {
     ir::Emitter& emit = lowering.emitter();
+    const bool is_cpu = emit.target().kernels == KernelFamily::cpu;
+    const DType type = is_cpu ? DType::float32 : lowering.factor_type();
     const std::size_t seed_operand = lowering.operands().size() - 1;
     const Extents shape = ir::to_extents(lowering.operands()[seed_operand].shape);
     std::array<View, 3> results;
     for (std::size_t index = 0; index < results.size(); ++index) {
-      results[index] = allocate_by_query(emit, DType::float32, ir::to_extents(lowering.type().items[index].shape));
+      results[index] = allocate_by_query(emit, type, ir::to_extents(lowering.type().items[index].shape));
       lowering.give_item(index, results[index]);
     }
     if (element_count(shape) == 0 || results[1].layout.size() == 0) {
-      for (const View& result : results) copy(emit, zero(emit, DType::float32), result);
+      for (const View& result : results) copy(emit, zero(emit, type), result);
       return results[0];
     }
-    const PendingAttention problem(lowering, forward, shape);
     View seed = lowering.input(seed_operand);
-    if (seed.dtype != DType::float32 || seed.layout.strides.back() != 1)
-      seed = make_dense(emit, seed, DType::float32);
-    const cpu::AttentionGradient outline{problem.outline, emit.target().compute_units};
-    const View memory = emit.allocate(DType::float32, {outline.tasks(), outline.task_floats()});
-    const AttentionProblem& p = problem.outline;
-    emit.launch(
-        [=](ir::Binder& bind) {
-          const auto matrices = [](const View& view, const void* data) {
-            return AttentionProblem::Matrices{{data}, Indexer(view.layout.axes(0, view.layout.rank() - 2)),
-                                              to_int32(view.layout.strides.end()[-2])};
-          };
-          cpu::AttentionGradient kernel{problem(bind), outline.threads, matrices(seed, bind.read(seed).data)};
-          for (std::size_t index = 0; index < results.size(); ++index)
-            kernel.results.at(index) = matrices(results.at(index), bind.write(results.at(index)).data);
-          kernel.memory = bind.write(memory).as<float>();
-          return kernel;
-        },
-        {2.0 * p.batches * p.queries * p.keys * (3 * p.depth + 2 * p.value_depth)});
+    if (!is_cpu) {
+      seed = align_rows(emit, seed, type);
+    } else if (seed.dtype != type || seed.layout.strides.back() != 1) {
+      seed = make_dense(emit, seed, type);
+    }
+    const PendingGradient problem{{lowering, forward, shape, false}, seed, results};
+    if (is_cpu) {
+      launch_on_cpu(emit, problem);
+    } else {
+      type == DType::float16 ? launch_on_gpu<Float16>(emit, problem) : launch_on_gpu<BFloat16>(emit, problem);
+    }
     return results[0];
   }
 

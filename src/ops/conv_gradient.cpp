@@ -5,6 +5,7 @@
 #include "ops/conv.hpp"
 #include "ops/map.hpp"
 #include "ops/outer.hpp"
+#include "ops/product_cpu.hpp"
 #include "ops/spread.hpp"
 
 namespace syclone::ops {
@@ -13,6 +14,54 @@ namespace {
 using ir::View;
 
 Value image_gradient(const Conv& conv, Value seed, Value filter, Value image);
+
+/// The filter's gradient by Winograd's tiles, if that is faster. See `cpu::WinogradFactors`.
+std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& window) {
+  constexpr double memory_cost = 22;  // Of writing and reading a float, in multiply-adds.
+  ir::Emitter& emit = lowering.emitter();
+  const int threads = emit.target().compute_units;
+  const View image = dense_input(lowering, 0, DType::float32);
+  const View seed = dense_input(lowering, 1, DType::float32);
+  const std::int32_t inputs = to_int32(image.shape().back());
+  const std::int32_t outputs = to_int32(seed.shape().back());
+  if (inputs % 16 != 0 || outputs % 16 != 0 || seed.layout.size() == 0) return std::nullopt;
+  const ProductProblem p{.m = to_int32(seed.layout.size() / outputs), .n = outputs, .depth = inputs,
+                         .a_row_stride = inputs, .windowed = true, .window = window};
+  double least = work_of(p).operations / 2;
+  std::optional<cpu::Winograd> best;
+  for (const cpu::WinogradTile tile : winograd_tiles(p)) {
+    const cpu::Winograd forward(p, tile, threads);
+    const double floats = tile.positions() * (1.0 * forward.tiles * (inputs + outputs) + 1.0 * inputs * outputs);
+    const double cost = forward.operations() / 2 + memory_cost * floats;
+    // The largest tile would lose a digit more than the forward pass does.
+    if (cost >= least || tile.outputs > 4 || floats > max_elements / 2) continue;
+    least = cost;
+    best = forward;
+  }
+  if (!best) return std::nullopt;
+
+  const cpu::WinogradFactors outline{*best, {best->tiles, std::int64_t{inputs + outputs} * best->tile.positions(), threads}};
+  const auto allocate = [&](std::int32_t channels) {
+    const std::int64_t positions = best->tile.positions();
+    const std::int64_t stride = outline.position_stride(channels);
+    return emit.allocate(DType::float32, {positions, stride}).with({{positions, best->tiles, channels}, {stride, channels, 1}});
+  };
+  const OuterFactors factors{allocate(outputs), allocate(inputs)};
+  emit.launch([=](ir::Binder& bind) {
+    cpu::WinogradFactors kernel = outline;
+    kernel.forward.problem.a = bind.read(image);
+    kernel.forward.problem.b = bind.read(seed);
+    kernel.seeds = bind.write(factors.a).as<float>();
+    kernel.inputs = bind.write(factors.b).as<float>();
+    return kernel;
+  });
+  const View sums = launch_outer(emit, factors, DType::float32, DType::float32, DType::float32);
+  View result = emit.allocate(DType::float32, lowering.shape());
+  emit.launch([=, tile = best->tile](ir::Binder& bind) {
+    return cpu::WinogradFilterGradient({tile, bind.read(sums).as<float>(), bind.write(result).as<float>(), inputs, outputs}, threads);
+  });
+  return result;
+}
 
 /// Operands: the image, and the gradient of the convolution's result.
 struct FilterGradient final : ir::Op {
@@ -35,6 +84,10 @@ struct FilterGradient final : ir::Op {
     const bool is_tuned = computes_in_float(dtype) && emit.target().kernels != KernelFamily::portable;
     if (is_tuned && seed.layout.size() != 0 && !conv.uses_gemm(lowering.type().shape))
       return launch_depthwise_filter_gradient(emit, image, seed, window).with(depthwise_layout(lowering));
+
+    if (is_tuned && emit.target().kernels == KernelFamily::cpu && conv.groups == 1) {
+      if (const auto result = correlate_in_tiles(lowering, window)) return *result;
+    }
 
     const bool joins = is_tuned && conv.joins_taps(emit.target().kernels, image, window);
     

@@ -149,16 +149,13 @@ View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape) {
   return stored.with(stored.layout.transposed(order));
 }
 
-PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result)
+PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result, bool is_alone)
     : outline{.batches = to_int32(element_count(std::span(result).first(result.size() - 2))),
               .queries = to_int32(result.end()[-2]),
               .keys = to_int32(lowering.operands()[2].shape.end()[-2].value()),
               .depth = to_int32(lowering.operands()[0].shape.back().value()),
               .value_depth = to_int32(result.back()),
-              .scoring = op.scoring},
-      // The scores may have more rows than q, if a bias or a mask does.
-      is_alone(outline.queries == 1 || !lowering.emitter().target().tensor_cores ||
-               !is_half(lowering.factor_type())) {
+              .scoring = op.scoring} {
   const bool is_cpu = lowering.emitter().target().kernels == KernelFamily::cpu;
   using Member = AttentionProblem::Matrices AttentionProblem::*;
   const auto add = [&](Member member, std::int64_t rows, std::int64_t columns) {
@@ -196,7 +193,9 @@ View Attention::lower(ir::Lowering& lowering) const {
     copy(emit, zero(emit, result.dtype), result);
     return result;
   }
-  PendingAttention pending(lowering, *this, result.shape());
+  // The scores may have more rows than q, if a bias or a mask does.
+  const bool is_alone = result.shape().end()[-2] == 1 || !emit.target().tensor_cores || !is_half(lowering.factor_type());
+  PendingAttention pending(lowering, *this, result.shape(), is_alone);
   AttentionProblem& outline = pending.outline;
   outline.output_at = Indexer(result.layout.axes(0, result.layout.rank() - 2));
   outline.output_row_stride = to_int32(result.layout.strides.end()[-2]);
@@ -211,7 +210,7 @@ View Attention::lower(ir::Lowering& lowering) const {
  emit.launch([=, threads = emit.target().compute_units](
                     ir::Binder& bind) { return cpu::Attention(bound(bind), threads); },
                 work);
-  } else if (pending.is_alone) {
+  } else if (is_alone) {
     emit.launch([=, queries = Divisor(outline.queries)](
                     ir::Binder& bind) { return gpu::AttendAlone{bound(bind), queries}; },
                 work);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/cpu/winograd.hpp"
 #include "ops/map.hpp"
 
 namespace syclone::ops {
@@ -30,22 +29,6 @@ Words choose_words(const ir::Lowering& lowering, const Tail& tail) {
 /// The type whose size is that of a word in the packed factor.
 DType packed_type(Words words) {
   return words == Words::int16_pairs ? DType::int16 : DType::float32;
-}
-
-/// The tiles that can compute a convolution.
-std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
-  constexpr int min_channels = 16;
-  const Window::Axis& y = p.window.y;
-  const Window::Axis& x = p.window.x;
-  const int taps = x.kernel.value();
-  const bool is_plain = p.batches == 1 && p.window.is_flat() && y.kernel.value() == taps &&
-                        x.stride == 1 && x.dilation == 1 && y.stride == 1 && y.dilation == 1;
-  if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs ||
-      p.n < min_channels || std::int64_t{p.depth} * p.n > max_elements / 256) {
-    return {};
-  }
-  if (taps == 3) return {{2, 3}, {4, 3}, {6, 3}};
-  return taps == 5 ? std::vector<cpu::WinogradTile>{{4, 5}} : std::vector<cpu::WinogradTile>();
 }
 
 /// Rows that lie a multiple of 4 KiB apart compete for one set of the L1 cache. If they are read
@@ -79,6 +62,21 @@ View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile t
 }
 
 }  // namespace
+
+std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p) {
+  constexpr int min_channels = 16;
+  const Window::Axis& y = p.window.y;
+  const Window::Axis& x = p.window.x;
+  const int taps = x.kernel.value();
+  const bool is_plain = p.batches == 1 && p.window.is_flat() && y.kernel.value() == taps &&
+                        x.stride == 1 && x.dilation == 1 && y.stride == 1 && y.dilation == 1;
+  if (!is_plain || p.depth < min_channels || p.depth > cpu::Winograd::max_inputs ||
+      p.n < min_channels || std::int64_t{p.depth} * p.n > max_elements / 256) {
+    return {};
+  }
+  if (taps == 3) return {{2, 3}, {4, 3}, {6, 3}};
+  return taps == 5 ? std::vector<cpu::WinogradTile>{{4, 5}} : std::vector<cpu::WinogradTile>();
+}
 
 struct CpuLauncher::Method {
   enum class Kind : std::uint8_t { gemm, unpacked_gemm, gemv, unpacked_gemv, winograd };

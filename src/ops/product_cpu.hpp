@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/cpu/gemm.hpp"
+#include "kernels/cpu/winograd.hpp"
 #include "ops/product.hpp"
 
 namespace syclone::ops {
@@ -14,6 +14,9 @@ ir::View pack(ir::Emitter& emit, const ir::View& given, std::int64_t tap_axes, c
 /// Copies what `pack` made of floats or int8 codes to a view like the one that it was given.
 void unpack(ir::Emitter& emit, const ir::View& packed, const ir::View& to, std::int64_t tap_axes,
             cpu::Words words);
+
+/// The tiles that can compute a convolution.
+std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p);
 
 class CpuLauncher final : public ProductLauncher {
  public:

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/cpu/kernels.hpp"
 #include "kernels/portable/spread.hpp"
 #include "ops/build.hpp"
 #include "ops/folding.hpp"
@@ -12,6 +13,28 @@ namespace {
 
 using ir::View;
 using Kind = StencilProblem::Kind;
+
+template <int Width, class Problem>
+void launch_on_gpu(ir::Emitter& emit, const Problem& problem, const Window& window, const View& seed,
+                   const std::optional<View>& image, const View& result) {
+  const Divisor runs(seed.shape().back() / Width);
+  std::optional<View> winners;
+  if (image) {
+    winners = emit.allocate(DType::uint8, seed.shape());
+    emit.launch([=](ir::Binder& bind) {
+      return portable::FindWinners<Width>{bind.read(*image), bind.write(*winners).as<std::uint8_t>(), window, runs,
+                                          static_cast<std::uint32_t>(seed.layout.size() / Width)};
+    });
+  }
+  emit.launch([=](ir::Binder& bind) {
+    return portable::Spread<Width>{problem(bind),
+                                   winners ? bind.read(*winners).as<std::uint8_t>() : nullptr,
+                                   {Divisor(window.x.input), Divisor(window.y.input), Divisor(window.z.input)},
+                                   {Divisor(window.x.stride), Divisor(window.y.stride), Divisor(window.z.stride)},
+                                   runs,
+                                   static_cast<std::uint32_t>(result.layout.size() / Width)};
+  });
+}
 
 /// Operands: the seed, the image's shape, and for a maximum the image, or for weights those as
 /// [tap, channel].
@@ -26,7 +49,7 @@ struct Spread final : ir::FusedOp {
   }
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
     return fit.target.kernels != KernelFamily::portable && computes_in_float(fit.dtype) &&
-           (kind != Kind::maximum || sliding.taps() <= portable::FindWinners<1>::max_taps);
+           sliding.taps() <= (kind == Kind::maximum ? portable::FindWinners<1>::max_taps : cpu::Stencil::max_taps);
   }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
@@ -55,37 +78,31 @@ struct Spread final : ir::FusedOp {
 
   View lower(ir::Lowering& lowering) const override {
     ir::Emitter& emit = lowering.emitter();
-    const View seed = dense_input(lowering, 0);
+    const Target target = emit.target();
+    const bool on_cpu = target.kernels == KernelFamily::cpu;
+    const auto wanted = on_cpu ? std::optional(DType::float32) : std::nullopt;
+    const View seed = dense_input(lowering, 0, wanted);
+    std::optional<View> image;
+    std::optional<View> weights;
+    if (kind == Kind::maximum) image = dense_input(lowering, 2, wanted);
+    if (kind == Kind::weighted) weights = dense_input(lowering, 2, DType::float32);
     View result = lowering.allocate_result();
     const std::int64_t channels = result.shape().back();
     const Window window = sliding.window(result.shape());
-    std::optional<View> weights;
-    std::optional<View> winners;
-    if (kind == Kind::weighted) weights = dense_input(lowering, 2, DType::float32);
-    visit_width(emit.target(), channels, [&]<int Width>(std::integral_constant<int, Width>) {
-      const Divisor runs(channels / Width);
-      if (kind == Kind::maximum) {
-        winners = emit.allocate(DType::uint8, seed.shape());
-        emit.launch([=, image = dense_input(lowering, 2)](ir::Binder& bind) {
-          return portable::FindWinners<Width>{bind.read(image), bind.write(*winners).as<std::uint8_t>(), window, runs,
-                                              static_cast<std::uint32_t>(seed.layout.size() / Width)};
-        });
-      }
-      emit.launch([=, kind = kind](ir::Binder& bind) {
-        return portable::Spread<Width>{
-            {.kind = kind,
-             .input = bind.read(seed),
-             .weights = weights ? bind.read(*weights) : Source{},
-             .output = bind.write(result),
-             .window = window,
-             .channels = Divisor(channels)},
-            winners ? bind.read(*winners).as<std::uint8_t>() : nullptr,
-            {Divisor(window.x.input), Divisor(window.y.input), Divisor(window.z.input)},
-            {Divisor(window.x.stride), Divisor(window.y.stride), Divisor(window.z.stride)},
-            runs,
-            static_cast<std::uint32_t>(result.layout.size() / Width)};
+    const auto problem = [=, kind = kind](ir::Binder& bind) {
+      return StencilProblem{kind, bind.read(seed), weights ? bind.read(*weights) : Source{}, bind.write(result),
+                            window, to_int32(seed.layout.size() / channels), Divisor(channels)};
+    };
+    if (on_cpu) {
+      emit.launch([=](ir::Binder& bind) {
+        return cpu::Spread(problem(bind), to_int32(seed.shape()[0]), image ? bind.read(*image).as<float>() : nullptr,
+                           target.compute_units);
       });
-    });
+    } else if (channels % 8 == 0) {
+      launch_on_gpu<8>(emit, problem, window, seed, image, result);
+    } else {
+      launch_on_gpu<1>(emit, problem, window, seed, image, result);
+    }
     return result;
   }
 

@@ -49,18 +49,18 @@ struct Announce final : ir::Op {
 };
 
 /// Updates the elements from `first` up to but not including `end`.
-template <class T, int Width>
+template <class T, class Values = T>
 void launch_runs(ir::Emitter& emit, const UpdateRule& rule, const View& controls,
                  std::vector<View> arrays, std::int64_t first, std::int64_t end) {
   if (first == end) return;
   for (View& array : arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
   emit.launch([=](ir::Binder& bind) {
-    using Values = Run<T, Width>;
+    
     const auto changed = [&](std::size_t index) {
       return index < arrays.size() ? bind.write(arrays[index]).as<Values>() : nullptr;
     };
     const auto number = [](double value) { return static_cast<T>(value); };
-    return portable::Update<T, Width>{rule.kind,
+    return portable::Update<T, Values>{rule.kind,
                                       number(rule.momentum),
                                       number(1 - rule.momentum),
                                       number(rule.beta),
@@ -72,7 +72,7 @@ void launch_runs(ir::Emitter& emit, const UpdateRule& rule, const View& controls
                                       changed(1),
                                       changed(2),
                                       changed(3),
-                                      static_cast<std::uint32_t>((end - first) / Width)};
+                                      static_cast<std::uint32_t>((end - first) / (sizeof(Values) / sizeof(T)))};
   });
 }
 
@@ -91,11 +91,11 @@ View Update::lower(ir::Lowering& lowering) const {
   arrays[1].layout.offset += offset;
   const std::int64_t size = arrays[0].layout.size();
   if (dtype == DType::float64) {
-    launch_runs<double, 1>(emit, rule, controls, arrays, 0, size);
+    launch_runs<double>(emit, rule, controls, arrays, 0, size);
   } else {
     const std::int64_t whole = arrays[1].is_aligned() ? size / width * width : 0;
-    launch_runs<float, width>(emit, rule, controls, arrays, 0, whole);
-    launch_runs<float, 1>(emit, rule, controls, arrays, whole, size);
+    launch_runs<float, portable::FourFloats>(emit, rule, controls, arrays, 0, whole);
+    launch_runs<float>(emit, rule, controls, arrays, whole, size);
   }
   return token(arrays[1]);
 }

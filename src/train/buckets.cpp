@@ -6,6 +6,7 @@
 #include <future>
 #include <semaphore>
 
+#include "core/memory.hpp"
 #include "ops/build.hpp"
 #include "ops/update.hpp"
 

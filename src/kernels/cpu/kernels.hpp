@@ -112,6 +112,21 @@ struct Stencil : Chunked<StencilProblem> {
   void run(std::int64_t task) const;
 };
 
+/// The transpose of a stencil, as `portable::Spread`. An item is a strip of one image's channels, to
+/// which it adds one window after the other.
+struct Spread : Chunked<StencilProblem> {
+  static constexpr int strip = 64;
+
+  Spread(const StencilProblem& problem, std::int32_t images, const float* image, int threads)
+      : Chunked{problem,
+                {std::int64_t{images} * ceil_div(problem.channels.value(), strip),
+                 std::int64_t{problem.pixels} / images * strip, threads}},
+        image(image) {}
+  void run(std::int64_t task) const;
+
+  const float* image;  ///< For a maximum.
+};
+
 struct Normalize : Chunked<NormalizeProblem> {
   Normalize(const NormalizeProblem& problem, int threads)
       : Chunked{problem, {problem.rows, problem.columns, threads}} {}

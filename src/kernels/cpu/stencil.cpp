@@ -110,6 +110,56 @@ void run_stencil(const Stencil& stencil, std::int64_t task) {
   fold(stencil.problem, stencil.chunks.begin(task), stencil.chunks.end(task));
 }
 
+/// Adds one vector of a window's seed to its taps.
+HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64_t channel, Vec seed,
+                              std::int64_t count) {
+  const StencilProblem& p = kernel.problem;
+  const auto add = [&](int tap, Vec term) SYCLONE_INLINE_LAMBDA {
+    float* const to = p.output.as<float>() + taps.input[tap] + channel;
+    store(hn::Add(load(to, count), term), to, count);
+  };
+  if (p.kind != Kind::maximum) {
+    for (int tap = 0; tap < taps.count; ++tap) {
+      add(tap, hn::Mul(seed, p.kind == Kind::weighted ? load(p.weights.as<float>() + taps.weight[tap] + channel, count)
+                                                      : splat(taps.reciprocal)));
+    }
+    return;
+  }
+  const auto value = [&](int tap) SYCLONE_INLINE_LAMBDA { return load(kernel.image + taps.input[tap] + channel, count); };
+  Vec top = splat(-infinity);
+  for (int tap = 0; tap < taps.count; ++tap) top = apply<Fn::maximum>(top, value(tap));
+  // The first tap that holds the maximum, or a NaN, leaves nothing of the seed to the others.
+  for (int tap = 0; tap < taps.count; ++tap) {
+    const auto wins = hn::Or(hn::Eq(value(tap), top), hn::IsNaN(value(tap)));
+    add(tap, hn::IfThenElseZero(wins, seed));
+    seed = hn::IfThenZeroElse(wins, seed);
+  }
+}
+
+void run_spread(const Spread& kernel, std::int64_t task) {
+  const StencilProblem& p = kernel.problem;
+  const Window& window = p.window;
+  const std::int64_t channels = p.channels.value();
+  const std::int64_t strips = ceil_div<std::int64_t>(channels, Spread::strip);
+  const std::int64_t inputs = std::int64_t{window.z.input} * window.y.input * window.x.input;
+  const std::int64_t outputs = std::int64_t{window.z.output.value()} * window.y.output.value() * window.x.output.value();
+  Taps taps;
+  for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item) {
+    const std::int64_t image = item / strips;
+    const std::int64_t first = item % strips * Spread::strip;
+    const std::int64_t size = std::min<std::int64_t>(Spread::strip, channels - first);
+    for (std::int64_t pixel = image * inputs; pixel < (image + 1) * inputs; ++pixel)
+      std::fill_n(p.output.as<float>() + pixel * channels + first, size, 0.0F);
+    for (std::int64_t pixel = image * outputs; pixel < (image + 1) * outputs; ++pixel) {
+      taps.find(p, window.origin(pixel));
+      const float* seeds = p.input.as<float>() + pixel * channels + first;
+      for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+        spread_vector(kernel, taps, first + index, load(seeds + index, count), count);
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace syclone::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -118,8 +168,10 @@ HWY_AFTER_NAMESPACE();
 namespace syclone::cpu {
 
 HWY_EXPORT(run_stencil);
+HWY_EXPORT(run_spread);
 
 void Stencil::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_stencil)(*this, task); }
+void Spread::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_spread)(*this, task); }
 
 }  // namespace syclone::cpu
 #endif

@@ -105,6 +105,13 @@ struct Transforms {
     return y;
   }
 
+  /// The weight of a point in an output.
+  static constexpr double output_weight(int position, int index, int outputs) {
+    if (position == 0) return index == 0 ? 1 : 0;
+    if (position == Points - 1) return index == outputs - 1 ? 1 : 0;
+    return (position % 2 == 0 && index % 2 == 1 ? -1 : 1) * power((position - 1) / 2, index);
+  }
+
   /// The weight of a tap in a point of the transformed filter.
   static constexpr double filter(int position, int tap, int taps) {
     if (position == 0) return tap == 0 ? 1 / vanishing(-1)[0] : 0;
@@ -125,17 +132,50 @@ HWY_INLINE void visit_tile(const WinogradTile& tile, const Visitor& visitor) {
   visitor.template operator()<6, 3>();
 }
 
-template <int Points, int Taps>
-HWY_INLINE Line<Points> transform_taps(const Line<Taps>& x) {
-  Line<Points> y;
-  unrolled<Points>([&](auto position) SYCLONE_INLINE_LAMBDA {
-    y[position] = splat(0);
-    unrolled<Taps>([&](auto tap) SYCLONE_INLINE_LAMBDA {
-      constexpr auto factor = static_cast<float>(Transforms<Points>::filter(position, tap, Taps));
-      if (factor != 0) y[position] = hn::MulAdd(x[tap], splat(factor), y[position]);
+/// Multiplies by the matrix `Weight(row, column)`.
+template <int Rows, auto Weight, std::size_t Columns>
+HWY_INLINE Line<Rows> multiply_line(const std::array<Vec, Columns>& x) {
+  Line<Rows> y;
+  unrolled<Rows>([&](auto row) SYCLONE_INLINE_LAMBDA {
+    y[row] = splat(0);
+    unrolled<Columns>([&](auto column) SYCLONE_INLINE_LAMBDA {
+      constexpr auto factor = static_cast<float>(Weight(row, column));
+      if (factor != 0) y[row] = hn::MulAdd(x[column], splat(factor), y[row]);
     });
   });
   return y;
+}
+
+template <int Points, int Taps>
+constexpr double point_of_tap(int position, int tap) {
+  return Transforms<Points>::filter(position, tap, Taps);
+}
+
+template <int Points, int Taps>
+constexpr double tap_of_point(int tap, int position) {
+  return Transforms<Points>::filter(position, tap, Taps);
+}
+
+template <int Points, int Outputs>
+constexpr double point_of_output(int position, int index) {
+  return Transforms<Points>::output_weight(position, index, Outputs);
+}
+
+/// The same along both axes of a square of vectors, `read(y, x)`, and then `write(y, x, vector)`.
+template <int Rows, int Columns, auto Weight, class Read, class Write>
+HWY_INLINE void multiply_square(const Read& read, const Write& write) {
+  std::array<Line<Rows>, Columns> half;
+  for (int x = 0; x < Columns; ++x) {
+    Line<Columns> line;
+    unrolled<Columns>([&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = read(y, x); });
+    half[x] = multiply_line<Rows, Weight>(line);
+  }
+  for (int y = 0; y < Rows; ++y) {
+    Line<Columns> line;
+    unrolled<Columns>([&](auto x) SYCLONE_INLINE_LAMBDA { line[x] = half[x][y]; });
+    const Line<Rows> results = multiply_line<Rows, Weight>(line);
+    unrolled<Rows>([&](auto x) SYCLONE_INLINE_LAMBDA { write(y, x, results[x]); });
+  }
 }
 
 template <int Points, int Taps>
@@ -157,7 +197,7 @@ void transform_filter_panel(const WinogradFilterProblem& p, std::int64_t column)
               hn::MulAdd(load(from + (y * Taps + x) * size + index), splat(factors[y]), across[x]);
         });
       });
-      const Line<Points> points = transform_taps<Points, Taps>(across);
+      const Line<Points> points = multiply_line<Points, point_of_tap<Points, Taps>>(across);
       unrolled<Points>([&](auto x) SYCLONE_INLINE_LAMBDA {
         store(points[x], to + std::int64_t{x} * width * p.inputs + index);
       });
@@ -343,6 +383,52 @@ void run_winograd(const Winograd& kernel, std::int64_t task) {
   });
 }
 
+template <int Points, int Outputs>
+void transform_factors(const WinogradFactors& kernel, std::int64_t tile) {
+  const ProductProblem& p = kernel.forward.problem;
+  const Window::Point corner = locate(kernel.forward, tile);
+  transform_input<Points>(p, corner, kernel.inputs + tile * p.depth, kernel.position_stride(p.depth));
+  const std::int64_t height = p.window.y.output.value();
+  const std::int64_t across = p.window.x.output.value();
+  const float* from = p.b.as<float>() + ((corner.image * height + corner.y) * across + corner.x) * p.n;
+  float* const to = kernel.seeds + tile * p.n;
+  const std::int64_t stride = kernel.position_stride(p.n);
+  for (int channel = 0; channel < p.n; channel += lanes) {
+    multiply_square<Points, Outputs, point_of_output<Points, Outputs>>(
+        [&](int y, int x) SYCLONE_INLINE_LAMBDA {
+          const bool is_inside = corner.y + y < height && corner.x + x < across;
+          return is_inside ? load(from + (y * across + x) * p.n + channel) : splat(0);
+        },
+        [&](int y, int x, Vec point) SYCLONE_INLINE_LAMBDA { store(point, to + (y * Points + x) * stride + channel); });
+  }
+}
+
+void run_factors(const WinogradFactors& kernel, std::int64_t task) {
+  visit_tile(kernel.forward.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
+    for (auto tile = kernel.chunks.begin(task); tile < kernel.chunks.end(task); ++tile)
+      transform_factors<Outputs + Taps - 1, Outputs>(kernel, tile);
+  });
+}
+
+void run_filter_gradient(const WinogradFilterGradient& kernel, std::int64_t task) {
+  const WinogradFilterProblem& p = kernel.problem;
+  const std::int64_t inputs = p.inputs;
+  visit_tile(p.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
+    constexpr int points = Outputs + Taps - 1;
+    for (auto output = kernel.chunks.begin(task); output < kernel.chunks.end(task); ++output) {
+      for (std::int64_t input = 0; input < inputs; input += lanes) {
+        multiply_square<Taps, points, tap_of_point<points, Taps>>(
+            [&](std::int64_t y, int x) SYCLONE_INLINE_LAMBDA {
+              return load(p.input + ((y * points + x) * p.outputs + output) * inputs + input);
+            },
+            [&](int y, int x, Vec tap) SYCLONE_INLINE_LAMBDA {
+              store(tap, p.output + ((output * Taps + y) * Taps + x) * inputs + input);
+            });
+      }
+    }
+  });
+}
+
 int get_width() { return width; }
 
 }  // namespace
@@ -354,10 +440,14 @@ namespace syclone::cpu {
 
 HWY_EXPORT(run_filter);
 HWY_EXPORT(run_winograd);
+HWY_EXPORT(run_factors);
+HWY_EXPORT(run_filter_gradient);
 HWY_EXPORT(get_width);
 
 void WinogradFilter::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_filter)(*this, task); }
 void Winograd::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_winograd)(*this, task); }
+void WinogradFactors::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_factors)(*this, task); }
+void WinogradFilterGradient::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_filter_gradient)(*this, task); }
 int winograd_width() { return HWY_DYNAMIC_DISPATCH(get_width)(); }
 
 }  // namespace syclone::cpu

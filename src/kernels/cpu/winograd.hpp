@@ -63,4 +63,28 @@ struct Winograd {
   std::int32_t column_groups;
 };
 
+/// A filter's gradient by the same tiles. This transforms each tile's inputs, and the gradient of its
+/// outputs by the transpose of their transform, both into [position][tile][channel]. What sums of
+/// outer products make of those is the gradient of the transformed filter.
+struct WinogradFactors {
+  /// An odd number of cache lines between positions spreads them over the cache's sets.
+  [[nodiscard]] std::int64_t position_stride(std::int32_t channels) const {
+    return (ceil_div<std::int64_t>(std::int64_t{forward.tiles} * channels, 16) | 1) * 16;
+  }
+  [[nodiscard]] std::int64_t tasks() const { return chunks.count(); }
+  void run(std::int64_t task) const;
+
+  Winograd forward;  ///< Its b is the gradient of its result. Channels are multiples of 16.
+  Chunks chunks;
+  float* inputs = nullptr;
+  float* seeds = nullptr;
+};
+
+/// Turns [position][output][input] into the filter's [output][tap][input].
+struct WinogradFilterGradient : Chunked<WinogradFilterProblem> {
+  WinogradFilterGradient(const WinogradFilterProblem& problem, int threads)
+      : Chunked{problem, {problem.outputs, std::int64_t{problem.inputs} * problem.tile.positions(), threads}} {}
+  void run(std::int64_t task) const;
+};
+
 }  // namespace syclone::cpu

@@ -35,6 +35,16 @@ void for_each(Panel& panel, const Body& body) {
     body(panel[index / 4][index % 4], index / 2 % 2, first + index / 4 * 8 + index % 2);
 }
 
+/// Calls `body(left value, right value, half, column)`.
+template <class Body>
+void for_each_pair(Panel& left, Panel& right, const Body& body) {
+  const auto first = static_cast<int>(nvidia::fresh_thread() % 4 * 2);
+#pragma unroll
+  for (int index = 0; index < panel_width / 2; ++index) {
+    body(left[index / 4][index % 4], right[index / 4][index % 4], index / 2 % 2, first + index / 4 * 8 + index % 2);
+  }
+}
+
 #ifdef SYCLONE_HOPPER
 using Copier = hopper::AsyncCopier;
 

@@ -56,6 +56,29 @@ struct Outer {
   }
 };
 
+/// What the gradient of a softmax needs to know of one query's row.
+struct alignas(vector_bytes) RowSummary {
+  float top;     ///< The greatest score.
+  float factor;  ///< What turns a power into a weight. Zero if the row has no weights.
+  float mean;    ///< Of the weights' gradients, by their weights.
+};
+
+/// Needs what `Attention` does. A work-group owns a block of queries, and gives their gradients and
+/// summaries. In a second launch, `ByKey`, it owns a block of keys and values. No two groups add
+/// to one sum, so the bits repeat.
+template <class T, int Panels, bool ByKey>
+struct AttentionGradient {
+  AttentionGradientProblem problem;
+  RowSummary* summaries;  ///< [batch, query]
+  Divisor blocks{ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block)};
+
+  [[nodiscard]] Grid grid() const {
+    constexpr int matrices = 6;  // Two that it owns, and two stages of the other two.
+    return {std::int64_t{problem.forward.batches} * blocks.value(), AttentionSchedule::group_size,
+            matrices * Panels * AttentionSchedule::block * row_bytes};
+  }
+};
+
 /// All steps of a pass through a cell that has one phase and the common functions.
 struct RecurProblem {
   CellProblem cell;

@@ -39,7 +39,7 @@ struct FindWinners {
       SYCLONE_UNROLL
       for (int lane = 0; lane < Width; ++lane) {
         // A NaN is neither, so it takes over, and `tops` then stays one.
-        const bool wins = !(values[lane] <= tops[lane]) & (tops[lane] == tops[lane]);  // NOLINT
+        const bool wins = !(values[lane] <= tops[lane]) && !math::isnan(tops[lane]);
         tops[lane] = wins ? values[lane] : tops[lane];
         taps[lane] = wins ? static_cast<float>(tap) : taps[lane];
       }

@@ -7,7 +7,7 @@
 
 #include "kernels/index.hpp"
 #include "kernels/instructions.hpp"
-#include "kernels/run.hpp"
+
 
 namespace syclone::portable {
 
@@ -35,11 +35,12 @@ struct UpdateRule {
   }
 };
 
-/// An index is a run of `Width` elements.
-template <class T, int Width>
-struct Update {
-  using Values = Run<T, Width>;
+/// The compilers' own vector, whose arithmetic is one instruction on any CPU.
+using FourFloats = float __attribute__((vector_size(4 * sizeof(float))));
 
+/// An index is one `Values`, which is `T` or `FourFloats`.
+template <class T, class Values>
+struct Update {
   UpdateRule::Kind kind;
   T momentum;
   T momentum_rest;  ///< One less the momentum, rounded once.
@@ -58,57 +59,41 @@ struct Update {
     using Kind = UpdateRule::Kind;
     const T scale = controls[UpdateRule::scale];
     if (math::isnan(scale)) return;
-    Values g = gradients[index];
-    each([&](int lane) { g[lane] *= scale; });
+    const Values gradient = gradients[index] * scale;
     if (kind == Kind::assign || (kind == Kind::accumulate && controls[UpdateRule::rate] == 0)) {
-      weights[index] = g;
-      return;
-    }
-    Values w = weights[index];
-    if (kind == Kind::accumulate) {
-      each([&](int lane) { w[lane] += g[lane]; });
-    } else if (kind == Kind::adamw) {
-      adapt(index, g, w);
+      weights[index] = gradient;
+    } else if (kind == Kind::accumulate) {
+      weights[index] += gradient;
     } else {
-      descend(index, g, w);
+      kind == Kind::adamw ? adapt(index, gradient) : descend(index, gradient);
     }
-    weights[index] = w;
   }
 
  private:
-  template <class Body>
-  static void each(const Body& body) {
-    SYCLONE_UNROLL
-    for (int lane = 0; lane < Width; ++lane) body(lane);
-  }
-
-  void descend(std::uint32_t index, Values g, Values& w) const {
-    const T rate = controls[UpdateRule::rate];
-    each([&](int lane) { g[lane] += decay * w[lane]; });
+  void descend(std::uint32_t index, Values gradient) const {
+    const Values weight = weights[index];
+    gradient += decay * weight;
     if (kind != UpdateRule::Kind::sgd) {
-      Values m = means[index];
-      each([&](int lane) { m[lane] = m[lane] * momentum + g[lane]; });
-      means[index] = m;
-      if (kind == UpdateRule::Kind::nesterov)
-        each([&](int lane) { m[lane] = m[lane] * momentum + g[lane]; });
-      g = m;
+      const Values mean = means[index] * momentum + gradient;
+      means[index] = mean;
+      gradient = kind == UpdateRule::Kind::nesterov ? mean * momentum + gradient : mean;
     }
-    each([&](int lane) { w[lane] -= rate * g[lane]; });
+    weights[index] = weight - controls[UpdateRule::rate] * gradient;
   }
 
-  void adapt(std::uint32_t index, const Values& g, Values& w) const {
-    const T shrink = 1 - controls[UpdateRule::rate] * decay;
-    const T step = controls[UpdateRule::rate] * controls[UpdateRule::mean_correction];
-    const T correction = controls[UpdateRule::root_correction];
-    Values m = means[index];
-    Values v = squares[index];
-    each([&](int lane) {
-      m[lane] = m[lane] * momentum + g[lane] * momentum_rest;
-      v[lane] = v[lane] * beta + g[lane] * g[lane] * beta_rest;
-      w[lane] = w[lane] * shrink - step * m[lane] / (square_root(v[lane]) * correction + epsilon);
-    });
-    means[index] = m;
-    squares[index] = v;
+  void adapt(std::uint32_t index, Values gradient) const {
+    const T rate = controls[UpdateRule::rate];
+    const Values mean = means[index] * momentum + gradient * momentum_rest;
+    const Values square = squares[index] * beta + gradient * gradient * beta_rest;
+    const Values spread = root(square) * controls[UpdateRule::root_correction] + epsilon;
+    weights[index] = weights[index] * (1 - rate * decay) - rate * controls[UpdateRule::mean_correction] * mean / spread;
+    means[index] = mean;
+    squares[index] = square;
+  }
+
+  static T root(T x) { return square_root(x); }
+  static FourFloats root(FourFloats x) {
+    return FourFloats{square_root(x[0]), square_root(x[1]), square_root(x[2]), square_root(x[3])};
   }
 };
 
@@ -138,6 +123,6 @@ struct Announce {
   }
 };
 
-using update_kernels = KernelList<Update<float, 1>, Update<float, 4>, Update<double, 1>, UnlessFaulted, Announce>;
+using update_kernels = KernelList<Update<float, float>, Update<float, FourFloats>, Update<double, double>, UnlessFaulted, Announce>;
 
 }  // namespace syclone::portable

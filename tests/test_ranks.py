@@ -1,0 +1,125 @@
+"""Training under mpirun."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from networks import relative_error
+
+MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+pytestmark = pytest.mark.skipif(MPIRUN is None, reason="needs Open MPI")
+
+#: The first matrix fills a bucket of its own.
+START = """
+import os, signal, sys
+import numpy as np, syclone
+from syclone import ops
+rng = np.random.default_rng(0)
+def draw(*shape):
+    return np.float32(rng.standard_normal(shape) / np.sqrt(shape[0]))
+def model(x):
+    hidden = ops.tanh(x @ ops.weight("a", draw(4, 1100))) @ ops.weight("b", draw(1100, 1000))
+    return ops.tanh(hidden) @ ops.weight("c", draw(1000, 3))
+graph = syclone.trace(model, x=("float32", ["n", 4]))
+x = draw(1, 23 * 4).reshape(23, 4)
+labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
+"""
+
+
+def launch(ranks, arguments, folder, **environment):
+    """The ranks talk through shared memory alone."""
+    options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm,vader".split()
+    command = [*([MPIRUN, *options, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+
+
+def run(ranks, code, folder, **environment):
+    return launch(ranks, ["-c", START + code], folder, **environment)
+
+
+def test_ranks_give_the_weights_of_one(tmp_path, device):
+    code = f"""
+trainer = syclone.Trainer(graph, optimizer=syclone.SGD(0.01, 0.9), device="{device.split(":")[0]}", clip_norm=2, accumulate=2)
+losses = [trainer.step({{"x": x[:size]}}, labels[:size]) for size in (23, 7, 3, 2, 16, 2)]
+own = np.array_split(np.arange(23), trainer.ranks)[trainer.rank]
+losses += [trainer.step({{"x": x[own]}}, labels[own]) for _ in range(2)]
+data = {{"x": x, "labels": labels}}
+epoch, = syclone.fit(trainer, data, 1, 7, validation=data, checkpoint=f"state{{trainer.ranks}}")
+assert (trainer.times.communication > 0) == (trainer.ranks > 1)
+np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=[*losses, epoch.loss, epoch.validation.loss], **trainer.weights())
+"""
+    for ranks in (1, 2, 4) if device == "cpu" else (1, 2):
+        done = run(ranks, code, tmp_path)
+        assert done.returncode == 0, done.stderr
+        alone, *each = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in ("0 of 1", *(f"{r} of {ranks}" for r in range(ranks))))
+        for name, value in alone.items():
+            assert relative_error(each[0][name], value) < 1e-5
+        np.testing.assert_equal(each, [each[0]] * ranks)
+
+
+def test_ranks_start_from_the_first_ones_weights(tmp_path):
+    code = """
+rng = np.random.default_rng(os.getpid())
+trainer = syclone.Trainer(syclone.trace(model, x=("float32", ["n", 4])), device="cpu")
+np.savez(str(trainer.rank), **trainer.weights())
+"""
+    assert run(2, code, tmp_path).returncode == 0
+    np.testing.assert_equal(*(dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)))
+
+
+@pytest.mark.parametrize(
+    ("fate", "message"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
+        ("sys.exit(0)", "another rank has ended"),
+        ("1 / 0", "ZeroDivisionError"),
+        ("os.kill(os.getpid(), signal.SIGSTOP)", "has not answered in 3 s"),
+    ],
+)
+def test_a_lost_rank_ends_the_job(tmp_path, fate, message):
+    code = f"""
+trainer = syclone.Trainer(graph, device="cpu")
+for step in range(3):
+    if step == trainer.rank == 1:
+        {fate}
+    trainer.step({{"x": x}}, labels)
+"""
+    done = run(2, code, tmp_path, **({"SYCLONE_MPI_TIMEOUT": "3"} if "STOP" in fate else {}))
+    assert done.returncode != 0
+    assert message in done.stdout + done.stderr
+
+
+def test_a_step_that_fails_on_one_rank_fails_on_all(tmp_path):
+    code = """
+trainer = syclone.Trainer(graph, device="cpu")
+try:
+    trainer.step({"x": x}, np.where(np.arange(23) == 22, 7, labels))
+except syclone.Error as error:
+    print(error)
+assert trainer.updates == 0 < trainer.step({"x": x}, labels)
+"""
+    done = run(2, code, tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "failed on another rank" in done.stdout
+    assert "index is out of range" in done.stdout
+
+
+def test_the_command_speaks_once(tmp_path):
+    assert run(1, "graph.save('model.onnx'); np.savez('data.npz', x=x, labels=labels)", tmp_path).returncode == 0
+    done = launch(2, "-m syclone train model.onnx --data data.npz -o out.onnx --device cpu --json".split(), tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["ranks"] == 2
+    assert (tmp_path / "out.onnx").exists()
+
+
+def test_mpi_is_loaded_only_for_several_ranks(tmp_path):
+    code = "syclone.Trainer(graph, device='cpu'); assert 'libmpi' not in open('/proc/self/maps').read()"
+    assert run(1, code, tmp_path).returncode == 0
+    done = run(1, code, tmp_path, SLURM_STEP_NUM_TASKS="2", SYCLONE_MPI_LIBRARY="absent.so")
+    assert "Open MPI does not load" in done.stderr
