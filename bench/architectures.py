@@ -120,3 +120,15 @@ def style_transfer() -> nn.Module:
     for width in (128, 64):
         layers += [nn.Upsample(scale_factor=2), _normalised(width, width // 2, 3), nn.ReLU()]
     return nn.Sequential(*layers, _mirrored(32, 3, 9))
+
+
+class Classifier(nn.Module):
+    """A transformer with a head on its first token."""
+
+    def __init__(self, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, nn.Linear(width, 2)
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.encoder(input_ids, attention_mask)[:, 0])
+        return logits

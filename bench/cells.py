@@ -123,6 +123,8 @@ def main() -> int:
     options.precision = options.precision or ("bf16" if options.device == "cuda" else "fp32")
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.allow_tf32 = options.precision == "tf32"
+    # PyTorch would not lay bf16 weights out for cuDNN, and so copy them in every call.
+    torch.backends.cudnn.CUDNN_TENSOR_DTYPES.add(torch.bfloat16)
     checks = [
         compare(cell, width, batch, backward, options)
         for cell in options.cells

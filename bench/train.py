@@ -17,13 +17,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from torchvision.models import resnet
 
 import syclone
-from bench import measure, models
+from bench import architectures, measure, models
 
 CPU_BATCHES = {"resnet18": 16, "alexnet": 32, "minilm": 16}
 GPU_BATCHES = {"resnet50": 64, "bert": 32}
 RATE = 1e-3
+MEANINGFUL_ERROR = 0.5  #: A gradient of zeros would be off by 1.
 
 _MEMORY_PROBE = """
 import pathlib, re, sys, numpy
@@ -51,18 +53,6 @@ print(peak(), peak() - idle)
 """
 
 
-class Classifier(nn.Module):
-    """A transformer with a head on its first token."""
-
-    def __init__(self, encoder: nn.Module, width: int) -> None:
-        super().__init__()
-        self.encoder, self.head = encoder, nn.Linear(width, 2)
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.head(self.encoder(input_ids, attention_mask)[:, 0])
-        return logits
-
-
 @dataclass(frozen=True)
 class Task:
     module: nn.Module
@@ -74,12 +64,15 @@ class Task:
         model = models.build(name)
         module, classes = model.module, 1000
         if name in ("bert", "minilm"):
-            module, classes = Classifier(module, 768 if name == "bert" else 384), 2
+            module, classes = architectures.Classifier(module, 768 if name == "bert" else 384), 2
         for layer in module.modules():
             if isinstance(layer, nn.Dropout):
                 layer.p = 0
             if isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = 0.1
+            if isinstance(layer, resnet.BasicBlock | resnet.Bottleneck):
+                # With strong residual branches, rounding alone decides a random network's gradient.
+                getattr(layer, "bn3", layer.bn2).weight.data *= 0.05
         return cls(module.train(), model.draw(batch), torch.randint(classes, [batch]))
 
     @property
@@ -161,7 +154,7 @@ def compare(name: str, batch: int, folder: Path, options: argparse.Namespace) ->
     task = Task.of(name, batch)
     path = task.export(folder / "model.onnx")
     error, peer_error = gradient_errors(task, path, options)
-    is_right = error < max(measure.FP32_BOUND, 2 * peer_error)
+    is_right = error < min(max(measure.FP32_BOUND, 2 * peer_error), MEANINGFUL_ERROR)
 
     optimizer = syclone.AdamW(RATE) if task.adapts else syclone.SGD(RATE, 0.9)
     trainer = syclone.Trainer(path, "cross_entropy", optimizer, options.device, options.threads, options.precision)

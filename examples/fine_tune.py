@@ -4,6 +4,7 @@ Each token of a German sentence learns the embedding that the model gave the Eng
 Runtime then runs the saved file, and looks up the translations of sentences that were held out.
 """
 
+import argparse
 import itertools
 import sys
 from pathlib import Path
@@ -53,15 +54,17 @@ def embed(model: Path, feeds: Feeds) -> NDArray[np.float32]:
 
 
 def main() -> None:
-    pretrained, tuned = hub.download(MODEL), Path(sys.argv[1] if len(sys.argv) > 1 else "minilm-german.onnx")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", nargs="?", type=Path, default="minilm-german.onnx")
+    tuned, pretrained = parser.parse_args().output, hub.download(MODEL)
     english = embed(pretrained, tokenize(list(SUBJECTS), list(VERBS)))
     german = tokenize(list(SUBJECTS.values()), list(VERBS.values()))
     is_held_out = np.eye(len(SUBJECTS), len(VERBS), dtype=bool).flatten()
 
     labels = np.repeat(english[:, None], german["input_ids"].shape[1], 1)
     data = {name: x[~is_held_out] for name, x in (german | {"labels": labels}).items()}
-    with syclone.Trainer(pretrained, "mse", syclone.AdamW(2e-4), frozen="embeddings.*") as trainer:
-        syclone.fit(trainer, data, epochs=15, batch_size=10)
+    with syclone.Trainer(pretrained, "mse", syclone.AdamW(3e-4), frozen="embeddings.*") as trainer:
+        syclone.fit(trainer, data, epochs=40, batch_size=10)
         trainer.save(tuned)
 
     for name, model in (("before", pretrained), ("after", tuned)):

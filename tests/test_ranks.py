@@ -34,7 +34,7 @@ labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
 
 def launch(ranks, arguments, folder, **environment):
     """The ranks talk through shared memory alone."""
-    options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm,vader".split()
+    options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
     command = [*([MPIRUN, *options, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *arguments]
     return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=120)
 
