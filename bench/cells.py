@@ -33,11 +33,15 @@ CELLS: dict[str, tuple[type[nn.RNNBase], Callable[..., Any], list[int]]] = {
 def as_onnx(cell: str, tensors: list[torch.Tensor]) -> dict[str, torch.Tensor]:
     """PyTorch's four weights, or their gradients, as ONNX's three."""
     order = CELLS[cell][2]
-    w, r, *biases = (x.detach().unflatten(0, (len(order), -1))[order].flatten(0, 1) for x in tensors)
+    w, r, *biases = (
+        x.detach().unflatten(0, (len(order), -1))[order].flatten(0, 1) for x in tensors
+    )
     return {"w": w[None], "r": r[None], "b": torch.cat(biases)[None]}
 
 
-def trace_layer(cell: str, feeds: dict[str, torch.Tensor], weights: dict[str, torch.Tensor]) -> syclone.Graph:
+def trace_layer(
+    cell: str, feeds: dict[str, torch.Tensor], weights: dict[str, torch.Tensor]
+) -> syclone.Graph:
     def layer(x: ops.Value, **given: ops.Value) -> Any:
         given |= {name: ops.weight(name, value) for name, value in weights.items()}
         return CELLS[cell][1](x, [ops.RecurrentLayer(given["w"], given["r"], given["b"])])[0]
@@ -45,7 +49,9 @@ def trace_layer(cell: str, feeds: dict[str, torch.Tensor], weights: dict[str, to
     return syclone.trace(layer, **{name: ("float32", x.shape) for name, x in feeds.items()})
 
 
-def pytorch_side(module: nn.Module, x: torch.Tensor, seed: torch.Tensor | None, device: str, dtype: torch.dtype) -> Callable[[], list[torch.Tensor]]:
+def pytorch_side(
+    module: nn.Module, x: torch.Tensor, seed: torch.Tensor | None, device: str, dtype: torch.dtype
+) -> Callable[[], list[torch.Tensor]]:
     module = copy.deepcopy(module).to(device, dtype).train(seed is not None)
     x = x.to(device, dtype, copy=True).requires_grad_(seed is not None)
     seed = None if seed is None else seed.to(device, dtype)
@@ -53,12 +59,16 @@ def pytorch_side(module: nn.Module, x: torch.Tensor, seed: torch.Tensor | None, 
     def run() -> list[torch.Tensor]:
         with torch.set_grad_enabled(seed is not None):
             y = module(x)[0]
-        return [y] if seed is None else [y, *torch.autograd.grad(y, [x, *module.parameters()], seed)]
+        return (
+            [y] if seed is None else [y, *torch.autograd.grad(y, [x, *module.parameters()], seed)]
+        )
 
     return run
 
 
-def syclone_side(graph: syclone.Graph, feeds: dict[str, torch.Tensor], options: argparse.Namespace) -> sides.Run:
+def syclone_side(
+    graph: syclone.Graph, feeds: dict[str, torch.Tensor], options: argparse.Namespace
+) -> sides.Run:
     session = syclone.Session(graph, options.device, options.threads, options.precision)
     placed = {name: syclone.to_device(x, options.device) for name, x in feeds.items()}
     out = dict(zip((info.name for info in graph.outputs), session.run(None, placed), strict=True))
@@ -92,11 +102,17 @@ def compare(cell: str, width: int, batch: int, backward: bool, options: argparse
             runs["ONNX Runtime"] = lambda: session.run(None, {"x": x.numpy()})
 
     def arrange(found: list[torch.Tensor]) -> list[torch.Tensor]:
-        return [x.detach().cpu().double() for x in (found[:2] + (list(as_onnx(cell, found[2:]).values()) if backward else []))]
+        return [
+            x.detach().cpu().double()
+            for x in (found[:2] + (list(as_onnx(cell, found[2:]).values()) if backward else []))
+        ]
 
     reference = arrange(pytorch_side(module, x, seed, options.device, torch.float64)())
     ours: Any = runs["syclone"]()
-    error, peer_error = (max(map(measure.relative_error, found, reference)) for found in (map(from_dlpack, ours), arrange(peer())))
+    error, peer_error = (
+        max(map(measure.relative_error, found, reference))
+        for found in (map(from_dlpack, ours), arrange(peer()))
+    )
     is_right = error < max(measure.FP32_BOUND, 2 * peer_error)
     timer = measure.time_on_gpu if options.device == "cuda" else measure.time_on_host
     times = measure.take_turns(runs, timer, options.rounds, options.seconds)

@@ -59,12 +59,16 @@ def translator() -> syclone.Graph:
 
 
 def draw_batch(ranks: int) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.int64]]:
-    source, target, labels = np.random.default_rng(1).integers(WORDS, size=[3, ranks * BATCH, LENGTH])
+    source, target, labels = np.random.default_rng(1).integers(
+        WORDS, size=[3, ranks * BATCH, LENGTH]
+    )
     return {"source": source, "target": target}, labels
 
 
 def open_trainer(threads: int | None) -> syclone.Trainer:
-    return syclone.Trainer(translator(), optimizer=syclone.SGD(1, 0.9), device="cpu", threads=threads)
+    return syclone.Trainer(
+        translator(), optimizer=syclone.SGD(1, 0.9), device="cpu", threads=threads
+    )
 
 
 def work() -> None:
@@ -85,7 +89,16 @@ def work() -> None:
 
 
 def launch(mpirun: str, ranks: int) -> Any:
-    options = ["--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
+    options = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "pml",
+        "ob1",
+        "--mca",
+        "btl",
+        "self,vader",
+    ]
     command = [mpirun, *options, "-n", str(ranks), sys.executable, "-m", "bench.scaling", "--work"]
     return json.loads(subprocess.check_output(command))
 
@@ -93,7 +106,9 @@ def launch(mpirun: str, ranks: int) -> Any:
 def project(step: float, size: int, bandwidth: float, latency: float) -> float:
     """The efficiency with a ring all-reduce, none of which the backward pass hides."""
     hops = 2 * (PROJECTED_NODES - 1)
-    return step / (step + hops * (size / PROJECTED_NODES / bandwidth + size / BUCKET_BYTES * latency))
+    return step / (
+        step + hops * (size / PROJECTED_NODES / bandwidth + size / BUCKET_BYTES * latency)
+    )
 
 
 def main() -> int:
@@ -113,7 +128,9 @@ def main() -> int:
     with open_trainer(None) as trainer:
         expected = [trainer.step(*draw_batch(options.ranks)) for _ in range(WARM_UP_STEPS)]
     is_right = all(np.allclose(many["losses"], expected, rtol=1e-5, atol=0) for _, many in rounds)
-    low, median, high = np.percentile([one["step"] / many["step"] for one, many in rounds], (10, 50, 90))
+    low, median, high = np.percentile(
+        [one["step"] / many["step"] for one, many in rounds], (10, 50, 90)
+    )
     step, size = statistics.median(one["step"] for one, _ in rounds), rounds[0][0]["bytes"]
     waiting = statistics.median(many["waiting"] for _, many in rounds)
     print(f"one rank: {step:.2f} s a step, and {size / 1e6:.0f} MB of gradients")
@@ -123,7 +140,9 @@ def main() -> int:
     )
     for name, network in NETWORKS.items():
         shares = (f"{project(step / speed, size, *network):.0%} at {speed}x" for speed in (1, 16))
-        print(f"a model of {PROJECTED_NODES} nodes on {name}: {', '.join(shares)} this rank's speed")
+        print(
+            f"a model of {PROJECTED_NODES} nodes on {name}: {', '.join(shares)} this rank's speed"
+        )
     return 0 if is_right else 1
 
 

@@ -98,10 +98,17 @@ class Task:
             )
         return path
 
-    def stepper(self, module: nn.Module, device: str, precision: str, *, plain: bool = False) -> Callable[[], float]:
+    def stepper(
+        self, module: nn.Module, device: str, precision: str, *, plain: bool = False
+    ) -> Callable[[], float]:
         """Trains `module` in place. A `plain` optimizer's update is the gradient."""
         module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        inputs = [x.to(device, memory_format=torch.channels_last if x.ndim == 4 else torch.preserve_format) for x in self.feeds.values()]
+        inputs = [
+            x.to(
+                device, memory_format=torch.channels_last if x.ndim == 4 else torch.preserve_format
+            )
+            for x in self.feeds.values()
+        ]
         labels = self.labels.to(device)
         optimizer = (
             torch.optim.AdamW(module.parameters(), RATE, fused=True)
@@ -125,7 +132,9 @@ def gradient_errors(task: Task, path: Path, options: argparse.Namespace) -> tupl
     start = {name: x.detach().double() for name, x in task.module.named_parameters()}
 
     def flatten(weights: dict[str, torch.Tensor]) -> torch.Tensor:
-        return torch.cat([(x - weights[name].detach().cpu()).flatten() for name, x in start.items()])
+        return torch.cat(
+            [(x - weights[name].detach().cpu()).flatten() for name, x in start.items()]
+        )
 
     def ask_pytorch(precision: str) -> torch.Tensor:
         dtype = torch.float64 if precision == "fp64" else torch.float32
@@ -134,18 +143,35 @@ def gradient_errors(task: Task, path: Path, options: argparse.Namespace) -> tupl
         Task(module, feeds, task.labels).stepper(module, options.device, precision, plain=True)()
         return flatten(dict(module.named_parameters()))
 
-    with syclone.Trainer(path, "cross_entropy", syclone.SGD(1), options.device, options.threads, options.precision) as trainer:
+    with syclone.Trainer(
+        path, "cross_entropy", syclone.SGD(1), options.device, options.threads, options.precision
+    ) as trainer:
         trainer.step({name: x.numpy() for name, x in task.feeds.items()}, task.labels.numpy())
         ours = flatten({name: torch.from_numpy(x) for name, x in trainer.weights().items()})
     reference = ask_pytorch("fp64" if options.precision == "fp32" else "fp32")
-    return measure.relative_error(ours, reference), measure.relative_error(ask_pytorch(options.precision), reference)
+    return measure.relative_error(ours, reference), measure.relative_error(
+        ask_pytorch(options.precision), reference
+    )
 
 
 def report_memory(task: Task, folder: Path, threads: int) -> None:
     torch.save(task.module, folder / "module.pt")
-    np.savez(folder / "batch.npz", allow_pickle=False, labels=task.labels.numpy(), **{k: x.numpy() for k, x in task.feeds.items()})
+    np.savez(
+        folder / "batch.npz",
+        allow_pickle=False,
+        labels=task.labels.numpy(),
+        **{k: x.numpy() for k, x in task.feeds.items()},
+    )
     for side in ("syclone", "pytorch"):
-        command = [sys.executable, "-c", _MEMORY_PROBE, side, str(folder), str(threads), str(task.adapts)]
+        command = [
+            sys.executable,
+            "-c",
+            _MEMORY_PROBE,
+            side,
+            str(folder),
+            str(threads),
+            str(task.adapts),
+        ]
         peak, growth = map(float, subprocess.check_output(command, text=True).split())
         print(f"  {side}: peak {peak:.0f} MiB, {growth:.0f} MiB of it after the imports")
 
@@ -157,7 +183,9 @@ def compare(name: str, batch: int, folder: Path, options: argparse.Namespace) ->
     is_right = error < min(max(measure.FP32_BOUND, 2 * peer_error), MEANINGFUL_ERROR)
 
     optimizer = syclone.AdamW(RATE) if task.adapts else syclone.SGD(RATE, 0.9)
-    trainer = syclone.Trainer(path, "cross_entropy", optimizer, options.device, options.threads, options.precision)
+    trainer = syclone.Trainer(
+        path, "cross_entropy", optimizer, options.device, options.threads, options.precision
+    )
     feeds = {key: syclone.to_device(x, options.device) for key, x in task.feeds.items()}
     labels = syclone.to_device(task.labels, options.device)
     runs = {
@@ -197,7 +225,9 @@ def main() -> int:
     all_right, batches = True, GPU_BATCHES if on_gpu else CPU_BATCHES
     for name in options.models or batches:
         with tempfile.TemporaryDirectory() as folder:
-            all_right &= compare(name, options.batch or batches.get(name, 16), Path(folder), options)
+            all_right &= compare(
+                name, options.batch or batches.get(name, 16), Path(folder), options
+            )
     return 0 if all_right else 1
 
 

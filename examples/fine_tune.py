@@ -42,7 +42,9 @@ Feeds = dict[str, NDArray[Any]]
 def tokenize(subjects: list[str], verbs: list[str]) -> Feeds:
     tokenizer = Tokenizer.from_file(str(hub.download(f"{MODEL}/tokenizer.json")))
     tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch([" ".join(pair) for pair in itertools.product(subjects, verbs)])
+    encodings = tokenizer.encode_batch(
+        [" ".join(pair) for pair in itertools.product(subjects, verbs)]
+    )
     ids = np.array([encoding.ids for encoding in encodings])
     mask = np.array([encoding.attention_mask for encoding in encodings])
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}

@@ -36,7 +36,9 @@ def open_trainer(module: nn.Module) -> syclone.Trainer:
         path = Path(folder, "model.onnx")
         example = (torch.zeros(BATCH_SIZE, LENGTH, dtype=torch.int64),)
         # Folding would merge weights, and store the first states as if they were weights.
-        torch.onnx.export(module, example, path, input_names=["text"], dynamo=False, do_constant_folding=False)
+        torch.onnx.export(
+            module, example, path, input_names=["text"], dynamo=False, do_constant_folding=False
+        )
         return syclone.Trainer(path, optimizer=syclone.AdamW(RATE), clip_norm=CLIP_NORM)
 
 
@@ -53,12 +55,16 @@ def main() -> None:
             ours = trainer.step({"text": given}, following)
 
             optimizer.zero_grad()
-            theirs = nn.functional.cross_entropy(module(torch.tensor(given)).mT, torch.tensor(following))
+            theirs = nn.functional.cross_entropy(
+                module(torch.tensor(given)).mT, torch.tensor(following)
+            )
             theirs.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(module.parameters(), CLIP_NORM)
             optimizer.step()
             if step % 15 == 0:
-                print(f"{cell.__name__:4} step {step:3}: Syclone {ours:.4f}, PyTorch {theirs.item():.4f}")
+                print(
+                    f"{cell.__name__:4} step {step:3}: Syclone {ours:.4f}, PyTorch {theirs.item():.4f}"
+                )
 
 
 if __name__ == "__main__":

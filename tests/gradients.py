@@ -21,7 +21,9 @@ def widened(model):
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
     def widen(graph):
-        narrow = {name for node in graph.node if node.op_type == "Resize" for name in node.input[2:]}
+        narrow = {
+            name for node in graph.node if node.op_type == "Resize" for name in node.input[2:]
+        }
         for tensor in graph.initializer:
             if tensor.name not in narrow:
                 widen_tensor(tensor)
@@ -35,7 +37,11 @@ def widened(model):
                     widen_tensor(attribute.t)
                 if attribute.HasField("g"):
                     widen(attribute.g)
-                if node.op_type == "Cast" and attribute.name == "to" and attribute.i == TensorProto.FLOAT:
+                if (
+                    node.op_type == "Cast"
+                    and attribute.name == "to"
+                    and attribute.i == TensorProto.FLOAT
+                ):
                     attribute.i = TensorProto.DOUBLE
 
     widen(wide.graph)
@@ -66,7 +72,9 @@ def run_gradients(graph, feeds, wrt, device="cpu", precision="fp32"):
     return results
 
 
-def check_finite_differences(graph, feeds, of, wrt, weights=None, tolerance=1e-6, step=1e-6, seed=1):
+def check_finite_differences(
+    graph, feeds, of, wrt, weights=None, tolerance=1e-6, step=1e-6, seed=1
+):
     """Compares a float64 model's slope along a random direction of each of `wrt`."""
     gradient, seeded = differentiate(graph, feeds, of, wrt, seed)
     found = run_gradients(gradient, seeded, wrt)
@@ -96,7 +104,9 @@ def pytorch_gradients(function, arrays, seeds):
     outputs = function(*tensors)
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
     leaves = [x for x in tensors if x.requires_grad]
-    found = torch.autograd.grad(outputs, leaves, list(map(torch.tensor, seeds)), materialize_grads=True)
+    found = torch.autograd.grad(
+        outputs, leaves, list(map(torch.tensor, seeds)), materialize_grads=True
+    )
     return [x.numpy() for x in found]
 
 
@@ -109,7 +119,9 @@ def assert_all_close(found, wanted, tolerance):
             assert relative_error(ours, theirs) <= tolerance, index
 
 
-def check_gradients(graph, wide, feeds, function, monkeypatch, *, smooth=True, saves=True, tolerance=2e-5):
+def check_gradients(
+    graph, wide, feeds, function, monkeypatch, *, smooth=True, saves=True, tolerance=2e-5
+):
     """Holds the gradients of all outputs for all float inputs against every oracle, everywhere.
 
     `wide` is `graph` in float64, and `function` the same in PyTorch. Unless `smooth`, finite
@@ -123,10 +135,14 @@ def check_gradients(graph, wide, feeds, function, monkeypatch, *, smooth=True, s
     else:
         first, seeded = differentiate(wide, wide_feeds, of, wrt)
         found = run_gradients(first, seeded, wrt)
-    wanted = pytorch_gradients(function, wide_feeds.values(), [seeded[f"{name}_grad"] for name in of])
+    wanted = pytorch_gradients(
+        function, wide_feeds.values(), [seeded[f"{name}_grad"] for name in of]
+    )
     assert_all_close(found, wanted, 1e-6)
     if smooth:
-        check_finite_differences(first, seeded, [f"{name}_grad" for name in wrt], wrt, tolerance=1e-5, seed=3)
+        check_finite_differences(
+            first, seeded, [f"{name}_grad" for name in wrt], wrt, tolerance=1e-5, seed=3
+        )
 
     gradient, seeded = differentiate(graph, feeds, of, wrt)
     for device in DEVICES:

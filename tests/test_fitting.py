@@ -46,7 +46,9 @@ def test_fit_learns_and_validates(files, device):
     assert epochs[-1].loss < epochs[0].loss / 2
     assert epochs[-1].validation.accuracy > 0.9
     whole = trainer.evaluate({"x": files["x"]}, files["labels"])
-    assert epochs[-1].validation == syclone.Score(pytest.approx(whole.loss), 203, pytest.approx(whole.accuracy))
+    assert epochs[-1].validation == syclone.Score(
+        pytest.approx(whole.loss), 203, pytest.approx(whole.accuracy)
+    )
     assert trainer.times.compute > 0 == trainer.times.communication < trainer.times.io
 
 
@@ -112,14 +114,18 @@ def test_images_as_people_save_them(tmp_path):
     for junk in ("b cats/._deep.png", "b cats/Thumbs.db", ".thumbnails/a.png", "README"):
         (tmp_path / junk).write_text("junk")
 
-    folder = syclone.ImageFolder(tmp_path, syclone.TensorInfo("x", "float32", ["n", 3, 4, 4]), mean=[0.5], std=[0.5])
+    folder = syclone.ImageFolder(
+        tmp_path, syclone.TensorInfo("x", "float32", ["n", 3, 4, 4]), mean=[0.5], std=[0.5]
+    )
     feeds, labels = folder.read(np.arange(len(folder)))
     assert (folder.classes, labels.tolist()) == (["a dogs", "b cats"], [0, 1, 1, 1])
     corners = [[[-1] * 3, [1] * 3], [[0] * 3] * 2, [[1] * 3] * 2, [[1, -1, -1]] * 2]
     np.testing.assert_allclose(feeds["x"][:, :, ::3, 0].transpose(0, 2, 1), corners, atol=0.03)
 
     (tmp_path / "b cats/broken.jpg").write_text("junk")
-    folder = syclone.ImageFolder(tmp_path, syclone.TensorInfo("x", "uint8", ["n", "h", "w", 1]), size=2)
+    folder = syclone.ImageFolder(
+        tmp_path, syclone.TensorInfo("x", "uint8", ["n", "h", "w", 1]), size=2
+    )
     assert folder.read([2])[0]["x"].tolist() == [[[[128]] * 2] * 2]
     with pytest.raises(Error, match=r"broken\.jpg"):
         folder.read([1])
@@ -129,7 +135,9 @@ def test_images_as_people_save_them(tmp_path):
 def test_a_checkpoint_resumes_with_the_same_bits(files, device, accumulate):
     def start(seed):
         schedule = syclone.CosineSchedule(9)
-        return Trainer("model.onnx", device=device, accumulate=accumulate, schedule=schedule, seed=seed)
+        return Trainer(
+            "model.onnx", device=device, accumulate=accumulate, schedule=schedule, seed=seed
+        )
 
     def losses(trainer):
         return [trainer.step({"x": files["x"]}, files["labels"]) for _ in range(4)]
@@ -148,9 +156,14 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(files, tmp_path):
     before = trainer.weights()
     rng = np.random.default_rng(0)
     for place in (*range(0, 200, 3), *rng.integers(len(whole), size=50), len(whole) - 1):
-        for damaged in whole[:place], whole[:place] + bytes([whole[place] ^ 0x40]) + whole[place + 1 :]:
+        for damaged in (
+            whole[:place],
+            whole[:place] + bytes([whole[place] ^ 0x40]) + whole[place + 1 :],
+        ):
             (tmp_path / "damaged").write_bytes(damaged)
-            with pytest.raises(Error, match=r"checkpoint 'damaged': it is (damaged|not a|in format)"):
+            with pytest.raises(
+                Error, match=r"checkpoint 'damaged': it is (damaged|not a|in format)"
+            ):
                 trainer.load_checkpoint("damaged")
     np.testing.assert_equal(trainer.weights(), before)
     with pytest.raises(Error, match="trained with AdamW"):
@@ -178,14 +191,19 @@ def test_a_checkpoint_of_format_1_opens(tmp_path):
     fields = [struct.pack("<Q", field) if isinstance(field, int) else field for field in fields]
     checksum = 1
     for field in fields:
-        for word in len(field), *(int.from_bytes(field[at : at + 8], "little") for at in range(0, len(field), 8)):
+        for word in (
+            len(field),
+            *(int.from_bytes(field[at : at + 8], "little") for at in range(0, len(field), 8)),
+        ):
             checksum = (checksum ^ word) * 0x9E3779B97F4A7C15 % 2**64
             checksum = (checksum << 29 | checksum >> 35) % 2**64
     (tmp_path / "state").write_bytes(b"".join(fields) + struct.pack("<Q", checksum))
 
     graph = syclone.trace(lambda x: x * ops.weight("w", np.zeros(1, "f")), x=("float32", ["n"]))
     trainer, ones = Trainer(graph, "mse", SGD(0.25, 0.5)), np.ones(4, "f")
-    assert syclone.fit(trainer, {"x": ones, "labels": ones}, 1, 2, checkpoint=tmp_path / "state") == [syclone.Epoch(2.5)]
+    assert syclone.fit(
+        trainer, {"x": ones, "labels": ones}, 1, 2, checkpoint=tmp_path / "state"
+    ) == [syclone.Epoch(2.5)]
     assert (trainer.steps, trainer.weights()["w"].tolist()) == (6, [1.5])
 
 
@@ -208,8 +226,27 @@ TRAIN = "train model.onnx --data data.npz --device cpu --batch-size 8 --lr 0.01"
 
 @pytest.mark.parametrize(("how", "seconds"), [(signal.SIGKILL, "0"), (signal.SIGTERM, "600")])
 def test_a_killed_command_resumes_with_the_same_bits(files, tmp_path, capsys, how, seconds):
-    arguments = [*TRAIN, "--epochs", "300", "--schedule", "cosine", "--warmup", "9", "--accumulate", "3"]
-    command = [sys.executable, "-m", "syclone", *arguments, "-o", "broken.onnx", "--checkpoint-seconds", seconds]
+    arguments = [
+        *TRAIN,
+        "--epochs",
+        "300",
+        "--schedule",
+        "cosine",
+        "--warmup",
+        "9",
+        "--accumulate",
+        "3",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "syclone",
+        *arguments,
+        "-o",
+        "broken.onnx",
+        "--checkpoint-seconds",
+        seconds,
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         time.sleep(0.01)
@@ -223,7 +260,9 @@ def test_a_killed_command_resumes_with_the_same_bits(files, tmp_path, capsys, ho
 
 
 def test_the_command_reports_and_its_model_runs_elsewhere(files, capsys):
-    assert main([*TRAIN, "-o", "out.onnx", "--epochs", "4", "--validation", "data.npz", "--json"]) == 0
+    assert (
+        main([*TRAIN, "-o", "out.onnx", "--epochs", "4", "--validation", "data.npz", "--json"]) == 0
+    )
     report = json.loads(capsys.readouterr().out)
     assert set(report["seconds"]) == {"compute", "communication", "io"}
     assert report["epochs"][-1]["validation"]["accuracy"] > 0.9
@@ -240,7 +279,12 @@ def test_the_command_trains_on_a_folder_of_images(tmp_path, monkeypatch, capsys)
         return ops.mean(x, (2, 3)) @ ops.weight("w", np.zeros([3, 2], "f"))
 
     syclone.trace(model, x=("float32", ["n", 3, "h", "w"])).save("model.onnx")
-    assert main("train model.onnx --data images --validation images -o out.onnx --image-size 4".split()) == 0
+    assert (
+        main(
+            "train model.onnx --data images --validation images -o out.onnx --image-size 4".split()
+        )
+        == 0
+    )
     printed = capsys.readouterr().out
     assert "accuracy 100.00%" in printed
     assert "classes: blue, red" in printed

@@ -14,9 +14,14 @@ from syclone import Error, ops
 
 def body(nodes, inputs, outputs):
     """`nodes` are (operator, inputs, output), with attributes after them."""
-    made = [helper.make_node(op, given.split(), [made], **dict(*rest)) for op, given, made, *rest in nodes]
+    made = [
+        helper.make_node(op, given.split(), [made], **dict(*rest))
+        for op, given, made, *rest in nodes
+    ]
     declared = [helper.make_tensor_value_info(name, dtype, None) for name, dtype in inputs.items()]
-    return helper.make_graph(made, "body", declared, [onnx.ValueInfoProto(name=n) for n in outputs.split()])
+    return helper.make_graph(
+        made, "body", declared, [onnx.ValueInfoProto(name=n) for n in outputs.split()]
+    )
 
 
 def compare(net, outputs, function, monkeypatch):
@@ -44,9 +49,20 @@ def test_counted_loop(monkeypatch, count, has_condition):
     draw, net = Draw(0), Net()
     first, _ = net.input(draw.array([2, 3]), ["n", 3]), net.input(draw.array([3, 3]), name="w")
     net.input(draw.array([4, 3]), name="rows")
-    step = [("MatMul", "h w", "m"), ("Gather", "rows i", "r"), ("Add", "m r", "s"), ("Tanh", "s", "next")]
+    step = [
+        ("MatMul", "h w", "m"),
+        ("Gather", "rows i", "r"),
+        ("Add", "m r", "s"),
+        ("Tanh", "s", "next"),
+    ]
     graph = body([*step, ("Identity", "go", "on")], LOOP_INPUTS, "on next s")
-    last, stacked = net.Loop(net.input(np.int64(count)), np.array(True) if has_condition else "", first, body=graph, outputs=2)
+    last, stacked = net.Loop(
+        net.input(np.int64(count)),
+        np.array(True) if has_condition else "",
+        first,
+        body=graph,
+        outputs=2,
+    )
 
     def function(h, w, rows, count):
         sums = []
@@ -64,12 +80,26 @@ def test_scan_around_a_branch(monkeypatch, seed):
     axis, turns_in, turns_out = seed % 2, seed // 2, int(draw.flag())
     first, xs = net.input(draw.array([4])), net.input(draw.array([4, 4]), ["a", "b"])
     net.input(draw.array([4]), name="w")
-    branches = {"then_branch": body([("Mul", "x w", "t")], {}, "t"), "else_branch": body([("Sin", "x", "e")], {}, "e")}
+    branches = {
+        "then_branch": body([("Mul", "x w", "t")], {}, "t"),
+        "else_branch": body([("Sin", "x", "e")], {}, "e"),
+    }
     nodes = [("ReduceSum", "x", "sum"), ("ReduceSum", "h", "own"), ("Less", "sum own", "is_less")]
-    nodes += [("If", "is_less", "chosen", branches), ("Mul", "chosen h", "y"), ("Add", "y x", "next")]
+    nodes += [
+        ("If", "is_less", "chosen", branches),
+        ("Mul", "chosen h", "y"),
+        ("Add", "y x", "next"),
+    ]
     outputs = net.Scan(
-        first, xs, body=body(nodes, dict.fromkeys("hx", TensorProto.FLOAT), "next y"), outputs=2, num_scan_inputs=1,
-        scan_input_axes=[axis], scan_input_directions=[turns_in], scan_output_axes=[axis], scan_output_directions=[turns_out],
+        first,
+        xs,
+        body=body(nodes, dict.fromkeys("hx", TensorProto.FLOAT), "next y"),
+        outputs=2,
+        num_scan_inputs=1,
+        scan_input_axes=[axis],
+        scan_input_directions=[turns_in],
+        scan_output_axes=[axis],
+        scan_output_directions=[turns_out],
     )
 
     def function(h, xs, w):
@@ -86,7 +116,13 @@ def halving_loop(net, first):
     """Halves until the sum is below one."""
     nodes = [("Mul", "h half", "next"), ("ReduceSum", "next", "sum"), ("Greater", "sum one", "on")]
     net.weight(np.float32(0.5), "half"), net.weight(np.float32(1), "one")
-    return net.Loop(np.int64(100), np.array(True), first, body=body(nodes, LOOP_INPUTS, "on next"), name="halving")
+    return net.Loop(
+        np.int64(100),
+        np.array(True),
+        first,
+        body=body(nodes, LOOP_INPUTS, "on next"),
+        name="halving",
+    )
 
 
 def test_a_loop_that_can_end_early_is_refused_only_on_the_path():
@@ -106,7 +142,9 @@ def test_a_loop_that_can_end_early_is_refused_only_on_the_path():
         lambda n, x: n.Cast(n.ArgMax(x, name="culprit"), to=1),
         lambda n, x: n.Cast(n.Less(x, np.float32(0), name="culprit"), to=1),
         lambda n, x: n.Add(x, n.Cast(n.Cast(x, to=6), to=1, name="culprit")),
-        lambda n, x: n.Add(x, n.DequantizeLinear(n.QuantizeLinear(x, np.float32(1)), np.float32(1), name="culprit")),
+        lambda n, x: n.Add(
+            x, n.DequantizeLinear(n.QuantizeLinear(x, np.float32(1)), np.float32(1), name="culprit")
+        ),
     ],
 )
 def test_a_path_without_a_gradient_names_its_node(cut):
@@ -117,7 +155,10 @@ def test_a_path_without_a_gradient_names_its_node(cut):
 
 
 def linear(x):
-    return ops.tanh(x @ ops.weight("w", np.float32([[1, 2], [3, 4]]) / 9) + ops.weight("unused", np.ones(2, "f")) * 0)
+    return ops.tanh(
+        x @ ops.weight("w", np.float32([[1, 2], [3, 4]]) / 9)
+        + ops.weight("unused", np.ones(2, "f")) * 0
+    )
 
 
 @pytest.fixture
@@ -128,7 +169,11 @@ def graph():
 def test_names_weights_and_the_saved_file(graph, tmp_path):
     gradient = syclone.grad(graph, of="y", wrt=["x", "w"])
     assert [(i.name, i.shape) for i in gradient.inputs] == [("x", ["n", 2]), ("y_grad", ["n", 2])]
-    assert [(o.name, o.shape) for o in gradient.outputs] == [("y", ["n", 2]), ("x_grad", ["n", 2]), ("w_grad", [2, 2])]
+    assert [(o.name, o.shape) for o in gradient.outputs] == [
+        ("y", ["n", 2]),
+        ("x_grad", ["n", 2]),
+        ("w_grad", [2, 2]),
+    ]
     x, seed, w = (Draw(seed).array(shape) for seed, shape in enumerate([[3, 2], [3, 2], [2, 2]]))
     session = syclone.Session(gradient)
     gradient.save(tmp_path / "grad.onnx")
@@ -144,7 +189,11 @@ def test_names_weights_and_the_saved_file(graph, tmp_path):
 def test_a_seed_of_a_computed_size_is_checked():
     gradient = syclone.grad(syclone.trace(lambda x: x[::2], x=("float32", ["n"])), "y", "x")
     session = syclone.Session(gradient)
-    assert session.run(["x_grad"], {"x": np.zeros(3, "f"), "y_grad": [5, 7]})[0].tolist() == [5, 0, 7]
+    assert session.run(["x_grad"], {"x": np.zeros(3, "f"), "y_grad": [5, 7]})[0].tolist() == [
+        5,
+        0,
+        7,
+    ]
     with pytest.raises(Error, match=r"input 'y_grad': the shape is \[1\]: expected \[2\]"):
         session.run(None, {"x": np.zeros(3, "f"), "y_grad": [5]})
 
@@ -167,14 +216,18 @@ def test_a_scalar_initializer_and_an_unconnected_input():
     net = Net()
     x, _ = net.input(np.float32([1, 2])), net.input(np.float32([1]), name="idle")
     y = net.Mul(x, net.weight(np.float32(3), "scale"))
-    results = syclone.Session(syclone.grad(net.model(y), y, ["scale", "idle"])).run(None, net.feeds | {f"{y}_grad": [1, 10]})
+    results = syclone.Session(syclone.grad(net.model(y), y, ["scale", "idle"])).run(
+        None, net.feeds | {f"{y}_grad": [1, 10]}
+    )
     assert [result.tolist() for result in results[1:]] == [21, [0]]
 
 
 def test_dropout_masks_the_gradient_as_it_did_the_value(device):
     graph = syclone.trace(lambda x: ops.dropout(x, 0.5, True), x=("float32", [400]))
     ones = np.ones(400, "f")
-    y, slope = syclone.Session(syclone.grad(graph, "y", "x"), device).run(None, {"x": ones, "y_grad": ones})
+    y, slope = syclone.Session(syclone.grad(graph, "y", "x"), device).run(
+        None, {"x": ones, "y_grad": ones}
+    )
     assert set(y) == {0, 2}
     np.testing.assert_array_equal(y, slope)
 
@@ -192,7 +245,12 @@ def test_a_query_that_sees_no_key_has_no_gradient(device):
 
 @pytest.mark.parametrize(
     ("of", "wrt", "message"),
-    [("z", "x", "no output 'z'"), ("y", "v", "no input or weight 'v'"), ("y", [], "needs"), (1, "x", "of is 1")],
+    [
+        ("z", "x", "no output 'z'"),
+        ("y", "v", "no input or weight 'v'"),
+        ("y", [], "needs"),
+        (1, "x", "of is 1"),
+    ],
 )
 def test_wrong_names(graph, of, wrt, message):
     with pytest.raises(Error, match=message):
@@ -218,7 +276,10 @@ def test_traced_functions_mean_what_numpy_does(function):
     x = Draw(0).array([2, 3, 4])
     graph = syclone.trace(lambda x: function(x, ops), x=("float32", ["n", 3, 4]))
     onnx.checker.check_model(bytes(graph), full_check=True)
-    for results in syclone.Session(graph, "cpu").run(None, {"x": x}), oracle(bytes(graph), {"x": x}):
+    for results in (
+        syclone.Session(graph, "cpu").run(None, {"x": x}),
+        oracle(bytes(graph), {"x": x}),
+    ):
         assert_all_close(results, [function(x, np)], 1e-6)
 
 
@@ -228,7 +289,11 @@ def test_traced_outputs_attributes_and_types():
         return {"top": values, "place": ops.cast(places, "int32") + 1, "same": x}
 
     session = syclone.Session(syclone.trace(function, x=np.zeros(2, "f")))
-    assert [(o.name, o.dtype) for o in session.get_outputs()] == [("top", "float32"), ("place", "int32"), ("same", "float32")]
+    assert [(o.name, o.dtype) for o in session.get_outputs()] == [
+        ("top", "float32"),
+        ("place", "int32"),
+        ("same", "float32"),
+    ]
     assert [y.tolist() for y in session.run(None, {"x": [-3, -1]})] == [[-2], [2], [-3, -1]]
 
 

@@ -16,7 +16,11 @@ from networks import Draw, Net
 @pytest.fixture(params=["fp32", "tf32", "fp16", "bf16"])
 def compare(request, device):
     precision = request.param
-    if not device.startswith("cuda") and precision != "fp32" and (device == "cpu" or precision != "bf16"):
+    if (
+        not device.startswith("cuda")
+        and precision != "fp32"
+        and (device == "cpu" or precision != "bf16")
+    ):
         pytest.skip("it has no kernels of its own for this")
 
     def run(net, y, function):
@@ -28,7 +32,9 @@ def compare(request, device):
         wanted = pytorch_gradients(function, wide, [np.float64(seed)])
         tolerance = {"fp32": 2e-5, "bf16": 1.5e-2}.get(precision, 2e-3)
         assert_all_close(run_gradients(gradient, feeds, wrt, device, precision), wanted, tolerance)
-        plan = syclone.Session(gradient, device).prepare({name: x.shape for name, x in feeds.items()})
+        plan = syclone.Session(gradient, device).prepare(
+            {name: x.shape for name, x in feeds.items()}
+        )
         return " ".join(plan.kernels)
 
     return run
@@ -36,12 +42,21 @@ def compare(request, device):
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [([3000, 70], [70, 130]), ([2, 100, 520], [520, 600]), ([6, 129, 64], [6, 64, 200]), ([9, 1100], [1100, 1030]), ([70, 5], [5, 3])],
+    [
+        ([3000, 70], [70, 130]),
+        ([2, 100, 520], [520, 600]),
+        ([6, 129, 64], [6, 64, 200]),
+        ([9, 1100], [1100, 1030]),
+        ([70, 5], [5, 3]),
+    ],
 )
 @pytest.mark.parametrize("is_turned", [False, True])
 def test_matmul(compare, a, b, is_turned):
     draw, net = Draw(0), Net()
-    x, w = net.input(draw.eighths(a)), net.input(draw.eighths([*b[:-2], b[-1], b[-2]] if is_turned else b))
+    x, w = (
+        net.input(draw.eighths(a)),
+        net.input(draw.eighths([*b[:-2], b[-1], b[-2]] if is_turned else b)),
+    )
     w = net.Transpose(w, perm=[*range(len(b) - 2), len(b) - 1, len(b) - 2]) if is_turned else w
     assert "Outer" in compare(net, net.MatMul(x, w), lambda x, w: x @ (w.mT if is_turned else w))
 
@@ -61,19 +76,36 @@ def test_matmul(compare, a, b, is_turned):
 )
 def test_conv(compare, image, outputs, kernel, stride, groups):
     draw, net = Draw(0), Net()
-    x, w = net.input(draw.eighths(image)), net.input(draw.eighths([outputs, image[1] // groups, kernel, kernel]))
-    y = net.Conv(x, w, net.input(draw.eighths([outputs])), strides=[stride] * 2, pads=[kernel // 2] * 4, group=groups)
+    x, w = (
+        net.input(draw.eighths(image)),
+        net.input(draw.eighths([outputs, image[1] // groups, kernel, kernel])),
+    )
+    y = net.Conv(
+        x,
+        w,
+        net.input(draw.eighths([outputs])),
+        strides=[stride] * 2,
+        pads=[kernel // 2] * 4,
+        group=groups,
+    )
     compare(net, y, lambda x, w, b: F.conv2d(x, w, b, stride, kernel // 2, 1, groups))
 
 
-@pytest.mark.parametrize("shape", [[8, 64, 31, 31], [70, 4, 33, 33], [3, 200, 5, 5], [2, 1032, 3, 3]])
+@pytest.mark.parametrize(
+    "shape", [[8, 64, 31, 31], [70, 4, 33, 33], [3, 200, 5, 5], [2, 1032, 3, 3]]
+)
 def test_batch_norm_far_from_zero_and_pooling(compare, shape):
     draw, net = Draw(0), Net()
-    operands = [net.input(draw.eighths(shape) + 20), *(net.input(draw.eighths(shape[1:2]) + 3) for _ in "wb")]
+    operands = [
+        net.input(draw.eighths(shape) + 20),
+        *(net.input(draw.eighths(shape[1:2]) + 3) for _ in "wb"),
+    ]
     ones = [np.ones(shape[1], "f")] * 2
     y = net.BatchNormalization(*operands, *ones, training_mode=1, outputs=3)[0]
     y = net.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    kernels = compare(net, y, lambda x, w, b: F.max_pool2d(F.batch_norm(x, None, None, w, b, True), 3, 2, 1))
+    kernels = compare(
+        net, y, lambda x, w, b: F.max_pool2d(F.batch_norm(x, None, None, w, b, True), 3, 2, 1)
+    )
     assert "PartialSums" in kernels
     assert "Spread" in kernels
 
@@ -95,24 +127,38 @@ def test_layer_norm_and_softmax(compare, columns):
 @pytest.mark.parametrize(("rows", "columns"), [(2, 96), (3000, 40), (50, 3)])
 def test_embedding(compare, rows, columns):
     draw, net = Draw(0), Net()
-    table, ids = net.input(draw.eighths([rows, columns])), net.input(draw.rng.integers(-rows, rows, [7, 111]))
+    table, ids = (
+        net.input(draw.eighths([rows, columns])),
+        net.input(draw.rng.integers(-rows, rows, [7, 111])),
+    )
     assert "AddRows" in compare(net, net.Gather(table, ids), lambda table, ids: table[ids])
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth"), [(128, 128, 64), (197, 70, 32), (5, 300, 128), (1, 65, 72)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth"), [(128, 128, 64), (197, 70, 32), (5, 300, 128), (1, 65, 72)]
+)
 @pytest.mark.parametrize("masking", ["none", "bias", "causal", "empty rows"])
 def test_attention(compare, queries, keys, depth, masking):
     draw, net = Draw(0), Net()
-    q, k, v = (net.Transpose(net.input(draw.eighths([2, n, 3, depth])), perm=[0, 2, 1, 3]) for n in (queries, keys, keys))
+    q, k, v = (
+        net.Transpose(net.input(draw.eighths([2, n, 3, depth])), perm=[0, 2, 1, 3])
+        for n in (queries, keys, keys)
+    )
     bias = np.where(np.arange(keys) < [[[[keys]]], [[[9]]]], 0, np.finfo("f").min).astype("f")
     mask = np.tri(queries, keys, -2 if masking == "empty rows" else 3, dtype=bool)
     scores = net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), np.float32(1 / 16))
     if masking != "none":
-        scores = net.Add(scores, bias) if masking == "bias" else net.Where(mask, scores, np.float32(-np.inf))
+        scores = (
+            net.Add(scores, bias)
+            if masking == "bias"
+            else net.Where(mask, scores, np.float32(-np.inf))
+        )
 
     def function(*operands):
         given = {"bias": torch.tensor(bias).double(), "none": None}.get(masking, torch.tensor(mask))
-        return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in operands), given, scale=1 / 16)
+        return F.scaled_dot_product_attention(
+            *(x.transpose(1, 2) for x in operands), given, scale=1 / 16
+        )
 
     weights = net.Softmax(scores)
     if masking == "empty rows":
@@ -123,5 +169,7 @@ def test_attention(compare, queries, keys, depth, masking):
 @pytest.mark.parametrize(("shape", "axis"), [([3 << 22], 0), ([1 << 21, 4], 0), ([2, 70000], 1)])
 def test_long_sums_keep_their_digits(device, shape, axis):
     net, x = Net(), np.full(shape, 0.1, "f")
-    (total,) = syclone.Session(net.model(net.ReduceSum(net.input(x), [axis])), device).run(None, net.feeds)
+    (total,) = syclone.Session(net.model(net.ReduceSum(net.input(x), [axis])), device).run(
+        None, net.feeds
+    )
     np.testing.assert_allclose(total, x.sum(axis, np.float64, keepdims=True), rtol=2e-5)

@@ -73,7 +73,10 @@ BINARY = {
 def test_binary_with_broadcasting(compare, name, seed):
     draw, net = Draw(seed), Net()
     shape = draw.shape(1)
-    a, b = (add_input(net, draw, np.asarray(abs(draw.array(draw.broadcastable(shape))) + 0.5)) for _ in "ab")
+    a, b = (
+        add_input(net, draw, np.asarray(abs(draw.array(draw.broadcastable(shape))) + 0.5))
+        for _ in "ab"
+    )
     compare(net, getattr(net, name)(a, b, **({"fmod": 1} if name == "Mod" else {})), BINARY[name])
 
 
@@ -143,20 +146,41 @@ def test_running_sums_and_products(compare, name, exclusive, has_zeros):
 MOVES = {
     "transpose": (lambda n, x: n.Transpose(x, perm=[2, 0, 1]), lambda x: x.permute(2, 0, 1)),
     "reshape": (lambda n, x: n.Reshape(x, [0, -1]), lambda x: x.flatten(1)),
-    "expand": (lambda n, x: n.Expand(n.Unsqueeze(x, [1]), [2, 1, 1, 1, 1]), lambda x: x[:, None].expand(2, -1, -1, -1, -1)),
-    "slice": (lambda n, x: n.Slice(x, [1, -1], [9, 0], [1, 2], [2, -2]), lambda x: x[:, 1::2, 1:].flip(2)[..., ::2]),
+    "expand": (
+        lambda n, x: n.Expand(n.Unsqueeze(x, [1]), [2, 1, 1, 1, 1]),
+        lambda x: x[:, None].expand(2, -1, -1, -1, -1),
+    ),
+    "slice": (
+        lambda n, x: n.Slice(x, [1, -1], [9, 0], [1, 2], [2, -2]),
+        lambda x: x[:, 1::2, 1:].flip(2)[..., ::2],
+    ),
     "split": (lambda n, x: n.Split(x, [1, 3], axis=1, outputs=2), lambda x: x.split([1, 3], 1)),
     "concat": (lambda n, x: n.Concat(x, n.Neg(x), x, axis=1), lambda x: torch.cat([x, -x, x], 1)),
     "tile": (lambda n, x: n.Tile(x, [2, 1, 3]), lambda x: x.repeat(2, 1, 3)),
     "pad": (lambda n, x: n.Pad(x, [0, 1, -1, 0, 0, 2]), lambda x: F.pad(x, (-1, 2, 1, 0))),
-    "reflect": (lambda n, x: n.Pad(x, [0, 0, 2, 0, 0, 1], mode="reflect"), lambda x: F.pad(x, (2, 1), "reflect")),
+    "reflect": (
+        lambda n, x: n.Pad(x, [0, 0, 2, 0, 0, 1], mode="reflect"),
+        lambda x: F.pad(x, (2, 1), "reflect"),
+    ),
     "trilu": (lambda n, x: n.Trilu(x), torch.triu),
     "top_k": (lambda n, x: n.TopK(x, [3], outputs=2)[0], lambda x: x.topk(3)[0]),
-    "rows": (lambda n, x: n.Gather(x, [[2, 0], [-1, 2]]), lambda x: x[torch.tensor([[2, 0], [-1, 2]])]),
+    "rows": (
+        lambda n, x: n.Gather(x, [[2, 0], [-1, 2]]),
+        lambda x: x[torch.tensor([[2, 0], [-1, 2]])],
+    ),
     "columns": (lambda n, x: n.Gather(x, [4, 4, 1], axis=2), lambda x: x[..., [4, 4, 1]]),
-    "tuples": (lambda n, x: n.GatherND(x, [[0, 1], [2, 3], [0, 1]]), lambda x: x[[0, 2, 0], [1, 3, 1]]),
-    "batched tuples": (lambda n, x: n.GatherND(x, [[1], [3], [0]], batch_dims=1), lambda x: x[[0, 1, 2], [1, 3, 0]]),
-    "einsum": (lambda n, x: n.Einsum(x, x, equation="abc,adc->bd"), lambda x: torch.einsum("abc,adc->bd", x, x)),
+    "tuples": (
+        lambda n, x: n.GatherND(x, [[0, 1], [2, 3], [0, 1]]),
+        lambda x: x[[0, 2, 0], [1, 3, 1]],
+    ),
+    "batched tuples": (
+        lambda n, x: n.GatherND(x, [[1], [3], [0]], batch_dims=1),
+        lambda x: x[[0, 1, 2], [1, 3, 0]],
+    ),
+    "einsum": (
+        lambda n, x: n.Einsum(x, x, equation="abc,adc->bd"),
+        lambda x: torch.einsum("abc,adc->bd", x, x),
+    ),
     "softmax": (lambda n, x: n.Softmax(x, axis=1), lambda x: x.softmax(1)),
     "log_softmax": (lambda n, x: n.LogSoftmax(x), lambda x: x.log_softmax(-1)),
     "determinant": (lambda n, x: n.Det(n.Slice(x, [0], [4], [2])), lambda x: x[..., :4].det()),
@@ -189,7 +213,9 @@ def test_scatter_and_gather_elements(compare, reduction):
         if reduction == "none":
             y = x.scatter(1, index, updates)
         else:
-            y = x.scatter_reduce(1, index, updates, {"add": "sum", "mul": "prod"}.get(reduction, "a" + reduction))
+            y = x.scatter_reduce(
+                1, index, updates, {"add": "sum", "mul": "prod"}.get(reduction, "a" + reduction)
+            )
         return y, y.gather(1, index)
 
     compare(net, [y, net.GatherElements(y, places, axis=1)], function)
@@ -210,7 +236,11 @@ def test_gemm(compare, turns):
     draw, net = Draw(0), Net()
     operands = [net.input(draw.array(shape)) for shape in ([12, 12], [12, 12], [12])]
     y = net.Gemm(*operands, transA=turns[0], transB=turns[1], alpha=0.5)
-    compare(net, y, lambda a, b, c: torch.addmm(c, a.T if turns[0] else a, b.T if turns[1] else b, alpha=0.5))
+    compare(
+        net,
+        y,
+        lambda a, b, c: torch.addmm(c, a.T if turns[0] else a, b.T if turns[1] else b, alpha=0.5),
+    )
 
 
 def draw_window(draw, rank):
@@ -223,7 +253,9 @@ def draw_window(draw, rank):
 
 def padded(x, pads, value=0.0):
     rank = len(pads) // 2
-    return F.pad(x, [pads[axis + side] for axis in reversed(range(rank)) for side in (0, rank)], value=value)
+    return F.pad(
+        x, [pads[axis + side] for axis in reversed(range(rank)) for side in (0, rank)], value=value
+    )
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -231,21 +263,39 @@ def test_conv(compare, seed):
     draw, net = Draw(seed), Net()
     rank = draw.choice(1, 2, 2, 2, 3)
     kernel, sizes, window = draw_window(draw, rank)
-    groups, inputs, outputs = draw.choice((1, 3, 8), (1, 16, 20), (2, 3, 2), (8, 1, 1), (3, 1, 1), (32, 1, 1), (2, 1, 2))
+    groups, inputs, outputs = draw.choice(
+        (1, 3, 8), (1, 16, 20), (2, 3, 2), (8, 1, 1), (3, 1, 1), (32, 1, 1), (2, 1, 2)
+    )
     pads = window["pads"]
     if seed % 5 == 0:
-        window |= {"auto_pad": draw.choice("SAME_UPPER", "SAME_LOWER"), "dilations": [1] * rank, "pads": None}
-        totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, s, k in zip(sizes, window["strides"], kernel, strict=True)]
+        window |= {
+            "auto_pad": draw.choice("SAME_UPPER", "SAME_LOWER"),
+            "dilations": [1] * rank,
+            "pads": None,
+        }
+        totals = [
+            max((-(-n // s) - 1) * s + k - n, 0)
+            for n, s, k in zip(sizes, window["strides"], kernel, strict=True)
+        ]
         halves = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        pads = [pad for half in halves[:: 1 if window["auto_pad"] == "SAME_UPPER" else -1] for pad in half]
+        pads = [
+            pad
+            for half in halves[:: 1 if window["auto_pad"] == "SAME_UPPER" else -1]
+            for pad in half
+        ]
     x = draw.array([2, groups * inputs, *sizes])
     x = net.input(x, ["n", x.shape[1], *(draw.choice(size, None) for size in sizes)])
-    w, b = (net.input(draw.array(shape)) for shape in ([groups * outputs, inputs, *kernel], [groups * outputs]))
+    w, b = (
+        net.input(draw.array(shape))
+        for shape in ([groups * outputs, inputs, *kernel], [groups * outputs])
+    )
     conv = getattr(F, f"conv{rank}d")
     compare(
         net,
         net.Conv(x, w, b, group=groups, **window),
-        lambda x, w, b: conv(padded(x, pads), w, b, window["strides"], 0, window["dilations"], groups),
+        lambda x, w, b: conv(
+            padded(x, pads), w, b, window["strides"], 0, window["dilations"], groups
+        ),
     )
 
 
@@ -258,7 +308,9 @@ def test_conv_transpose(compare, seed):
     compare(
         net,
         net.ConvTranspose(x, w, group=groups, **(window | {"pads": pads * 2})),
-        lambda x, w: F.conv_transpose2d(x, w, None, window["strides"], pads, 0, groups, window["dilations"]),
+        lambda x, w: F.conv_transpose2d(
+            x, w, None, window["strides"], pads, 0, groups, window["dilations"]
+        ),
     )
 
 
@@ -271,12 +323,25 @@ def test_pooling(compare, kind, seed):
     x = add_input(net, draw, draw.array([2, draw.choice(3, 8, 32), *sizes]))
     pads = [draw.integer(0, size // 2) if kind != "norm" else 0 for size in kernel]
     rounds_up = kind != "norm" and draw.flag()
-    given = {"kernel_shape": kernel, "strides": window["strides"], "pads": pads * 2, "ceil_mode": int(rounds_up)}
+    given = {
+        "kernel_shape": kernel,
+        "strides": window["strides"],
+        "pads": pads * 2,
+        "ceil_mode": int(rounds_up),
+    }
     arguments = kernel, window["strides"], pads
     if kind == "max":
-        y, function = net.MaxPool(x, **given), lambda x: getattr(F, f"max_pool{rank}d")(x, *arguments, 1, rounds_up)
+        y, function = (
+            net.MaxPool(x, **given),
+            lambda x: getattr(F, f"max_pool{rank}d")(x, *arguments, 1, rounds_up),
+        )
     elif kind == "norm":
-        y, function = net.LpPool(x, **given), lambda x: getattr(F, f"lp_pool{rank}d")(x, 2, *(a[0] if rank == 1 else a for a in arguments[:2]))
+        y, function = (
+            net.LpPool(x, **given),
+            lambda x: getattr(F, f"lp_pool{rank}d")(
+                x, 2, *(a[0] if rank == 1 else a for a in arguments[:2])
+            ),
+        )
     else:
         counts = kind == "padded average"
         y = net.AveragePool(x, **given, count_include_pad=int(counts))
@@ -322,14 +387,24 @@ def test_resize(compare, mode):
     net = Net()
     x = net.input(Draw(0).array([2, 3, 4, 5]))
     y = net.Resize(x, "", np.float32([1, 1, 2, 2]), mode=mode)
-    compare(net, y, lambda x: F.interpolate(x, scale_factor=2, mode=mode if mode == "nearest" else "bi" + mode))
+    compare(
+        net,
+        y,
+        lambda x: F.interpolate(x, scale_factor=2, mode=mode if mode == "nearest" else "bi" + mode),
+    )
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_sample(compare, padding):
     draw, net = Draw(0), Net()
-    y = net.GridSample(net.input(draw.array([2, 3, 4, 5])), net.input(draw.array([2, 3, 2, 2])), padding_mode=padding)
-    compare(net, y, lambda x, grid: F.grid_sample(x, grid, padding_mode=padding, align_corners=False))
+    y = net.GridSample(
+        net.input(draw.array([2, 3, 4, 5])),
+        net.input(draw.array([2, 3, 2, 2])),
+        padding_mode=padding,
+    )
+    compare(
+        net, y, lambda x, grid: F.grid_sample(x, grid, padding_mode=padding, align_corners=False)
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -347,6 +422,8 @@ def test_attention(compare, seed):
 
     def function(q, k, v, bias=torch.tensor(bias)):  # noqa: B008
         scores = q @ k.mT * 0.25 + bias
-        return (scores.masked_fill(~torch.tensor(mask), -np.inf) if has_mask else scores).softmax(-1) @ v
+        return (scores.masked_fill(~torch.tensor(mask), -np.inf) if has_mask else scores).softmax(
+            -1
+        ) @ v
 
     compare(net, net.MatMul(net.Softmax(scores), v), function)

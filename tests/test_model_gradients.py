@@ -10,7 +10,14 @@ from torch import nn
 
 import syclone
 from bench.train import Task
-from gradients import DEVICES, as_wide, check_finite_differences, differentiate, run_gradients, widened
+from gradients import (
+    DEVICES,
+    as_wide,
+    check_finite_differences,
+    differentiate,
+    run_gradients,
+    widened,
+)
 from networks import relative_error
 
 pytestmark = pytest.mark.models
@@ -31,7 +38,7 @@ def make_task(name):
         return Task(Tagger(), {"x": torch.randn(2, 17, 24)}, None)
     task = Task.of(name, 2)
     small = {key: x[..., :64, :64] if x.ndim == 4 else x[:, :12] for key, x in task.feeds.items()}
-    if name == "bert":
+    if name == "minilm":
         small["attention_mask"][1, 7:] = 0
     return Task(task.module, small, None)
 
@@ -40,7 +47,7 @@ def joined(arrays):
     return np.concatenate([x.ravel() for x in arrays])
 
 
-@pytest.mark.parametrize("name", ["resnet18", "bert", "lstm"])
+@pytest.mark.parametrize("name", ["resnet18", "minilm", "lstm"])
 def test_whole_model(name, tmp_path):
     task = make_task(name)
     model = onnx.load(task.export(tmp_path / "model.onnx"))
@@ -48,8 +55,10 @@ def test_whole_model(name, tmp_path):
     feeds = {key: x.numpy() for key, x in task.feeds.items()}
     module = copy.deepcopy(task.module).double()
     names = syclone.Graph(model).weights
-    parameters = {key: x for key, x in module.named_parameters() if key in {info.name for info in names}}
-    assert len(parameters) >= len(list(module.parameters())) - 2  # BERT's pooler is not exported.
+    parameters = {
+        key: x for key, x in module.named_parameters() if key in {info.name for info in names}
+    }
+    assert len(parameters) == len(list(module.parameters()))
     wrt, wide_feeds = list(parameters), as_wide(feeds)
 
     wide = syclone.Graph(widened(model))
@@ -59,9 +68,12 @@ def test_whole_model(name, tmp_path):
 
     gradient, seeded = differentiate(wide, wide_feeds, ["y"], wrt)
     y = module(*map(torch.tensor, wide_feeds.values()))
-    wanted = joined(x.numpy() for x in torch.autograd.grad(y, list(parameters.values()), torch.tensor(seeded["y_grad"])))
+    wanted = joined(
+        x.numpy()
+        for x in torch.autograd.grad(y, list(parameters.values()), torch.tensor(seeded["y_grad"]))
+    )
     assert relative_error(joined(run_gradients(gradient, seeded, wrt)), wanted) < 1e-6
 
     gradient, seeded = differentiate(syclone.Graph(model), feeds, ["y"], wrt)
     for device in DEVICES:
-        assert relative_error(joined(run_gradients(gradient, seeded, wrt, device)), wanted) < 1e-3
+        assert relative_error(joined(run_gradients(gradient, seeded, wrt, device)), wanted) < 3e-4

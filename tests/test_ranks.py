@@ -35,8 +35,19 @@ labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
 def launch(ranks, arguments, folder, **environment):
     """The ranks talk through shared memory alone."""
     options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
-    command = [*([MPIRUN, *options, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *arguments]
-    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+    command = [
+        *([MPIRUN, *options, "-n", str(ranks)] if ranks > 1 else []),
+        sys.executable,
+        *arguments,
+    ]
+    return subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
 
 
 def run(ranks, code, folder, **environment):
@@ -57,7 +68,10 @@ np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=[*losses, epoch.loss, 
     for ranks in (1, 2, 4) if device == "cpu" else (1, 2):
         done = run(ranks, code, tmp_path)
         assert done.returncode == 0, done.stderr
-        alone, *each = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in ("0 of 1", *(f"{r} of {ranks}" for r in range(ranks))))
+        alone, *each = (
+            dict(np.load(tmp_path / f"{rank}.npz"))
+            for rank in ("0 of 1", *(f"{r} of {ranks}" for r in range(ranks)))
+        )
         for name, value in alone.items():
             assert relative_error(each[0][name], value) < 1e-5
         np.testing.assert_equal(each, [each[0]] * ranks)
@@ -111,8 +125,17 @@ assert trainer.updates == 0 < trainer.step({"x": x}, labels)
 
 
 def test_the_command_speaks_once(tmp_path):
-    assert run(1, "graph.save('model.onnx'); np.savez('data.npz', x=x, labels=labels)", tmp_path).returncode == 0
-    done = launch(2, "-m syclone train model.onnx --data data.npz -o out.onnx --device cpu --json".split(), tmp_path)
+    assert (
+        run(
+            1, "graph.save('model.onnx'); np.savez('data.npz', x=x, labels=labels)", tmp_path
+        ).returncode
+        == 0
+    )
+    done = launch(
+        2,
+        "-m syclone train model.onnx --data data.npz -o out.onnx --device cpu --json".split(),
+        tmp_path,
+    )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["ranks"] == 2
     assert (tmp_path / "out.onnx").exists()

@@ -35,7 +35,14 @@ def export(module, *example, training=False, axes=None):
 
 def small_cnn(*extra):
     torch.manual_seed(0)
-    layers = nn.Conv2d(3, 8, 3, bias=not extra), *extra, nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(72, 5)
+    layers = (
+        nn.Conv2d(3, 8, 3, bias=not extra),
+        *extra,
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(72, 5),
+    )
     return nn.Sequential(*layers)
 
 
@@ -55,7 +62,10 @@ OPTIMIZERS = [
     (SGD(0.1), lambda p: torch.optim.SGD(p, 0.1)),
     (SGD(0.1, 0.9, 0.01), lambda p: torch.optim.SGD(p, 0.1, 0.9, weight_decay=0.01)),
     (SGD(0.1, 0.8, nesterov=True), lambda p: torch.optim.SGD(p, 0.1, 0.8, nesterov=True)),
-    (AdamW(0.01, (0.8, 0.99), 1e-5, 0.1), lambda p: torch.optim.AdamW(p, 0.01, (0.8, 0.99), 1e-5, 0.1)),
+    (
+        AdamW(0.01, (0.8, 0.99), 1e-5, 0.1),
+        lambda p: torch.optim.AdamW(p, 0.01, (0.8, 0.99), 1e-5, 0.1),
+    ),
 ]
 
 
@@ -65,7 +75,9 @@ def test_steps_follow_pytorch(device, kernels, ours, theirs, clip_norm, accumula
     module, data = small_cnn(), batches(6)
     schedule = syclone.CosineSchedule(6, warmup=2)
     options = {"schedule": schedule, "clip_norm": clip_norm, "accumulate": accumulate}
-    trainer = Trainer(export(module, torch.tensor(data[0][0])), "cross_entropy", ours, device, **options)
+    trainer = Trainer(
+        export(module, torch.tensor(data[0][0])), "cross_entropy", ours, device, **options
+    )
     optimizer = theirs(module.parameters())
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, schedule)
     for step, (x, labels) in enumerate(data, 1):
@@ -95,15 +107,55 @@ def soft_labels(draw, shape):
 
 LOSSES = {
     "ignored": ("cross_entropy", [], lambda d: np.array([1, -100, 3, 0]), F.cross_entropy),
-    "column": ("cross_entropy", [], lambda d: np.uint8([[1], [2], [3], [0]]), lambda y, t: F.cross_entropy(y, t[:, 0].long())),
+    "column": (
+        "cross_entropy",
+        [],
+        lambda d: np.uint8([[1], [2], [3], [0]]),
+        lambda y, t: F.cross_entropy(y, t[:, 0].long()),
+    ),
     "soft": ("cross_entropy", [], lambda d: soft_labels(d, [4, 6]), F.cross_entropy),
-    "softmax": ("cross_entropy", [nn.Softmax(1)], lambda d: np.arange(4), lambda y, t: F.nll_loss(y.log(), t)),
-    "steps": ("cross_entropy", [nn.Unflatten(1, (2, 3))], lambda d: d.rng.integers(3, size=[4, 2]), lambda y, t: F.cross_entropy(y.mT, t)),
-    "pixels": ("cross_entropy", [nn.Unflatten(1, (2, 3))], lambda d: d.rng.integers(2, size=[4, 3]), F.cross_entropy),
-    "mse": ("mse", [], lambda d: np.float64(d.array([4, 6])), lambda y, t: F.mse_loss(y, t.float())),
-    "one target": ("mse", [nn.Linear(6, 1)], lambda d: d.array([4]), lambda y, t: F.mse_loss(y[:, 0], t)),
-    "logits": ("binary_cross_entropy", [], lambda d: d.array([4, 6], "bool"), lambda y, t: F.binary_cross_entropy_with_logits(y, t.float())),
-    "sigmoid": ("binary_cross_entropy", [nn.Sigmoid()], lambda d: soft_labels(d, [4, 6]), F.binary_cross_entropy),
+    "softmax": (
+        "cross_entropy",
+        [nn.Softmax(1)],
+        lambda d: np.arange(4),
+        lambda y, t: F.nll_loss(y.log(), t),
+    ),
+    "steps": (
+        "cross_entropy",
+        [nn.Unflatten(1, (2, 3))],
+        lambda d: d.rng.integers(3, size=[4, 2]),
+        lambda y, t: F.cross_entropy(y.mT, t),
+    ),
+    "pixels": (
+        "cross_entropy",
+        [nn.Unflatten(1, (2, 3))],
+        lambda d: d.rng.integers(2, size=[4, 3]),
+        F.cross_entropy,
+    ),
+    "mse": (
+        "mse",
+        [],
+        lambda d: np.float64(d.array([4, 6])),
+        lambda y, t: F.mse_loss(y, t.float()),
+    ),
+    "one target": (
+        "mse",
+        [nn.Linear(6, 1)],
+        lambda d: d.array([4]),
+        lambda y, t: F.mse_loss(y[:, 0], t),
+    ),
+    "logits": (
+        "binary_cross_entropy",
+        [],
+        lambda d: d.array([4, 6], "bool"),
+        lambda y, t: F.binary_cross_entropy_with_logits(y, t.float()),
+    ),
+    "sigmoid": (
+        "binary_cross_entropy",
+        [nn.Sigmoid()],
+        lambda d: soft_labels(d, [4, 6]),
+        F.binary_cross_entropy,
+    ),
 }
 
 
@@ -124,7 +176,9 @@ def test_losses(device, case):
 def test_accuracy_and_binary_gradient_at_zero(device):
     graph = syclone.trace(lambda x: x * ops.weight("w", np.ones(2, "f")), x=("float32", ["n", 2]))
     x = np.float32([[1, 0], [1, 0], [0, 1], [0, 1]])
-    assert Trainer(graph, device=device).evaluate({"x": x}, [0, 1, 1, -100]).accuracy == pytest.approx(2 / 3)
+    assert Trainer(graph, device=device).evaluate(
+        {"x": x}, [0, 1, 1, -100]
+    ).accuracy == pytest.approx(2 / 3)
     graph = syclone.trace(lambda x: x + ops.weight("b", np.zeros(1, "f")), x=("float32", [1]))
     trainer = Trainer(graph, "binary_cross_entropy", SGD(1), device)
     trainer.step({"x": [0]}, [1])
@@ -156,7 +210,13 @@ def test_batch_statistics(device, is_exported_so, accumulate):
         (norm,) = (node for node in model.graph.node if node.op_type == "BatchNormalization")
         del norm.output[1:]
         next(a for a in norm.attribute if a.name == "training_mode").i = 0
-    trainer = Trainer(model, optimizer=SGD(0.1), device=device, accumulate=accumulate, batch_statistics=None if is_exported_so else True)
+    trainer = Trainer(
+        model,
+        optimizer=SGD(0.1),
+        device=device,
+        accumulate=accumulate,
+        batch_statistics=None if is_exported_so else True,
+    )
     optimizer = torch.optim.SGD(module.parameters(), 0.1)
     for x, labels in data:
         for _ in range(accumulate):
@@ -172,11 +232,17 @@ def test_batch_statistics(device, is_exported_so, accumulate):
 
 def test_frozen_weights_and_the_saved_model(device, tmp_path):
     module, ((x, labels),) = small_cnn(), batches(1)
-    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(export(module, torch.tensor(x))))
+    model = onnx.shape_inference.infer_shapes(
+        onnx.load_from_string(export(module, torch.tensor(x)))
+    )
     onnx.helper.set_model_props(model, {"author": "someone"})
     model.doc_string = model.graph.initializer[0].doc_string = "notes"
-    onnx.save(copy.deepcopy(model), tmp_path / "in.onnx", save_as_external_data=True, size_threshold=0)
-    trainer = Trainer(tmp_path / "in.onnx", optimizer=SGD(0.1), device=device, frozen=["*.bia?", "4.*"])
+    onnx.save(
+        copy.deepcopy(model), tmp_path / "in.onnx", save_as_external_data=True, size_threshold=0
+    )
+    trainer = Trainer(
+        tmp_path / "in.onnx", optimizer=SGD(0.1), device=device, frozen=["*.bia?", "4.*"]
+    )
     trainer.step({"x": x}, labels)
     F.cross_entropy(module(torch.tensor(x)), torch.tensor(labels)).backward()
     torch.optim.SGD([module[0].weight], 0.1).step()
@@ -184,7 +250,12 @@ def test_frozen_weights_and_the_saved_model(device, tmp_path):
 
     (tmp_path / "elsewhere").mkdir()
     trainer.save(tmp_path / "elsewhere/out.onnx")
-    assert relative_error(oracle(tmp_path / "elsewhere/out.onnx", {"x": x})[0], module(torch.tensor(x)).detach()) < 1e-5
+    assert (
+        relative_error(
+            oracle(tmp_path / "elsewhere/out.onnx", {"x": x})[0], module(torch.tensor(x)).detach()
+        )
+        < 1e-5
+    )
     saved = onnx.load(tmp_path / "elsewhere/out.onnx")
     assert saved.graph.initializer[0].raw_data != model.graph.initializer[0].raw_data
     saved.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data
@@ -202,7 +273,9 @@ def test_training_leaves_a_shared_graph_alone():
 def test_bf16_stays_near_fp32(device):
     data = batches(5, 16)
     model = export(small_cnn(nn.BatchNorm2d(8)), torch.tensor(data[0][0]), training=True)
-    wide, narrow = (Trainer(model, optimizer=SGD(0.05), device=device, precision=p) for p in ("fp32", "bf16"))
+    wide, narrow = (
+        Trainer(model, optimizer=SGD(0.05), device=device, precision=p) for p in ("fp32", "bf16")
+    )
     for x, labels in data:
         assert narrow.step({"x": x}, labels) == pytest.approx(wide.step({"x": x}, labels), rel=2e-2)
     assert narrow.weights()["0.weight"].dtype == np.float32

@@ -17,8 +17,9 @@ int main(int count, char** arguments) try {
   const auto product = builder.call("Mul", {"x", "w"}).front();
   const auto sum = builder.call("Add", {product.name, "b"}).front();
 
-  syclone::Trainer trainer(builder.finish({{"y", sum.name}}),
-                           {.loss = "mse", .optimizer = syclone::SGD{.lr = 0.2}, .session = {.device = arguments[1]}});
+  syclone::Trainer trainer(
+      builder.finish({{"y", sum.name}}),
+      {.loss = "mse", .optimizer = syclone::SGD{.lr = 0.2}, .session = {.device = arguments[1]}});
   std::array x{-1.0F, 0.0F, 1.0F, 2.0F};
   std::array y{-4.0F, -1.0F, 2.0F, 5.0F};
   const syclone::Batch points{{{"x", Tensor::borrow(x.data(), DType::float32, {x.size()})}},

@@ -33,7 +33,8 @@ class Builder {
 
   /// An input that is "" is left out.
   std::vector<TensorInfo> call(const std::string& name, const std::vector<std::string>& inputs,
-                               const std::map<std::string, Attribute>& attributes = {}, int outputs = 1);
+                               const std::map<std::string, Attribute>& attributes = {},
+                               int outputs = 1);
 
   /// Each pair is an output's name, and the value that it gives.
   [[nodiscard]] Graph finish(const std::vector<std::pair<std::string, std::string>>& outputs) const;

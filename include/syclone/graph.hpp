@@ -45,7 +45,7 @@ class Graph {
   /// How often the file uses each ONNX operator.
   [[nodiscard]] const std::map<std::string, int>& operators() const;
 
- /// Writes standard ONNX, whole or not at all. Past 2 GiB, the weights go to a file beside it.
+  /// Writes standard ONNX, whole or not at all. Past 2 GiB, the weights go to a file beside it.
   void save(const std::filesystem::path& path) const;
 
   /// The bytes of that file. Throws `Error` past 2 GiB.
@@ -61,10 +61,11 @@ class Graph {
   std::shared_ptr<const ir::Model> model_;
 };
 
-/// The model, with an input "Y_grad" for each output Y in `of`, and an output "X_grad" for each input
-/// or weight X in `wrt`: the gradient of the sum of Y times Y_grad. An earlier output of that name
-/// gives way. Throws `Error`, with the node's name, for a path that cannot be differentiated.
-Graph grad(const Graph& model, const std::vector<std::string>& of, const std::vector<std::string>& wrt);
+/// The model, with an input "Y_grad" for each output Y in `of`, and an output "X_grad" for each
+/// input or weight X in `wrt`: the gradient of the sum of Y times Y_grad. An earlier output of that
+/// name gives way. Throws `Error`, with the node's name, for a path that cannot be differentiated.
+Graph grad(const Graph& model, const std::vector<std::string>& of,
+           const std::vector<std::string>& wrt);
 
 /// The operators that have a definition of Syclone's own or in the standard, with their domains.
 std::vector<std::string> supported_operators();

@@ -41,15 +41,16 @@ struct TrainerOptions {
   Optimizer optimizer = AdamW{};
   SessionOptions session{};  ///< Weights and their updates stay fp32 at any precision.
 
-  std::string output{};                    ///< What is held against the labels. Default: the first.
+  std::string output{};  ///< What is held against the labels. Default: the first.
   std::optional<std::int64_t> class_axis{};  ///< Default: the last axis, or 1 if only that fits.
   Schedule schedule{};
   std::optional<double> clip_norm{};  ///< The most that the L2 norm of all gradients may be.
   int accumulate = 1;                 ///< Steps for each update.
   std::vector<std::string> frozen{};  ///< Names of weights, in which * and ? are wildcards.
-  std::optional<bool> batch_statistics{};  ///< Whether batch norms train. Default: as the model says.
-  std::uint64_t seed = 0;                  ///< Of dropout and other random operators.
-  bool distributed = true;                 ///< Else each rank under `mpirun` trains alone.
+  std::optional<bool>
+      batch_statistics{};   ///< Whether batch norms train. Default: as the model says.
+  std::uint64_t seed = 0;   ///< Of dropout and other random operators.
+  bool distributed = true;  ///< Else each rank under `mpirun` trains alone.
 };
 
 /// A batch that a model is trained or scored on. The model's own loss takes no labels.
@@ -63,7 +64,7 @@ struct Batch {
 };
 
 struct Score {
-  double loss = 0;   ///< The mean over `count` terms.
+  double loss = 0;  ///< The mean over `count` terms.
   double count = 0;
   std::optional<double> accuracy{};  ///< For the two cross-entropies.
 };

@@ -22,7 +22,8 @@ void bind_builder(nb::module_& module) {
   nb::class_<Builder>(module, "Builder")
       .def(nb::init())
       .def("input",
-           [](Builder& builder, const std::string& name, std::string_view dtype, const decltype(TensorInfo::shape)& shape) {
+           [](Builder& builder, const std::string& name, std::string_view dtype,
+              const decltype(TensorInfo::shape)& shape) {
              return builder.input({name, parse_dtype(dtype), shape});
            })
       .def("weight", &Builder::weight)
@@ -50,7 +51,8 @@ void bind_options(nb::module_& module) {
 
 void bind_trainer(nb::module_& module) {
   nb::class_<Batch>(module, "Batch")
-      .def(nb::init<Tensors, std::optional<Tensor>, bool>(), nb::arg(), nb::arg().none(), nb::arg());
+      .def(nb::init<Tensors, std::optional<Tensor>, bool>(), nb::arg(), nb::arg().none(),
+           nb::arg());
   nb::class_<Score>(module, "Score")
       .def_ro("loss", &Score::loss)
       .def_ro("count", &Score::count)

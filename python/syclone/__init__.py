@@ -6,56 +6,56 @@ from types import ModuleType
 from syclone import ops
 from syclone._core import Error, supported_operators
 from syclone.data import Dataset
+from syclone.device import Device, devices, missing_backends
 from syclone.fitting import Epoch, fit, validate
 from syclone.gradient import grad
+from syclone.graph import Graph, TensorInfo
 from syclone.images import ImageFolder
 from syclone.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
-from syclone.tracing import trace
-from syclone.trainer import Score, Times, Trainer
-from syclone.device import Device, devices, missing_backends
-from syclone.graph import Graph, TensorInfo
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
+from syclone.tracing import trace
+from syclone.trainer import Score, Times, Trainer
 from syclone.tuning import TunedProblem, Tuning, tune
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "ops",
-    "Dataset",
-    "Epoch",
-    "fit",
-    "validate",
-    "grad",
-    "ImageFolder",
     "SGD",
     "AdamW",
     "CosineSchedule",
-    "LinearSchedule",
-    "StepSchedule",
-    "trace",
-    "Score",
-    "Times",
-    "Trainer",
+    "Dataset",
     "Device",
+    "Epoch",
     "Error",
     "Graph",
+    "ImageFolder",
     "Kernel",
+    "LinearSchedule",
     "Plan",
     "Profile",
     "Roofline",
+    "Score",
     "Session",
     "State",
+    "StepSchedule",
     "Tensor",
     "TensorInfo",
+    "Times",
+    "Trainer",
     "TunedProblem",
     "Tuning",
     "devices",
+    "fit",
+    "grad",
     "missing_backends",
+    "ops",
     "supported_operators",
     "to_device",
+    "trace",
     "tune",
+    "validate",
 ]
 
 

@@ -68,7 +68,9 @@ def _match_names(arrays: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, 
     found = {name: arrays[name] for name in wanted if name in arrays}
     spare = [name for name in arrays if name not in found]
     if LABELS in wanted and LABELS not in found:
-        alias = next((name for name in spare if name.lower() in ("y", "label", "target", "targets")), None)
+        alias = next(
+            (name for name in spare if name.lower() in ("y", "label", "target", "targets")), None
+        )
         if alias is not None:
             found[LABELS] = arrays[alias]
             spare.remove(alias)
@@ -93,7 +95,9 @@ class Arrays:
         sizes = {}
         for info, axis in zip(needs.inputs, needs.batch_axes, strict=True):
             array, dtype = np.asarray(found[info.name]), numpy_dtype(info.dtype)
-            if array.dtype.kind not in ("biu" if dtype.kind in "biu" else "biufV") or array.ndim != len(info.shape):
+            if array.dtype.kind not in (
+                "biu" if dtype.kind in "biu" else "biufV"
+            ) or array.ndim != len(info.shape):
                 raise Error(
                     f"the data for input '{info.name}' is {array.dtype}{list(array.shape)}: "
                     f"expected {info.dtype}{info.shape}"
@@ -105,7 +109,9 @@ class Arrays:
         self._label_axis = 0
         if self._labels is not None:
             if self._labels.dtype.kind not in "biuf" or self._labels.ndim == 0:
-                raise Error(f"the labels are {self._labels.dtype}{list(self._labels.shape)}: expected an array of numbers")
+                raise Error(
+                    f"the labels are {self._labels.dtype}{list(self._labels.shape)}: expected an array of numbers"
+                )
             # Labels for each step of a sequence lie as the sequence does.
             axis = next((axis for axis in needs.batch_axes if axis is not None), 0)
             if axis < self._labels.ndim and self._labels.shape[axis] in sizes.values():
@@ -133,14 +139,18 @@ def open_data(data: Data, needs: Needs, **image_options: Any) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if not isinstance(data, str | os.PathLike):
-        raise Error(f"the data is of type {type(data).__name__}: expected a path or a dict of arrays")
+        raise Error(
+            f"the data is of type {type(data).__name__}: expected a path or a dict of arrays"
+        )
     path = Path(data)
     if path.is_dir():
         files = [file for file in path.glob("*.npy") if not file.name.startswith(".")]
         if files:
             return Arrays({file.stem: map_npy(file) for file in sorted(files)}, needs)
         if len(needs.inputs) != 1 or not needs.takes_labels:
-            raise Error(f"'{path}' has no .npy files, and images need a model of one input and labels")
+            raise Error(
+                f"'{path}' has no .npy files, and images need a model of one input and labels"
+            )
         return ImageFolder(path, needs.inputs[0], **image_options)
     if not path.is_file():
         raise Error(f"cannot read '{path}': there is no such file or folder")

@@ -56,13 +56,19 @@ class Batching:
     def __init__(self, trainer: Trainer, batch_size: int | None) -> None:
         self._rank, self._ranks = trainer.rank, trainer.ranks
         needs = needs_of(trainer)
-        sizes = [info.shape[axis] for info, axis in zip(needs.inputs, needs.batch_axes, strict=True) if axis is not None]
+        sizes = [
+            info.shape[axis]
+            for info, axis in zip(needs.inputs, needs.batch_axes, strict=True)
+            if axis is not None
+        ]
         self._fixed = next((size * self._ranks for size in sizes if isinstance(size, int)), None)
         self.size = (self._fixed or _DEFAULT_BATCH_SIZE) if batch_size is None else batch_size
         if not isinstance(self.size, int) or self.size < 1:
             raise Error(f"the batch size is {self.size!r}: expected a positive number")
         if self._fixed not in (None, self.size):
-            raise Error(f"the model's shape fixes the batch size at {self._fixed}: use accumulate for more")
+            raise Error(
+                f"the model's shape fixes the batch size at {self._fixed}: use accumulate for more"
+            )
 
     def count(self, samples: int) -> int:
         """A model of a fixed shape cannot take a last, short batch."""
@@ -102,7 +108,9 @@ def validate(trainer: Trainer, data: Data, batch_size: int | None = None) -> Sco
     totals = np.zeros(4)
     for feeds, labels in _read_ahead(trainer, dataset, shares):
         score = trainer.evaluate(feeds, labels)
-        totals += score.count * np.array([1, score.loss, score.accuracy or 0, score.accuracy is not None])
+        totals += score.count * np.array(
+            [1, score.loss, score.accuracy or 0, score.accuracy is not None]
+        )
     count, loss, correct, has_accuracy = trainer._handle.sum_over_ranks(totals.tolist())
     return Score(loss / max(count, 1), count, correct / count if has_accuracy else None)
 
@@ -125,7 +133,9 @@ def _deferring_sigterm(wanted: bool) -> Iterator[threading.Event]:
 
 
 class _Run:
-    def __init__(self, trainer: Trainer, position: _Position, checkpoint: Path | None, every: float) -> None:
+    def __init__(
+        self, trainer: Trainer, position: _Position, checkpoint: Path | None, every: float
+    ) -> None:
         self.trainer, self.position = trainer, position
         self._checkpoint, self._every = checkpoint, every
         self._last_saved = time.monotonic()
@@ -150,7 +160,9 @@ class _Run:
         if seed is None:
             return np.arange(samples)
         # NumPy has frozen this generator, so later versions resume in the same order.
-        return np.random.RandomState([*divmod(seed, 2**32), len(self.position.epochs)]).permutation(samples)
+        return np.random.RandomState([*divmod(seed, 2**32), len(self.position.epochs)]).permutation(
+            samples
+        )
 
     def save_if_due(self, stop: threading.Event, *, is_due: bool = False) -> bool:
         """Says whether to stop. The ranks agree on both, and only between updates."""
@@ -223,9 +235,13 @@ def fit(
     ):
         has_stopped = False
         while len(position.epochs) < epochs and not has_stopped:
-            for feeds, labels in _read_ahead(trainer, dataset, batching.shares(run.order(), position.batch)):
+            for feeds, labels in _read_ahead(
+                trainer, dataset, batching.shares(run.order(), position.batch)
+            ):
                 loss = trainer.step(feeds, labels, is_share=True)
-                position.loss_sum += loss * min(batching.size, len(dataset) - position.batch * batching.size)
+                position.loss_sum += loss * min(
+                    batching.size, len(dataset) - position.batch * batching.size
+                )
                 position.batch += 1
                 bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
                 bar.update()

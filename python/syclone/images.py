@@ -40,7 +40,9 @@ class ImageFolder:
     ) -> None:
         root, shape = Path(root), info.shape
         if len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
-            raise Error(f"input '{info.name}' has the shape {shape}: expected images of 1 or 3 channels")
+            raise Error(
+                f"input '{info.name}' has the shape {shape}: expected images of 1 or 3 channels"
+            )
         self._info = info
         self._is_planar = shape[1] in (1, 3)
         self._channels = shape[1] if self._is_planar else shape[3]
@@ -54,7 +56,9 @@ class ImageFolder:
         self._mean, self._std = np.array(mean, np.float32), np.array(std, np.float32)
 
         try:
-            found = sorted(path.name for path in root.iterdir() if path.is_dir() and _is_shown(path, root))
+            found = sorted(
+                path.name for path in root.iterdir() if path.is_dir() and _is_shown(path, root)
+            )
         except OSError as error:
             raise Error(f"cannot read '{root}': {error.strerror}") from error
         self.classes = list(found if classes is None else classes)
@@ -86,13 +90,17 @@ class ImageFolder:
                     white = Image.new("RGBA", image.size, "white")
                     image = Image.alpha_composite(white, image.convert("RGBA"))
                 image = image.convert("L" if self._channels == 1 else "RGB")
-                return np.atleast_3d(np.asarray(ImageOps.fit(image, self._size, Image.Resampling.BILINEAR)))
+                return np.atleast_3d(
+                    np.asarray(ImageOps.fit(image, self._size, Image.Resampling.BILINEAR))
+                )
         except Exception as error:  # Decoders raise errors of many types.
             raise Error(f"cannot read the image '{path}': {error}") from error
 
     def read(self, indices: NDArray[np.int64]) -> tuple[dict[str, Any], Any]:
         samples = [self._samples[index] for index in indices]
-        images: NDArray[Any] = np.empty((len(samples), *self._size[::-1], int(self._channels or 0)), np.uint8)
+        images: NDArray[Any] = np.empty(
+            (len(samples), *self._size[::-1], int(self._channels or 0)), np.uint8
+        )
         for place, (path, _) in zip(images, samples, strict=True):
             place[...] = self._load(path)
         if "float" in self._info.dtype:

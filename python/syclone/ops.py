@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from syclone import _core
-from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
 from syclone.tensor import numpy_dtype, share
 from syclone.tracing import Value, as_value, call, call_all, current_builder
 

@@ -48,7 +48,9 @@ def _stack(
         lengths = call("Cast", lengths, to=6)
     finals = []
     for index, layer in enumerate(layers):
-        firsts = [None if s is None else as_value(s)[index * ways : (index + 1) * ways] for s in states]
+        firsts = [
+            None if s is None else as_value(s)[index * ways : (index + 1) * ways] for s in states
+        ]
         operands = [x, layer.input_weights, layer.state_weights, layer.biases, lengths, *firsts]
         name = operator
         if operator == "LSTM":
@@ -65,7 +67,11 @@ def _stack(
         if merge == "sum" and ways == 2:
             x = call("ReduceSum", y, [1], keepdims=0)
         else:
-            x = call("Reshape", call("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, ways * int(y.shape[3] or 0)])
+            x = call(
+                "Reshape",
+                call("Transpose", y, perm=[0, 2, 1, 3]),
+                [0, 0, ways * int(y.shape[3] or 0)],
+            )
     return x, *(call("Concat", *state, axis=0) for state in zip(*finals, strict=True))
 
 
@@ -101,7 +107,9 @@ def gru(
     merge: str = "concat",
 ) -> tuple[Value, ...]:
     """As `rnn`. The reset gate scales the state's product as in PyTorch, or else the state."""
-    return _stack("GRU", x, layers, [h], lengths, direction, merge, linear_before_reset=not reset_first)
+    return _stack(
+        "GRU", x, layers, [h], lengths, direction, merge, linear_before_reset=not reset_first
+    )
 
 
 def lstm(

@@ -130,7 +130,9 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
         elif has_floats:
             operand = array.astype(np.float32)
         else:
-            operand = array.astype(dtype if dtype and "int" in dtype and not array.ndim else "int64")
+            operand = array.astype(
+                dtype if dtype and "int" in dtype and not array.ndim else "int64"
+            )
     return Value(current_builder().constant(share(operand)))
 
 
@@ -164,7 +166,9 @@ def call(name: str, *operands: Any, **attributes: Any) -> Value:
 def _add_input(name: str, spec: Any) -> Value:
     try:
         dtype, shape = (spec.dtype, spec.shape) if hasattr(spec, "shape") else spec
-        sizes = [size or "" if isinstance(size, str | None) else operator.index(size) for size in shape]
+        sizes = [
+            size or "" if isinstance(size, str | None) else operator.index(size) for size in shape
+        ]
         type_name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     except (TypeError, ValueError):
         raise Error(f"input '{name}' is {spec!r}: expected a type and a shape") from None

@@ -45,7 +45,9 @@ class Times:
 
 def _convert(optimizer: SGD | AdamW) -> _core.SGD | _core.AdamW:
     if isinstance(optimizer, SGD):
-        return _core.SGD(optimizer.lr, optimizer.momentum, optimizer.weight_decay, bool(optimizer.nesterov))
+        return _core.SGD(
+            optimizer.lr, optimizer.momentum, optimizer.weight_decay, bool(optimizer.nesterov)
+        )
     if isinstance(optimizer, AdamW):
         return _core.AdamW(optimizer.lr, *optimizer.betas, optimizer.eps, optimizer.weight_decay)
     raise Error(f"optimizer is {optimizer!r}: expected a syclone.SGD or a syclone.AdamW")
@@ -92,7 +94,9 @@ class Trainer:
         try:
             options = _core.TrainerOptions(loss, _convert(optimizer), session)
         except TypeError:
-            raise Error(f"expected the name of a loss and an optimizer of numbers: {loss!r}, {optimizer}") from None
+            raise Error(
+                f"expected the name of a loss and an optimizer of numbers: {loss!r}, {optimizer}"
+            ) from None
         if not (schedule is None or callable(schedule)):
             raise Error(f"schedule is {schedule!r}: expected a function of the number of updates")
         settings = {
@@ -172,7 +176,9 @@ class Trainer:
             raise Error(f"the labels: {error}") from None
         return _core.Batch(share_feeds(self._inputs, feeds, None), shared, is_share)
 
-    def step(self, feeds: Mapping[str, Any], labels: Any = None, *, is_share: bool = False) -> float:
+    def step(
+        self, feeds: Mapping[str, Any], labels: Any = None, *, is_share: bool = False
+    ) -> float:
         """Trains on a batch, and gives its loss. A step that fails leaves the weights as they were.
 
         Ranks divide a batch that they all have. Batches that differ, lie on a device or are said to

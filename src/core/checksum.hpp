@@ -36,6 +36,8 @@ class Checksum {
 };
 
 /// Of a dense host tensor.
-inline std::string_view bytes_of(const Tensor& tensor) { return {tensor.data<char>(), tensor.bytes()}; }
+inline std::string_view bytes_of(const Tensor& tensor) {
+  return {tensor.data<char>(), tensor.bytes()};
+}
 
 }  // namespace syclone

@@ -24,7 +24,8 @@ class Draft {
  public:
   explicit Draft(const fs::path& target)
       : target_(target),
-        name_(target.parent_path() / concat(".syclone-", getpid(), "-", std::random_device()(), ".partial")) {
+        name_(target.parent_path() /
+              concat(".syclone-", getpid(), "-", std::random_device()(), ".partial")) {
     if (access("/proc/self/fd", X_OK) == 0)
       descriptor_ = open(target.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     has_name_ = descriptor_ < 0;
@@ -47,7 +48,8 @@ class Draft {
   }
 
   void publish() {
-    if (struct stat old{}; stat(target_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
+    if (struct stat old{}; stat(target_.c_str(), &old) == 0)
+      fchmod(descriptor_, old.st_mode & 0777);
     check_call(fsync(descriptor_) == 0);
     if (!has_name_) {
       check_call(linkat(AT_FDCWD, concat("/proc/self/fd/", descriptor_).c_str(), AT_FDCWD,
@@ -76,7 +78,8 @@ void replace_file(const fs::path& path, const std::function<void(const Append&)>
   std::error_code error;
   const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
   require(!error, error.message());
-  require(!fs::exists(target, error) || fs::is_regular_file(target, error), "it is not a regular file");
+  require(!fs::exists(target, error) || fs::is_regular_file(target, error),
+          "it is not a regular file");
   Draft draft(target);
   write([&](std::string_view bytes) { draft.append(bytes); });
   draft.publish();

@@ -11,6 +11,7 @@ using Append = std::function<void(std::string_view)>;
 
 /// Has `write` fill a new file, which takes the place of `path` once it is on the disk. Throws
 /// `Error` with the cause, and then leaves what was there.
-void replace_file(const std::filesystem::path& path, const std::function<void(const Append&)>& write);
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const Append&)>& write);
 
 }  // namespace syclone

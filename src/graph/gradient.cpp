@@ -115,8 +115,8 @@ Values pull_back(const Values& outputs, const Values& seeds, const Values& sourc
       continue;
     }
     constexpr std::string_view prefix = "the gradient of ";
-    const std::string origin = node.origin.starts_with(prefix) ? node.origin
-                                                               : concat(prefix, node.origin);
+    const std::string origin =
+        node.origin.starts_with(prefix) ? node.origin : concat(prefix, node.origin);
     graph.set_origin(origin);
     const auto apply_rule = [&] {
       const Values terms = node.op->gradients(p);

@@ -51,7 +51,6 @@ struct Model {
   std::vector<TensorInfo> defaulted_inputs;  ///< Those that are initializers too.
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> weights;
-  
 
   /// Takes `inputs`, and has the defaults of the others built in.
   std::optional<Graph> graph;

@@ -28,7 +28,7 @@ struct Type {
   DType dtype = DType::float32;
   Dims shape;
   std::optional<Dims> elements{};  ///< In row-major order, where known before the run.
-  std::vector<Type> items{};  ///< Of an op with several results, which is otherwise a scalar.
+  std::vector<Type> items{};       ///< Of an op with several results, which is otherwise a scalar.
 
   bool operator==(const Type&) const = default;
 

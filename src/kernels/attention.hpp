@@ -43,8 +43,8 @@ struct AttentionProblem {
 };
 
 struct AttentionGradientProblem {
-  AttentionProblem forward;         ///< Without an output.
-  AttentionProblem::Matrices seed;  ///< [query, value_depth]
+  AttentionProblem forward;                           ///< Without an output.
+  AttentionProblem::Matrices seed;                    ///< [query, value_depth]
   std::array<AttentionProblem::Matrices, 3> results;  ///< For q, k and v, which are written.
 };
 

@@ -1,5 +1,5 @@
-// The arithmetic of recurrent cells, for scalars and for vectors. It is included within a namespace,
-// once for each instruction set, after kernels/cell.hpp and kernels/run.hpp.
+// The arithmetic of recurrent cells, for scalars and for vectors. It is included within a
+// namespace, once for each instruction set, after kernels/cell.hpp and kernels/run.hpp.
 //
 // `at` is a `CellPlace` that also has:
 // - `read`, `write`, `read_wide` and `write_wide`, of an array and an index;
@@ -32,7 +32,8 @@ template <int Count, class At>
 auto read_gates(const At& at, const void* array, int gates = Count) {
   std::array<typename At::Value, Count> values;
   SYCLONE_UNROLL
-  for (int gate = 0; gate < Count; ++gate) values[gate] = at.read(array, at.gate(at.time, gate, gates));
+  for (int gate = 0; gate < Count; ++gate)
+    values[gate] = at.read(array, at.gate(at.time, gate, gates));
   return values;
 }
 
@@ -47,7 +48,8 @@ void write_gates(const At& at, void* array, std::int32_t position, const Values&
 
 template <class At>
 auto read_extra(const At& at, int row) {
-  return at.p.extra == nullptr ? at.number(0) : at.read_wide(at.p.extra, row * at.p.units + at.unit);
+  return at.p.extra == nullptr ? at.number(0)
+                               : at.read_wide(at.p.extra, row * at.p.units + at.unit);
 }
 
 template <class At>
@@ -179,9 +181,9 @@ void unstep_lstm(At& at) {
   const bool projects = p.rule.kind == CellRule::Kind::projected_lstm;
   const bool couples = p.rule.couples_forget_gate;
   const auto seed = projects ? zero : recall_hidden_gradient(at);
-  const auto memory_seed =
-      at.recall(1, [&] { return at.read_wide(p.memory_carry, at.gate(0)); }) +
-      (p.memory_seed == nullptr ? zero : at.read_wide(p.memory_seed, at.gate(at.after)));
+  const auto memory_seed = at.recall(1, [&] {
+    return at.read_wide(p.memory_carry, at.gate(0));
+  }) + (p.memory_seed == nullptr ? zero : at.read_wide(p.memory_seed, at.gate(at.after)));
   const auto old = at.read_wide(p.memory, at.gate(at.before));
   const auto memory = at.read_wide(p.memory, at.gate(at.after));
   const auto tape = read_gates<4>(at, p.tape);
@@ -222,7 +224,8 @@ void unstep_gru(At& at) {
   const auto of_retain = retain.back(at, gradient * (old - news.y));
   const auto of_news = news.back(at, gradient * (at.number(1) - retain.y));
   const auto of_reset = reset.back(at, of_news * tape[3]);
-  give_sum_gradients(at, std::array{of_retain, of_reset, at.is_active ? of_news * reset.y : of_news});
+  give_sum_gradients(at,
+                     std::array{of_retain, of_reset, at.is_active ? of_news * reset.y : of_news});
   write_gates(at, at.p.input_gradients, at.time, std::array{of_retain, of_reset, of_news});
   carry_hidden(at, gradient, gradient * retain.y);
 }

@@ -83,7 +83,9 @@ struct CellRule {
   bool couples_forget_gate = false;
   bool backwards = false;
 
-  [[nodiscard]] bool has_memory() const { return kind == Kind::lstm || kind == Kind::projected_lstm; }
+  [[nodiscard]] bool has_memory() const {
+    return kind == Kind::lstm || kind == Kind::projected_lstm;
+  }
   [[nodiscard]] bool has_inner() const {
     return kind == Kind::projected_lstm || kind == Kind::gru_reset_first;
   }

@@ -26,7 +26,8 @@ void fit_to_schema(onnx::NodeProto& node, const onnx::OpSchema& schema) {
       attribute.clear_i();
       attribute.set_type(Proto::FLOAT);
     } else if (found->second.type == Proto::FLOATS && attribute.type() == Proto::INTS) {
-      for (const std::int64_t number : attribute.ints()) attribute.add_floats(static_cast<float>(number));
+      for (const std::int64_t number : attribute.ints())
+        attribute.add_floats(static_cast<float>(number));
       attribute.clear_ints();
       attribute.set_type(Proto::FLOATS);
     }
@@ -38,12 +39,14 @@ void fit_to_schema(onnx::NodeProto& node, const onnx::OpSchema& schema) {
 /// Nodes are traced as they come, which checks them and tells their types.
 struct Builder::Parts {
   void check_name(const std::string& name) const {
-    require(!name.empty() && !name.starts_with(own_prefix), "the name '", name, "' is empty or begins with '",
-            own_prefix, "'");
+    require(!name.empty() && !name.starts_with(own_prefix), "the name '", name,
+            "' is empty or begins with '", own_prefix, "'");
     require(!scope.values.contains(name), "'", name, "' is defined twice");
   }
 
-  TensorInfo describe(const std::string& name) { return interchange::describe(name, item_in(scope.find(name)).type()); }
+  TensorInfo describe(const std::string& name) {
+    return interchange::describe(name, item_in(scope.find(name)).type());
+  }
 
   onnx::ModelProto model = make_model();
   Initializers weights;
@@ -63,7 +66,8 @@ Builder::~Builder() = default;
 TensorInfo Builder::input(const TensorInfo& info) {
   return blaming(concat("input '", info.name, "'"), [&] {
     parts_->check_name(info.name);
-    require(info.has_shape && !info.is_sequence && !info.is_optional, "expected a tensor of a known rank");
+    require(info.has_shape && !info.is_sequence && !info.is_optional,
+            "expected a tensor of a known rank");
     parts_->scope.define(info.name, parts_->reader.add(info));
     *parts_->model.mutable_graph()->add_input() = declare(info);
     return info;
@@ -72,8 +76,8 @@ TensorInfo Builder::input(const TensorInfo& info) {
 
 TensorInfo Builder::weight(const std::string& name, const Tensor& value) {
   parts_->check_name(name);
-  require(is_float(value.dtype()) && !value.shape().empty(), "weight '", name, "' is ", value.dtype(), value.shape(),
-          ": expected floats with at least one axis");
+  require(is_float(value.dtype()) && !value.shape().empty(), "weight '", name, "' is ",
+          value.dtype(), value.shape(), ": expected floats with at least one axis");
   const ir::StoredTensor stored(copy_to(value, {}));
   parts_->scope.define(name, parts_->graph.add(std::make_shared<ir::Parameter>(name, stored)));
   parts_->weights.emplace(name, stored);
@@ -84,10 +88,13 @@ TensorInfo Builder::constant(const Tensor& value) {
   return call("Constant", {}, {{"value", value}}).front();
 }
 
-std::vector<TensorInfo> Builder::call(const std::string& name, const std::vector<std::string>& inputs,
-                                      const std::map<std::string, Attribute>& attributes, int outputs) {
+std::vector<TensorInfo> Builder::call(const std::string& name,
+                                      const std::vector<std::string>& inputs,
+                                      const std::map<std::string, Attribute>& attributes,
+                                      int outputs) {
   constexpr int max_outputs = 1 << 16;
-  require(0 < outputs && outputs <= max_outputs, "outputs is ", outputs, ": expected a number from 1 to ", max_outputs);
+  require(0 < outputs && outputs <= max_outputs, "outputs is ", outputs,
+          ": expected a number from 1 to ", max_outputs);
   std::vector<std::string> names(outputs);
   for (std::string& output : names) output = concat(own_prefix, parts_->count++);
   ir::Attributes dense = attributes;
@@ -131,8 +138,8 @@ Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& ou
     info.name = name;
     *graph.add_output() = declare(info);
   }
-  return Graph(std::make_shared<ir::Model>(
-      import_model(std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
+  return Graph(std::make_shared<ir::Model>(import_model(
+      std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
 }
 
 }  // namespace syclone

@@ -85,7 +85,8 @@ class Writer {
       blaming(graph_[id].origin, [&] { names_of({graph_, id}); });
     }
     Names outputs;
-    for (const ir::Port& output : graph_.outputs()) outputs.push_back(name_of({graph_, output.node}));
+    for (const ir::Port& output : graph_.outputs())
+      outputs.push_back(name_of({graph_, output.node}));
     return outputs;
   }
 
@@ -104,8 +105,8 @@ class Writer {
     return names_[value.id()] = std::move(names);
   }
 
-  onnx::NodeProto& add(const std::string& name, const Names& inputs, const ir::Attributes& attributes = {},
-                       std::size_t outputs = 1) {
+  onnx::NodeProto& add(const std::string& name, const Names& inputs,
+                       const ir::Attributes& attributes = {}, std::size_t outputs = 1) {
     Names results(std::max<std::size_t>(outputs, 1));
     std::ranges::generate(results, [&] { return shared_.new_name(); });
     onnx::NodeProto& node = *proto_.add_node() = make_node(name, inputs, results, attributes);
@@ -113,7 +114,9 @@ class Writer {
     return node;
   }
 
-  static Names outputs_of(const onnx::NodeProto& node) { return {node.output().begin(), node.output().end()}; }
+  static Names outputs_of(const onnx::NodeProto& node) {
+    return {node.output().begin(), node.output().end()};
+  }
 
   Names translate(Value value) {
     if (const auto* constant = value.as<ir::Constant>())
@@ -126,7 +129,8 @@ class Writer {
     if (const auto* item = value.as<ir::Item>()) return {names_of(value.input(0)).at(item->index)};
 
     const auto* standard = value.as<ir::Standard>();
-    if (standard == nullptr && value.as<ir::Tuple>() == nullptr && !value.node().op->is_control_flow())
+    if (standard == nullptr && value.as<ir::Tuple>() == nullptr &&
+        !value.node().op->is_control_flow())
       return names_of(value.node().op->spell(value));
     Names inputs;
     for (const Value input : value.inputs()) inputs.push_back(name_of(input));
@@ -137,16 +141,23 @@ class Writer {
   }
 
   std::string write_size(const ir::Dim& size) {
-    const auto call = [&](const std::string& name, const Names& inputs) { return add(name, inputs).output(0); };
+    const auto call = [&](const std::string& name, const Names& inputs) {
+      return add(name, inputs).output(0);
+    };
     const auto constant = [&](std::int64_t number) { return name_of(graph_.integers({number})); };
     const auto symbol = [&](const std::string& name) {
       const auto& [input, axis] = shared_.symbols.at(name);
       return add("Shape", {input}, {{"start", axis}, {"end", axis + 1}}).output(0);
     };
-    const auto combine = [&](std::string_view function, const std::string& a, const std::string& b) {
+    const auto combine = [&](std::string_view function, const std::string& a,
+                             const std::string& b) {
       if (function == "div") return call("Div", {call("Sub", {a, call("Mod", {a, b})}), b});
       if (function == "broadcast") return call("Where", {call("Equal", {a, constant(1)}), b, a});
-      return call(function == "add" ? "Add" : function == "mul" ? "Mul" : function == "max" ? "Max" : "Min", {a, b});
+      return call(function == "add"   ? "Add"
+                  : function == "mul" ? "Mul"
+                  : function == "max" ? "Max"
+                                      : "Min",
+                  {a, b});
     };
     std::string& known = sizes_[to_string(size)];
     if (known.empty()) known = size.write({constant, symbol, combine});
@@ -156,8 +167,10 @@ class Writer {
   std::string write_sizes(const ir::Type& type) {
     Names parts;
     for (const ir::Dim& size : type.elements.value()) parts.push_back(write_size(size));
-    std::string name = parts.size() == 1 ? parts[0] : add("Concat", parts, {{"axis", std::int64_t{0}}}).output(0);
-    if (type.rank() != 1) name = add("Reshape", {name, name_of(graph_.integers(ir::to_shape(type.shape)))}).output(0);
+    std::string name =
+        parts.size() == 1 ? parts[0] : add("Concat", parts, {{"axis", std::int64_t{0}}}).output(0);
+    if (type.rank() != 1)
+      name = add("Reshape", {name, name_of(graph_.integers(ir::to_shape(type.shape)))}).output(0);
     if (type.dtype == DType::int64) return name;
     return add("Cast", {name}, {{"to", static_cast<std::int64_t>(type.dtype)}}).output(0);
   }
@@ -179,7 +192,8 @@ class Writer {
   Names write_branch(const ops::Branch& branch, const Names& inputs) {
     onnx::NodeProto& node = add("If", {inputs[0]}, {}, branch.then->outputs().size());
     auto captured = inputs.begin() + 1;
-    for (const auto& [name, body] : {std::pair("then_branch", branch.then), std::pair("else_branch", branch.otherwise)}) {
+    for (const auto& [name, body] :
+         {std::pair("then_branch", branch.then), std::pair("else_branch", branch.otherwise)}) {
       onnx::GraphProto proto;
       Writer inner(shared_, *body, proto);
       end_body(inner, *body, inner.write({captured, inputs.end()}));
@@ -202,11 +216,13 @@ class Writer {
     Names arguments(inputs.begin() + 1, inputs.end());
     Names operands{inputs[0], loop.stops_early ? inputs[1] : ""};
     for (std::size_t index = 0; index < loop.carried; ++index)
-      operands.push_back(std::exchange(arguments[index], add_input(body[body.inputs()[index].node].type)));
+      operands.push_back(
+          std::exchange(arguments[index], add_input(body[body.inputs()[index].node].type)));
     for (std::size_t index = loop.carried; index < loop.carried + loop.scanned; ++index)
       arguments[index] = inner.add("Gather", {arguments[index], step}).output(0);
     const Names values = inner.write(arguments);
-    inner.add_output(loop.stops_early ? values[0] : goes_on, {shared_.new_name(), DType::boolean, {}});
+    inner.add_output(loop.stops_early ? values[0] : goes_on,
+                     {shared_.new_name(), DType::boolean, {}});
     end_body(inner, body, values);
     onnx::NodeProto& node = add("Loop", operands, {}, values.size());
     attach(node, "body", std::move(proto));
@@ -234,7 +250,8 @@ std::shared_ptr<const Source> export_graph(const ir::Graph& graph) {
   for (auto value = values.begin(); const ir::Port& output : graph.outputs())
     writer.add_output(*value++, output.info);
   drop_unread(proto);
-  return std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt, std::move(shared.weights));
+  return std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt,
+                                  std::move(shared.weights));
 }
 
 }  // namespace syclone::interchange

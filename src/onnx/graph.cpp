@@ -42,8 +42,8 @@ interchange::ParsedModel read_model(const std::filesystem::path& path) {
 
 Graph Graph::load(const std::filesystem::path& path) {
   return blaming(concat("model '", path.string(), "'"), [&] {
-    return Graph(std::make_shared<ir::Model>(
-        interchange::import_model(std::make_shared<interchange::Source>(read_model(path), std::filesystem::absolute(path)))));
+    return Graph(std::make_shared<ir::Model>(interchange::import_model(
+        std::make_shared<interchange::Source>(read_model(path), std::filesystem::absolute(path)))));
   });
 }
 
@@ -52,8 +52,9 @@ Graph Graph::parse(std::span<const std::byte> bytes) {
     check_size(bytes.size());
     const auto size = static_cast<int>(bytes.size());
     google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
-    return Graph(std::make_shared<ir::Model>(
-        interchange::import_model(std::make_shared<interchange::Source>(interchange::parse_model(stream, size), std::nullopt))));
+    return Graph(
+        std::make_shared<ir::Model>(interchange::import_model(std::make_shared<interchange::Source>(
+            interchange::parse_model(stream, size), std::nullopt))));
   });
 }
 
@@ -62,7 +63,9 @@ std::vector<TensorInfo> Graph::outputs() const { return model_->outputs; }
 std::vector<TensorInfo> Graph::weights() const { return model_->weights; }
 const std::map<std::string, int>& Graph::operators() const { return model_->source()->operators; }
 
-void Graph::save(const std::filesystem::path& path) const { interchange::save_model(*model_->source(), {}, path); }
+void Graph::save(const std::filesystem::path& path) const {
+  interchange::save_model(*model_->source(), {}, path);
+}
 
 std::string Graph::serialize() const { return interchange::serialize_model(*model_->source()); }
 

@@ -32,8 +32,8 @@ bool holds_codes(const ir::StoredTensor& tensor) {
 }
 
 /// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.
-void trace_whole(const Source& source, const std::set<std::string>& weights, const TraceOptions& options,
-                 ir::Graph& graph) {
+void trace_whole(const Source& source, const std::set<std::string>& weights,
+                 const TraceOptions& options, ir::Graph& graph) {
   Scope scope{source.opsets};
   const auto about = [&](const std::string& origin, const auto& action) {
     graph.set_origin(origin);
@@ -67,12 +67,14 @@ void trace_whole(const Source& source, const std::set<std::string>& weights, con
       add_output(output, item_in(traced));
     });
   }
-  }
+}
 
 /// Gives a model its source, and the interpreter of that.
 void attach(ir::Model& model, const SourceProvider& source) {
   model.source = source;
-  model.make_interpreter = [source](ir::Executor& executor) { return make_interpreter(source, executor); };
+  model.make_interpreter = [source](ir::Executor& executor) {
+    return make_interpreter(source, executor);
+  };
 }
 
 }  // namespace
@@ -135,9 +137,10 @@ ir::Model adopt_graph(ir::Graph graph) {
   return model;
 }
 
-TracedModel trace_model(const Source& source, TraceOptions options, const std::set<std::string>& more_weights) {
+TracedModel trace_model(const Source& source, TraceOptions options,
+                        const std::set<std::string>& more_weights) {
   TracedModel traced;
-  
+
   options.keeps_control_flow = true;
   options.visit_statistic = [&](const std::string& name, ir::Value next) {
     traced.statistics.insert(name);
@@ -149,9 +152,10 @@ TracedModel trace_model(const Source& source, TraceOptions options, const std::s
   try {
     trace_whole(source, weights, options, traced.graph);
   } catch (const Undecided& undecided) {
-    fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ", undecided.what());
+    fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ",
+         undecided.what());
   }
-  
+
   return traced;
 }
 

@@ -168,7 +168,7 @@ class Block {
 class Interpreter final : public ir::Interpreter {
  public:
   Interpreter(SourceProvider source, ir::Executor& executor)
- : source_(std::move(source)), executor_(executor) {}
+      : source_(std::move(source)), executor_(executor) {}
 
   std::vector<Datum> run(const Data& feeds) override {
     Frame frame;
@@ -191,7 +191,8 @@ class Interpreter final : public ir::Interpreter {
       for (const auto& [name, stored] : source.initializers) {
         if (!tensors.contains(name)) tensors[name] = stored.get();
       }
-      main_ = std::make_shared<Block>(source, executor_, Listing{source.model.graph(), source.opsets, 0}, tensors);
+      main_ = std::make_shared<Block>(source, executor_,
+                                      Listing{source.model.graph(), source.opsets, 0}, tensors);
     }
     return main_;
   }
@@ -205,8 +206,7 @@ class Interpreter final : public ir::Interpreter {
 
 }  // namespace
 
-std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source,
-                                                  ir::Executor& executor) {
+std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source, ir::Executor& executor) {
   return std::make_unique<Interpreter>(std::move(source), executor);
 }
 

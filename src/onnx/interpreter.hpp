@@ -10,7 +10,6 @@ namespace syclone::interchange {
 using SourceProvider = decltype(ir::Model::source);
 
 /// It asks for the source when it first runs.
-std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source,
-                                                  ir::Executor& executor);
+std::unique_ptr<ir::Interpreter> make_interpreter(SourceProvider source, ir::Executor& executor);
 
 }  // namespace syclone::interchange

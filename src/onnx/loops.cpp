@@ -68,7 +68,8 @@ std::vector<Datum> scan_once(const onnx::NodeProto& node, std::string_view direc
   Axes axes;
   for (std::size_t index = carried; index < values.size(); ++index) {
     const Shape& shape = scanned.emplace_back(item_in(values[index])).shape();
-    axes.push_back(normalize_axis(list_entry(node, "scan_input_axes", axes.size()), std::ssize(shape)));
+    axes.push_back(
+        normalize_axis(list_entry(node, "scan_input_axes", axes.size()), std::ssize(shape)));
     require(shape[axes.back()] == scanned.front().shape()[axes.front()],
             "the inputs to scan differ in length");
   }
@@ -78,15 +79,17 @@ std::vector<Datum> scan_once(const onnx::NodeProto& node, std::string_view direc
   const std::int64_t length = scanned.front().shape()[axes.front()];
   for (std::int64_t step = 0; step < length; ++step) {
     for (std::size_t index = 0; index < scanned.size(); ++index) {
-      values.emplace_back(select(scanned[index], axes[index],
-                                 list_entry(node, directions, index) != 0 ? length - 1 - step : step));
+      values.emplace_back(
+          select(scanned[index], axes[index],
+                 list_entry(node, directions, index) != 0 ? length - 1 - step : step));
     }
     values = iterate(std::move(values));
     collect(values, carried, collected);
     poll_interrupt();
   }
   for (std::size_t index = 0; index < collected.size(); ++index) {
-    if (list_entry(node, "scan_output_directions", index) != 0) std::ranges::reverse(collected[index]);
+    if (list_entry(node, "scan_output_directions", index) != 0)
+      std::ranges::reverse(collected[index]);
     values.emplace_back(join(collected[index], list_entry(node, "scan_output_axes", index),
                              body.output(static_cast<int>(carried + index)), executor));
   }

@@ -55,7 +55,8 @@ onnx::ModelProto make_model() {
 }
 
 onnx::NodeProto make_node(const std::string& name, const std::vector<std::string>& inputs,
-                          const std::vector<std::string>& outputs, const ir::Attributes& attributes) {
+                          const std::vector<std::string>& outputs,
+                          const ir::Attributes& attributes) {
   onnx::NodeProto node;
   const std::size_t dot = name.rfind('.');
   if (dot != std::string::npos) node.set_domain(name.substr(0, dot));
@@ -93,7 +94,8 @@ std::string pack_elements(const Tensor& tensor) {
   std::string packed(ceil_div<std::size_t>(tensor.size() * bits, 8), '\0');
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
     const int code = tensor.data<std::uint8_t>()[index] & ((1 << bits) - 1);
-    packed[index * bits / 8] = static_cast<char>(packed[index * bits / 8] | code << (index * bits % 8));
+    packed[index * bits / 8] =
+        static_cast<char>(packed[index * bits / 8] | code << (index * bits % 8));
   }
   return packed;
 }

@@ -15,7 +15,8 @@ onnx::ModelProto make_model();
 
 /// `name` may begin with a domain and a dot.
 onnx::NodeProto make_node(const std::string& name, const std::vector<std::string>& inputs,
-                          const std::vector<std::string>& outputs, const ir::Attributes& attributes);
+                          const std::vector<std::string>& outputs,
+                          const ir::Attributes& attributes);
 
 onnx::ValueInfoProto declare(const TensorInfo& info);
 

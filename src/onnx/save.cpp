@@ -21,7 +21,8 @@ constexpr std::size_t max_file_bytes = std::numeric_limits<int>::max();
 /// The new file may lie in another folder than the data that the old one refers to.
 void inline_external_data(Nodes& nodes, const Folder& folder) {
   const auto take_in = [&](onnx::TensorProto& proto) {
-    if (proto.data_location() == onnx::TensorProto::EXTERNAL) write_tensor(read_tensor(proto, folder), proto);
+    if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+      write_tensor(read_tensor(proto, folder), proto);
   };
   for (onnx::NodeProto& node : nodes) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
@@ -52,13 +53,15 @@ struct Draft {
       if (!listed.contains(name)) graph.add_initializer()->set_name(name);
     }
     inline_external_data(*graph.mutable_node(), source.folder);
-    for (auto& function : *model.mutable_functions()) inline_external_data(*function.mutable_node(), source.folder);
+    for (auto& function : *model.mutable_functions())
+      inline_external_data(*function.mutable_node(), source.folder);
   }
 
   [[nodiscard]] bool fits_one_file() const {
     constexpr std::size_t header_bytes = 128;
     std::size_t bytes = model.ByteSizeLong();
-    for (const auto& [name, stored] : weights) bytes += byte_count(stored.dtype(), stored.shape()) + header_bytes;
+    for (const auto& [name, stored] : weights)
+      bytes += byte_count(stored.dtype(), stored.shape()) + header_bytes;
     return bytes <= max_file_bytes;
   }
 
@@ -71,7 +74,8 @@ struct Draft {
   }
 
   [[nodiscard]] std::string serialize() const {
-    require(model.ByteSizeLong() <= max_file_bytes, "it is past the limit of 2 GiB for an ONNX file");
+    require(model.ByteSizeLong() <= max_file_bytes,
+            "it is past the limit of 2 GiB for an ONNX file");
     return model.SerializeAsString();
   }
 
@@ -79,8 +83,8 @@ struct Draft {
   onnx::ModelProto model;
 };
 
-/// The file's name follows from its contents, so the model that is there keeps its own data until it
-/// is replaced.
+/// The file's name follows from its contents, so the model that is there keeps its own data until
+/// it is replaced.
 void write_data_beside(Draft& draft, const std::filesystem::path& path) {
   constexpr std::size_t min_bytes = 1024;
   constexpr std::size_t alignment = 4096;
@@ -93,8 +97,9 @@ void write_data_beside(Draft& draft, const std::filesystem::path& path) {
       if (proto.raw_data().size() < min_bytes) return;
       const std::unique_ptr<std::string> bytes(proto.release_raw_data());
       proto.set_data_location(onnx::TensorProto::EXTERNAL);
-      for (const auto& [key, value] : {std::pair("location", location), std::pair("offset", text(offset)),
-                                       std::pair("length", text(bytes->size()))}) {
+      for (const auto& [key, value] :
+           {std::pair("location", location), std::pair("offset", text(offset)),
+            std::pair("length", text(bytes->size()))}) {
         auto& entry = *proto.add_external_data();
         entry.set_key(key);
         entry.set_value(value);
@@ -110,12 +115,14 @@ void write_data_beside(Draft& draft, const std::filesystem::path& path) {
 
 std::string serialize_model(const Source& source) {
   Draft draft(source, {});
-  require(draft.fits_one_file(), "the model is past the limit of 2 GiB for an ONNX file: save it to a path");
+  require(draft.fits_one_file(),
+          "the model is past the limit of 2 GiB for an ONNX file: save it to a path");
   draft.fill([](onnx::TensorProto&) {});
   return draft.serialize();
 }
 
-void save_model(const Source& source, const Initializers& replaced, const std::filesystem::path& path) {
+void save_model(const Source& source, const Initializers& replaced,
+                const std::filesystem::path& path) {
   blaming(concat("cannot write '", path.string(), "'"), [&] {
     Draft draft(source, replaced);
     if (draft.fits_one_file()) {

@@ -12,6 +12,7 @@ namespace syclone::interchange {
 std::string serialize_model(const Source& source);
 
 /// Past that limit, the weights go to a file beside the model.
-void save_model(const Source& source, const Initializers& replaced, const std::filesystem::path& path);
+void save_model(const Source& source, const Initializers& replaced,
+                const std::filesystem::path& path);
 
 }  // namespace syclone::interchange

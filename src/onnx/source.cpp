@@ -97,7 +97,7 @@ Source::Source(ParsedModel parsed, Folder folder, Initializers given)
     : model(std::move(parsed.proto)),
       folder(std::move(folder)),
       opsets(with_imports({}, model.opset_import())),
- initializers(std::move(given)) {
+      initializers(std::move(given)) {
   onnx::GraphProto& graph = *model.mutable_graph();
   sort_nodes(*graph.mutable_node());
   for (auto& function : *model.mutable_functions()) {

@@ -35,8 +35,8 @@ Values Tracer::trace_body(const onnx::GraphProto& graph, ops::Body& body, const 
   };
   Tracer inner(body.graph(), source_, options_);
   inner.node_count_ = node_count_;
-  const std::vector<Traced> outputs =
-      inner.inline_graph(graph, {arguments.begin(), arguments.end()}, {scope.opsets, scope.depth + 1, outer});
+  const std::vector<Traced> outputs = inner.inline_graph(
+      graph, {arguments.begin(), arguments.end()}, {scope.opsets, scope.depth + 1, outer});
   node_count_ = inner.node_count_;
   Values values;
   for (const Traced& output : outputs) values.push_back(item_in(output));
@@ -50,7 +50,8 @@ Values Tracer::trace_loop(const onnx::NodeProto& node, Values inputs, Scope& sco
   const Value endless = graph_.integers({std::numeric_limits<std::int64_t>::max()});
 
   // The step's number is carried in the place of the count, after the condition.
-  ops::LoopOperands operands{inputs[0] ? inputs[0] : endless, inputs, {}, !inputs[0] || condition.scalar() != 1};
+  ops::LoopOperands operands{
+      inputs[0] ? inputs[0] : endless, inputs, {}, !inputs[0] || condition.scalar() != 1};
   operands.carried[0] = condition;
   operands.carried[1] = graph_.scalar(0, DType::int64);
   bool always_goes_on = true;
@@ -84,10 +85,13 @@ Values Tracer::trace_scan(const onnx::NodeProto& node, const Values& inputs, Sco
   };
   ops::LoopOperands operands{{}, {inputs.begin(), inputs.end() - count}};
   for (std::size_t index = 0; std::cmp_less(index, count); ++index) {
-    const Value x = ops::move_axis(inputs[operands.carried.size() + index], list_entry(node, "scan_input_axes", index), 0);
+    const Value x = ops::move_axis(inputs[operands.carried.size() + index],
+                                   list_entry(node, "scan_input_axes", index), 0);
     if (index == 0) operands.count = ops::extent(x, 0);
     // Reshaping checks the length.
-    const Value checked = x.shape()[0] == operands.count.type().integers()[0] ? x : ops::split_axis(x, 0, {operands.count});
+    const Value checked = x.shape()[0] == operands.count.type().integers()[0]
+                              ? x
+                              : ops::split_axis(x, 0, {operands.count});
     operands.scanned.push_back(turned(checked, "scan_input_directions", index));
   }
   Values results = ops::loop(operands, [&](ops::Body& body, const Values& arguments) {
@@ -95,7 +99,8 @@ Values Tracer::trace_scan(const onnx::NodeProto& node, const Values& inputs, Sco
   });
   for (std::size_t index = 0; operands.carried.size() + index < results.size(); ++index) {
     Value& result = results[operands.carried.size() + index];
-    result = ops::move_axis(turned(result, "scan_output_directions", index), 0, list_entry(node, "scan_output_axes", index));
+    result = ops::move_axis(turned(result, "scan_output_directions", index), 0,
+                            list_entry(node, "scan_output_axes", index));
   }
   return results;
 }

@@ -106,7 +106,8 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
       const auto outer = [&](const std::string& captured) { return scope.find(captured); };
       return inline_graph(subgraph(node, branch), {}, {scope.opsets, scope.depth + 1, outer});
     }
-    if (name == "If" || name == "Loop" || name == "Scan") return trace_control_flow(node, inputs, scope);
+    if (name == "If" || name == "Loop" || name == "Scan")
+      return trace_control_flow(node, inputs, scope);
     if (const ir::Definition* definition = ir::find_operator(name))
       return define(*definition, node, std::move(inputs), scope);
   }
@@ -119,12 +120,14 @@ ir::Values Tracer::define_in_mode(const ir::Definition& definition, const std::s
                                   ir::Call& call) const {
   if (name == "Dropout" && !options_.drops_out) call.inputs.resize(1);
   if (name != "BatchNormalization") return definition(call);
-  if (options_.batch_statistics) call.attributes["training_mode"] = std::int64_t{*options_.batch_statistics};
+  if (options_.batch_statistics)
+    call.attributes["training_mode"] = std::int64_t{*options_.batch_statistics};
   ir::Values outputs = definition(call);
   const bool moves_on = outputs.size() > 1;
   for (const std::size_t input : {3, 4}) {
     if (!moves_on && options_.batch_statistics) outputs.push_back(call[input]);
-    if (const auto* parameter = call[input].as<ir::Parameter>(); parameter != nullptr && options_.visit_statistic)
+    if (const auto* parameter = call[input].as<ir::Parameter>();
+        parameter != nullptr && options_.visit_statistic)
       options_.visit_statistic(parameter->name, moves_on ? outputs[input - 2] : Value());
   }
   return outputs;

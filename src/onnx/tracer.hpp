@@ -41,7 +41,7 @@ struct Body {
 using StatisticVisitor = std::function<void(const std::string& name, ir::Value next)>;
 
 struct TraceOptions {
-  bool keeps_control_flow = false;  ///< As ops that hold graphs.
+  bool keeps_control_flow = false;         ///< As ops that hold graphs.
   std::optional<bool> batch_statistics{};  ///< Overrides the mode of each batch norm.
   bool drops_out = true;                   ///< Else dropout is off, whatever the model says.
   StatisticVisitor visit_statistic{};
@@ -67,10 +67,13 @@ class Tracer {
   [[nodiscard]] ir::Attribute read(const onnx::AttributeProto& attribute) const;
 
   /// Calls `definition` in the mode that the options ask for.
-  ir::Values define_in_mode(const ir::Definition& definition, const std::string& name, ir::Call& call) const;
+  ir::Values define_in_mode(const ir::Definition& definition, const std::string& name,
+                            ir::Call& call) const;
 
-  std::vector<Traced> trace_control_flow(const onnx::NodeProto& node, const std::vector<Traced>& given, Scope& scope);
-  ir::Values trace_body(const onnx::GraphProto& graph, ops::Body& body, const ir::Values& arguments, Scope& scope);
+  std::vector<Traced> trace_control_flow(const onnx::NodeProto& node,
+                                         const std::vector<Traced>& given, Scope& scope);
+  ir::Values trace_body(const onnx::GraphProto& graph, ops::Body& body, const ir::Values& arguments,
+                        Scope& scope);
   ir::Values trace_loop(const onnx::NodeProto& node, ir::Values inputs, Scope& scope);
   ir::Values trace_scan(const onnx::NodeProto& node, const ir::Values& inputs, Scope& scope);
 

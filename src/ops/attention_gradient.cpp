@@ -21,7 +21,7 @@ Value weigh(const Attention& op, std::span<const Value> operands) {
   if (op.has_mask)
     scores = select(operands[op.has_bias ? 4 : 3], scores, like(scores, op.scoring.filler));
   if (op.has_bias && op.scoring.fills_first) add_bias();
-  
+
   const Value weights = ir::make<Normalize>({scores}, Normalize::Kind::softmax, 0);
   return op.scoring.zeroes_nan ? keep_if(equal(weights, weights), weights) : weights;
 }
@@ -30,7 +30,8 @@ struct PendingGradient {
   /// Binds the results from `first` up to `last`.
   AttentionGradientProblem operator()(ir::Binder& bind, std::size_t first, std::size_t last) const {
     const auto matrices = [](const View& view, const void* data) {
-      return AttentionProblem::Matrices{{data}, Indexer(view.layout.axes(0, view.layout.rank() - 2)),
+      return AttentionProblem::Matrices{{data},
+                                        Indexer(view.layout.axes(0, view.layout.rank() - 2)),
                                         to_int32(view.layout.strides.end()[-2])};
     };
     AttentionGradientProblem problem{forward(bind), matrices(seed, bind.read(seed).data), {}};
@@ -42,7 +43,8 @@ struct PendingGradient {
   /// Of so many products over the depth of q, and of v.
   [[nodiscard]] ir::Work work(int with_keys, int with_values) const {
     const AttentionProblem& p = forward.outline;
-    return {2.0 * p.batches * p.queries * p.keys * (with_keys * p.depth + with_values * p.value_depth)};
+    return {2.0 * p.batches * p.queries * p.keys *
+            (with_keys * p.depth + with_values * p.value_depth)};
   }
 
   PendingAttention forward;
@@ -56,7 +58,8 @@ void launch_on_cpu(ir::Emitter& emit, const PendingGradient& pending) {
   emit.launch(
       [=](ir::Binder& bind) {
         const auto [forward, seed, results] = pending(bind, 0, 3);
-        return cpu::AttentionGradient{forward, outline.threads, seed, results, bind.write(memory).as<float>()};
+        return cpu::AttentionGradient{forward, outline.threads, seed, results,
+                                      bind.write(memory).as<float>()};
       },
       pending.work(3, 2));
 }
@@ -65,24 +68,29 @@ template <class T>
 void launch_on_gpu(ir::Emitter& emit, const PendingGradient& pending) {
   using gpu::RowSummary;
   const AttentionProblem& p = pending.forward.outline;
-  const View summaries = emit.allocate(DType::float32, {p.batches, p.queries, sizeof(RowSummary) / sizeof(float)});
+  const View summaries =
+      emit.allocate(DType::float32, {p.batches, p.queries, sizeof(RowSummary) / sizeof(float)});
   const auto launch = [&]<int Panels>() {
     emit.launch(
         [=](ir::Binder& bind) {
-          return gpu::AttentionGradient<T, Panels, false>{pending(bind, 0, 1), bind.write(summaries).as<RowSummary>()};
+          return gpu::AttentionGradient<T, Panels, false>{pending(bind, 0, 1),
+                                                          bind.write(summaries).as<RowSummary>()};
         },
         pending.work(2, 1));
     emit.launch(
         [=](ir::Binder& bind) {
-          return gpu::AttentionGradient<T, Panels, true>{pending(bind, 1, 3), const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>())};
+          return gpu::AttentionGradient<T, Panels, true>{
+              pending(bind, 1, 3), const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>())};
         },
         pending.work(1, 1));
   };
-  std::max(p.depth, p.value_depth) <= gpu::AttentionSchedule::panel_width ? launch.template operator()<1>() : launch.template operator()<2>();
+  std::max(p.depth, p.value_depth) <= gpu::AttentionSchedule::panel_width
+      ? launch.template operator()<1>()
+      : launch.template operator()<2>();
 }
 
-/// Operands: attention's, and the seed. It gives the gradients of q, of k transposed, of v and of the
-/// scores, all with the whole batch shape. Only the twin has the last.
+/// Operands: attention's, and the seed. It gives the gradients of q, of k transposed, of v and of
+/// the scores, all with the whole batch shape. Only the twin has the last.
 struct AttentionGradient final : ir::FusedOp {
   AttentionGradient(const Attention& forward, bool gives_scores)
       : forward(forward), gives_scores(gives_scores) {}
@@ -98,13 +106,15 @@ struct AttentionGradient final : ir::FusedOp {
     const ir::Dim& queries = seed.shape.end()[-2];
     const ir::Dim& keys = operands[2].shape.end()[-2];
     const ir::Dim& depth = operands[0].shape.back();
-    return {.dtype = seed.dtype, .items = {matrices(queries, depth), matrices(keys, depth),
+    return {.dtype = seed.dtype,
+            .items = {matrices(queries, depth), matrices(keys, depth),
                       matrices(keys, seed.shape.back()), matrices(queries, keys)}};
   }
 
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
     const bool has_tensor_cores = fit.target.tensor_cores && is_half(fit.factor_type);
-    return (fit.target.kernels == KernelFamily::cpu || has_tensor_cores) && !gives_scores && forward.has_kernel(fit);
+    return (fit.target.kernels == KernelFamily::cpu || has_tensor_cores) && !gives_scores &&
+           forward.has_kernel(fit);
   }
   [[nodiscard]] int factors() const override { return 3; }
 
@@ -113,7 +123,8 @@ struct AttentionGradient final : ir::FusedOp {
     const Value weights = weigh(forward, operands);
     const Value of_weights = matmul(seed, swap_last(operands[2]));
     const Value whole = ops::expand(weights, shape_of(of_weights));
-    Value of_scores = softmax_gradient(whole.shape() == weights.shape() ? weights : whole, of_weights);
+    Value of_scores =
+        softmax_gradient(whole.shape() == weights.shape() ? weights : whole, of_weights);
     const Value of_bias = of_scores;
     if (forward.has_mask) of_scores = keep_if(operands.end()[-2], of_scores);
     const auto scaled = [&](Value a, Value b) {
@@ -121,10 +132,10 @@ struct AttentionGradient final : ir::FusedOp {
     };
     // A bias or a mask may have given the scores more rows than q has.
     const Value q = ops::expand(operands[0], list_of(seed.graph(), {extent(seed, -2), 1}));
-    return ir::make<ir::Tuple>({scaled(of_scores, swap_last(operands[1])),
-                                scaled(swap_last(of_scores), q.shape() == operands[0].shape() ? operands[0] : q),
-                                matmul(swap_last(weights), seed),
-                                forward.scoring.fills_first ? of_bias : of_scores});
+    return ir::make<ir::Tuple>(
+        {scaled(of_scores, swap_last(operands[1])),
+         scaled(swap_last(of_scores), q.shape() == operands[0].shape() ? operands[0] : q),
+         matmul(swap_last(weights), seed), forward.scoring.fills_first ? of_bias : of_scores});
   }
 
   View lower(ir::Lowering& lowering) const override {
@@ -135,7 +146,8 @@ struct AttentionGradient final : ir::FusedOp {
     const Extents shape = ir::to_extents(lowering.operands()[seed_operand].shape);
     std::array<View, 3> results;
     for (std::size_t index = 0; index < results.size(); ++index) {
-      results[index] = allocate_by_query(emit, type, ir::to_extents(lowering.type().items[index].shape));
+      results[index] =
+          allocate_by_query(emit, type, ir::to_extents(lowering.type().items[index].shape));
       lowering.give_item(index, results[index]);
     }
     if (element_count(shape) == 0 || results[1].layout.size() == 0) {
@@ -152,7 +164,8 @@ struct AttentionGradient final : ir::FusedOp {
     if (is_cpu) {
       launch_on_cpu(emit, problem);
     } else {
-      type == DType::float16 ? launch_on_gpu<Float16>(emit, problem) : launch_on_gpu<BFloat16>(emit, problem);
+      type == DType::float16 ? launch_on_gpu<Float16>(emit, problem)
+                             : launch_on_gpu<BFloat16>(emit, problem);
     }
     return results[0];
   }

@@ -22,7 +22,6 @@ void append(Values& values, const Values& more) {
   values.insert(values.end(), more.begin(), more.end());
 }
 
-
 Values capture_all(Body& body, const Values& outer) {
   Values inner;
   for (const Value value : outer) inner.push_back(value ? body.capture(value) : Value());
@@ -39,7 +38,8 @@ Values pull_through(const ir::Graph& graph, Body& body, Values inputs, const Val
     Value& input = inputs[index];
     // A new node, as one value may be several of the inputs.
     if (wanted[index])
-      sources.push_back(input = ir::make<ir::Conform>({input, shape_of(input)}, all_axes(input.rank())));
+      sources.push_back(
+          input = ir::make<ir::Conform>({input, shape_of(input)}, all_axes(input.rank())));
   }
   const Values found = pull_back(splice(graph, body.graph(), inputs), seeds, sources);
   Values all(inputs.size());
@@ -59,7 +59,9 @@ std::vector<bool> wanted_floats(const Pullback& p) {
 
 }  // namespace
 
-Value Body::argument(DType dtype, const ir::Dims& shape) { return graph_->add_input({"", dtype, {}}, shape); }
+Value Body::argument(DType dtype, const ir::Dims& shape) {
+  return graph_->add_input({"", dtype, {}}, shape);
+}
 
 Value Body::capture(Value outer) {
   Value& image = images_[outer.id()];
@@ -155,12 +157,13 @@ Values Loop::gradients(const Pullback& p) const {
     append(inputs, capture_all(inner, captured));
     return inputs;
   };
-  const Values kept = loop({count, part(operands, 0, carried), part(operands, carried, scanned)},
-                           [&](Body& inner, const Values& in) {
-                             Values outputs = part(splice(*body, inner.graph(), with_captured(inner, in)), 0, carried);
-                             append(outputs, part(in, 0, carried));
-                             return outputs;
-                           });
+  const Values kept = loop(
+      {count, part(operands, 0, carried), part(operands, carried, scanned)},
+      [&](Body& inner, const Values& in) {
+        Values outputs = part(splice(*body, inner.graph(), with_captured(inner, in)), 0, carried);
+        append(outputs, part(in, 0, carried));
+        return outputs;
+      });
 
   // The gradients of carried and captured values are carried, and those of scanned ones stacked.
   std::vector<bool> wanted = wanted_floats(p);
@@ -174,7 +177,8 @@ Values Loop::gradients(const Pullback& p) const {
       stacked.push_back(index);
     } else {
       summed.push_back(index);
-      backwards.carried.push_back(or_zeros(index < carried ? p.seeds[index] : Value(), operands[index]));
+      backwards.carried.push_back(
+          or_zeros(index < carried ? p.seeds[index] : Value(), operands[index]));
     }
   }
   if (summed.empty() && stacked.empty()) return {};
@@ -188,7 +192,8 @@ Values Loop::gradients(const Pullback& p) const {
     Values seeds(p.seeds.size());
     for (std::size_t slot = 0; slot < summed.size() && summed[slot] < carried; ++slot)
       seeds[summed[slot]] = in[slot];
-    for (std::size_t index = carried, next = summed.size() + varying; index < seeds.size(); ++index) {
+    for (std::size_t index = carried, next = summed.size() + varying; index < seeds.size();
+         ++index) {
       if (p.seeds[index]) seeds[index] = in[next++];
     }
     const Values found = pull_through(
@@ -207,7 +212,8 @@ Values Loop::gradients(const Pullback& p) const {
   return all;
 }
 
-Values loop(const LoopOperands& operands, const std::function<Values(Body&, const Values&)>& build) {
+Values loop(const LoopOperands& operands,
+            const std::function<Values(Body&, const Values&)>& build) {
   Body body(operands.count.graph());
   Values arguments;
   for (const Value first : operands.carried)
@@ -224,7 +230,8 @@ Values loop(const LoopOperands& operands, const std::function<Values(Body&, cons
                              [&] { return conform(outputs[index], arguments[index]); });
   }
   Values all{cast(as_scalar(operands.count), DType::int64)};
-  for (const Values& more : {operands.carried, operands.scanned, body.captured()}) append(all, more);
+  for (const Values& more : {operands.carried, operands.scanned, body.captured()})
+    append(all, more);
   return results_of(ir::make<Loop>(all, body.finish(outputs), operands.carried.size(),
                                    operands.scanned.size(), operands.stops_early));
 }

@@ -153,7 +153,8 @@ Value Conv::spell(Value result) const {
   ir::Attributes attributes = sliding.attributes();
   attributes["group"] = groups;
   const Values operands{move_axis(result.input(0), -1, 1), move_axis(result.input(1), -1, 1)};
-  return move_axis(ir::standard("Conv", operands, move_axis(result, -1, 1).type(), attributes), 1, -1);
+  return move_axis(ir::standard("Conv", operands, move_axis(result, -1, 1).type(), attributes), 1,
+                   -1);
 }
 
 namespace {

@@ -31,7 +31,8 @@ struct Conv final : Product {
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value spell(ir::Value result) const override;
 
-  [[nodiscard]] bool joins_taps(KernelFamily kernels, const ir::View& image, const Window& window) const {
+  [[nodiscard]] bool joins_taps(KernelFamily kernels, const ir::View& image,
+                                const Window& window) const {
     return kernels == KernelFamily::cpu && groups == 1 && image.shape().back() < few_channels &&
            window.x.dilation == 1 && window.x.kernel.value() > 1;
   }
@@ -48,8 +49,8 @@ struct Conv final : Product {
   std::int64_t groups;
 };
 
-/// One axis of a transposed convolution. One of stride s is a plain one that computes s phases of its
-/// result as channels, so no product is spent on inserted zeros.
+/// One axis of a transposed convolution. One of stride s is a plain one that computes s phases of
+/// its result as channels, so no product is spent on inserted zeros.
 struct TransposedAxis {
   /// Gives all that any tap reaches.
   static TransposedAxis whole(const Sliding::Axis& axis);
@@ -62,15 +63,15 @@ struct TransposedAxis {
 
   std::int64_t stride;
   std::int64_t dilation;
-  std::int64_t taps;     ///< Of each phase, with a dilation written out.
-  std::int64_t front;    ///< Zeros before the filter, which bring its phases in line with the image.
+  std::int64_t taps;   ///< Of each phase, with a dilation written out.
+  std::int64_t front;  ///< Zeros before the filter, which bring its phases in line with the image.
   std::int64_t skipped;  ///< Rounds of all phases that the result leaves out at its start.
   std::int64_t after;    ///< The plain convolution's padding.
 };
 
 /// Multiplies each pixel of `x` by a convolution's `filter` the other way, and spreads it out.
-ir::Value convolve_transposed(ir::Value x, ir::Value filter, const std::vector<TransposedAxis>& axes,
-                              std::int64_t groups);
+ir::Value convolve_transposed(ir::Value x, ir::Value filter,
+                              const std::vector<TransposedAxis>& axes, std::int64_t groups);
 
 /// A depthwise convolution with the one before it, the pointwise one after it, or both. Operands:
 /// the image, and then each stage's others.

@@ -25,13 +25,18 @@ std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& win
   const std::int32_t inputs = to_int32(image.shape().back());
   const std::int32_t outputs = to_int32(seed.shape().back());
   if (inputs % 16 != 0 || outputs % 16 != 0 || seed.layout.size() == 0) return std::nullopt;
-  const ProductProblem p{.m = to_int32(seed.layout.size() / outputs), .n = outputs, .depth = inputs,
-                         .a_row_stride = inputs, .windowed = true, .window = window};
+  const ProductProblem p{.m = to_int32(seed.layout.size() / outputs),
+                         .n = outputs,
+                         .depth = inputs,
+                         .a_row_stride = inputs,
+                         .windowed = true,
+                         .window = window};
   double least = work_of(p).operations / 2;
   std::optional<cpu::Winograd> best;
   for (const cpu::WinogradTile tile : winograd_tiles(p)) {
     const cpu::Winograd forward(p, tile, threads);
-    const double floats = tile.positions() * (1.0 * forward.tiles * (inputs + outputs) + 1.0 * inputs * outputs);
+    const double floats =
+        tile.positions() * (1.0 * forward.tiles * (inputs + outputs) + 1.0 * inputs * outputs);
     const double cost = forward.operations() / 2 + memory_cost * floats;
     // The largest tile would lose a digit more than the forward pass does.
     if (cost >= least || tile.outputs > 4 || floats > max_elements / 2) continue;
@@ -40,11 +45,13 @@ std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& win
   }
   if (!best) return std::nullopt;
 
-  const cpu::WinogradFactors outline{*best, {best->tiles, std::int64_t{inputs + outputs} * best->tile.positions(), threads}};
+  const cpu::WinogradFactors outline{
+      *best, {best->tiles, std::int64_t{inputs + outputs} * best->tile.positions(), threads}};
   const auto allocate = [&](std::int32_t channels) {
     const std::int64_t positions = best->tile.positions();
     const std::int64_t stride = outline.position_stride(channels);
-    return emit.allocate(DType::float32, {positions, stride}).with({{positions, best->tiles, channels}, {stride, channels, 1}});
+    return emit.allocate(DType::float32, {positions, stride})
+        .with({{positions, best->tiles, channels}, {stride, channels, 1}});
   };
   const OuterFactors factors{allocate(outputs), allocate(inputs)};
   emit.launch([=](ir::Binder& bind) {
@@ -58,7 +65,9 @@ std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& win
   const View sums = launch_outer(emit, factors, DType::float32, DType::float32, DType::float32);
   View result = emit.allocate(DType::float32, lowering.shape());
   emit.launch([=, tile = best->tile](ir::Binder& bind) {
-    return cpu::WinogradFilterGradient({tile, bind.read(sums).as<float>(), bind.write(result).as<float>(), inputs, outputs}, threads);
+    return cpu::WinogradFilterGradient(
+        {tile, bind.read(sums).as<float>(), bind.write(result).as<float>(), inputs, outputs},
+        threads);
   });
   return result;
 }
@@ -81,31 +90,34 @@ struct FilterGradient final : ir::Op {
     View image = dense_input(lowering, 0);
     const View seed = dense_input(lowering, 1);
     Window window = conv.sliding.window(image.shape());
-    const bool is_tuned = computes_in_float(dtype) && emit.target().kernels != KernelFamily::portable;
+    const bool is_tuned =
+        computes_in_float(dtype) && emit.target().kernels != KernelFamily::portable;
     if (is_tuned && seed.layout.size() != 0 && !conv.uses_gemm(lowering.type().shape))
-      return launch_depthwise_filter_gradient(emit, image, seed, window).with(depthwise_layout(lowering));
+      return launch_depthwise_filter_gradient(emit, image, seed, window)
+          .with(depthwise_layout(lowering));
 
     if (is_tuned && emit.target().kernels == KernelFamily::cpu && conv.groups == 1) {
       if (const auto result = correlate_in_tiles(lowering, window)) return *result;
     }
 
     const bool joins = is_tuned && conv.joins_taps(emit.target().kernels, image, window);
-    
+
     const std::int64_t taps = joins ? std::exchange(window.x.kernel, Divisor(1)).value() : 1;
     if (joins) image = write_padding(emit, image, window, 1, zero(emit, DType::float32));
     const auto by_group = [&](const View& dense, std::int64_t joined) {
       const std::int64_t width = dense.shape().back();
       const std::int64_t rows = dense.layout.size() / std::max<std::int64_t>(width, 1);
-      return dense.with({{conv.groups, std::max<std::int64_t>(rows - joined + 1, 0), width / conv.groups * joined},
+      return dense.with({{conv.groups, std::max<std::int64_t>(rows - joined + 1, 0),
+                          width / conv.groups * joined},
                          {width / conv.groups, width, 1},
                          dense.layout.offset});
     };
-    const View sums = launch_outer(
-        emit,
-        {by_group(seed, 1), by_group(image, taps),
-         conv.sliding.is_pointwise() ? std::nullopt : std::optional(window)},
-        dtype, lowering.factor_type(), lowering.storage());
-    
+    const View sums =
+        launch_outer(emit,
+                     {by_group(seed, 1), by_group(image, taps),
+                      conv.sliding.is_pointwise() ? std::nullopt : std::optional(window)},
+                     dtype, lowering.factor_type(), lowering.storage());
+
     return sums.with(sums.layout.reshaped(lowering.shape()).value());
   }
 
@@ -116,12 +128,15 @@ struct FilterGradient final : ir::Op {
 
   [[nodiscard]] Value spell(Value result) const override {
     const auto by_group = [&](Value rows) {
-      const Value parts = split_axis(rows, -1, {conv.groups, extent(rows, -1) / static_cast<double>(conv.groups)});
+      const Value parts =
+          split_axis(rows, -1, {conv.groups, extent(rows, -1) / static_cast<double>(conv.groups)});
       return move_axis(parts, -2, 0);
     };
     const Value seed = result.input(1);
-    const Value windows = merge(by_group(merge(gather_windows(result.input(0), conv.sliding, 0), 0, 2)), 2, 4);
-    return reshape_like(matmul(swap_last(by_group(merge(seed, 0, seed.rank() - 1))), windows), result);
+    const Value windows =
+        merge(by_group(merge(gather_windows(result.input(0), conv.sliding, 0), 0, 2)), 2, 4);
+    return reshape_like(matmul(swap_last(by_group(merge(seed, 0, seed.rank() - 1))), windows),
+                        result);
   }
 
   Conv conv;
@@ -158,8 +173,8 @@ Value image_gradient(const Conv& conv, Value seed, Value filter, Value image) {
     if (sliding.is_pointwise()) return compact;
     Axes places = all_axes(spatial + 1);
     places.erase(places.begin());
-    return unslice(compact, graph.integers(Shape(spatial, 0)), shape_of(image, 1, spatial + 1), places,
-                   steps, shape_of(image));
+    return unslice(compact, graph.integers(Shape(spatial, 0)), shape_of(image, 1, spatial + 1),
+                   places, steps, shape_of(image));
   }
   Value whole = convolve_transposed(seed, filter, axes, conv.groups);
   for (std::int64_t index = 0; index < spatial; ++index) {

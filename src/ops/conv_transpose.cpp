@@ -39,17 +39,19 @@ Value define_conv_transpose(const Call& call) {
   require(groups > 0, "group is ", groups, ": expected a positive number");
 
   const Value w = input_of_rank(call, 1, x.rank());
-  require(1 <= spatial && spatial <= 3, "expected an image of 1 to 3 axes, but its shape is ", x.shape());
+  require(1 <= spatial && spatial <= 3, "expected an image of 1 to 3 axes, but its shape is ",
+          x.shape());
   Shape spans;
   std::vector<TransposedAxis> axes;
   for (std::int64_t index = 0; index < spatial; ++index) {
     const Sliding::Axis axis{w.shape()[index + 2].value(), strides[index], dilations[index]};
-    require(0 < axis.kernel && axis.span() <= max_setting * axis.stride, "the filter's shape ", w.shape(),
-            " is empty, or past the limit of ", max_setting, " taps along an axis");
+    require(0 < axis.kernel && axis.span() <= max_setting * axis.stride, "the filter's shape ",
+            w.shape(), " is empty, or past the limit of ", max_setting, " taps along an axis");
     spans.push_back(axis.span());
     axes.push_back(TransposedAxis::whole(axis));
   }
-  Value y = move_axis(convolve_transposed(move_axis(x, 1, -1), move_axis(w, 1, -1), axes, groups), -1, 1);
+  Value y =
+      move_axis(convolve_transposed(move_axis(x, 1, -1), move_axis(w, 1, -1), axes, groups), -1, 1);
 
   for (std::int64_t index = 0; index < spatial; ++index) {
     const std::int64_t axis = index + 2;
@@ -87,13 +89,18 @@ TransposedAxis TransposedAxis::covering(const Sliding::Axis& axis) {
   const std::int64_t taps = ceil_div(front + axis.span(), axis.stride);
   // Up to `stride - 1` pixels lie past the last window.
   const std::int64_t reach = std::max<std::int64_t>(front + axis.span() - axis.after - 1, 0);
-  return {axis.stride, axis.dilation, taps, front,
-          std::min(ceil_div(axis.before, axis.stride), taps - 1), ceil_div(reach, axis.stride)};
+  return {axis.stride,
+          axis.dilation,
+          taps,
+          front,
+          std::min(ceil_div(axis.before, axis.stride), taps - 1),
+          ceil_div(reach, axis.stride)};
 }
 
 Value convolve_transposed(Value x, Value filter, const std::vector<TransposedAxis>& axes,
                           std::int64_t groups) {
-  // From [input, tap..., output of a group] to [group, phases and output, tap..., input of a group].
+  // From [input, tap..., output of a group] to [group, phases and output, tap..., input of a
+  // group].
   const Value grouped = split_axis(filter, 0, {groups, -1});
   Value w = move_axis(move_axis(grouped, -1, 1), 2, -1);
   std::vector<Sliding::Axis> plain(axes.size());
@@ -110,7 +117,8 @@ Value convolve_transposed(Value x, Value filter, const std::vector<TransposedAxi
     w = dilate(w, axis, each.dilation - 1);
     const std::int64_t missing = each.taps * each.stride - w.shape()[axis].value();
     if (missing != 0) w = pad_axis(w, axis, each.front, missing - each.front);
-    w = merge(move_axis(flip(split_axis(w, axis, {each.taps, each.stride}), axis), axis + 1, 1), 1, 3);
+    w = merge(move_axis(flip(split_axis(w, axis, {each.taps, each.stride}), axis), axis + 1, 1), 1,
+              3);
   }
   // With the channels last and the phases before them, pixels move whole.
   Value y = ir::make<Conv>({x, merge(w, 0, 2)}, Sliding(plain), groups, Tail{});

@@ -58,7 +58,8 @@ Value extreme_gradient(Value own, Value other, Value y, Value g) {
   return keep_if(equal(own, y), select(equal(other, y), g * 0.5, g));
 }
 
-/// Of operand `side` of y = fn(a, b), before it is summed over the axes that it was broadcast along.
+/// Of operand `side` of y = fn(a, b), before it is summed over the axes that it was broadcast
+/// along.
 Value binary_gradient(Fn fn, std::size_t side, Value a, Value b, Value y, Value g) {
   const bool is_left = side == 0;
   switch (fn) {
@@ -77,44 +78,20 @@ Value binary_gradient(Fn fn, std::size_t side, Value a, Value b, Value y, Value 
   return call(Fn::log, select(equal(a, zero), like(a, 1), a)) * y * g;
 }
 
-const std::map<Fn, std::string> names{{Fn::neg, "Neg"},
-                                      {Fn::abs, "Abs"},
-                                      {Fn::sqrt, "Sqrt"},
-                                      {Fn::exp, "Exp"},
-                                      {Fn::log, "Log"},
-                                      {Fn::tanh, "Tanh"},
-                                      {Fn::sigmoid, "Sigmoid"},
-                                      {Fn::erf, "Erf"},
-                                      {Fn::gelu, "Gelu"},
-                                      {Fn::floor, "Floor"},
-                                      {Fn::ceil, "Ceil"},
-                                      {Fn::round, "Round"},
-                                      {Fn::add, "Add"},
-                                      {Fn::sub, "Sub"},
-                                      {Fn::mul, "Mul"},
-                                      {Fn::div, "Div"},
-                                      {Fn::maximum, "Max"},
-                                      {Fn::minimum, "Min"},
-                                      {Fn::equal, "Equal"},
-                                      {Fn::less, "Less"},
-                                      {Fn::less_equal, "LessOrEqual"},
-                                      {Fn::select, "Where"},
-                                      {Fn::pow, "Pow"},
-                                      {Fn::mod, "Mod"},
-                                      {Fn::sin, "Sin"},
-                                      {Fn::cos, "Cos"},
-                                      {Fn::tan, "Tan"},
-                                      {Fn::asin, "Asin"},
-                                      {Fn::acos, "Acos"},
-                                      {Fn::atan, "Atan"},
-                                      {Fn::sinh, "Sinh"},
-                                      {Fn::cosh, "Cosh"},
-                                      {Fn::asinh, "Asinh"},
-                                      {Fn::acosh, "Acosh"},
-                                      {Fn::atanh, "Atanh"},
-                                      {Fn::bit_and, "BitwiseAnd"},
-                                      {Fn::bit_or, "BitwiseOr"},
-                                      {Fn::bit_xor, "BitwiseXor"}};
+const std::map<Fn, std::string> names{
+    {Fn::neg, "Neg"},          {Fn::abs, "Abs"},           {Fn::sqrt, "Sqrt"},
+    {Fn::exp, "Exp"},          {Fn::log, "Log"},           {Fn::tanh, "Tanh"},
+    {Fn::sigmoid, "Sigmoid"},  {Fn::erf, "Erf"},           {Fn::gelu, "Gelu"},
+    {Fn::floor, "Floor"},      {Fn::ceil, "Ceil"},         {Fn::round, "Round"},
+    {Fn::add, "Add"},          {Fn::sub, "Sub"},           {Fn::mul, "Mul"},
+    {Fn::div, "Div"},          {Fn::maximum, "Max"},       {Fn::minimum, "Min"},
+    {Fn::equal, "Equal"},      {Fn::less, "Less"},         {Fn::less_equal, "LessOrEqual"},
+    {Fn::select, "Where"},     {Fn::pow, "Pow"},           {Fn::mod, "Mod"},
+    {Fn::sin, "Sin"},          {Fn::cos, "Cos"},           {Fn::tan, "Tan"},
+    {Fn::asin, "Asin"},        {Fn::acos, "Acos"},         {Fn::atan, "Atan"},
+    {Fn::sinh, "Sinh"},        {Fn::cosh, "Cosh"},         {Fn::asinh, "Asinh"},
+    {Fn::acosh, "Acosh"},      {Fn::atanh, "Atanh"},       {Fn::bit_and, "BitwiseAnd"},
+    {Fn::bit_or, "BitwiseOr"}, {Fn::bit_xor, "BitwiseXor"}};
 
 }  // namespace
 
@@ -134,7 +111,8 @@ Values Elementwise::gradients(const Pullback& p) const {
     if (fn == Fn::mul) {
       found[side] = sum_like(g, in[side], in[1 - side]);
     } else if (fn == Fn::select) {
-      found[side] = sum_like(side == 1 ? keep_if(in[0], g) : select(in[0], like(g, 0), g), in[side]);
+      found[side] =
+          sum_like(side == 1 ? keep_if(in[0], g) : select(in[0], like(g, 0), g), in[side]);
     } else if (const Value whole = binary_gradient(fn, side, in[0], in[1], p.result, g)) {
       found[side] = sum_like(whole, in[side]);
     }

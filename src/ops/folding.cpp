@@ -71,7 +71,8 @@ std::int32_t choose_part_rows(const PartialSumProblem& p, const Target& target) 
   const gpu::PartialSums kernel{p};
   const std::int64_t slices = gpu::PartialSums::group_size / gpu::PartialSums::strip_quads(p.inner);
   const std::int64_t turn = slices * gpu::PartialSums::in_flight;
-  return to_int32(std::min(round_up(ceil_div(rows * kernel.strips(), room), turn), max_run * slices));
+  return to_int32(
+      std::min(round_up(ceil_div(rows * kernel.strips(), room), turn), max_run * slices));
 }
 
 /// Gives [outer, sums, inner] in float32.
@@ -79,8 +80,9 @@ View sum_in_parts(ir::Emitter& emit, PartialSumProblem outline, const View& x,
                   const std::optional<View>& factors) {
   const Target target = emit.target();
   outline.part_rows = choose_part_rows(outline, target);
-  const View partial = emit.allocate(
-      DType::float32, {outline.outer, outline.parts(), std::int64_t{outline.sums()} * outline.inner});
+  const View partial =
+      emit.allocate(DType::float32,
+                    {outline.outer, outline.parts(), std::int64_t{outline.sums()} * outline.inner});
   const auto problem = [=](ir::Binder& bind) {
     PartialSumProblem bound = outline;
     bound.input = bind.read(x);
@@ -89,7 +91,8 @@ View sum_in_parts(ir::Emitter& emit, PartialSumProblem outline, const View& x,
     return bound;
   };
   if (target.kernels == KernelFamily::cpu) {
-    emit.launch([=](ir::Binder& bind) { return cpu::PartialSums(problem(bind), target.compute_units); });
+    emit.launch(
+        [=](ir::Binder& bind) { return cpu::PartialSums(problem(bind), target.compute_units); });
   } else {
     emit.launch([=](ir::Binder& bind) { return gpu::PartialSums{problem(bind)}; });
   }
@@ -104,7 +107,8 @@ std::optional<View> sum_columns(ir::Emitter& emit, const ReduceProblem& p, const
   constexpr std::int32_t long_row = 1 << 16;
   constexpr std::int32_t row_width = 256;
   const bool on_gpu = emit.target().kernels == KernelFamily::gpu;
-  const std::int32_t width = p.inner == 1 && p.length >= long_row ? std::gcd(p.length, row_width) : 1;
+  const std::int32_t width =
+      p.inner == 1 && p.length >= long_row ? std::gcd(p.length, row_width) : 1;
   const PartialSumProblem outline{.kind = factors ? Kind::products : Kind::plain,
                                   .outer = p.outer,
                                   .length = p.length / width,
@@ -115,7 +119,8 @@ std::optional<View> sum_columns(ir::Emitter& emit, const ReduceProblem& p, const
     return std::nullopt;
   const View sums = sum_in_parts(emit, outline, x, factors);
   if (width == 1) return make_dense(emit, sums, storage);
-  return fold_once(emit, {.outer = p.outer, .length = width, .inner = 1}, sums, DType::float32, storage);
+  return fold_once(emit, {.outer = p.outer, .length = width, .inner = 1}, sums, DType::float32,
+                   storage);
 }
 
 View multiply(ir::Emitter& emit, const View& a, const View& b, DType type) {
@@ -127,19 +132,19 @@ View multiply(ir::Emitter& emit, const View& a, const View& b, DType type) {
 
 }  // namespace
 
-View launch_fold(ir::Emitter& emit, const Fold& fold, const View& given, const Axes& axes, DType type,
-                 DType storage, const std::optional<View>& given_factors) {
+View launch_fold(ir::Emitter& emit, const Fold& fold, const View& given, const Axes& axes,
+                 DType type, DType storage, const std::optional<View>& given_factors) {
   const Target target = emit.target();
   const bool is_tuned = computes_in_float(type) && target.kernels != KernelFamily::portable;
   const bool on_cpu = is_tuned && target.kernels == KernelFamily::cpu;
 
   // The folded axes are brought together where the last of them is.
   Axes order = all_axes(given.layout.rank());
-  std::stable_partition(order.begin(), order.begin() + axes.back() + 1, [&](std::int64_t axis) {
-    return !std::ranges::binary_search(axes, axis);
-  });
+  std::stable_partition(order.begin(), order.begin() + axes.back() + 1,
+                        [&](std::int64_t axis) { return !std::ranges::binary_search(axes, axis); });
   const auto arrange = [&](const View& view) {
-    return make_dense(emit, view.with(view.layout.transposed(order)), on_cpu ? DType::float32 : view.dtype);
+    return make_dense(emit, view.with(view.layout.transposed(order)),
+                      on_cpu ? DType::float32 : view.dtype);
   };
   View x = arrange(given);
   const auto factors = !given_factors           ? std::nullopt
@@ -162,7 +167,8 @@ View launch_fold(ir::Emitter& emit, const Fold& fold, const View& given, const A
       return sums->with(Layout::dense(shape));
   }
   if (factors) x = multiply(emit, x, *factors, type);
-  if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1; parts > 1) {
+  if (const std::int32_t parts = on_cpu ? count_parts(outline, target.compute_units) : 1;
+      parts > 1) {
     ReduceProblem each = outline;
     each.outer *= parts;
     each.length /= parts;

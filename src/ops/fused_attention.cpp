@@ -149,7 +149,8 @@ View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape) {
   return stored.with(stored.layout.transposed(order));
 }
 
-PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result, bool is_alone)
+PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op,
+                                   const Extents& result, bool is_alone)
     : outline{.batches = to_int32(element_count(std::span(result).first(result.size() - 2))),
               .queries = to_int32(result.end()[-2]),
               .keys = to_int32(lowering.operands()[2].shape.end()[-2].value()),
@@ -194,7 +195,8 @@ View Attention::lower(ir::Lowering& lowering) const {
     return result;
   }
   // The scores may have more rows than q, if a bias or a mask does.
-  const bool is_alone = result.shape().end()[-2] == 1 || !emit.target().tensor_cores || !is_half(lowering.factor_type());
+  const bool is_alone = result.shape().end()[-2] == 1 || !emit.target().tensor_cores ||
+                        !is_half(lowering.factor_type());
   PendingAttention pending(lowering, *this, result.shape(), is_alone);
   AttentionProblem& outline = pending.outline;
   outline.output_at = Indexer(result.layout.axes(0, result.layout.rank() - 2));
@@ -207,7 +209,7 @@ View Attention::lower(ir::Lowering& lowering) const {
   const ir::Work work{2.0 * outline.batches * outline.queries * outline.keys *
                       (outline.depth + outline.value_depth)};
   if (emit.target().kernels == KernelFamily::cpu) {
- emit.launch([=, threads = emit.target().compute_units](
+    emit.launch([=, threads = emit.target().compute_units](
                     ir::Binder& bind) { return cpu::Attention(bound(bind), threads); },
                 work);
   } else if (is_alone) {

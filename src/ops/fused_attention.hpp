@@ -32,8 +32,10 @@ struct Attention final : ir::FusedOp {
 
 /// The operands of a node that begins with attention's, ready to be bound. It lacks the output.
 struct PendingAttention {
-  /// `result` is the shape of attention's. `is_alone` says that on a GPU, each query has a work-group.
-  PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result, bool is_alone);
+  /// `result` is the shape of attention's. `is_alone` says that on a GPU, each query has a
+  /// work-group.
+  PendingAttention(ir::Lowering& lowering, const Attention& op, const Extents& result,
+                   bool is_alone);
   AttentionProblem operator()(ir::Binder& bind) const;
 
   AttentionProblem outline;

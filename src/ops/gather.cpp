@@ -128,13 +128,16 @@ struct Gather final : ir::Op {
   [[nodiscard]] Value spell(Value result) const override {
     const Values operands{result.input(0), cast(result.input(1), DType::int64)};
     if (!selection.has_tuple_axis) {
-      return ir::standard(selection.takes_slices() ? "Gather" : "GatherElements", operands, result.type(),
-                          {{"axis", selection.looked_up.front()}});
+      return ir::standard(selection.takes_slices() ? "Gather" : "GatherElements", operands,
+                          result.type(), {{"axis", selection.looked_up.front()}});
     }
-    const auto batch_axes = std::ranges::count_if(selection.axes, [](const Selection::AxisPair& pair) {
-      return pair.data != Selection::AxisPair::none && pair.indices != Selection::AxisPair::none;
-    });
-    return ir::standard("GatherND", operands, result.type(), {{"batch_dims", std::int64_t{batch_axes}}});
+    const auto batch_axes =
+        std::ranges::count_if(selection.axes, [](const Selection::AxisPair& pair) {
+          return pair.data != Selection::AxisPair::none &&
+                 pair.indices != Selection::AxisPair::none;
+        });
+    return ir::standard("GatherND", operands, result.type(),
+                        {{"batch_dims", std::int64_t{batch_axes}}});
   }
 
   Selection selection;

@@ -20,7 +20,7 @@ struct IntegerProduct final : ir::FusedOp {
     return product->infer(operands);
   }
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
- return fit.target.kernels == KernelFamily::cpu;
+    return fit.target.kernels == KernelFamily::cpu;
   }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override {
     return composition(operands);

@@ -106,7 +106,9 @@ ir::View MatMul::lower(ir::Lowering& lowering) const {
 }
 
 Values MatMul::gradients(const Pullback& p) const {
-  const auto multiply = [&](Value a, Value b) { return ir::make<MatMul>({a, b}, Tail{.scale = tail.scale}); };
+  const auto multiply = [&](Value a, Value b) {
+    return ir::make<MatMul>({a, b}, Tail{.scale = tail.scale});
+  };
   const Value a = p.operand(0);
   const Value b = p.operand(1);
   // Matrices that share a right factor are the rows of one product.

@@ -45,8 +45,8 @@ struct BlockProduct final : ir::FusedOp {
   }
 
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
- return fit.target.kernels == KernelFamily::cpu && computes_in_float(fit.dtype) && bits == 4 && k > 0 &&
-           k % block == 0 && std::has_single_bit(static_cast<std::uint64_t>(block)) &&
+    return fit.target.kernels == KernelFamily::cpu && computes_in_float(fit.dtype) && bits == 4 &&
+           k > 0 && k % block == 0 && std::has_single_bit(static_cast<std::uint64_t>(block)) &&
            16 <= block && block <= NibbleProblem::max_block;
   }
 

@@ -51,8 +51,10 @@ bool Normalize::has_kernel(const ir::Fit& fit) const {
 
 Value Normalize::spell(Value result) const {
   if (kind == Kind::layer_norm)
-    return ir::standard("LayerNormalization", result.inputs(), result.type(), {{"epsilon", epsilon}});
-  return ir::standard(kind == Kind::softmax ? "Softmax" : "LogSoftmax", result.inputs(), result.type());
+    return ir::standard("LayerNormalization", result.inputs(), result.type(),
+                        {{"epsilon", epsilon}});
+  return ir::standard(kind == Kind::softmax ? "Softmax" : "LogSoftmax", result.inputs(),
+                      result.type());
 }
 
 Value Normalize::expand(std::span<const Value> operands) const {
@@ -161,14 +163,17 @@ std::vector<Value> define_batch_norm(const Call& call) {
   }
   const Value image = widen(move_axis(x, 1, -1));
   const Values found = moments(image);
-  const auto vector = [&](std::size_t index) { return cast(input_of_rank(call, index, 1), image.dtype()); };
+  const auto vector = [&](std::size_t index) {
+    return cast(input_of_rank(call, index, 1), image.dtype());
+  };
   const Value scale = vector(1) / standard_deviation(found[1], epsilon);
   const Value y = move_axis(cast(image * scale + (vector(2) - found[0] * scale), x.dtype()), -1, 1);
   const double momentum = call.get("momentum", 0.9F);
   const auto running = [&](Value old, Value latest) {
     return old * momentum + cast(latest, old.dtype()) * (1 - momentum);
   };
-  return {x == call[0] ? y : squeeze(y, {1}), running(call[3], found[0]), running(call[4], found[1])};
+  return {x == call[0] ? y : squeeze(y, {1}), running(call[3], found[0]),
+          running(call[4], found[1])};
 }
 
 Value define_group_norm(const Call& call) {

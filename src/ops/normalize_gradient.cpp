@@ -19,17 +19,21 @@ struct NormalizeGradient final : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return {operands[0].dtype, operands[0].shape};
   }
-  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override { return forward.has_kernel(fit); }
+  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
+    return forward.has_kernel(fit);
+  }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
     const Value x = operands[0];
     Value g = operands[1];
     if (forward.kind == Kind::softmax) return (g - reduce(Fn::add, g * x, {-1})) * x;
-    if (forward.kind == Kind::log_softmax) return g - apply(Fn::exp, {x}) * reduce(Fn::add, g, {-1});
+    if (forward.kind == Kind::log_softmax)
+      return g - apply(Fn::exp, {x}) * reduce(Fn::add, g, {-1});
     g = g * operands[2];
     const Value centred = x - mean(x, {-1});
     const Value variance = mean(centred * centred, {-1}) + forward.epsilon;
-    return (g - mean(g, {-1}) - centred * (mean(g * centred, {-1}) / variance)) / apply(Fn::sqrt, {variance});
+    return (g - mean(g, {-1}) - centred * (mean(g * centred, {-1}) / variance)) /
+           apply(Fn::sqrt, {variance});
   }
 
   View lower(ir::Lowering& lowering) const override {
@@ -44,14 +48,18 @@ struct NormalizeGradient final : ir::FusedOp {
     View result = lowering.allocate_result();
     const std::int32_t columns = to_int32(x.shape().back());
     const auto problem = [=, kind = forward.kind, epsilon = forward.epsilon](ir::Binder& bind) {
-      return NormalizeGradientProblem{{kind, bind.read(x), bind.write(result), to_int32(x.layout.size() / columns), columns,
-                                       scale ? bind.read(*scale).as<float>() : nullptr, nullptr, epsilon},
-                                      bind.read(seed)};
+      return NormalizeGradientProblem{
+          {kind, bind.read(x), bind.write(result), to_int32(x.layout.size() / columns), columns,
+           scale ? bind.read(*scale).as<float>() : nullptr, nullptr, epsilon},
+          bind.read(seed)};
     };
     if (on_cpu) {
-      emit.launch([=](ir::Binder& bind) { return cpu::NormalizeGradient(problem(bind), target.compute_units); });
+      emit.launch([=](ir::Binder& bind) {
+        return cpu::NormalizeGradient(problem(bind), target.compute_units);
+      });
     } else if (columns % gpu::quad == 0) {
-      emit.launch([=](ir::Binder& bind) { return gpu::NormalizeGradient<gpu::quad>{problem(bind)}; });
+      emit.launch(
+          [=](ir::Binder& bind) { return gpu::NormalizeGradient<gpu::quad>{problem(bind)}; });
     } else {
       emit.launch([=](ir::Binder& bind) { return gpu::NormalizeGradient<1>{problem(bind)}; });
     }
@@ -80,7 +88,8 @@ struct Moments final : ir::FusedOp {
     const Value x = operands[0];
     const Value average = mean(x, leading_axes(x));
     const Value centred = x - average;
-    return ir::make<ir::Tuple>({flatten(average), flatten(mean(centred * centred, leading_axes(x)))});
+    return ir::make<ir::Tuple>(
+        {flatten(average), flatten(mean(centred * centred, leading_axes(x)))});
   }
 
   View lower(ir::Lowering& lowering) const override {
@@ -88,7 +97,8 @@ struct Moments final : ir::FusedOp {
     const View x = dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
     const std::int64_t channels = x.shape().back();
     const auto found = launch_moments(
-        lowering.emitter(), x.with({{x.layout.size() / channels, channels}, {channels, 1}, x.layout.offset}));
+        lowering.emitter(),
+        x.with({{x.layout.size() / channels, channels}, {channels, 1}, x.layout.offset}));
     lowering.give_item(0, found[0]);
     lowering.give_item(1, found[1]);
     return found[0];
@@ -110,8 +120,8 @@ Values Normalize::gradients(const Pullback& p) const {
   const Value x = p.operand(0);
   const Value scale = p.operand(1);
   const Value standard = ir::make<Normalize>({x, zeros_like(scale) + 1, zeros_like(scale)}, *this);
-  return {ir::make<NormalizeGradient>({x, p.seed(), scale}, *this), sum_like(p.seed(), scale, standard),
-          sum_like(p.seed(), p.operand(2))};
+  return {ir::make<NormalizeGradient>({x, p.seed(), scale}, *this),
+          sum_like(p.seed(), scale, standard), sum_like(p.seed(), p.operand(2))};
 }
 
 Value softmax_gradient(Value result, Value seed) {

@@ -19,9 +19,12 @@ using ir::View;
 std::int32_t split_for_gpu(const OuterProblem& p, const Target& target) {
   constexpr std::int64_t step_rows = gpu::Outer<Float16, true>::step_rows;
   constexpr std::int64_t min_steps = 4;
-  const std::int64_t room = std::int64_t{2} * target.compute_units / gpu::Outer<float, false>{p}.tiles();
-  const std::int64_t splits = std::max<std::int64_t>(std::min(room, p.rows / (min_steps * step_rows)), 1);
-  return to_int32(std::min(round_up(ceil_div<std::int64_t>(p.rows, splits), step_rows), max_elements));
+  const std::int64_t room =
+      std::int64_t{2} * target.compute_units / gpu::Outer<float, false>{p}.tiles();
+  const std::int64_t splits =
+      std::max<std::int64_t>(std::min(room, p.rows / (min_steps * step_rows)), 1);
+  return to_int32(
+      std::min(round_up(ceil_div<std::int64_t>(p.rows, splits), step_rows), max_elements));
 }
 
 }  // namespace
@@ -33,7 +36,8 @@ View launch_outer(ir::Emitter& emit, const OuterFactors& factors, DType type, DT
   const std::int64_t batch_axes = factors.a.layout.rank() - 2;
   const Window window = factors.window.value_or(Window{});
   Extents shape = factors.a.layout.axes(0, batch_axes).shape;
-  for (const std::int64_t size : {factors.a.shape().back(), std::int64_t{window.taps()}, factors.b.shape().back()})
+  for (const std::int64_t size :
+       {factors.a.shape().back(), std::int64_t{window.taps()}, factors.b.shape().back()})
     shape.push_back(size);
   if (factors.a.layout.size() == 0 || factors.b.layout.size() == 0) {
     const View nothing = zero(emit, storage);
@@ -43,7 +47,8 @@ View launch_outer(ir::Emitter& emit, const OuterFactors& factors, DType type, DT
   const auto as_rows = [&](const View& view) {
     if (kernels == KernelFamily::gpu) return align_rows(emit, view, factor_type);
     const DType wanted = kernels == KernelFamily::cpu ? DType::float32 : view.dtype;
-    return view.dtype == wanted && view.layout.strides.back() == 1 ? view : make_dense(emit, view, wanted);
+    return view.dtype == wanted && view.layout.strides.back() == 1 ? view
+                                                                   : make_dense(emit, view, wanted);
   };
   const View a = as_rows(factors.a);
   const View b = as_rows(factors.b);
@@ -82,7 +87,9 @@ View launch_outer(ir::Emitter& emit, const OuterFactors& factors, DType type, DT
   if (kernels == KernelFamily::cpu) {
     launch([=](const OuterProblem& p) { return cpu::Outer(p, target.compute_units); });
   } else if (kernels == KernelFamily::portable) {
-    visit_wide(type, [&]<class T>(T) { launch([](const OuterProblem& p) { return portable::Outer<T>{p}; }); });
+    visit_wide(type, [&]<class T>(T) {
+      launch([](const OuterProblem& p) { return portable::Outer<T>{p}; });
+    });
   } else {
     visit_float(factor_type, [&]<class T>(T) {
       if (is_half(factor_type) && target.tensor_cores)

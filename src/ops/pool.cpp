@@ -33,9 +33,10 @@ struct Pool final : ir::Op {
     if (kind == Kind::sum) return reshape_like(sum(gather_windows(x, sliding, 0), {2}), result);
     ir::Attributes attributes = sliding.attributes();
     if (kind == Kind::average_with_padding) attributes["count_include_pad"] = std::int64_t{1};
-    return move_axis(ir::standard(kind == Kind::maximum ? "MaxPool" : "AveragePool", {move_axis(x, -1, 1)},
-                                  move_axis(result, -1, 1).type(), attributes),
-                     1, -1);
+    return move_axis(
+        ir::standard(kind == Kind::maximum ? "MaxPool" : "AveragePool", {move_axis(x, -1, 1)},
+                     move_axis(result, -1, 1).type(), attributes),
+        1, -1);
   }
 
   Kind kind;
@@ -176,7 +177,8 @@ Value window_pixels(Value image, const Sliding& sliding, bool counts_padding) {
     }
     const Value outer = unsqueeze(pixels, {1, 3});
     const Value inner = unsqueeze(places, {0, 2});
-    const Value is_inside = both(less_equal(like(size, 0), minimum(outer, inner)), less(inner, size));
+    const Value is_inside =
+        both(less_equal(like(size, 0), minimum(outer, inner)), less(inner, size));
     pixels = merge(merge(select(is_inside, outer * size + inner, like(size, -1)), 2, 4), 0, 2);
     ++index;
   }

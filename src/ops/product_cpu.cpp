@@ -181,7 +181,8 @@ View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const
 View CpuLauncher::packed(const RightFactor& factor) const {
   const DType type = lowering_.operands()[factor.operand].dtype;
   ir::Undo undo;
-  if (!factor.is_shared && words_ != Words::bfloat16_pairs && (type == DType::float32 || type == DType::int8)) {
+  if (!factor.is_shared && words_ != Words::bfloat16_pairs &&
+      (type == DType::float32 || type == DType::int8)) {
     undo = [factor, words = words_](ir::Emitter& emit, const View& packed, const View& to) {
       unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
     };
@@ -227,9 +228,11 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
     methods.push_back({Kind::winograd, {}, tile});
     // A filter that changes is transformed in every run, through memory.
     constexpr double transform_cost = 24;
-    const double filter_cost =
-        lowering_.facts(1).is_fixed ? 0 : transform_cost * tile.positions() * p.depth * p.n / threads;
-    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads) + filter_cost; cost < least) {
+    const double filter_cost = lowering_.facts(1).is_fixed
+                                   ? 0
+                                   : transform_cost * tile.positions() * p.depth * p.n / threads;
+    if (const double cost = cpu::Winograd(p, tile, threads).cost(threads) + filter_cost;
+        cost < least) {
       least = cost;
       fastest = methods.back();
     }

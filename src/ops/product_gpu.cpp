@@ -202,8 +202,8 @@ class GpuLauncher final : public ProductLauncher {
     constexpr std::int64_t panel = gpu::DirectGemm::panel;
     ProductProblem& p = product.outline;
     const std::int64_t panels = ceil_div<std::int64_t>(p.n, panel);
-    product.b =
-        lowering_.prepared(factor.operand, "panels of " + factor.name, [&](ir::Emitter& emit, const View& view) {
+    product.b = lowering_.prepared(
+        factor.operand, "panels of " + factor.name, [&](ir::Emitter& emit, const View& view) {
           View b = factor.read(emit, view);
           const std::int64_t n_axis = b.layout.rank() - factor.tap_axes - 2;
           Shape after(b.layout.rank());

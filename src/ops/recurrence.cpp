@@ -22,7 +22,8 @@ Value apply_gate(const GateFunction& f, Value x) {
     case Kind::leaky_relu: return invoke("LeakyRelu", {x}, alpha);
     case Kind::thresholded_relu: return keep_if(less(like(x, f.alpha), x), x);
     case Kind::scaled_tanh: return apply(Fn::tanh, {x * f.beta}) * f.alpha;
-    case Kind::hard_sigmoid: return invoke("HardSigmoid", {x}, {{"alpha", f.alpha}, {"beta", f.beta}});
+    case Kind::hard_sigmoid:
+      return invoke("HardSigmoid", {x}, {{"alpha", f.alpha}, {"beta", f.beta}});
     case Kind::elu: return invoke("Elu", {x}, alpha);
     case Kind::softsign: return x / (apply(Fn::abs, {x}) + 1);
     default: return invoke("Softplus", {x});
@@ -60,9 +61,11 @@ Values spell_step(const CellRule& rule, const Values& in) {
   };
   const Value old = in[Recurrence::first_memory];
   const Value admit = peeping(0, old);
-  const Value memory = (rule.couples_forget_gate ? 1 - admit : peeping(2, old)) * old + admit * gate(1, sum(3));
+  const Value memory =
+      (rule.couples_forget_gate ? 1 - admit : peeping(2, old)) * old + admit * gate(1, sum(3));
   const Value output = peeping(1, memory) * apply_gate(rule.functions[2], memory);
-  return {rule.has_inner() ? matmul(output, swap_last(in[Recurrence::projection])) : output, memory};
+  return {rule.has_inner() ? matmul(output, swap_last(in[Recurrence::projection])) : output,
+          memory};
 }
 
 }  // namespace
@@ -76,7 +79,8 @@ ir::Type Recurrence::infer(const ir::Operands& operands) const {
   const auto optional = [&](bool exists, const ir::Dim& count) {
     return ir::Type{dtype, exists ? ir::Dims{count, batch, units} : ir::Dims{}};
   };
-  return {.dtype = dtype, .items = {{dtype, {steps + 1, batch, width}},
+  return {.dtype = dtype,
+          .items = {{dtype, {steps + 1, batch, width}},
                     optional(rule.has_memory(), steps + 1),
                     {dtype, {steps, batch, units * rule.taped()}},
                     optional(rule.has_inner(), steps)}};
@@ -116,7 +120,8 @@ Value Recurrence::spell(Value result) const {
            });
   Values results(result_count, like(first.front(), 0));
   for (std::size_t state = 0; state < first.size(); ++state)
-    results[state] = in_order(join({unsqueeze(first[state], {0}), looped[first.size() + state]}, 0));
+    results[state] =
+        in_order(join({unsqueeze(first[state], {0}), looped[first.size() + state]}, 0));
   return ir::make<ir::Tuple>(results);
 }
 
@@ -130,9 +135,11 @@ ir::Type RecurrenceGradient::infer(const ir::Operands& operands) const {
 Value RecurrenceGradient::spell(Value result) const {
   Values operands = result.inputs();
   const Value memory_seed = operands[first_seed + Recurrence::memory];
-  Pullback p{.seeds = {operands[first_seed], memory_seed.rank() == 0 ? Value() : memory_seed, {}, {}}};
+  Pullback p{
+      .seeds = {operands[first_seed], memory_seed.rank() == 0 ? Value() : memory_seed, {}, {}}};
   operands.resize(Recurrence::operand_count);
-  for (const Value operand : operands) p.wanted.push_back(is_float(operand.dtype()) && operand.rank() > 0);
+  for (const Value operand : operands)
+    p.wanted.push_back(is_float(operand.dtype()) && operand.rank() > 0);
   p.result = ir::make<Recurrence>(operands, rule);
   Values found = p.result.node().op->Op::gradients(p);
   found.resize(Recurrence::lengths);

@@ -37,14 +37,20 @@ PendingCell outline_cell(ir::Lowering& lowering, const CellRule& rule) {
   return cell;
 }
 
-bool is_empty(const CellProblem& p) { return p.steps == 0 || p.batch == 0 || p.units == 0 || p.width == 0; }
+bool is_empty(const CellProblem& p) {
+  return p.steps == 0 || p.batch == 0 || p.units == 0 || p.width == 0;
+}
 
 /// The gradients of the weights, each one sum over all steps and sequences.
 class WeightGradients {
  public:
   WeightGradients(ir::Lowering& lowering, const PendingCell& cell)
-      : lowering_(lowering), emit_(lowering.emitter()), cell_(cell), p_(cell.outline),
-        type_(lowering.type().dtype), sums_(rows(cell.view_of(&P::sum_gradients), false)) {}
+      : lowering_(lowering),
+        emit_(lowering.emitter()),
+        cell_(cell),
+        p_(cell.outline),
+        type_(lowering.type().dtype),
+        sums_(rows(cell.view_of(&P::sum_gradients), false)) {}
 
   [[nodiscard]] View of_weights() const {
     const View hidden = rows(result(Recurrence::hidden), false);
@@ -60,7 +66,8 @@ class WeightGradients {
   }
 
   [[nodiscard]] View of_projection() const {
-    return multiply(rows(cell_.view_of(&P::output_gradients), false), rows(result(Recurrence::inner), false));
+    return multiply(rows(cell_.view_of(&P::output_gradients), false),
+                    rows(result(Recurrence::inner), false));
   }
 
   [[nodiscard]] View of_extra() const {
@@ -84,7 +91,8 @@ class WeightGradients {
   [[nodiscard]] View rows(const View& array, bool is_after) const {
     const bool skips = array.shape()[0] > p_.steps && is_after != p_.rule.backwards;
     const Layout steps = array.layout.sliced(0, skips ? 1 : 0, p_.steps);
-    return array.with(steps.reshaped({std::int64_t{p_.steps} * p_.batch, array.shape()[2]}).value());
+    return array.with(
+        steps.reshaped({std::int64_t{p_.steps} * p_.batch, array.shape()[2]}).value());
   }
 
   [[nodiscard]] View gates(std::int64_t first, std::int64_t count) const {
@@ -112,7 +120,7 @@ View Recurrence::lower(ir::Lowering& lowering) const {
   PendingCell cell = outline_cell(lowering, rule);
   const CellProblem& p = cell.outline;
   cell.reads(&P::inputs, dense_input(lowering, inputs, p.stored));
-  const auto add = [&](Result result, void* P::*array, DType dtype, bool exists) {
+  const auto add = [&](Result result, void* P::* array, DType dtype, bool exists) {
     const Extents shape = ir::to_extents(lowering.type().items[result].shape);
     View view = emit.allocate(dtype, shape);
     if (exists) cell.writes(array, view);
@@ -137,16 +145,17 @@ View RecurrenceGradient::lower(ir::Lowering& lowering) const {
   const CellProblem& p = cell.outline;
   const std::int64_t sums = std::int64_t{rule.gates()} * p.units;
   const View nothing = zero(emit, type);
-  const auto add = [&](void* P::*array, DType dtype, const Extents& shape) {
+  const auto add = [&](void* P::* array, DType dtype, const Extents& shape) {
     View view = emit.allocate(dtype, shape);
     cell.writes(array, view);
     return view;
   };
-  const auto recall = [&](void* P::*array, Recurrence::Result result, DType dtype) {
+  const auto recall = [&](void* P::* array, Recurrence::Result result, DType dtype) {
     cell.recalls(array, dense_input(lowering, first_result + result, dtype));
   };
   // A carry starts at zero, and ends as the gradient of a first state.
-  const auto add_carry = [&](void* P::*array, const void* P::*seeds, Recurrence::Result state, DType dtype) {
+  const auto add_carry = [&](void* P::* array, const void* P::* seeds, Recurrence::Result state,
+                             DType dtype) {
     const auto first = static_cast<std::size_t>(Recurrence::first_hidden + static_cast<int>(state));
     const View carry = add(array, type, ir::to_extents(lowering.operands()[first].shape));
     View start = nothing;
@@ -171,12 +180,14 @@ View RecurrenceGradient::lower(ir::Lowering& lowering) const {
   View of_inputs = rule.kind == Kind::gru
                        ? add(&P::input_gradients, p.stored, {p.steps, p.batch, sums})
                        : of_sums.with(of_sums.layout.sliced(0, rule.backwards ? 1 : 0, p.steps));
-  if (rule.kind == Kind::projected_lstm) add(&P::output_gradients, p.stored, {p.steps, p.batch, p.width});
+  if (rule.kind == Kind::projected_lstm)
+    add(&P::output_gradients, p.stored, {p.steps, p.batch, p.width});
   if (!is_empty(p)) launch_pass(lowering, cell, type, true);
 
   lowering.give_item(Recurrence::inputs, of_inputs);
   const WeightGradients of(lowering, cell);
-  if (lowering.needs_item(Recurrence::weights)) lowering.give_item(Recurrence::weights, of.of_weights());
+  if (lowering.needs_item(Recurrence::weights))
+    lowering.give_item(Recurrence::weights, of.of_weights());
   if (lowering.needs_item(Recurrence::extra)) lowering.give_item(Recurrence::extra, of.of_extra());
   if (lowering.needs_item(Recurrence::projection))
     lowering.give_item(Recurrence::projection, of.of_projection());

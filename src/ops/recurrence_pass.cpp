@@ -18,8 +18,8 @@ using Kind = CellRule::Kind;
 /// A phase, and where its product finds its factors.
 struct Stage {
   Phase phase;
-  void* CellProblem::*left;
-  std::int32_t Moment::*position;
+  void* CellProblem::* left;
+  std::int32_t Moment::* position;
   Recurrence::Operand weights = Recurrence::weights;
 
   /// The thirds of a GRU's gates that it takes, or all three for any other cell.
@@ -38,10 +38,13 @@ struct Stage {
     const Moment moment(cell.outline, step, is_backward(phase));
     const Layout rows = all.layout.sliced(0, moment.*position, 1).axes(1, 3);
     const std::int64_t size = rows.shape[1];
-    return all.with(is_backward(phase) ? rows.sliced(1, size * first_third / 3, size * thirds / 3) : rows);
+    return all.with(is_backward(phase) ? rows.sliced(1, size * first_third / 3, size * thirds / 3)
+                                       : rows);
   }
 
-  [[nodiscard]] std::string name() const { return concat("weights of phase ", static_cast<int>(phase)); }
+  [[nodiscard]] std::string name() const {
+    return concat("weights of phase ", static_cast<int>(phase));
+  }
 };
 
 std::vector<Stage> list_stages(Kind kind, bool is_backward) {
@@ -56,7 +59,8 @@ std::vector<Stage> list_stages(Kind kind, bool is_backward) {
     case Kind::gru: return {is_backward ? backward(Phase::gru_back) : forward(Phase::gru)};
     case Kind::projected_lstm:
       if (is_backward)
-        return {backward(Phase::project_back), {Phase::lstm_back, &P::output_gradients, &Moment::time, projection}};
+        return {backward(Phase::project_back),
+                {Phase::lstm_back, &P::output_gradients, &Moment::time, projection}};
       return {forward(Phase::lstm), {Phase::project, &P::inner, &Moment::time, projection}};
     default:
       if (is_backward) {
@@ -80,8 +84,8 @@ class Pass {
         steps_(p_.steps + (is_backward ? 1 : 0)) {}
 
   void launch() {
-    const bool is_common = type_ == DType::float32 &&
-                           std::ranges::all_of(p_.rule.functions, &GateFunction::is_common);
+    const bool is_common =
+        type_ == DType::float32 && std::ranges::all_of(p_.rule.functions, &GateFunction::is_common);
     const KernelFamily kernels = is_common ? emit_.target().kernels : KernelFamily::portable;
     if (kernels == KernelFamily::gpu && stages_.size() == 1 && launch_all_steps()) return;
     for (std::int32_t step = 0; step < steps_; ++step) {
@@ -92,20 +96,31 @@ class Pass {
 
  private:
   [[nodiscard]] std::int32_t units_of(const Stage& stage) const {
-    return stage.phase == Phase::project || stage.phase == Phase::project_back ? p_.width : p_.units;
+    return stage.phase == Phase::project || stage.phase == Phase::project_back ? p_.width
+                                                                               : p_.units;
   }
 
   void launch_on_cpu(const Stage& stage, std::int32_t step) {
-    const View weights = lowering_.prepared(stage.weights, stage.name(), [&](ir::Emitter& emit, const View& given) {
-      return pack(emit, split_axis(stage.arrange(given), 0, count_sums(stage.phase)), 0, cpu::Words::floats);
-    });
+    const View weights =
+        lowering_.prepared(stage.weights, stage.name(), [&](ir::Emitter& emit, const View& given) {
+          return pack(emit, split_axis(stage.arrange(given), 0, count_sums(stage.phase)), 0,
+                      cpu::Words::floats);
+        });
     const View left = stage.left_factor(*cell_, step);
     const std::int32_t units = units_of(stage);
     const std::int32_t depth = to_int32(left.shape()[1]);
     emit_.launch(
-        [=, cell = cell_, phase = stage.phase, threads = emit_.target().compute_units](ir::Binder& bind) {
-          return cpu::Recur{(*cell)(bind), phase, step, bind.read(left).as<float>(), to_int32(left.layout.strides[0]),
-                            bind.read(weights).as<float>(), units, depth, threads};
+        [=, cell = cell_, phase = stage.phase,
+         threads = emit_.target().compute_units](ir::Binder& bind) {
+          return cpu::Recur{(*cell)(bind),
+                            phase,
+                            step,
+                            bind.read(left).as<float>(),
+                            to_int32(left.layout.strides[0]),
+                            bind.read(weights).as<float>(),
+                            units,
+                            depth,
+                            threads};
         },
         {2.0 * p_.batch * count_sums(stage.phase) * units * depth});
   }
@@ -129,8 +144,9 @@ class Pass {
                      sums);
     visit_wide(type_, [&]<class T>(T) {
       emit_.launch([=, cell = cell_, phase = stage.phase](ir::Binder& bind) {
-        return portable::Cell<T>{(*cell)(bind), phase, step, bind.read(sums).as<T>(), Divisor(units),
-                                 static_cast<std::uint32_t>(product.m * units)};
+        return portable::Cell<T>{(*cell)(bind),  phase,
+                                 step,           bind.read(sums).as<T>(),
+                                 Divisor(units), static_cast<std::uint32_t>(product.m * units)};
       });
     });
   }
@@ -147,23 +163,30 @@ class Pass {
           },
           {2.0 * steps_ * p_.batch * static_cast<double>(size)});
     };
-    if (emit_.target().hopper && is_half(p_.stored) && p_.units <= Hopper::max_cluster * Hopper::group_units) {
+    if (emit_.target().hopper && is_half(p_.stored) &&
+        p_.units <= Hopper::max_cluster * Hopper::group_units) {
       const std::int64_t gap = Hopper{{p_}}.cluster() * Hopper::group_units - p_.units;
-      const View weights = lowering_.prepared(stage.weights, "padded " + stage.name(), [&](ir::Emitter& emit, const View& given) {
-        const View rows = stage.arrange(given);
-        const View blocks = split_axis(split_axis(rows, 1, rows.shape()[1] / p_.units), 0, count_sums(stage.phase));
-        return pad(emit, blocks, {0, 0, 0, 0}, {0, gap, 0, gap}, gap == 0 ? given : zero(emit, p_.stored), p_.stored);
-      });
+      const View weights = lowering_.prepared(
+          stage.weights, "padded " + stage.name(), [&](ir::Emitter& emit, const View& given) {
+            const View rows = stage.arrange(given);
+            const View blocks = split_axis(split_axis(rows, 1, rows.shape()[1] / p_.units), 0,
+                                           count_sums(stage.phase));
+            return pad(emit, blocks, {0, 0, 0, 0}, {0, gap, 0, gap},
+                       gap == 0 ? given : zero(emit, p_.stored), p_.stored);
+          });
       p_.stored == DType::float16 ? launch(KernelList<Hopper>{}, weights)
                                   : launch(KernelList<gpu::HopperRecur<BFloat16>>{}, weights);
       return true;
     }
-    if (p_.units > gpu::max_group_size || size * size_of(p_.stored) > gpu::Recur::max_weight_bytes) return false;
+    if (p_.units > gpu::max_group_size || size * size_of(p_.stored) > gpu::Recur::max_weight_bytes)
+      return false;
     launch(KernelList<gpu::Recur>{},
-           lowering_.prepared(stage.weights, "columns of " + stage.name(), [&](ir::Emitter& emit, const View& given) {
-             const View rows = stage.arrange(given);
-             return make_dense(emit, rows.with(rows.layout.transposed({1, 0})), p_.stored);
-           }));
+           lowering_.prepared(stage.weights, "columns of " + stage.name(),
+                              [&](ir::Emitter& emit, const View& given) {
+                                const View rows = stage.arrange(given);
+                                return make_dense(emit, rows.with(rows.layout.transposed({1, 0})),
+                                                  p_.stored);
+                              }));
     return true;
   }
 
@@ -178,7 +201,7 @@ class Pass {
 
 }  // namespace
 
-const View& PendingCell::view_of(void* CellProblem::*array) const {
+const View& PendingCell::view_of(void* CellProblem::* array) const {
   return std::ranges::find(written_, array, &decltype(written_)::value_type::first)->second;
 }
 
@@ -186,7 +209,8 @@ CellProblem PendingCell::operator()(ir::Binder& bind) const {
   CellProblem bound = outline;
   for (const auto& [array, view] : read_) bound.*array = bind.read(view).data;
   for (const auto& [array, view] : written_) bound.*array = bind.write(view).data;
-  for (const auto& [array, view] : recalled_) bound.*array = const_cast<void*>(bind.read(view).data);
+  for (const auto& [array, view] : recalled_)
+    bound.*array = const_cast<void*>(bind.read(view).data);
   if (lengths) bound.lengths = bind.read(*lengths).as<std::int32_t>();
   return bound;
 }

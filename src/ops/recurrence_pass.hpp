@@ -14,12 +14,18 @@ class PendingCell {
  public:
   explicit PendingCell(const CellProblem& outline) : outline(outline) {}
 
-  void reads(const void* CellProblem::*array, const ir::View& view) { read_.emplace_back(array, view); }
-  void writes(void* CellProblem::*array, const ir::View& view) { written_.emplace_back(array, view); }
+  void reads(const void* CellProblem::* array, const ir::View& view) {
+    read_.emplace_back(array, view);
+  }
+  void writes(void* CellProblem::* array, const ir::View& view) {
+    written_.emplace_back(array, view);
+  }
 
   /// An array that the forward pass wrote.
-  void recalls(void* CellProblem::*array, const ir::View& view) { recalled_.emplace_back(array, view); }
-  [[nodiscard]] const ir::View& view_of(void* CellProblem::*array) const;
+  void recalls(void* CellProblem::* array, const ir::View& view) {
+    recalled_.emplace_back(array, view);
+  }
+  [[nodiscard]] const ir::View& view_of(void* CellProblem::* array) const;
 
   CellProblem operator()(ir::Binder& bind) const;
 

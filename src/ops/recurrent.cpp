@@ -56,7 +56,8 @@ class Layer {
         directions_(direction_ == "bidirectional" ? 2 : 1),
         x_(widen(time_first(input_of_rank(call, 0, 3)))),
         width_(extent(input_of_rank(call, 2, 3), 2)),
-        units_(kind == CellRule::Kind::projected_lstm ? extent(input_of_rank(call, 8, 3), 2) : width_),
+        units_(kind == CellRule::Kind::projected_lstm ? extent(input_of_rank(call, 8, 3), 2)
+                                                      : width_),
         functions_per_way_(std::ssize(functions)) {
     std::vector<std::string> names = functions;
     if (directions_ == 2) names.insert(names.end(), functions.begin(), functions.end());
@@ -73,7 +74,8 @@ class Layer {
       const bool backwards = way == 1 || direction_ == "reverse";
       const Values states = recur(way, backwards);
       Value y = backwards ? narrow(states[0], 0, 0, steps) : narrow(states[0], 0, 1, steps + 1);
-      if (lengths_) y = keep_if(less(positions_along(y, 0), along(cast(lengths_, DType::int64), 1, 3)), y);
+      if (lengths_)
+        y = keep_if(less(positions_along(y, 0), along(cast(lengths_, DType::int64), 1, 3)), y);
       parts[0].push_back(y);
       const Value last = backwards ? steps * 0 : steps;
       for (std::size_t state = 1; state < parts.size(); ++state)
@@ -99,7 +101,8 @@ class Layer {
     };
     CellRule rule = rule_;
     rule.backwards = backwards;
-    std::copy_n(functions_.begin() + way * functions_per_way_, functions_per_way_, rule.functions.begin());
+    std::copy_n(functions_.begin() + way * functions_per_way_, functions_per_way_,
+                rule.functions.begin());
     const Value batch = extent(x_, 1);
     const Value sums = units_ * rule.gates();
 
@@ -114,7 +117,8 @@ class Layer {
                                    (pick(biases, 0, 0) + inner_bias);
     operands[Recurrence::weights] = operand(call_[2], {sums, width_});
     operands[Recurrence::first_hidden] = operand(time_first(call_[5]), {batch, width_});
-    if (rule.has_memory()) operands[Recurrence::first_memory] = operand(time_first(call_[6]), {batch, units_});
+    if (rule.has_memory())
+      operands[Recurrence::first_memory] = operand(time_first(call_[6]), {batch, units_});
     if (call_[7]) operands[Recurrence::extra] = operand(call_[7], {units_ * 3});
     if (call_[8]) operands[Recurrence::projection] = operand(call_[8], {width_, units_});
     if (lengths_) operands[Recurrence::lengths] = cast(lengths_, DType::int32);
@@ -135,7 +139,9 @@ class Layer {
 
 Values define_gru(const Call& call) {
   using Kind = CellRule::Kind;
-  return Layer(call, call.flag("linear_before_reset") ? Kind::gru : Kind::gru_reset_first, {"Sigmoid", "Tanh"}).outputs();
+  return Layer(call, call.flag("linear_before_reset") ? Kind::gru : Kind::gru_reset_first,
+               {"Sigmoid", "Tanh"})
+      .outputs();
 }
 
 auto lstm(CellRule::Kind kind) {
@@ -148,7 +154,8 @@ auto lstm(CellRule::Kind kind) {
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"GRU", define_gru},
     {"LSTM", lstm(CellRule::Kind::lstm)},
-    {"RNN", [](const Call& call) { return Layer(call, CellRule::Kind::plain, {"Tanh"}).outputs(); }},
+    {"RNN",
+     [](const Call& call) { return Layer(call, CellRule::Kind::plain, {"Tanh"}).outputs(); }},
     // An LSTM with a ninth input, [direction, width, unit], that turns each output into the state.
     {"syclone.ProjectedLSTM", lstm(CellRule::Kind::projected_lstm)},
 });

@@ -30,16 +30,18 @@ struct Reduce final : ir::Op {
   }
 
   ir::View lower(ir::Lowering& lowering) const override {
-    return launch_fold(lowering.emitter(), {fn, mean}, lowering.input(0), axes, lowering.type().dtype,
-                       lowering.storage(),
-                       lowering.operands().size() > 1 ? std::optional(lowering.input(1)) : std::nullopt);
+    return launch_fold(
+        lowering.emitter(), {fn, mean}, lowering.input(0), axes, lowering.type().dtype,
+        lowering.storage(),
+        lowering.operands().size() > 1 ? std::optional(lowering.input(1)) : std::nullopt);
   }
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     const Value x = p.operand(0);
     if (p.wanted.size() > 1) return {p.seed() * p.operand(1), p.seed() * x};
     if (fn == Fn::add) {
-      const Value share = mean ? cast(widen(p.seed()) / count_along(widen(x), axes), x.dtype()) : p.seed();
+      const Value share =
+          mean ? cast(widen(p.seed()) / count_along(widen(x), axes), x.dtype()) : p.seed();
       return {expand(share, shape_of(x))};
     }
     if (fn != Fn::mul) {
@@ -49,7 +51,8 @@ struct Reduce final : ir::Op {
     // The product of all others, which a division would not give beside a zero.
     Value others = p.seed();
     for (Value rest = x; const std::int64_t axis : axes) {
-      others = others * cumulate(fn, rest, axis, true) * flip(cumulate(fn, flip(rest, axis), axis, true), axis);
+      others = others * cumulate(fn, rest, axis, true) *
+               flip(cumulate(fn, flip(rest, axis), axis, true), axis);
       rest = reduce(fn, rest, {axis});
     }
     return {others};
@@ -62,7 +65,8 @@ struct Reduce final : ir::Op {
                        : fn == Fn::mul     ? "ReduceProd"
                        : fn == Fn::maximum ? "ReduceMax"
                                            : "ReduceMin";
-    return ir::standard(name, {in.size() > 1 ? in[0] * in[1] : in[0], result.graph().integers(axes)},
+    return ir::standard(name,
+                        {in.size() > 1 ? in[0] * in[1] : in[0], result.graph().integers(axes)},
                         result.type());
   }
 
@@ -83,9 +87,11 @@ struct SumTo final : ir::Op {
   ir::View lower(ir::Lowering& lowering) const override {
     const ir::View x = lowering.input(0);
     Axes axes = all_axes(x.layout.rank());
-    std::erase_if(axes, [&](std::int64_t axis) { return lowering.shape()[axis] == x.shape()[axis]; });
+    std::erase_if(axes,
+                  [&](std::int64_t axis) { return lowering.shape()[axis] == x.shape()[axis]; });
     return axes.empty() ? x
-                        : launch_fold(lowering.emitter(), {}, x, axes, lowering.type().dtype, lowering.storage());
+                        : launch_fold(lowering.emitter(), {}, x, axes, lowering.type().dtype,
+                                      lowering.storage());
   }
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {

@@ -47,7 +47,8 @@ struct Blend final : ir::Op {
   [[nodiscard]] Value spell(Value result) const override {
     const Value given = widen(result.input(0));
     const bool has_batch = result.input(1).rank() == 3;
-    const Value lines = has_batch ? move_axis(given, axis, 1) : unsqueeze(move_axis(given, axis, 0), {0});
+    const Value lines =
+        has_batch ? move_axis(given, axis, 1) : unsqueeze(move_axis(given, axis, 0), {0});
     const Value x = merge(lines, 2, lines.rank());
     const Value positions = unsqueeze(raise_rank(result.input(1), 3), {3});
     const Value is_inside =
@@ -56,10 +57,10 @@ struct Blend final : ir::Op {
         invoke("GatherND", {x, keep_if(is_inside, positions)}, {{"batch_dims", std::int64_t{1}}}) *
         unsqueeze(raise_rank(cast(result.input(2), x.dtype()), 3), {3});
     const Value lowest = like(x, -std::numeric_limits<double>::infinity());
-    const Value folded =
-        takes_maximum ? when(reduce(Fn::maximum, cast(is_inside, x.dtype()), {2}),
-                             reduce(Fn::maximum, select(is_inside, terms, lowest), {2}))
-                      : reduce(Fn::add, keep_if(is_inside, terms), {2});
+    const Value folded = takes_maximum
+                             ? when(reduce(Fn::maximum, cast(is_inside, x.dtype()), {2}),
+                                    reduce(Fn::maximum, select(is_inside, terms, lowest), {2}))
+                             : reduce(Fn::add, keep_if(is_inside, terms), {2});
     const Value y = reshape_to(folded, {shape_of(folded, 0, 2), shape_of(lines, 2, lines.rank())});
     return cast(has_batch ? move_axis(y, 1, axis) : move_axis(squeeze(y, {0}), 0, axis),
                 result.dtype());

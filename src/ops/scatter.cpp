@@ -37,7 +37,8 @@ View add_rows(ir::Lowering& lowering, const Selection& selection) {
   const View order = launch_sort(emit, rows, {count}, false);
   const View starts = emit.allocate(DType::int32, {size + 1});
   emit.launch([=](ir::Binder& bind) {
-    return portable::FindTerms{bind.read(rows).as<std::int32_t>(), bind.read(order).as<std::int32_t>(),
+    return portable::FindTerms{bind.read(rows).as<std::int32_t>(),
+                               bind.read(order).as<std::int32_t>(),
                                bind.write(starts).as<std::int32_t>(), to_int32(count),
                                static_cast<std::uint32_t>(size + 1)};
   });
@@ -45,9 +46,13 @@ View add_rows(ir::Lowering& lowering, const Selection& selection) {
   const std::int64_t columns = result.layout.size() / size;
   visit_width(emit.target(), columns, [&]<int Width>(std::integral_constant<int, Width>) {
     emit.launch([=](ir::Binder& bind) {
-      return portable::AddRows<Width>{bind.read(table), is_uniform, bind.read(terms),
-                                      bind.read(order).as<std::int32_t>(), bind.read(starts).as<std::int32_t>(),
-                                      bind.write(result), Divisor(columns / Width),
+      return portable::AddRows<Width>{bind.read(table),
+                                      is_uniform,
+                                      bind.read(terms),
+                                      bind.read(order).as<std::int32_t>(),
+                                      bind.read(starts).as<std::int32_t>(),
+                                      bind.write(result),
+                                      Divisor(columns / Width),
                                       static_cast<std::uint32_t>(result.layout.size() / Width)};
     });
   });
@@ -71,8 +76,8 @@ struct Scatter final : ir::Op {
   ir::View lower(ir::Lowering& lowering) const override {
     ir::Emitter& emit = lowering.emitter();
     if (fn == Fn::add && selection.takes_slices() && selection.looked_up.front() == 0 &&
-        emit.target().kernels != KernelFamily::portable && computes_in_float(lowering.type().dtype) &&
-        product(lowering.operands()[2].shape) != 0)
+        emit.target().kernels != KernelFamily::portable &&
+        computes_in_float(lowering.type().dtype) && product(lowering.operands()[2].shape) != 0)
       return add_rows(lowering, selection);
     const ir::View indices = lowering.input(1);
     const ir::View updates = lowering.input(2);
@@ -121,12 +126,16 @@ struct Scatter final : ir::Op {
     const Value data = p.operand(0);
     const Value updates = p.operand(2);
     const auto picked = [&](Value x) { return gather(selection, x, p.operand(1)); };
-    const auto folded = [&](Fn by, Value x, Value terms) { return scatter(selection, by, x, p.operand(1), terms); };
+    const auto folded = [&](Fn by, Value x, Value terms) {
+      return scatter(selection, by, x, p.operand(1), terms);
+    };
     if (fn == Fn::add) return {g, {}, picked(g)};
     if (fn == Fn::identity) {
       const Value numbers = number_elements(updates);
       const Value winners = folded(fn, cast(zeros_like(data), DType::int64), numbers);
-      return {folded(fn, g, zeros_like(updates)), {}, keep_if(equal(picked(winners), numbers), picked(g))};
+      return {folded(fn, g, zeros_like(updates)),
+              {},
+              keep_if(equal(picked(winners), numbers), picked(g))};
     }
     const auto matches = [&](Value x, Value y) { return cast(equal(x, y), g.dtype()); };
     if (fn != Fn::mul) {
@@ -139,8 +148,10 @@ struct Scatter final : ir::Op {
     const Value is_zero = matches(updates, like(g, 0));
     const Value factors = updates + is_zero;
     const Value other_zeros = picked(folded(Fn::add, zeros_like(data), is_zero)) - is_zero;
-    return {folded(fn, g, updates), {},
-            keep_if(equal(other_zeros, like(g, 0)), picked(g * folded(fn, data, factors)) / factors)};
+    return {
+        folded(fn, g, updates),
+        {},
+        keep_if(equal(other_zeros, like(g, 0)), picked(g * folded(fn, data, factors)) / factors)};
   }
 
   /// ONNX Runtime's ScatterND folds repeated indices in no fixed order, so all are ScatterElements.
@@ -164,7 +175,8 @@ struct Scatter final : ir::Op {
     const std::int64_t axis = selection.looked_up.front();
     if (!selection.takes_slices()) return write(data, indices, updates, axis);
     const Value slices = merge(updates, axis, axis + indices.rank());
-    return write(data, expand(along(flatten(indices), axis, data.rank()), shape_of(slices)), slices, axis);
+    return write(data, expand(along(flatten(indices), axis, data.rank()), shape_of(slices)), slices,
+                 axis);
   }
 
   Selection selection;

@@ -79,6 +79,7 @@ ir::Value gather(const Selection& selection, ir::Value data, ir::Value indices);
 
 /// A copy of `data`, with `updates` folded into the elements that `gather` would pick. With
 /// `identity` they are stored, and the last of several wins.
-ir::Value scatter(const Selection& selection, Fn fn, ir::Value data, ir::Value indices, ir::Value updates);
+ir::Value scatter(const Selection& selection, Fn fn, ir::Value data, ir::Value indices,
+                  ir::Value updates);
 
 }  // namespace syclone::ops

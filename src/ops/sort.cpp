@@ -128,31 +128,30 @@ std::vector<Value> define_unique(const Call& call) {
 }  // namespace
 
 ir::View launch_sort(ir::Emitter& emit, const ir::View& keys, const Shape& shape, bool descending) {
-    const std::int64_t rows = element_count(shape) / shape.back();
-    std::optional<ir::View> from;
-    visit_arithmetic(keys.dtype, [&]<class T>(T) {
-      portable::MergeRuns<T> pass{.span = 1,
-                                  .length = static_cast<std::int32_t>(keys.shape().end()[-2]),
-                                  .width = static_cast<std::int32_t>(keys.shape().back()),
-                                  .keep = static_cast<std::int32_t>(shape.back()),
-                                  .descending = descending};
-      for (; pass.span < pass.length || !from; pass.span *= 2) {
-        pass.count =
-            static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
-        const ir::View to = emit.allocate(
-            DType::int32, {rows, pass.runs(2 * pass.span), pass.slots(2 * pass.span)});
-        emit.launch([=](ir::Binder& bind) {
-          portable::MergeRuns<T> kernel = pass;
-          kernel.keys = bind.read(keys);
-          kernel.from = from ? bind.read(*from).as<std::int32_t>() : nullptr;
-          kernel.to = bind.write(to).as<std::int32_t>();
-          return kernel;
-        });
-        from = to;
-      }
-    });
-    return from->with(Layout::dense(shape));
-  }
+  const std::int64_t rows = element_count(shape) / shape.back();
+  std::optional<ir::View> from;
+  visit_arithmetic(keys.dtype, [&]<class T>(T) {
+    portable::MergeRuns<T> pass{.span = 1,
+                                .length = static_cast<std::int32_t>(keys.shape().end()[-2]),
+                                .width = static_cast<std::int32_t>(keys.shape().back()),
+                                .keep = static_cast<std::int32_t>(shape.back()),
+                                .descending = descending};
+    for (; pass.span < pass.length || !from; pass.span *= 2) {
+      pass.count = static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
+      const ir::View to =
+          emit.allocate(DType::int32, {rows, pass.runs(2 * pass.span), pass.slots(2 * pass.span)});
+      emit.launch([=](ir::Binder& bind) {
+        portable::MergeRuns<T> kernel = pass;
+        kernel.keys = bind.read(keys);
+        kernel.from = from ? bind.read(*from).as<std::int32_t>() : nullptr;
+        kernel.to = bind.write(to).as<std::int32_t>();
+        return kernel;
+      });
+      from = to;
+    }
+  });
+  return from->with(Layout::dense(shape));
+}
 
 Value sort_positions(Value keys, Value keep, bool descending) {
   return cast(ir::make<Sort>({keys, keep}, descending), DType::int64);

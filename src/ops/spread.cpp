@@ -15,24 +15,26 @@ using ir::View;
 using Kind = StencilProblem::Kind;
 
 template <int Width, class Problem>
-void launch_on_gpu(ir::Emitter& emit, const Problem& problem, const Window& window, const View& seed,
-                   const std::optional<View>& image, const View& result) {
+void launch_on_gpu(ir::Emitter& emit, const Problem& problem, const Window& window,
+                   const View& seed, const std::optional<View>& image, const View& result) {
   const Divisor runs(seed.shape().back() / Width);
   std::optional<View> winners;
   if (image) {
     winners = emit.allocate(DType::uint8, seed.shape());
     emit.launch([=](ir::Binder& bind) {
-      return portable::FindWinners<Width>{bind.read(*image), bind.write(*winners).as<std::uint8_t>(), window, runs,
+      return portable::FindWinners<Width>{bind.read(*image),
+                                          bind.write(*winners).as<std::uint8_t>(), window, runs,
                                           static_cast<std::uint32_t>(seed.layout.size() / Width)};
     });
   }
   emit.launch([=](ir::Binder& bind) {
-    return portable::Spread<Width>{problem(bind),
-                                   winners ? bind.read(*winners).as<std::uint8_t>() : nullptr,
-                                   {Divisor(window.x.input), Divisor(window.y.input), Divisor(window.z.input)},
-                                   {Divisor(window.x.stride), Divisor(window.y.stride), Divisor(window.z.stride)},
-                                   runs,
-                                   static_cast<std::uint32_t>(result.layout.size() / Width)};
+    return portable::Spread<Width>{
+        problem(bind),
+        winners ? bind.read(*winners).as<std::uint8_t>() : nullptr,
+        {Divisor(window.x.input), Divisor(window.y.input), Divisor(window.z.input)},
+        {Divisor(window.x.stride), Divisor(window.y.stride), Divisor(window.z.stride)},
+        runs,
+        static_cast<std::uint32_t>(result.layout.size() / Width)};
   });
 }
 
@@ -49,7 +51,8 @@ struct Spread final : ir::FusedOp {
   }
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
     return fit.target.kernels != KernelFamily::portable && computes_in_float(fit.dtype) &&
-           sliding.taps() <= (kind == Kind::maximum ? portable::FindWinners<1>::max_taps : cpu::Stencil::max_taps);
+           sliding.taps() <= (kind == Kind::maximum ? portable::FindWinners<1>::max_taps
+                                                    : cpu::Stencil::max_taps);
   }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
@@ -59,7 +62,8 @@ struct Spread final : ir::FusedOp {
     const Value rows = unsqueeze(merge(seed, 1, seed.rank() - 1), {2});
     Value terms;
     if (kind == Kind::maximum) {
-      const Value windows = gather_windows(operands[2], sliding, -std::numeric_limits<double>::infinity());
+      const Value windows =
+          gather_windows(operands[2], sliding, -std::numeric_limits<double>::infinity());
       const Value winners = invoke("ArgMax", {windows}, {{"axis", std::int64_t{2}}});
       terms = keep_if(equal(positions_along(windows, 2), winners), rows);
     } else if (kind == Kind::weighted) {
@@ -90,13 +94,18 @@ struct Spread final : ir::FusedOp {
     const std::int64_t channels = result.shape().back();
     const Window window = sliding.window(result.shape());
     const auto problem = [=, kind = kind](ir::Binder& bind) {
-      return StencilProblem{kind, bind.read(seed), weights ? bind.read(*weights) : Source{}, bind.write(result),
-                            window, to_int32(seed.layout.size() / channels), Divisor(channels)};
+      return StencilProblem{kind,
+                            bind.read(seed),
+                            weights ? bind.read(*weights) : Source{},
+                            bind.write(result),
+                            window,
+                            to_int32(seed.layout.size() / channels),
+                            Divisor(channels)};
     };
     if (on_cpu) {
       emit.launch([=](ir::Binder& bind) {
-        return cpu::Spread(problem(bind), to_int32(seed.shape()[0]), image ? bind.read(*image).as<float>() : nullptr,
-                           target.compute_units);
+        return cpu::Spread(problem(bind), to_int32(seed.shape()[0]),
+                           image ? bind.read(*image).as<float>() : nullptr, target.compute_units);
       });
     } else if (channels % 8 == 0) {
       launch_on_gpu<8>(emit, problem, window, seed, image, result);

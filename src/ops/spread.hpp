@@ -5,8 +5,8 @@
 
 namespace syclone::ops {
 
-/// The gradient of the channels-last `image`, given that of a stencil's result. A `weighted` one has
-/// a depthwise convolution's `filter`.
+/// The gradient of the channels-last `image`, given that of a stencil's result. A `weighted` one
+/// has a depthwise convolution's `filter`.
 ir::Value spread(StencilProblem::Kind kind, const Sliding& sliding, ir::Value seed, ir::Value image,
                  ir::Value filter = {});
 

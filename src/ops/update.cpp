@@ -22,9 +22,11 @@ struct UnlessFaulted final : ir::Op {
 
   View lower(ir::Lowering& lowering) const override {
     View result = lowering.emitter().allocate(DType::float32, {});
-    lowering.emitter().launch([result, x = dense_input(lowering, 0, DType::float32)](ir::Binder& bind) {
-      return portable::UnlessFaulted{bind.fault_flag(), bind.read(x).as<float>(), bind.write(result).as<float>()};
-    });
+    lowering.emitter().launch(
+        [result, x = dense_input(lowering, 0, DType::float32)](ir::Binder& bind) {
+          return portable::UnlessFaulted{bind.fault_flag(), bind.read(x).as<float>(),
+                                         bind.write(result).as<float>()};
+        });
     return result;
   }
 };
@@ -38,10 +40,11 @@ struct Announce final : ir::Op {
 
   View lower(ir::Lowering& lowering) const override {
     const View flags = lowering.input(0);
-    lowering.emitter().launch([flags, variable = lowering.input(1), index = index](ir::Binder& bind) {
-      bind.read(variable);  // Orders this launch after all that write to it.
-      return portable::Announce{bind.write(flags).as<std::int32_t>() + index};
-    });
+    lowering.emitter().launch(
+        [flags, variable = lowering.input(1), index = index](ir::Binder& bind) {
+          bind.read(variable);  // Orders this launch after all that write to it.
+          return portable::Announce{bind.write(flags).as<std::int32_t>() + index};
+        });
     return token(flags);
   }
 
@@ -55,24 +58,24 @@ void launch_runs(ir::Emitter& emit, const UpdateRule& rule, const View& controls
   if (first == end) return;
   for (View& array : arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
   emit.launch([=](ir::Binder& bind) {
-    
     const auto changed = [&](std::size_t index) {
       return index < arrays.size() ? bind.write(arrays[index]).as<Values>() : nullptr;
     };
     const auto number = [](double value) { return static_cast<T>(value); };
-    return portable::Update<T, Values>{rule.kind,
-                                      number(rule.momentum),
-                                      number(1 - rule.momentum),
-                                      number(rule.beta),
-                                      number(1 - rule.beta),
-                                      number(rule.epsilon),
-                                      number(rule.decay),
-                                      bind.read(controls).as<T>(),
-                                      bind.read(arrays[0]).as<Values>(),
-                                      changed(1),
-                                      changed(2),
-                                      changed(3),
-                                      static_cast<std::uint32_t>((end - first) / (sizeof(Values) / sizeof(T)))};
+    return portable::Update<T, Values>{
+        rule.kind,
+        number(rule.momentum),
+        number(1 - rule.momentum),
+        number(rule.beta),
+        number(1 - rule.beta),
+        number(rule.epsilon),
+        number(rule.decay),
+        bind.read(controls).as<T>(),
+        bind.read(arrays[0]).as<Values>(),
+        changed(1),
+        changed(2),
+        changed(3),
+        static_cast<std::uint32_t>((end - first) / (sizeof(Values) / sizeof(T)))};
   });
 }
 

@@ -11,8 +11,8 @@ namespace syclone::ops {
 
 using portable::UpdateRule;
 
-/// Operands: the gradient, the rule's controls, the variable, and the rule's states. The variable is
-/// a dense input, of which it changes as many elements as the gradient has, from `offset` on.
+/// Operands: the gradient, the rule's controls, the variable, and the rule's states. The variable
+/// is a dense input, of which it changes as many elements as the gradient has, from `offset` on.
 struct Update final : ir::Op {
   explicit Update(const UpdateRule& rule, std::int64_t offset = 0) : rule(rule), offset(offset) {}
 

@@ -252,8 +252,8 @@ struct Unslice final : ir::Op {
       const Value places =
           slice(iota(size), entry(1, index), entry(2, index), {0}, {part.steps[index]});
       // What the slice leaves out comes from a zero at the end.
-      const Value sources = invoke("ScatterElements", {expand(extent(x, axis), size), places,
-                                                       iota(extent(x, axis))});
+      const Value sources =
+          invoke("ScatterElements", {expand(extent(x, axis), size), places, iota(extent(x, axis))});
       x = gather(pad_axis(x, axis, 0, 1), sources, axis);
     }
     return x;
@@ -460,7 +460,9 @@ Value define_shape(const Call& call) {
 
     {"Reshape",
      [](const Call& call) {
-       return ir::make<Reshape>(call.inputs, call.flag("allowzero") ? Reshape::Allows::open_size : Reshape::Allows::open_and_copied_sizes);
+       return ir::make<Reshape>(call.inputs, call.flag("allowzero")
+                                                 ? Reshape::Allows::open_size
+                                                 : Reshape::Allows::open_and_copied_sizes);
      }},
     {"Shape", define_shape},
     {"Size",

@@ -121,7 +121,8 @@ ir::Attributes Sliding::attributes() const {
 Value Sliding::padding(std::int64_t index, Value input, Value output) const {
   const Axis& axis = axes_[index];
   if (padding_ == Padding::given) return input.graph().integers({axis.before + axis.after});
-  const Value reach = (output - 1) * static_cast<double>(axis.stride) + static_cast<double>(axis.span());
+  const Value reach =
+      (output - 1) * static_cast<double>(axis.stride) + static_cast<double>(axis.span());
   return maximum(reach - input, like(input, 0));
 }
 
@@ -225,7 +226,7 @@ ir::View launch_stencil(ir::Lowering& lowering, StencilProblem::Kind kind, const
 }
 
 ir::View write_padding(ir::Emitter& emit, const ir::View& image, Window& window, std::int64_t count,
-                   const ir::View& filler) {
+                       const ir::View& filler) {
   Shape before(image.shape().size());
   Shape after(image.shape().size());
   const std::array axes{&window.x, &window.y, &window.z};

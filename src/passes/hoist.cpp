@@ -13,7 +13,8 @@ ir::Graph hoist(const ir::Graph& graph, ir::NodeId first) {
   std::vector<ir::NodeId> order = places;
   for (ir::NodeId id = first; id < graph.size(); ++id) {
     places[id] = -1;
-    for (const ir::NodeId input : graph[id].inputs) places[id] = std::max(places[id], places[input]);
+    for (const ir::NodeId input : graph[id].inputs)
+      places[id] = std::max(places[id], places[input]);
   }
   std::ranges::stable_sort(order, {}, [&](ir::NodeId id) { return places[id]; });
   return rewrite(graph, order, [](const Site&) { return Value(); });

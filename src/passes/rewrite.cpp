@@ -14,7 +14,8 @@ ir::Graph rewrite(const ir::Graph& old, const std::function<Value(const Site&)>&
   return rewrite(old, order, rule);
 }
 
-ir::Graph rewrite(const ir::Graph& old, const std::vector<ir::NodeId>& order, const std::function<Value(const Site&)>& rule) {
+ir::Graph rewrite(const ir::Graph& old, const std::vector<ir::NodeId>& order,
+                  const std::function<Value(const Site&)>& rule) {
   ir::Graph graph;
   Site site(old, graph);
   for (const ir::Port& input : old.inputs()) {

@@ -31,7 +31,8 @@ class Site {
   [[nodiscard]] Value keep() const { return graph_.add(node().op, operands_); }
 
  private:
-  friend ir::Graph rewrite(const ir::Graph&, const std::vector<ir::NodeId>&, const std::function<Value(const Site&)>&);
+  friend ir::Graph rewrite(const ir::Graph&, const std::vector<ir::NodeId>&,
+                           const std::function<Value(const Site&)>&);
   Site(const ir::Graph& old, ir::Graph& graph) : old_(old), graph_(graph), images_(old.size()) {}
 
   const ir::Graph& old_;
@@ -46,6 +47,7 @@ class Site {
 ir::Graph rewrite(const ir::Graph& old, const std::function<Value(const Site&)>& rule);
 
 /// The same in a given order of all nodes.
-ir::Graph rewrite(const ir::Graph& old, const std::vector<ir::NodeId>& order, const std::function<Value(const Site&)>& rule);
+ir::Graph rewrite(const ir::Graph& old, const std::vector<ir::NodeId>& order,
+                  const std::function<Value(const Site&)>& rule);
 
 }  // namespace syclone::passes

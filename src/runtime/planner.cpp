@@ -10,7 +10,6 @@
 
 namespace syclone::runtime {
 
-
 Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings)
     : device_(device),
       queue_(device.make_queue(settings.threads)),

@@ -39,8 +39,8 @@ runtime::TuningCache cache_for(const SessionOptions& options) {
 }  // namespace
 
 runtime::Settings runtime::settings_for(const SessionOptions& options) {
-  return {count_threads(open_device(find_device(options.device).id), options.threads), options.precision,
-          std::make_shared<const Methods>(cache_for(options).load())};
+  return {count_threads(open_device(find_device(options.device).id), options.threads),
+          options.precision, std::make_shared<const Methods>(cache_for(options).load())};
 }
 
 Precision parse_precision(std::string_view name) {

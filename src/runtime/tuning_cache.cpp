@@ -90,7 +90,7 @@ class File {
     }
   }
 
-  private:
+ private:
   int descriptor_;
 };
 

@@ -37,12 +37,14 @@ Buckets::Buckets(Device& device, const std::vector<Variable>& variables, DType d
   for (std::size_t index = variables.size(); index-- > 0;) {
     places_[index] = {buckets_.size(), filled, variables[index].value.shape()};
     filled += round_up<std::int64_t>(variables[index].value.size(), vector_bytes);
-    if (filled >= bucket_elements || index == 0) buckets_.push_back(allocate(dtype, std::exchange(filled, 0)));
+    if (filled >= bucket_elements || index == 0)
+      buckets_.push_back(allocate(dtype, std::exchange(filled, 0)));
   }
   flags_ = allocate(DType::int32, std::ssize(buckets_));
 }
 
-Value Buckets::append_deposits(Program& program, const Values& gradients, Value count, Value report) const {
+Value Buckets::append_deposits(Program& program, const Values& gradients, Value count,
+                               Value report) const {
   program.graph().set_origin("the sum of gradients");
   const Value controls = join({cast(flatten(count), keeps_.dtype()), program.bind(keeps_)}, 0);
   const Value flags = program.bind(flags_);
@@ -52,10 +54,12 @@ Value Buckets::append_deposits(Program& program, const Values& gradients, Value 
     Values deposits;
     for (std::size_t index = 0; index < gradients.size(); ++index) {
       if (!gradients[index] || places_[index].bucket != bucket) continue;
-      deposits.push_back(ir::make<Update>({gradients[index], controls, sums}, UpdateRule{UpdateRule::Kind::accumulate},
+      deposits.push_back(ir::make<Update>({gradients[index], controls, sums},
+                                          UpdateRule{UpdateRule::Kind::accumulate},
                                           places_[index].offset));
     }
-    if (ranks_ != nullptr && !deposits.empty()) deposits = {announce(flags, static_cast<std::int64_t>(bucket), deposits)};
+    if (ranks_ != nullptr && !deposits.empty())
+      deposits = {announce(flags, static_cast<std::int64_t>(bucket), deposits)};
     tokens.insert(tokens.end(), deposits.begin(), deposits.end());
   }
   return after(report, tokens);
@@ -64,16 +68,20 @@ Value Buckets::append_deposits(Program& program, const Values& gradients, Value 
 Values Buckets::read(Program& program, const std::vector<bool>& exists) const {
   Values buckets;
   // A GPU takes one copy of what it would otherwise read from the host again and again.
-  for (const Tensor& bucket : buckets_) buckets.push_back(program.bind(ranks_ != nullptr ? on_host(bucket) : bucket));
+  for (const Tensor& bucket : buckets_)
+    buckets.push_back(program.bind(ranks_ != nullptr ? on_host(bucket) : bucket));
   Values sums(places_.size());
   for (std::size_t index = 0; index < sums.size(); ++index) {
     const auto& [bucket, offset, shape] = places_[index];
-    if (exists[index]) sums[index] = narrow(buckets[bucket], 0, offset, offset + element_count(shape));
+    if (exists[index])
+      sums[index] = narrow(buckets[bucket], 0, offset, offset + element_count(shape));
   }
   return sums;
 }
 
-void Buckets::start_anew(bool anew) const { Sink{keeps_.data(), keeps_.dtype()}.store(0, anew ? 0.0 : 1.0); }
+void Buckets::start_anew(bool anew) const {
+  Sink{keeps_.data(), keeps_.dtype()}.store(0, anew ? 0.0 : 1.0);
+}
 
 void Buckets::deposit_nothing() const {
   if (Source{keeps_.data(), keeps_.dtype()}.load<double>(0) != 0) return;
@@ -110,8 +118,11 @@ double Buckets::exchange(const std::function<void()>& deposit) const {
 Tensor Buckets::sum_of(std::size_t variable) const {
   const auto& [bucket, offset, shape] = places_[variable];
   const Tensor& whole = buckets_[bucket];
-  return {{std::make_shared<Tensor>(whole), whole.data<std::byte>() + offset * size_of(whole.dtype())},
-          whole.dtype(), shape, whole.device()};
+  return {
+      {std::make_shared<Tensor>(whole), whole.data<std::byte>() + offset * size_of(whole.dtype())},
+      whole.dtype(),
+      shape,
+      whole.device()};
 }
 
 }  // namespace syclone::train

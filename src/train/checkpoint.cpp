@@ -18,7 +18,8 @@ class Reader {
  public:
   explicit Reader(const std::filesystem::path& path) {
     std::error_code error;
-    left_ = std::filesystem::file_size(path, error);  // Also refuses a pipe, before opening it waits.
+    left_ =
+        std::filesystem::file_size(path, error);  // Also refuses a pipe, before opening it waits.
     require(!error, "cannot read it: ", error.message());
     file_.open(path, std::ios::binary);
     require(file_.is_open(), "cannot read it: ", std::generic_category().message(errno));
@@ -82,7 +83,9 @@ void write_checkpoint(const std::filesystem::path& path, const Entries& entries)
       checksum.add(bytes);
       append(bytes);
     };
-    const auto write_number = [&](std::uint64_t value) { write({reinterpret_cast<const char*>(&value), sizeof(value)}); };
+    const auto write_number = [&](std::uint64_t value) {
+      write({reinterpret_cast<const char*>(&value), sizeof(value)});
+    };
     write(signature);
     write_number(format_version);
     write_number(entries.size());
@@ -101,9 +104,11 @@ void write_checkpoint(const std::filesystem::path& path, const Entries& entries)
 
 Tensors read_checkpoint(const std::filesystem::path& path) {
   Reader reader(path);
-  require(reader.left() >= signature.size() && reader.text(signature.size()) == signature, "it is not a Syclone checkpoint");
+  require(reader.left() >= signature.size() && reader.text(signature.size()) == signature,
+          "it is not a Syclone checkpoint");
   const std::uint64_t version = reader.number();
-  require(version == format_version, "it is in format ", version, ", which is damaged or from a later release");
+  require(version == format_version, "it is in format ", version,
+          ", which is damaged or from a later release");
   Tensors tensors;
   for (std::uint64_t count = reader.number(); count > 0; --count) {
     const std::string name = reader.text(reader.number());

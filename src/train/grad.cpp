@@ -17,14 +17,16 @@ using ir::Value;
 constexpr std::string_view suffix = "_grad";
 
 const ir::Port* find_named(const std::vector<ir::Port>& ports, const std::string& name) {
-  const auto found = std::ranges::find(ports, name, [](const ir::Port& port) { return port.info.name; });
+  const auto found =
+      std::ranges::find(ports, name, [](const ir::Port& port) { return port.info.name; });
   return found == ports.end() ? nullptr : &*found;
 }
 
 std::map<std::string, ir::OpPtr> list_parameters(const ir::Graph& graph) {
   std::map<std::string, ir::OpPtr> parameters;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* parameter = graph[id].as<ir::Parameter>()) parameters[parameter->name] = graph[id].op;
+    if (const auto* parameter = graph[id].as<ir::Parameter>())
+      parameters[parameter->name] = graph[id].op;
   }
   return parameters;
 }
@@ -45,12 +47,14 @@ class Differentiation {
     const ir::Graph prepared = passes::prepare_to_differentiate(model, runtime::evaluate_constant);
     ir::Values inputs;
     for (const ir::Port& input : prepared.inputs())
-      values_[input.info.name] = inputs.emplace_back(graph_.add_input(input.info, prepared[input.node].type.shape));
+      values_[input.info.name] =
+          inputs.emplace_back(graph_.add_input(input.info, prepared[input.node].type.shape));
     const ir::Values results = splice(prepared, graph_, inputs);
     for (auto result = results.begin(); const ir::Port& output : prepared.outputs())
       outputs_.push_back({output.info, (result++)->id()});
     for (ir::NodeId id = 0; id < graph_.size(); ++id) {
-      if (const auto* parameter = graph_[id].as<ir::Parameter>()) values_[parameter->name] = {graph_, id};
+      if (const auto* parameter = graph_[id].as<ir::Parameter>())
+        values_[parameter->name] = {graph_, id};
     }
     // The passes have dropped the weights that no output depends on.
     for (const auto& [name, op] : list_parameters(model)) {
@@ -64,8 +68,8 @@ class Differentiation {
     for (const ir::Port& output : outputs_) infos.push_back(output.info);
     TensorInfo info = runtime::find_port(of, infos, "output");
     const Value output(graph_, port->node);
-    require(is_float(output.dtype()), graph_[port->node].origin, ": output '", of, "' is ", output.dtype(),
-            ", and only floats have gradients");
+    require(is_float(output.dtype()), graph_[port->node].origin, ": output '", of, "' is ",
+            output.dtype(), ", and only floats have gradients");
     info.name += suffix;
     require(!values_.contains(info.name) && find_named(outputs_, info.name) == nullptr,
             "the model already has a value '", info.name, "'");
@@ -91,9 +95,11 @@ class Differentiation {
     for (std::size_t index = 0; index < found.size(); ++index) {
       if (!found[index] && !has_gradient_end_) refuse_broken_path(wrt_[index], sources[index]);
       TensorInfo info = interchange::describe(concat(wrt_[index], suffix), sources[index].type());
-      if (const ir::Port* input = find_named(graph_.inputs(), wrt_[index])) info.shape = input->info.shape;
+      if (const ir::Port* input = find_named(graph_.inputs(), wrt_[index]))
+        info.shape = input->info.shape;
       require(!values_.contains(info.name), "the model already has a value '", info.name, "'");
-      std::erase_if(outputs_, [&](const ir::Port& output) { return output.info.name == info.name; });
+      std::erase_if(outputs_,
+                    [&](const ir::Port& output) { return output.info.name == info.name; });
       outputs_.push_back({info, ops::or_zeros(found[index], sources[index]).id()});
     }
     for (const ir::Port& output : outputs_) graph_.add_output(output.info, {graph_, output.node});
@@ -113,7 +119,8 @@ class Differentiation {
   [[nodiscard]] Value find_source(const std::string& name) const {
     const auto found = values_.find(name);
     require(found != values_.end(), "the model has no input or weight '", name, "'");
-    require(is_float(found->second.dtype()), "'", name, "' is ", found->second.dtype(), ", and only floats have gradients");
+    require(is_float(found->second.dtype()), "'", name, "' is ", found->second.dtype(),
+            ", and only floats have gradients");
     return found->second;
   }
 
@@ -121,7 +128,8 @@ class Differentiation {
   void refuse_broken_path(const std::string& name, Value source) const {
     for (const Value end : ends_) {
       if (const Value cut = find_break(end, source))
-        fail(cut.node().origin, " cannot be differentiated, and '", name, "' has no other way to the output");
+        fail(cut.node().origin, " cannot be differentiated, and '", name,
+             "' has no other way to the output");
     }
   }
 
@@ -136,11 +144,14 @@ class Differentiation {
 
 }  // namespace
 
-Graph grad(const Graph& model, const std::vector<std::string>& of, const std::vector<std::string>& wrt) {
-  require(!of.empty() && !wrt.empty(), "a gradient needs an output in `of`, and an input or a weight in `wrt`");
+Graph grad(const Graph& model, const std::vector<std::string>& of,
+           const std::vector<std::string>& wrt) {
+  require(!of.empty() && !wrt.empty(),
+          "a gradient needs an output in `of`, and an input or a weight in `wrt`");
   Differentiation differentiation(graph_to_differentiate(*model.model_, wrt), wrt);
   for (const std::string& name : of) differentiation.add_seed(name);
-  return Graph(std::make_shared<ir::Model>(interchange::adopt_graph(std::move(differentiation).finish())));
+  return Graph(
+      std::make_shared<ir::Model>(interchange::adopt_graph(std::move(differentiation).finish())));
 }
 
 }  // namespace syclone

@@ -21,14 +21,18 @@ Value total(Value x) { return sum(x, all_axes(x.rank())); }
 Value size_of(Value x) { return count_along(x, all_axes(x.rank())); }
 
 Measures average(Value terms, Value count, Value hits) {
-  return {total(terms) / maximum(count, like(count, 1)), count, hits ? total(cast(hits, count.dtype())) : like(count, 0)};
+  return {total(terms) / maximum(count, like(count, 1)), count,
+          hits ? total(cast(hits, count.dtype())) : like(count, 0)};
 }
 
 /// Labels may have a last axis of one too many or too few, but never broadcast.
 Value shaped_like(Value labels, Value model) {
-  if (labels.rank() == model.rank() + 1) labels = squeeze(conform(labels, unsqueeze(model, {-1})), {-1});
-  if (labels.rank() + 1 == model.rank() && model.shape().back() == 1) labels = unsqueeze(labels, {-1});
-  require(labels.rank() == model.rank(), "they have ", labels.rank(), " axes: expected the shape ", model.shape());
+  if (labels.rank() == model.rank() + 1)
+    labels = squeeze(conform(labels, unsqueeze(model, {-1})), {-1});
+  if (labels.rank() + 1 == model.rank() && model.shape().back() == 1)
+    labels = unsqueeze(labels, {-1});
+  require(labels.rank() == model.rank(), "they have ", labels.rank(), " axes: expected the shape ",
+          model.shape());
   return conform(labels, model);
 }
 
@@ -52,54 +56,66 @@ Measures cross_entropy(Value output, Value labels, std::int64_t axis) {
     return average(-when(shares, shares * logs), size_of(cast(guess, logs.dtype())),
                    equal(guess, invoke("ArgMax", {shares}, last)));
   }
-  const Value classes = unsqueeze(shaped_like(cast(labels, DType::int64), squeeze(guess, {-1})), {-1});
+  const Value classes =
+      unsqueeze(shaped_like(cast(labels, DType::int64), squeeze(guess, {-1})), {-1});
   const Value counts = apply(Fn::not_equal, {classes, like(classes, ignored_label)});
   // Another negative label must fail, and not count from the end.
-  const Value places = keep_if(counts, select(less(classes, like(classes, 0)), extent(logs, -1), classes));
-  return average(keep_if(counts, -invoke("GatherElements", {logs, places}, last)), total(cast(counts, logs.dtype())),
-                 equal(guess, classes));
+  const Value places =
+      keep_if(counts, select(less(classes, like(classes, 0)), extent(logs, -1), classes));
+  return average(keep_if(counts, -invoke("GatherElements", {logs, places}, last)),
+                 total(cast(counts, logs.dtype())), equal(guess, classes));
 }
 
 Measures binary_cross_entropy(Value output, Value labels) {
   const Value x = widen(is(output, Fn::sigmoid) ? output.input(0) : output);
   const Value truth = shaped_like(cast(labels, x.dtype()), x);
   // Softplus, in a form whose gradient is right at zero too.
-  const Value softplus = (x + apply(Fn::abs, {x})) * 0.5 + apply(Fn::log1p, {apply(Fn::exp, {-apply(Fn::abs, {x})})});
-  return average(softplus - x * truth, size_of(x), equal(less(like(x, 0), x), less(like(x, 0.5), truth)));
+  const Value softplus =
+      (x + apply(Fn::abs, {x})) * 0.5 + apply(Fn::log1p, {apply(Fn::exp, {-apply(Fn::abs, {x})})});
+  return average(softplus - x * truth, size_of(x),
+                 equal(less(like(x, 0), x), less(like(x, 0.5), truth)));
 }
 
 }  // namespace
 
-Loss::Loss(const ir::Graph& model, const TrainerOptions& options) : class_axis_(options.class_axis) {
+Loss::Loss(const ir::Graph& model, const TrainerOptions& options)
+    : class_axis_(options.class_axis) {
   std::vector<TensorInfo> outputs;
   for (const ir::Port& output : model.outputs()) outputs.push_back(output.info);
   kind_ = static_cast<Kind>(std::ranges::find(names, options.loss) - names.begin());
-  require(kind_ != Kind::own || std::ranges::count(outputs, options.loss, &TensorInfo::name) != 0, "the loss is '",
-          options.loss, "': expected one of ", names, " or the name of an output");
+  require(kind_ != Kind::own || std::ranges::count(outputs, options.loss, &TensorInfo::name) != 0,
+          "the loss is '", options.loss, "': expected one of ", names, " or the name of an output");
   const std::string& name = kind_ == Kind::own ? options.loss : options.output;
   if (!name.empty()) output_ = &runtime::find_port(name, outputs, "output") - outputs.data();
   const ir::Type& type = model[model.outputs()[output_].node].type;
-  require(is_float(type.dtype), "output '", outputs[output_].name, "' is ", type.dtype, ", and only floats have gradients");
-  require(kind_ != Kind::classes || type.rank() > 0, "output '", outputs[output_].name, "' has no axis of classes");
+  require(is_float(type.dtype), "output '", outputs[output_].name, "' is ", type.dtype,
+          ", and only floats have gradients");
+  require(kind_ != Kind::classes || type.rank() > 0, "output '", outputs[output_].name,
+          "' has no axis of classes");
   shape_ = type.shape;
-  if (class_axis_) class_axis_ = blaming("class_axis", [&] { return normalize_axis(*class_axis_, type.rank()); });
+  if (class_axis_)
+    class_axis_ = blaming("class_axis", [&] { return normalize_axis(*class_axis_, type.rank()); });
 }
 
 std::int64_t Loss::find_class_axis(const Tensor& labels) const {
   const std::int64_t last = std::ssize(shape_) - 1;
   if (class_axis_ || last < 2) return class_axis_.value_or(last);
   const auto fits = [](const ir::Dim& size, std::int64_t given) { return !differ(size, given); };
-  const bool has_all_others = std::ssize(labels.shape()) >= last &&
-                              std::equal(shape_.begin(), shape_.end() - 1, labels.shape().begin(), fits);
+  const bool has_all_others =
+      std::ssize(labels.shape()) >= last &&
+      std::equal(shape_.begin(), shape_.end() - 1, labels.shape().begin(), fits);
   return has_all_others && (shape_.back().is_constant() || !shape_[1].is_constant()) ? last : 1;
 }
 
 Loss::Labelling Loss::fit(const std::optional<Tensor>& labels) const {
   require(labels.has_value() == takes_labels(),
-          takes_labels() ? "the labels are missing" : "the model computes its own loss, and takes its labels as inputs");
+          takes_labels() ? "the labels are missing"
+                         : "the model computes its own loss, and takes its labels as inputs");
   if (!labels) return {};
-  require(!is_coded(labels->dtype()), "the labels are ", labels->dtype(), ": expected integers or floats");
-  return {labels->dtype(), std::ssize(labels->shape()), kind_ == Kind::classes ? find_class_axis(*labels) : 0};
+  require(!is_coded(labels->dtype()), "the labels are ", labels->dtype(),
+          ": expected integers or floats");
+  return {labels->dtype(), std::ssize(labels->shape()),
+          kind_ == Kind::classes ? find_class_axis(*labels) : 0};
 }
 
 Measures Loss::build(Value output, Value labels, const Labelling& labelling, Value samples) const {
@@ -108,7 +124,8 @@ Measures Loss::build(Value output, Value labels, const Labelling& labelling, Val
     if (kind_ == Kind::classes) return cross_entropy(output, labels, labelling.class_axis);
     if (kind_ == Kind::binary) return binary_cross_entropy(output, labels);
     const Value x = widen(output);
-    if (kind_ == Kind::own) return {as_scalar(mean(x, all_axes(x.rank()))), cast(samples, x.dtype()), like(x, 0)};
+    if (kind_ == Kind::own)
+      return {as_scalar(mean(x, all_axes(x.rank()))), cast(samples, x.dtype()), like(x, 0)};
     const Value error = x - shaped_like(cast(labels, x.dtype()), x);
     return average(error * error, size_of(x), {});
   });

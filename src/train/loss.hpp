@@ -32,10 +32,13 @@ class Loss {
   [[nodiscard]] Labelling fit(const std::optional<Tensor>& labels) const;
   [[nodiscard]] std::size_t output() const { return output_; }
   [[nodiscard]] bool takes_labels() const { return kind_ != Kind::own; }
-  [[nodiscard]] bool has_accuracy() const { return kind_ == Kind::classes || kind_ == Kind::binary; }
+  [[nodiscard]] bool has_accuracy() const {
+    return kind_ == Kind::classes || kind_ == Kind::binary;
+  }
 
   /// `samples` is the size of the batch, which weighs a loss that the model has averaged itself.
-  [[nodiscard]] Measures build(ir::Value output, ir::Value labels, const Labelling& labelling, ir::Value samples) const;
+  [[nodiscard]] Measures build(ir::Value output, ir::Value labels, const Labelling& labelling,
+                               ir::Value samples) const;
 
  private:
   enum class Kind : std::uint8_t { classes, squares, binary, own };

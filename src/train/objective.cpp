@@ -14,7 +14,8 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-Value count_samples(ir::Graph& graph, const Values& inputs, const std::vector<std::optional<std::int64_t>>& axes) {
+Value count_samples(ir::Graph& graph, const Values& inputs,
+                    const std::vector<std::optional<std::int64_t>>& axes) {
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (const auto axis = axes[index]) return ops::as_scalar(ops::extent(inputs[index], *axis));
   }
@@ -22,24 +23,29 @@ Value count_samples(ir::Graph& graph, const Values& inputs, const std::vector<st
 }
 
 /// Makes the weights inputs, and has random operators draw by the input `tick`.
-ir::Graph substitute(const ir::Graph& graph, const std::vector<Variable>& variables, std::size_t tick) {
+ir::Graph substitute(const ir::Graph& graph, const std::vector<Variable>& variables,
+                     std::size_t tick) {
   std::map<std::string_view, std::size_t> positions;
   for (const Variable& variable : variables) positions.emplace(variable.name, positions.size());
   std::uint64_t streams = 0;
   return passes::rewrite(graph, [&](const passes::Site& site) -> Value {
-    const auto input = [&](std::size_t position) { return site.image(graph.inputs()[position].node); };
+    const auto input = [&](std::size_t position) {
+      return site.image(graph.inputs()[position].node);
+    };
     if (site.node().op->is_random()) return ops::redraw(site.keep(), streams++, input(tick));
     const auto* parameter = site.node().as<ir::Parameter>();
     const auto found = parameter != nullptr ? positions.find(parameter->name) : positions.end();
     if (found == positions.end()) return {};
     const Variable& variable = variables[found->second];
-    return ops::transpose(ops::cast(input(tick + 1 + found->second), variable.dtype), inverse_permutation(variable.order));
+    return ops::transpose(ops::cast(input(tick + 1 + found->second), variable.dtype),
+                          inverse_permutation(variable.order));
   });
 }
 
 }  // namespace
 
-Objective::Objective(const interchange::TracedModel& model, const Setting& setting, const Loss::Labelling& labelling) {
+Objective::Objective(const interchange::TracedModel& model, const Setting& setting,
+                     const Loss::Labelling& labelling) {
   ir::Graph& graph = program.graph();
   Values inputs;
   for (const ir::Port& input : model.graph.inputs())
@@ -47,7 +53,8 @@ Objective::Objective(const interchange::TracedModel& model, const Setting& setti
   Value labels;
   if (labelling.rank >= 0) {
     ir::Dims shape;
-    while (std::ssize(shape) < labelling.rank) shape.push_back(ir::Dim::symbol(concat("labels#", shape.size())));
+    while (std::ssize(shape) < labelling.rank)
+      shape.push_back(ir::Dim::symbol(concat("labels#", shape.size())));
     labels = program.open({"", labelling.dtype, {}}, shape);
   }
   const std::size_t tick = graph.inputs().size();
@@ -65,17 +72,21 @@ Objective::Objective(const interchange::TracedModel& model, const Setting& setti
   }
   const Values outputs = splice(with_statistics, graph, inputs);
   const auto [loss, count, correct] =
-      setting.loss.build(outputs[setting.loss.output()], labels, labelling, count_samples(graph, inputs, setting.batch_axes));
+      setting.loss.build(outputs[setting.loss.output()], labels, labelling,
+                         count_samples(graph, inputs, setting.batch_axes));
   for (const Value measure : {loss, count, correct}) program.add_output(measure);
   for (const Value next : std::span(outputs).last(moved.size())) program.add_output(next);
 
   // The passes see weights as such, which keeps them from leading the layout.
-  graph = substitute(passes::prepare_to_differentiate(graph, runtime::evaluate_constant), setting.variables, tick);
+  graph = substitute(passes::prepare_to_differentiate(graph, runtime::evaluate_constant),
+                     setting.variables, tick);
   graph = passes::sink_transposes(graph);
   measures_ = program.take_outputs();
   next_statistics_.resize(setting.variables.size());
-  for (auto next = measures_.end() - std::ssize(moved); const std::size_t index : moved) next_statistics_[index] = *next++;
-  while (variables.size() < setting.variables.size()) variables.push_back(program.input(tick + 1 + variables.size()));
+  for (auto next = measures_.end() - std::ssize(moved); const std::size_t index : moved)
+    next_statistics_[index] = *next++;
+  while (variables.size() < setting.variables.size())
+    variables.push_back(program.input(tick + 1 + variables.size()));
 }
 
 Values Objective::differentiate() const {
@@ -87,7 +98,8 @@ Values Objective::differentiate() const {
   const Values found = pull_back({loss}, {ops::like(loss, 1)}, sources);
   if (std::ranges::count(found, Value()) == std::ssize(found)) {
     for (const Value source : sources) {
-      if (const Value cut = find_break(loss, source)) fail(cut.node().origin, " cannot be differentiated");
+      if (const Value cut = find_break(loss, source))
+        fail(cut.node().origin, " cannot be differentiated");
     }
     fail("the loss depends on no weight that can be trained");
   }
@@ -99,7 +111,8 @@ Values Objective::differentiate() const {
 }
 
 Value Objective::report(bool with_accuracy) const {
-  return ops::stack({measures_.begin(), measures_.begin() + reported_correct + (with_accuracy ? 1 : 0)}, 0);
+  return ops::stack(
+      {measures_.begin(), measures_.begin() + reported_correct + (with_accuracy ? 1 : 0)}, 0);
 }
 
 }  // namespace syclone::train

@@ -23,7 +23,8 @@ class Objective {
     Tensor tick;  ///< A uint64 scalar that random operators draw by.
   };
 
-  Objective(const interchange::TracedModel& model, const Setting& setting, const Loss::Labelling& labelling);
+  Objective(const interchange::TracedModel& model, const Setting& setting,
+            const Loss::Labelling& labelling);
 
   /// For each variable its gradient or, for a statistic, its next value. Null if it has neither.
   [[nodiscard]] ir::Values differentiate() const;

@@ -21,14 +21,16 @@ double checked(const char* name, double value, double limit = HUGE_VAL) {
 
 UpdateRule rule_of(const SGD& sgd) {
   require(!sgd.nesterov || sgd.momentum > 0, "nesterov needs a momentum");
-  return {.kind = sgd.nesterov ? Kind::nesterov : sgd.momentum != 0 ? Kind::momentum : Kind::sgd,
+  return {.kind = sgd.nesterov        ? Kind::nesterov
+                  : sgd.momentum != 0 ? Kind::momentum
+                                      : Kind::sgd,
           .momentum = checked("momentum", sgd.momentum),
           .decay = checked("weight_decay", sgd.weight_decay)};
 }
 
 UpdateRule rule_of(const AdamW& adam) {
-  return {Kind::adamw, checked("beta1", adam.beta1, 1), checked("beta2", adam.beta2, 1), checked("eps", adam.eps),
-          checked("weight_decay", adam.weight_decay)};
+  return {Kind::adamw, checked("beta1", adam.beta1, 1), checked("beta2", adam.beta2, 1),
+          checked("eps", adam.eps), checked("weight_decay", adam.weight_decay)};
 }
 
 Value norm_of(const Values& gradients, DType dtype) {
@@ -43,31 +45,39 @@ Value norm_of(const Values& gradients, DType dtype) {
 }  // namespace
 
 Updater::Updater(const TrainerOptions& options, DType dtype)
-    : schedule_(options.schedule), clip_norm_(options.clip_norm), controls_(Tensor::empty(dtype, {UpdateRule::controls})) {
+    : schedule_(options.schedule),
+      clip_norm_(options.clip_norm),
+      controls_(Tensor::empty(dtype, {UpdateRule::controls})) {
   std::visit(
       [&](const auto& optimizer) {
         rule_ = rule_of(optimizer);
         rate_ = checked("lr", optimizer.lr);
       },
       options.optimizer);
-  if (clip_norm_) require(checked("clip_norm", *clip_norm_) > 0, "clip_norm is 0: expected a positive number");
+  if (clip_norm_)
+    require(checked("clip_norm", *clip_norm_) > 0, "clip_norm is 0: expected a positive number");
 }
 
 std::string_view Updater::name() const {
-  return rule_.kind == Kind::adamw ? "AdamW" : rule_.kind == Kind::sgd ? "SGD" : "SGD with momentum";
+  return rule_.kind == Kind::adamw ? "AdamW"
+         : rule_.kind == Kind::sgd ? "SGD"
+                                   : "SGD with momentum";
 }
 
 void Updater::prepare(std::int64_t updates, double scale) const {
   const Sink controls{controls_.data(), controls_.dtype()};
-  const auto warmth = [&](double beta) { return 1 - std::pow(beta, static_cast<double>(updates + 1)); };
+  const auto warmth = [&](double beta) {
+    return 1 - std::pow(beta, static_cast<double>(updates + 1));
+  };
   controls.store(UpdateRule::scale, scale);
-  controls.store(UpdateRule::rate, rate_ * (schedule_ ? checked("the schedule's factor", schedule_(updates)) : 1));
+  controls.store(UpdateRule::rate,
+                 rate_ * (schedule_ ? checked("the schedule's factor", schedule_(updates)) : 1));
   controls.store(UpdateRule::mean_correction, 1 / warmth(rule_.momentum));
   controls.store(UpdateRule::root_correction, 1 / std::sqrt(warmth(rule_.beta)));
 }
 
-Value Updater::append(Program& program, const std::vector<Variable>& variables, const Values& inputs,
-                      const Values& gradients, Value loss) const {
+Value Updater::append(Program& program, const std::vector<Variable>& variables,
+                      const Values& inputs, const Values& gradients, Value loss) const {
   program.graph().set_origin("the optimizer");
   const DType dtype = controls_.dtype();
   const Value given = program.bind(controls_);
@@ -89,7 +99,9 @@ Value Updater::append(Program& program, const std::vector<Variable>& variables, 
   }
   poison = cast(unless_faulted(after(poison, all)), dtype);
   const auto controls = [&](Value own_scale) {
-    return join({flatten(own_scale + poison), narrow(given, 0, 1, static_cast<int>(UpdateRule::controls))}, 0);
+    return join(
+        {flatten(own_scale + poison), narrow(given, 0, 1, static_cast<int>(UpdateRule::controls))},
+        0);
   };
   const Value for_weights = controls(clipped);
   const Value for_statistics = controls(scale);
@@ -98,9 +110,11 @@ Value Updater::append(Program& program, const std::vector<Variable>& variables, 
   for (std::size_t index = 0; index < gradients.size(); ++index) {
     if (!gradients[index]) continue;
     const Variable& variable = variables[index];
-    Values operands{gradients[index], variable.is_statistic ? for_statistics : for_weights, inputs[index]};
+    Values operands{gradients[index], variable.is_statistic ? for_statistics : for_weights,
+                    inputs[index]};
     for (const Tensor& state : variable.states) operands.push_back(program.bind(state));
-    tokens.push_back(ir::make<Update>(operands, variable.is_statistic ? UpdateRule{Kind::assign} : rule_));
+    tokens.push_back(
+        ir::make<Update>(operands, variable.is_statistic ? UpdateRule{Kind::assign} : rule_));
   }
   return after(poison, tokens);
 }

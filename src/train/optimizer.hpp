@@ -24,10 +24,10 @@ class Updater {
   /// Sets the next update up. Gradients are multiplied by `scale`.
   void prepare(std::int64_t updates, double scale) const;
 
-  /// Appends the updates, which happen only if `loss` and the gradients' norm are finite and the run
-  /// has not failed. Gives a scalar that is NaN if they did not. `inputs` are the variables.
-  ir::Value append(Program& program, const std::vector<Variable>& variables, const ir::Values& inputs,
-                   const ir::Values& gradients, ir::Value loss) const;
+  /// Appends the updates, which happen only if `loss` and the gradients' norm are finite and the
+  /// run has not failed. Gives a scalar that is NaN if they did not. `inputs` are the variables.
+  ir::Value append(Program& program, const std::vector<Variable>& variables,
+                   const ir::Values& inputs, const ir::Values& gradients, ir::Value loss) const;
 
  private:
   ops::UpdateRule rule_;

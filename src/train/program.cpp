@@ -10,7 +10,9 @@ namespace syclone::train {
 namespace {
 
 /// Names that no model's inputs or weights are likely to have.
-std::string own_name(std::string_view kind, std::size_t position) { return concat("syclone ", kind, " ", position); }
+std::string own_name(std::string_view kind, std::size_t position) {
+  return concat("syclone ", kind, " ", position);
+}
 
 std::vector<std::size_t> all_outputs(const ir::Graph& graph) {
   std::vector<std::size_t> positions(graph.outputs().size());
@@ -20,8 +22,8 @@ std::vector<std::size_t> all_outputs(const ir::Graph& graph) {
 
 Runner interpret(const ir::Graph& graph, Device& device, const runtime::Settings& settings) {
   const ir::Model model = interchange::adopt_graph(graph);
-  return [instance = std::make_shared<runtime::Instance>(model, device, settings), ports = model.inputs,
-          outputs = all_outputs(graph)](const std::vector<Tensor>& inputs) {
+  return [instance = std::make_shared<runtime::Instance>(model, device, settings),
+          ports = model.inputs, outputs = all_outputs(graph)](const std::vector<Tensor>& inputs) {
     Data feeds;
     for (auto input = inputs.begin(); const TensorInfo& port : ports) feeds[port.name] = *input++;
     std::vector<bool> on_device(outputs.size(), true);
@@ -58,19 +60,22 @@ ir::Value Program::bind(const Tensor& tensor) {
 }
 
 void Program::add_output(ir::Value value) {
-  graph_->add_output(interchange::describe(own_name("output", graph_->outputs().size()), value.type()), value);
+  graph_->add_output(
+      interchange::describe(own_name("output", graph_->outputs().size()), value.type()), value);
 }
 
 ir::Values Program::take_outputs() {
   const ir::Graph old = std::exchange(*graph_, {});
   ir::Values inputs;
-  for (const ir::Port& input : old.inputs()) inputs.push_back(graph_->add_input(input.info, old[input.node].type.shape));
+  for (const ir::Port& input : old.inputs())
+    inputs.push_back(graph_->add_input(input.info, old[input.node].type.shape));
   return splice(old, *graph_, inputs);
 }
 
 Runner Program::compile(Device& device, const runtime::Settings& settings) const {
   const bool is_interpreted = graph_->needs(&ir::Op::is_control_flow);
-  return [run = (is_interpreted ? interpret : plan)(*graph_, device, settings), bound = bound_](std::vector<Tensor> inputs) {
+  return [run = (is_interpreted ? interpret : plan)(*graph_, device, settings),
+          bound = bound_](std::vector<Tensor> inputs) {
     inputs.insert(inputs.end(), bound.begin(), bound.end());
     return run(std::move(inputs));
   };

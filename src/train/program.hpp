@@ -26,7 +26,9 @@ class Program {
   ir::Value bind(const Tensor& tensor);
 
   void add_output(ir::Value value);
-  [[nodiscard]] ir::Value input(std::size_t position) const { return {*graph_, graph_->inputs().at(position).node}; }
+  [[nodiscard]] ir::Value input(std::size_t position) const {
+    return {*graph_, graph_->inputs().at(position).node};
+  }
 
   /// Gives the outputs, which the graph then no longer has.
   ir::Values take_outputs();

@@ -26,14 +26,17 @@ int read_setting(std::initializer_list<const char*> names, int fallback) {
     const std::string text = setting(name);
     if (text.empty()) continue;
     int number = 0;
-    require(std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc() && number >= 0, name,
-            " is '", text, "': expected a whole number");
+    require(std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc() &&
+                number >= 0,
+            name, " is '", text, "': expected a whole number");
     return number;
   }
   return fallback;
 }
 
-void check(int status, std::string_view action) { require(status == 0, "MPI failed to ", action, ", with error ", status); }
+void check(int status, std::string_view action) {
+  require(status == 0, "MPI failed to ", action, ", with error ", status);
+}
 
 std::mutex joining;
 Ranks* joined = nullptr;
@@ -83,13 +86,14 @@ struct Ranks::Library {
   int (*test)(Handle*, int*, void*) = find<int(Handle*, int*, void*)>("MPI_Test");
 };
 
-Ranks::Ranks(int expected_size) : mpi_(*new Library), patience_(read_setting({"SYCLONE_MPI_TIMEOUT"}, 600)) {
+Ranks::Ranks(int expected_size)
+    : mpi_(*new Library), patience_(read_setting({"SYCLONE_MPI_TIMEOUT"}, 600)) {
   int has_begun = 0;
   int threading = 0;
   mpi_.call("MPI_Initialized", &has_begun);
   owns_mpi_ = has_begun == 0;
-  check(owns_mpi_ ? mpi_.call("MPI_Init_thread", static_cast<int*>(nullptr), static_cast<char***>(nullptr),
-                              Library::thread_serialized, &threading)
+  check(owns_mpi_ ? mpi_.call("MPI_Init_thread", static_cast<int*>(nullptr),
+                              static_cast<char***>(nullptr), Library::thread_serialized, &threading)
                   : mpi_.call("MPI_Query_thread", &threading),
         "start");
   require(threading >= Library::thread_serialized, "MPI was started without MPI_THREAD_SERIALIZED");
@@ -131,7 +135,9 @@ void Ranks::leave() {
 }
 
 int Ranks::local_rank() { return read_setting({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0); }
-int Ranks::local_size() { return std::max(read_setting({"OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}, 1), 1); }
+int Ranks::local_size() {
+  return std::max(read_setting({"OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}, 1), 1);
+}
 
 void Ranks::await(void* request, const std::atomic<bool>& is_idle) {
   using Clock = std::chrono::steady_clock;
@@ -152,10 +158,12 @@ void Ranks::await(void* request, const std::atomic<bool>& is_idle) {
   is_broken_ = false;
 }
 
-void Ranks::reduce(void* data, std::int64_t count, void* type, void* operation, const std::atomic<bool>& is_idle) {
+void Ranks::reduce(void* data, std::int64_t count, void* type, void* operation,
+                   const std::atomic<bool>& is_idle) {
   require(!std::exchange(is_broken_, true), "the ranks have lost each other");
   void* request = nullptr;
-  check(mpi_.call("MPI_Iallreduce", mpi_.in_place, data, to_int32(count), type, operation, communicator_, &request),
+  check(mpi_.call("MPI_Iallreduce", mpi_.in_place, data, to_int32(count), type, operation,
+                  communicator_, &request),
         "begin a sum");
   await(request, is_idle);
 }
@@ -174,14 +182,16 @@ bool Ranks::call_roll(Errand errand, std::uint64_t fingerprint) {
 }
 
 void Ranks::sum(const Tensor& tensor, const std::atomic<bool>& is_idle) {
-  reduce(tensor.data(), tensor.size(), tensor.dtype() == DType::float64 ? mpi_.doubles : mpi_.floats, mpi_.add, is_idle);
+  reduce(tensor.data(), tensor.size(),
+         tensor.dtype() == DType::float64 ? mpi_.doubles : mpi_.floats, mpi_.add, is_idle);
 }
 
 void Ranks::take_from_first(const Tensor& tensor) {
   require(!std::exchange(is_broken_, true), "the ranks have lost each other");
   void* request = nullptr;
   check(mpi_.call("MPI_Ibcast", tensor.data(), to_int32(tensor.size()),
-                  tensor.dtype() == DType::float64 ? mpi_.doubles : mpi_.floats, 0, communicator_, &request),
+                  tensor.dtype() == DType::float64 ? mpi_.doubles : mpi_.floats, 0, communicator_,
+                  &request),
         "begin a broadcast");
   await(request, always);
 }

@@ -23,8 +23,8 @@ class Ranks {
   /// wait. Says whether all ranks have the same `fingerprint`.
   bool call_roll(Errand errand, std::uint64_t fingerprint);
 
-  /// These two work in place, on dense tensors that the host can reach. While `is_idle` is false, the
-  /// wait leaves the core to other threads.
+  /// These two work in place, on dense tensors that the host can reach. While `is_idle` is false,
+  /// the wait leaves the core to other threads.
   void sum(const Tensor& tensor, const std::atomic<bool>& is_idle = always);
   void take_from_first(const Tensor& tensor);
 
@@ -40,7 +40,8 @@ class Ranks {
   struct Library;
 
   explicit Ranks(int expected_size);
-  void reduce(void* data, std::int64_t count, void* type, void* operation, const std::atomic<bool>& is_idle);
+  void reduce(void* data, std::int64_t count, void* type, void* operation,
+              const std::atomic<bool>& is_idle);
   void await(void* request, const std::atomic<bool>& is_idle);
 
   const Library& mpi_;

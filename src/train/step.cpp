@@ -49,7 +49,8 @@ void finish(Backward& backward, const State& state, const Updater& updater) {
     // A bucket is sent while the backward pass fills the next.
     program.graph() = passes::hoist(program.graph(), first);
   } else {
-    const Value outcome = updater.append(program, state.variables, variables, gradients, ops::pick(report, 0, reported_loss));
+    const Value outcome = updater.append(program, state.variables, variables, gradients,
+                                         ops::pick(report, 0, reported_loss));
     program.add_output(ops::join({report, ops::cast(ops::flatten(outcome), report.dtype())}, 0));
   }
 }
@@ -58,9 +59,11 @@ void finish(Backward& backward, const State& state, const Updater& updater) {
 
 Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
                   const runtime::Settings& settings) {
-  const Value report = objective.report(false);  // Before the backward pass, which deposits need not await.
+  const Value report =
+      objective.report(false);  // Before the backward pass, which deposits need not await.
   Values gradients = objective.differentiate();
-  Backward backward{std::move(objective.program), report, std::move(gradients), objective.variables};
+  Backward backward{std::move(objective.program), report, std::move(gradients),
+                    objective.variables};
 
   Step step;
   if (state.buckets) {
@@ -68,13 +71,15 @@ Step compile_step(Objective objective, const State& state, const Updater& update
     for (const Value gradient : backward.gradients) exists.push_back(static_cast<bool>(gradient));
     Program program;
     const Values variables = bind_variables(program, state);
-    program.add_output(updater.append(program, state.variables, variables, state.buckets->read(program, exists), {}));
+    program.add_output(updater.append(program, state.variables, variables,
+                                      state.buckets->read(program, exists), {}));
     step.update = program.compile(device, settings);
   }
 
   const ir::Graph& graph = backward.program.graph();
   bool has_control_flow = false;
-  for (ir::NodeId id = 0; id < graph.size(); ++id) has_control_flow = has_control_flow || graph[id].op->is_control_flow();
+  for (ir::NodeId id = 0; id < graph.size(); ++id)
+    has_control_flow = has_control_flow || graph[id].op->is_control_flow();
   if (!has_control_flow) {
     finish(backward, state, updater);
     step.run = backward.program.compile(device, settings);
@@ -83,8 +88,10 @@ Step compile_step(Objective objective, const State& state, const Updater& update
   // The interpreter changes nothing in place.
   Backward rest = continue_apart(backward, state);
   finish(rest, state, updater);
-  step.run = [first = backward.program.compile(device, settings), second = rest.program.compile(device, settings)](
-                 std::vector<Tensor> batch) { return second(first(std::move(batch))); };
+  step.run = [first = backward.program.compile(device, settings),
+              second = rest.program.compile(device, settings)](std::vector<Tensor> batch) {
+    return second(first(std::move(batch)));
+  };
   return step;
 }
 

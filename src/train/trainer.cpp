@@ -27,7 +27,8 @@ SessionOptions place(SessionOptions options, const Ranks* ranks) {
   if (ranks == nullptr) return options;
   const Backend backend = find_device(options.device).id.backend;
   if (backend != Backend::cpu && options.device.find(':') == std::string::npos) {
-    const auto count = std::ranges::count(devices(), backend, [](const DeviceInfo& info) { return info.id.backend; });
+    const auto count = std::ranges::count(devices(), backend,
+                                          [](const DeviceInfo& info) { return info.id.backend; });
     options.device = concat(backend, ":", Ranks::local_rank() % count);
   }
   if (options.threads == 0) {
@@ -38,10 +39,13 @@ SessionOptions place(SessionOptions options, const Ranks* ranks) {
 }
 
 DType widest_type(const std::vector<Variable>& variables) {
-  return std::ranges::count(variables, DType::float64, &Variable::dtype) != 0 ? DType::float64 : DType::float32;
+  return std::ranges::count(variables, DType::float64, &Variable::dtype) != 0 ? DType::float64
+                                                                              : DType::float32;
 }
 
-double number_in(const Tensor& tensor, std::int64_t index) { return Source{tensor.data(), tensor.dtype()}.load<double>(index); }
+double number_in(const Tensor& tensor, std::int64_t index) {
+  return Source{tensor.data(), tensor.dtype()}.load<double>(index);
+}
 
 }  // namespace
 
@@ -58,18 +62,22 @@ class Trainer::Parts {
         model(interchange::trace_model(*source, {.batch_statistics = options.batch_statistics})),
         loss(model.graph, options),
         batch_axes(find_batch_axes(model.graph)),
-        state{.variables = find_variables(model, loss.output(), options.frozen), .seed = options.seed},
+        state{.variables = find_variables(model, loss.output(), options.frozen),
+              .seed = options.seed},
         updater_(options, widest_type(state.variables)),
         accumulate_(options.accumulate) {
     require(accumulate_ >= 1, "accumulate is ", accumulate_, ": expected 1 or more");
     state.optimizer = updater_.name();
     if (ranks != nullptr) {
       Checksum layout;
-      for (const Variable& variable : state.variables) layout.add(concat(variable.name, variable.shape, variable.dtype, accumulate_));
-      require(ranks->call_roll(Ranks::Errand::starting, layout.value()), "the ranks do not train the same weights in the same way");
+      for (const Variable& variable : state.variables)
+        layout.add(concat(variable.name, variable.shape, variable.dtype, accumulate_));
+      require(ranks->call_roll(Ranks::Errand::starting, layout.value()),
+              "the ranks do not train the same weights in the same way");
     }
     for (Variable& variable : state.variables) allocate(variable, owns_model);
-    if (ranks != nullptr || accumulate_ > 1) state.buckets.emplace(device, state.variables, widest_type(state.variables), ranks);
+    if (ranks != nullptr || accumulate_ > 1)
+      state.buckets.emplace(device, state.variables, widest_type(state.variables), ranks);
   }
 
   double step(const Batch& batch) {
@@ -80,7 +88,8 @@ class Trainer::Parts {
     Checksum tick;
     tick.add(concat(state.seed, " ", state.steps, " ", ranks != nullptr ? ranks->rank() : 0));
     *tick_.data<std::uint64_t>() = tick.value();
-    const double mean = state.buckets ? step_in_parts(program, tensors) : step_at_once(program, tensors);
+    const double mean =
+        state.buckets ? step_in_parts(program, tensors) : step_at_once(program, tensors);
     ++state.steps;
     return mean;
   }
@@ -89,21 +98,25 @@ class Trainer::Parts {
     const std::vector<Tensor> tensors = check(batch);
     const Loss::Labelling labelling = loss.fit(batch.labels);
     if (!scorers_.contains(labelling)) {
-      Objective objective(interchange::trace_model(*source, {.batch_statistics = false, .drops_out = false}), setting(), labelling);
+      Objective objective(
+          interchange::trace_model(*source, {.batch_statistics = false, .drops_out = false}),
+          setting(), labelling);
       objective.program.add_output(objective.report(true));
       scorers_[labelling] = objective.program.compile(device, settings);
     }
     *tick_.data<std::uint64_t>() = state.seed;
     const Tensor report = scorers_[labelling](tensors).front();
     Score score{number_in(report, reported_loss), number_in(report, reported_count)};
-    if (loss.has_accuracy()) score.accuracy = number_in(report, reported_correct) / std::max(score.count, 1.0);
+    if (loss.has_accuracy())
+      score.accuracy = number_in(report, reported_correct) / std::max(score.count, 1.0);
     return score;
   }
 
   std::vector<double> sum_over_ranks(std::vector<double> numbers) {
     if (ranks == nullptr) return numbers;
     const Stopwatch waiting(times.communication);
-    require(ranks->call_roll(Ranks::Errand::summing, numbers.size()), "the ranks do not sum as many numbers");
+    require(ranks->call_roll(Ranks::Errand::summing, numbers.size()),
+            "the ranks do not sum as many numbers");
     ranks->sum(Tensor::borrow(numbers.data(), DType::float64, {std::ssize(numbers)}));
     return numbers;
   }
@@ -128,7 +141,9 @@ class Trainer::Parts {
     explicit Stopwatch(double& total) : total_(total) {}
     Stopwatch(const Stopwatch&) = delete;
     Stopwatch& operator=(const Stopwatch&) = delete;
-    ~Stopwatch() { total_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+    ~Stopwatch() {
+      total_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    }
 
    private:
     double& total_;
@@ -166,19 +181,22 @@ class Trainer::Parts {
       variable.states.push_back(allocate_zeros(device, dtype, shape));
   }
 
-  [[nodiscard]] Objective::Setting setting() const { return {loss, state.variables, batch_axes, tick_}; }
+  [[nodiscard]] Objective::Setting setting() const {
+    return {loss, state.variables, batch_axes, tick_};
+  }
 
   /// The open inputs of a program.
   [[nodiscard]] std::vector<Tensor> check(const Batch& batch) const {
-    for (const auto& [name, feed] : batch.feeds) runtime::check_feed(runtime::find_port(name, inputs, "input"), feed, info.id);
+    for (const auto& [name, feed] : batch.feeds)
+      runtime::check_feed(runtime::find_port(name, inputs, "input"), feed, info.id);
     std::vector<Tensor> tensors;
     for (const TensorInfo& input : inputs) {
       require(batch.feeds.contains(input.name), "input '", input.name, "' is missing");
       tensors.push_back(batch.feeds.at(input.name));
     }
     if (const auto& labels = batch.labels) {
-      require(labels->device() == DeviceId{} || labels->device() == info.id, "the labels lie on ", labels->device(),
-              ": expected the host or ", info.id);
+      require(labels->device() == DeviceId{} || labels->device() == info.id, "the labels lie on ",
+              labels->device(), ": expected the host or ", info.id);
       tensors.push_back(*labels);
     }
     return tensors;
@@ -186,7 +204,8 @@ class Trainer::Parts {
 
   const Step& step_for(const Loss::Labelling& labelling) {
     if (!steps_.contains(labelling))
-      steps_[labelling] = compile_step(Objective(model, setting(), labelling), state, updater_, device, settings);
+      steps_[labelling] =
+          compile_step(Objective(model, setting(), labelling), state, updater_, device, settings);
     return steps_[labelling];
   }
 
@@ -198,19 +217,22 @@ class Trainer::Parts {
   }
 
   void share(const Batch& batch, std::vector<Tensor>& tensors) {
-    const std::uint64_t print = batch.is_share ? ranks->rank() : fingerprint(tensors, ranks->rank());
+    const std::uint64_t print =
+        batch.is_share ? ranks->rank() : fingerprint(tensors, ranks->rank());
     bool is_common = false;
     communicate([&] { is_common = ranks->call_roll(Ranks::Errand::stepping, print); });
     if (is_common) divide_batch(model.graph, loss.output(), batch_axes, *ranks, tensors);
   }
 
   void require_finite(double mean) const {
-    require(std::isfinite(mean), "the loss is ", std::isnan(mean) ? "NaN" : "infinite", " at step ", state.steps + 1,
+    require(std::isfinite(mean), "the loss is ", std::isnan(mean) ? "NaN" : "infinite", " at step ",
+            state.steps + 1,
             ", so the weights stay as they were: lower the learning rate, or check the data");
   }
 
   void count_update(double outcome) {
-    require(!std::isnan(outcome), "the gradients are not finite at step ", state.steps + 1, ", so the weights stay as they were");
+    require(!std::isnan(outcome), "the gradients are not finite at step ", state.steps + 1,
+            ", so the weights stay as they were");
     ++state.updates;
   }
 
@@ -245,8 +267,9 @@ class Trainer::Parts {
         sums[failures] = 1;
       }
     };
-    ranks != nullptr && is_last ? count_as_communication(buckets.exchange(deposit)) : deposit();
-    if (ranks != nullptr) communicate([&] { ranks->sum(Tensor::borrow(sums.data(), DType::float64, {totals})); });
+    ranks != nullptr&& is_last ? count_as_communication(buckets.exchange(deposit)) : deposit();
+    if (ranks != nullptr)
+      communicate([&] { ranks->sum(Tensor::borrow(sums.data(), DType::float64, {totals})); });
     if (failure) std::rethrow_exception(failure);
     require(sums[failures] == 0, "the step has failed on another rank");
     const double mean = sums[weighted_loss] / std::max(sums[count], 1.0);
@@ -310,11 +333,14 @@ std::size_t Trainer::gradient_bytes() const {
   return bytes;
 }
 
-std::vector<double> Trainer::sum_over_ranks(std::vector<double> numbers) { return parts_->sum_over_ranks(std::move(numbers)); }
+std::vector<double> Trainer::sum_over_ranks(std::vector<double> numbers) {
+  return parts_->sum_over_ranks(std::move(numbers));
+}
 
 Tensors Trainer::weights() const {
   Tensors weights;
-  for (const Variable& variable : parts_->state.variables) weights[variable.name] = variable.weight();
+  for (const Variable& variable : parts_->state.variables)
+    weights[variable.name] = variable.weight();
   return weights;
 }
 

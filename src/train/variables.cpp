@@ -59,7 +59,9 @@ void Variable::write(const Tensor& given, const Tensor& stored) const {
   upload(rearrange(given, order, stored.dtype()), stored);
 }
 
-Tensor Variable::weight() const { return rearrange(copy_to(value, {}), inverse_permutation(order), dtype); }
+Tensor Variable::weight() const {
+  return rearrange(copy_to(value, {}), inverse_permutation(order), dtype);
+}
 
 Tensor allocate_zeros(Device& device, DType dtype, const Shape& shape) {
   Tensor zeros = Tensor::empty(dtype, shape);
@@ -98,13 +100,15 @@ std::vector<Variable> find_variables(const interchange::TracedModel& model, std:
       continue;
     // Products read a matrix either way, but a filter would be turned around in every step.
     const auto* transpose = graph[users[id].back()].as<ops::Transpose>();
-    by_first_use.emplace(users[id].back(),
-                         Variable{parameter->name, graph[id].type.dtype, shape,
-                                  transpose != nullptr && shape.size() > 2 ? transpose->permutation : all_axes(std::ssize(shape)),
-                                  is_statistic});
+    by_first_use.emplace(users[id].back(), Variable{parameter->name, graph[id].type.dtype, shape,
+                                                    transpose != nullptr && shape.size() > 2
+                                                        ? transpose->permutation
+                                                        : all_axes(std::ssize(shape)),
+                                                    is_statistic});
   }
   for (std::size_t index = 0; index < frozen.size(); ++index)
-    require(has_matched[index], "no weight's name matches the frozen pattern '", frozen[index], "'");
+    require(has_matched[index], "no weight's name matches the frozen pattern '", frozen[index],
+            "'");
   std::vector<Variable> variables;
   for (auto& [use, variable] : by_first_use) variables.push_back(std::move(variable));
   require(std::ranges::count(variables, false, &Variable::is_statistic) != 0,

@@ -23,13 +23,24 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, required=True, help="an .npz file, a folder of .npy files, or one of images by class")
+    add(
+        "--data",
+        type=Path,
+        required=True,
+        help="an .npz file, a folder of .npy files, or one of images by class",
+    )
     add("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the trained model")
     add("--validation", type=Path, metavar="DATA", help="what to score after each epoch")
     add("--epochs", type=_count, default=1, help="default: 1")
     add("--batch-size", type=_count, help="over all ranks (default: 32, or the model's fixed one)")
-    add("--loss", default="cross_entropy", help="cross_entropy (default), mse, binary_cross_entropy, or an output's name")
-    add("--prediction", metavar="OUTPUT", help="what the labels are for (default: the first output)")
+    add(
+        "--loss",
+        default="cross_entropy",
+        help="cross_entropy (default), mse, binary_cross_entropy, or an output's name",
+    )
+    add(
+        "--prediction", metavar="OUTPUT", help="what the labels are for (default: the first output)"
+    )
     add("--class-axis", type=int, help="of that output (default: the last, or 1 if only that fits)")
     add("--optimizer", choices=("adamw", "sgd"), default="adamw", help="default: adamw")
     add("--lr", type=float, default=1e-3, help="the learning rate (default: 0.001)")
@@ -39,10 +50,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--warmup", type=int, default=0, metavar="UPDATES", help="over which the rate rises")
     add("--clip-norm", type=float, help="the most that the gradients' norm may be")
     add("--accumulate", type=_count, default=1, metavar="STEPS", help="for each update")
-    add("--freeze", action="append", default=[], metavar="PATTERN", help="weights to leave, with * and ?")
-    add("--batch-statistics", action=BooleanOptionalAction, help="whether batch norms train (default: as exported)")
+    add(
+        "--freeze",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="weights to leave, with * and ?",
+    )
+    add(
+        "--batch-statistics",
+        action=BooleanOptionalAction,
+        help="whether batch norms train (default: as exported)",
+    )
     add("--seed", type=int, default=0, help="of shuffling and dropout")
-    add("--checkpoint", type=Path, help="resumed if it exists (default: OUT.onnx.checkpoint, removed at the end)")
+    add(
+        "--checkpoint",
+        type=Path,
+        help="resumed if it exists (default: OUT.onnx.checkpoint, removed at the end)",
+    )
     add("--checkpoint-seconds", type=float, default=600, help="between checkpoints (default: 600)")
     add("--image-size", type=_count, help="where the model leaves it open (default: 224)")
     add("--image-mean", type=float, nargs="+", default=[0], help="taken from pixels in [0, 1]")
@@ -73,7 +98,9 @@ def _describe_epoch(number: int, epoch: syclone.Epoch) -> str:
 def train(options: Namespace) -> Report:
     """Train a model's weights, and save it with them. Under mpirun or srun, the ranks share the work."""
     if not options.output.resolve().parent.is_dir() or options.output.is_dir():
-        raise syclone.Error(f"cannot write '{options.output}': expected a file in a folder that exists")
+        raise syclone.Error(
+            f"cannot write '{options.output}': expected a file in a folder that exists"
+        )
     trainer = syclone.Trainer(
         options.model,
         options.loss,
@@ -90,10 +117,16 @@ def train(options: Namespace) -> Report:
         batch_statistics=options.batch_statistics,
         seed=options.seed,
     )
-    images: dict[str, Any] = {"size": options.image_size, "mean": options.image_mean, "std": options.image_std}
+    images: dict[str, Any] = {
+        "size": options.image_size,
+        "mean": options.image_mean,
+        "std": options.image_std,
+    }
     data = open_data(options.data, needs_of(trainer), **images)
     classes = data.classes if isinstance(data, ImageFolder) else None
-    validation = options.validation and open_data(options.validation, needs_of(trainer), classes=classes, **images)
+    validation = options.validation and open_data(
+        options.validation, needs_of(trainer), classes=classes, **images
+    )
     schedule = _make_schedule(options, Batching(trainer, options.batch_size).count(len(data)))
 
     speaks = trainer.rank == 0

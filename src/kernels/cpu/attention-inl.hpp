@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 
 inline const float* row_of(const AttentionProblem::Matrices& matrices, std::uint32_t batch,
-                    std::int64_t row) {
+                           std::int64_t row) {
   return matrices.data
              ? matrices.data.as<float>() + matrices.batch_at(batch) + row * matrices.row_stride
              : nullptr;
@@ -44,8 +44,9 @@ HWY_INLINE float adjust_scores(const Scoring& scoring, const float* bias, const 
 inline float adjust_row(const Scoring& scoring, const float* bias, const float* mask, float* scores,
                         int size) {
   const auto adjust =
-      bias != nullptr ? (mask != nullptr ? adjust_scores<true, true> : adjust_scores<true, false>)
-                      : (mask != nullptr ? adjust_scores<false, true> : adjust_scores<false, false>);
+      bias != nullptr
+          ? (mask != nullptr ? adjust_scores<true, true> : adjust_scores<true, false>)
+          : (mask != nullptr ? adjust_scores<false, true> : adjust_scores<false, false>);
   return adjust(scoring, bias, mask, scores, size);
 }
 

@@ -120,8 +120,8 @@ class Queries {
       const float* bias = row_of(p_.bias, batch_, share_.first + first_row + row);
       const float* mask = row_of(p_.mask, batch_, share_.first + first_row + row);
       tops[row] = adjust_row(p_.scoring, bias != nullptr ? bias + first_key : nullptr,
-                         mask != nullptr ? mask + first_key : nullptr,
-                         &memory_.scores[std::int64_t{row} * score_stride], keys);
+                             mask != nullptr ? mask + first_key : nullptr,
+                             &memory_.scores[std::int64_t{row} * score_stride], keys);
     }
     for (int row = 0; row < rows; ++row) {
       float& top = memory_.tops[first_row + row];

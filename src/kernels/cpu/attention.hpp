@@ -25,8 +25,8 @@ struct Attention {
   std::int32_t query_blocks = 1;
 };
 
-/// The gradients of q, k and v. A task has whole heads, and makes their weights again for a block of
-/// queries at a time.
+/// The gradients of q, k and v. A task has whole heads, and makes their weights again for a block
+/// of queries at a time.
 struct AttentionGradient {
   static constexpr int block_queries = 64;
   static constexpr int turned_stride = block_queries + 16;
@@ -34,10 +34,11 @@ struct AttentionGradient {
 
   [[nodiscard]] std::int64_t pitch() const { return round_up(problem.keys, panel_width()) + 16; }
 
-  /// The parts of a task's memory: panels of k and of v for the scores, panels of k for the gradient
-  /// of q, two blocks of scores, one of them transposed, and panels of q or the seed.
+  /// The parts of a task's memory: panels of k and of v for the scores, panels of k for the
+  /// gradient of q, two blocks of scores, one of them transposed, and panels of q or the seed.
   [[nodiscard]] std::array<std::int64_t, parts> sizes() const {
-    const std::int64_t depth = round_up(std::max(problem.depth, problem.value_depth), panel_width());
+    const std::int64_t depth =
+        round_up(std::max(problem.depth, problem.value_depth), panel_width());
     const std::int64_t head = pitch() * depth;
     const std::int64_t scores = pitch() * block_queries;
     return {head, head, head, scores, scores, pitch() * turned_stride, depth * block_queries};

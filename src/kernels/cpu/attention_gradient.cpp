@@ -37,7 +37,8 @@ class Head {
       const Matrix seed{row_of(kernel_.seed, batch, rows.first), kernel_.seed.row_stride};
       const int padded_keys = round_up(p_.keys, lanes);
       multiply(q, keys_across, {rows.size, padded_keys, p_.depth}, weights, pitch_, false);
-      multiply(seed, values_across, {rows.size, padded_keys, p_.value_depth}, slopes, pitch_, false);
+      multiply(seed, values_across, {rows.size, padded_keys, p_.value_depth}, slopes, pitch_,
+               false);
       for (std::int64_t row = 0; row < rows.size; ++row)
         differentiate_row(batch, rows.first + row, weights + row * pitch_, slopes + row * pitch_);
 
@@ -83,7 +84,8 @@ class Head {
   void differentiate_row(std::uint32_t batch, std::int64_t query, float* weights,
                          float* slopes) const {
     const float* mask = row_of(p_.mask, batch, query);
-    const Vec top = splat(adjust_row(p_.scoring, row_of(p_.bias, batch, query), mask, weights, p_.keys));
+    const Vec top =
+        splat(adjust_row(p_.scoring, row_of(p_.bias, batch, query), mask, weights, p_.keys));
     Vec totals = splat(0);
     Vec dots = splat(0);
     for (int index = 0; index < p_.keys; index += lanes) {

@@ -265,7 +265,7 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
     }
     if (gemm.words == Words::checked_quads) find_hazards(strips, block.columns, workspace->hazards);
     if (next != nullptr && !packs)
- strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
+      strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
 
     // What follows the last block takes a few strips at a time, while they are in the L1 cache.
     const bool has_more =

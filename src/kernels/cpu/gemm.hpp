@@ -135,8 +135,8 @@ struct Gemm {
   Words words = Words::floats;
   Codes codes;
 
-  /// Unless zero, b is not packed: it is floats, which lie this far apart along k. A task then packs
-  /// each block as it comes to it.
+  /// Unless zero, b is not packed: it is floats, which lie this far apart along k. A task then
+  /// packs each block as it comes to it.
   std::int32_t b_depth_stride = 0;
   std::int32_t row_blocks = 1;
   std::int32_t column_blocks = 1;
@@ -145,7 +145,7 @@ struct Gemm {
 
 /// A task has a block of c and one split of the rows. It chooses `problem.split_rows`.
 struct Outer {
-  static constexpr int block_rows = 264;
+  static constexpr int block_rows = 390;
   static constexpr int block_columns = 384;
   static constexpr int block_depth = 192;
 

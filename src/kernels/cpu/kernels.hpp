@@ -112,8 +112,8 @@ struct Stencil : Chunked<StencilProblem> {
   void run(std::int64_t task) const;
 };
 
-/// The transpose of a stencil, as `portable::Spread`. An item is a strip of one image's channels, to
-/// which it adds one window after the other.
+/// The transpose of a stencil, as `portable::Spread`. An item is a strip of one image's channels,
+/// to which it adds one window after the other.
 struct Spread : Chunked<StencilProblem> {
   static constexpr int strip = 64;
 

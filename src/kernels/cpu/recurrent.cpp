@@ -64,7 +64,8 @@ struct VectorCell : CellPlace {
   template <int Count>
   [[nodiscard]] HWY_INLINE std::array<Vec, Count> sums() const {
     std::array<Vec, Count> values;
-    for (std::int64_t sum = 0; sum < Count; ++sum) values[sum] = load(first_sum + sum * block_units);
+    for (std::int64_t sum = 0; sum < Count; ++sum)
+      values[sum] = load(first_sum + sum * block_units);
     return values;
   }
   static HWY_INLINE Vec recall(int /*slot*/, const auto& load) { return load(); }
@@ -115,14 +116,15 @@ void multiply_block(const Recur& kernel, const Share& rows, const float* panels,
                   .c = to,
                   .c_stride = sum_stride,
                   .accumulates = k > 0};
-    strips.prefetch(k + max_depth < kernel.depth ? strips.b + std::int64_t{max_depth} * panel : next,
-                    rows.size);
+    strips.prefetch(
+        k + max_depth < kernel.depth ? strips.b + std::int64_t{max_depth} * panel : next,
+        rows.size);
     multiply_rows(strips, left + k, kernel.left_stride, rows.size, round_up(columns, lanes));
   }
 }
 
-/// Every other step, a thread takes its tasks from the far end. It then begins with the weights that
-/// it used last, which helps when they overflow its cache.
+/// Every other step, a thread takes its tasks from the far end. It then begins with the weights
+/// that it used last, which helps when they overflow its cache.
 std::int64_t mirror_in_share(std::int64_t task, std::int64_t tasks, std::int64_t threads) {
   const std::int64_t owner = task * threads / tasks;
   return ceil_div(tasks * owner, threads) + ceil_div(tasks * (owner + 1), threads) - 1 - task;
@@ -134,7 +136,8 @@ HWY_FLATTEN void run_cells(const Recur& kernel, const Share& rows, int first_uni
   const Moment moment(p, kernel.step, is_backward(kernel.phase));
   for (int row = 0; row < rows.size; ++row, sums += sum_stride) {
     for (int column = 0; column < columns; column += lanes) {
-      VectorCell at{{p, moment, rows.first + row, first_unit + column}, sums + column, columns - column};
+      VectorCell at{
+          {p, moment, rows.first + row, first_unit + column}, sums + column, columns - column};
       run_phase<false>(kernel.phase, at);
     }
   }
@@ -157,9 +160,10 @@ void run_recur(const Recur& kernel, std::int64_t given) {
   const int next_unit = std::clamp(first_unit + (is_odd ? -block_units : block_units), 0,
                                    (kernel.unit_blocks() - 1) * block_units);
   for (int turn = 0; turn < count; ++turn) {
-    multiply_block(kernel, rows, panels(first_unit, sum_at(turn)), columns,
-                   turn + 1 < count ? panels(first_unit, sum_at(turn + 1)) : panels(next_unit, sum_at(0)),
-                   sums + std::int64_t{sum_at(turn)} * block_units);
+    multiply_block(
+        kernel, rows, panels(first_unit, sum_at(turn)), columns,
+        turn + 1 < count ? panels(first_unit, sum_at(turn + 1)) : panels(next_unit, sum_at(0)),
+        sums + std::int64_t{sum_at(turn)} * block_units);
   }
   run_cells(kernel, rows, first_unit, columns, sums);
 }

@@ -163,20 +163,21 @@ void softmax_gradient_row(const NormalizeProblem& p, const float* y, const float
   });
 }
 
-void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const float* seed, float* to) {
+void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const float* seed,
+                             float* to) {
   const auto [mean, factor] = measure_row(p, x);
   const auto scaled = [&](std::int64_t index, std::int64_t count) HWY_ATTR {
     return hn::Mul(load(seed + index, count), load(p.scale + index, count));
   };
-  const auto normal = [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    return (load(x + index, count) - mean) * factor;
-  };
+  const auto normal = [&](std::int64_t index, std::int64_t count)
+                          HWY_ATTR { return (load(x + index, count) - mean) * factor; };
   const auto size = static_cast<float>(p.columns);
   const Vec shift = splat(fold_row<Fn::add>(p.columns, scaled) / size);
-  const Vec stretch =
-      splat(fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-              return scaled(index, count) * normal(index, count);
-            }) / size);
+  const Vec stretch = splat(fold_row<Fn::add>(p.columns,
+                                              [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+                                                return scaled(index, count) * normal(index, count);
+                                              }) /
+                            size);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
     store(hn::NegMulAdd(normal(index, count), stretch, scaled(index, count) - shift) * factor,
           to + index, count);
@@ -185,8 +186,8 @@ void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const fl
 
 void run_normalize_gradient(const NormalizeGradient& kernel, std::int64_t task) {
   const NormalizeProblem& p = kernel.problem.forward;
-  const auto run_row = p.kind == NormalizeProblem::Kind::layer_norm ? layer_norm_gradient_row
-                                                                    : softmax_gradient_row;
+  const auto run_row =
+      p.kind == NormalizeProblem::Kind::layer_norm ? layer_norm_gradient_row : softmax_gradient_row;
   for (auto row = kernel.chunks.begin(task); row < kernel.chunks.end(task); ++row) {
     const std::int64_t start = row * p.columns;
     run_row(p, p.input.as<float>() + start, kernel.problem.seed.as<float>() + start,
@@ -211,7 +212,7 @@ void sum_part(const PartialSumProblem& p, std::int64_t item) {
       Vec sum = splat(0);
       Vec squares = splat(0);
       HWY_UNROLL(4)
- for (int offset = 0; offset < decltype(rows)::value; ++offset) {
+      for (int offset = 0; offset < decltype(rows)::value; ++offset) {
         const std::int64_t at = origin + (row + offset) * inner + index;
         Vec term = load(x + at, count);
         if (Kind == PartialSumProblem::Kind::products) term *= load(factors + at, count);

@@ -111,8 +111,8 @@ void run_stencil(const Stencil& stencil, std::int64_t task) {
 }
 
 /// Adds one vector of a window's seed to its taps.
-HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64_t channel, Vec seed,
-                              std::int64_t count) {
+HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64_t channel,
+                              Vec seed, std::int64_t count) {
   const StencilProblem& p = kernel.problem;
   const auto add = [&](int tap, Vec term) SYCLONE_INLINE_LAMBDA {
     float* const to = p.output.as<float>() + taps.input[tap] + channel;
@@ -120,12 +120,15 @@ HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64
   };
   if (p.kind != Kind::maximum) {
     for (int tap = 0; tap < taps.count; ++tap) {
-      add(tap, hn::Mul(seed, p.kind == Kind::weighted ? load(p.weights.as<float>() + taps.weight[tap] + channel, count)
-                                                      : splat(taps.reciprocal)));
+      add(tap, hn::Mul(seed, p.kind == Kind::weighted
+                                 ? load(p.weights.as<float>() + taps.weight[tap] + channel, count)
+                                 : splat(taps.reciprocal)));
     }
     return;
   }
-  const auto value = [&](int tap) SYCLONE_INLINE_LAMBDA { return load(kernel.image + taps.input[tap] + channel, count); };
+  const auto value = [&](int tap) SYCLONE_INLINE_LAMBDA {
+    return load(kernel.image + taps.input[tap] + channel, count);
+  };
   Vec top = splat(-infinity);
   for (int tap = 0; tap < taps.count; ++tap) top = apply<Fn::maximum>(top, value(tap));
   // The first tap that holds the maximum, or a NaN, leaves nothing of the seed to the others.
@@ -142,7 +145,8 @@ void run_spread(const Spread& kernel, std::int64_t task) {
   const std::int64_t channels = p.channels.value();
   const std::int64_t strips = ceil_div<std::int64_t>(channels, Spread::strip);
   const std::int64_t inputs = std::int64_t{window.z.input} * window.y.input * window.x.input;
-  const std::int64_t outputs = std::int64_t{window.z.output.value()} * window.y.output.value() * window.x.output.value();
+  const std::int64_t outputs =
+      std::int64_t{window.z.output.value()} * window.y.output.value() * window.x.output.value();
   Taps taps;
   for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item) {
     const std::int64_t image = item / strips;

@@ -387,10 +387,12 @@ template <int Points, int Outputs>
 void transform_factors(const WinogradFactors& kernel, std::int64_t tile) {
   const ProductProblem& p = kernel.forward.problem;
   const Window::Point corner = locate(kernel.forward, tile);
-  transform_input<Points>(p, corner, kernel.inputs + tile * p.depth, kernel.position_stride(p.depth));
+  transform_input<Points>(p, corner, kernel.inputs + tile * p.depth,
+                          kernel.position_stride(p.depth));
   const std::int64_t height = p.window.y.output.value();
   const std::int64_t across = p.window.x.output.value();
-  const float* from = p.b.as<float>() + ((corner.image * height + corner.y) * across + corner.x) * p.n;
+  const float* from =
+      p.b.as<float>() + ((corner.image * height + corner.y) * across + corner.x) * p.n;
   float* const to = kernel.seeds + tile * p.n;
   const std::int64_t stride = kernel.position_stride(p.n);
   for (int channel = 0; channel < p.n; channel += lanes) {
@@ -399,7 +401,8 @@ void transform_factors(const WinogradFactors& kernel, std::int64_t tile) {
           const bool is_inside = corner.y + y < height && corner.x + x < across;
           return is_inside ? load(from + (y * across + x) * p.n + channel) : splat(0);
         },
-        [&](int y, int x, Vec point) SYCLONE_INLINE_LAMBDA { store(point, to + (y * Points + x) * stride + channel); });
+        [&](int y, int x, Vec point)
+            SYCLONE_INLINE_LAMBDA { store(point, to + (y * Points + x) * stride + channel); });
   }
 }
 
@@ -446,8 +449,12 @@ HWY_EXPORT(get_width);
 
 void WinogradFilter::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_filter)(*this, task); }
 void Winograd::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_winograd)(*this, task); }
-void WinogradFactors::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_factors)(*this, task); }
-void WinogradFilterGradient::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_filter_gradient)(*this, task); }
+void WinogradFactors::run(std::int64_t task) const {
+  HWY_DYNAMIC_DISPATCH(run_factors)(*this, task);
+}
+void WinogradFilterGradient::run(std::int64_t task) const {
+  HWY_DYNAMIC_DISPATCH(run_filter_gradient)(*this, task);
+}
 int winograd_width() { return HWY_DYNAMIC_DISPATCH(get_width)(); }
 
 }  // namespace syclone::cpu

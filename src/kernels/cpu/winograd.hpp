@@ -63,9 +63,9 @@ struct Winograd {
   std::int32_t column_groups;
 };
 
-/// A filter's gradient by the same tiles. This transforms each tile's inputs, and the gradient of its
-/// outputs by the transpose of their transform, both into [position][tile][channel]. What sums of
-/// outer products make of those is the gradient of the transformed filter.
+/// A filter's gradient by the same tiles. This transforms each tile's inputs, and the gradient of
+/// its outputs by the transpose of their transform, both into [position][tile][channel]. What sums
+/// of outer products make of those is the gradient of the transformed filter.
 struct WinogradFactors {
   /// An odd number of cache lines between positions spreads them over the cache's sets.
   [[nodiscard]] std::int64_t position_stride(std::int32_t channels) const {
@@ -83,7 +83,9 @@ struct WinogradFactors {
 /// Turns [position][output][input] into the filter's [output][tap][input].
 struct WinogradFilterGradient : Chunked<WinogradFilterProblem> {
   WinogradFilterGradient(const WinogradFilterProblem& problem, int threads)
-      : Chunked{problem, {problem.outputs, std::int64_t{problem.inputs} * problem.tile.positions(), threads}} {}
+      : Chunked{
+            problem,
+            {problem.outputs, std::int64_t{problem.inputs} * problem.tile.positions(), threads}} {}
   void run(std::int64_t task) const;
 };
 

@@ -199,7 +199,8 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   softmax.normalize(item, p.scoring.zeroes_nan);
   visit_float(p.output.type, [&]<class Stored>(Stored) {
     store_rows(item, softmax.sums, first_query,
-               Rows<Stored>{p.output.as<Stored>() + p.output_at(batch), p.output_row_stride, p.queries, p.value_depth});
+               Rows<Stored>{p.output.as<Stored>() + p.output_at(batch), p.output_row_stride,
+                            p.queries, p.value_depth});
   });
 }
 

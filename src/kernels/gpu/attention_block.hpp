@@ -62,7 +62,8 @@ struct Rows {
 
 /// Passes a warp's rows through its part of local memory, to store them as whole vectors.
 template <class Stored, std::size_t Panels>
-void store_rows(const WorkItem& item, const std::array<Panel, Panels>& sums, int first_row, const Rows<Stored>& to) {
+void store_rows(const WorkItem& item, const std::array<Panel, Panels>& sums, int first_row,
+                const Rows<Stored>& to) {
   constexpr int width = vector_bytes / sizeof(Stored);
   constexpr int vectors = Panels * panel_width / width;
   constexpr int row_stride = Panels * panel_width + width;

@@ -41,7 +41,8 @@ void for_each_pair(Panel& left, Panel& right, const Body& body) {
   const auto first = static_cast<int>(nvidia::fresh_thread() % 4 * 2);
 #pragma unroll
   for (int index = 0; index < panel_width / 2; ++index) {
-    body(left[index / 4][index % 4], right[index / 4][index % 4], index / 2 % 2, first + index / 4 * 8 + index % 2);
+    body(left[index / 4][index % 4], right[index / 4][index % 4], index / 2 % 2,
+         first + index / 4 * 8 + index % 2);
   }
 }
 

@@ -1,7 +1,6 @@
 // What GPU kernels do with runs of floats.
 #pragma once
 
-
 #include <cstdint>
 #include <sycl/sycl.hpp>
 

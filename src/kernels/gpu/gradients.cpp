@@ -73,7 +73,8 @@ void run(const PartialSums& p, const WorkItem& item) {
   const auto strips = static_cast<std::uint32_t>(p.strips());
   const std::uint32_t part = item.group_from_end() / strips;
   const int column =
-      static_cast<int>(item.group_from_end() % strips * strip_quads + item.thread() % strip_quads) * quad;
+      static_cast<int>(item.group_from_end() % strips * strip_quads + item.thread() % strip_quads) *
+      quad;
   const int slice = item.thread() / strip_quads;
   const std::int64_t origin =
       std::int64_t{part / p.parts()} * p.length * p.inner + sycl::min(column, p.inner - quad);
@@ -106,7 +107,8 @@ void run(const PartialSums& p, const WorkItem& item) {
 #pragma unroll
     for (int index = 0; index < in_flight * quad; ++index) {
       const int lane = index % quad;
-      const float term = row + index / quad * slices < rows ? terms[index / quad][lane] - centre[lane] : 0;
+      const float term =
+          row + index / quad * slices < rows ? terms[index / quad][lane] - centre[lane] : 0;
       sums[lane] += term;
       squares[lane] += term * term;
     }

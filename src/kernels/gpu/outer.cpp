@@ -60,7 +60,8 @@ class FmaOuter {
 
   static Quad read(const Chunk* factor, int k, int column) {
     return load_run<quad>(
-        reinterpret_cast<const T*>(factor + in_panels<step_rows>(k, column / width)) + column % width);
+        reinterpret_cast<const T*>(factor + in_panels<step_rows>(k, column / width)) +
+        column % width);
   }
 
   int row_;
@@ -86,7 +87,8 @@ class TensorOuter {
       for (int band = 0; band < 2; ++band) {
         hopper::wgmma_across<T>(
             sums_[band],
-            hopper::describe_panels(nvidia::shared_address(a), band * panel_chunks + k * row_chunks, panel_chunks),
+            hopper::describe_panels(nvidia::shared_address(a), band * panel_chunks + k * row_chunks,
+                                    panel_chunks),
             hopper::describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
       }
     }
@@ -96,7 +98,8 @@ class TensorOuter {
 #else
     meanwhile();
     const auto load = [](const Chunk* factor, int row, int chunk) {
-      return nvidia::load_transposed(nvidia::shared_address(factor + in_panels<step_rows>(row, chunk)));
+      return nvidia::load_transposed(
+          nvidia::shared_address(factor + in_panels<step_rows>(row, chunk)));
     };
 #pragma unroll
     for (int k = 0; k < step_rows; k += 16) {
@@ -170,7 +173,8 @@ void run(const Outer<T, TensorCores>& kernel, const WorkItem& item) {
   const Window::Point shift = p.window.shift(tap);
 
   const auto stage = [&](int step) {
-    return item.local_memory + static_cast<std::uint32_t>(step) % Kernel::stages * 2 * factor_chunks;
+    return item.local_memory +
+           static_cast<std::uint32_t>(step) % Kernel::stages * 2 * factor_chunks;
   };
   const int steps = ceil_div(rows, Kernel::step_rows);
   const auto load = [&](int step) {

@@ -51,9 +51,14 @@ void run_steps(const RecurProblem& problem, const CellProblem& p, Exchange& exch
   const bool is_real = sequence < p.batch && unit < p.units;
   std::array<float, 2> kept{};
   const auto at_step = [&](int step) {
-    return Unit<Exchange>{{p, {p, step, is_backward(problem.phase)}, sycl::min(sequence, p.batch - 1),
+    return Unit<Exchange>{{p,
+                           {p, step, is_backward(problem.phase)},
+                           sycl::min(sequence, p.batch - 1),
                            sycl::min(unit, p.units - 1)},
-                          exchange, kept, step, is_real};
+                          exchange,
+                          kept,
+                          step,
+                          is_real};
   };
   const Unit<Exchange> start = at_step(0);
   const float first =
@@ -88,7 +93,8 @@ class GroupExchange {
         const float factor = left(step)[k];
 #pragma unroll
         for (int sum = 0; sum < Count; ++sum)
-          sums[sum] = sycl::fma(factor, convert<float>(weights[(k * Count + sum) * units_]), sums[sum]);
+          sums[sum] =
+              sycl::fma(factor, convert<float>(weights[(k * Count + sum) * units_]), sums[sum]);
       }
     });
     return sums;
@@ -158,7 +164,8 @@ class ClusterExchange {
     for (int word = 0; word < 4; ++word)
       chunk.words[word] = sycl::select_from_group(group, pair, lane_ % 4 * 8 + word * 2);
     const std::uint32_t to =
-        left(step, warp_) + ((index * kernel_.cluster() + rank_) * span_chunks + lane_ % 4) * vector_bytes;
+        left(step, warp_) +
+        ((index * kernel_.cluster() + rank_) * span_chunks + lane_ % 4) * vector_bytes;
     for (int other = lane_ / 4; other < kernel_.cluster(); other += 8)
       hopper::send_chunk(other, to, chunk.words, arrival(step));
   }
@@ -172,8 +179,8 @@ class ClusterExchange {
     arrival(step).wait(step / 2 % 2);
 
     // Both factors take a lane's eight values of k as they lie, which only reorders the sum.
-    const Chunk* from =
-        hopper::local<Chunk>(left(step, sycl::min(lane_ / 4, sequences_ - 1))) + first_span_ * span_chunks + lane_ % 4;
+    const Chunk* from = hopper::local<Chunk>(left(step, sycl::min(lane_ / 4, sequences_ - 1))) +
+                        first_span_ * span_chunks + lane_ % 4;
     std::array<nvidia::Fragment, 4> parts{};
 #pragma unroll
     for (int first = 0; first < max_spans; first += 2) {
@@ -251,7 +258,8 @@ void run(const HopperRecur<T>& kernel, const WorkItem& item) {
   using Kernel = HopperRecur<T>;
   const int rank = static_cast<int>(item.group()) % kernel.cluster();
   const int first = static_cast<int>(item.group()) / kernel.cluster() * Kernel::sequences;
-  ClusterExchange<T> exchange(kernel, item, rank, sycl::min(Kernel::sequences, kernel.cell.batch - first));
+  ClusterExchange<T> exchange(kernel, item, rank,
+                              sycl::min(Kernel::sequences, kernel.cell.batch - first));
   CellProblem cell = kernel.cell;  // With the type known, a step's loads all start together.
   cell.stored = std::is_same_v<T, Float16> ? DType::float16 : DType::bfloat16;
   run_steps(kernel, cell, exchange, first + item.thread() / 32,

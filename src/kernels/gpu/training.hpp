@@ -70,7 +70,8 @@ template <class T, int Panels, bool ByKey>
 struct AttentionGradient {
   AttentionGradientProblem problem;
   RowSummary* summaries;  ///< [batch, query]
-  Divisor blocks{ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block)};
+  Divisor blocks{
+      ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block)};
 
   [[nodiscard]] Grid grid() const {
     constexpr int matrices = 6;  // Two that it owns, and two stages of the other two.

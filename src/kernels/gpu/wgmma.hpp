@@ -25,7 +25,8 @@ inline std::uint64_t describe(std::uint32_t address, std::uint32_t chunk) {
   return layout | (((address & 0x3FFFF) / vector_bytes | 1U << 16) + chunk);
 }
 
-/// The same for a matrix that is read across, and lies in panels of whole rows, `panel_chunks` apart.
+/// The same for a matrix that is read across, and lies in panels of whole rows, `panel_chunks`
+/// apart.
 inline std::uint64_t describe_panels(std::uint32_t address, std::uint32_t chunk,
                                      std::uint32_t panel_chunks) {
   return describe(address, chunk) + ((panel_chunks - 1) << 16);

@@ -44,7 +44,7 @@ struct FinishMoments {
   }
 };
 
-using reduce_kernels =
-    KernelList<Reduce<float>, Reduce<double>, Reduce<std::int64_t>, Reduce<std::uint64_t>, FinishMoments>;
+using reduce_kernels = KernelList<Reduce<float>, Reduce<double>, Reduce<std::int64_t>,
+                                  Reduce<std::uint64_t>, FinishMoments>;
 
 }  // namespace syclone::portable

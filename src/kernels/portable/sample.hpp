@@ -6,7 +6,6 @@
 #include "kernels/index.hpp"
 #include "kernels/instructions.hpp"
 
-
 namespace syclone::portable {
 
 /// output[outer, point, inner] folds weight * input[outer, position, inner] over a point's taps.

@@ -53,7 +53,7 @@ struct FindWinners {
 template <int Width>
 struct Spread {
   StencilProblem problem;
-  const std::uint8_t* winners;  ///< For a maximum.
+  const std::uint8_t* winners;     ///< For a maximum.
   std::array<Divisor, 3> extents;  ///< Of the image, innermost first.
   std::array<Divisor, 3> strides;
   Divisor runs;
@@ -157,7 +157,8 @@ struct SumTaps {
       const std::int64_t from = window.pixel(window.origin(pixel), shift);
       if (from < 0) continue;
       const auto values = load_run<Width>(image, (from * runs.value() + run) * Width);
-      const auto factors = load_run<Width>(seed, (std::int64_t{pixel} * runs.value() + run) * Width);
+      const auto factors =
+          load_run<Width>(seed, (std::int64_t{pixel} * runs.value() + run) * Width);
       SYCLONE_UNROLL
       for (int lane = 0; lane < Width; ++lane) totals[lane] += values[lane] * factors[lane];
     }

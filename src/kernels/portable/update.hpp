@@ -8,7 +8,6 @@
 #include "kernels/index.hpp"
 #include "kernels/instructions.hpp"
 
-
 namespace syclone::portable {
 
 struct UpdateRule {
@@ -86,7 +85,8 @@ struct Update {
     const Values mean = means[index] * momentum + gradient * momentum_rest;
     const Values square = squares[index] * beta + gradient * gradient * beta_rest;
     const Values spread = root(square) * controls[UpdateRule::root_correction] + epsilon;
-    weights[index] = weights[index] * (1 - rate * decay) - rate * controls[UpdateRule::mean_correction] * mean / spread;
+    weights[index] = weights[index] * (1 - rate * decay) -
+                     rate * controls[UpdateRule::mean_correction] * mean / spread;
     means[index] = mean;
     squares[index] = square;
   }
@@ -123,6 +123,7 @@ struct Announce {
   }
 };
 
-using update_kernels = KernelList<Update<float, float>, Update<float, FourFloats>, Update<double, double>, UnlessFaulted, Announce>;
+using update_kernels = KernelList<Update<float, float>, Update<float, FourFloats>,
+                                  Update<double, double>, UnlessFaulted, Announce>;
 
 }  // namespace syclone::portable
