@@ -23,7 +23,7 @@ STEPS = 100
 SIZES = ((256, 1), (512, 32))  #: Width and batch.
 
 #: PyTorch's layer, Syclone's, and where PyTorch has each of ONNX's gates.
-CELLS: dict[str, tuple[type[nn.RNNBase], Callable[..., Any], list[int]]] = {
+CELLS: dict[str, tuple[Callable[[int, int], nn.Module], Callable[..., Any], list[int]]] = {
     "RNN": (nn.RNN, ops.rnn, [0]),
     "LSTM": (nn.LSTM, ops.lstm, [0, 3, 1, 2]),
     "GRU": (nn.GRU, ops.gru, [1, 0, 2]),
@@ -34,7 +34,7 @@ def as_onnx(cell: str, tensors: list[torch.Tensor]) -> dict[str, torch.Tensor]:
     """PyTorch's four weights, or their gradients, as ONNX's three."""
     order = CELLS[cell][2]
     w, r, *biases = (
-        x.detach().unflatten(0, (len(order), -1))[order].flatten(0, 1) for x in tensors
+        torch.unflatten(x.detach(), 0, (len(order), -1))[order].flatten(0, 1) for x in tensors
     )
     return {"w": w[None], "r": r[None], "b": torch.cat(biases)[None]}
 
@@ -78,7 +78,7 @@ def syclone_side(
 
 def compare(cell: str, width: int, batch: int, backward: bool, options: argparse.Namespace) -> bool:
     torch.manual_seed(0)
-    module = CELLS[cell][0](width, width)  # type: ignore[call-arg]
+    module = CELLS[cell][0](width, width)
     x = torch.randn(STEPS, batch, width)
     seed = torch.randn_like(x) if backward else None
     weights = as_onnx(cell, list(module.parameters()))

@@ -33,7 +33,8 @@ folder, threads, adapts = pathlib.Path(sys.argv[2]), int(sys.argv[3]), sys.argv[
 feeds = dict(numpy.load(folder / "batch.npz"))
 labels = feeds.pop("labels")
 def peak():
-    return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
+    status = pathlib.Path("/proc/self/status").read_text()
+    return int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 1024
 if sys.argv[1] == "syclone":
     import syclone
     idle = peak()
@@ -46,7 +47,8 @@ else:
     torch.set_num_threads(threads)
     idle = peak()
     module = torch.load(folder / "module.pt", weights_only=False)
-    step = train.Task(module, {k: torch.tensor(x) for k, x in feeds.items()}, torch.tensor(labels)).stepper(module, "cpu", "fp32")
+    task = train.Task(module, {k: torch.tensor(x) for k, x in feeds.items()}, torch.tensor(labels))
+    step = task.stepper(module, "cpu", "fp32")
 for _ in range(3):
     step()
 print(peak(), peak() - idle)

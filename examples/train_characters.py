@@ -63,7 +63,8 @@ def main() -> None:
             optimizer.step()
             if step % 15 == 0:
                 print(
-                    f"{cell.__name__:4} step {step:3}: Syclone {ours:.4f}, PyTorch {theirs.item():.4f}"
+                    f"{cell.__name__:4} step {step:3}: "
+                    f"Syclone {ours:.4f}, PyTorch {theirs.item():.4f}"
                 )
 
 

@@ -1,4 +1,4 @@
-"""The tuned backward kernels at sizes that fill their tiles and split their sums, in each precision.
+"""The tuned backward kernels at sizes that fill their tiles and split their sums.
 
 The data are eighths, which 16 bits hold, so only a stored result is rounded.
 """

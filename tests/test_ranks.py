@@ -56,14 +56,16 @@ def run(ranks, code, folder, **environment):
 
 def test_ranks_give_the_weights_of_one(tmp_path, device):
     code = f"""
-trainer = syclone.Trainer(graph, optimizer=syclone.SGD(0.01, 0.9), device="{device.split(":")[0]}", clip_norm=2, accumulate=2)
+optimizer, device = syclone.SGD(0.01, 0.9), "{device.split(":")[0]}"
+trainer = syclone.Trainer(graph, optimizer=optimizer, device=device, clip_norm=2, accumulate=2)
 losses = [trainer.step({{"x": x[:size]}}, labels[:size]) for size in (23, 7, 3, 2, 16, 2)]
 own = np.array_split(np.arange(23), trainer.ranks)[trainer.rank]
 losses += [trainer.step({{"x": x[own]}}, labels[own]) for _ in range(2)]
 data = {{"x": x, "labels": labels}}
 epoch, = syclone.fit(trainer, data, 1, 7, validation=data, checkpoint=f"state{{trainer.ranks}}")
 assert (trainer.times.communication > 0) == (trainer.ranks > 1)
-np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=[*losses, epoch.loss, epoch.validation.loss], **trainer.weights())
+losses += [epoch.loss, epoch.validation.loss]
+np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=losses, **trainer.weights())
 """
     for ranks in (1, 2, 4) if device == "cpu" else (1, 2):
         done = run(ranks, code, tmp_path)
@@ -142,7 +144,8 @@ def test_the_command_speaks_once(tmp_path):
 
 
 def test_mpi_is_loaded_only_for_several_ranks(tmp_path):
-    code = "syclone.Trainer(graph, device='cpu'); assert 'libmpi' not in open('/proc/self/maps').read()"
+    code = "syclone.Trainer(graph, device='cpu')\n"
+    code += "assert 'libmpi' not in open('/proc/self/maps').read()"
     assert run(1, code, tmp_path).returncode == 0
     done = run(1, code, tmp_path, SLURM_STEP_NUM_TASKS="2", SYCLONE_MPI_LIBRARY="absent.so")
     assert "Open MPI does not load" in done.stderr

@@ -110,7 +110,8 @@ class Arrays:
         if self._labels is not None:
             if self._labels.dtype.kind not in "biuf" or self._labels.ndim == 0:
                 raise Error(
-                    f"the labels are {self._labels.dtype}{list(self._labels.shape)}: expected an array of numbers"
+                    f"the labels are {self._labels.dtype}{list(self._labels.shape)}: "
+                    "expected an array of numbers"
                 )
             # Labels for each step of a sequence lie as the sequence does.
             axis = next((axis for axis in needs.batch_axes if axis is not None), 0)

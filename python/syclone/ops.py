@@ -12,12 +12,25 @@ from typing import Any
 import numpy as np
 
 from syclone import _core
+from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
 from syclone.tensor import numpy_dtype, share
 from syclone.tracing import Value, as_value, call, call_all, current_builder
 
 __all__ = [
-    *("RecurrentLayer", "Value", "cast", "concat", "constant", "gru", "lstm", "max", "mean", "min"),
-    *("rnn", "sum", "transpose", "weight"),
+    "RecurrentLayer",
+    "Value",
+    "cast",
+    "concat",
+    "constant",
+    "gru",
+    "lstm",
+    "max",
+    "mean",
+    "min",
+    "rnn",
+    "sum",
+    "transpose",
+    "weight",
 ]
 
 Axes = int | Sequence[int] | None
@@ -34,7 +47,6 @@ def constant(value: Any) -> Value:
 
 def cast(x: Any, dtype: Any) -> Value:
     like = numpy_dtype(dtype) if isinstance(dtype, str) else dtype
-
     return call("CastLike", x, np.zeros((), like))
 
 

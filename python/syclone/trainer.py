@@ -27,7 +27,7 @@ atexit.register(_core.leave_ranks)
 
 @dataclass(frozen=True)
 class Score:
-    """The mean loss over `count` terms and, for the cross-entropies, the share that was predicted."""
+    """The mean loss over `count` terms and, for the cross-entropies, the share predicted."""
 
     loss: float
     count: float
@@ -63,8 +63,8 @@ class Trainer:
     """Trains a model's weights on one device or, under `mpirun` or `srun`, on one for each rank.
 
     `loss` is "cross_entropy", "mse", "binary_cross_entropy", or the name of an output that is the
-    loss. The first three hold `output`, by default the first, against the labels. `precision` may be
-    "fp32", "tf32" or "bf16", and the weights stay fp32. Gradients are averaged over `accumulate`
+    loss. The first three hold `output`, by default the first, against the labels. `precision` may
+    be "fp32", "tf32" or "bf16", and the weights stay fp32. Gradients are averaged over `accumulate`
     steps, and scaled down to the norm `clip_norm`. `frozen` lists names of weights, with * and ? as
     wildcards. `batch_statistics` says whether batch norms train, which by default the model does.
     docs/training.md has the rest. One thread at a time may call it.

@@ -96,7 +96,7 @@ def _describe_epoch(number: int, epoch: syclone.Epoch) -> str:
 
 
 def train(options: Namespace) -> Report:
-    """Train a model's weights, and save it with them. Under mpirun or srun, the ranks share the work."""
+    """Train a model's weights, and save it. Under mpirun or srun, the ranks share the work."""
     if not options.output.resolve().parent.is_dir() or options.output.is_dir():
         raise syclone.Error(
             f"cannot write '{options.output}': expected a file in a folder that exists"
@@ -165,8 +165,9 @@ def train(options: Namespace) -> Report:
         },
         [
             *([f"classes: {printable(', '.join(classes))}"] if classes else []),
-            f"{trainer.steps} steps on {trainer.device}, {trainer.ranks} rank(s): compute {times.compute:.1f} s, "
-            f"communication {times.communication:.1f} s, I/O {times.io:.1f} s",
+            f"{trainer.steps} steps on {trainer.device}, {trainer.ranks} rank(s): "
+            f"compute {times.compute:.1f} s, communication {times.communication:.1f} s, "
+            f"I/O {times.io:.1f} s",
             f"saved in {options.output}",
         ],
     )
