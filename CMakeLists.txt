@@ -5,6 +5,7 @@ option(SYCLONE_SYCL "Build the sycl module (needs DPC++)" OFF)
 set(SYCLONE_CUDA_ARCHITECTURES "" CACHE STRING
     "Build the cuda module with cubins for these GPUs, such as 80;90 (needs DPC++ and ptxas)")
 option(SYCLONE_PYTHON "Build the Python extension" OFF)
+option(SYCLONE_ORT "Build the plugin for ONNX Runtime (needs its headers, of 1.24 or later)" OFF)
 option(SYCLONE_TESTS "Build the C++ tests" OFF)
 
 set(SYCLONE_SANITIZE "" CACHE STRING
@@ -48,6 +49,9 @@ if(SYCLONE_SYCL OR SYCLONE_CUDA_ARCHITECTURES)
 endif()
 if(SYCLONE_PYTHON)
   include(cmake/python.cmake)
+endif()
+if(SYCLONE_ORT)
+  include(cmake/onnxruntime.cmake)
 endif()
 if(SYCLONE_TESTS)
   add_subdirectory(tests/cpp)

@@ -19,6 +19,7 @@ dependencies:
   - dlpack=1
   - scikit-build-core
   - openmpi=5
+  - onnxruntime-cpp=1.24.2=*cpu
   - dpcpp_linux-64=2025.3.2  # x86_64
   - intel-opencl-rt=2025.3.2  # x86_64
   - cuda-nvvm-impl=12.9  # x86_64

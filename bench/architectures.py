@@ -132,3 +132,15 @@ class Classifier(nn.Module):
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.head(self.encoder(input_ids, attention_mask)[:, 0])
         return logits
+
+
+class Reader(nn.Module):
+    """A two-layer LSTM with a head on its last step."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.cells, self.head = nn.LSTM(width, width, 2, batch_first=True), nn.Linear(width, 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.cells(x)[0][:, -1])
+        return logits

@@ -100,17 +100,20 @@ class Task:
             )
         return path
 
-    def stepper(
-        self, module: nn.Module, device: str, precision: str, *, plain: bool = False
-    ) -> Callable[[], float]:
-        """Trains `module` in place. A `plain` optimizer's update is the gradient."""
-        module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        inputs = [
+    def inputs_on(self, device: str) -> list[torch.Tensor]:
+        return [
             x.to(
                 device, memory_format=torch.channels_last if x.ndim == 4 else torch.preserve_format
             )
             for x in self.feeds.values()
         ]
+
+    def stepper(
+        self, module: nn.Module, device: str, precision: str, *, plain: bool = False
+    ) -> Callable[[], float]:
+        """Trains `module` in place. A `plain` optimizer's update is the gradient."""
+        module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        inputs = self.inputs_on(device)
         labels = self.labels.to(device)
         optimizer = (
             torch.optim.AdamW(module.parameters(), RATE, fused=True)

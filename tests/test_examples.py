@@ -51,6 +51,11 @@ def test_minilm_pairs_the_sentences_and_then_needs_no_hub():
             )
 
 
+def test_onnx_runtime_loads_the_provider():
+    printed = output_of(sys.executable, EXAMPLES / "in_onnxruntime.py")
+    assert float(re.fullmatch(r"SycloneExecutionProvider .* by (\S+)\n", printed)[1]) < 1e-4
+
+
 def test_a_cnn_learns_the_digits():
     printed = output_of(sys.executable, EXAMPLES / "train_digits.py")
     assert float(re.search(r"digits: ([\d.]+)%", printed)[1]) >= 97
@@ -87,6 +92,7 @@ def test_a_cpp_program_finds_the_package(tmp_path):
     output_of("cmake", "--build", tmp_path)
     (expected,) = oracle(EXAMPLES / "shapes.onnx", {"images": np.ones([1, 1, 24, 24], "f")})
     for device in syclone.devices():
-        printed = output_of(tmp_path / "run_model", EXAMPLES / "shapes.onnx", str(device))
-        np.testing.assert_allclose(np.array(printed.split(), "f"), expected[0], rtol=1e-4)
+        for program in ("run_model", "in_onnxruntime"):
+            printed = output_of(tmp_path / program, EXAMPLES / "shapes.onnx", str(device))
+            np.testing.assert_allclose(np.array(printed.split(), "f"), expected[0], rtol=1e-4)
         assert output_of(tmp_path / "fit_line", str(device)) == "b = -1\nw = 3\n"

@@ -315,3 +315,27 @@ def test_tracing_errors(function, message):
         syclone.trace(function, x=("float32", [2]))
     with pytest.raises(Error, match="only within"):
         ops.relu(np.ones(2))
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_split_passes_give_the_whole_gradient(device, rows):
+    rng = np.random.default_rng(0)
+    values = {
+        "x": rng.normal(size=(rows, 3)),
+        "w": rng.normal(size=(3, 4)),
+        "y_grad": rng.normal(size=(rows, 4)),
+    }
+    values = {name: np.float32(x) for name, x in values.items()}
+    model = syclone.trace(
+        lambda x: ops.tanh(ops.sin(x) @ ops.weight("w", values["w"] * 0)), x=("float32", ["n", 3])
+    )
+    for graph in syclone.split_grad(model, "y", "w"):
+        results = syclone.Session(graph, device).run(
+            None, {info.name: values[info.name] for info in graph.inputs}
+        )
+        values |= {info.name: result for info, result in zip(graph.outputs, results, strict=True)}
+    assert "Tanh" not in graph.operators
+    wanted = np.sin(values["x"]).T @ (
+        values["y_grad"] / np.cosh(np.sin(values["x"]) @ values["w"]) ** 2
+    )
+    np.testing.assert_allclose(values["w_grad"], wanted, atol=1e-5)

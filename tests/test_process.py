@@ -60,7 +60,10 @@ def test_any_import_order(python, path, order):
 onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])))
 feeds = {"x0": torch.ones(256, 256).numpy()}
 (theirs,) = onnxruntime.InferenceSession(sys.argv[1]).run(None, feeds)
-print(numpy.allclose(first, theirs, atol=1e-4))
+(hosted,) = syclone.ort.session(sys.argv[1], "cpu", strict=True).run(None, feeds)
+with torch.no_grad():
+    converted = syclone.torch.convert(torch.nn.Hardtanh(-1e9, 1e9), strict=True)(torch.tensor(first))
+print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, converted.numpy())))
 """
     assert python(f"import {', '.join(order)}" + RUN + code, path) == "True"
 

@@ -4,6 +4,7 @@ It runs before there is a toolchain, so it needs only Python 3.9 and its standar
 """
 
 import asyncio
+import os
 import platform
 import shutil
 import subprocess
@@ -105,6 +106,8 @@ def prefer_own_libstdcxx(prefix: str) -> None:
 
 def main(prefix: str, *files: str) -> None:
     conda, pip = read_specs(files)
+    if version := os.environ.get("SYCLONE_PYTHON"):
+        conda = [f"python={version}" if spec.startswith("python=") else spec for spec in conda]
     print(f"Installing {', '.join(files)} into {prefix}", flush=True)
     install_conda(Path(prefix).absolute(), conda)
     prefer_own_libstdcxx(prefix)

@@ -19,7 +19,7 @@ TRIPLE = "x86_64-conda-linux-gnu"
 
 
 def sources(*suffixes: str) -> list[Path]:
-    folders = ("cmake", "examples", "include", "python", "src", "tests")
+    folders = ("cmake", "examples", "include", "plugins", "python", "src", "tests")
     return sorted(
         path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in suffixes
     )
@@ -45,6 +45,8 @@ def compiler_flags() -> dict[Path, list[str]]:
         ]
     # The fuzzer is built elsewhere, and needs what the importer needs.
     flags[ROOT / "tests/sanitize/fuzz.cpp"] = flags[ROOT / "src/onnx/import.cpp"]
+    plugin = flags[ROOT / "plugins/onnxruntime/factory.cpp"]
+    flags[ROOT / "examples/cpp/in_onnxruntime.cpp"] = [*plugin, '-DSYCLONE_PLUGIN=""']
     return flags
 
 

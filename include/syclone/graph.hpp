@@ -7,10 +7,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
-#include "syclone/dtype.hpp"
+#include "syclone/tensor.hpp"
 
 namespace syclone {
 
@@ -37,6 +38,9 @@ class Graph {
   /// Reads a serialised ONNX model that holds all its data.
   static Graph parse(std::span<const std::byte> bytes);
 
+  /// The same with more initializers, which are dense host tensors and are not copied.
+  static Graph parse(std::span<const std::byte> bytes, const Tensors& initializers);
+
   /// Without those that are initializers too, which a run may feed but need not.
   [[nodiscard]] std::vector<TensorInfo> inputs() const;
   [[nodiscard]] std::vector<TensorInfo> outputs() const;
@@ -56,6 +60,8 @@ class Graph {
   friend class Session;
   friend class Trainer;
   friend Graph grad(const Graph&, const std::vector<std::string>&, const std::vector<std::string>&);
+  friend std::pair<Graph, Graph> split_grad(const Graph&, const std::vector<std::string>&,
+                                            const std::vector<std::string>&);
   explicit Graph(std::shared_ptr<const ir::Model> model) : model_(std::move(model)) {}
 
   std::shared_ptr<const ir::Model> model_;
@@ -66,6 +72,12 @@ class Graph {
 /// name gives way. Throws `Error`, with the node's name, for a path that cannot be differentiated.
 Graph grad(const Graph& model, const std::vector<std::string>& of,
            const std::vector<std::string>& wrt);
+
+/// The same gradient as a forward and a backward pass, in which weights are inputs. The first gives
+/// the model's outputs and then "saved 0", "saved 1" and so on. The second takes those, "Y_grad"
+/// and some of the first one's inputs, and gives "X_grad".
+std::pair<Graph, Graph> split_grad(const Graph& model, const std::vector<std::string>& of,
+                                   const std::vector<std::string>& wrt);
 
 /// The operators that have a definition of Syclone's own or in the standard, with their domains.
 std::vector<std::string> supported_operators();

@@ -67,6 +67,10 @@ struct RunOptions {
 
   /// Called on the caller's thread every so often during a long run. What it throws ends the run.
   std::function<void()> poll{};
+
+  /// Gives the dense tensor, on the host or the session's device, for each result that is not in
+  /// `out`, as soon as its shape is known. Sequences and what a state keeps are not asked for.
+  std::function<Tensor(std::size_t result, DType dtype, const Shape& shape)> place{};
 };
 
 /// What a run with given input shapes does.

@@ -88,6 +88,7 @@ void bind_trainer(nb::module_& module) {
 
 void bind_training(nb::module_& module) {
   module.def("grad", grad, WithoutGil());
+  module.def("split_grad", split_grad, WithoutGil());
   module.def("leave_ranks", leave_ranks, WithoutGil());
   bind_builder(module);
   bind_options(module);

@@ -8,7 +8,7 @@ from syclone._core import Error, supported_operators
 from syclone.data import Dataset
 from syclone.device import Device, devices, missing_backends
 from syclone.fitting import Epoch, fit, validate
-from syclone.gradient import grad
+from syclone.gradient import grad, split_grad
 from syclone.graph import Graph, TensorInfo
 from syclone.images import ImageFolder
 from syclone.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
@@ -51,6 +51,7 @@ __all__ = [
     "grad",
     "missing_backends",
     "ops",
+    "split_grad",
     "supported_operators",
     "to_device",
     "trace",
@@ -60,7 +61,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports `syclone.backend` when it is first used, as it needs the onnx package."""
-    if name != "backend":
+    """Imports the modules that need other packages when they are first used."""
+    if name not in ("backend", "ort", "torch"):
         raise AttributeError(f"module 'syclone' has no attribute '{name}'")
-    return importlib.import_module("syclone.backend")
+    return importlib.import_module(f"syclone.{name}")

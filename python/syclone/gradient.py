@@ -15,3 +15,17 @@ def grad(model: Model, of: str | Sequence[str], wrt: str | Sequence[str]) -> Gra
     differentiated again. A path that cannot be differentiated raises `Error`, which names the node.
     """
     return Graph(_core.grad(Graph(model)._handle, list_names("of", of), list_names("wrt", wrt)))
+
+
+def split_grad(
+    model: Model, of: str | Sequence[str], wrt: str | Sequence[str]
+) -> tuple[Graph, Graph]:
+    """Gives the same gradient as a forward and a backward pass, in which weights are inputs.
+
+    The first gives the model's outputs and then "saved 0", "saved 1" and so on. The second takes
+    those, "Y_grad" and some of the first one's inputs, and gives "X_grad".
+    """
+    forward, backward = _core.split_grad(
+        Graph(model)._handle, list_names("of", of), list_names("wrt", wrt)
+    )
+    return Graph(forward), Graph(backward)

@@ -47,14 +47,22 @@ Graph Graph::load(const std::filesystem::path& path) {
   });
 }
 
-Graph Graph::parse(std::span<const std::byte> bytes) {
+Graph Graph::parse(std::span<const std::byte> bytes) { return parse(bytes, {}); }
+
+Graph Graph::parse(std::span<const std::byte> bytes, const Tensors& initializers) {
   return blaming("the model", [&] {
+    interchange::Initializers given;
+    for (const auto& [name, tensor] : initializers) {
+      require(tensor.is_dense() && tensor.device() == DeviceId{}, "initializer '", name,
+              "' is not a dense tensor on the host");
+      given.emplace(name, tensor);
+    }
     check_size(bytes.size());
     const auto size = static_cast<int>(bytes.size());
     google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
     return Graph(
         std::make_shared<ir::Model>(interchange::import_model(std::make_shared<interchange::Source>(
-            interchange::parse_model(stream, size), std::nullopt))));
+            interchange::parse_model(stream, size), std::nullopt, std::move(given)))));
   });
 }
 

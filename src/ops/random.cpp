@@ -109,6 +109,12 @@ std::vector<Value> define_dropout(const Call& call) {
   return {select(mask, x / cast(like(ratio, 1) - ratio, x.dtype()), like(x, 0)), mask};
 }
 
+/// Inputs: the shape, and an integer that decides the draw together with the attribute `seed`.
+Value define_seeded_uniform(const Call& call) {
+  return ir::make<Uniform>({input_of_rank(call, 0, 1), cast(as_scalar(call[1]), DType::uint64)},
+                           call.integer("seed", 0));
+}
+
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"Bernoulli", define_bernoulli},
     {"Dropout", define_dropout},
@@ -117,6 +123,7 @@ std::vector<Value> define_dropout(const Call& call) {
     {"RandomNormalLike", random(normal)},
     {"RandomUniform", random(uniform)},
     {"RandomUniformLike", random(uniform)},
+    {"syclone.SeededUniform", define_seeded_uniform},
 });
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "runtime/declared.hpp"
 
 namespace syclone::runtime {
 namespace {
@@ -72,15 +73,18 @@ Tensor Instance::stack(std::span<const Tensor> tensors) {
   return stacked;
 }
 
-const Tensor* Instance::given_for(const Request& request, std::size_t index, DType dtype,
-                                  const Shape& shape) const {
+std::optional<Tensor> Instance::given_for(const Request& request, std::size_t index, DType dtype,
+                                          const Shape& shape) const {
   const std::string& name = outputs_[request.outputs[index]].name;
   const auto found = request.options.out.find(name);
-  if (found == request.options.out.end()) return nullptr;
-  const Tensor& given = found->second;
+  const bool is_listed = found != request.options.out.end();
+  const bool is_kept = index >= request.outputs.size() - request.links.size();
+  if (!is_listed && (!request.options.place || is_kept)) return std::nullopt;
+  Tensor given = is_listed ? found->second : request.options.place(index, dtype, shape);
+  if (!is_listed) check_out({{name, given}}, id_);
   require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(),
           given.shape(), ": expected ", dtype, shape);
-  return &given;
+  return given;
 }
 
 std::vector<Datum> Instance::run_graph(const Request& request) {
@@ -88,7 +92,7 @@ std::vector<Datum> Instance::run_graph(const Request& request) {
   for (const TensorInfo& input : inputs_)
     inputs.push_back(std::get<Tensor>(request.feeds.at(input.name)));
   const auto destination = [&](std::size_t index, const Plan::Output& output) {
-    if (const Tensor* given = given_for(request, index, output.dtype, output.shape)) return *given;
+    if (const auto given = given_for(request, index, output.dtype, output.shape)) return *given;
     return request.on_device[index] ? engine_->allocate(output)
                                     : Tensor::empty(output.dtype, output.shape);
   };
@@ -110,9 +114,10 @@ std::vector<Datum> Instance::interpret(const Request& request) {
   // Only now is the caller's memory written, as results may have shared it.
   for (std::size_t index = 0; index < results.size(); ++index) {
     auto* tensor = std::get_if<Tensor>(&results[index]);
-    const Tensor* given =
-        tensor == nullptr ? nullptr : given_for(request, index, tensor->dtype(), tensor->shape());
-    if (given == nullptr) continue;
+    const std::optional<Tensor> given =
+        tensor == nullptr ? std::nullopt
+                          : given_for(request, index, tensor->dtype(), tensor->shape());
+    if (!given) continue;
     const auto queue = device_.make_queue(1);
     queue->copy(given->data(), tensor->data(), tensor->bytes());
     queue->wait();

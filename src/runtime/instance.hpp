@@ -36,9 +36,9 @@ class Instance final : private ir::Executor {
   Tensor read(const Tensor& tensor) override;
   Tensor stack(std::span<const Tensor> tensors) override;
 
-  /// The caller's own tensor for an output, checked against it. Null if there is none.
-  [[nodiscard]] const Tensor* given_for(const Request& request, std::size_t index, DType dtype,
-                                        const Shape& shape) const;
+  /// The caller's own tensor for an output, checked against it.
+  [[nodiscard]] std::optional<Tensor> given_for(const Request& request, std::size_t index,
+                                                DType dtype, const Shape& shape) const;
   std::vector<Datum> run_graph(const Request& request);
   std::vector<Datum> interpret(const Request& request);
 

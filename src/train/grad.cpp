@@ -1,5 +1,6 @@
 // The public gradient transform.
 #include <algorithm>
+#include <set>
 
 #include "graph/gradient.hpp"
 #include "onnx/import.hpp"
@@ -8,6 +9,7 @@
 #include "passes/passes.hpp"
 #include "runtime/declared.hpp"
 #include "runtime/lowerer.hpp"
+#include "train/split.hpp"
 
 namespace syclone {
 namespace {
@@ -142,16 +144,32 @@ class Differentiation {
   bool has_gradient_end_ = false;  ///< That of a piecewise linear function is rightly flat.
 };
 
+ir::Graph differentiate(const ir::Model& model, const std::vector<std::string>& of,
+                        const std::vector<std::string>& wrt) {
+  require(!of.empty() && !wrt.empty(),
+          "a gradient needs an output in `of`, and an input or a weight in `wrt`");
+  Differentiation differentiation(graph_to_differentiate(model, wrt), wrt);
+  for (const std::string& name : of) differentiation.add_seed(name);
+  return std::move(differentiation).finish();
+}
+
+std::shared_ptr<const ir::Model> adopt(ir::Graph graph) {
+  return std::make_shared<ir::Model>(interchange::adopt_graph(std::move(graph)));
+}
+
 }  // namespace
 
 Graph grad(const Graph& model, const std::vector<std::string>& of,
            const std::vector<std::string>& wrt) {
-  require(!of.empty() && !wrt.empty(),
-          "a gradient needs an output in `of`, and an input or a weight in `wrt`");
-  Differentiation differentiation(graph_to_differentiate(*model.model_, wrt), wrt);
-  for (const std::string& name : of) differentiation.add_seed(name);
-  return Graph(
-      std::make_shared<ir::Model>(interchange::adopt_graph(std::move(differentiation).finish())));
+  return Graph(adopt(differentiate(*model.model_, of, wrt)));
+}
+
+std::pair<Graph, Graph> split_grad(const Graph& model, const std::vector<std::string>& of,
+                                   const std::vector<std::string>& wrt) {
+  require(std::set(wrt.begin(), wrt.end()).size() == wrt.size(), "`wrt` names a value twice");
+  auto [forward, backward] =
+      train::split(differentiate(*model.model_, of, wrt), of.size(), wrt.size());
+  return {Graph(adopt(std::move(forward))), Graph(adopt(std::move(backward)))};
 }
 
 }  // namespace syclone

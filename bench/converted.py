@@ -1,0 +1,123 @@
+"""Compares converted PyTorch modules with eager ones and with `torch.compile`'s default back end.
+
+A step of training includes PyTorch's own optimizer on every side. The peers have channels-last
+images, and `torch.compile` freezes the weights for inference.
+"""
+
+import argparse
+import copy
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch._inductor import config
+
+import syclone.torch
+from bench import architectures, measure
+from bench.train import MEANINGFUL_ERROR, Task
+
+MODELS = ("alexnet", "vgg11", "googlenet", "resnet50", "bert", "lstm")
+
+
+def make_task(name: str, batch: int) -> Task:
+    if name != "lstm":
+        return Task.of(name, batch)
+    torch.manual_seed(0)
+    return Task(
+        architectures.Reader(256), {"x": torch.randn(batch, 100, 256)}, torch.randint(2, [batch])
+    )
+
+
+def inferring(module: nn.Module, task: Task, device: str) -> Callable[[], Any]:
+    module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    inputs = task.inputs_on(device)
+    return torch.no_grad()(lambda: module(*inputs))
+
+
+def gradient_of(module: nn.Module, task: Task, device: str, dtype: torch.dtype) -> torch.Tensor:
+    module.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in task.inputs_on(device)]
+    loss = nn.functional.cross_entropy(module(*inputs), task.labels.to(device))
+    return torch.cat([x.flatten() for x in torch.autograd.grad(loss, list(module.parameters()))])
+
+
+def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool, dict[str, float]]:
+    task, device = (
+        make_task(name, options.training_batch if trains else options.batch),
+        options.device,
+    )
+    sides: dict[str, Any] = {
+        "syclone": syclone.torch.convert(copy.deepcopy(task.module), strict=True),
+        "eager": copy.deepcopy(task.module),
+    }
+    if options.compiled:
+        config.freezing = not trains
+        sides["torch.compile"] = torch.compile(copy.deepcopy(task.module))
+    if trains:
+        reference = gradient_of(copy.deepcopy(task.module), task, device, torch.float64).cpu()
+        error, peer_error = (
+            measure.relative_error(gradient_of(sides[side], task, device, torch.float32), reference)
+            for side in ("syclone", "eager")
+        )
+        runs = {side: task.stepper(module, device, "fp32") for side, module in sides.items()}
+    else:
+        runs = {side: inferring(module, task, device) for side, module in sides.items()}
+        error, peer_error = (
+            measure.relative_error(
+                runs["syclone"](), torch.as_tensor(runs["eager"]()).cpu().double()
+            ),
+            0,
+        )
+    is_right = error < min(max(measure.FP32_BOUND, 2 * peer_error), MEANINGFUL_ERROR)
+
+    timer = measure.time_on_host if device == "cpu" else measure.time_on_gpu
+    times = measure.take_turns(runs, timer, options.rounds, 0.1)
+    own = times.pop("syclone")
+    print(
+        f"{name:10}{'training' if trains else 'inference':10}{statistics.median(own) * 1e3:9.2f} ms  "
+        + ", ".join(f"{side} {measure.speed(own, theirs)}" for side, theirs in times.items())
+        + f"; error {error:.1e}"
+        + (f", and PyTorch's {peer_error:.1e}" if trains else "")
+        + ("" if is_right else "  WRONG"),
+        flush=True,
+    )
+    torch.compiler.reset()
+    return is_right, {
+        side: statistics.median(b / a for a, b in zip(own, theirs, strict=True))
+        for side, theirs in times.items()
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.converted", description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument(
+        "--modes", nargs="+", choices=("inference", "training"), default=["inference", "training"]
+    )
+    parser.add_argument("--compiled", action="store_true", help="also torch.compile")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--training-batch", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    all_right = True
+    for mode in options.modes:
+        checks, speeds = zip(
+            *(compare(name, mode == "training", options) for name in options.models), strict=True
+        )
+        for side in speeds[0]:
+            print(
+                f"{mode}, geometric mean against {side}: {statistics.geometric_mean(each[side] for each in speeds):.2f}x"
+            )
+        all_right &= all(checks)
+    return 0 if all_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

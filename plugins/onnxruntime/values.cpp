@@ -1,0 +1,77 @@
+#include "values.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <syclone/error.hpp>
+
+namespace syclone::ort {
+namespace {
+
+constexpr int byte_bits = 8;
+
+int bits_of(DType type) {
+  switch (type) {
+    case DType::int4:
+    case DType::uint4:
+    case DType::float4_e2m1fn: return 4;
+    case DType::int2:
+    case DType::uint2: return 2;
+    default: return size_of(type) * byte_bits;
+  }
+}
+
+}  // namespace
+
+DType dtype_of(ONNXTensorElementDataType type) {
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED ||
+      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING ||
+      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX64 ||
+      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX128 ||
+      static_cast<int>(type) > static_cast<int>(DType::int2))
+    throw Error("ONNX's type " + std::to_string(type) + " is not supported");
+  return static_cast<DType>(type);
+}
+
+bool is_packed(DType type) { return bits_of(type) < byte_bits; }
+
+Tensor view_tensor(Ort::ConstValue value) {
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  const DType type = dtype_of(info.GetElementType());
+  if (info.GetElementCount() == 0) return Tensor::empty(type, info.GetShape());
+  const auto* data = static_cast<const std::uint8_t*>(value.GetTensorRawData());
+  if (!is_packed(type))
+    return Tensor::borrow(const_cast<std::uint8_t*>(data), type, info.GetShape());
+
+  Tensor codes = Tensor::empty(type, info.GetShape());
+  const int bits = bits_of(type);
+  const std::int64_t size = codes.size();
+  for (std::int64_t index = 0; index < size; ++index)
+    codes.data<std::uint8_t>()[index] =
+        data[index * bits / byte_bits] >> index * bits % byte_bits & ((1 << bits) - 1);
+  return codes;
+}
+
+Datum view_datum(Ort::ConstValue value) {
+  if (value == nullptr || !value.HasValue()) return {};
+  if (value.IsTensor()) return view_tensor(value);
+  Sequence items;
+  const Ort::AllocatorWithDefaultOptions allocator;
+  // ONNX Runtime gives only copies of a sequence's items.
+  for (int index = 0; index < static_cast<int>(value.GetCount()); ++index)
+    items.push_back(copy_to(view_tensor(value.GetValue(index, allocator).GetConst()), {}));
+  return items;
+}
+
+void pack(const Tensor& tensor, void* to) {
+  auto* const bytes = static_cast<std::uint8_t*>(to);
+  const int bits = bits_of(tensor.dtype());
+  const std::int64_t size = tensor.size();
+  std::fill_n(bytes, (size * bits + byte_bits - 1) / byte_bits, 0);
+  for (std::int64_t index = 0; index < size; ++index) {
+    bytes[index * bits / byte_bits] |= (tensor.data<std::uint8_t>()[index] & ((1 << bits) - 1))
+                                       << index * bits % byte_bits;
+  }
+}
+
+}  // namespace syclone::ort

@@ -1,0 +1,12 @@
+"""Runs and trains PyTorch modules with Syclone's kernels.
+
+`convert(module)` and `torch.compile(module, backend="syclone")` take the same route: Dynamo
+captures a graph, each stretch of it that has lowerings becomes a Syclone graph, and the rest stays.
+"""
+
+from syclone.torch.compiler import backend
+from syclone.torch.conversion import convert
+from syclone.torch.settings import FallbackWarning
+from syclone.torch.weights import weights_changed
+
+__all__ = ["FallbackWarning", "backend", "convert", "weights_changed"]

@@ -1,0 +1,219 @@
+"""Divides a graph of Dynamo's into stretches for Syclone, and nodes that stay in PyTorch."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from syclone._core import Error
+from syclone.torch.recording import Recording, example_of, record, storage_of, tensors_in
+from syclone.torch.running import Runner
+from syclone.torch.settings import Settings
+from syclone.torch.sizes import expression_of
+from syclone.torch.translation import Stretch, needs_gradient, translate
+
+#: These change an example after other nodes have been given it.
+_RESHAPE_IN_PLACE = frozenset(
+    "as_strided_ detach_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_".split()
+)
+_BACKEND_OPTIONS = ("device", "threads", "precision", "strict", "tuning_cache")
+_reported_by_backend: set[str] = set()
+
+
+def _name_of(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _is_stored(node: fx.Node) -> bool:
+    """Whether it is one of a module's parameters or buffers."""
+    source = getattr(node.meta.get("grapharg"), "source", None)
+    return node.op == "placeholder" and (
+        isinstance(example_of(node), torch.nn.Parameter) or "'_buffers'" in repr(source)
+    )
+
+
+class _Division:
+    """Views and sizes belong to neither side: each computes those that it needs from their bases.
+
+    So what PyTorch writes through a view reaches later stretches, and a view that is returned is one.
+    """
+
+    def __init__(self, graph: fx.Graph, settings: Settings) -> None:
+        self._settings = settings
+        self.parts: list[Stretch | fx.Node] = []
+        self.views: dict[fx.Node, Recording] = {}
+        self.symbols: dict[Any, fx.Node] = {}
+        self._owners = Counter[int]()  #: How many of PyTorch's nodes show each storage.
+        self._seen: set[fx.Node] = set()
+        for node in graph.nodes:
+            self._seen.add(node)
+            self._place(node)
+            if isinstance(example_of(node), torch.SymInt):
+                self.symbols.setdefault(expression_of(example_of(node)), node)
+
+    def _keep(self, node: fx.Node) -> None:
+        self.parts.append(node)
+        self._owners.update(
+            {storage_of(x) for x in tensors_in(example_of(node)) if x.layout == torch.strided}
+        )
+
+    def _place(self, node: fx.Node) -> None:
+        if node.op in ("placeholder", "get_attr", "output"):
+            return self._keep(node)
+        if node.target is torch._C._set_grad_enabled:
+            self._pin_views()
+        recording = record(node)
+        operands = tensors_in([example_of(each) for each in node.all_input_nodes])
+        results = tensors_in(example_of(node))
+        if recording is None or (_name_of(node).endswith("_") and not recording.steps):
+            if operands and recording is None and node.target is not operator.getitem:
+                self._settings.report(_name_of(node), "it has no lowering")
+            return self._keep(node)
+        if not results and not recording.steps:
+            self.views[node] = recording
+            return None
+
+        same = (
+            recording.sources.get(recording.result)
+            if isinstance(recording.result, torch.Tensor)
+            else None
+        )
+        if same is not None and isinstance(example_of(same[0]), torch.Tensor):
+            node.replace_all_uses_with(same[0])
+            if not recording.steps:
+                return None
+        moves = (
+            len({x.device for x in (*operands, *results) if x.ndim > 0 or x is results[0]}) > 1
+            if results
+            else False
+        )
+        reason = "it joins two devices" if moves else self._why_refused(node, recording)
+        if reason:
+            if not (recording.is_view and results) and not (moves and len(operands) == 1):
+                self._settings.report(_name_of(node), reason)
+            return self._keep(node)
+        if recording.is_view:
+            self.views[node] = recording
+        else:
+            self._join(node, recording, results[0].device)
+        return None
+
+    def _pin_views(self) -> None:
+        """A view carries a gradient or not by the mode that it was made in."""
+        for node in list(self.views):
+            if tensors_in(example_of(node)) and not self._seen.issuperset(node.users):
+                del self.views[node]
+                self._keep(node)
+
+    def _why_refused(self, node: fx.Node, recording: Recording) -> str:
+        results = tensors_in(example_of(node))
+        if not results:
+            return "it gives no tensor"
+        if results[0].device.type not in ("cpu", "cuda"):
+            return f"its tensors are on {results[0].device}"
+        if recording.writes_through_view or any(
+            each in self.views or self._is_shared(each) for each in recording.writes
+        ):
+            return "it writes through a view"
+        if [x.dtype for x in results] != [x.dtype for x in tensors_in(recording.result)]:
+            return "it is in a region of autocast"
+        alone = Stretch(results[0].device, outputs=[node])
+        alone.add(node, recording, {})
+        if any(symbol not in self.symbols for symbol in alone.open_symbols()):
+            return "its shape depends on the data"
+        try:
+            translate(alone, {})
+        except Error as error:
+            return str(error)
+        return ""
+
+    def _is_shared(self, node: fx.Node) -> bool:
+        shown = int(node in self.parts)
+        return any(self._owners[storage_of(x)] > shown for x in tensors_in(example_of(node)))
+
+    def _join(self, node: fx.Node, recording: Recording, device: torch.device) -> None:
+        last = self.parts[-1] if self.parts else None
+        stretch = last if isinstance(last, Stretch) and last.device == device else Stretch(device)
+        if any(needs_gradient(each) and each not in stretch.members for each in recording.writes):
+            self._keep(node)  # Autograd must see the change of a tensor that it already knows.
+            return
+        if stretch is not last:
+            self.parts.append(stretch)
+        stretch.add(node, recording, self.views)
+
+    def operands_of(self, stretch: Stretch) -> list[fx.Node]:
+        return [*stretch.inputs, *(self.symbols[symbol] for symbol in stretch.open_symbols())]
+
+    def find_wanted(self) -> set[fx.Node]:
+        """The nodes whose results PyTorch must have."""
+        wanted: set[fx.Node] = set()
+        pending = [
+            node
+            for part in self.parts
+            for node in (
+                self.operands_of(part) if isinstance(part, Stretch) else part.all_input_nodes
+            )
+        ]
+        while pending:
+            node = pending.pop()
+            if node not in wanted and node in self.views:
+                pending += node.all_input_nodes
+            wanted.add(node)
+        return wanted
+
+
+def _assemble(division: _Division, settings: Settings) -> fx.Graph:
+    graph, images = fx.Graph(), dict[fx.Node, fx.Node]()
+
+    def image(node: fx.Node) -> fx.Node:
+        if node not in images:
+            images[node] = graph.node_copy(node, image)
+            images[node].meta = {}
+        return images[node]
+
+    wanted = division.find_wanted()
+    # What PyTorch reads itself, it may also write in every call.
+    changing = {
+        node
+        for part in division.parts
+        for node in (part.written_inputs if isinstance(part, Stretch) else part.all_input_nodes)
+    }
+    for part in division.parts:
+        if isinstance(part, fx.Node):
+            image(part)
+            continue
+        part.outputs = [node for node in part.members if node in wanted]
+        if part.outputs or part.written_inputs:
+            stored = [node for node in part.inputs if _is_stored(node) and node not in changing]
+            results = graph.call_function(
+                Runner(part, stored, settings).as_function(),
+                tuple(map(image, division.operands_of(part))),
+            )
+            for place, node in enumerate(part.outputs):
+                images[node] = graph.call_function(operator.getitem, (results, place))
+    return graph
+
+
+def compile_graph(
+    module: fx.GraphModule, inputs: Sequence[Any], settings: Settings
+) -> Callable[..., Any]:
+    for node in module.graph.nodes:
+        if node.op != "placeholder" and _name_of(node) in _RESHAPE_IN_PLACE:
+            settings.report(f"the graph with {_name_of(node)}", "it changes a shape in place")
+            return module.forward
+    return fx.GraphModule(module, _assemble(_Division(module.graph, settings), settings)).forward
+
+
+def backend(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """The back end "syclone" of `torch.compile`. `options` are those of `convert`."""
+    if unknown := sorted(set(options or {}) - set(_BACKEND_OPTIONS)):
+        raise Error(f"unknown options {unknown}: expected some of {list(_BACKEND_OPTIONS)}")
+    return compile_graph(module, inputs, Settings(**(options or {}), reported=_reported_by_backend))

@@ -1,0 +1,106 @@
+"""A module that computes with Syclone, and otherwise is the one that it was made of."""
+
+import functools
+import itertools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import nn
+from torch._dynamo import config, exc
+
+from syclone._core import Error
+from syclone.session import Folder
+from syclone.torch.compiler import compile_graph
+from syclone.torch.settings import Settings
+
+M = TypeVar("M", bound=nn.Module)
+
+#: Each mode, grad mode and kind of shape is a graph. Dynamo's own limit is 8.
+_MAX_GRAPHS = 64
+
+_numbers = itertools.count()
+
+
+class _Forward:
+    """Captures a module's `forward` as one graph, or failing that in pieces."""
+
+    def __init__(self, module: nn.Module, settings: Settings) -> None:
+        forward = module.forward
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return forward(*args, **kwargs)
+
+        # Dynamo keeps graphs with the code, and what sizes have varied with its name.
+        code = call.__code__.replace(co_name=f"converted_{next(_numbers)}")
+        self._call = types.FunctionType(code, globals(), closure=call.__closure__)
+        self._name = f"part of {type(module).__name__}.forward"
+        self._settings = settings
+        self._backend = functools.partial(compile_graph, settings=settings)
+        self._compiled = self._compile(whole=True)
+        self._is_whole = True
+
+    def _compile(self, *, whole: bool) -> Callable[..., Any]:
+        compiled = torch.compile(self._call, backend=self._backend, fullgraph=whole)
+        return cast(
+            Callable[..., Any], config.patch(allow_rnn=True, recompile_limit=_MAX_GRAPHS)(compiled)
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._compiled(*args, **kwargs)
+        except exc.BackendCompilerFailed as failure:
+            if isinstance(failure.inner_exception, Error):
+                raise failure.inner_exception from None
+            raise
+        except exc.TorchRuntimeError:
+            pass  # The inputs do not fit, which PyTorch itself says best.
+        except (exc.Unsupported, exc.UserError, exc.FailOnRecompileLimitHit) as failure:
+            if not self._is_whole:
+                raise
+            self._settings.report(self._name, str(failure).partition("\n")[0])
+            self._compiled, self._is_whole = self._compile(whole=False), False
+            return self(*args, **kwargs)
+        result = self._call(*args, **kwargs)
+        self._settings.report(self._name, "Dynamo cannot trace it")
+        return result
+
+
+def _wrap(module: M, settings: Settings) -> M:
+    kind, run = type(module), _Forward(module, settings)
+
+    @functools.wraps(kind.forward)
+    def forward(_: M, /, *args: Any, **kwargs: Any) -> Any:
+        return run(*args, **kwargs)
+
+    members = {
+        # A property also hides a `forward` that a library has set on the instance.
+        "forward": property(lambda self: types.MethodType(forward, self)),
+        "__module__": kind.__module__,
+        "__reduce_ex__": lambda *_: (_wrap, (module, settings)),
+    }
+    converted: M = object.__new__(type(kind.__name__, (kind,), members))
+    object.__setattr__(converted, "__dict__", module.__dict__)
+    return converted
+
+
+def convert(
+    module: M,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    precision: str = "fp32",
+    strict: bool = False,
+    tuning_cache: Folder | None = None,
+) -> M:
+    """Gives a module that shares all state with `module`, and runs and trains on Syclone.
+
+    It computes where its tensors lie, or for those on the host on `device`. What cannot be
+    converted stays in PyTorch with a `FallbackWarning`, or if `strict` raises `Error`.
+    """
+    if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise Error(
+            f"the module is of type {type(module).__name__}: expected an eager torch.nn.Module"
+        )
+    return _wrap(module, Settings(device, threads, precision, strict, tuning_cache))

@@ -1,0 +1,16 @@
+"""ATen's operators in ONNX's. One that is not here is taken apart by PyTorch's decompositions."""
+
+from syclone.torch.lowerings import elementwise, layers, movement, recurrent, reductions
+from syclone.torch.lowerings.site import LOWERINGS, Site, lower, name_of
+
+__all__ = [
+    "LOWERINGS",
+    "Site",
+    "elementwise",
+    "layers",
+    "lower",
+    "movement",
+    "name_of",
+    "recurrent",
+    "reductions",
+]
