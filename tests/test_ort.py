@@ -13,7 +13,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import syclone
 from bench import models
-from networks import assert_close, oracle, relative_error
+from networks import Draw, Net, assert_close, oracle, relative_error
 
 REFUSED = [
     line
@@ -151,13 +151,24 @@ def test_bad_options_are_named(options, message):
 
 
 def test_the_tuning_cache_is_the_one_named(tmp_path):
-    file = syclone.tune(
-        parse(MLP), {"x": np.ones((1, 2), "f")}, "cpu", 1, tuning_cache=tmp_path / "own"
-    ).file
-    file.write_text(file.read_text().replace("1", "999", 1))
-    syclone.ort.session(parse(MLP), "cpu", 1)
-    with pytest.raises(Exception, match="own"):
-        syclone.ort.session(parse(MLP), "cpu", 1, tuning_cache=tmp_path / "own")
+    """Methods differ in their rounding."""
+    draw, net = Draw(0), Net()
+    model = net.model(net.Conv(net.input(draw.array([1, 32, 24, 24])), draw.array([32, 32, 3, 3])))
+    tuning = syclone.tune(model, net.feeds, "cpu", 1, tuning_cache=tmp_path)
+    header = "".join(tuning.file.read_text().splitlines(keepends=True)[:2])
+    kernel = next(
+        k for k in syclone.Session(model, "cpu", 1).profile(net.feeds, 1).kernels if k.problem
+    )
+    found = set()
+    for method in kernel.methods:
+        tuning.file.write_text(f"{header}{kernel.problem}\t{method}\n")
+        hosted, native = (
+            make(model, "cpu", 1, tuning_cache=tmp_path).run(None, net.feeds)[0]
+            for make in (syclone.ort.session, syclone.Session)
+        )
+        np.testing.assert_array_equal(hosted, native)
+        found.add(hosted.tobytes())
+    assert len(found) > 1
 
 
 def test_the_library_can_be_unregistered_and_registered_again(python):

@@ -220,6 +220,19 @@ def test_a_fallback_is_reported_once_or_refused(function, name):
         convert(Function(function), strict=True)(torch.ones(2))
 
 
+def test_converted_modules_nest():
+    module = nn.Sequential(convert(convert(nn.Linear(3, 2))), nn.Tanh())
+    x = torch.randn(4, 3)
+    assert_same(convert(module, strict=True)(x), F.linear(x, *module.parameters()).tanh())
+
+
+@pytest.mark.filterwarnings("ignore::syclone.torch.FallbackWarning")
+def test_packed_sequences_stay_in_pytorch():
+    module = nn.GRU(3, 4)
+    packed = nn.utils.rnn.pack_sequence([torch.randn(3, 3), torch.randn(2, 3)])
+    assert_same(convert(module)(packed), module(packed))
+
+
 def test_bad_calls_are_named():
     with pytest.raises(syclone.Error, match="expected an eager"):
         convert(torch.sin)

@@ -72,11 +72,12 @@ def _wrap(module: M, settings: Settings) -> M:
 
     @functools.wraps(kind.forward)
     def forward(_: M, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():  # It is part of a larger graph.
+            return module.forward(*args, **kwargs)
         return run(*args, **kwargs)
 
     members = {
-        # A property also hides a `forward` that a library has set on the instance.
-        "forward": property(lambda self: types.MethodType(forward, self)),
+        "forward": forward,
         "__module__": kind.__module__,
         "__reduce_ex__": lambda *_: (_wrap, (module, settings)),
     }
@@ -102,5 +103,9 @@ def convert(
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise Error(
             f"the module is of type {type(module).__name__}: expected an eager torch.nn.Module"
+        )
+    if "forward" in vars(module):
+        raise Error(
+            "the module's `forward` has been replaced on the instance: convert a module that holds it"
         )
     return _wrap(module, Settings(device, threads, precision, strict, tuning_cache))

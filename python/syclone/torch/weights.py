@@ -13,6 +13,7 @@ from syclone.torch.exchange import share
 _SAMPLES = 8
 _counter = itertools.count(1)
 _last_call = 0
+_last_steps: dict[int, int] = {}  #: By the identity of a tensor.
 
 
 def weights_changed() -> None:
@@ -25,9 +26,11 @@ def weights_changed() -> None:
 
 
 def _note_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Fused and older optimizers leave the versions as they are."""
-    for group in optimizer.param_groups:
-        torch.autograd.graph.increment_version([x for x in group["params"] if x.grad is not None])
+    """Fused and older optimizers leave a tensor's version as it is."""
+    trained = (
+        id(x) for group in optimizer.param_groups for x in group["params"] if x.grad is not None
+    )
+    _last_steps.update(dict.fromkeys(trained, next(_counter)))
 
 
 register_optimizer_step_post_hook(_note_step)
@@ -56,7 +59,8 @@ class _Watch:
         return int(tensor.storage_offset()) * width, (count, width), (span // count * width, 1)
 
     def _read(self, tensor: torch.Tensor) -> tuple[Any, ...]:
-        return tensor._version, _last_call, self._samples is None or self._samples.tobytes()
+        samples = self._samples is None or self._samples.tobytes()
+        return tensor._version, _last_call, _last_steps.get(id(tensor)), samples
 
     def is_current(self, tensor: torch.Tensor) -> bool:
         return tensor.data_ptr() == self._address and self._read(tensor) == self._state
