@@ -77,7 +77,8 @@ def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool,
     times = measure.take_turns(runs, timer, options.rounds, 0.1)
     own = times.pop("syclone")
     print(
-        f"{name:10}{'training' if trains else 'inference':10}{statistics.median(own) * 1e3:9.2f} ms  "
+        f"{name:10}{'training' if trains else 'inference':10}"
+        f"{statistics.median(own) * 1e3:9.2f} ms  "
         + ", ".join(f"{side} {measure.speed(own, theirs)}" for side, theirs in times.items())
         + f"; error {error:.1e}"
         + (f", and PyTorch's {peer_error:.1e}" if trains else "")
@@ -112,9 +113,8 @@ def main() -> int:
             *(compare(name, mode == "training", options) for name in options.models), strict=True
         )
         for side in speeds[0]:
-            print(
-                f"{mode}, geometric mean against {side}: {statistics.geometric_mean(each[side] for each in speeds):.2f}x"
-            )
+            mean = statistics.geometric_mean(each[side] for each in speeds)
+            print(f"{mode}, geometric mean against {side}: {mean:.2f}x")
         all_right &= all(checks)
     return 0 if all_right else 1
 

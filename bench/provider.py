@@ -4,6 +4,7 @@ ONNX Runtime may run no node itself.
 """
 
 import argparse
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -27,15 +28,16 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
         setup = (path, device, options.threads, options.precision)
         native, hosted = syclone.Session(*setup), syclone.ort.session(*setup, strict=True)
         runs = {
-            "native": lambda s=native: s.run(None, feeds),
-            "provider": lambda s=hosted: s.run(None, feeds),
+            side: functools.partial(each.run, None, feeds)
+            for side, each in (("native", native), ("provider", hosted))
         }
         native_error, error = (measure.relative_error(run()[0], reference) for run in runs.values())
         is_right = error < (measure.FP32_BOUND if options.precision == "fp32" else 2 * native_error)
         times = measure.take_turns(runs, measure.time_on_host, options.rounds, options.seconds)
         print(
             f"{name:10}{device:6}{measure.Spread.of(times['provider']).median * 1e3:9.3f} ms  "
-            f"{measure.speed(times['provider'], times['native'])}  error {error:.1e}{'' if is_right else '  WRONG'}",
+            f"{measure.speed(times['provider'], times['native'])}  "
+            f"error {error:.1e}{'' if is_right else '  WRONG'}",
             flush=True,
         )
         all_right &= is_right

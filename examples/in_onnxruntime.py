@@ -26,7 +26,8 @@ def main() -> None:
         each.run(None, feeds)[0] for each in (session, onnxruntime.InferenceSession(MODEL))
     )
     print(
-        f"{session.get_providers()[0]} differs from the CPU provider by {np.abs(ours - theirs).max():.1e}"
+        f"{session.get_providers()[0]} differs from the CPU provider "
+        f"by {np.abs(ours - theirs).max():.1e}"
     )
 
 

@@ -31,6 +31,19 @@ def test_a_residual_block_is_one_kernel(check):
     assert count_kernels(5) - count_kernels(2) == 3
 
 
+def test_a_flattened_product_keeps_its_epilogue(check):
+    def count_kernels(flattens):
+        draw, net = Draw(0), Net()
+        x, w, bias = net.input(draw.array([2, 5, 16])), draw.array([16, 16]), draw.array([16])
+        if flattens:
+            y = net.Reshape(net.Gemm(net.Reshape(x, [10, 16]), w, bias), [2, 5, 16])
+        else:
+            y = net.Add(net.MatMul(x, w), bias)
+        return len(check(net, net.Relu(net.Add(y, x))))
+
+    assert count_kernels(True) == count_kernels(False)
+
+
 def test_a_chain_with_broadcasting_is_one_kernel(check):
     draw, net = Draw(0), Net()
     y = net.Add(net.Mul(net.input(draw.array([9, 64])), draw.array([64])), draw.array([64]))

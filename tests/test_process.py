@@ -62,7 +62,8 @@ feeds = {"x0": torch.ones(256, 256).numpy()}
 (theirs,) = onnxruntime.InferenceSession(sys.argv[1]).run(None, feeds)
 (hosted,) = syclone.ort.session(sys.argv[1], "cpu", strict=True).run(None, feeds)
 with torch.no_grad():
-    converted = syclone.torch.convert(torch.nn.Hardtanh(-1e9, 1e9), strict=True)(torch.tensor(first))
+    module = syclone.torch.convert(torch.nn.Hardtanh(-1e9, 1e9), strict=True)
+    converted = module(torch.tensor(first))
 print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, converted.numpy())))
 """
     assert python(f"import {', '.join(order)}" + RUN + code, path) == "True"

@@ -1,4 +1,5 @@
 // What ONNX Runtime calls when the library is registered.
+#include <memory>
 #include <span>
 
 #include "provider.hpp"
@@ -34,7 +35,8 @@ OrtEpFactory make_factory() {
                         const OrtSessionOptions* options, const OrtLogger* logger,
                         OrtEp** provider) noexcept {
     *provider = nullptr;
-    return guarded([&] { *provider = new Provider(*options, *logger); }, ORT_INVALID_ARGUMENT);
+    return guarded([&] { *provider = std::make_unique<Provider>(*options, *logger).release(); },
+                   ORT_INVALID_ARGUMENT);
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);

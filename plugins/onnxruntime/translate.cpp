@@ -108,6 +108,16 @@ void write_attribute(Ort::ConstOpAttr attribute, onnx::AttributeProto& proto) {
   }
 }
 
+/// ONNX Runtime makes an initializer of every constant. As weights, passes could not read them.
+void write_constant(Ort::ConstValueInfo value, onnx::NodeProto& proto) {
+  proto.set_op_type("Constant");
+  proto.add_output(value.GetName());
+  onnx::AttributeProto& attribute = *proto.add_attribute();
+  attribute.set_name("value");
+  attribute.set_type(onnx::AttributeProto::TENSOR);
+  write_tensor(initializer_of(value), *attribute.mutable_t());
+}
+
 void write_node(Ort::ConstNode node, onnx::NodeProto& proto);
 
 void write_subgraph(Ort::ConstGraph graph, onnx::GraphProto& proto) {
@@ -172,11 +182,12 @@ Graph translate(Ort::ConstGraph host, std::span<const Ort::ConstNode> nodes,
   for (const Ort::ConstNode node : nodes) {
     for (const Ort::ConstValueInfo value : values_read(node)) {
       if (!known.insert(value.GetName()).second) continue;
-      if (value.IsConstantInitializer()) {
-        const Tensor tensor = view_tensor(initializer_of(value));
-        initializers[value.GetName()] = weights == Weights::copied ? copy_to(tensor, {}) : tensor;
-      } else {
+      if (!value.IsConstantInitializer()) {
         declare(value, *graph.add_input());
+      } else if (const Tensor tensor = view_tensor(initializer_of(value)); tensor.size() == 1) {
+        write_constant(value, *graph.add_node());
+      } else {
+        initializers[value.GetName()] = weights == Weights::copied ? copy_to(tensor, {}) : tensor;
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include "graph/gradient.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/matmul.hpp"
 #include "ops/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -44,6 +45,23 @@ Value skip_reshapes(const Site& site) {
   return only_swaps ? ops::transpose(x, swap_last(all_axes(x.rank()))) : Value();
 }
 
+/// Tools flatten a product's rows to write it as Gemm, which would hide it from the ops around it.
+Value skip_flattening(const Site& site) {
+  const Value sum = site.operands().front();
+  const bool has_bias = ops::is(sum, Fn::add) && sum.input(1).rank() == 1;
+  const Value product = has_bias ? sum.input(0) : sum;
+  if (product.as<ops::MatMul>() == nullptr || product.rank() != 2 || product.inputs().size() != 2 ||
+      site.uses(sum) != 1 || site.uses(product) != 1 || !ops::is_reshaping(product.input(0).node()))
+    return {};
+  const Value x = product.input(0).input(0);
+  ir::Dims shape = x.shape();
+  if (x.rank() <= 2 || shape.back() != product.input(0).shape().back()) return {};
+  shape.back() = product.shape().back();
+  if (shape != site.node().type.shape || sum.shape() != product.shape()) return {};
+  const Value whole = x.graph().add(product.node().op, {x, product.input(1)});
+  return has_bias ? x.graph().add(sum.node().op, {whole, sum.input(1)}) : whole;
+}
+
 }  // namespace
 
 ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precision precision) {
@@ -70,7 +88,10 @@ ir::Graph simplify_views(const ir::Graph& graph) {
       const Value x = site.operands().front();
       return site.keep().shape() == x.shape() ? x : Value();
     }
-    if (ops::is_reshaping(site.node())) return skip_reshapes(site);
+    if (ops::is_reshaping(site.node())) {
+      const Value swapped = skip_reshapes(site);
+      return swapped ? swapped : skip_flattening(site);
+    }
     return site.node().as<ops::Elementwise>() != nullptr ? postpone_expansion(site) : Value();
   });
 }

@@ -1,4 +1,4 @@
-"""The build back end: scikit-build-core, within a toolchain that is made first where there is none."""
+"""The build back end: scikit-build-core, in a toolchain that it makes where there is none."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ def _has_toolchain() -> bool:
 
 
 def _build_in_new_toolchain(folder: Path) -> str:
-    """The wheel carries its libraries, so the toolchain can go. It has kernels for the GPUs present."""
+    """The wheel carries its libraries, and kernels for the GPUs present."""
     if shutil.which("make") is None:
         sys.exit("building Syclone from source needs make")
     environment = os.environ | {

@@ -17,7 +17,8 @@ from syclone.torch.translation import Stretch, needs_gradient, translate
 
 #: These change an example after other nodes have been given it.
 _RESHAPE_IN_PLACE = frozenset(
-    "as_strided_ detach_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_".split()
+    "as_strided_ detach_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ "
+    "unsqueeze_".split()
 )
 _BACKEND_OPTIONS = ("device", "threads", "precision", "strict", "tuning_cache")
 _reported_by_backend: set[str] = set()
@@ -38,7 +39,7 @@ def _is_stored(node: fx.Node) -> bool:
 class _Division:
     """Views and sizes belong to neither side: each computes those that it needs from their bases.
 
-    So what PyTorch writes through a view reaches later stretches, and a view that is returned is one.
+    So what PyTorch writes through a view reaches later stretches, and a returned view is one.
     """
 
     def __init__(self, graph: fx.Graph, settings: Settings) -> None:

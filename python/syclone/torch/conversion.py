@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
+from torch._decomp import decompositions
 from torch._dynamo import config, exc
 
 from syclone._core import Error
@@ -21,6 +22,21 @@ M = TypeVar("M", bound=nn.Module)
 _MAX_GRAPHS = 64
 
 _numbers = itertools.count()
+
+
+def _mend_lstm_shapes() -> None:
+    """PyTorch 2.11 gives Dynamo an LSTM's last states with an axis too many, except on the CPU."""
+    layer: Callable[..., Any] = decompositions.one_layer_lstm
+
+    def mended(*args: Any, **kwargs: Any) -> Any:
+        y, states = layer(*args, **kwargs)
+        return y, tuple(state.flatten(0, -2) for state in states)
+
+    decompositions.one_layer_lstm = mended
+
+
+if torch.__version__ < "2.13":
+    _mend_lstm_shapes()
 
 
 class _Forward:
@@ -105,7 +121,5 @@ def convert(
             f"the module is of type {type(module).__name__}: expected an eager torch.nn.Module"
         )
     if "forward" in vars(module):
-        raise Error(
-            "the module's `forward` has been replaced on the instance: convert a module that holds it"
-        )
+        raise Error("the module's `forward` is set on the instance: convert a module that holds it")
     return _wrap(module, Settings(device, threads, precision, strict, tuning_cache))

@@ -1,7 +1,8 @@
 """Tensors between PyTorch and Syclone, through DLPack and without copies."""
 
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch._C import _to_dlpack as to_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from syclone import _core
 from syclone.tensor import stream_handle

@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from syclone.torch.lowerings import LOWERINGS, name_of
 
 _QUERIES = frozenset(
-    "device layout dim size stride numel is_contiguous sym_size sym_stride sym_numel sym_storage_offset sym_is_contiguous".split()
+    "device layout dim size stride numel is_contiguous sym_size sym_stride sym_numel "
+    "sym_storage_offset sym_is_contiguous".split()
 )
 
 
@@ -79,7 +80,7 @@ class Recording:
 
 @functools.cache
 def _decompositions() -> Mapping[Any, Callable[..., Any]]:
-    return dict(core_aten_decompositions().items())
+    return core_aten_decompositions().materialize()
 
 
 def _bind(operator: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -143,6 +143,9 @@ class _Operation(torch.autograd.Function):
         )
 
 
+_apply: Callable[..., Any] = _Operation.apply
+
+
 def _share_numbers(numbers: Mapping[str, int]) -> Feeds:
     return {name: share_array(np.int64(x)) for name, x in numbers.items()}
 
@@ -200,9 +203,7 @@ class Runner:
             else ()
         )
         if wrt:
-            results = list(
-                _Operation.apply(self._passes_for(wrt, given), numbers, self._slots, *tensors)
-            )  # type: ignore[no-untyped-call]
+            results = list(_apply(self._passes_for(wrt, given), numbers, self._slots, *tensors))
         else:
             results = self._infer(given, numbers)
         results = [

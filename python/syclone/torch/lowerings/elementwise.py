@@ -9,6 +9,11 @@ from syclone.torch.lowerings.site import Site, lowers, require
 from syclone.torch.sizes import floor_divide
 from syclone.tracing import Value, call
 
+_SAME_NAMES = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Mish Neg Reciprocal "
+    "Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh HardSwish".split()
+)
+
 
 def _promoted(site: Site) -> torch.dtype:
     """The type that a binary operator computes in. In place, it may be wider than the result."""
@@ -49,7 +54,7 @@ def _bitwise(name: str) -> Callable[..., Value]:
     )
 
 
-for _name in "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh HardSwish".split():
+for _name in _SAME_NAMES:
     lowers(_name.lower())(_unary(_name))
 for _name, _operator in {
     "eq": "Equal",

@@ -37,7 +37,7 @@ def lowers(names: str) -> Callable[[Lowering], Lowering]:
 
 def name_of(operator: OpOverload) -> str:
     """Such as "add.Tensor" or "relu". An operator in place has the name of its pure form."""
-    name, _, overload = operator.name().removeprefix("aten::").partition(".")
+    name, overload = operator._schema.name.removeprefix("aten::"), operator._schema.overload_name
     if name.endswith("_") and not name.endswith("__"):
         name = name[:-1]
     return f"{name}.{overload}" if overload else name
@@ -102,9 +102,8 @@ def lower(operator: OpOverload, site: Site, arguments: Mapping[str, Any]) -> lis
     found = LOWERINGS[name_of(operator)](
         site, *(x for name, x in arguments.items() if name not in _IMPLIED)
     )
-    values, examples = (
-        [x] if isinstance(x, Value | torch.Tensor) else list(x) for x in (found, site.result)
-    )
+    values = [found] if isinstance(found, Value) else list(found)
+    examples = [site.result] if isinstance(site.result, torch.Tensor) else list(site.result)
     for value, example in zip(values, examples, strict=True):
         sizes = [expression_of(size) for size in example.shape]
         fits = value.ndim == len(sizes) and all(
