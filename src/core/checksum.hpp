@@ -17,16 +17,16 @@ class Checksum {
   void add(std::string_view bytes) {
     mix(bytes.size());
     for (; bytes.size() >= sizeof(value_); bytes.remove_prefix(sizeof(value_)))
-      mix(read(bytes.data(), sizeof(value_)));
-    if (!bytes.empty()) mix(read(bytes.data(), bytes.size()));
+      mix(read(bytes.substr(0, sizeof(value_))));
+    if (!bytes.empty()) mix(read(bytes));
   }
 
   [[nodiscard]] std::uint64_t value() const { return value_; }
 
  private:
-  static std::uint64_t read(const char* from, std::size_t size) {
+  static std::uint64_t read(std::string_view bytes) {
     std::uint64_t word = 0;
-    std::memcpy(&word, from, size);
+    std::memcpy(&word, bytes.data(), bytes.size());
     return word;
   }
 

@@ -60,7 +60,7 @@ struct GateFunction {
       case Kind::leaky_relu: return x < 0 ? alpha : 1;
       case Kind::thresholded_relu: return x > alpha ? 1 : 0;
       case Kind::scaled_tanh: return alpha == 0 ? 0 : beta * (alpha - y * y / alpha);
-      case Kind::hard_sigmoid: return 0 < y && y < 1 ? alpha : 0;
+      case Kind::hard_sigmoid: return y * (1 - y) > 0 ? alpha : 0;
       case Kind::elu: return x < 0 ? y + alpha : 1;
       case Kind::softsign: return 1 / ((1 + math::fabs(x)) * (1 + math::fabs(x)));
       default: return logistic(x);

@@ -39,7 +39,7 @@ std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& win
         tile.positions() * (1.0 * forward.tiles * (inputs + outputs) + 1.0 * inputs * outputs);
     const double cost = forward.operations() / 2 + memory_cost * floats;
     // The largest tile would lose a digit more than the forward pass does.
-    if (cost >= least || tile.outputs > 4 || floats > max_elements / 2) continue;
+    if (cost >= least || tile.outputs > 4 || 2 * floats > max_elements) continue;
     least = cost;
     best = forward;
   }

@@ -21,7 +21,7 @@ struct Elementwise final : ir::Op {
   ir::View lower(ir::Lowering& lowering) const override;
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override;
-  [[nodiscard]] Value spell(Value result) const override;
+  [[nodiscard]] Value spell(Value y) const override;
 
   Fn fn;
   DType result;

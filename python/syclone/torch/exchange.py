@@ -1,24 +1,80 @@
 """Tensors between PyTorch and Syclone, through DLPack and without copies."""
 
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 import torch
 from torch._C import _to_dlpack as to_dlpack
 from torch.utils.dlpack import from_dlpack
 
-from syclone import _core
-from syclone.tensor import stream_handle
+from syclone import _core, tensor
+
+Feeds = dict[str, _core.Tensor]
+Tensors = Mapping[str, torch.Tensor]
+
+_MAX_LAYOUTS = 64
 
 
-def share(tensor: torch.Tensor, *, settled: bool = False) -> _core.Tensor:
+def share(x: torch.Tensor, *, settled: bool = False) -> _core.Tensor:
     """Unless `settled`, the reader must be in order with PyTorch's current stream."""
-    if settled and tensor.is_cuda:
-        torch.cuda.current_stream(tensor.device).synchronize()
-    return _core.Tensor.from_dlpack(to_dlpack(tensor), False)
+    if settled and x.is_cuda:
+        torch.cuda.current_stream(x.device).synchronize()
+    return _core.Tensor.from_dlpack(to_dlpack(x), False)
 
 
-def adopt(handle: _core.Tensor, device: torch.device) -> torch.Tensor:
-    """A graph that has no input on the device gives its results on the host."""
-    return from_dlpack(handle.to_dlpack(False)).to(device)
+def share_all(tensors: Tensors, *, settled: bool = False) -> Feeds:
+    return {name: share(x, settled=settled) for name, x in tensors.items()}
+
+
+def share_numbers(numbers: Mapping[str, int]) -> Feeds:
+    return {name: tensor.share(np.int64(x)) for name, x in numbers.items()}
 
 
 def stream_of(device: torch.device) -> int | None:
-    return stream_handle(torch.cuda.current_stream(device)) if device.type == "cuda" else None
+    return (
+        tensor.stream_handle(torch.cuda.current_stream(device)) if device.type == "cuda" else None
+    )
+
+
+class Caller:
+    """Runs a session on PyTorch's current stream. Only `results` become PyTorch's tensors.
+
+    On a GPU, those whose shapes it has seen take PyTorch's cached memory, and so spare the driver.
+    """
+
+    def __init__(
+        self,
+        session: _core.Session,
+        device: torch.device,
+        results: Sequence[str],
+        extras: Sequence[str] = (),
+    ) -> None:
+        self._session, self._device = session, device
+        self._results, self._extras = list(results), list(extras)
+        self._layouts: dict[Hashable, list[tuple[torch.Size, torch.dtype]]] = {}
+
+    def __call__(
+        self, feeds: Feeds, sizes: Hashable, out: Feeds | None = None
+    ) -> tuple[list[torch.Tensor], Feeds]:
+        """`sizes` must be equal only for calls whose results have the same shapes."""
+        results = [
+            torch.empty(shape, dtype=dtype, device=self._device)
+            for shape, dtype in self._layouts.get(sizes, ())
+        ]
+        out = (out or {}) | share_all(dict(zip(self._results, results, strict=False)))
+        found: list[Any] = self._session.run(
+            self._results + self._extras, feeds, out, stream_of(self._device), None
+        )
+        count = len(self._results)
+        if not results:
+            # A graph that has no input on the device gives its results on the host.
+            results = [from_dlpack(x.to_dlpack(False)).to(self._device) for x in found[:count]]
+            self._remember(sizes, results)
+        return results, dict(zip(self._extras, found[count:], strict=True))
+
+    def _remember(self, sizes: Hashable, results: Sequence[torch.Tensor]) -> None:
+        if len(self._layouts) == _MAX_LAYOUTS:
+            self._layouts.clear()
+        if self._device.type == "cuda":
+            self._layouts[sizes] = [(x.shape, x.dtype) for x in results]

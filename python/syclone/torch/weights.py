@@ -66,16 +66,15 @@ class _Watch:
         return tensor.data_ptr() == self._address and self._read(tensor) == self._state
 
 
-class PackedSession:
-    """A session that holds copies of weights."""
+class PackedWeights:
+    """The copies that a session holds."""
 
     def __init__(self, session: _core.Session, weights: Mapping[str, torch.Tensor]) -> None:
         self._session = session
         self._watches = {name: _Watch(x) for name, x in weights.items()}
 
-    def with_weights(self, weights: Mapping[str, torch.Tensor]) -> _core.Session:
+    def update(self, weights: Mapping[str, torch.Tensor]) -> None:
         for name, watch in self._watches.items():
             if not watch.is_current(weights[name]):
                 self._session.set_weight(name, share(weights[name], settled=True))
                 self._watches[name] = _Watch(weights[name])
-        return self._session

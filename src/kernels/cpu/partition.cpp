@@ -78,17 +78,17 @@ Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
   }
 }
 
-Outer::Outer(const OuterProblem& given, int threads)
-    : problem(given),
-      row_blocks(ceil_div(given.m, block_rows)),
-      column_blocks(ceil_div(given.columns(), block_columns)) {
+Outer::Outer(const OuterProblem& problem, int threads)
+    : problem(problem),
+      row_blocks(ceil_div(problem.m, block_rows)),
+      column_blocks(ceil_div(problem.columns(), block_columns)) {
   // Splitting the rows adds a pass over c, and splitting c packs a factor again.
   constexpr int min_split_rows = 1024;
   constexpr int min_side = 64;
-  problem.split_rows = problem.rows;
+  std::int32_t& split_rows = this->problem.split_rows = problem.rows;
   const auto is_balanced = [&] { return tasks() % threads == 0 || tasks() >= 8 * threads; };
   for (int splits = 2; !is_balanced() && problem.rows / splits >= min_split_rows; ++splits)
-    problem.split_rows = ceil_div(problem.rows, splits);
+    split_rows = ceil_div(problem.rows, splits);
   while (!is_balanced()) {
     const int rows = problem.m / (row_blocks + 1);
     const int columns = problem.columns() / (column_blocks + 1);
