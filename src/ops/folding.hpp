@@ -14,10 +14,10 @@ struct Fold {
   bool mean = false;
 };
 
-/// Folds `x`, times `factors` of the same shape, along rising `axes`, which stay with an extent of
-/// one. It computes in the arithmetic of `type`, and stores in `storage`.
-ir::View launch_fold(ir::Emitter& emit, const Fold& fold, const ir::View& x, const Axes& axes,
-                     DType type, DType storage, const std::optional<ir::View>& factors = {});
+/// Folds `given`, times `given_factors` of the same shape, along rising `axes`, which stay with an
+/// extent of one. It computes in the arithmetic of `type`, and stores in `storage`.
+ir::View launch_fold(ir::Emitter& emit, const Fold& fold, const ir::View& given, const Axes& axes,
+                     DType type, DType storage, const std::optional<ir::View>& given_factors = {});
 
 /// The mean and the variance of each column of a dense matrix. Needs tuned kernels, and on a GPU
 /// whole quads of columns.

@@ -156,7 +156,7 @@ View RecurrenceGradient::lower(ir::Lowering& lowering) const {
   // A carry starts at zero, and ends as the gradient of a first state.
   const auto add_carry = [&](void* P::* array, const void* P::* seeds, Recurrence::Result state,
                              DType dtype) {
-    const auto first = static_cast<std::size_t>(Recurrence::first_hidden + static_cast<int>(state));
+    const auto first = std::size_t{Recurrence::first_hidden} + static_cast<std::size_t>(state);
     const View carry = add(array, type, ir::to_extents(lowering.operands()[first].shape));
     View start = nothing;
     if (lowering.operands()[first_seed + state].rank() != 0) {

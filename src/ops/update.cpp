@@ -75,7 +75,7 @@ void launch_runs(ir::Emitter& emit, const UpdateRule& rule, const View& controls
         changed(1),
         changed(2),
         changed(3),
-        static_cast<std::uint32_t>((end - first) / (sizeof(Values) / sizeof(T)))};
+        static_cast<std::uint32_t>((end - first) * sizeof(T) / sizeof(Values))};
   });
 }
 

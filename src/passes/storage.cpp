@@ -50,10 +50,9 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
     if (uses[id] == 0) continue;
     if (const int factors = node.op->factors(); factors > 0) {
       for (int operand = 0; operand < factors; ++operand) is_factor[node.inputs[operand]] = true;
-    } else if (node.as<ops::Update>() != nullptr) {
+    } else if (node.as<ops::Update>() != nullptr || (!is_float(node.type.dtype) && is_cast(node))) {
+      // Optimizers need all digits, and quantised operators rely on exact sums of integers.
       stays_wide[node.inputs[0]] = true;
-    } else if (!is_float(node.type.dtype) && is_cast(node)) {
-      stays_wide[node.inputs[0]] = true;  // Quantised operators rely on exact sums of integers.
     } else if (node.op->only_moves()) {
       if (is_factor[id]) is_factor[node.inputs[0]] = true;
       if (stays_wide[id]) stays_wide[node.inputs[0]] = true;

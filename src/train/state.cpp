@@ -30,7 +30,7 @@ std::vector<Slot> list_slots(const State& state, bool has_gradients) {
 }
 
 template <class Elements>
-Entries::mapped_type entry_of(Elements elements, DType dtype) {
+Entries::mapped_type entry_of(const Elements& elements, DType dtype) {
   return [elements, dtype] {
     Tensor tensor = Tensor::empty(dtype, {std::ssize(elements)});
     std::ranges::copy(elements, tensor.data<typename Elements::value_type>());
