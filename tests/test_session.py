@@ -238,3 +238,16 @@ def test_the_default_threads_follow_the_affinity(model):
         assert syclone.Session(model, "cpu").threads == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_one_input_may_span_several_outs(step):
+    net, memory = Net(), np.zeros(1024 + 64, "f")
+    memory = memory[-memory.ctypes.data % 256 // 4 :][:1024]
+    memory[:] = np.arange(1024)
+    x = net.input(memory[::step])
+    parts = [net.Neg(net.Slice(x, [start], [start + 256])) for start in (256, 512, 768, 0)]
+    wanted = np.roll(-memory[::step], -256)
+    out = dict(zip(parts, memory.reshape(4, 256), strict=True))
+    syclone.Session(net.model(*parts), "cpu").run(None, net.feeds, out=out)
+    np.testing.assert_array_equal(memory, wanted)

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "runtime/order.hpp"
+#include "runtime/overlap.hpp"
 #include "runtime/profiler.hpp"
 
 namespace syclone::runtime {
@@ -132,13 +133,13 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
       queue_->copy(ports.back(), input.data(), input.bytes());
     }
   }
+  const std::vector<bool> is_overlapped = find_overlapped(outputs, inputs, id_);
   for (const Tensor& output : outputs) {
+    const std::size_t index = ports.size() - inputs.size();
     // An input lies in an output's room on purpose.
-    const bool is_room = !plan->outputs[ports.size() - inputs.size()].room.empty();
-    const bool in_place = is_room || (output.device() == id_ && misalignment(output.data()) == 0 &&
-                                      std::ranges::none_of(inputs, [&](const Tensor& input) {
-                                        return may_overlap(input, output);
-                                      }));
+    const bool in_place =
+        !plan->outputs[index].room.empty() ||
+        (output.device() == id_ && misalignment(output.data()) == 0 && !is_overlapped[index]);
     ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
   }
 

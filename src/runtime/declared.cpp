@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
+#include "runtime/overlap.hpp"
 
 namespace syclone::runtime {
 namespace {
@@ -74,12 +75,20 @@ void check_feed(const TensorInfo& input, const Datum& feed, DeviceId device) {
 }
 
 void check_out(const Tensors& out, DeviceId device) {
+  std::vector<std::string_view> names;
+  std::vector<Tensor> tensors;
   for (const auto& [name, given] : out) {
     require(given.is_dense(), "out '", name, "' is not contiguous");
     check_placement(given, device, "out", name);
-    for (const auto& [other_name, other] : out) {
-      require(&other == &given || !may_overlap(given, other), "out '", name, "' overlaps out '",
-              other_name, "'");
+    names.push_back(name);
+    tensors.push_back(given);
+  }
+  for (const DeviceId place : {DeviceId{}, device}) {
+    const std::vector<std::size_t> order = order_by_address(tensors, place);
+    for (std::size_t next = 1; next < order.size(); ++next) {
+      const auto [first, second] = std::minmax(order[next - 1], order[next]);
+      require(!may_overlap(tensors[first], tensors[second]), "out '", names[first],
+              "' overlaps out '", names[second], "'");
     }
   }
 }

@@ -126,7 +126,10 @@ Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads
   // enough to hide the reading of the filter.
   const std::int32_t even = round_up(tile_blocks, threads);
   if (tiles / even >= 2 * tile_rows) tile_blocks = even;
-  while (tasks() < threads && tiles / (tile_blocks + 1) >= tile_rows / 2) ++tile_blocks;
+  const auto leaves_threads_idle = [&] {
+    return tasks() < threads || 5 * tasks() < 4 * round_up<std::int64_t>(tasks(), threads);
+  };
+  while (leaves_threads_idle() && tiles / (tile_blocks + 1) >= tile_rows / 2) ++tile_blocks;
 }
 
 double Winograd::cost(int threads) const {
