@@ -108,7 +108,8 @@ def test_graphs_within_nodes_read_outer_values(inner, flag, device, tmp_path):
     feeds = {"x": np.float32([0.5, -1, 2]), "flag": np.array(flag), "count": np.array(3)}
     (y,), providers = providers_of(model, feeds, tmp_path, device)
     assert_close(y, oracle(model, feeds)[0])
-    assert providers.count("CPU") == (0 if inner == "Sqrt" else 1 + flag)
+    if inner == "Sqrt" or tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 30):
+        assert providers.count("CPU") == (0 if inner == "Sqrt" else 1 + flag)
 
 
 def test_an_initializer_that_is_an_input_can_be_fed():

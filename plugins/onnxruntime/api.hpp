@@ -8,6 +8,9 @@
 
 namespace syclone::ort {
 
+/// The second number of the host's version, which is set when the library is registered.
+inline int host_release = 0;
+
 /// Does `action`, and gives what it throws as a status, since no exception may reach the host.
 template <class Action>
 OrtStatus* guarded(const Action& action, OrtErrorCode code = ORT_EP_FAIL) noexcept {

@@ -1,6 +1,8 @@
 // What ONNX Runtime calls when the library is registered.
+#include <charconv>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "provider.hpp"
 
@@ -71,6 +73,9 @@ extern "C" {
   if (api == nullptr)
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "Syclone needs ONNX Runtime 1.24 or later");
   Ort::InitApi(api);
+  const std::string_view version = base->GetVersionString();
+  const std::string_view release = version.substr(version.find('.') + 1);
+  std::from_chars(release.begin(), release.end(), syclone::ort::host_release);
   static OrtEpFactory factory = syclone::ort::make_factory();
   *count = room > 0 ? 1 : 0;
   if (room > 0) *factories = &factory;

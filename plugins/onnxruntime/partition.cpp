@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "translate.hpp"
 
@@ -37,7 +39,7 @@ class Partitioner {
         makers_[value.GetName()] = entries_.size();
       entries_.push_back({node, why_refused(graph, node)});
     }
-    while (assign_phases(), refuse_escaping_containers()) {
+    while (assign_phases(), refuse_escaping_containers() || refuse_hidden_inputs()) {
     }
   }
 
@@ -96,6 +98,32 @@ class Partitioner {
       for (const Ort::ConstValueInfo value : values_read(reader->node)) check(value, &*reader);
     }
     return has_refused;
+  }
+
+  /// Older hosts do not feed a part what only a graph within one of its nodes reads.
+  bool refuse_hidden_inputs() {
+    constexpr int feeds_them_since = 30;
+    if (host_release >= feeds_them_since) return false;
+    std::set<std::pair<std::size_t, std::string>> visible;
+    for (const Entry& entry : entries_) {
+      if (!entry.is_taken()) continue;
+      for (const auto& values : {entry.node.GetInputs(), entry.node.GetOutputs()}) {
+        for (const Ort::ConstValueInfo value : values) {
+          if (value != nullptr) visible.emplace(entry.phase, value.GetName());
+        }
+      }
+    }
+    for (Entry& entry : entries_) {
+      for (const Ort::ConstValueInfo value : entry.node.GetImplicitInputs()) {
+        if (!entry.is_taken() || value.IsConstantInitializer() ||
+            visible.contains({entry.phase, value.GetName()}))
+          continue;
+        entry.refusal =
+            "before 1.30, ONNX Runtime may not give it the outer value '" + value.GetName() + "'";
+        return true;
+      }
+    }
+    return false;
   }
 
   std::vector<Ort::ConstValueInfo> outputs_;
