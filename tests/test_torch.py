@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import nn
+from torch._inductor import config as inductor_config
 from torch.utils.checkpoint import checkpoint
 
 import syclone
@@ -106,6 +107,20 @@ def test_it_sees_changed_weights(change, place):
     converted(x)
     change(module)
     assert_same(converted(x.to(module.weight)), module(x.to(module.weight)))
+
+
+@pytest.mark.parametrize("freezing", [False, True])
+@torch.no_grad()
+def test_weights_are_packed_once(freezing):
+    """So a write that PyTorch does not count, and that misses the samples, shows only when told."""
+    module, x = nn.Sequential(nn.Linear(30, 20), nn.Linear(20, 2)), torch.randn(2, 30)
+    converted = convert(module, strict=True)
+    with inductor_config.patch(freezing=freezing):
+        first = converted(x)
+        module[0].weight.data[1, 2] += 1
+        assert torch.equal(converted(x), first)
+        syclone.torch.weights_changed()
+        assert_same(converted(x), module(x))
 
 
 def test_two_graphs_can_wait_for_their_backward_passes(place):

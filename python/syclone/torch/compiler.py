@@ -29,7 +29,9 @@ def _name_of(node: fx.Node) -> str:
 
 
 def _is_stored(node: fx.Node) -> bool:
-    """Whether it is one of a module's parameters or buffers."""
+    """Whether it is a parameter or a buffer. With Inductor's freezing on, those are attributes."""
+    if node.op == "get_attr":
+        return True
     source = getattr(node.meta.get("grapharg"), "source", None)
     return node.op == "placeholder" and (
         isinstance(example_of(node), torch.nn.Parameter) or "'_buffers'" in repr(source)
@@ -56,7 +58,9 @@ class _Division:
                 self.symbols.setdefault(expression_of(example_of(node)), node)
 
     def _keep(self, node: fx.Node) -> None:
-        self.parts.append(node)
+        # An attribute depends on nothing, and so need not end a stretch.
+        goes_before = node.op == "get_attr" and any(isinstance(x, Stretch) for x in self.parts[-1:])
+        self.parts.insert(len(self.parts) - goes_before, node)
         self._owners.update(
             {storage_of(x) for x in tensors_in(example_of(node)) if x.layout == torch.strided}
         )
