@@ -5,6 +5,7 @@ dependencies:
   - gtest
   - matplotlib-base=3
   - scikit-learn=1
+  - scipy=1
   - pytorch-cpu=2.13
   - torchvision=*=cpu*
   - pip:

@@ -13,6 +13,7 @@ dependencies:
   - ninja=1
   - ccache=4
   - libhwy=1.4
+  - eigen=5
   - libonnx=1.22
   - libprotobuf
   - nanobind=2

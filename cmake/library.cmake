@@ -1,5 +1,6 @@
 # libsyclone: everything but the sycl and cuda modules. A new source file needs no entry here.
 find_package(Threads REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
@@ -7,8 +8,9 @@ find_package(ONNX CONFIG REQUIRED)
 add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
 
 file(GLOB sources CONFIGURE_DEPENDS
-     src/core/*.cpp src/graph/*.cpp src/kernels/cpu/*.cpp src/ops/*.cpp src/passes/*.cpp
-     src/devices/*.cpp src/devices/cpu/*.cpp src/runtime/*.cpp src/onnx/*.cpp src/train/*.cpp)
+     src/core/*.cpp src/graph/*.cpp src/kernels/cpu/*.cpp src/sparse/*.cpp src/ops/*.cpp
+     src/passes/*.cpp src/devices/*.cpp src/devices/cpu/*.cpp src/runtime/*.cpp
+     src/onnx/*.cpp src/train/*.cpp)
 add_library(syclone SHARED ${sources})
 add_library(syclone::syclone ALIAS syclone)
 target_compile_features(syclone PUBLIC cxx_std_20)
@@ -17,7 +19,7 @@ target_include_directories(syclone
                                   $<INSTALL_INTERFACE:include>
                            PRIVATE src)
 target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
-                                      older_libstdcxx Threads::Threads ${CMAKE_DL_LIBS})
+                                      Eigen3::Eigen older_libstdcxx Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions

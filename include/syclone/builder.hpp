@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "syclone/graph.hpp"
+#include "syclone/pattern.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone {
@@ -30,6 +32,13 @@ class Builder {
   /// These two take a copy of `value`.
   TensorInfo weight(const std::string& name, const Tensor& value);
   TensorInfo constant(const Tensor& value);
+
+  /// A sparse matrix with the vector `values` as its entries. Operators that take one choose their
+  /// kernels and their result's pattern by it. As an output, it gives its values.
+  TensorInfo sparse(const Pattern& pattern, const std::string& values);
+
+  /// Nothing for a dense value.
+  [[nodiscard]] std::optional<Pattern> pattern_of(const std::string& value) const;
 
   /// An input that is "" is left out.
   std::vector<TensorInfo> call(const std::string& name, const std::vector<std::string>& inputs,

@@ -7,6 +7,7 @@
 #include "syclone/error.hpp"
 #include "syclone/graph.hpp"
 #include "syclone/measure.hpp"
+#include "syclone/pattern.hpp"
 #include "syclone/session.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/trainer.hpp"

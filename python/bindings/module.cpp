@@ -86,6 +86,21 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("device", [](const Tensor& tensor) { return to_string(tensor.device()); });
 }
 
+void bind_pattern(nb::module_& module) {
+  nb::class_<Pattern>(module, "Pattern")
+      .def_static("of_rows", &Pattern::of_rows, WithoutGil())
+      .def_static("of_coordinates", &Pattern::of_coordinates, WithoutGil())
+      .def_prop_ro("rows", &Pattern::rows)
+      .def_prop_ro("columns", &Pattern::columns)
+      .def_prop_ro("size", &Pattern::size)
+      .def_prop_ro("offsets", &Pattern::offsets, nb::rv_policy::copy)
+      .def_prop_ro("indices", &Pattern::indices, nb::rv_policy::copy)
+      .def_prop_ro("id", &Pattern::id);
+  nb::class_<Assembly>(module, "Assembly")
+      .def_ro("pattern", &Assembly::pattern, nb::rv_policy::copy)
+      .def_ro("sources", &Assembly::sources, nb::rv_policy::copy);
+}
+
 void bind_graph(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
@@ -195,6 +210,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_error(module);
   bind_devices(module);
   bind_tensor(module);
+  bind_pattern(module);
   bind_graph(module);
   bind_session(module);
   bind_measures(module);

@@ -28,6 +28,8 @@ void bind_builder(nb::module_& module) {
            })
       .def("weight", &Builder::weight)
       .def("constant", &Builder::constant)
+      .def("sparse", &Builder::sparse)
+      .def("pattern_of", &Builder::pattern_of)
       .def("call", &Builder::call)
       .def("finish", &Builder::finish);
 }

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from syclone import ops
+from syclone import ops, sparse
 from syclone._core import Error, supported_operators
 from syclone.data import Dataset
 from syclone.device import Device, devices, missing_backends
@@ -51,6 +51,7 @@ __all__ = [
     "grad",
     "missing_backends",
     "ops",
+    "sparse",
     "split_grad",
     "supported_operators",
     "to_device",

@@ -8,6 +8,7 @@ import numpy as np
 from syclone import _core
 from syclone._core import Error
 from syclone.graph import TensorInfo
+from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
 
 _PYTHON_DATA = (list, tuple, int, float)
@@ -59,6 +60,12 @@ def _share_feed(
             item = _from_python(item, info.dtype if info else "float32")
         return share(item, stream)
 
+    if info and not isinstance(value, np.ndarray) and (parts := split_sparse(value)):
+        if info.pattern is None:
+            raise Error("it is a sparse matrix: trace the function with one, or feed its values")
+        if parts[0] is not info.pattern:
+            raise Error("its pattern is not the one that the function was traced with")
+        value = parts[1]
     if info and info.is_optional and value is None:
         return None
     if info and info.is_sequence and isinstance(value, list | tuple):

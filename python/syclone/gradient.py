@@ -7,6 +7,13 @@ from syclone.feeds import list_names
 from syclone.graph import Graph, Model
 
 
+def _derived(handle: _core.Graph, model: Graph) -> Graph:
+    """A sparse matrix's gradient lies on its pattern."""
+    graph = Graph(handle)
+    graph._patterns = {f"{name}_grad": x for name, x in model._patterns.items()} | model._patterns
+    return graph
+
+
 def grad(model: Model, of: str | Sequence[str], wrt: str | Sequence[str]) -> Graph:
     """Gives the model with the gradients of the outputs `of` for the inputs or weights `wrt`.
 
@@ -14,7 +21,8 @@ def grad(model: Model, of: str | Sequence[str], wrt: str | Sequence[str]) -> Gra
     sum of Y times Y_grad. An earlier output of that name gives way, so the result can be
     differentiated again. A path that cannot be differentiated raises `Error`, which names the node.
     """
-    return Graph(_core.grad(Graph(model)._handle, list_names("of", of), list_names("wrt", wrt)))
+    graph = Graph(model)
+    return _derived(_core.grad(graph._handle, list_names("of", of), list_names("wrt", wrt)), graph)
 
 
 def split_grad(
@@ -25,7 +33,8 @@ def split_grad(
     The first gives the model's outputs and then "saved 0", "saved 1" and so on. The second takes
     those, "Y_grad" and some of the first one's inputs, and gives "X_grad".
     """
+    graph = Graph(model)
     forward, backward = _core.split_grad(
-        Graph(model)._handle, list_names("of", of), list_names("wrt", wrt)
+        graph._handle, list_names("of", of), list_names("wrt", wrt)
     )
-    return Graph(forward), Graph(backward)
+    return _derived(forward, graph), _derived(backward, graph)

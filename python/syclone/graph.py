@@ -1,11 +1,13 @@
 """Models that are imported, but not yet bound to a device."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from syclone import _core, hub
 from syclone._core import Error
+from syclone.pattern import Pattern
 
 
 @runtime_checkable
@@ -22,7 +24,8 @@ Model: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Mo
 class TensorInfo:
     """An input, output or weight. A dimension is a size, a name, or None if nothing is known.
 
-    For a sequence, `dtype` and `shape` describe its tensors.
+    For a sequence, `dtype` and `shape` describe its tensors. With a `pattern`, the tensor is the
+    vector of a sparse matrix's values.
     """
 
     name: str
@@ -31,6 +34,7 @@ class TensorInfo:
     has_shape: bool = True
     is_sequence: bool = False
     is_optional: bool = False
+    pattern: Pattern | None = None
 
     @property
     def type(self) -> str:
@@ -40,7 +44,9 @@ class TensorInfo:
         return f"optional({text})" if self.is_optional else text
 
 
-def describe_tensors(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
+def describe_tensors(
+    infos: list[_core.TensorInfo], patterns: Mapping[str, Pattern] | None = None
+) -> list[TensorInfo]:
     return [
         TensorInfo(
             info.name,
@@ -49,6 +55,7 @@ def describe_tensors(infos: list[_core.TensorInfo]) -> list[TensorInfo]:
             info.has_shape,
             info.is_sequence,
             info.is_optional,
+            patterns.get(info.name) if patterns else None,
         )
         for info in infos
     ]
@@ -79,6 +86,7 @@ class Graph:
 
     def __init__(self, model: "Model | _core.Graph") -> None:
         self._handle: _core.Graph = model if isinstance(model, _core.Graph) else _import(model)
+        self._patterns: dict[str, Pattern] = model._patterns if isinstance(model, Graph) else {}
         if isinstance(model, Graph | _core.Graph):
             return
         try:
@@ -88,11 +96,11 @@ class Graph:
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return describe_tensors(self._handle.inputs())
+        return describe_tensors(self._handle.inputs(), self._patterns)
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return describe_tensors(self._handle.outputs())
+        return describe_tensors(self._handle.outputs(), self._patterns)
 
     @property
     def weights(self) -> list[TensorInfo]:

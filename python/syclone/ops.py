@@ -12,7 +12,19 @@ from typing import Any
 import numpy as np
 
 from syclone import _core
+from syclone.pattern import split_sparse
 from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
+from syclone.sparse_ops import (
+    diagonal,
+    invert_triangular,
+    matvec,
+    sampled_matmul,
+    solve,
+    solve_triangular,
+    sparse,
+    to_dense,
+    values,
+)
 from syclone.tensor import numpy_dtype, share
 from syclone.tracing import Value, as_value, call, call_all, current_builder
 
@@ -22,14 +34,23 @@ __all__ = [
     "cast",
     "concat",
     "constant",
+    "diagonal",
     "gru",
+    "invert_triangular",
     "lstm",
+    "matvec",
     "max",
     "mean",
     "min",
     "rnn",
+    "sampled_matmul",
+    "solve",
+    "solve_triangular",
+    "sparse",
     "sum",
+    "to_dense",
     "transpose",
+    "values",
     "weight",
 ]
 
@@ -37,7 +58,12 @@ Axes = int | Sequence[int] | None
 
 
 def weight(name: str, value: Any) -> Value:
-    """An array of floats that can be trained, differentiated and replaced."""
+    """An array of floats that can be trained, differentiated and replaced.
+
+    Of a sparse matrix, the weight is the vector of values.
+    """
+    if parts := split_sparse(value):
+        return sparse(parts[0], weight(name, parts[1]))
     return Value(current_builder().weight(name, share(value)))
 
 
@@ -74,7 +100,7 @@ max, min = _reduction("ReduceMax"), _reduction("ReduceMin")
 @functools.cache
 def _operators() -> dict[str, str]:
     names = {name.lower(): name for name in _core.supported_operators() if "." not in name}
-    return names | {"maximum": "Max", "minimum": "Min"}
+    return names | {"maximum": "Max", "minimum": "Min", "multiply": "Mul"}
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

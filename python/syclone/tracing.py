@@ -10,6 +10,7 @@ import numpy as np
 from syclone import _core
 from syclone._core import Error
 from syclone.graph import Graph
+from syclone.pattern import Pattern, split_sparse, wrap_pattern
 from syclone.tensor import numpy_dtype, share
 
 _builder: contextvars.ContextVar[_core.Builder] = contextvars.ContextVar("builder")
@@ -28,7 +29,10 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[["Value", Any], "
 
 
 class Value:
-    """A tensor of the graph that is being traced. A size is a number, a formula, or None."""
+    """A tensor of the graph that is being traced. A size is a number, a formula, or None.
+
+    `pattern` is None unless it is a sparse matrix.
+    """
 
     __array_ufunc__ = None  # An array on the left leaves the operator to this class.
 
@@ -37,6 +41,8 @@ class Value:
         self._name = info.name
         self.dtype = info.dtype
         self.shape = tuple(None if size == "" else size for size in info.shape)
+        pattern = self._builder.pattern_of(info.name) if self.ndim == 2 else None
+        self.pattern = pattern and wrap_pattern(pattern)
 
     @property
     def ndim(self) -> int:
@@ -112,12 +118,18 @@ _TAKE_INTEGERS = frozenset(
 )
 
 
+def with_pattern(pattern: Pattern, values: Value) -> Value:
+    return Value(current_builder().sparse(pattern._handle, values._name))
+
+
 def as_value(operand: Any, dtype: str | None = None) -> Value:
     """Makes a constant of an array. A Python number takes `dtype`, unless that would round it."""
     if isinstance(operand, Value):
         if operand._builder is not current_builder():
             raise Error("a value of one trace cannot be used in another")
         return operand
+    if parts := split_sparse(operand):
+        return with_pattern(parts[0], as_value(parts[1]))
     if isinstance(operand, int | float | list | tuple) and not isinstance(operand, np.generic):
         array = np.asarray(operand)
         has_floats = array.dtype.kind == "f" and array.size > 0
@@ -164,8 +176,12 @@ def call(name: str, *operands: Any, **attributes: Any) -> Value:
 
 
 def _add_input(name: str, spec: Any) -> Value:
+    if parts := split_sparse(spec):
+        spec = str(parts[1].dtype).removeprefix("torch."), parts[0]
     try:
         dtype, shape = (spec.dtype, spec.shape) if hasattr(spec, "shape") else spec
+        if isinstance(shape, Pattern):
+            return with_pattern(shape, _add_input(name, (dtype, [shape.nnz])))
         sizes = [
             size or "" if isinstance(size, str | None) else operator.index(size) for size in shape
         ]
@@ -179,12 +195,14 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
     """Calls `function` with a `Value` for each input, and gives the graph of what it returns.
 
     An input is a type and a shape, such as ("float32", ["n", 784]), or an array that has them.
+    A sparse one is a sparse matrix, or a type and a pattern.
     One result is named "y", a tuple's are "y0", "y1" and so on, and a dict's have its keys.
     """
     builder = _core.Builder()
     token = _builder.set(builder)
     try:
-        results = function(**{name: _add_input(name, spec) for name, spec in inputs.items()})
+        given = {name: _add_input(name, spec) for name, spec in inputs.items()}
+        results = function(**given)
         if isinstance(results, tuple | list):
             results = {f"y{index}": result for index, result in enumerate(results)}
         elif not isinstance(results, Mapping):
@@ -192,6 +210,9 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
         if not all(isinstance(result, Value) for result in results.values()):
             raise Error(f"the function returns {results}: expected values of syclone.ops")
         outputs = [(str(name), as_value(result)._name) for name, result in results.items()]
-        return Graph(builder.finish(outputs))
+        graph = Graph(builder.finish(outputs))
+        ports = (*given.items(), *results.items())
+        graph._patterns = {str(name): x.pattern for name, x in ports if x.pattern}
+        return graph
     finally:
         _builder.reset(token)

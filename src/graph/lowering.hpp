@@ -15,6 +15,10 @@
 #include "core/scalar.hpp"
 #include "graph/op.hpp"
 
+namespace syclone::sparse {
+struct Matrix;
+}
+
 namespace syclone::ir {
 
 /// A buffer of a plan. It gets an address only when the plan is bound to a run's context.
@@ -70,11 +74,35 @@ struct Work {
 /// Called only if a tuning cache or a profile needs the names.
 using MethodNames = std::function<std::vector<std::string>()>;
 
-/// Collects a plan's buffers and launches.
-class Emitter {
+class Launcher {
  public:
-  virtual ~Emitter() = default;
+  virtual ~Launcher() = default;
 
+  /// Appends the kernel that `make(Binder&)` returns. For a plan, `make` must own what it captures.
+  template <class Make>
+  void launch(Make make, const Work& work = {}) {
+    append([make = std::move(make)](Binder& binder) { return Launch(make(binder)); }, work);
+  }
+
+ private:
+  virtual void append(LaunchMaker make, const Work& work) = 0;
+};
+
+/// The device in the middle of a run. The views that it copies are dense.
+class Steering : public Launcher {
+ public:
+  /// Waits for the launches so far.
+  virtual void read(const View& from, void* to) = 0;
+  virtual void write(const View& to, const void* from) = 0;
+};
+
+/// Host code whose launches depend on what earlier ones found, such as a solver's loop. Any number
+/// of runs may be in it at once.
+using Procedure = std::function<void(Steering&)>;
+
+/// Collects a plan's buffers and launches.
+class Emitter : public Launcher {
+ public:
   [[nodiscard]] virtual const Target& target() const = 0;
 
   /// A dense, uninitialised buffer that lives from its first launch to its last.
@@ -82,6 +110,13 @@ class Emitter {
 
   /// A device copy of a dense host tensor.
   virtual View constant(const Tensor& tensor) = 0;
+
+  /// The same for a tensor that never changes. All plans on a device share one copy.
+  virtual View shared_constant(const Tensor& tensor) = 0;
+
+  /// Appends the procedure that `prepare` gives. It may touch `views`, and what `prepare`
+  /// allocates.
+  virtual void steer(const std::vector<View>& views, const std::function<Procedure()>& prepare) = 0;
 
   /// The number by which a kernel makes the run fail with `message`.
   virtual std::int32_t fault(const std::string& message) = 0;
@@ -102,15 +137,8 @@ class Emitter {
     })];
   }
 
-  /// Appends the kernel that `make(Binder&)` returns. `make` must own what it captures.
-  template <class Make>
-  void launch(Make make, const Work& work = {}) {
-    append([make = std::move(make)](Binder& binder) { return Launch(make(binder)); }, work);
-  }
-
  private:
   virtual std::size_t choose_by_name(std::string problem, MethodNames methods) = 0;
-  virtual void append(LaunchMaker make, const Work& work) = 0;
 };
 
 /// Rearranges an operand for a kernel.
@@ -158,6 +186,11 @@ class Lowering {
                         const Undo& undo) = 0;
   View prepared(std::size_t operand, const std::string& key, const Recipe& recipe) {
     return prepared(operand, key, recipe, nullptr);
+  }
+
+  /// The non-zeros of a float32 matrix or of its transpose, if it is a weight that has few.
+  virtual const sparse::Matrix* pruned(std::size_t /*operand*/, bool /*transposed*/) {
+    return nullptr;
   }
 
   /// For an op with several results: whether the plan reads one, and where the op has put it.

@@ -7,6 +7,7 @@
 #include "onnx/ports.hpp"
 #include "onnx/schema.hpp"
 #include "onnx/tracer.hpp"
+#include "ops/sparse_operators.hpp"
 
 namespace syclone {
 namespace {
@@ -45,12 +46,24 @@ struct Builder::Parts {
   }
 
   TensorInfo describe(const std::string& name) {
-    return interchange::describe(name, item_in(scope.find(name)).type());
+    const ir::Value value = item_in(scope.find(name));
+    ir::Type type = value.type();
+    if (const auto matrix = ops::as_sparse(value))
+      type.shape = ir::to_dims(sparse::shape_of(matrix->pattern));
+    return interchange::describe(name, type);
+  }
+
+  /// Names a tensor that never changes, and so need not be copied.
+  std::string share(const Tensor& tensor) {
+    std::string name = concat(own_prefix, count++);
+    scope.define(name, graph.constant(tensor));
+    weights.emplace(name, ir::StoredTensor(tensor));
+    return name;
   }
 
   onnx::ModelProto model = make_model();
   Initializers weights;
-  const Source blank{{make_model()}, std::nullopt};
+  const interchange::Source blank{{make_model()}, std::nullopt};
   ir::Graph graph;
   InputReader reader{graph};
   Tracer tracer{graph, blank};
@@ -86,6 +99,18 @@ TensorInfo Builder::weight(const std::string& name, const Tensor& value) {
 
 TensorInfo Builder::constant(const Tensor& value) {
   return call("Constant", {}, {{"value", value}}).front();
+}
+
+TensorInfo Builder::sparse(const Pattern& pattern, const std::string& values) {
+  return call("syclone.Sparse",
+              {values, parts_->share(pattern.offsets()), parts_->share(pattern.indices())},
+              {{"columns", std::int64_t{pattern.columns()}}})
+      .front();
+}
+
+std::optional<Pattern> Builder::pattern_of(const std::string& value) const {
+  const auto matrix = ops::as_sparse(item_in(parts_->scope.find(value)));
+  return matrix ? std::optional(matrix->pattern) : std::nullopt;
 }
 
 std::vector<TensorInfo> Builder::call(const std::string& name,
@@ -132,14 +157,15 @@ Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& ou
   for (const auto& [name, value] : outputs) {
     TensorInfo info = blaming(concat("output '", name, "'"), [&, &given = name, &source = value] {
       if (given != source) parts_->check_name(given);
-      return parts_->describe(source);
+      return interchange::describe(given, item_in(parts_->scope.find(source)).type());
     });
-    if (name != value) *graph.add_node() = make_node("Identity", {value}, {name}, {});
-    info.name = name;
+    if (name != value)
+      *graph.add_node() =
+          make_node(pattern_of(value) ? "syclone.Values" : "Identity", {value}, {name}, {});
     *graph.add_output() = declare(info);
   }
-  return Graph(std::make_shared<ir::Model>(import_model(
-      std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
+  return Graph(std::make_shared<ir::Model>(import_model(std::make_shared<interchange::Source>(
+      ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
 }
 
 }  // namespace syclone

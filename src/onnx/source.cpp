@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "onnx/schema.hpp"
+#include "onnx/sparse.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -94,10 +95,9 @@ Tensors read_all(const onnx::GraphProto& graph, const Folder& folder,
 }  // namespace
 
 Source::Source(ParsedModel parsed, Folder folder, Initializers given)
-    : model(std::move(parsed.proto)),
-      folder(std::move(folder)),
-      opsets(with_imports({}, model.opset_import())),
-      initializers(std::move(given)) {
+    : model(std::move(parsed.proto)), folder(std::move(folder)), initializers(std::move(given)) {
+  keep_large_matrices_sparse(model, this->folder, initializers);
+  opsets = with_imports({}, model.opset_import());
   onnx::GraphProto& graph = *model.mutable_graph();
   sort_nodes(*graph.mutable_node());
   for (auto& function : *model.mutable_functions()) {

@@ -1,6 +1,7 @@
 #include "onnx/tracer.hpp"
 
 #include "onnx/schema.hpp"
+#include "ops/sparse_operators.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -49,6 +50,10 @@ std::vector<Traced> inputs_of(const onnx::NodeProto& node, Scope& scope) {
   return inputs;
 }
 
+bool is_sparse(const Traced& input) {
+  return std::holds_alternative<Value>(input) && ops::as_sparse(std::get<Value>(input));
+}
+
 std::int64_t read_integer(Value value) {
   const auto& elements = value.type().elements;
   if (!elements || elements->size() != 1) throw Undecided("a condition or position is not known");
@@ -95,6 +100,8 @@ std::vector<Traced> Tracer::apply(const onnx::NodeProto& node, Scope& scope) {
   const std::string name = operator_of(node);
   if (source_.local_function(node) == nullptr) {
     check_node(node, inputs, scope.opsets);
+    if (std::ranges::any_of(inputs, is_sparse))
+      return define(ops::find_sparse_definition(name), node, std::move(inputs), scope);
     if (is_container_operator(name)) {
       const auto make = [&](std::int64_t number, DType dtype) {
         return graph_.scalar(static_cast<double>(number), dtype);

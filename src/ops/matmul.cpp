@@ -4,6 +4,7 @@
 #include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/outer.hpp"
+#include "ops/pruned.hpp"
 
 namespace syclone::ops {
 
@@ -70,6 +71,7 @@ ir::Type MatMul::infer(const ir::Operands& operands) const {
 }
 
 ir::View MatMul::lower(ir::Lowering& lowering) const {
+  if (const auto result = multiply_pruned(lowering, tail)) return *result;
   if (const auto result = multiply_across(lowering, tail)) return *result;
   const auto launcher = ProductLauncher::make(lowering, tail);
   const ir::View a = lowering.prepared(

@@ -100,7 +100,8 @@ ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate) {
   return rewrite(graph, [&](const Site& site) {
     const Value value = site.keep();
     const bool folds = value.node().stage == ir::Stage::constant &&
-                       value.as<ir::Leaf>() == nullptr && all_constant(value.shape()) &&
+                       value.as<ir::Leaf>() == nullptr && value.type().items.empty() &&
+                       all_constant(value.shape()) &&
                        product(value.shape()).value() <= ir::max_tracked_elements;
     return folds ? value.graph().constant(evaluate(value)) : value;
   });

@@ -146,17 +146,19 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   // Recording costs more than one run saves, so it waits until the launches are used again.
   BoundPlan& bound = bind(plan);
   bound.runs = std::min(bound.runs + 1, 2);
-  if (!bound.recording && (bound.runs > 1 || bound.is_handed_on)) {
+  if (plan->is_steered) {
+    bound.recording = nullptr;
+  } else if (!bound.recording && (bound.runs > 1 || bound.is_handed_on)) {
     bound.recording = queue_->record(bound.launches, [&] {
       return bound.is_handed_on ? in_sequence(plan->steps.size()) : find_order(*plan);
     });
   }
   if (Profiler* profiler = Profiler::current()) {
-    profiler->run(*queue_, *plan, bound.launches);
+    profiler->run(*queue_, *plan, bound.launches, addresses_);
   } else if (bound.recording) {
     bound.recording->replay();
   } else {
-    queue_->submit(bound.launches);
+    plan->submit(*queue_, bound.launches, addresses_);
   }
 
   for (std::size_t index = 0; index < outputs.size(); ++index) {

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
+#include "runtime/recycling.hpp"
 
 namespace syclone::runtime {
 namespace {
@@ -111,8 +112,9 @@ void Engine::with_context(const std::function<void(Context&)>& action) {
 }
 
 Tensor Engine::allocate(const Plan::Output& output) const {
-  return {device_.allocate(byte_count(output.dtype, output.shape)), output.dtype, output.shape,
-          id_};
+  const std::size_t bytes = byte_count(output.dtype, output.shape);
+  return {device_.is_host() ? allocate_recycled(bytes) : device_.allocate(bytes), output.dtype,
+          output.shape, id_};
 }
 
 std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& destination,

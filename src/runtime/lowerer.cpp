@@ -233,6 +233,11 @@ ir::View Lowerer::prepared(std::size_t operand, const std::string& key, const ir
   return look_up(id, key, [&] { return recipe(builder_, view_of(id)); });
 }
 
+const sparse::Matrix* Lowerer::pruned(std::size_t operand, bool transposed) {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  return pruned_ && is_weight(id) ? pruned_(id, transposed) : nullptr;
+}
+
 Tensor compute_on_host(const std::function<ir::View(PlanBuilder&)>& build) {
   Device& host = open_device(DeviceId{});
   const auto queue = host.make_queue(1);

@@ -54,10 +54,17 @@ class Lowerer final : private ir::Lowering {
   using WeightSource = std::function<Resident(ir::NodeId, const std::string& key, const ir::Recipe&,
                                               const ir::Undo&)>;
 
+  /// See `Lowering::pruned`.
+  using PrunedSource = std::function<const sparse::Matrix*(ir::NodeId, bool transposed)>;
+
   /// Without `weights`, such values are computed by the plan like any other.
   Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
-          WeightSource weights = nullptr)
-      : graph_(graph), storage_(storage), builder_(builder), weights_(std::move(weights)) {}
+          WeightSource weights = nullptr, PrunedSource pruned = nullptr)
+      : graph_(graph),
+        storage_(storage),
+        builder_(builder),
+        weights_(std::move(weights)),
+        pruned_(std::move(pruned)) {}
 
   /// Says where a node's value already lies.
   void provide(ir::NodeId id, const ir::View& view) { views_[id] = view; }
@@ -81,6 +88,7 @@ class Lowerer final : private ir::Lowering {
   ir::View input(std::size_t operand) override;
   ir::View prepared(std::size_t operand, const std::string& key, const ir::Recipe& recipe,
                     const ir::Undo& undo) override;
+  const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
   [[nodiscard]] ir::OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<ir::View> home() const override;
   [[nodiscard]] bool needs_item(std::size_t index) const override {
@@ -116,6 +124,7 @@ class Lowerer final : private ir::Lowering {
   const passes::Storage& storage_;
   PlanBuilder& builder_;
   WeightSource weights_;
+  PrunedSource pruned_;
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<ir::NodeId, ir::View> views_{&memory_};
   std::pmr::unordered_map<ir::NodeId, ir::View> homes_{&memory_};

@@ -7,6 +7,8 @@
 #include "kernels/portable/literal.hpp"
 #include "ops/map.hpp"
 #include "runtime/arena.hpp"
+#include "runtime/steering.hpp"
+#include "runtime/uploads.hpp"
 
 namespace syclone::runtime {
 namespace {
@@ -80,6 +82,20 @@ std::vector<Launch> Plan::bind(const Addresses& addresses) const {
   return launches;
 }
 
+void Plan::submit(Queue& queue, std::span<const Launch> launches, const Addresses& addresses,
+                  std::size_t first) const {
+  std::size_t done = 0;
+  for (std::size_t index = 0; is_steered && index < launches.size(); ++index) {
+    const Step& step = *steps[first + index];
+    if (!step.procedure) continue;
+    queue.submit(launches.subspan(done, index - done));
+    AddressBinder binder(*this, addresses);
+    blaming(step.origin->name, [&] { steer(step.procedure, binder, queue); });
+    done = index + 1;
+  }
+  queue.submit(launches.subspan(done));
+}
+
 std::vector<std::string> Plan::kernel_names() const {
   Probe probe;
   std::vector<std::string> names;
@@ -88,7 +104,7 @@ std::vector<std::string> Plan::kernel_names() const {
 }
 
 KernelRecord Plan::describe(std::size_t step) const {
-  const auto& [make, work, source, uses, signals] = *steps[step];
+  const auto& [make, work, source, uses, signals, procedure] = *steps[step];
   const Origin& origin = *source;
   const auto methods = origin.methods ? origin.methods() : std::vector<std::string>();
   Probe probe;
@@ -121,6 +137,24 @@ void PlanBuilder::append(ir::LaunchMaker make, const ir::Work& work) {
                  origin_,
                  std::move(probe.uses),
                  probe.signals}));
+}
+
+void PlanBuilder::steer(const std::vector<ir::View>& views,
+                        const std::function<ir::Procedure()>& prepare) {
+  const auto first_own = static_cast<ir::BufferId>(plan_.buffers.size());
+  ir::Procedure procedure = prepare();
+  std::vector<Plan::Use> uses;
+  for (const ir::View& view : views) uses.push_back({view.buffer, true});
+  for (ir::BufferId id = first_own; id < std::ssize(plan_.buffers); ++id)
+    uses.push_back({id, true});
+  origin();
+  plan_.steps.push_back(
+      std::make_shared<const Plan::Step>(Plan::Step{[](ir::Binder&) { return Launch(Steered{}); },
+                                                    {},
+                                                    origin_,
+                                                    std::move(uses),
+                                                    false,
+                                                    std::move(procedure)}));
 }
 
 void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
@@ -171,6 +205,12 @@ ir::View PlanBuilder::constant(const Tensor& tensor) {
     queue_.copy(memory.get(), tensor.data(), tensor.bytes());
   }
   return resident({memory, tensor.dtype(), Layout::dense(tensor.shape())});
+}
+
+ir::View PlanBuilder::shared_constant(const Tensor& tensor) {
+  if (device_.is_host()) return constant(tensor);
+  return resident(
+      {shared_upload(device_, queue_, tensor), tensor.dtype(), Layout::dense(tensor.shape())});
 }
 
 ir::View PlanBuilder::literal(const Tensor& tensor) {
@@ -229,6 +269,7 @@ Plan PlanBuilder::finish() {
   constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
   std::vector<Lifetime> lifetimes(plan_.buffers.size(), {0, never, 0});
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
+    if (plan_.steps[step]->procedure) plan_.is_steered = true;
     for (const auto& [id, writes] : plan_.steps[step]->uses) {
       const Plan::Buffer& buffer = plan_.buffers[id];
       if (buffer.home == Home::arena)
@@ -258,7 +299,7 @@ Resident PlanBuilder::compute(const ir::View& result) {
   const Addresses addresses{static_cast<std::byte*>(arena.get()),
                             static_cast<std::int32_t*>(flag.get())};
   if (flag) *addresses.fault_flag = 0;
-  queue_.submit(plan.bind(addresses));
+  plan.submit(queue_, plan.bind(addresses), addresses);
   queue_.wait();
   if (flag && *addresses.fault_flag != 0) fail(plan.faults.at(*addresses.fault_flag - 1));
   return kept;

@@ -66,13 +66,18 @@ struct Plan {
     ir::Work work;
     std::shared_ptr<const Origin> origin;
     std::vector<Use> uses;
-    bool signals;  ///< It touches the fault flag or the draw counter.
+    bool signals;               ///< It touches the fault flag or the draw counter.
+    ir::Procedure procedure{};  ///< If set, it runs in place of the launch.
   };
 
   [[nodiscard]] std::byte* address(ir::BufferId id, const Addresses& addresses) const;
   [[nodiscard]] Launch bind(std::size_t step, const Addresses& addresses) const;
   [[nodiscard]] std::vector<Launch> bind(const Addresses& addresses) const;
   [[nodiscard]] std::vector<std::string> kernel_names() const;
+
+  /// Runs the steps from `first` on that `launches` were bound for.
+  void submit(Queue& queue, std::span<const Launch> launches, const Addresses& addresses,
+              std::size_t first = 0) const;
 
   /// Lacks only the time.
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
@@ -83,6 +88,7 @@ struct Plan {
   std::vector<Output> outputs;
   std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
   std::size_t arena_bytes = 0;
+  bool is_steered = false;  ///< Some step has a procedure, so it cannot be recorded.
 };
 
 class PlanBuilder final : public ir::Emitter {
@@ -93,6 +99,9 @@ class PlanBuilder final : public ir::Emitter {
   [[nodiscard]] const Target& target() const override { return target_; }
   ir::View allocate(DType dtype, const Extents& shape) override;
   ir::View constant(const Tensor& tensor) override;
+  ir::View shared_constant(const Tensor& tensor) override;
+  void steer(const std::vector<ir::View>& views,
+             const std::function<ir::Procedure()>& prepare) override;
   std::int32_t fault(const std::string& message) override;
 
   /// A `constant` of a few elements that each run writes, so that planning need not call the

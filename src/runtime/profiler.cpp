@@ -56,11 +56,25 @@ Profiler::Profiler() : outer_(std::exchange(innermost, this)) {}
 Profiler::~Profiler() { innermost = outer_; }
 Profiler* Profiler::current() { return innermost; }
 
-void Profiler::run(Queue& queue, const Plan& plan, std::span<const Launch> launches) {
-  const std::vector<double> seconds = queue.time(launches);
-  for (std::size_t step = 0; step < launches.size(); ++step) {
-    KernelRecord& record = records_.emplace_back(plan.describe(step));
-    record.seconds = seconds[step];
+void Profiler::run(Queue& queue, const Plan& plan, std::span<const Launch> launches,
+                   const Addresses& addresses) {
+  using Clock = std::chrono::steady_clock;
+  const auto is_steered = [&](std::size_t step) {
+    return static_cast<bool>(plan.steps[step]->procedure);
+  };
+  for (std::size_t step = 0; step < launches.size();) {
+    std::size_t end = step;
+    while (end < launches.size() && !is_steered(end)) ++end;
+    std::vector<double> seconds;
+    if (end > step) {
+      seconds = queue.time(launches.subspan(step, end - step));
+    } else {
+      const Clock::time_point start = Clock::now();
+      plan.submit(queue, launches.subspan(step, 1), addresses, step);
+      queue.wait();
+      seconds = {std::chrono::duration<double>(Clock::now() - start).count()};
+    }
+    for (const double time : seconds) records_.emplace_back(plan.describe(step++)).seconds = time;
   }
 }
 

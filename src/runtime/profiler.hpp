@@ -20,7 +20,8 @@ class Profiler {
   /// Null unless this thread is being profiled.
   static Profiler* current();
 
-  void run(Queue& queue, const Plan& plan, std::span<const Launch> launches);
+  void run(Queue& queue, const Plan& plan, std::span<const Launch> launches,
+           const Addresses& addresses);
   std::vector<KernelRecord> take_records() { return std::move(records_); }
 
  private:

@@ -11,6 +11,7 @@
 #include "runtime/declared.hpp"
 #include "runtime/instance.hpp"
 #include "runtime/profiler.hpp"
+#include "runtime/recycling.hpp"
 #include "runtime/tuner.hpp"
 #include "runtime/tuning_cache.hpp"
 
@@ -292,6 +293,7 @@ void Session::close() {
   auto instance = std::move(parts_->instance);
   lock.unlock();
   instance.reset();
+  runtime::trim_recycled();
   parts_->device.trim();
 }
 

@@ -30,13 +30,23 @@ void Weights::replace(const ir::Graph& graph, const std::string& name, const Ten
             ? parameter->name == name
             : std::ranges::any_of(graph[id].inputs, [&](ir::NodeId input) { return stale[input]; });
   }
-  std::erase_if(derived_, [&](const auto& entry) { return stale[entry.first.first]; });
+  const auto is_stale = [&](const auto& entry) { return stale[entry.first.first]; };
+  std::erase_if(derived_, is_stale);
+  std::erase_if(pruned_, is_stale);
 }
 
 const Resident& Weights::derived(ir::NodeId id, const std::string& key,
                                  const std::function<Resident()>& compute) {
   const auto found = derived_.find({id, key});
   return found != derived_.end() ? found->second : derived_[{id, key}] = compute();
+}
+
+const sparse::Matrix* Weights::pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed) {
+  auto found = pruned_.find({id, transposed});
+  if (found == pruned_.end())
+    found =
+        pruned_.emplace(std::pair(id, transposed), compress_weight(graph, id, transposed)).first;
+  return found->second ? &*found->second : nullptr;
 }
 
 }  // namespace syclone::runtime

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "runtime/lowerer.hpp"
+#include "runtime/pruning.hpp"
 
 namespace syclone::runtime {
 
@@ -24,9 +24,13 @@ class Weights {
   const Resident& derived(ir::NodeId id, const std::string& key,
                           const std::function<Resident()>& compute);
 
+  /// What `compress_weight` gives for the current versions, or null.
+  const sparse::Matrix* pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed);
+
  private:
   std::map<std::string, ir::StoredTensor> values_;
   std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
+  std::map<std::pair<ir::NodeId, bool>, std::optional<sparse::Matrix>> pruned_;
 };
 
 }  // namespace syclone::runtime

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone import Error, TensorInfo
-from syclone.cli.files import replacing
 from syclone.data import map_npy
+from syclone.files import replacing
 from syclone.tensor import numpy_dtype
 
 

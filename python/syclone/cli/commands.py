@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 import syclone
-from syclone.cli import arrays, files, profile_page, profile_report
+from syclone import files
+from syclone.cli import arrays, profile_page, profile_report
 from syclone.cli.text import printable
 
 _WARM_UP_RUNS = 2

@@ -7,6 +7,7 @@ captures a graph, each stretch of it that has lowerings becomes a Syclone graph,
 from syclone.torch.compiler import backend
 from syclone.torch.conversion import convert
 from syclone.torch.settings import FallbackWarning
+from syclone.torch.sparse import CSR
 from syclone.torch.weights import weights_changed
 
-__all__ = ["FallbackWarning", "backend", "convert", "weights_changed"]
+__all__ = ["CSR", "FallbackWarning", "backend", "convert", "weights_changed"]

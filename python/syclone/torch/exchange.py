@@ -20,7 +20,7 @@ def share(x: torch.Tensor, *, settled: bool = False) -> _core.Tensor:
     """Unless `settled`, the reader must be in order with PyTorch's current stream."""
     if settled and x.is_cuda:
         torch.cuda.current_stream(x.device).synchronize()
-    return _core.Tensor.from_dlpack(to_dlpack(x), False)
+    return _core.Tensor.from_dlpack(to_dlpack(x.resolve_neg()), False)
 
 
 def share_all(tensors: Tensors, *, settled: bool = False) -> Feeds:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from syclone import Error
+from syclone._core import Error
 
 
 @contextmanager

@@ -1,0 +1,231 @@
+"""Compares `syclone.torch.CSR` with torch.sparse and, on the CPU, with SciPy.
+
+The peers have 32-bit indices, and a triangle that was taken beforehand. "First" is the first call,
+which includes the analysis of the patterns and compiling; "analysis" is that less a later call.
+"""
+
+import argparse
+import gc
+import statistics
+import sys
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.linalg import spsolve_triangular
+
+from bench import matrices, measure
+from syclone.torch import CSR
+
+MATRICES = {"poisson": matrices.poisson, "power-law": matrices.power_law}
+OPERATIONS = ("spmv", "spmm", "sddmm", "spgemm", "sum", "triangular")
+
+#: A hub's square is dense, so this graph is smaller for products with itself.
+SQUARED_GRAPH_SHARE = 20
+
+
+@dataclass
+class Case:
+    operands: list[Any]  #: SciPy's matrices, and arrays.
+    own: Callable[..., Any]
+    in_torch: Callable[..., Any]
+    in_scipy: Callable[..., Any] | None
+    constant: int = 0  #: How many of the first operands need no gradient.
+
+
+def make_case(operation: str, a: Any, width: int) -> Case:
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((a.shape[0], width), a.dtype)
+    vector = x[:, 0].copy()
+
+    def times(left: Any, right: Any) -> Any:
+        return left @ right
+
+    if operation in ("spmv", "spmm", "spgemm"):
+        other = {"spmv": vector, "spmm": x, "spgemm": 0.5 * a}[operation]
+        return Case([a, other], times, times, times)
+    if operation == "sddmm":
+        return Case(
+            [a, x, x[::-1].copy()],
+            lambda a, u, v: a.sample(u, v.T),
+            lambda a, u, v: torch.sparse.sampled_addmm(a, u, v.T, beta=0),
+            None,
+            constant=1,
+        )
+    if operation == "sum":
+        shifted = a[:, np.roll(np.arange(a.shape[1]), 1)].sorted_indices()
+        return Case(
+            [a, shifted],
+            lambda a, b: 2 * a + b,
+            lambda a, b: torch.add(b, a, alpha=2),
+            lambda a, b: 2 * a + b,
+        )
+    return Case(
+        [sp.csr_array(sp.tril(a)), vector],
+        lambda a, b: a.solve_triangular(b),
+        lambda a, b: torch.triangular_solve(b[:, None], a, upper=False).solution[:, 0],
+        spsolve_triangular,
+    )
+
+
+def to_torch(x: Any, device: str, index_type: torch.dtype = torch.int32) -> torch.Tensor:
+    if not sp.issparse(x):
+        return torch.tensor(x, device=device)
+    indices = (torch.tensor(each, dtype=index_type) for each in (x.indptr, x.indices))
+    return torch.sparse_csr_tensor(*indices, torch.tensor(x.data), x.shape).to(device)
+
+
+def to_host(x: Any) -> Any:
+    if isinstance(x, CSR):
+        return x.to_scipy()
+    if not isinstance(x, torch.Tensor):
+        return x
+    x = x.detach().cpu()
+    if x.layout == torch.strided:
+        return x.numpy()
+    x = x.to_sparse_csr()
+    return sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
+
+
+def difference(a: Any, b: Any) -> float:
+    a, b = to_host(a), to_host(b)
+    error, size = (np.linalg.norm(np.float64(x.data if sp.issparse(x) else x)) for x in (a - b, b))
+    return float(error / size)
+
+
+def with_backward(
+    function: Callable[..., Any], operands: list[Any], constant: int
+) -> Callable[[], Any]:
+    """The result is its own seed, as for half its squared norm."""
+    leaves = [(x.values if isinstance(x, CSR) else x).requires_grad_() for x in operands[constant:]]
+
+    def run() -> Any:
+        result = function(*operands)
+        result = result.values if isinstance(result, CSR) else result
+        return torch.autograd.grad(result, leaves, result.detach())
+
+    return run
+
+
+def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callable[[], Any]]:
+    """Tries both of torch.sparse's layouts, each with its operator and with `sparse.mm`."""
+    functions = {"": case.in_torch}
+    if operation in ("spmm", "spgemm"):
+        functions[" mm"] = torch.sparse.mm
+    if operation == "spmv":
+        functions[" mm"] = lambda a, x: torch.sparse.mm(a, x[:, None])[:, 0]
+    peers = {}
+    for layout in ("csr", "coo"):
+        for name, function in functions.items():
+            operands = [
+                to_torch(x, device, torch.int32 if layout == "csr" else torch.int64)
+                for x in case.operands
+            ]
+            if layout == "coo":
+                operands = [x.to_sparse_coo() if x.is_sparse_csr else x for x in operands]
+            run = with_backward(function, operands, case.constant)
+            try:
+                run()
+            except RuntimeError:  # It has no such gradient, or one that is dense and too large.
+                continue
+            peers[f"torch {layout}{name}"] = run
+    return peers
+
+
+def compare(
+    operation: str, a: Any, backward: bool, options: argparse.Namespace
+) -> tuple[bool, float | None]:
+    case, device = make_case(operation, a, options.width), options.device
+    own = [CSR(x, device=device) if sp.issparse(x) else to_torch(x, device) for x in case.operands]
+    if backward:
+        run, peers = (
+            with_backward(case.own, own, case.constant),
+            backward_peers(case, operation, device),
+        )
+    else:
+        run = partial(case.own, *own)
+        peers = {"torch": partial(case.in_torch, *(to_torch(x, device) for x in case.operands))}
+        if device == "cpu" and case.in_scipy:
+            peers["scipy"] = partial(case.in_scipy, *case.operands)
+    start = time.perf_counter()
+    found = run()
+    first = time.perf_counter() - start
+
+    errors = [0.0]
+    if backward:
+        found = [
+            x.with_values(g) if isinstance(x, CSR) else g
+            for x, g in zip(own[case.constant :], found, strict=True)
+        ]
+    for peer in peers.values():
+        errors += map(difference, found, peer()) if backward else [difference(found, peer())]
+    del found
+    is_right = max(errors) < 200 * np.finfo(a.dtype).eps
+
+    timer = measure.time_on_host if device == "cpu" else measure.time_on_gpu
+    times = measure.take_turns({"syclone": run, **peers}, timer, options.rounds, 0.05)
+    ours = times.pop("syclone")
+    seconds = statistics.median(ours)
+    line = f"{seconds * 1e3:9.3f} ms, first {first * 1e3:5.0f}, "
+    line += f"analysis {(first - seconds) * 1e3:5.0f}; "
+    if not times:
+        print(line + "torch.sparse has none that fits", flush=True)
+        return True, None
+    best = min(times, key=lambda name: statistics.median(times[name]))
+    print(
+        line
+        + f"{measure.speed(ours, times[best])} {best}; error {max(errors):.0e}"
+        + ("" if is_right else "  WRONG"),
+        flush=True,
+    )
+    return is_right, statistics.median(b / a for a, b in zip(ours, times[best], strict=True))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.sparse", description=__doc__)
+    parser.add_argument("operations", nargs="*", default=OPERATIONS)
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--matrices", nargs="+", choices=MATRICES, default=list(MATRICES))
+    parser.add_argument(
+        "--modes", nargs="+", choices=("forward", "backward"), default=["forward", "backward"]
+    )
+    parser.add_argument("--dtype", default="float32", choices=("float32", "float64"))
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--width", type=int, default=32, help="of dense operands")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
+    all_right, speeds = True, defaultdict(list)
+    for name in options.matrices:
+        whole = MATRICES[name](options.rows, options.dtype)
+        for operation in options.operations:
+            is_square = (name, operation) == ("power-law", "spgemm")
+            a = (
+                MATRICES[name](options.rows // SQUARED_GRAPH_SHARE, options.dtype)
+                if is_square
+                else whole
+            )
+            for mode in options.modes:
+                print(f"{name:10}{operation:11}{mode:9}", end="")
+                is_right, speed = compare(operation, a, mode == "backward", options)
+                all_right &= is_right
+                speeds[mode] += [speed] if speed else []
+                gc.collect()  # The next case analyses its patterns anew.
+    for mode, found in speeds.items():
+        if found:
+            mean = statistics.geometric_mean(found)
+            print(f"{mode}: geometric mean {mean:.2f}x, lowest {min(found):.2f}x")
+    return 0 if all_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,145 @@
+"""Sparse matrices whose values are NumPy arrays. `syclone.torch.CSR` adds autograd."""
+
+import os
+from collections.abc import Hashable, Sequence
+from numbers import Number
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from syclone._core import Error
+from syclone.device import Device
+from syclone.files import replacing
+from syclone.graph import Graph
+from syclone.matrix import Matrix, Program, Solution
+from syclone.pattern import Pattern, Structured, assemble, check_count, put_in_order, split_sparse
+from syclone.session import Session
+from syclone.sparse_ops import BlockJacobi
+
+__all__ = ["CSR", "BlockJacobi", "Pattern", "Solution"]
+
+_TYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def _scipy() -> Any:
+    try:
+        import scipy.io
+        import scipy.sparse
+    except ImportError:
+        raise Error("this needs SciPy: pip install 'syclone[sparse]'") from None
+    return scipy
+
+
+def _read_matrix_market(path: str | os.PathLike[str]) -> Any:
+    try:
+        return _scipy().io.mmread(os.fspath(path), spmatrix=False)
+    except (OSError, ValueError, OverflowError, MemoryError, EOFError) as error:
+        raise Error(f"cannot read '{path}' as Matrix Market: {error}") from error
+
+
+def _as_numbers(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
+    """A copy. Integers and bools become float64."""
+    array = np.asarray(values)
+    wanted = np.dtype(dtype or (np.float64 if array.dtype.kind in "biu" else array.dtype))
+    if wanted.name not in _TYPES or not np.can_cast(array.dtype, wanted, "same_kind"):
+        raise Error(f"cannot hold {array.dtype} values as {wanted}: expected one of {list(_TYPES)}")
+    return array.astype(wanted.name)
+
+
+class CSR(Matrix):
+    """`matrix` is one of SciPy's, a dense array, another CSR or the path of a Matrix Market file.
+
+    Duplicate entries are summed, and explicit zeros kept. Operations run on `device`.
+    """
+
+    values: NDArray[Any]
+
+    def __init__(
+        self,
+        matrix: Any,
+        *,
+        dtype: DTypeLike | None = None,
+        device: str | Device = "cpu",
+        threads: int | None = None,
+    ) -> None:
+        if isinstance(matrix, str | os.PathLike):
+            matrix = _read_matrix_market(matrix)
+        parts = split_sparse(matrix)
+        if parts is None:
+            dense = _as_numbers(matrix, None)
+            if dense.ndim != 2:
+                raise Error(f"the array has the shape {list(dense.shape)}: expected a matrix")
+            places = dense.nonzero()
+            parts = assemble(dense.shape, *places, compressed=False)[0], dense[places]
+        self.pattern, self.values = parts[0], _as_numbers(parts[1], dtype)
+        self._device, self._threads = str(device), threads
+
+    @classmethod
+    def from_pattern(cls, pattern: Pattern, values: Any, **options: Any) -> Self:
+        given = Structured()
+        given.pattern, given.values = pattern, np.asarray(values)
+        check_count(given.values, pattern.nnz)
+        return cls(given, **options)
+
+    @classmethod
+    def _assembled(
+        cls, patterns: tuple[Pattern, Pattern | None], values: Any, **options: Any
+    ) -> Self:
+        values = put_in_order(_as_numbers(values, options.get("dtype")), *patterns)
+        return cls.from_pattern(patterns[0], values, **options)
+
+    @classmethod
+    def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
+        return cls._assembled(assemble(shape, rows, columns, compressed=False), values, **options)
+
+    @classmethod
+    def from_arrays(
+        cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
+    ) -> Self:
+        """Takes CSR's own three arrays."""
+        return cls._assembled(assemble(shape, offsets, indices, compressed=True), values, **options)
+
+    def to_coo(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]:
+        return self.pattern.row_indices, self.pattern.indices, self.values
+
+    def to_scipy(self, index_dtype: DTypeLike = np.int32) -> Any:
+        """A `csr_array` with copies of the arrays."""
+        indices = (x.astype(index_dtype) for x in (self.pattern.indices, self.pattern.offsets))
+        return _scipy().sparse.csr_array((self.values.copy(), *indices), shape=self.shape)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a Matrix Market file, whole or not at all."""
+        with replacing(Path(path)) as file:
+            _scipy().io.mmwrite(file, self.to_scipy(), symmetry="general")
+
+    def _dense(self, x: Any) -> NDArray[Any]:
+        if isinstance(x, Structured) or hasattr(x, "tocoo"):
+            raise Error(
+                f"an operand is a {type(x).__name__}: expected an array or this kind of CSR"
+            )
+        array = np.asarray(x)
+        if isinstance(x, Number) or array.dtype.kind in "biu":
+            weak = 1j if array.dtype.kind == "c" else 1.0
+            return array.astype(np.result_type(self.values.real.dtype, weak))
+        return array
+
+    def _is_complex(self, operands: Sequence[Any]) -> bool:
+        return any(x.dtype.kind == "c" for x in operands)
+
+    def _split(self, x: Any) -> tuple[Any, Any]:
+        return x.real, x.imag
+
+    def _join(self, real: Any, imaginary: Any) -> Any:
+        whole = real.astype(np.result_type(real.dtype, 1j))
+        whole.imag = imaginary
+        return whole
+
+    def _setting(self, arrays: Sequence[Any]) -> Hashable:
+        return self._device, self._threads
+
+    def _compile(self, graph: Graph, arrays: Sequence[Any]) -> Program:
+        names = [info.name for info in graph.inputs]
+        session = Session(Graph(graph._handle), self._device, self._threads)
+        return lambda given: session.run(None, dict(zip(names, given, strict=True)))

@@ -1,0 +1,96 @@
+"""The operations of `syclone.ops` for sparse matrices and linear systems."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from syclone._core import Error
+from syclone.pattern import Pattern
+from syclone.tracing import Value, as_value, call, call_all, with_pattern
+
+
+@dataclass(frozen=True)
+class BlockJacobi:
+    """Preconditions with the inverses of the diagonal blocks of up to 32 rows.
+
+    If `adaptive`, each is stored in the smallest format that serves it, and else in float64.
+    """
+
+    block_size: int = 16
+    adaptive: bool = True
+
+
+def sparse(pattern: Pattern, values: Any) -> Value:
+    """The matrix that has the vector `values` as its entries."""
+    if not isinstance(pattern, Pattern):
+        raise Error(f"the pattern is of type {type(pattern).__name__}: expected a matrix's pattern")
+    return with_pattern(pattern, as_value(values))
+
+
+def values(a: Any) -> Value:
+    """A sparse matrix's entries, in the order of its pattern."""
+    return call("syclone.Values", a)
+
+
+def to_dense(a: Any) -> Value:
+    return call("syclone.ToDense", a)
+
+
+def diagonal(a: Any, offset: int = 0) -> Value:
+    """Of a sparse matrix, as a dense vector."""
+    return call("syclone.Diagonal", a, offset=offset)
+
+
+def sampled_matmul(u: Any, v: Any, like: Any) -> Value:
+    """The entries of `u @ v` that the sparse matrix `like` has."""
+    return call("syclone.SampledMatMul", u, v, like)
+
+
+def matvec(a: Any, x: Any, arithmetic: str = "storage") -> Value:
+    """`a @ x` for a vector `x`. With "float64", float32 is multiplied and summed in that type."""
+    return call("syclone.MatVec", a, x, arithmetic=arithmetic)
+
+
+def solve_triangular(a: Any, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Value:
+    """Reads only that triangle of the sparse matrix `a`."""
+    return call("syclone.SolveTriangular", a, b, lower=lower, unit_diagonal=unit_diagonal)
+
+
+def invert_triangular(x: Any, lower: bool = True) -> Value:
+    """Of dense matrices of a fixed size, of which it reads only that triangle."""
+    return call("syclone.InvertTriangular", x, lower=lower)
+
+
+def solve_parts(operands: list[Any], blocks: BlockJacobi | None, **options: Any) -> list[Value]:
+    """Takes the matrix, the right side and a preconditioner, and then any imaginary parts.
+
+    Gives the solution, the iterations, the counts of block formats, and any imaginary part.
+    """
+    if blocks:
+        options |= {"block_size": blocks.block_size, "adaptive": blocks.adaptive}
+    return call_all("syclone.Solve", operands, 3 if len(operands) == 3 else 4, **options)
+
+
+def solve(
+    a: Any,
+    b: Any,
+    method: str = "direct",
+    *,
+    preconditioner: Any = None,
+    tolerance: float | None = None,
+    max_iterations: int | None = None,
+    restart: int | None = None,
+) -> Value:
+    """Solves `a @ x = b` for a sparse `a`, by "direct", "cg", "bicgstab" or "gmres".
+
+    `preconditioner` is a `BlockJacobi`, or a sparse matrix near the inverse. The run fails if the
+    matrix is singular, or if the residual's norm stays above `tolerance` times that of `b`.
+    """
+    blocks = preconditioner if isinstance(preconditioner, BlockJacobi) else None
+    return solve_parts(
+        [a, b, None if blocks else preconditioner],
+        blocks,
+        method=method,
+        tolerance=tolerance,
+        max_iterations=max_iterations,
+        restart=restart,
+    )[0]

@@ -1,0 +1,16 @@
+// Finding the weights that are mostly zeros.
+#pragma once
+
+#include <optional>
+
+#include "runtime/lowerer.hpp"
+#include "sparse/pattern.hpp"
+
+namespace syclone::runtime {
+
+/// The non-zeros of a fixed float32 matrix or of its transpose. Nothing if a sample of the weight
+/// that it comes from shows too few zeros for any sparse kernel.
+std::optional<sparse::Matrix> compress_weight(const ConcreteGraph& graph, ir::NodeId id,
+                                              bool transposed);
+
+}  // namespace syclone::runtime

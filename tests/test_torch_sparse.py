@@ -1,0 +1,168 @@
+"""`syclone.torch.CSR`: its gradients by finite differences, and its exchange with PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradcheck
+
+import syclone
+import syclone.torch
+from matrices import assert_near, dominant, numbers, poisson, scattered
+from syclone.sparse import BlockJacobi
+from syclone.torch import CSR
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+
+EXACT = {"tolerance": 1e-13}
+
+#: Of two sparse matrices, a dense one of three columns, and a number.
+OPERATIONS = {
+    "spmv": lambda a, b, x, s: a @ x[:, 0],
+    "wide spmv": lambda a, b, x, s: a.matvec(x[:, 0], "float64"),
+    "spmm": lambda a, b, x, s: a @ x,
+    "dense times sparse": lambda a, b, x, s: x.T @ b,
+    "sddmm": lambda a, b, x, s: b.sample(x, x.flip(0).T),
+    "spgemm": lambda a, b, x, s: a @ b,
+    "square": lambda a, b, x, s: b @ b,
+    "sum": lambda a, b, x, s: s * a + 3 * b,
+    "difference": lambda a, b, x, s: a - b / s,
+    "product": lambda a, b, x, s: a * b,
+    "transpose": lambda a, b, x, s: b.T,
+    "triangles": lambda a, b, x, s: a.tril(-1) + b.triu(1),
+    "diagonal": lambda a, b, x, s: b.diagonal(1),
+    "sums": lambda a, b, x, s: b.sum(1) * a.sum(0) + b.sum(),
+    "scaling": lambda a, b, x, s: x[:, :1] * b * x[:, 1],
+    "map": lambda a, b, x, s: b.map(torch.tanh),
+    "dense": lambda a, b, x, s: b.to_dense(),
+    "lower": lambda a, b, x, s: a.solve_triangular(x),
+    "unit upper": lambda a, b, x, s: b.solve_triangular(x[:, 0], lower=False, unit_diagonal=True),
+    "direct": lambda a, b, x, s: a.solve(x),
+    "cg": lambda a, b, x, s: (a + a.T).solve(x[:, 0], "cg", preconditioner=BlockJacobi(4), **EXACT),
+    "bicgstab": lambda a, b, x, s: a.solve(x, "bicgstab", **EXACT),
+    "gmres": lambda a, b, x, s: a.solve(
+        x[:, 0], "gmres", preconditioner=a.detach().tril(), **EXACT
+    ),
+}
+
+
+def check_gradients(operation, device, seed, dtype):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(4, 8))
+    a, b = (
+        CSR(x, True, device=device)
+        for x in (dominant(rng, size, dtype=dtype), scattered(rng, size, size, 0.5, dtype))
+    )
+    x, s = (
+        torch.tensor(numbers(rng, shape, dtype), device=a.device, requires_grad=True)
+        for shape in ((size, 3), ())
+    )
+
+    def function(first, second, x, s):
+        result = operation(a.with_values(first), b.with_values(second), x, s)
+        return result.values if isinstance(result, CSR) else result
+
+    assert function(a.values, b.values, x, s).requires_grad
+    assert gradcheck(function, (a.values, b.values, x, s), fast_mode="sycl" in device)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_gradcheck(device, name, seed):
+    check_gradients(OPERATIONS[name], device, seed, "float64")
+
+
+@pytest.mark.parametrize("name", ["spmm", "spgemm", "sum", "direct", "bicgstab", "gmres"])
+def test_complex_gradcheck(device, name):
+    check_gradients(OPERATIONS[name], device, 0, "complex128")
+
+
+def test_an_optimizer_trains_the_values(device):
+    given = poisson(4, "float32")
+    a = CSR(given, requires_grad=True, device=device)
+    optimizer = torch.optim.SGD([a.values], lr=0.25)
+    for _ in range(30):
+        optimizer.zero_grad()
+        (a @ torch.eye(16, device=a.device)).square().sum().backward()
+        optimizer.step()
+    assert a.values.is_leaf
+    assert a.grad.pattern is a.pattern
+    assert a.values.abs().max() < 1e-6
+    assert given.max() == 4
+
+
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_to_and_from_torch(device, index_type):
+    given = scattered(np.random.default_rng(0), 7, 9)
+    a = CSR(given, device=device)
+    tensor = a.to_torch(index_type)
+    assert tensor.col_indices().dtype == index_type
+    assert_near(tensor.to_dense().cpu().numpy(), given.toarray())
+    coo = torch.sparse_coo_tensor(
+        torch.stack(a.to_coo()[:2]).repeat(1, 2), a.values.repeat(2) / 2, a.shape
+    )
+    for form in (tensor, tensor.to_sparse_csc(), coo, tensor.to_dense(), a):
+        assert_near(CSR(form), given)
+    assert CSR(tensor).pattern is a.pattern
+
+
+def test_gradients_reach_what_a_matrix_was_made_from():
+    values = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    places, x = torch.tensor([[1, 0, 1], [0, 1, 0]]), torch.tensor([5.0, 7.0])
+    for a in (
+        CSR.from_coo(*places, values, (2, 2)),
+        CSR(torch.sparse_coo_tensor(places, values, (2, 2))),
+        CSR(torch.zeros(2, 2).index_put(tuple(places), values, accumulate=True)),
+    ):
+        assert (a @ x).tolist() == [14, 20]
+        assert torch.autograd.grad((a @ x).sum(), values)[0].tolist() == [5, 7, 5]
+
+
+def test_failures_come_at_once(device):
+    a = CSR(poisson(3), requires_grad=True, device=device)
+    b = torch.ones(9, dtype=torch.float64, device=a.device)
+    for solve in ((0 * a).solve, (0 * a).solve_triangular):
+        with pytest.raises(syclone.Error, match="singular"):
+            solve(b)
+    with pytest.raises(syclone.Error, match="float32: expected float64"):
+        a @ b.float()
+    with pytest.raises(syclone.Error, match="an operand is a sparse tensor"):
+        a @ a.to_torch()
+    with pytest.raises(syclone.Error, match="column indices have 9"):
+        CSR(torch.sparse_csr_tensor([0, 1], [9], [1.0], (1, 2), check_invariants=False))
+
+
+def test_a_lazily_conjugated_operand():
+    a, x = CSR(poisson(2)), torch.tensor([1j, 2, 3j, 4], dtype=torch.complex128)
+    assert_near((a @ x.conj()).numpy(), poisson(2) @ x.numpy().conj())
+
+
+def test_within_a_converted_module():
+    a = CSR(poisson(3, "float32"))
+
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return (a @ super().forward(x)).relu()
+
+    layer, x = Layer(4, 5), torch.randn(9, 4)
+    expected, found = (module(x) for module in (layer, syclone.torch.convert(layer)))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sum(), layer.weight) for y in (found, expected))
+    )
+
+
+@pytest.mark.parametrize("kind", ["poisson", "power_law"])
+def test_memory_follows_the_entries(python, kind):
+    code = """
+import resource, sys, torch
+sys.path.insert(0, sys.argv[1])
+from bench import matrices
+from syclone.torch import CSR
+matrix = getattr(matrices, sys.argv[2])(1_000_000, "float32")
+x = torch.ones(matrix.shape[0], requires_grad=True)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+a = CSR(matrix, requires_grad=True)
+((2 * a + a.T) @ a.solve_triangular(x)).sum().backward()
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 // a.nnz)
+"""
+    assert int(python(code, __file__.rsplit("/", 2)[0], kind)) < 200
