@@ -4,6 +4,7 @@ import argparse
 import itertools
 import statistics
 import sys
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,12 +22,17 @@ from syclone.torch import CSR
 Runs = dict[str, Callable[[], Any]]
 
 
-def report(title: str, runs: Runs, options: argparse.Namespace, rounds: int | None = None) -> None:
+def report(title: str, runs: Runs, options: argparse.Namespace, *, is_long: bool = False) -> None:
     """Gives the first side's time, and its speed against each other one."""
-    timer = measure.time_on_host if options.device == "cpu" else measure.time_on_gpu
-    own, *others = measure.take_turns(runs, timer, rounds or options.rounds, 0.05).items()
-    speeds = ", ".join(f"{measure.speed(own[1], times)} {name}" for name, times in others)
-    print(f"{title}: {statistics.median(own[1]) * 1e3:.3f} ms, {speeds}", flush=True)
+    if is_long:
+        rounds = [[timeit.timeit(run, number=1) for run in runs.values()] for _ in range(3)]
+        times = dict(zip(runs, map(list, zip(*rounds, strict=True)), strict=True))
+    else:
+        timer = measure.time_on_host if options.device == "cpu" else measure.time_on_gpu
+        times = measure.take_turns(runs, timer, options.rounds, 0.05)
+    own = times.pop(next(iter(runs)))
+    speeds = ", ".join(f"{measure.speed(own, theirs)} {name}" for name, theirs in times.items())
+    print(f"{title}: {statistics.median(own) * 1e3:.3f} ms, {speeds}", flush=True)
 
 
 def runner(
@@ -77,7 +83,7 @@ def block_jacobi(options: argparse.Namespace) -> bool:
     edges.data *= 10 ** (rng.uniform(-1, 1, edges.nnz) * 2 * edges.row / size)
     edges = sp.csr_array(edges + edges.T)
     b = rng.standard_normal(size)
-    mass = 0.01 * sp.eye_array(size)
+    mass = 0.1 * sp.eye_array(size)
     for name, matrix in (
         ("Poisson", grid + mass),
         ("jumps", edges - sp.diags_array(edges.sum(1)) + mass),
@@ -98,7 +104,7 @@ def block_jacobi(options: argparse.Namespace) -> bool:
             np.linalg.norm(matrix @ own.x.cpu().numpy() - b) < 2e-8 * np.linalg.norm(b)
         )
         title = f"CG, {name}, {own.iterations} iterations against {full.iterations}, {own.formats}"
-        report(title, runs, options, 3)
+        report(title, runs, options, is_long=True)
     return is_right
 
 

@@ -132,10 +132,11 @@ def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callabl
                 operands = [x.to_sparse_coo() if x.is_sparse_csr else x for x in operands]
             run = with_backward(function, operands, case.constant)
             try:
-                run()
+                layouts = [x.layout for x in run()]
             except RuntimeError:  # It has no such gradient, or one that is dense and too large.
                 continue
-            peers[f"torch {layout}{name}"] = run
+            if layouts.count(torch.strided) == sum(not sp.issparse(x) for x in case.operands):
+                peers[f"torch {layout}{name}"] = run
     return peers
 
 

@@ -67,7 +67,7 @@ Launch launch_for(const Target& target, const TriangularProblem<T>& p, const Sta
                   const std::int32_t* starts) {
   const std::int32_t size = stage.end - stage.first;
   if (target.kernels == KernelFamily::cpu) {
-    constexpr int line = 64 / sizeof(T);
+    constexpr int line = cpu::cache_line / sizeof(T);
     const int parts = stage.is_wide ? 4 * target.compute_units
                                     : std::min(target.compute_units, ceil_div(p.columns, line));
     return Launch(cpu::Substitute<T>{p, stage.first, stage.end, parts, stage.is_wide});

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/streams.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/accessor.cpp"
 #include <hwy/foreach_target.h>
@@ -56,10 +58,13 @@ HWY_INLINE void dot_rows(const DotsProblem<Arithmetic, Storage>& p, std::int64_t
     HWY_UNROLL(4)
     for (int index = 0; index < vectors; ++index) {
       const std::int32_t start = at + index * lanes;
+      const bool starts_line = index * lanes * sizeof(Storage) % cache_line == 0;
+      if (Rows == 1 && starts_line && vector != nullptr) read_ahead(vector + start);
       const auto x = vector != nullptr ? load(tag, vector + start) : hn::Set(tag, 1);
       HWY_UNROLL(4)
       for (int row = 0; row < Rows; ++row) {
         auto& sum = sums[row * vectors + index];
+        if (starts_line) read_ahead(matrix + row * p.row_stride + start);
         sum = hn::MulAdd(load(tag, matrix + row * p.row_stride + start), x, sum);
       }
     }

@@ -14,8 +14,6 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr int cache_line = 64;
-
 /// How many entries ahead the rows that they name are asked for.
 constexpr int prefetch_distance = 16;
 

@@ -5,17 +5,10 @@
 #include <cstdint>
 
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/streams.hpp"
 #include "kernels/sparse.hpp"
 
 namespace syclone::cpu {
-
-/// Asks for what a stream will need soon. The hardware alone falls behind when several streams
-/// share a core with scattered loads.
-template <class T>
-void read_ahead(const T* position) {
-  constexpr int distance_bytes = 1024;
-  __builtin_prefetch(position + distance_bytes / sizeof(T));
-}
 
 template <class Arithmetic, class Storage>
 void read_ahead(const TimesVector<Arithmetic, Storage>& term, std::int32_t entry) {
