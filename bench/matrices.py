@@ -17,7 +17,7 @@ def poisson(rows: int, dtype: str) -> Any:
 def power_law(rows: int, dtype: str, degree: int = 8, exponent: float = 2.5) -> Any:
     """An undirected Chung-Lu graph with loops, whose nodes are numbered at random."""
     rng = np.random.default_rng(0)
-    ranks = rng.random((2, rows * degree // 2)) ** ((exponent - 1) / (exponent - 2))
+    ranks: Any = rng.random((2, rows * degree // 2)) ** ((exponent - 1) / (exponent - 2))
     ends = rng.permutation(rows).astype(np.int32)[(ranks * rows).astype(np.int32)]
     edges = sp.csr_array((rng.random(ends.shape[1]).astype(dtype), tuple(ends)), (rows, rows))
     edges = edges + edges.T

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import syclone
 from bench import matrices, measure
@@ -39,7 +40,7 @@ def runner(
     graph: syclone.Graph, feeds: dict[str, Any], options: argparse.Namespace
 ) -> Callable[[], Any]:
     session = syclone.Session(graph, options.device, options.threads)
-    out = {"y": torch.from_dlpack(session.run(None, feeds)[0]).clone()}
+    out = {"y": from_dlpack(session.run(None, feeds)[0]).clone()}
     stream = torch.cuda.current_stream() if options.device == "cuda" else None
     return lambda: session.run(None, feeds, out=out, stream=stream)[0]
 
@@ -60,7 +61,7 @@ def accessor(options: argparse.Namespace) -> bool:
         left = (
             CSR(a, device=options.device) if sp.issparse(a) else torch.tensor(a).to(options.device)
         )
-        feeds = {"a": left, "x": torch.tensor(x).to(options.device)}
+        feeds: dict[str, Any] = {"a": left, "x": torch.tensor(x).to(options.device)}
         runs = {
             label: runner(
                 syclone.trace(partial(ops.matvec, arithmetic=arithmetic), a=a, x=x), feeds, options

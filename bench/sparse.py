@@ -27,8 +27,9 @@ from syclone.torch import CSR
 MATRICES = {"poisson": matrices.poisson, "power-law": matrices.power_law}
 OPERATIONS = ("spmv", "spmm", "sddmm", "spgemm", "sum", "triangular")
 
-#: A hub's square is dense, so this graph is smaller for products with itself.
-SQUARED_GRAPH_SHARE = 20
+#: A hub's square is dense, and torch.sparse's gradient has the pattern of a cube. So for products
+#: with itself, the graph has fewer nodes by these factors.
+SQUARED_GRAPH_SHARES = {"forward": 20, "backward": 200}
 
 
 @dataclass
@@ -78,8 +79,8 @@ def make_case(operation: str, a: Any, width: int) -> Case:
 def to_torch(x: Any, device: str, index_type: torch.dtype = torch.int32) -> torch.Tensor:
     if not sp.issparse(x):
         return torch.tensor(x, device=device)
-    indices = (torch.tensor(each, dtype=index_type) for each in (x.indptr, x.indices))
-    return torch.sparse_csr_tensor(*indices, torch.tensor(x.data), x.shape).to(device)
+    offsets, indices = (torch.tensor(each, dtype=index_type) for each in (x.indptr, x.indices))
+    return torch.sparse_csr_tensor(offsets, indices, torch.tensor(x.data), x.shape).to(device)
 
 
 def to_host(x: Any) -> Any:
@@ -94,10 +95,12 @@ def to_host(x: Any) -> Any:
     return sp.csr_array((x.values(), x.col_indices(), x.crow_indices()), x.shape)
 
 
-def difference(a: Any, b: Any) -> float:
-    a, b = to_host(a), to_host(b)
-    error, size = (np.linalg.norm(np.float64(x.data if sp.issparse(x) else x)) for x in (a - b, b))
-    return float(error / size)
+def difference(own: Any, peer: Any) -> float:
+    """On Syclone's pattern, since torch.sparse gives some gradients on a larger one."""
+    a, b = to_host(own), to_host(peer)
+    if sp.issparse(a):
+        a, b = a.data, b[own.pattern.row_indices, own.pattern.indices]
+    return float(np.linalg.norm(np.float64(a - b)) / np.linalg.norm(np.float64(b)))
 
 
 def with_backward(
@@ -115,7 +118,7 @@ def with_backward(
 
 
 def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callable[[], Any]]:
-    """Tries both of torch.sparse's layouts, each with its operator and with `sparse.mm`."""
+    """The fastest of torch.sparse's layouts, each with its operator and with `sparse.mm`."""
     functions = {"": case.in_torch}
     if operation in ("spmm", "spgemm"):
         functions[" mm"] = torch.sparse.mm
@@ -129,7 +132,7 @@ def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callabl
                 for x in case.operands
             ]
             if layout == "coo":
-                operands = [x.to_sparse_coo() if x.is_sparse_csr else x for x in operands]
+                operands = [x.to_sparse() if x.is_sparse_csr else x for x in operands]
             run = with_backward(function, operands, case.constant)
             try:
                 layouts = [x.layout for x in run()]
@@ -137,7 +140,15 @@ def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callabl
                 continue
             if layouts.count(torch.strided) == sum(not sp.issparse(x) for x in case.operands):
                 peers[f"torch {layout}{name}"] = run
-    return peers
+
+    def seconds(name: str) -> float:
+        start = time.perf_counter()
+        peers[name]()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    return {name: peers[name] for name in sorted(peers, key=seconds)[:1]}
 
 
 def compare(
@@ -205,17 +216,14 @@ def main() -> int:
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
-    all_right, speeds = True, defaultdict(list)
+    all_right, speeds = True, defaultdict[str, list[float]](list)
     for name in options.matrices:
         whole = MATRICES[name](options.rows, options.dtype)
         for operation in options.operations:
-            is_square = (name, operation) == ("power-law", "spgemm")
-            a = (
-                MATRICES[name](options.rows // SQUARED_GRAPH_SHARE, options.dtype)
-                if is_square
-                else whole
-            )
             for mode in options.modes:
+                a = whole
+                if (name, operation) == ("power-law", "spgemm"):
+                    a = MATRICES[name](options.rows // SQUARED_GRAPH_SHARES[mode], options.dtype)
                 print(f"{name:10}{operation:11}{mode:9}", end="")
                 is_right, speed = compare(operation, a, mode == "backward", options)
                 all_right &= is_right

@@ -96,3 +96,14 @@ def test_a_cpp_program_finds_the_package(tmp_path):
             printed = output_of(tmp_path / program, EXAMPLES / "shapes.onnx", str(device))
             np.testing.assert_allclose(np.array(printed.split(), "f"), expected[0], rtol=1e-4)
         assert output_of(tmp_path / "fit_line", str(device)) == "b = -1\nw = 3\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["jacobi_weights", "learned_preconditioner", "approximate_inverse", "graph_convolution"]
+)
+def test_sparse_examples_improve_and_plot(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = output_of(sys.executable, EXAMPLES / "sparse" / f"{name}.py")
+    before, after = map(float, re.search(r"(\S+) before, (\S+) after", printed).groups())
+    assert after < 0.6 * before
+    assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")

@@ -1,5 +1,7 @@
 """`syclone.torch.CSR`: its gradients by finite differences, and its exchange with PyTorch."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -151,18 +153,9 @@ def test_within_a_converted_module():
     )
 
 
-@pytest.mark.parametrize("kind", ["poisson", "power_law"])
-def test_memory_follows_the_entries(python, kind):
-    code = """
-import resource, sys, torch
-sys.path.insert(0, sys.argv[1])
-from bench import matrices
-from syclone.torch import CSR
-matrix = getattr(matrices, sys.argv[2])(1_000_000, "float32")
-x = torch.ones(matrix.shape[0], requires_grad=True)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-a = CSR(matrix, requires_grad=True)
-((2 * a + a.T) @ a.solve_triangular(x)).sum().backward()
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 // a.nnz)
-"""
-    assert int(python(code, __file__.rsplit("/", 2)[0], kind)) < 200
+@pytest.mark.parametrize(("kind", "squares"), [("poisson", True), ("power_law", False)])
+def test_memory_follows_the_entries(python, monkeypatch, kind, squares):
+    monkeypatch.chdir(Path(__file__).parents[1])
+    call = f"measure({kind!r}, 1_000_000, {squares})"
+    entries, size = map(int, python(f"from bench.sparse_memory import *; print(*{call})").split())
+    assert size < 150 * entries

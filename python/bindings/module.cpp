@@ -132,17 +132,16 @@ void bind_graph(nb::module_& module) {
 
 /// Lets Python's signal handlers run, so that Ctrl-C ends a long run.
 void check_signals() {
+  // Only the main thread runs handlers, and others must not wait for the GIL at exit.
+  if (syscall(SYS_gettid) != getpid()) return;
   const nb::gil_scoped_acquire lock;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 std::vector<Datum> run(const Session& session, const std::vector<std::string>& outputs, Data feeds,
                        Tensors out, std::optional<Stream> stream, std::optional<State> state) {
-  // Only the main thread runs handlers, and others must not wait for the GIL at exit.
-  const bool is_main_thread = syscall(SYS_gettid) == getpid();
-  return session.run_data(
-      outputs, std::move(feeds),
-      {std::move(out), stream, std::move(state), is_main_thread ? check_signals : nullptr});
+  return session.run_data(outputs, std::move(feeds),
+                          {std::move(out), stream, std::move(state), check_signals});
 }
 
 void bind_measures(nb::module_& module) {

@@ -3,7 +3,6 @@
 Each operation is a function that is traced and compiled once for its operands' patterns and shapes.
 """
 
-import contextlib
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -14,7 +13,7 @@ from typing import Any, Self
 from syclone import ops
 from syclone._core import Error
 from syclone.graph import Graph
-from syclone.pattern import Structured, check_count
+from syclone.pattern import Pattern, Structured, check_count
 from syclone.sparse_ops import BlockJacobi, solve_parts
 from syclone.tracing import trace
 
@@ -88,36 +87,35 @@ class Matrix(Structured, ABC):
     def _operand(self, x: Any) -> Any:
         return x if isinstance(x, type(self)) else self._dense(x)
 
-    def _apply(self, name: Hashable, function: Function, operands: Sequence[Any]) -> list[Any]:
-        """`name` must be equal only for equal functions."""
+    def _prepare(
+        self, name: Hashable, function: Function, operands: Sequence[Any]
+    ) -> tuple[Program, list[Pattern | None]]:
+        """Also gives each result's pattern. `name` must be equal only for equal functions."""
         patterns = [x.pattern if isinstance(x, Structured) else None for x in operands]
         arrays = [x.values if isinstance(x, Structured) else x for x in operands]
-        key = (
-            name,
-            self._setting(arrays),
-            *((p._id if p else x.shape, x.dtype) for p, x in zip(patterns, arrays, strict=True)),
-        )
+        pairs = list(zip(patterns, arrays, strict=True))
+        key = name, self._setting(arrays), *[(p._id if p else x.shape, x.dtype) for p, x in pairs]
         # The newest pattern is likely to go first, and then takes the program with it.
         home = max(filter(None, patterns), key=lambda pattern: pattern._id)
         known = home._programs.get(key)
         if known is None:
             specs = {
-                f"x{place}": (type_name(x), pattern or x.shape)
-                for place, (pattern, x) in enumerate(zip(patterns, arrays, strict=True))
+                f"x{place}": (type_name(x), p or x.shape) for place, (p, x) in enumerate(pairs)
             }
             graph = trace(lambda **given: function(*given.values()), **specs)
+            for old in list(home._programs)[:-_MAX_PROGRAMS]:
+                home._programs.pop(old, None)
+            # A pattern that held itself would wait for the garbage collector.
             results = [info.pattern is home or info.pattern for info in graph.outputs]
-            if len(home._programs) >= _MAX_PROGRAMS:
-                with contextlib.suppress(KeyError, RuntimeError):  # Another thread was quicker.
-                    del home._programs[next(iter(home._programs))]
             known = home._programs[key] = self._compile(graph, arrays), results
-        program, results = known
-        return [
-            self._sibling(home if pattern is True else pattern, x) if pattern else x
-            for pattern, x in zip(results, program(arrays), strict=True)
-        ]
+        return known[0], [home if pattern is True else pattern for pattern in known[1]]
 
-    def _sibling(self, pattern: Any, values: Any) -> Self:
+    def _apply(self, name: Hashable, function: Function, operands: Sequence[Any]) -> list[Any]:
+        program, patterns = self._prepare(name, function, operands)
+        results = program([x.values if isinstance(x, Structured) else x for x in operands])
+        return [self._sibling(p, x) if p else x for p, x in zip(patterns, results, strict=True)]
+
+    def _sibling(self, pattern: Pattern, values: Any) -> Self:
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__, pattern=pattern, values=values)
         return other
@@ -165,9 +163,11 @@ class Matrix(Structured, ABC):
 
     def __truediv__(self, other: Any) -> Self:
         divisor = self._dense(other)
-        if self._is_complex([self, divisor]):
-            return self * (1 / divisor)
-        quotient: Self = self._apply("/", operator.truediv, (self, divisor))[0]
+        quotient: Self = (
+            self * (1 / divisor)
+            if self._is_complex([self, divisor])
+            else self._apply("/", operator.truediv, (self, divisor))[0]
+        )
         return quotient
 
     def __neg__(self) -> Self:
@@ -176,7 +176,7 @@ class Matrix(Structured, ABC):
     def _add(self, name: str, function: Function, left: Any, right: Any) -> Any:
         for x in (left, right):
             if isinstance(x, Number):
-                if x != 0:
+                if x:
                     raise Error("adding a number would make the matrix dense: use map or to_dense")
                 return -self if name == "-" and x is left else self
         return self._linear(name, function, left, right)

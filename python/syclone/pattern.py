@@ -18,7 +18,7 @@ _alive: "weakref.WeakValueDictionary[int, Pattern]" = weakref.WeakValueDictionar
 
 
 def _read_only(indices: _core.Tensor) -> NDArray[np.int32]:
-    return np.asarray(memoryview(indices.to_numpy()).toreadonly())  # type: ignore[arg-type]
+    return np.asarray(memoryview(indices.to_numpy()).toreadonly())
 
 
 class Pattern:
@@ -85,7 +85,7 @@ def assemble(
         found = make(height, width, *(share(x if x.size else x.astype(int)) for x in arrays))
     except (TypeError, ValueError):
         raise Error(f"a sparse matrix has the shape {shape!r}: expected two sizes") from None
-    return wrap_pattern(found.pattern), found.sources and wrap_pattern(found.sources)
+    return wrap_pattern(found.pattern), wrap_pattern(found.sources) if found.sources else None
 
 
 def check_count(values: Any, count: int) -> None:

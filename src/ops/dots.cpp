@@ -75,9 +75,15 @@ Value define_mat_vec(const Call& call) {
 
 DotsLauncher::DotsLauncher(ir::Emitter& emit, std::int64_t rows, std::int64_t length,
                            DType arithmetic)
-    : target_(emit.target()),
-      part_length_(choose_part_length(target_, rows, length)),
-      parts_(emit.allocate(arithmetic, {rows, ceil_div(length, part_length_)})) {}
+    : target_(emit.target()), arithmetic_(arithmetic) {
+  constexpr std::int64_t short_row = 2048;
+  while (length > short_row) {
+    const std::int64_t part_length = choose_part_length(target_, rows, length);
+    if (length <= part_length) break;
+    length = ceil_div(length, part_length);
+    stages_.push_back({part_length, emit.allocate(arithmetic, {rows, length})});
+  }
+}
 
 void DotsLauncher::launch_parts(ir::Launcher& launcher, const View& matrix,
                                 const std::optional<View>& vector, const View& sums,
@@ -106,17 +112,21 @@ void DotsLauncher::launch_parts(ir::Launcher& launcher, const View& matrix,
     };
     launcher.launch(make, {2.0 * rows * length});
   };
-  if (parts_.dtype != matrix.dtype) return launch(double{}, float{});
+  if (arithmetic_ != matrix.dtype) return launch(double{}, float{});
   visit_wide(matrix.dtype, [&]<class T>(T) { launch(T{}, T{}); });
 }
 
 void DotsLauncher::launch(ir::Launcher& launcher, const View& matrix, const View& vector,
                           const View& result) const {
-  if (matrix.shape()[1] <= part_length_)
-    return launch_parts(launcher, matrix, vector, result, part_length_);
-  const View parts = parts_.with(parts_.layout.sliced(0, 0, matrix.shape()[0]));
-  launch_parts(launcher, matrix, vector, parts, part_length_);
-  launch_parts(launcher, parts, std::nullopt, result, parts.shape()[1]);
+  View terms = matrix;
+  std::optional factors = vector;
+  for (const auto& [part_length, room] : stages_) {
+    const View sums = room.with(room.layout.sliced(0, 0, matrix.shape()[0]));
+    launch_parts(launcher, terms, factors, sums, part_length);
+    terms = sums;
+    factors.reset();
+  }
+  launch_parts(launcher, terms, factors, result, std::max<std::int64_t>(terms.shape()[1], 1));
 }
 
 }  // namespace syclone::ops

@@ -19,8 +19,14 @@ class DotsLauncher {
                     std::int64_t part_length) const;
 
   Target target_;
-  std::int64_t part_length_;
-  ir::View parts_;
+  DType arithmetic_;
+
+  /// Partial sums, each of the rows before it.
+  struct Stage {
+    std::int64_t part_length;
+    ir::View sums;
+  };
+  std::vector<Stage> stages_;
 };
 
 }  // namespace syclone::ops

@@ -16,7 +16,7 @@ double break_even(const ir::Lowering& lowering, const Target& target, std::int64
   const bool is_narrow = lowering.factor_type() != DType::float32 || lowering.allows_tf32();
   if (target.kernels == KernelFamily::cpu) return is_narrow ? 0.08 : 0.16;
   if (columns == 1) return is_narrow ? 0.08 : 0.16;
-  return is_narrow ? 0.002 : 0.02;
+  return is_narrow ? 0.004 : 0.06;
 }
 
 /// Rows an odd number of cache lines apart, so that a panel of them can use all of a cache.

@@ -9,7 +9,9 @@ namespace syclone::ops {
 
 using ir::View;
 
-sparse::BlockLimits RowSums::limits(const Target& target, bool of_vector) {
+sparse::BlockLimits RowSums::limits(const Target& target, std::int64_t entries,
+                                    std::int64_t columns) {
+  const bool of_vector = columns == 1;
   if (target.kernels == KernelFamily::cpu) {
     const std::int32_t size = of_vector ? 16384 : 2048;
     return {size, size};
@@ -18,7 +20,10 @@ sparse::BlockLimits RowSums::limits(const Target& target, bool of_vector) {
     constexpr std::int32_t capacity = gpu::SumRows<PairedEntries<float>>::capacity;
     return {capacity, capacity, 16 * capacity};
   }
-  return {32, 256};
+  // Short pieces let a small product fill a GPU, and long ones leave less to add up afterwards.
+  constexpr std::uint64_t columns_in_flight = 8192;
+  const std::uint64_t share = entries * columns / (columns_in_flight * target.compute_units);
+  return {32, to_int32(std::clamp<std::int64_t>(std::bit_floor(share), 32, 256))};
 }
 
 RowSums::RowSums(ir::Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
@@ -76,7 +81,8 @@ SparseMultiplier::SparseMultiplier(ir::Emitter& emit, const Pattern& pattern,
       numbers_(numbers),
       columns_(columns),
       indices_(emit.shared_constant(pattern.indices())),
-      sums_(emit, sparse::schedule(pattern, RowSums::limits(emit.target(), columns == 1)),
+      sums_(emit,
+            sparse::schedule(pattern, RowSums::limits(emit.target(), pattern.size(), columns)),
             pattern.offsets(), numbers.is_wide ? DType::float64 : numbers.storage,
             numbers.is_complex ? 2 : columns) {}
 

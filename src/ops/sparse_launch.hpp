@@ -33,7 +33,8 @@ struct PatternViews {
 /// A schedule on the device, with room for the sums of its pieces.
 class RowSums {
  public:
-  static sparse::BlockLimits limits(const Target& target, bool of_vector);
+  static sparse::BlockLimits limits(const Target& target, std::int64_t entries,
+                                    std::int64_t columns);
 
   RowSums(ir::Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
           DType sum_type, std::int64_t columns);

@@ -48,7 +48,8 @@ class TimesSparse final : public ir::Op {
     if (emit.target().kernels == KernelFamily::cpu) {
       accumulate_rows(emit, a, b, result);
     } else if (p.work().back() <= std::min(max_terms_per_entry * entries, max_elements)) {
-      launch_terms(emit, p.terms(), p.schedule(RowSums::limits(emit.target(), true)), a, b, result);
+      const sparse::BlockLimits limits = RowSums::limits(emit.target(), p.work().back(), 1);
+      launch_terms(emit, p.terms(), p.schedule(limits), a, b, result);
     } else {
       match_rows(emit, a, b, result);
     }

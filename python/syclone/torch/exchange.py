@@ -14,13 +14,14 @@ Feeds = dict[str, _core.Tensor]
 Tensors = Mapping[str, torch.Tensor]
 
 _MAX_LAYOUTS = 64
+_DEFAULT_STREAM = tensor.stream_handle(0)
 
 
 def share(x: torch.Tensor, *, settled: bool = False) -> _core.Tensor:
     """Unless `settled`, the reader must be in order with PyTorch's current stream."""
     if settled and x.is_cuda:
         torch.cuda.current_stream(x.device).synchronize()
-    return _core.Tensor.from_dlpack(to_dlpack(x.resolve_neg()), False)
+    return _core.Tensor.from_dlpack(to_dlpack(x.resolve_neg() if x.is_neg() else x), False)
 
 
 def share_all(tensors: Tensors, *, settled: bool = False) -> Feeds:
@@ -32,9 +33,10 @@ def share_numbers(numbers: Mapping[str, int]) -> Feeds:
 
 
 def stream_of(device: torch.device) -> int | None:
-    return (
-        tensor.stream_handle(torch.cuda.current_stream(device)) if device.type == "cuda" else None
-    )
+    if device.type != "cuda":
+        return None
+    # `current_stream` takes longer than a launch.
+    return torch._C._cuda_getCurrentRawStream(device.index) or _DEFAULT_STREAM
 
 
 class Caller:
@@ -52,29 +54,30 @@ class Caller:
     ) -> None:
         self._session, self._device = session, device
         self._results, self._extras = list(results), list(extras)
-        self._layouts: dict[Hashable, list[tuple[torch.Size, torch.dtype]]] = {}
+        self._names = [*results, *extras]
+        self._layouts: dict[Hashable, list[tuple[str, tuple[int, ...], torch.dtype]]] = {}
 
     def __call__(
         self, feeds: Feeds, sizes: Hashable, out: Feeds | None = None
     ) -> tuple[list[torch.Tensor], Feeds]:
         """`sizes` must be equal only for calls whose results have the same shapes."""
-        results = [
-            torch.empty(shape, dtype=dtype, device=self._device)
-            for shape, dtype in self._layouts.get(sizes, ())
-        ]
-        out = (out or {}) | share_all(dict(zip(self._results, results, strict=False)))
-        found: list[Any] = self._session.run(
-            self._results + self._extras, feeds, out, stream_of(self._device), None
-        )
+        out, results = dict(out or ()), []
+        for name, shape, dtype in self._layouts.get(sizes, ()):
+            results.append(torch.empty(shape, dtype=dtype, device=self._device))
+            out[name] = _core.Tensor.from_dlpack(to_dlpack(results[-1]), False)
+        found: list[Any] = self._session.run(self._names, feeds, out, stream_of(self._device), None)
         count = len(self._results)
         if not results:
             # A graph that has no input on the device gives its results on the host.
             results = [from_dlpack(x.to_dlpack(False)).to(self._device) for x in found[:count]]
             self._remember(sizes, results)
-        return results, dict(zip(self._extras, found[count:], strict=True))
+        return results, dict(zip(self._extras, found[count:], strict=True)) if self._extras else {}
 
     def _remember(self, sizes: Hashable, results: Sequence[torch.Tensor]) -> None:
         if len(self._layouts) == _MAX_LAYOUTS:
             self._layouts.clear()
         if self._device.type == "cuda":
-            self._layouts[sizes] = [(x.shape, x.dtype) for x in results]
+            self._layouts[sizes] = [
+                (name, tuple(x.shape), x.dtype)
+                for name, x in zip(self._results, results, strict=True)
+            ]

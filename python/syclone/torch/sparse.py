@@ -1,5 +1,6 @@
 """Sparse matrices whose values are PyTorch's tensors, with autograd."""
 
+import operator
 from collections.abc import Hashable, Sequence
 from numbers import Number
 from typing import Any, Self
@@ -13,12 +14,14 @@ from syclone.graph import Graph
 from syclone.matrix import Matrix, Program
 from syclone.pattern import Pattern, assemble, check_count
 from syclone.torch.differentiation import Passes
-from syclone.torch.exchange import Caller, share_all, stream_of
+from syclone.torch.exchange import Caller, share, stream_of
 from syclone.torch.settings import Settings
 
 _TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 Patterns = tuple[Pattern, Pattern | None]
+
+_needs_gradient = operator.attrgetter("requires_grad")
 
 
 def _on_host(indices: Any) -> Any:
@@ -34,7 +37,7 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
     if matrix.layout == torch.sparse_csc:
         rows = matrix.ccol_indices().cpu(), matrix.row_indices().cpu()
         assemble(matrix.shape[::-1], *rows, compressed=True)  # PyTorch would trust them.
-    matrix = matrix.to_sparse_coo()
+    matrix = matrix if matrix.is_sparse else matrix.to_sparse()
     if matrix.sparse_dim() != 2:
         raise Error("the tensor's rows are dense: expected a matrix that is sparse along both axes")
     patterns = assemble(matrix.shape, *matrix._indices().cpu(), compressed=False)
@@ -55,9 +58,9 @@ class _Operation:
         self._passes: dict[tuple[str, ...], Passes] = {}
 
     def __call__(self, arrays: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        given = dict(zip(self._inputs, arrays, strict=True))
-        wrt = tuple(name for name, x in given.items() if x.requires_grad)
-        if wrt and torch.is_grad_enabled():
+        if torch.is_grad_enabled() and any(map(_needs_gradient, arrays)):
+            given = dict(zip(self._inputs, arrays, strict=True))
+            wrt = tuple(name for name, x in given.items() if x.requires_grad)
             if wrt not in self._passes:
                 self._passes[wrt] = Passes(
                     self._graph, self._floats, list(wrt), self._options, self._device
@@ -66,7 +69,7 @@ class _Operation:
         if self._caller is None:
             session = _core.Session(self._graph, self._options)
             self._caller = Caller(session, self._device, self._outputs)
-        return self._caller(share_all(given), None)[0]
+        return self._caller(dict(zip(self._inputs, map(share, arrays), strict=True)), None)[0]
 
 
 class CSR(Matrix):
@@ -179,6 +182,28 @@ class CSR(Matrix):
             offsets, indices, self.values.contiguous(), self.shape, check_invariants=False
         )
 
+    def __matmul__(self, other: Any) -> Any:
+        """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
+        if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
+            return super().__matmul__(other)
+        values, programs = self.values, self.pattern._programs
+        key = (
+            other.shape,
+            other.dtype,
+            other.device,
+            other.layout,
+            values.dtype,
+            values.device,
+            self._computes_on,
+            torch.get_num_threads(),
+        )
+        program = programs.get(key)
+        if program is None:
+            if self._is_complex((self, self._dense(other))):
+                return super().__matmul__(other)
+            program = programs[key] = self._prepare("@", operator.matmul, (self, other))[0]
+        return program((values, other))[0]
+
     def _dense(self, x: Any) -> torch.Tensor:
         if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.ndim > 0:
             return x
@@ -213,4 +238,4 @@ class CSR(Matrix):
             )
         return _Operation(graph, Settings(self._computes_on).options_for(self.device), self.device)
 
-    _apply = torch.compiler.disable(Matrix._apply)
+    _apply = torch.compiler.disable(Matrix._apply)  # type: ignore[no-untyped-call]

@@ -57,6 +57,7 @@ class CudaQueue final : public Queue {
 
   std::unique_ptr<Recording> record(std::span<const Launch> launches,
                                     const std::function<Precedence()>& find_order) override {
+    if (launches.size() <= 2) return nullptr;  // Updating and launching a graph would cost more.
     const Scope scope(context_);
     return std::make_unique<KernelGraph>(*this, launches, find_order());
   }
