@@ -9,6 +9,7 @@ import copy
 import statistics
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -44,6 +45,24 @@ def gradient_of(module: nn.Module, task: Task, device: str, dtype: torch.dtype) 
     return torch.cat([x.flatten() for x in torch.autograd.grad(loss, list(module.parameters()))])
 
 
+def gradient_errors(modules: list[nn.Module], task: Task, device: str) -> list[float]:
+    """Each module's median over three batches of images or sequences.
+
+    A single ReLU whose input rounds to the other side of zero can decide one batch's error.
+    """
+    tasks = [task]
+    while len(tasks) < 3 and all(x.is_floating_point() for x in task.feeds.values()):
+        tasks.append(
+            replace(task, feeds={name: torch.randn_like(x) for name, x in task.feeds.items()})
+        )
+    errors = []
+    for each in tasks:
+        reference = gradient_of(copy.deepcopy(task.module), each, device, torch.float64).cpu()
+        found = (gradient_of(module, each, device, torch.float32) for module in modules)
+        errors.append([measure.relative_error(gradient, reference) for gradient in found])
+    return [statistics.median(column) for column in zip(*errors, strict=True)]
+
+
 def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool, dict[str, float]]:
     task, device = (
         make_task(name, options.training_batch if trains else options.batch),
@@ -57,11 +76,7 @@ def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool,
         config.freezing = not trains
         sides["torch.compile"] = torch.compile(copy.deepcopy(task.module))
     if trains:
-        reference = gradient_of(copy.deepcopy(task.module), task, device, torch.float64).cpu()
-        error, peer_error = (
-            measure.relative_error(gradient_of(sides[side], task, device, torch.float32), reference)
-            for side in ("syclone", "eager")
-        )
+        error, peer_error = gradient_errors([sides["syclone"], sides["eager"]], task, device)
         runs = {side: task.stepper(module, device, "fp32") for side, module in sides.items()}
     else:
         runs = {side: inferring(module, task, device) for side, module in sides.items()}

@@ -40,6 +40,7 @@ std::optional<sparse::Matrix> compress_weight(const ConcreteGraph& graph, ir::No
                                               bool transposed) {
   if (!comes_from_pruned(graph, id, 0)) return std::nullopt;
   const Tensor weight = evaluate_on_host(graph, id);
+  if (!looks_pruned(weight)) return std::nullopt;
   if (!transposed) return sparse::compress(weight);
   return sparse::compress(compute_on_host([&](PlanBuilder& builder) {
     const ir::View view = builder.constant(weight);

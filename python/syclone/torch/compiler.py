@@ -51,6 +51,7 @@ class _Division:
         self.symbols: dict[Any, fx.Node] = {}
         self._owners = Counter[int]()  #: How many of PyTorch's nodes show each storage.
         self._seen: set[fx.Node] = set()
+        self._kept: set[fx.Node] = set()
         for node in graph.nodes:
             self._seen.add(node)
             self._place(node)
@@ -61,6 +62,7 @@ class _Division:
         # An attribute depends on nothing, and so need not end a stretch.
         goes_before = node.op == "get_attr" and any(isinstance(x, Stretch) for x in self.parts[-1:])
         self.parts.insert(len(self.parts) - goes_before, node)
+        self._kept.add(node)
         self._owners.update(
             {storage_of(x) for x in tensors_in(example_of(node)) if x.layout == torch.strided}
         )
@@ -81,30 +83,42 @@ class _Division:
             self.views[node] = recording
             return None
 
-        same = (
-            recording.sources.get(recording.result)
-            if isinstance(recording.result, torch.Tensor)
-            else None
-        )
-        if same is not None and isinstance(example_of(same[0]), torch.Tensor):
-            node.replace_all_uses_with(same[0])
-            if not recording.steps:
-                return None
-        moves = (
-            len({x.device for x in (*operands, *results) if x.ndim > 0 or x is results[0]}) > 1
-            if results
-            else False
-        )
-        reason = "it joins two devices" if moves else self._why_refused(node, recording)
-        if reason:
-            if not (recording.is_view and results) and not (moves and len(operands) == 1):
-                self._settings.report(_name_of(node), reason)
+        if self._replace_by_operand(node, recording) and not recording.steps:
+            return None
+        if not self._can_take(node, recording, operands, results):
             return self._keep(node)
         if recording.is_view:
             self.views[node] = recording
         else:
             self._join(node, recording, results[0].device)
         return None
+
+    @staticmethod
+    def _replace_by_operand(node: fx.Node, recording: Recording) -> bool:
+        """For a node that returns one of its operands, as those that work in place do."""
+        is_tensor = isinstance(recording.result, torch.Tensor)
+        same = recording.sources.get(recording.result) if is_tensor else None
+        if same is None or not isinstance(example_of(same[0]), torch.Tensor):
+            return False
+        node.replace_all_uses_with(same[0])
+        return True
+
+    def _can_take(
+        self,
+        node: fx.Node,
+        recording: Recording,
+        operands: list[torch.Tensor],
+        results: list[torch.Tensor],
+    ) -> bool:
+        """Reports a refusal, unless PyTorch then only makes a view or moves a tensor."""
+        moves = (
+            bool(results)
+            and len({x.device for x in (*operands, *results) if x.ndim > 0 or x is results[0]}) > 1
+        )
+        reason = "it joins two devices" if moves else self._why_refused(node, recording)
+        if reason and not (recording.is_view and results) and not (moves and len(operands) == 1):
+            self._settings.report(_name_of(node), reason)
+        return not reason
 
     def _pin_views(self) -> None:
         """A view carries a gradient or not by the mode that it was made in."""
@@ -136,7 +150,7 @@ class _Division:
         return ""
 
     def _is_shared(self, node: fx.Node) -> bool:
-        shown = int(node in self.parts)
+        shown = int(node in self._kept)
         return any(self._owners[storage_of(x)] > shown for x in tensors_in(example_of(node)))
 
     def _join(self, node: fx.Node, recording: Recording, device: torch.device) -> None:
