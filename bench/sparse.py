@@ -5,13 +5,15 @@ which includes the analysis of the patterns and compiling; "analysis" is that le
 """
 
 import argparse
-import gc
+import itertools
+import multiprocessing
 import statistics
 import sys
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -99,6 +101,7 @@ def difference(own: Any, peer: Any) -> float:
     """On Syclone's pattern, since torch.sparse gives some gradients on a larger one."""
     a, b = to_host(own), to_host(peer)
     if sp.issparse(a):
+        b.sum_duplicates()  # Lets the search below bisect.
         a, b = a.data, b[own.pattern.row_indices, own.pattern.indices]
     return float(np.linalg.norm(np.float64(a - b)) / np.linalg.norm(np.float64(b)))
 
@@ -200,6 +203,18 @@ def compare(
     return is_right, statistics.median(b / a for a, b in zip(ours, times[best], strict=True))
 
 
+def run_case(
+    name: str, operation: str, mode: str, options: argparse.Namespace
+) -> tuple[bool, float | None]:
+    torch.set_num_threads(options.threads)
+    warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
+    share = SQUARED_GRAPH_SHARES[mode] if (name, operation) == ("power-law", "spgemm") else 1
+    print(f"{name:10}{operation:11}{mode:9}", end="")
+    return compare(
+        operation, MATRICES[name](options.rows // share, options.dtype), mode == "backward", options
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sparse", description=__doc__)
     parser.add_argument("operations", nargs="*", default=OPERATIONS)
@@ -212,23 +227,17 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=32, help="of dense operands")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
     all_right, speeds = True, defaultdict[str, list[float]](list)
-    for name in options.matrices:
-        whole = MATRICES[name](options.rows, options.dtype)
-        for operation in options.operations:
-            for mode in options.modes:
-                a = whole
-                if (name, operation) == ("power-law", "spgemm"):
-                    a = MATRICES[name](options.rows // SQUARED_GRAPH_SHARES[mode], options.dtype)
-                print(f"{name:10}{operation:11}{mode:9}", end="")
-                is_right, speed = compare(operation, a, mode == "backward", options)
-                all_right &= is_right
-                speeds[mode] += [speed] if speed else []
-                gc.collect()  # The next case analyses its patterns anew.
+    for name, operation, mode in itertools.product(
+        options.matrices, options.operations, options.modes
+    ):
+        # A process each, since torch.sparse's products on the CPU do not give their memory back.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            is_right, speed = pool.submit(run_case, name, operation, mode, options).result()
+        all_right &= is_right
+        speeds[mode] += [speed] if speed else []
     for mode, found in speeds.items():
         if found:
             mean = statistics.geometric_mean(found)
