@@ -74,7 +74,7 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 def test_the_kernels_of_lesser_instruction_sets(isa):
     files = [
         Path(__file__).with_name(f"test_{name}.py")
-        for name in ("products", "elementwise", "reductions", "attention", "quantized", "methods")
+        for name in "products elementwise reductions attention quantized methods sparse solvers gradient_kernels".split()
     ]
     command = [
         sys.executable,
@@ -90,3 +90,18 @@ def test_the_kernels_of_lesser_instruction_sets(isa):
         command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere the baseline has FMA")
+def test_the_instruction_set_that_is_asked_for_runs(python, monkeypatch):
+    """SSE2 rounds a product before it adds it, and the others do not."""
+    code = """
+import numpy as np, syclone
+x = np.float32([[-1, 1 + 2**-12]] * 8)
+w = np.float32([[1] * 8, [1 + 2**-12] * 8])
+session = syclone.Session(syclone.trace(lambda x: x @ w, x=x), "cpu")
+print("SSE2" in session.device.description, session.run(None, {"x": x})[0][0, 0] == 2**-11)
+"""
+    assert python(code) in ("False False", "True True")
+    monkeypatch.setenv("SYCLONE_CPU_ISA", "baseline")
+    assert python(code) == "True True"

@@ -48,6 +48,7 @@ std::int64_t choose_target([[maybe_unused]] const std::string& limit) {
   const std::int64_t best = limit == "baseline" ? baseline : limit == "avx2" ? HWY_AVX2 : 1;
   hwy::DisableTargets(std::min(best, baseline) - 1);
   const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  hwy::GetChosenTarget().Update(usable);  // That call has chosen among all, whatever is disabled.
   return usable & -usable;
 #endif
 }

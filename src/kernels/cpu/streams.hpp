@@ -7,10 +7,9 @@ inline constexpr int cache_line = 64;
 
 /// Asks for what a stream will need soon. The hardware alone falls behind when a core has other
 /// work between its loads.
-template <class T>
-void read_ahead(const T* position) {
+inline void read_ahead(const void* position) {
   constexpr int distance_bytes = 1024;
-  __builtin_prefetch(position + distance_bytes / sizeof(T));
+  __builtin_prefetch(static_cast<const char*>(position) + distance_bytes);
 }
 
 }  // namespace syclone::cpu
