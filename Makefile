@@ -1,4 +1,4 @@
-# Each target first sets up what it needs, in .conda/. None needs root or a GPU.
+# Each target first sets up what it needs, in .conda/. None needs a GPU, and only test-cluster root.
 
 PREFIX := $(CURDIR)/.conda
 PYTHON := .conda/bin/python
@@ -40,7 +40,7 @@ comma := ,
 ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
 
-.PHONY: run build test test-arm amd pretrained fuzz races lint format bench wheel clean
+.PHONY: run build test test-cluster test-arm amd pretrained fuzz races lint format bench wheel clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -54,6 +54,18 @@ build: .conda/ready-test
 test: build
 	build/tests/cpp/unit_tests --gtest_brief=1
 	$(TOOLS) $(PYTHON) -m pytest
+
+# Debian's packages for Slurm and for Kubernetes' pods.
+CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge containerd runc busybox-static iproute2 openssl
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+CLUSTER_TESTS := $(PREFIX)/bin/python -m pytest -p no:cacheprovider --noconftest tests/clusters/test_suite.py
+
+test-cluster: .conda/ready-cluster build
+	dpkg -s $(CLUSTER_PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get -qq update && $(AS_ROOT) env \
+	  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(CLUSTER_PACKAGES); }
+	$(TOOLS) $(CLUSTER_TESTS)
+	$(AS_ROOT) $(PYTHON) tests/clusters/start.py slurm $(CLUSTER_TESTS)
+	$(AS_ROOT) $(PYTHON) tests/clusters/start.py kubernetes $(CLUSTER_TESTS) tests/clusters/test_kubernetes.py
 
 # The second processor has neither dot products nor bfloat16.
 test-arm: .conda/ready-arm

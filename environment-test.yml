@@ -15,6 +15,8 @@ dependencies:
       - openvino==2026.5.1
       - timm==1.0.32
       - transformers==5.27.1
+      - reframe-hpc==4.10.4
+      - kubernetes==37.0.3
       - pytest==9.2.0
       - mypy==2.5.0
       - ruff==0.17.8

@@ -63,6 +63,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Imports the modules that need other packages when they are first used."""
-    if name not in ("backend", "ort", "torch"):
+    if name not in ("backend", "ort", "reframe", "torch"):
         raise AttributeError(f"module 'syclone' has no attribute '{name}'")
     return importlib.import_module(f"syclone.{name}")

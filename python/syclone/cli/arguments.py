@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import syclone
-from syclone.cli import commands, train
+from syclone.cli import commands, report, train
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -51,6 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
     tune = add("tune", commands.tune)
     training = add("train", train.train)
     train.add_arguments(training)
+    report.add_arguments(add("report", report.report))
     for sub in (inspect, run, bench, profile, tune, training):
         sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
         sub.add_argument(

@@ -26,6 +26,7 @@ class Report:
 
     data: dict[str, Any]
     lines: list[str]
+    exit_code: int = 0
 
 
 def _tensor_line(name: str, dtype: str, shape: Iterable[object]) -> str:
