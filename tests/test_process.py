@@ -72,10 +72,8 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_kernels_of_lesser_instruction_sets(isa):
-    files = [
-        Path(__file__).with_name(f"test_{name}.py")
-        for name in "products elementwise reductions attention quantized methods sparse solvers gradient_kernels".split()
-    ]
+    names = "products elementwise reductions attention quantized methods sparse solvers".split()
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in (*names, "gradient_kernels")]
     command = [
         sys.executable,
         "-m",

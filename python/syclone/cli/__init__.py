@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if report.lines:  # Only the first rank has any.
             text = json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines)
             print(text, flush=True)
-        return report.exit_code
+        return int(report.exit_code)
     except (Error, MemoryError) as error:
         print(f"syclone: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

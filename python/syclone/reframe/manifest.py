@@ -149,7 +149,7 @@ def _demands(job: Any, options: Options, settings: Settings, labels: dict[str, s
 def write(
     job: Any, options: Options, settings: Settings, labels: dict[str, str], stage_root: str
 ) -> Object:
-    manifest = _defaults(job, settings, stage_root)
+    manifest: Object = _defaults(job, settings, stage_root)
     if settings.pod_template:
         manifest = _merge(manifest, _as_job(settings.pod_template))
     if options.template:
@@ -162,4 +162,4 @@ def write(
         # Kubernetes would expand $(NAME) in them.
         files = [name.replace("$", "$$") for name in (job.script_filename, job.stdout, job.stderr)]
         container["command"] = ["bash", "-c", _WRAPPER, *files]
-    return manifest
+    return dict(manifest)
