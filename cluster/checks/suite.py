@@ -71,16 +71,12 @@ class Workload(rfm.RunOnlyRegressionTest):
         self.num_tasks = self.ranks
         self.num_tasks_per_node = min(self.ranks, room)
         # The same share for every count of ranks, or scaling would measure nothing.
-        self.num_cpus_per_task = max(extras["cores"] // self.most_ranks(room), 1)
+        most = max((count for count in type(self).ranks.values if count <= room), default=1)
+        self.num_cpus_per_task = max(extras["cores"] // most, 1)
         if self.device == "cuda":
             self.num_gpus_per_node = self.num_tasks_per_node
         if self.job.launcher.registered_name == "mpirun":
             self.job.launcher.options += ["--bind-to", "none"]
-
-    def most_ranks(self, room: int) -> int:
-        return int(
-            max(count for count in type(self).ranks.values if count <= room or count == self.ranks)
-        )
 
     @run_before("run")
     def write_command(self) -> None:

@@ -165,7 +165,7 @@ def training(options: argparse.Namespace) -> Figures:
         "compute": (after.compute - before.compute) / options.epochs,
         "communication": (after.communication - before.communication) / options.epochs,
         "io": (after.io - before.io) / options.epochs,
-        "loss_change": 100 * (last.loss / first.loss - 1),
+        "loss_change": 100 * (last.loss - first.loss) / (first.loss or 1),
         "efficiency": 300
         * operations
         * len(data)

@@ -246,16 +246,19 @@ def unshare(flag):
 
 
 def expose_checkout(state):
-    """Within new mounts, lets other users reach a checkout that lies in a private folder."""
-    closed = [folder for folder in ROOT.parents if not folder.stat().st_mode & 0o001]
+    """Within new mounts, lets other users reach a checkout that is or lies in a private folder."""
+    closed = [folder for folder in (ROOT, *ROOT.parents) if not folder.stat().st_mode & 0o001]
     if not closed:
         return
     unshare(os.CLONE_NEWNS)
     run("mount", "--make-rprivate", "/")
-    run("mount", "--mkdir", "--bind", ROOT, state / "checkout")
+    run("mount", "--mkdir", "--rbind", ROOT, state / "checkout")
     run("mount", "-t", "tmpfs", "none", closed[-1])
-    ROOT.mkdir(parents=True)
-    run("mount", "--move", state / "checkout", ROOT)
+    ROOT.mkdir(parents=True, exist_ok=True)
+    for entry in (state / "checkout").iterdir():
+        (ROOT / entry.name).mkdir() if entry.is_dir() else (ROOT / entry.name).touch()
+        run("mount", "--rbind", entry, ROOT / entry.name)
+    run("umount", "--lazy", state / "checkout")
 
 
 def drop_privileges():

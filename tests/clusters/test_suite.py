@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from running import HERE, finish, start
 
 from syclone import cli
@@ -38,3 +39,22 @@ def test_the_configuration_loads_as_it_is(tmp_path):
     scripts = [path.read_text() for path in tmp_path.rglob("rfm_job.sh")]
     assert len(scripts) == 2
     assert all("--device=cuda" in script for script in scripts)
+
+
+def test_the_users_own_files_and_what_is_wrong_with_them(tmp_path):
+    """No network can lower its loss on labels that it already meets, and DeepCAM has no files."""
+    root, rng = tmp_path / "my 'data'", np.random.default_rng(0)
+    samples = {
+        "resnet50": (rng.random((16, 3, 64, 64), "f"), rng.integers(10, size=16)),
+        "cosmoflow": (np.zeros((4, 4, 32, 32, 32), "f"), np.zeros((4, 4), "f")),
+    }
+    for model, arrays in samples.items():
+        (root / model).mkdir(parents=True)
+        for name, array in zip(("x", "labels"), arrays, strict=True):
+            np.save(root / model / name, array)
+    options = ["-t", "small", "-n", "Training.*ranks=1", "-S", f"data_root={root}"]
+    process = start(tmp_path, "local:cpu", HERE.parents[1] / "cluster/checks", *options)
+    cases = {case["model"]: case for case in finish(process, tmp_path)[0].values()}
+    assert (cases["resnet50"]["result"], cases["resnet50"]["data"]) == ("pass", "files")
+    assert "did not fall" in cases["cosmoflow"]["fail_reason"]
+    assert "there is no such file or folder" in cases["deepcam"]["fail_reason"]
