@@ -40,7 +40,8 @@ struct Spares {
     std::shift_right(blocks.begin(), blocks.end(), 1);
     blocks.front() = std::move(block);
     for (std::size_t total = 0; Block& kept : blocks) {
-      if ((total += kept.bytes) > max_spare_bytes) kept = {};
+      total += kept.bytes;
+      if (total > max_spare_bytes) kept = {};
     }
   }
 

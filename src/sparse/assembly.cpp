@@ -34,7 +34,7 @@ Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t lim
         const T index = from[at * step];
         if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, limit))
           fail("the ", what, " have ", index, " at ", at, ": expected from 0 to ", limit - 1);
-        to[at] = static_cast<std::int32_t>(index);
+        to[at] = static_cast<std::int32_t>(static_cast<std::make_unsigned_t<T>>(index));
       }
     }
   });
