@@ -1,4 +1,7 @@
 # libsyclone: everything but the sycl and cuda modules. A new source file needs no entry here.
+
+# GoogleTest sets this too, and its result would change every command at the next configuration.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
