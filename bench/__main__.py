@@ -31,11 +31,11 @@ class Row:
     right: bool
 
     def __str__(self) -> str:
-        speed = f"{self.speed.median:.2f}x ({self.speed.p10:.2f} to {self.speed.p90:.2f})"
+        speed = "" if self.side == "syclone" else self.speed.as_speed()
         error = "" if self.error is None else f"{self.error:.1e}"
         return (
             f"{self.model:14}{self.batch:6} {self.side:14}{self.milliseconds:9.3f}  "
-            f"{'' if self.side == 'syclone' else speed:23}{error}{'' if self.right else '  WRONG'}"
+            f"{speed:23}{error}{'' if self.right else '  WRONG'}"
         )
 
 
@@ -63,8 +63,9 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
     if on_gpu and name == "chain":
         runs["copy"] = sides.copy_on_gpu(case)
 
-    timer = measure.time_on_gpu if on_gpu else measure.time_on_host
-    times = measure.take_turns(runs, timer, options.rounds, options.seconds)
+    times = measure.take_turns(
+        runs, measure.timer_for(case.device), options.rounds, options.seconds
+    )
     errors = {
         side: measure.relative_error(run(), reference)
         for side, run in runs.items()
@@ -72,22 +73,13 @@ def compare(name: str, batch: int, case: sides.Case, options: argparse.Namespace
     }
     bound = measure.FP32_BOUND
     if case.precision != "fp32":
-        bound = max(bound, 2 * errors["pytorch graph"])
+        bound = measure.bound(errors["pytorch graph"])
     if is_int8:
         bound = INT8_SLACK * errors["onnxruntime"]
     for side, seconds in times.items():
-        speeds = [theirs / ours for theirs, ours in zip(seconds, times["syclone"], strict=True)]
-        error = errors.get(side)
+        speed, error = measure.ratios(times["syclone"], seconds), errors.get(side)
         milliseconds = measure.Spread.of(seconds).median * 1e3
-        yield Row(
-            name,
-            batch,
-            side,
-            milliseconds,
-            measure.Spread.of(speeds),
-            error,
-            error is None or error < bound,
-        )
+        yield Row(name, batch, side, milliseconds, speed, error, error is None or error < bound)
 
 
 def parse_options() -> argparse.Namespace:

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import onnxruntime
 import torch
 from torch import nn
 from torch.utils.dlpack import from_dlpack
@@ -96,9 +95,7 @@ def compare(cell: str, width: int, batch: int, backward: bool, options: argparse
     else:
         runs["PyTorch"] = peer
         if not backward:
-            settings = onnxruntime.SessionOptions()
-            settings.intra_op_num_threads = options.threads
-            session = onnxruntime.InferenceSession(bytes(graph), settings)
+            session = sides.onnxruntime_session(bytes(graph), options.threads)
             runs["ONNX Runtime"] = lambda: session.run(None, {"x": x.numpy()})
 
     def arrange(found: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -113,9 +110,10 @@ def compare(cell: str, width: int, batch: int, backward: bool, options: argparse
         max(map(measure.relative_error, found, reference))
         for found in (map(from_dlpack, ours), arrange(peer()))
     )
-    is_right = error < max(measure.FP32_BOUND, 2 * peer_error)
-    timer = measure.time_on_gpu if options.device == "cuda" else measure.time_on_host
-    times = measure.take_turns(runs, timer, options.rounds, options.seconds)
+    is_right = error < measure.bound(peer_error)
+    times = measure.take_turns(
+        runs, measure.timer_for(options.device), options.rounds, options.seconds
+    )
     own = times.pop("syclone")
     speeds = ", ".join(f"{side} {measure.speed(own, theirs)}" for side, theirs in times.items())
     print(

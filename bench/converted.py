@@ -64,10 +64,8 @@ def gradient_errors(modules: list[nn.Module], task: Task, device: str) -> list[f
 
 
 def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool, dict[str, float]]:
-    task, device = (
-        make_task(name, options.training_batch if trains else options.batch),
-        options.device,
-    )
+    task = make_task(name, options.training_batch if trains else options.batch)
+    device = options.device
     sides: dict[str, Any] = {
         "syclone": syclone.torch.convert(copy.deepcopy(task.module), strict=True),
         "eager": copy.deepcopy(task.module),
@@ -80,16 +78,11 @@ def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool,
         runs = {side: task.stepper(module, device, "fp32") for side, module in sides.items()}
     else:
         runs = {side: inferring(module, task, device) for side, module in sides.items()}
-        error, peer_error = (
-            measure.relative_error(
-                runs["syclone"](), torch.as_tensor(runs["eager"]()).cpu().double()
-            ),
-            0,
-        )
-    is_right = error < min(max(measure.FP32_BOUND, 2 * peer_error), MEANINGFUL_ERROR)
+        reference = torch.as_tensor(runs["eager"]()).cpu().double()
+        error, peer_error = measure.relative_error(runs["syclone"](), reference), 0
+    is_right = error < min(measure.bound(peer_error), MEANINGFUL_ERROR)
 
-    timer = measure.time_on_host if device == "cpu" else measure.time_on_gpu
-    times = measure.take_turns(runs, timer, options.rounds, 0.1)
+    times = measure.take_turns(runs, measure.timer_for(device), options.rounds, 0.1)
     own = times.pop("syclone")
     print(
         f"{name:10}{'training' if trains else 'inference':10}"
@@ -101,10 +94,7 @@ def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool,
         flush=True,
     )
     torch.compiler.reset()
-    return is_right, {
-        side: statistics.median(b / a for a, b in zip(own, theirs, strict=True))
-        for side, theirs in times.items()
-    }
+    return is_right, {side: measure.ratios(own, theirs).median for side, theirs in times.items()}
 
 
 def main() -> int:

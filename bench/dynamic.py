@@ -93,8 +93,12 @@ def large_graphs() -> None:
         )
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.dynamic", description=__doc__)
     parser.add_argument("devices", nargs="*", default=["cpu"])
     new_lengths(parser.parse_args().devices)
     large_graphs()
+
+
+if __name__ == "__main__":
+    main()

@@ -58,11 +58,8 @@ def main() -> None:
     for name in options.models:
         model = models.build(name.removesuffix(quantized.SUFFIX))
         with tempfile.TemporaryDirectory() as folder:
-            path, inputs = (
-                exports.provide(name, model, Path(folder), 1, fixed=True),
-                Path(folder, "feeds.npz"),
-            )
-            feeds = model.draw(1)
+            path = exports.provide(name, model, Path(folder), 1, fixed=True)
+            feeds, inputs = model.draw(1), Path(folder, "feeds.npz")
             np.savez(inputs, allow_pickle=False, **{key: x.numpy() for key, x in feeds.items()})
             if name.endswith(quantized.SUFFIX):
                 path = exports.int8_beside(path)

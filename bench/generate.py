@@ -61,6 +61,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(options.exports or folder, "gpt2-generation.onnx")
         if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
             export(step, path)
         graph = syclone.Graph(path)
     whole = architectures.Prompt(step.get_submodule("decoder"))
@@ -81,7 +82,7 @@ def main() -> int:
         reference = ask_pytorch(text, "fp32")
         error = measure.relative_error(logits, reference)
         peer_error = measure.relative_error(ask_pytorch(text, options.precision), reference)
-        all_right &= error < max(measure.FP32_BOUND, 2 * peer_error)
+        all_right &= error < measure.bound(peer_error)
         times.append(seconds * 1e3)
     spread = measure.Spread.of(times)
     print(

@@ -28,11 +28,17 @@ class Spread:
     def of(cls, samples: list[float]) -> "Spread":
         return cls(*map(float, np.percentile(samples, (50, 10, 90))))
 
+    def as_speed(self) -> str:
+        return f"{self.median:.2f}x ({self.p10:.2f} to {self.p90:.2f})"
+
+
+def ratios(ours: list[float], theirs: list[float]) -> Spread:
+    """The peer's time over Syclone's, round by round."""
+    return Spread.of([peer / own for own, peer in zip(ours, theirs, strict=True)])
+
 
 def speed(ours: list[float], theirs: list[float]) -> str:
-    """The peer's time over Syclone's, round by round."""
-    spread = Spread.of([peer / own for own, peer in zip(ours, theirs, strict=True)])
-    return f"{spread.median:.2f}x ({spread.p10:.2f} to {spread.p90:.2f})"
+    return ratios(ours, theirs).as_speed()
 
 
 def relative_error(output: object, reference: torch.Tensor) -> float:
@@ -40,6 +46,11 @@ def relative_error(output: object, reference: torch.Tensor) -> float:
     if tensor.shape != reference.shape:
         return math.inf
     return float((tensor - reference).norm() / reference.norm())
+
+
+def bound(peer_error: float) -> float:
+    """What Syclone's error must stay under, where the peer's own can pass that of fp32."""
+    return max(FP32_BOUND, 2 * peer_error)
 
 
 def _wait_until_quiet() -> None:
@@ -71,6 +82,10 @@ def time_on_gpu(run: Run, count: int) -> float:
         run()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / count
+
+
+def timer_for(device: str) -> Timer:
+    return time_on_gpu if device.startswith("cuda") else time_on_host
 
 
 def take_turns(

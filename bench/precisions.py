@@ -29,8 +29,7 @@ def report(title: str, runs: Runs, options: argparse.Namespace, *, is_long: bool
         rounds = [[timeit.timeit(run, number=1) for run in runs.values()] for _ in range(3)]
         times = dict(zip(runs, map(list, zip(*rounds, strict=True)), strict=True))
     else:
-        timer = measure.time_on_host if options.device == "cpu" else measure.time_on_gpu
-        times = measure.take_turns(runs, timer, options.rounds, 0.05)
+        times = measure.take_turns(runs, measure.timer_for(options.device), options.rounds, 0.05)
     own = times.pop(next(iter(runs)))
     speeds = ", ".join(f"{measure.speed(own, theirs)} {name}" for name, theirs in times.items())
     print(f"{title}: {statistics.median(own) * 1e3:.3f} ms, {speeds}", flush=True)
@@ -145,7 +144,7 @@ PARTS = {"accessor": accessor, "block-jacobi": block_jacobi, "pruning": pruning}
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.precisions", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=2048, help="of the MLP's hidden layers")
@@ -155,7 +154,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    wrong = [part for part in options.parts if not PARTS[part](options)]
+    wrong = [part for part in options.parts or PARTS if not PARTS[part](options)]
     if wrong:
         print(f"WRONG: {wrong}")
     return 1 if wrong else 0

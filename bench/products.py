@@ -80,14 +80,16 @@ def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[
         )
     if not ours < max(2 * theirs, 1e-5):
         sys.exit(f"WRONG: {shape} in {precision} has an error of {ours:.1e}, not {theirs:.1e}")
-    speeds = [them / us for us, them in zip(times["syclone"], times["cublas"], strict=True)]
-    return statistics.median(speeds), 2 * m * n * k / statistics.median(times["syclone"])
+    speed = measure.ratios(times["syclone"], times["cublas"]).median
+    return speed, 2 * m * n * k / statistics.median(times["syclone"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.products", description=__doc__)
     parser.add_argument("models", nargs="*", default=models.GPU_SUITE)
     options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("this needs an NVIDIA GPU, and a PyTorch that has CUDA")
 
     def report(shape: Shape, precision: str, rounds: int, seconds: float) -> float:
         speed, rate = compare(shape, precision, rounds, seconds)

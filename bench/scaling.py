@@ -89,16 +89,7 @@ def work() -> None:
 
 
 def launch(mpirun: str, ranks: int) -> Any:
-    options = [
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--mca",
-        "pml",
-        "ob1",
-        "--mca",
-        "btl",
-        "self,vader",
-    ]
+    options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
     command = [mpirun, *options, "-n", str(ranks), sys.executable, "-m", "bench.scaling", "--work"]
     return json.loads(subprocess.check_output(command))
 

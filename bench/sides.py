@@ -43,10 +43,14 @@ def syclone_on_host(case: Case) -> Run:
     return lambda: session.run(None, feeds)[0]
 
 
-def onnxruntime_on_cpu(case: Case) -> Run:
+def onnxruntime_session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = case.threads
-    session = onnxruntime.InferenceSession(case.path, options, providers=["CPUExecutionProvider"])
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime_on_cpu(case: Case) -> Run:
+    session = onnxruntime_session(case.path, case.threads)
     feeds = {name: tensor.numpy() for name, tensor in case.feeds.items()}
     return lambda: session.run(None, feeds)[0]
 

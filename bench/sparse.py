@@ -160,10 +160,8 @@ def compare(
     case, device = make_case(operation, a, options.width), options.device
     own = [CSR(x, device=device) if sp.issparse(x) else to_torch(x, device) for x in case.operands]
     if backward:
-        run, peers = (
-            with_backward(case.own, own, case.constant),
-            backward_peers(case, operation, device),
-        )
+        run = with_backward(case.own, own, case.constant)
+        peers = backward_peers(case, operation, device)
     else:
         run = partial(case.own, *own)
         peers = {"torch": partial(case.in_torch, *(to_torch(x, device) for x in case.operands))}
@@ -184,8 +182,9 @@ def compare(
     del found
     is_right = max(errors) < 200 * np.finfo(a.dtype).eps
 
-    timer = measure.time_on_host if device == "cpu" else measure.time_on_gpu
-    times = measure.take_turns({"syclone": run, **peers}, timer, options.rounds, 0.05)
+    times = measure.take_turns(
+        {"syclone": run, **peers}, measure.timer_for(device), options.rounds, 0.05
+    )
     ours = times.pop("syclone")
     seconds = statistics.median(ours)
     line = f"{seconds * 1e3:9.3f} ms, first {first * 1e3:5.0f}, "
@@ -200,7 +199,7 @@ def compare(
         + ("" if is_right else "  WRONG"),
         flush=True,
     )
-    return is_right, statistics.median(b / a for a, b in zip(ours, times[best], strict=True))
+    return is_right, measure.ratios(ours, times[best]).median
 
 
 def run_case(
@@ -217,7 +216,7 @@ def run_case(
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sparse", description=__doc__)
-    parser.add_argument("operations", nargs="*", default=OPERATIONS)
+    parser.add_argument("operations", nargs="*", choices=OPERATIONS, help="default: all")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--matrices", nargs="+", choices=MATRICES, default=list(MATRICES))
     parser.add_argument(
@@ -231,7 +230,7 @@ def main() -> int:
     options = parser.parse_args()
     all_right, speeds = True, defaultdict[str, list[float]](list)
     for name, operation, mode in itertools.product(
-        options.matrices, options.operations, options.modes
+        options.matrices, options.operations or OPERATIONS, options.modes
     ):
         # A process each, since torch.sparse's products on the CPU do not give their memory back.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

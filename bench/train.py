@@ -167,16 +167,9 @@ def report_memory(task: Task, folder: Path, threads: int) -> None:
         labels=task.labels.numpy(),
         **{k: x.numpy() for k, x in task.feeds.items()},
     )
+    setup = [str(folder), str(threads), str(task.adapts)]
     for side in ("syclone", "pytorch"):
-        command = [
-            sys.executable,
-            "-c",
-            _MEMORY_PROBE,
-            side,
-            str(folder),
-            str(threads),
-            str(task.adapts),
-        ]
+        command = [sys.executable, "-c", _MEMORY_PROBE, side, *setup]
         peak, growth = map(float, subprocess.check_output(command, text=True).split())
         print(f"  {side}: peak {peak:.0f} MiB, {growth:.0f} MiB of it after the imports")
 
@@ -185,7 +178,7 @@ def compare(name: str, batch: int, folder: Path, options: argparse.Namespace) ->
     task = Task.of(name, batch)
     path = task.export(folder / "model.onnx")
     error, peer_error = gradient_errors(task, path, options)
-    is_right = error < min(max(measure.FP32_BOUND, 2 * peer_error), MEANINGFUL_ERROR)
+    is_right = error < min(measure.bound(peer_error), MEANINGFUL_ERROR)
 
     optimizer = syclone.AdamW(RATE) if task.adapts else syclone.SGD(RATE, 0.9)
     trainer = syclone.Trainer(
@@ -197,8 +190,7 @@ def compare(name: str, batch: int, folder: Path, options: argparse.Namespace) ->
         "syclone": lambda: trainer.step(feeds, labels),
         "pytorch": task.stepper(copy.deepcopy(task.module), options.device, options.precision),
     }
-    timer = measure.time_on_host if options.device == "cpu" else measure.time_on_gpu
-    times = measure.take_turns(runs, timer, options.rounds, 0.2)
+    times = measure.take_turns(runs, measure.timer_for(options.device), options.rounds, 0.2)
     print(
         f"{name:10}{batch:4}{measure.Spread.of(times['syclone']).median * 1e3:9.1f} ms  "
         f"{measure.speed(times['syclone'], times['pytorch'])}  "

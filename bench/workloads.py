@@ -104,8 +104,7 @@ def compare(name: str, options: argparse.Namespace) -> bool:
     own, theirs = ([run() for _ in range(3)] for run in runs.values())
     bound = 1e-2 if options.precision == "fp32" else 5e-2
     is_right = all(abs(a - b) < bound * b for a, b in zip(own, theirs, strict=True))
-    timer = measure.time_on_host if device == "cpu" else measure.time_on_gpu
-    times = measure.take_turns(runs, timer, options.rounds, 0.2)
+    times = measure.take_turns(runs, measure.timer_for(device), options.rounds, 0.2)
     rates = [network.batch / statistics.median(each) for each in times.values()]
     print(
         f"{name:10}{rates[0]:8.1f} samples/s against {rates[1]:.1f}, "
@@ -119,14 +118,14 @@ def compare(name: str, options: argparse.Namespace) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.workloads", description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(NETWORKS))
+    parser.add_argument("models", nargs="*", choices=NETWORKS, help="default: all")
     parser.add_argument("--size", choices=("small", "full"), default="full")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda")
     parser.add_argument("--precision", choices=("fp32", "bf16"), default="bf16")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    checks = [compare(name, options) for name in options.models]
+    checks = [compare(name, options) for name in options.models or NETWORKS]
     return 0 if all(checks) else 1
 
 

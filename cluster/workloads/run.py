@@ -62,7 +62,7 @@ def inference(options: argparse.Namespace) -> Figures:
 
 
 def roofline(options: argparse.Namespace) -> Figures:
-    """A product, which arithmetic bounds, and a map, which memory does."""
+    """A product, which arithmetic bounds, and a reduction, which memory does."""
     side, rows = (4096, 32768) if options.size == "full" else (768, 16384)
     rng = np.random.default_rng(0)
     w, a, b = (rng.standard_normal((count, side), np.float32) for count in (side, side, rows))
@@ -156,6 +156,8 @@ def training(options: argparse.Namespace) -> Figures:
         return {}
     probe = syclone.trace(lambda x: -x, x=("float32", [1]))
     roof = syclone.Session(probe, trainer.device, trainer.threads, options.precision).roofline()
+    # The backward pass has two products for each of the forward one's.
+    rate = 3 * operations * len(data) / seconds / trainer.ranks
     return gpu | {
         "device": str(trainer.device),
         "ranks": trainer.ranks,
@@ -166,12 +168,7 @@ def training(options: argparse.Namespace) -> Figures:
         "communication": (after.communication - before.communication) / options.epochs,
         "io": (after.io - before.io) / options.epochs,
         "loss_change": 100 * (last.loss - first.loss) / (first.loss or 1),
-        "efficiency": 300
-        * operations
-        * len(data)
-        / seconds
-        / trainer.ranks
-        / roof.operations_per_second,
+        "efficiency": 100 * rate / roof.operations_per_second,
     }
 
 
