@@ -119,6 +119,17 @@ def assert_all_close(found, wanted, tolerance):
             assert relative_error(ours, theirs) <= tolerance, index
 
 
+def check_vmap(graph, feeds, over):
+    """Compares two samples at once with each alone. The second has its elements reversed."""
+    other = feeds | {name: np.flip(feeds[name]).copy() for name in over}
+    session = syclone.Session(graph, "cpu")
+    wanted = map(np.stack, zip(session.run(None, feeds), session.run(None, other), strict=True))
+    both = feeds | {name: np.stack([feeds[name], other[name]]) for name in over}
+    found = syclone.Session(syclone.vmap(graph, over), "cpu").run(None, both)
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-9, 1e-9, strict=True)
+
+
 def check_gradients(
     graph, wide, feeds, function, monkeypatch, *, smooth=True, saves=True, tolerance=2e-5
 ):
@@ -139,6 +150,8 @@ def check_gradients(
         function, wide_feeds.values(), [seeded[f"{name}_grad"] for name in of]
     )
     assert_all_close(found, wanted, 1e-6)
+    for over in (wrt[:1], [*wrt[1:], f"{of[0]}_grad"]):
+        check_vmap(first, seeded, over)
     if smooth:
         check_finite_differences(
             first, seeded, [f"{name}_grad" for name in wrt], wrt, tolerance=1e-5, seed=3

@@ -149,3 +149,24 @@ def test_mpi_is_loaded_only_for_several_ranks(tmp_path):
     assert run(1, code, tmp_path).returncode == 0
     done = run(1, code, tmp_path, SLURM_STEP_NUM_TASKS="2", SYCLONE_MPI_LIBRARY="absent.so")
     assert "Open MPI does not load" in done.stderr
+
+
+def test_programs_sum_over_the_ranks(tmp_path):
+    code = """
+from syclone import ranks
+assert ranks.sum(np.float32(ranks.part(10)).sum()) == 45
+term = np.full([3, 2], ranks.rank() + 1.0).T
+np.testing.assert_array_equal(ranks.sum(term), np.full([2, 3], sum(range(ranks.count() + 1))))
+assert (term == ranks.rank() + 1).all()
+assert ranks.session(graph, "cpu").threads <= max(os.cpu_count() // ranks.count(), 1)
+for bad in (np.ones(2, int), np.ones(1 + ranks.rank())):
+    try:
+        ranks.sum(bad)
+    except syclone.Error as error:
+        print(error)
+"""
+    for ranks in (1, 3):
+        done = run(ranks, code, tmp_path)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.count("expected float32 or float64") == ranks
+        assert done.stdout.count("another one something else") == (ranks > 1) * ranks

@@ -62,6 +62,7 @@ class Graph {
   friend Graph grad(const Graph&, const std::vector<std::string>&, const std::vector<std::string>&);
   friend std::pair<Graph, Graph> split_grad(const Graph&, const std::vector<std::string>&,
                                             const std::vector<std::string>&);
+  friend Graph vmap(const Graph&, const std::vector<std::string>&);
   explicit Graph(std::shared_ptr<const ir::Model> model) : model_(std::move(model)) {}
 
   std::shared_ptr<const ir::Model> model_;
@@ -78,6 +79,10 @@ Graph grad(const Graph& model, const std::vector<std::string>& of,
 /// and some of the first one's inputs, and gives "X_grad".
 std::pair<Graph, Graph> split_grad(const Graph& model, const std::vector<std::string>& of,
                                    const std::vector<std::string>& wrt);
+
+/// The model for many samples at once. The inputs `over` and all outputs get a first axis of
+/// samples, which share the other inputs. Of a gradient, it gives each sample's own.
+Graph vmap(const Graph& model, const std::vector<std::string>& over);
 
 /// The operators that have a definition of Syclone's own or in the standard, with their domains.
 std::vector<std::string> supported_operators();

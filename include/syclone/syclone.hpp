@@ -8,6 +8,7 @@
 #include "syclone/graph.hpp"
 #include "syclone/measure.hpp"
 #include "syclone/pattern.hpp"
+#include "syclone/ranks.hpp"
 #include "syclone/session.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/trainer.hpp"

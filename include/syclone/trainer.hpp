@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "syclone/ranks.hpp"
 #include "syclone/session.hpp"
 
 namespace syclone {
@@ -134,9 +135,5 @@ class Trainer {
   class Parts;
   std::unique_ptr<Parts> parts_;
 };
-
-/// Tells the other ranks that this one is done. It is called at exit, which is too late if another
-/// library ends MPI before that.
-void leave_ranks();
 
 }  // namespace syclone

@@ -182,6 +182,8 @@ void bind_session(nb::module_& module) {
       .def_ro("kernels", &PlanInfo::kernels)
       .def_ro("arena_bytes", &PlanInfo::arena_bytes);
   nb::class_<SessionOptions>(module, "SessionOptions")
+      .def_ro("device", &SessionOptions::device)
+      .def_ro("threads", &SessionOptions::threads)
       .def("__init__", [](SessionOptions* self, const std::string& device, int threads,
                           std::string_view precision, const std::filesystem::path& tuning_cache) {
         new (self) SessionOptions{device, threads, parse_precision(precision), tuning_cache};

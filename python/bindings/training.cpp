@@ -91,6 +91,11 @@ void bind_trainer(nb::module_& module) {
 void bind_training(nb::module_& module) {
   module.def("grad", grad, WithoutGil());
   module.def("split_grad", split_grad, WithoutGil());
+  module.def("vmap", vmap, WithoutGil());
+  module.def("rank", rank, WithoutGil());
+  module.def("rank_count", rank_count, WithoutGil());
+  module.def("sum_over_ranks", sum_over_ranks, WithoutGil());
+  module.def("place_rank", place_rank, WithoutGil());
   module.def("leave_ranks", leave_ranks, WithoutGil());
   bind_builder(module);
   bind_options(module);

@@ -3,12 +3,12 @@
 import importlib
 from types import ModuleType
 
-from syclone import ops, sparse
+from syclone import ops, ranks, sparse
 from syclone._core import Error, supported_operators
 from syclone.data import Dataset
 from syclone.device import Device, devices, missing_backends
 from syclone.fitting import Epoch, fit, validate
-from syclone.gradient import grad, split_grad
+from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo
 from syclone.images import ImageFolder
 from syclone.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
@@ -51,6 +51,7 @@ __all__ = [
     "grad",
     "missing_backends",
     "ops",
+    "ranks",
     "sparse",
     "split_grad",
     "supported_operators",
@@ -58,6 +59,7 @@ __all__ = [
     "trace",
     "tune",
     "validate",
+    "vmap",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Gradients as graphs."""
+"""Transforms of graphs: gradients, and many samples at once."""
 
 from collections.abc import Sequence
 
@@ -38,3 +38,11 @@ def split_grad(
         graph._handle, list_names("of", of), list_names("wrt", wrt)
     )
     return _derived(forward, graph), _derived(backward, graph)
+
+
+def vmap(model: Model, over: str | Sequence[str]) -> Graph:
+    """Gives the model for many samples at once. Of a gradient, it gives each sample's own.
+
+    The inputs `over` and all outputs get a first axis of samples, which share the other inputs.
+    """
+    return Graph(_core.vmap(Graph(model)._handle, list_names("over", over)))

@@ -15,6 +15,7 @@ from syclone import _core
 from syclone.pattern import split_sparse
 from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
 from syclone.sparse_ops import (
+    cholesky,
     diagonal,
     invert_triangular,
     matvec,
@@ -32,6 +33,7 @@ __all__ = [
     "RecurrentLayer",
     "Value",
     "cast",
+    "cholesky",
     "concat",
     "constant",
     "diagonal",

@@ -51,8 +51,16 @@ def matvec(a: Any, x: Any, arithmetic: str = "storage") -> Value:
 
 
 def solve_triangular(a: Any, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Value:
-    """Reads only that triangle of the sparse matrix `a`."""
+    """Reads only that triangle of `a`: a sparse matrix, or dense ones. `b` may be a vector."""
     return call("syclone.SolveTriangular", a, b, lower=lower, unit_diagonal=unit_diagonal)
+
+
+def cholesky(a: Any) -> Value:
+    """The lower `l` with `l @ l.T == a`, for dense matrices of which it reads the lower triangle.
+
+    The run fails unless they are positive definite.
+    """
+    return call("syclone.Cholesky", a)
 
 
 def invert_triangular(x: Any, lower: bool = True) -> Value:

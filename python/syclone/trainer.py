@@ -1,6 +1,5 @@
 """Training a model's weights."""
 
-import atexit
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from syclone.tensor import share, to_numpy
 Path = str | os.PathLike[str]
 
 # Python's handlers run before mpi4py ends MPI, and C's after it.
-atexit.register(_core.leave_ranks)
 
 
 @dataclass(frozen=True)

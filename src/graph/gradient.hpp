@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/batching.hpp"
 #include "graph/graph.hpp"
 
 namespace syclone::ir {
@@ -37,6 +38,7 @@ struct Conform final : Op {
   [[nodiscard]] bool only_moves() const override { return true; }
   [[nodiscard]] OpPtr permuted(const Axes& permutation) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override { return {p.seed()}; }
+  [[nodiscard]] Value batched(const Batching& batch) const override { return batch.batches[0]; }
   [[nodiscard]] Value spell(Value result) const override;
 
   Axes axes;

@@ -28,6 +28,8 @@ Dims Type::integers() const {
 
 View Op::lower(Lowering& /*lowering*/) const { fail("internal error: this op has no kernel"); }
 
+Value Op::batched(const Batching& /*batch*/) const { return {}; }
+
 Value Op::spell(Value /*result*/) const {
   fail("Syclone can neither differentiate it nor write it in ONNX's standard operators");
 }

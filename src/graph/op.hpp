@@ -16,6 +16,7 @@ namespace syclone::ir {
 
 class Lowering;
 class Value;
+struct Batching;
 struct Pullback;
 struct View;
 
@@ -78,6 +79,10 @@ class Op {
   /// The gradient of each operand, or null for none. The list may end early, and may hold more than
   /// is wanted. By default, `spell` is differentiated.
   [[nodiscard]] virtual Values gradients(const Pullback& p) const;
+
+  /// The result for many samples at once. Null, as by default, has `vmap` take the op's spelling,
+  /// or else loop over the samples.
+  [[nodiscard]] virtual Value batched(const Batching& batch) const;
 
   /// Builds the same result from other ops, which lead to `Standard` ones in the end. `result` is a
   /// node of this op.

@@ -61,6 +61,12 @@ struct Concat final : ir::Op {
     return parts;
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    Values parts;
+    while (parts.size() < batch.batches.size()) parts.push_back(batch.stacked(parts.size()));
+    return join(parts, axis + 1);
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     return ir::standard("Concat", result.inputs(), result.type(), {{"axis", axis}});
   }
@@ -123,6 +129,12 @@ struct Pad final : ir::Op {
     return {ir::make<Pad>({p.seed(), -amounts, like(x, 0)}, axes),
             {},
             sum_like(when(is_filler, p.seed()), p.operand(2))};
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    if (batch.batches[2]) return {};
+    return ir::make<Pad>({batch.batches[0], batch.operand(1), batch.operand(2)},
+                         ir::past_batch(axes));
   }
 
   [[nodiscard]] Value spell(Value result) const override {

@@ -31,6 +31,10 @@ struct Conv final : Product {
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value spell(ir::Value result) const override;
 
+  [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
+    return batch.by_merging();
+  }
+
   [[nodiscard]] bool joins_taps(KernelFamily kernels, const ir::View& image,
                                 const Window& window) const {
     return kernels == KernelFamily::cpu && groups == 1 && image.shape().back() < few_channels &&

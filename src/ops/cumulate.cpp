@@ -47,6 +47,10 @@ struct Cumulate final : ir::Op {
                    sum_onwards(p.seed() * p.result) / select(is_zero, one, x))};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return ir::make<Cumulate>(batch.batches, fn, axis + 1, exclusive);
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Value x = result.input(0);
     if (fn == Fn::add) {

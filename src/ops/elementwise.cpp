@@ -106,7 +106,7 @@ ir::Type Chain::infer(const ir::Operands& operands) const {
 }
 
 ir::View Chain::lower(ir::Lowering& lowering) const {
-  return lower_program(lowering, program, DType::float32);
+  return lower_program(lowering, program, arithmetic);
 }
 
 Value apply(Fn fn, const std::vector<Value>& operands) {

@@ -22,20 +22,24 @@ struct Elementwise final : ir::Op {
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override;
   [[nodiscard]] Value spell(Value y) const override;
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return batch.by_broadcasting();
+  }
 
   Fn fn;
   DType result;
 };
 
-/// Several element-wise ops as one program, which computes in float.
+/// Several element-wise ops as one program.
 struct Chain final : ir::Op {
-  Chain(const Program& program, DType result, std::int64_t rank)
-      : program(program), result(result), rank(rank) {}
+  Chain(const Program& program, DType arithmetic, DType result, std::int64_t rank)
+      : program(program), arithmetic(arithmetic), result(result), rank(rank) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   ir::View lower(ir::Lowering& lowering) const override;
 
   Program program;
+  DType arithmetic;  ///< float32 or float64.
   DType result;
   std::int64_t rank;  ///< May exceed the operands', as constants are part of the program.
 };

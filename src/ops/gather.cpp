@@ -125,6 +125,16 @@ struct Gather final : ir::Op {
     return {scatter(selection, Fn::add, zeros_like(p.operand(0)), p.operand(1), p.seed())};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    if (selection.takes_slices() && !batch.batches[0]) {
+      const std::int64_t axis = selection.looked_up.front();
+      return move_axis(gather(batch.operand(0), batch.batches[1], axis), axis, 0);
+    }
+    const auto [wide, indices] = select_in_batch(selection, batch);
+    return reshape_like(gather(wide, batch.stacked(0), indices),
+                        ir::repeat(batch.sample, batch.count));
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Values operands{result.input(0), cast(result.input(1), DType::int64)};
     if (!selection.has_tuple_axis) {
@@ -209,6 +219,33 @@ auto scattering(Selection (*select)(const Call&)) {
 });
 
 }  // namespace
+
+std::pair<Selection, Value> select_in_batch(const Selection& selection, const ir::Batching& batch) {
+  constexpr std::int64_t none = Selection::AxisPair::none;
+  const bool shares_indices = selection.takes_slices() && !batch.batches[1];
+  const Value indices = shares_indices ? batch.operand(1) : batch.stacked(1);
+  if (selection.takes_slices() && !shares_indices) {
+    // ONNX has no slices for each sample, so their elements are picked.
+    const Value data = batch.stacked(0);
+    const std::int64_t axis = selection.looked_up.front() + 1;
+    const Value list = merge(indices, 1, indices.rank());
+    Axes others = ir::past_batch(all_axes(data.rank() - 1));
+    std::erase(others, axis);
+    const Value sizes = list_of(data.graph(), {shape_of(data, 0, axis), extent(list, 1),
+                                               shape_of(data, axis + 1, data.rank())});
+    const Value spread = expand(unsqueeze(list, others), sizes);
+    return {
+        select_elements({data.graph(), ir::exported_opset, {data, spread}, {{"axis", axis}}, 1}),
+        spread};
+  }
+  Selection wide{{{0, shares_indices ? none : 0}},
+                 ir::past_batch(selection.looked_up),
+                 selection.has_tuple_axis};
+  for (const auto& [data, index] : selection.axes)
+    wide.axes.push_back(
+        {data == none ? none : data + 1, index == none || shares_indices ? index : index + 1});
+  return {wide, indices};
+}
 
 Value gather(const Selection& selection, Value data, Value indices) {
   return ir::make<Gather>({data, indices}, selection);

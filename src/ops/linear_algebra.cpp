@@ -159,6 +159,8 @@ struct Determinant final : ir::Op {
     return {reshape_like(cofactors, p.operand(0)) * unsqueeze(p.seed(), {-2, -1})};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override { return batch.as_it_is(); }
+
   [[nodiscard]] Value spell(Value result) const override {
     return ir::standard("Det", result.inputs(), result.type());
   }

@@ -120,10 +120,12 @@ void launch_map(ir::Emitter& emit, const Program& program, DType type,
   const bool is_copy = program.length == 1 && program.steps.front().fn == Fn::identity;
   const bool is_exact =
       type == DType::boolean || (is_copy && is_byte_integer(type) && output.dtype == type);
-  const bool tunable = (computes_in_float(type) || is_exact) &&
-                       std::ranges::all_of(program.steps, is_fusible, &Program::Step::fn);
-  if (tunable && target.kernels == KernelFamily::cpu) {
-    emit.launch([=](ir::Binder& bind) { return cpu::Map(problem(bind), target.compute_units); });
+  const bool fuses = std::ranges::all_of(program.steps, is_fusible, &Program::Step::fn);
+  const bool tunable = fuses && (computes_in_float(type) || is_exact);
+  const bool is_wide = type == DType::float64;
+  if ((tunable || (fuses && is_wide)) && target.kernels == KernelFamily::cpu) {
+    emit.launch(
+        [=](ir::Binder& bind) { return cpu::Map(problem(bind), is_wide, target.compute_units); });
   } else if (tunable && target.kernels == KernelFamily::gpu && moves_in_quads(to, false) &&
              std::ranges::all_of(from,
                                  [](const View& view) { return moves_in_quads(view, true); })) {

@@ -5,6 +5,7 @@
 #include "ops/map.hpp"
 #include "ops/outer.hpp"
 #include "ops/pruned.hpp"
+#include "ops/strided.hpp"
 
 namespace syclone::ops {
 
@@ -26,15 +27,13 @@ std::optional<ir::View> multiply_across(ir::Lowering& lowering, const Tail& tail
   if (a.layout.strides.end()[-2] != 1 || a.shape().end()[-2] == 1 || a.layout.strides.back() == 1 ||
       b.layout.strides.back() != 1 || b.shape().back() == 1)
     return std::nullopt;
-  const auto for_all_batches = [&](const ir::View& view, const Layout& rows) {
-    Extents shape = lowering.shape();
-    std::copy_n(rows.shape.end() - 2, 2, shape.end() - 2);
-    return view.with(rows.broadcast_to(shape));
-  };
-  const ir::View sums = launch_outer(
-      lowering.emitter(),
-      {for_all_batches(a, swap_last_axes(a.layout)), for_all_batches(b, b.layout), {}, tail.scale},
-      type, lowering.factor_type(), lowering.storage());
+  const ir::View sums =
+      launch_outer(lowering.emitter(),
+                   {for_all_batches(a.with(swap_last_axes(a.layout)), lowering.shape()),
+                    for_all_batches(b, lowering.shape()),
+                    {},
+                    tail.scale},
+                   type, lowering.factor_type(), lowering.storage());
   return sums.with(sums.layout.reshaped(lowering.shape()).value());
 }
 
@@ -72,6 +71,7 @@ ir::Type MatMul::infer(const ir::Operands& operands) const {
 
 ir::View MatMul::lower(ir::Lowering& lowering) const {
   if (const auto result = multiply_pruned(lowering, tail)) return *result;
+  if (const auto result = multiply_strided(lowering, tail)) return *result;
   if (const auto result = multiply_across(lowering, tail)) return *result;
   const auto launcher = ProductLauncher::make(lowering, tail);
   const ir::View a = lowering.prepared(

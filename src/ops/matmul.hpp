@@ -19,6 +19,10 @@ struct MatMul final : Product {
   /// These two come before passes give it more of a tail than a scale.
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value spell(ir::Value result) const override;
+
+  [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
+    return batch.by_broadcasting();
+  }
 };
 
 /// The shape of such a product. Throws `Error` if there is none.

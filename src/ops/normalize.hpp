@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "graph/graph.hpp"
+#include "graph/batching.hpp"
 #include "kernels/reduce.hpp"
 
 namespace syclone::ops {
@@ -19,6 +19,9 @@ struct Normalize final : ir::FusedOp {
   ir::View lower(ir::Lowering& lowering) const override;
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value spell(ir::Value result) const override;
+  [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
+    return kind == Kind::layer_norm ? ir::Value() : batch.as_it_is();
+  }
 
   Kind kind;
   float epsilon;

@@ -28,6 +28,10 @@ struct Pool final : ir::Op {
     return {spread(kind, sliding, p.seed(), p.operand(0))};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return batch.by_merging();
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Value x = result.input(0);
     if (kind == Kind::sum) return reshape_like(sum(gather_windows(x, sliding, 0), {2}), result);

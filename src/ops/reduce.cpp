@@ -58,6 +58,12 @@ struct Reduce final : ir::Op {
     return {others};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    Values operands{batch.stacked(0)};
+    if (batch.batches.size() > 1) operands.push_back(batch.stacked(1));
+    return ir::make<Reduce>(operands, fn, mean, ir::past_batch(axes));
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Values in = result.inputs();
     const char* name = mean                ? "ReduceMean"
@@ -96,6 +102,10 @@ struct SumTo final : ir::Op {
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     return {expand(p.seed(), shape_of(p.operand(0)))};
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return ir::make<SumTo>({batch.batches[0], batch.shape()});
   }
 
   /// An axis that may be summed is split into one that stays and one that is summed.

@@ -154,6 +154,13 @@ struct Scatter final : ir::Op {
         keep_if(equal(other_zeros, like(g, 0)), picked(g * folded(fn, data, factors)) / factors)};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    const auto [wide, indices] = select_in_batch(selection, batch);
+    const Value data = batch.stacked(0);
+    return scatter(wide, fn, data, indices,
+                   reshape_like(batch.stacked(2), gather(wide, data, indices)));
+  }
+
   /// ONNX Runtime's ScatterND folds repeated indices in no fixed order, so all are ScatterElements.
   [[nodiscard]] Value spell(Value result) const override {
     const auto write = [&](Value data, Value indices, Value updates, std::int64_t axis) {

@@ -75,6 +75,11 @@ inline portable::Lookup bound(portable::Lookup lookup, ir::Binder& bind, const i
   return lookup;
 }
 
+/// The selection and the indices that pick the same from a batch of data, though perhaps with
+/// several axes as one. The data and the indices are the first operands of `batch`.
+std::pair<Selection, ir::Value> select_in_batch(const Selection& selection,
+                                                const ir::Batching& batch);
+
 ir::Value gather(const Selection& selection, ir::Value data, ir::Value indices);
 
 /// A copy of `data`, with `updates` folded into the elements that `gather` would pick. With

@@ -31,6 +31,8 @@ struct Sort final : ir::Op {
     return launch_sort(lowering.emitter(), keys, shape, descending);
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override { return batch.as_it_is(); }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Value keys = result.input(0);
     if (keys.shape().back() != 1) return Op::spell(result);

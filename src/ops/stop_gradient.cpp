@@ -14,6 +14,9 @@ struct StopGradient final : ir::Op {
     return std::make_shared<StopGradient>();
   }
   [[nodiscard]] Values gradients(const ir::Pullback& /*p*/) const override { return {}; }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override { return batch.as_it_is(); }
+
   [[nodiscard]] Value spell(Value result) const override { return result.input(0); }
 };
 

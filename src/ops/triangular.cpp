@@ -5,6 +5,7 @@
 #include "kernels/gpu/sparse.hpp"
 #include "kernels/portable/solvers.hpp"
 #include "kernels/portable/sparse.hpp"
+#include "ops/cholesky.hpp"
 #include "ops/map.hpp"
 #include "ops/sparse_launch.hpp"
 #include "ops/sparse_operators.hpp"
@@ -148,13 +149,9 @@ struct SolveTriangular final : ir::Op {
   bool unit_diagonal;
 };
 
-Value define_solve_triangular(const Call& call) {
-  const Sparse a = sparse_input(call, 0);
-  const bool lower = call.flag("lower", true);
-  const bool unit = call.flag("unit_diagonal");
+Value solve_sparse_triangle(const Sparse& a, Value b, bool lower, bool unit) {
   require(a.pattern.rows() == a.pattern.columns(), "the matrix has the shape ",
           sparse::shape_of(a.pattern), ": expected a square one");
-  require(!as_sparse(call[1]), "the right side must be dense");
   if (const Tensor* places = unit ? nullptr : sparse::diagonal(a.pattern, 0).places()) {
     const sparse::IndexSpan diagonal = sparse::span_of(*places);
     const auto missing = std::ranges::find(diagonal, -1);
@@ -164,11 +161,19 @@ Value define_solve_triangular(const Call& call) {
   const Sparse triangle = take(lower ? sparse::band(a.pattern, -max_elements, unit ? -1 : 0)
                                      : sparse::band(a.pattern, unit ? 1 : 0, max_elements),
                                a.values);
+  return ir::make<SolveTriangular>({triangle.values, b}, triangle.pattern, lower, unit);
+}
+
+Value define_solve_triangular(const Call& call) {
+  const bool lower = call.flag("lower", true);
+  const bool unit = call.flag("unit_diagonal");
+  require(!as_sparse(call[1]), "the right side must be dense");
   const bool is_vector = call[1].rank() == 1;
-  const Value x =
-      ir::make<SolveTriangular>({triangle.values, is_vector ? unsqueeze(call[1], {1}) : call[1]},
-                                triangle.pattern, lower, unit);
-  return is_vector ? squeeze(x, {1}) : x;
+  const Value b = is_vector ? unsqueeze(call[1], {1}) : call[1];
+  const auto sparse = as_sparse(call[0]);
+  const Value x = sparse ? solve_sparse_triangle(*sparse, b, lower, unit)
+                         : solve_dense_triangle(call[0], b, lower, unit);
+  return is_vector ? squeeze(x, {-1}) : x;
 }
 
 Value lower_triangle(Value x) { return invoke("Trilu", {x}, {{"upper", std::int64_t{0}}}); }
@@ -208,6 +213,10 @@ struct InvertSmallTriangles final : ir::Op {
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     const Value turned = swap_last(p.result);
     return {-lower_triangle(matmul(matmul(turned, lower_triangle(p.seed())), turned))};
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return batch.by_merging();
   }
 };
 

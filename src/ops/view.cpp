@@ -56,6 +56,12 @@ struct Regroup final : Reshaping {
     return reshaped(operands[0], shape);
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    Ranges shifted{{0, 1}};
+    for (const auto& [first, last] : ranges) shifted.emplace_back(first + 1, last + 1);
+    return ir::make<Regroup>(batch.batches, shifted);
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     const Value x = result.input(0);
     std::vector<Sizes> sizes;
@@ -101,6 +107,10 @@ struct Reshape final : Reshaping {
     return reshaped(x, shape);
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return ir::make<Reshape>({batch.batches[0], batch.shape()}, Allows::nothing);
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     return ir::standard("Reshape", result.inputs(), result.type(),
                         {{"allowzero", std::int64_t{allows != Allows::open_and_copied_sizes}}});
@@ -128,6 +138,11 @@ struct Expand final : ViewOp {
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     return {sum_like(p.seed(), p.operand(0))};
   }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return expand(batch.aligned(0), batch.shape());
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     return ir::standard("Expand", result.inputs(), result.type());
   }
@@ -200,6 +215,10 @@ struct Slice final : ViewOp {
     return {unslice(p.seed(), p.operand(1), p.operand(2), axes, steps, shape_of(p.operand(0)))};
   }
 
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return slice(batch.batches[0], batch.operand(1), batch.operand(2), ir::past_batch(axes), steps);
+  }
+
   [[nodiscard]] Value spell(Value result) const override {
     ir::Graph& graph = result.graph();
     const auto bounds = [&](std::size_t index) { return list_of(graph, {result.input(index)}); };
@@ -239,6 +258,11 @@ struct Unslice final : ir::Op {
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     return {slice(p.seed(), p.operand(1), p.operand(2), part.axes, part.steps)};
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    return unslice(batch.batches[0], batch.operand(1), batch.operand(2), ir::past_batch(part.axes),
+                   part.steps, batch.shape());
   }
 
   [[nodiscard]] Value spell(Value result) const override {

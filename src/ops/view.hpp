@@ -26,6 +26,11 @@ struct Transpose final : ViewOp {
   ir::View lower(ir::Lowering& lowering) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override;
   [[nodiscard]] Value spell(Value result) const override;
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    Axes whole = ir::past_batch(permutation);
+    whole.insert(whole.begin(), 0);
+    return ir::make<Transpose>(batch.batches, whole);
+  }
 
   Axes permutation;
 };

@@ -19,9 +19,17 @@ struct Group {
   std::vector<NodeId> members;  ///< In the graph's order. Only the last is used outside.
   std::vector<NodeId> inputs;
   Program program;
+  DType arithmetic;
 };
 
 bool fits_float(DType type) { return ops::computes_in_float(type) || type == DType::boolean; }
+
+bool fits_double(DType type) { return type == DType::float64 || type == DType::boolean; }
+
+bool all_fit(const ir::Graph& graph, const ir::Node& node, bool (*fits)(DType)) {
+  return fits(node.type.dtype) &&
+         std::ranges::all_of(node.inputs, [&](NodeId id) { return fits(graph[id].type.dtype); });
+}
 
 bool can_fuse(const ir::Graph& graph, const ir::Node& node) {
   const auto* op = node.as<ops::Elementwise>();
@@ -32,9 +40,7 @@ bool can_fuse(const ir::Graph& graph, const ir::Node& node) {
   if (op->fn == Fn::identity &&
       (ops::is_byte_integer(from) ? fits_float(to) : ops::is_byte_integer(to) && fits_float(from)))
     return true;
-  return fits_float(to) && std::ranges::all_of(node.inputs, [&](NodeId id) {
-           return fits_float(graph[id].type.dtype);
-         });
+  return all_fit(graph, node, fits_float) || all_fit(graph, node, fits_double);
 }
 
 /// A cast that rounds must be stored for the rounding to happen.
@@ -43,8 +49,13 @@ bool rounds(const ir::Node& node) {
          (is_half(node.type.dtype) || ops::is_byte_integer(node.type.dtype));
 }
 
-/// Nothing if the members are too much for one program.
+/// Nothing if the members are too much for one program, or mix float and double.
 std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> members) {
+  const auto fits_in_double = [&](NodeId id) { return all_fit(graph, graph[id], fits_double); };
+  const bool is_wide = std::ranges::any_of(members, [&](NodeId id) {
+    return fits_in_double(id) && !all_fit(graph, graph[id], fits_float);
+  });
+  if (is_wide && !std::ranges::all_of(members, fits_in_double)) return std::nullopt;
   std::vector<NodeId> inputs;
   const auto operand = [&](NodeId id) -> Operand {
     const auto position = [id](const std::vector<NodeId>& ids) {
@@ -52,7 +63,9 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
     };
     if (position(members) < std::ssize(members))
       return {Operand::Kind::operation, position(members)};
-    if (const auto number = graph[id].scalar())
+    // A program's constants are floats.
+    if (const auto number = graph[id].scalar();
+        number && (!is_wide || static_cast<float>(*number) == *number))
       return {Operand::Kind::constant, 0, static_cast<float>(*number)};
     if (position(inputs) == std::ssize(inputs)) inputs.push_back(id);
     return {Operand::Kind::input, position(inputs)};
@@ -65,7 +78,8 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
   }
   const auto program = compile(expression);
   if (!program) return std::nullopt;
-  return Group{std::move(members), std::move(inputs), *program};
+  return Group{std::move(members), std::move(inputs), *program,
+               is_wide ? DType::float64 : DType::float32};
 }
 
 /// The groups by their last member. Going backwards, a node joins the group that holds all its
@@ -114,7 +128,8 @@ ir::Graph fuse_chains(const ir::Graph& graph) {
     std::vector<Value> inputs;
     for (const NodeId id : found->second.inputs) inputs.push_back(site.image(id));
     const ir::Type& type = site.node().type;
-    return ir::make<ops::Chain>(inputs, found->second.program, type.dtype, type.rank());
+    return ir::make<ops::Chain>(inputs, found->second.program, found->second.arithmetic, type.dtype,
+                                type.rank());
   });
 }
 

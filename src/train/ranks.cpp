@@ -15,7 +15,6 @@
 #include "core/error.hpp"
 #include "core/shape.hpp"
 #include "devices/settings.hpp"
-#include "syclone/trainer.hpp"
 
 namespace syclone::train {
 namespace {
@@ -197,5 +196,3 @@ void Ranks::take_from_first(const Tensor& tensor) {
 }
 
 }  // namespace syclone::train
-
-void syclone::leave_ranks() { train::Ranks::leave(); }

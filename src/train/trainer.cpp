@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <thread>
 
 #include "core/checksum.hpp"
 #include "devices/registry.hpp"
@@ -21,21 +20,9 @@ namespace {
 
 using namespace train;
 
-/// Ranks on one machine take its GPUs in turn, and divide its cores.
-SessionOptions place(SessionOptions options, const Ranks* ranks) {
+SessionOptions place(const SessionOptions& options, const Ranks* ranks) {
   require(options.precision != Precision::fp16, "gradients underflow in fp16: train in bf16");
-  if (ranks == nullptr) return options;
-  const Backend backend = find_device(options.device).id.backend;
-  if (backend != Backend::cpu && options.device.find(':') == std::string::npos) {
-    const auto count = std::ranges::count(devices(), backend,
-                                          [](const DeviceInfo& info) { return info.id.backend; });
-    options.device = concat(backend, ":", Ranks::local_rank() % count);
-  }
-  if (options.threads == 0) {
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / Ranks::local_size();
-    options.threads = std::clamp(share, 1, open_device({}).target(0).compute_units);
-  }
-  return options;
+  return ranks == nullptr ? options : place_rank(options);
 }
 
 DType widest_type(const std::vector<Variable>& variables) {

@@ -78,7 +78,8 @@ struct Chunked {
   [[nodiscard]] std::int64_t tasks() const { return chunks.count(); }
 };
 
-/// Runs a program of fusible functions in float. An item is a tile: whole rows, or a part of one.
+/// Runs a program of fusible functions in float or double. An item is a tile: whole rows, or a part
+/// of one.
 struct Map : Chunked<MapProblem> {
   static constexpr int max_tile = 512;
 
@@ -89,17 +90,20 @@ struct Map : Chunked<MapProblem> {
     std::int32_t pieces;
   };
 
-  Map(const MapProblem& problem, int threads) : Map(problem, Tiling(problem), threads) {}
+  Map(const MapProblem& problem, bool in_double, int threads)
+      : Map(problem, Tiling(problem), in_double, threads) {}
   void run(std::int64_t task) const;
 
   Tiling tiling;
+  bool in_double;
 
  private:
-  Map(const MapProblem& problem, const Tiling& tiling, int threads)
+  Map(const MapProblem& problem, const Tiling& tiling, bool in_double, int threads)
       : Chunked{problem,
                 {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces,
                  tiling.span / tiling.pieces, threads}},
-        tiling(tiling) {}
+        tiling(tiling),
+        in_double(in_double) {}
 };
 
 struct Stencil : Chunked<StencilProblem> {

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
 #include "kernels/epilogue.hpp"
 #include "kernels/function.hpp"
@@ -23,11 +24,14 @@ namespace syclone::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<float>;
 using Vec = hn::Vec<Tag>;
+using DoubleVec = hn::Vec<hn::ScalableTag<double>>;
 
 // Only instruction sets of a fixed width are compiled, so vectors can be held in arrays.
 inline constexpr Tag tag;
 inline constexpr hn::RebindToSigned<Tag> int_tag;
-inline constexpr int lanes = hn::MaxLanes(tag);
+template <class T>
+inline constexpr int lanes_of = hn::MaxLanes(hn::ScalableTag<T>());
+inline constexpr int lanes = lanes_of<float>;
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vec splat(float value) { return hn::Set(tag, value); }
@@ -52,25 +56,30 @@ HWY_INLINE void prefetch(const float* from, int size) {
 }
 
 /// Loads `count` elements, or a whole vector if there are more; the other lanes hold `filler`.
-HWY_INLINE Vec load(const float* from, std::int64_t count = lanes, float filler = 0) {
-  return HWY_LIKELY(count >= lanes) ? hn::LoadU(tag, from)
-                                    : hn::LoadNOr(splat(filler), tag, from, count);
+template <class T>
+HWY_INLINE auto load(const T* from, std::int64_t count = lanes_of<T>,
+                     std::type_identity_t<T> filler = 0) {
+  constexpr hn::ScalableTag<T> d;
+  return HWY_LIKELY(count >= lanes_of<T>) ? hn::LoadU(d, from)
+                                          : hn::LoadNOr(hn::Set(d, filler), d, from, count);
 }
 
-HWY_INLINE void store(Vec value, float* to, std::int64_t count = lanes) {
-  if (HWY_LIKELY(count >= lanes)) {
-    hn::StoreU(value, tag, to);
+template <class T>
+HWY_INLINE void store(hn::Vec<hn::ScalableTag<T>> value, T* to, std::int64_t count = lanes_of<T>) {
+  constexpr hn::ScalableTag<T> d;
+  if (HWY_LIKELY(count >= lanes_of<T>)) {
+    hn::StoreU(value, d, to);
   } else {
-    hn::StoreN(value, tag, to, count);
+    hn::StoreN(value, d, to, count);
   }
 }
 
 /// Calls `body(index, count)` for each vector of `size` elements. The loop over whole vectors is
 /// separate, so that it holds no test for the tail.
-template <class Body>
+template <class T = float, class Body>
 HWY_INLINE void for_each_vector(std::int64_t size, const Body& body) {
   std::int64_t index = 0;
-  for (; index + lanes <= size; index += lanes) body(index, lanes);
+  for (; index + lanes_of<T> <= size; index += lanes_of<T>) body(index, lanes_of<T>);
   if (index < size) body(index, size - index);
 }
 
@@ -124,19 +133,23 @@ HWY_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
 }
 
 /// Keeps NaN, which `hn::Min` and `hn::Max` do only on x86 and for their second operand.
-HWY_INLINE Vec clamp(Vec x, Vec lowest, Vec highest) {
+template <class V>
+HWY_INLINE V clamp(V x, V lowest, V highest) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
   return hn::Min(highest, hn::Max(lowest, x));
 #else
-  const Vec raised = hn::IfThenElse(hn::Lt(x, lowest), lowest, x);
+  const V raised = hn::IfThenElse(hn::Lt(x, lowest), lowest, x);
   return hn::IfThenElse(hn::Lt(highest, raised), highest, raised);
 #endif
 }
 
 // Highway's functions hold on part of the number line; these cover the rest.
-HWY_INLINE Vec exp(Vec x) {
-  const Vec result = hn::Exp(tag, clamp(x, splat(-110), splat(90)));
-  return hn::IfThenElse(hn::IsNaN(x), x, result);
+template <class V>
+HWY_INLINE V exp(V x) {
+  constexpr hn::DFromV<V> d;
+  constexpr bool is_float = std::is_same_v<V, Vec>;
+  const V inner = clamp(x, hn::Set(d, is_float ? -110 : -750), hn::Set(d, is_float ? 90 : 710));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, inner));
 }
 
 /// For softmax, whose arguments are at most zero or NaN. Results below 2^-126 become zero, and the
@@ -153,13 +166,19 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
                  from_bits(hn::ShiftLeft<23>(to_bits(shifted))));
 }
 
-HWY_INLINE Vec log(Vec x) {
-  const Vec special = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity), hn::NaN(tag));
-  return hn::IfThenElse(hn::Gt(x, splat(0)), hn::IfThenElse(hn::IsInf(x), x, hn::Log(tag, x)),
+template <class V>
+HWY_INLINE V log(V x) {
+  constexpr hn::DFromV<V> d;
+  const V special = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -infinity), hn::NaN(d));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::IfThenElse(hn::IsInf(x), x, hn::Log(d, x)),
                         special);
 }
 
-HWY_INLINE Vec sigmoid(Vec x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+template <class V>
+HWY_INLINE V sigmoid(V x) {
+  const V one = hn::Set(hn::DFromV<V>(), 1);
+  return hn::Div(one, hn::Add(one, exp(hn::Neg(x))));
+}
 
 /// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to one.
 HWY_INLINE Vec erf(Vec x) {
@@ -173,25 +192,43 @@ HWY_INLINE Vec erf(Vec x) {
                         hn::Div(hn::Mul(inner, numerator), denominator));
 }
 
+/// `erf`, `gelu` or `gelu_tanh`.
 template <Fn F>
-HWY_INLINE Vec apply(Vec a, Vec b) {
-  const auto truth = [](auto mask) HWY_ATTR { return hn::IfThenElseZero(mask, splat(1)); };
+HWY_INLINE Vec apply_fitted(Vec a) {
+  if (F == Fn::erf) return erf(a);
+  if (F == Fn::gelu) {
+    const Vec half = hn::Mul(a, splat(0.5F));
+    return hn::MulAdd(half, erf(hn::Mul(a, splat(std::numbers::sqrt2_v<float> / 2))), half);
+  }
+  return hn::Mul(
+      a, sigmoid(hn::Mul(a, polynomial(hn::Mul(a, a), gelu_slope, gelu_slope * gelu_cubic))));
+}
+
+/// The fits are too coarse for doubles.
+template <Fn F>
+HWY_INLINE DoubleVec apply_fitted(DoubleVec a) {
+  std::array<double, lanes_of<double>> values;
+  store(a, values.data());
+  for (double& value : values) value = apply_fusible(F, value, value);
+  return load(values.data());
+}
+
+template <Fn F, class V>
+HWY_INLINE V apply(V a, V b) {
+  constexpr hn::DFromV<V> d;
+  const V zero = hn::Zero(d);
+  const auto truth = [&](auto mask) HWY_ATTR { return hn::IfThenElseZero(mask, hn::Set(d, 1)); };
   switch (F) {
     case Fn::neg: return hn::Neg(a);
     case Fn::abs: return hn::Abs(a);
     case Fn::sqrt: return hn::Sqrt(a);
     case Fn::exp: return exp(a);
     case Fn::log: return log(a);
-    case Fn::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(tag, a));
+    case Fn::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(d, a));
     case Fn::sigmoid: return sigmoid(a);
-    case Fn::erf: return erf(a);
-    case Fn::gelu: {
-      const Vec half = hn::Mul(a, splat(0.5F));
-      return hn::MulAdd(half, erf(hn::Mul(a, splat(std::numbers::sqrt2_v<float> / 2))), half);
-    }
-    case Fn::gelu_tanh:
-      return hn::Mul(
-          a, sigmoid(hn::Mul(a, polynomial(hn::Mul(a, a), gelu_slope, gelu_slope * gelu_cubic))));
+    case Fn::erf:
+    case Fn::gelu:
+    case Fn::gelu_tanh: return apply_fitted<F>(a);
     case Fn::floor: return hn::Floor(a);
     case Fn::ceil: return hn::Ceil(a);
     case Fn::round: return hn::Round(a);
@@ -205,8 +242,8 @@ HWY_INLINE Vec apply(Vec a, Vec b) {
     case Fn::not_equal: return truth(hn::Not(hn::Eq(a, b)));
     case Fn::less: return truth(hn::Lt(a, b));
     case Fn::less_equal: return truth(hn::Le(a, b));
-    case Fn::when: return hn::IfThenElse(hn::Eq(a, splat(0)), splat(-0.0F), b);
-    case Fn::unless: return hn::IfThenElse(hn::Eq(a, splat(0)), b, splat(-0.0F));
+    case Fn::when: return hn::IfThenElse(hn::Eq(a, zero), hn::Neg(zero), b);
+    case Fn::unless: return hn::IfThenElse(hn::Eq(a, zero), b, hn::Neg(zero));
     default: return a;
   }
 }
@@ -296,6 +333,14 @@ struct Registers {
 HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #if HWY_COMPILER_GCC_ACTUAL && HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+HWY_INLINE void accumulate(DoubleVec& sum, DoubleVec a, DoubleVec b) {
+#if HWY_COMPILER_GCC_ACTUAL && HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
