@@ -91,8 +91,8 @@ def compare_states(given: argparse.Namespace) -> None:
         sides = {"Syclone": [end - start, end - warm, *run.measure(16 * samples)]}
         if given.netket:
             sizes = map(str, (given.sites, given.chains, samples, steps))
-            command = [given.netket, Path(__file__).with_name("netket_side.py"), *sizes]
-            sides["NetKet"] = json.loads(subprocess.check_output(command))
+            command = [given.netket, "-P", Path(__file__).with_name("netket_side.py"), *sizes]
+            sides["NetKet"] = json.loads(subprocess.check_output(command).splitlines()[-1])
         for name, (whole, later, energy, error) in sides.items():
             miss = abs(energy / exact_ising_energy(given.sites) - 1)
             print(

@@ -27,7 +27,7 @@ except ImportError:  # They only add `score`, and let scikit-learn's searches cl
 Array = NDArray[Any]
 
 #: Functions of the squared Euclidean distance and the bandwidth.
-KERNELS: dict[str, Callable[[Value, Value], Any]] = {
+KERNELS: dict[str, Callable[[Value, Any], Any]] = {
     "gaussian": lambda squares, sigma: ops.exp(squares * (-0.5 / (sigma * sigma))),
     "laplacian": lambda squares, sigma: ops.exp(ops.sqrt(squares) * (-1 / sigma)),
 }
@@ -57,7 +57,7 @@ class KernelMatrix:
             k = KERNELS[kernel](squared_distances(x, centers), sigma)
             return ops.sum((k @ u) * (k @ v - y))
 
-        self.centers, self.kernel, self.device = centers, kernel, device
+        self.centers, self.kernel = centers, kernel
         (m, features), dtype = centers.shape, centers.dtype
         y, v = (dtype, ["n", "outputs"]), (dtype, [m, "outputs"])
         common = {"x": (dtype, ["n", features]), "v": v, "sigma": (dtype, [])}
@@ -71,8 +71,9 @@ class KernelMatrix:
             syclone.trace(lambda **given: {"sum": residual(**given)}, y=y, **common), device
         )
         self._slope = ranks.session(slope, device)
+        self.device = self._predict.device
         # A block stays in the CPU's caches, or is large enough to fill a GPU.
-        block_bytes = 1 << 29 if self._predict.device.is_gpu else self._predict.threads << 21
+        block_bytes = 1 << 29 if self.device.is_gpu else self._predict.threads << 20
         self._block_rows = max(block_bytes // (m * dtype.itemsize), 1)
 
     def _blocks(self, rows: range) -> Iterator[slice]:
@@ -117,27 +118,27 @@ class KernelMatrix:
 
 
 class Preconditioner:
-    """B = inverse(R'L'), for the Cholesky factors L L' = C and R R' = L'L / m + penalty I.
+    """B = inverse(R'L'), for the Cholesky factors L L' = C and R R' = F'F / s + penalty I.
 
-    The centres stand in for the rows, so B'(K'K / n + penalty C)B is near the identity.
+    F = K inverse(L') for s rows, which stand in for all: the centres, whose F is L, and `sample`.
+    So B'(K'K / n + penalty C)B is near the identity.
     """
 
-    def __init__(self, matrix: KernelMatrix, sigma: float, penalty: float) -> None:
+    def __init__(self, matrix: KernelMatrix, sample: Array, sigma: float, penalty: float) -> None:
         centers = matrix.centers.astype(np.float64)
         m = len(centers)
         self.jitter = m * max(float(np.finfo(matrix.centers.dtype).eps), 1e-13)
 
-        def factor(x: Value) -> dict[str, Value]:
+        def kernel(x: Value) -> Any:
+            return KERNELS[matrix.kernel](squared_distances(x, centers), np.float64(sigma))
+
+        def factor(a: Value, shift: float) -> Value:
             is_diagonal = ops.constant(np.arange(m)[:, None]) == np.arange(m)
-            c = KERNELS[matrix.kernel](
-                squared_distances(x, centers), ops.constant(np.float64(sigma))
-            )
-            left = ops.cholesky(ops.where(is_diagonal, c + self.jitter, c))
-            inner = left.T @ left / m
-            return {
-                "left": left,
-                "right": ops.cholesky(ops.where(is_diagonal, inner + penalty, inner)),
-            }
+            return ops.cholesky(ops.where(is_diagonal, a + shift, a))
+
+        def add_rows(total: Value, left: Value, x: Value) -> Value:
+            features = ops.solve_triangular(left, kernel(x).T)
+            return total + features @ features.T
 
         def forward(left: Value, right: Value, v: Value) -> tuple[Value, Value]:
             halfway = ops.solve_triangular(right.T, v, lower=False)
@@ -146,8 +147,19 @@ class Preconditioner:
         def backward(left: Value, right: Value, v: Value, halfway: Value) -> Value:
             return ops.solve_triangular(right, ops.solve_triangular(left, v) + penalty * halfway)
 
-        with ranks.session(syclone.trace(factor, x=centers), matrix.device) as session:
-            left, right = session.run(None, {"x": syclone.to_device(centers, session.device)})
+        def run(function: Callable[..., Value], **feeds: Any) -> Any:
+            with ranks.session(syclone.trace(function, **feeds), matrix.device) as session:
+                return session.run(None, feeds)[0]
+
+        left = run(
+            lambda x: factor(kernel(x), self.jitter), x=syclone.to_device(centers, matrix.device)
+        )
+        total = run(lambda left: left.T @ left, left=left)
+        for first in range(0, len(sample), 4096):
+            total = run(
+                add_rows, total=total, left=left, x=np.float64(sample[first : first + 4096])
+            )
+        right = run(lambda total: factor(total / (m + len(sample)), penalty), total=total)
         self._factors, v = {"left": left, "right": right}, ("float64", [m, "outputs"])
         self._forward = ranks.session(syclone.trace(forward, **self._factors, v=v), matrix.device)
         self._backward = ranks.session(
@@ -181,6 +193,11 @@ def conjugate_gradients(
         direction = residual + squares / (earlier + tiny) * direction
     warnings.warn(f"Falkon has not converged in {max_iter} iterations", stacklevel=2)
     return x, max_iter
+
+
+def draw_rows(x: Array, count: int, seed: int) -> Array:
+    rng = np.random.default_rng(seed)
+    return np.asarray(x[np.sort(rng.choice(len(x), min(count, len(x)), replace=False))])
 
 
 def as_columns(x: Any, y: Any) -> tuple[Array, Array]:
@@ -251,8 +268,7 @@ class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _choose_centers(self, x: Array) -> Array:
         centers = np.asarray(self.centers)
         if centers.ndim == 0 and centers.dtype.kind in "iu" and centers > 0:
-            rng = np.random.default_rng(self.random_state)
-            centers = x[np.sort(rng.choice(len(x), min(int(centers), len(x)), replace=False))]
+            centers = draw_rows(x, int(centers), self.random_state)
         if centers.shape[1:] != x.shape[1:] or not centers.size or not np.isfinite(centers).all():
             raise ValueError(f"centers must be a count, or finite rows of {x.shape[1]} features")
         return centers.astype(np.float32 if x.dtype == np.float32 else np.float64)
@@ -272,7 +288,10 @@ class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         moments = -matrix.residual(x, y, zeros, self.sigma) / len(x)
         if not np.isfinite(moments).all():
             raise ValueError("the data holds NaN or infinity")
-        preconditioner = Preconditioner(matrix, self.sigma, self.penalty)
+        # These rows cost as much as a few iterations, and save many.
+        m = len(matrix.centers)
+        sample = draw_rows(x, min(8 * m, 200 * len(x) // m), self.random_state + 1)
+        preconditioner = Preconditioner(matrix, sample, self.sigma, self.penalty)
         tol = self.tol or (1e-3 if x.dtype == np.float32 else 1e-6)
 
         def apply(v: Array) -> Array:

@@ -63,8 +63,16 @@ def test_products_of_odd_views_and_of_nothing(device):
         lambda a: a[::2, :300:3] @ a[::-1, :200:2].T,
         lambda a: a[:3, ::2] @ a[:, :15000].T,
         lambda a: a[:, :0] @ a[:0, :7] + 1,
+        lambda a: (lambda part: part.T @ part)(a[:, :777]),
+        lambda a: a @ a.T,
     ):
         assert_near(run(function, device, a=a), function(a), "float64")
+
+
+@pytest.mark.parametrize("shape", [[1, 1], [7, 21], [3, 70001], [2, 0]], ids=str)
+def test_sums_of_doubles(device, shape):
+    x = np.random.default_rng(0).uniform(size=shape)
+    assert_near(run(lambda x: ops.sum(x, 1), device, x=x), x.sum(1), "float64")
 
 
 FUNCTIONS = {

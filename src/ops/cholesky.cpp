@@ -109,11 +109,8 @@ struct Cholesky final : ir::Op {
                        block(l, below, later),
                        {.scale = -1, .accumulates = true, .is_lower = true});
       });
-      emit.launch([=](ir::Binder& bind) {
-        return portable::ClearUpper<T>{bind.write(l).as<T>(), Divisor(size),
-                                       static_cast<std::uint32_t>(l.layout.size())};
-      });
     });
+    fill_upper(emit, l, false);
     return l;
   }
 

@@ -116,8 +116,8 @@ void DotsLauncher::launch_parts(ir::Launcher& launcher, const View& matrix,
   visit_wide(matrix.dtype, [&]<class T>(T) { launch(T{}, T{}); });
 }
 
-void DotsLauncher::launch(ir::Launcher& launcher, const View& matrix, const View& vector,
-                          const View& result) const {
+void DotsLauncher::launch(ir::Launcher& launcher, const View& matrix,
+                          const std::optional<View>& vector, const View& result) const {
   View terms = matrix;
   std::optional factors = vector;
   for (const auto& [part_length, room] : stages_) {

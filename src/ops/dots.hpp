@@ -10,7 +10,8 @@ class DotsLauncher {
  public:
   DotsLauncher(ir::Emitter& emit, std::int64_t rows, std::int64_t length, DType arithmetic);
 
-  void launch(ir::Launcher& launcher, const ir::View& matrix, const ir::View& vector,
+  /// Without a vector, it sums the rows.
+  void launch(ir::Launcher& launcher, const ir::View& matrix, const std::optional<ir::View>& vector,
               const ir::View& result) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/gpu/training.hpp"
 #include "kernels/portable/reduce.hpp"
+#include "ops/dots.hpp"
 #include "ops/expression.hpp"
 #include "ops/map.hpp"
 
@@ -46,7 +47,12 @@ View fold_once(ir::Emitter& emit, const ReduceProblem& outline, const View& x, D
     bound.output = bind.write(result);
     return bound;
   };
-  if (kernels == KernelFamily::cpu) {
+  if (type == DType::float64 && target.kernels != KernelFamily::portable && outline.fn == Fn::add &&
+      !outline.mean && outline.inner == 1 && x.layout.size() > 0) {
+    const View rows = x.with(x.layout.reshaped({outline.outer, outline.length}).value());
+    DotsLauncher(emit, outline.outer, outline.length, type)
+        .launch(emit, rows, std::nullopt, result);
+  } else if (kernels == KernelFamily::cpu) {
     emit.launch([=](ir::Binder& bind) { return cpu::Reduce(problem(bind), target.compute_units); });
   } else if (kernels == KernelFamily::gpu && outline.inner == 1) {
     emit.launch([=](ir::Binder& bind) { return gpu::ReduceRows{problem(bind)}; });

@@ -118,6 +118,15 @@ void launch_strided(ir::Emitter& emit, const View& a, const View& b, const View&
   });
 }
 
+void fill_upper(ir::Emitter& emit, const View& matrices, bool mirrors) {
+  visit_wide(matrices.dtype, [&]<class T>(T) {
+    emit.launch([=](ir::Binder& bind) {
+      return portable::FillUpper<T>{bind.write(matrices).as<T>(), Divisor(matrices.shape().back()),
+                                    mirrors, static_cast<std::uint32_t>(matrices.layout.size())};
+    });
+  });
+}
+
 std::optional<View> multiply_strided(ir::Lowering& lowering, const Tail& tail) {
   ir::Emitter& emit = lowering.emitter();
   const KernelFamily kernels = emit.target().kernels;
@@ -152,7 +161,9 @@ std::optional<View> multiply_strided(ir::Lowering& lowering, const Tail& tail) {
                                  : stream_on_gpu(emit, a, b);
   } else {
     c = allocate_product(emit, type, stacked);
-    launch_strided(emit, a, b, c, {});
+    const bool is_symmetric = a == turned(b);
+    launch_strided(emit, a, b, c, {.is_lower = is_symmetric});
+    if (is_symmetric) fill_upper(emit, c, true);
   }
   return c.with(c.layout.reshaped(shape).value());
 }

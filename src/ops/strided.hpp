@@ -56,6 +56,9 @@ struct StridedOptions {
 void launch_strided(ir::Emitter& emit, const ir::View& a, const ir::View& b, const ir::View& c,
                     const StridedOptions& options);
 
+/// Writes zeros above the diagonals of dense square matrices or, if it `mirrors`, what lies below.
+void fill_upper(ir::Emitter& emit, const ir::View& matrices, bool mirrors);
+
 /// Computes a matrix product that way, if that is best: in float64, and where a changing matrix
 /// meets a few vectors, so that packing it would cost more than the product.
 std::optional<ir::View> multiply_strided(ir::Lowering& lowering, const Tail& tail);

@@ -143,13 +143,49 @@ HWY_INLINE V clamp(V x, V lowest, V highest) {
 #endif
 }
 
-// Highway's functions hold on part of the number line; these cover the rest.
+/// Every other term of exp's series, from the power `First` up to `Last`, over x^First.
+template <int First, int Last, class V>
+HWY_INLINE V exp_terms(V square) {
+  constexpr double coefficient = [] {
+    double factorial = 1;
+    for (int factor = 2; factor <= First; ++factor) factorial *= factor;
+    return 1 / factorial;
+  }();
+  const V term = hn::Set(hn::DFromV<V>(), coefficient);
+  if constexpr (First + 2 > Last) {
+    return term;
+  } else {
+    return hn::MulAdd(exp_terms<First + 2, Last>(square), square, term);
+  }
+}
+
+/// 2^n exp(x - n ln 2), for the nearest n.
 template <class V>
 HWY_INLINE V exp(V x) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
   constexpr hn::DFromV<V> d;
   constexpr bool is_float = std::is_same_v<V, Vec>;
-  const V inner = clamp(x, hn::Set(d, is_float ? -110 : -750), hn::Set(d, is_float ? 90 : 710));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, inner));
+  constexpr int fraction = Limits::digits - 1;
+  constexpr int degree = is_float ? 7 : 13;
+  // This has so few digits that its multiples are exact.
+  constexpr double short_ln2 = is_float ? 0x1.62E4p-1 : 0x1.62E42FEEp-1;
+  constexpr double rest_of_ln2 = is_float ? std::numbers::ln2 - short_ln2 : 0x1.A39EF35793C76p-33;
+  // Adding this leaves n and twice the exponent's bias in the low bits.
+  const V shifter =
+      hn::Set(d, (std::int64_t{3} << (fraction - 1)) + 2 * (Limits::max_exponent - 1));
+  x = clamp(x, hn::Set(d, is_float ? -110 : -750), hn::Set(d, is_float ? 90 : 710));
+  const V shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e), shifter);
+  const V n = hn::Sub(shifted, shifter);
+  const V rest =
+      hn::NegMulAdd(n, hn::Set(d, rest_of_ln2), hn::NegMulAdd(n, hn::Set(d, short_ln2), x));
+  const V square = hn::Mul(rest, rest);
+  const V higher = hn::MulAdd(exp_terms<3, degree>(square), rest, exp_terms<2, degree>(square));
+  const V series = hn::Add(hn::MulAdd(higher, square, rest), hn::Set(d, 1));
+  // 2^n comes in two halves, as it may be out of range itself.
+  const auto both = hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), shifted);
+  const auto half = hn::ShiftRight<1>(both);
+  return hn::Mul(hn::Mul(series, hn::BitCast(d, hn::ShiftLeft<fraction>(half))),
+                 hn::BitCast(d, hn::ShiftLeft<fraction>(hn::Sub(both, half))));
 }
 
 /// For softmax, whose arguments are at most zero or NaN. Results below 2^-126 become zero, and the
@@ -166,6 +202,7 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
                  from_bits(hn::ShiftLeft<23>(to_bits(shifted))));
 }
 
+/// Highway's holds for positive, finite numbers alone.
 template <class V>
 HWY_INLINE V log(V x) {
   constexpr hn::DFromV<V> d;

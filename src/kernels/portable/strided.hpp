@@ -74,22 +74,24 @@ struct SolveBlock {
   }
 };
 
-/// Zeroes dense square matrices above their diagonals. An index is an element.
+/// Makes dense square matrices triangular or symmetric. An index is an element.
 template <class T>
-struct ClearUpper {
+struct FillUpper {
   T* matrices;
   Divisor size;
+  bool mirrors;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
     std::uint32_t rest = index;
     const std::int32_t column = size.peel(rest);
-    if (size.peel(rest) < column) matrices[index] = 0;
+    const std::int32_t above = column - size.peel(rest);
+    if (above > 0) matrices[index] = mirrors ? matrices[index + above * (size.value() - 1)] : 0;
   }
 };
 
 using strided_kernels = KernelList<StridedProduct<float>, StridedProduct<double>,
                                    FactorBlock<float>, FactorBlock<double>, SolveBlock<float>,
-                                   SolveBlock<double>, ClearUpper<float>, ClearUpper<double>>;
+                                   SolveBlock<double>, FillUpper<float>, FillUpper<double>>;
 
 }  // namespace syclone::portable
