@@ -6,7 +6,6 @@ rows may be a memory map. Under mpirun, all ranks are given the same data and ea
 """
 
 import argparse
-import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import syclone
-from syclone import ops, ranks
+from syclone import Session, ops, ranks
 from syclone.ops import Value
 
 try:
@@ -43,136 +42,141 @@ def squared_distances(x: Value, centers: Array) -> Any:
 
 
 class KernelMatrix:
-    """Products with the kernel matrix of any rows and the centres."""
+    """Products with K, the kernel matrix of any rows and the centres."""
 
-    def __init__(self, centers: Array, kernel: str, device: str) -> None:
-        def predict(x: Value, v: Value, sigma: Value) -> Any:
-            return KERNELS[kernel](squared_distances(x, centers), sigma) @ v
+    def __init__(self, centers: Array, kernel: str, sigma: float, device: str) -> None:
+        def k(x: Value, sigma: Value) -> Any:
+            return KERNELS[kernel](squared_distances(x, centers), sigma)
 
-        def residual(x: Value, y: Value, v: Value, sigma: Value) -> Any:
-            k = KERNELS[kernel](squared_distances(x, centers), sigma)
-            return k.T @ (k @ v - y)
+        def residual(x: Value, targets: Value, v: Value, sigma: Value) -> Any:
+            block = k(x, sigma)
+            return block.T @ (block @ v - targets)
 
-        def form(x: Value, y: Value, u: Value, v: Value, sigma: Value) -> Value:
-            k = KERNELS[kernel](squared_distances(x, centers), sigma)
-            return ops.sum((k @ u) * (k @ v - y))
+        def form(x: Value, targets: Value, u: Value, v: Value, sigma: Value) -> Value:
+            block = k(x, sigma)
+            return ops.sum((block @ u) * (block @ v - targets))
 
-        self.centers, self.kernel = centers, kernel
         (m, features), dtype = centers.shape, centers.dtype
-        y, v = (dtype, ["n", "outputs"]), (dtype, [m, "outputs"])
-        common = {"x": (dtype, ["n", features]), "v": v, "sigma": (dtype, [])}
-        slope = syclone.grad(
-            syclone.trace(lambda **given: {"form": form(**given)}, y=y, u=v, **common),
-            "form",
-            "sigma",
+        targets, v = (dtype, ["n", "outputs"]), (dtype, [m, "outputs"])
+        inputs = {"x": (dtype, ["n", features]), "v": v, "sigma": (dtype, [])}
+        graphs = (
+            syclone.trace(lambda x, v, sigma: k(x, sigma) @ v, **inputs),
+            syclone.trace(residual, targets=targets, **inputs),
+            syclone.grad(syclone.trace(form, targets=targets, u=v, **inputs), "y", "sigma"),
         )
-        self._predict = ranks.session(syclone.trace(predict, **common), device)
-        self._residual = ranks.session(
-            syclone.trace(lambda **given: {"sum": residual(**given)}, y=y, **common), device
-        )
-        self._slope = ranks.session(slope, device)
-        self.device = self._predict.device
+        self._times, self._residual, self._slope = (ranks.session(g, device) for g in graphs)
+        self.centers, self.kernel, self.sigma = centers, kernel, sigma
+        self.device = self._times.device
         # A block stays in the CPU's caches, or is large enough to fill a GPU.
-        block_bytes = 1 << 29 if self.device.is_gpu else self._predict.threads << 20
+        block_bytes = 1 << 29 if self.device.is_gpu else self._times.threads << 21
         self._block_rows = max(block_bytes // (m * dtype.itemsize), 1)
 
-    def _blocks(self, rows: range) -> Iterator[slice]:
-        return itertools.starmap(slice, itertools.pairwise([*rows[:: self._block_rows], rows.stop]))
-
-    def _cast(self, **arrays: Any) -> dict[str, Array]:
-        return {name: np.asarray(x, self.centers.dtype) for name, x in arrays.items()}
-
-    def _sum(
-        self,
-        session: syclone.Session,
-        names: list[str],
-        x: Array,
-        y: Array,
-        total: Array,
-        **feeds: Any,
-    ) -> Array:
-        feeds = self._cast(**feeds)
-        for rows in self._blocks(ranks.part(len(x))):
-            total += session.run(names, feeds | self._cast(x=x[rows], y=y[rows]))[0]
-        return ranks.sum(total)
-
-    def predict(self, x: Array, v: Array, sigma: float) -> Array:
+    def times(self, x: Array, v: Array) -> Array:
         """K v"""
-        feeds = self._cast(v=v, sigma=sigma)
-        result = np.empty((len(x), v.shape[1]), self.centers.dtype)
-        for rows in self._blocks(range(len(x))):
-            self._predict.run(None, feeds | self._cast(x=x[rows]), out={"y": result[rows]})
-        return result
+        return np.concatenate([*self._run(self._times, "y", range(len(x)), {"x": x}, v=v)])
 
-    def residual(self, x: Array, y: Array, v: Array, sigma: float) -> Array:
-        """K'(K v - y)"""
-        return self._sum(self._residual, ["sum"], x, y, np.zeros(v.shape), v=v, sigma=sigma)
+    def residual(self, x: Array, targets: Array, v: Array) -> Array:
+        """K'(K v - targets)"""
+        return self._sum(self._residual, "y", x, targets, v=v)
 
-    def slope(self, x: Array, y: Array, u: Array, v: Array, sigma: float) -> float:
-        """The derivative of (K u)'(K v - y) by sigma."""
-        return float(
-            self._sum(
-                self._slope, ["sigma_grad"], x, y, np.zeros(()), u=u, v=v, sigma=sigma, form_grad=1
-            )
+    def slope(self, x: Array, targets: Array, u: Array, v: Array) -> float:
+        """The derivative of (K u)'(K v - targets) by sigma."""
+        return float(self._sum(self._slope, "sigma_grad", x, targets, u=u, v=v, y_grad=1))
+
+    def _sum(self, session: Session, output: str, x: Array, targets: Array, **feeds: Any) -> Array:
+        terms = self._run(
+            session, output, ranks.part(len(x)), {"x": x, "targets": targets}, **feeds
         )
+        return ranks.sum(sum(terms, np.zeros(())))
+
+    def _run(
+        self, session: Session, output: str, rows: range, data: dict[str, Array], **feeds: Any
+    ) -> Iterator[Array]:
+        """Gives the output for each block of rows. Without rows, there is one empty block."""
+        dtype, step = self.centers.dtype, self._block_rows
+        feeds = {name: np.asarray(x, dtype) for name, x in (feeds | {"sigma": self.sigma}).items()}
+        for first in rows[::step] or [rows.start]:
+            block = slice(first, min(first + step, rows.stop))
+            feeds |= {name: np.asarray(x[block], dtype) for name, x in data.items()}
+            yield session.run([output], feeds)[0]
 
 
-class Preconditioner:
-    """B = inverse(R'L'), for the Cholesky factors L L' = C and R R' = F'F / s + penalty I.
+class System:
+    """H = K'K / n + penalty C, and a B that brings B'H B near the identity.
 
-    F = K inverse(L') for s rows, which stand in for all: the centres, whose F is L, and `sample`.
-    So B'(K'K / n + penalty C)B is near the identity.
+    B = inverse(R'L'), for the Cholesky factors L L' = C and R R' = F'F / s + penalty I. Here
+    F = K inverse(L') for s rows that stand in for all: the centres, whose F is L, and a sample.
     """
 
-    def __init__(self, matrix: KernelMatrix, sample: Array, sigma: float, penalty: float) -> None:
-        centers = matrix.centers.astype(np.float64)
-        m = len(centers)
-        self.jitter = m * max(float(np.finfo(matrix.centers.dtype).eps), 1e-13)
+    def __init__(self, matrix: KernelMatrix, x: Array, penalty: float) -> None:
+        centers, m = matrix.centers.astype(np.float64), len(matrix.centers)
+        self.matrix, self._x = matrix, x
+        eps = float(np.finfo(matrix.centers.dtype).eps)
+        #: What C gets on its diagonal, so that B does not magnify the rounding of K.
+        self.jitter = max(m * eps, (30 * eps) ** 2 / penalty)
 
-        def kernel(x: Value) -> Any:
-            return KERNELS[matrix.kernel](squared_distances(x, centers), np.float64(sigma))
+        def k(x: Value) -> Any:
+            return KERNELS[matrix.kernel](squared_distances(x, centers), np.float64(matrix.sigma))
 
         def factor(a: Value, shift: float) -> Value:
             is_diagonal = ops.constant(np.arange(m)[:, None]) == np.arange(m)
             return ops.cholesky(ops.where(is_diagonal, a + shift, a))
 
         def add_rows(total: Value, left: Value, x: Value) -> Value:
-            features = ops.solve_triangular(left, kernel(x).T)
+            features = ops.solve_triangular(left, k(x).T)
             return total + features @ features.T
 
         def forward(left: Value, right: Value, v: Value) -> tuple[Value, Value]:
+            """B v, and inverse(L) penalty C B v."""
             halfway = ops.solve_triangular(right.T, v, lower=False)
-            return ops.solve_triangular(left.T, halfway, lower=False), halfway
+            return ops.solve_triangular(left.T, halfway, lower=False), penalty * halfway
 
-        def backward(left: Value, right: Value, v: Value, halfway: Value) -> Value:
-            return ops.solve_triangular(right, ops.solve_triangular(left, v) + penalty * halfway)
+        def backward(left: Value, right: Value, v: Value, w: Value) -> Value:
+            """B'(v + L w)"""
+            return ops.solve_triangular(right, ops.solve_triangular(left, v) + w)
+
+        def compile_(function: Callable[..., Any], **inputs: Any) -> Session:
+            return ranks.session(syclone.trace(function, **inputs), matrix.device)
 
         def run(function: Callable[..., Value], **feeds: Any) -> Any:
-            with ranks.session(syclone.trace(function, **feeds), matrix.device) as session:
+            with compile_(function, **feeds) as session:
                 return session.run(None, feeds)[0]
 
-        left = run(
-            lambda x: factor(kernel(x), self.jitter), x=syclone.to_device(centers, matrix.device)
-        )
+        while True:
+            try:
+                on_device = syclone.to_device(centers, matrix.device)
+                left = run(lambda x: factor(k(x), self.jitter), x=on_device)
+                break
+            except syclone.Error as error:  # Centres that nearly coincide need more.
+                self.jitter *= 100
+                if "positive definite" not in str(error) or self.jitter > 1:
+                    raise
+        # The sample costs about as much as the iterations that remain.
+        count = min(8 * m, (200 if eps > 1e-10 else 1000) * len(x) // m)
+        sample = draw_rows(x, count, seed=(1, m)).astype(np.float64)
         total = run(lambda left: left.T @ left, left=left)
         for first in range(0, len(sample), 4096):
-            total = run(
-                add_rows, total=total, left=left, x=np.float64(sample[first : first + 4096])
-            )
+            total = run(add_rows, total=total, left=left, x=sample[first : first + 4096])
         right = run(lambda total: factor(total / (m + len(sample)), penalty), total=total)
         self._factors, v = {"left": left, "right": right}, ("float64", [m, "outputs"])
-        self._forward = ranks.session(syclone.trace(forward, **self._factors, v=v), matrix.device)
-        self._backward = ranks.session(
-            syclone.trace(backward, **self._factors, v=v, halfway=v), matrix.device
-        )
+        self._forward = compile_(forward, **self._factors, v=v)
+        self._backward = compile_(backward, **self._factors, v=v, w=v)
 
-    def forward(self, v: Array) -> list[Array]:
-        """B v, and L'B v."""
-        return [x.numpy() for x in self._forward.run(None, self._factors | {"v": v})]
+    def solve(self, b: Array, tol: float, max_iter: int) -> tuple[Array, int]:
+        """Gives inverse(H) b, and the number of iterations."""
+        zeros = np.broadcast_to(0, (len(self._x), b.shape[1]))
 
-    def backward(self, v: Array, halfway: Array) -> Array:
-        """B'(v + penalty L halfway)"""
-        return np.asarray(self._backward.run(None, self._factors | {"v": v, "halfway": halfway})[0])
+        def run(session: Session, **feeds: Array) -> list[Array]:
+            return [y.numpy() for y in session.run(None, self._factors | feeds)]
+
+        def apply(v: Array) -> Array:
+            coef, w = run(self._forward, v=v)
+            return run(
+                self._backward, v=self.matrix.residual(self._x, zeros, coef) / len(zeros), w=w
+            )[0]
+
+        v, count = conjugate_gradients(apply, run(self._backward, v=b, w=0 * b)[0], tol, max_iter)
+        return run(self._forward, v=v)[0], count
 
 
 def conjugate_gradients(
@@ -195,7 +199,7 @@ def conjugate_gradients(
     return x, max_iter
 
 
-def draw_rows(x: Array, count: int, seed: int) -> Array:
+def draw_rows(x: Array, count: int, seed: Any) -> Array:
     rng = np.random.default_rng(seed)
     return np.asarray(x[np.sort(rng.choice(len(x), min(count, len(x)), replace=False))])
 
@@ -211,7 +215,7 @@ def as_columns(x: Any, y: Any) -> tuple[Array, Array]:
 class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """`centers` is an array, or how many rows to draw. Rows of float32 are multiplied in that type.
 
-    `tol` bounds the relative residual. By default it is 1e-3 for float32, and else 1e-6.
+    `tol` bounds the relative residual. By default it is 1e-3 for float32, and else 3e-6.
     """
 
     sigma: float = 1.0
@@ -233,25 +237,24 @@ class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         x, features = np.asarray(x), self.centers_.shape[1]
         if x.shape[1:] != (features,):
             raise ValueError(f"expected rows of {features} features, but got the shape {x.shape}")
-        matrix = KernelMatrix(self.centers_, self.kernel, self.device)
-        result = matrix.predict(x, self.coef_.reshape(len(self.coef_), -1), self.sigma)
+        result = self._matrix().times(x, self.coef_.reshape(len(self.coef_), -1))
         return result.reshape(len(x), *self.coef_.shape[1:])
 
     def gradient(self, x: Any, y: Any, x_held: Any, y_held: Any) -> tuple[float, Array]:
         """Fits. Gives the mean squared error on held-out rows, and its gradient for the logarithms
         of sigma and the penalty. One more solve tells how the error moves with the system."""
-        matrix, solve, jitter = self._fit(x, y)
+        system = self._fit(x, y)
         (x, y), (x_held, y_held) = as_columns(x, y), as_columns(x_held, y_held)
-        coef, sigma = self.coef_.reshape(len(self.coef_), -1), self.sigma
-        errors = matrix.predict(x_held, coef, sigma) - y_held
-        adjoint, _ = solve(matrix.residual(x_held, y_held, coef, sigma) * 2 / errors.size)
+        k, coef = system.matrix, self.coef_.reshape(len(self.coef_), -1)
+        errors = k.times(x_held, coef) - y_held
+        adjoint, _ = self._solve(system, k.residual(x_held, y_held, coef) * 2 / errors.size)
         by_sigma = (
-            matrix.slope(x_held, -errors, coef, 0 * coef, sigma) * 2 / errors.size
-            - matrix.slope(x, y, adjoint, coef, sigma) / len(x)
-            - matrix.slope(self.centers_, -adjoint, coef, 0 * coef, sigma) * self.penalty
+            k.slope(x_held, -errors, coef, 0 * coef) * 2 / errors.size
+            - k.slope(x, y, adjoint, coef) / len(x)
+            - k.slope(k.centers, -adjoint, coef, 0 * coef) * self.penalty
         )
-        by_penalty = -np.vdot(adjoint, matrix.predict(self.centers_, coef, sigma) + jitter * coef)
-        return float(np.mean(errors**2)), np.array([by_sigma * sigma, by_penalty * self.penalty])
+        by_penalty = -np.vdot(adjoint, k.times(k.centers, coef) + system.jitter * coef)
+        return float(np.mean(errors**2)), np.array([by_sigma * k.sigma, by_penalty * self.penalty])
 
     def tune(self, x: Any, y: Any, x_held: Any, y_held: Any, steps: int = 15) -> Self:
         """Descends that gradient by Rprop, and fits with the best sigma and penalty that it met."""
@@ -273,43 +276,29 @@ class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"centers must be a count, or finite rows of {x.shape[1]} features")
         return centers.astype(np.float32 if x.dtype == np.float32 else np.float64)
 
-    def _fit(
-        self, x: Any, y: Any
-    ) -> tuple[KernelMatrix, Callable[[Array], tuple[Array, int]], float]:
+    def _matrix(self) -> KernelMatrix:
+        return KernelMatrix(self.centers_, self.kernel, self.sigma, self.device)
+
+    def _solve(self, system: System, b: Array) -> tuple[Array, int]:
+        tol = self.tol or (1e-3 if self.centers_.dtype == np.float32 else 3e-6)
+        return system.solve(b, tol, self.max_iter)
+
+    def _fit(self, x: Any, y: Any) -> System:
         if self.kernel not in KERNELS:
             raise ValueError(f"kernel is {self.kernel!r}: expected one of {list(KERNELS)}")
         if not (self.sigma > 0 and self.penalty > 0):
-            raise ValueError(
-                f"sigma and penalty must be positive: got {self.sigma}, {self.penalty}"
-            )
+            raise ValueError(f"sigma {self.sigma} and penalty {self.penalty} must be positive")
+        vars(self).pop("coef_", None)  # A fit that fails leaves no stale model.
         outputs, (x, y) = np.shape(y)[1:], as_columns(x, y)
-        matrix = KernelMatrix(self._choose_centers(x), self.kernel, self.device)
-        zeros, no_targets = np.zeros((len(matrix.centers), y.shape[1])), np.broadcast_to(0, y.shape)
-        moments = -matrix.residual(x, y, zeros, self.sigma) / len(x)
-        if not np.isfinite(moments).all():
+        self.centers_: Array = self._choose_centers(x)
+        matrix = self._matrix()
+        b = -matrix.residual(x, y, np.zeros((len(self.centers_), y.shape[1]))) / len(x)
+        if not np.isfinite(b).all():
             raise ValueError("the data holds NaN or infinity")
-        # These rows cost as much as a few iterations, and save many.
-        m = len(matrix.centers)
-        sample = draw_rows(x, min(8 * m, 200 * len(x) // m), self.random_state + 1)
-        preconditioner = Preconditioner(matrix, sample, self.sigma, self.penalty)
-        tol = self.tol or (1e-3 if x.dtype == np.float32 else 1e-6)
-
-        def apply(v: Array) -> Array:
-            coef, halfway = preconditioner.forward(v)
-            return preconditioner.backward(
-                matrix.residual(x, no_targets, coef, self.sigma) / len(x), halfway
-            )
-
-        def solve(b: Array) -> tuple[Array, int]:
-            v, count = conjugate_gradients(
-                apply, preconditioner.backward(b, zeros), tol, self.max_iter
-            )
-            return preconditioner.forward(v)[0], count
-
-        coef, self.n_iter_ = solve(moments)
-        self.centers_: Array = matrix.centers
+        system = System(matrix, x, self.penalty)
+        coef, self.n_iter_ = self._solve(system, b)
         self.coef_: Array = coef.reshape(len(coef), *outputs)
-        return matrix, solve, preconditioner.jitter
+        return system
 
 
 def main() -> None:

@@ -56,6 +56,13 @@ def test_falkon_takes_repeated_centres_lists_and_a_target_of_zeros():
     assert len(Falkon(centers=1000, device="cpu").fit(x, y).centers_) == 300
 
 
+def test_falkon_takes_centres_that_nearly_coincide():
+    x, y = regression(40)
+    x = np.tile(x, (10, 1)) + 1e-9 * np.random.default_rng(0).standard_normal([400, 4])
+    model = Falkon(0.5, 1e-9, 200, "cpu", "laplacian").fit(x, np.tile(y, 10))
+    assert abs(model.predict(x[:40]) - y).max() < 1e-4
+
+
 @pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
 def test_falkons_gradient_is_the_slope_of_the_held_out_error(device, kernel):
     data, held = regression(500, [2]), regression(200, [2], seed=2)
