@@ -1,6 +1,7 @@
 """Compares the Falkon example with scikit-learn, and the quantum states with NetKet."""
 
 import argparse
+import importlib
 import json
 import resource
 import subprocess
@@ -13,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from examples import quantum_states
-from examples.falkon import Falkon
+# The examples are scripts, which mypy knows by other names.
+quantum_states = importlib.import_module("examples.quantum_states")
+Falkon = importlib.import_module("examples.falkon").Falkon
 
 FEATURES, SIGMA, PENALTY, NOISE = 20, 4.0, 1e-6, 0.1
 

@@ -288,7 +288,7 @@ class Falkon(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"kernel is {self.kernel!r}: expected one of {list(KERNELS)}")
         if not (self.sigma > 0 and self.penalty > 0):
             raise ValueError(f"sigma {self.sigma} and penalty {self.penalty} must be positive")
-        vars(self).pop("coef_", None)  # A fit that fails leaves no stale model.
+        self.__dict__.pop("coef_", None)  # A fit that fails leaves no stale model.
         outputs, (x, y) = np.shape(y)[1:], as_columns(x, y)
         self.centers_: Array = self._choose_centers(x)
         matrix = self._matrix()

@@ -73,7 +73,8 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_kernels_of_lesser_instruction_sets(isa):
     names = "products elementwise reductions attention quantized methods sparse solvers".split()
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in (*names, "gradient_kernels")]
+    names += ["gradient_kernels", "dense_algebra"]
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     command = [
         sys.executable,
         "-m",
@@ -81,7 +82,7 @@ def test_the_kernels_of_lesser_instruction_sets(isa):
         "-p",
         "no:cacheprovider",
         "-k",
-        "(cpu and tuned) or test_methods",
+        "(cpu and (tuned or test_dense_algebra) and not portable) or test_methods",
         *files,
     ]
     done = subprocess.run(
