@@ -59,6 +59,13 @@ def test_bench(report, device):
     assert 0 < data["p10_ms"] <= data["median_ms"] <= data["p90_ms"]
 
 
+def test_made_up_inputs_follow_the_given_sizes(report):
+    a, b = ("float32", ["n", None]), ("float32", ["n", None, "other"])
+    syclone.trace(lambda a, b: (-a, -b), a=a, b=b).save("pair.onnx")
+    data = report("bench pair.onnx --shape a=7x8 --seconds 0 --device cpu")
+    assert data["shapes"] == {"a": [7, 8], "b": [7, 1, 1]}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

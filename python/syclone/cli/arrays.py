@@ -22,8 +22,11 @@ def load(name: str, path: Path) -> NDArray[Any]:
         raise Error(f"input '{name}': {error}") from error.__cause__
 
 
-def default_shape(info: TensorInfo) -> tuple[int, ...]:
-    return tuple(size if isinstance(size, int) else 1 for size in info.shape)
+def default_shape(info: TensorInfo, named: Mapping[Any, int] | None = None) -> tuple[int, ...]:
+    """An open size is 1, unless `named` has its name."""
+    return tuple(
+        size if isinstance(size, int) else (named or {}).get(size, 1) for size in info.shape
+    )
 
 
 def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:

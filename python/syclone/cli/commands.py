@@ -59,9 +59,16 @@ def _gather_feeds(
             raise syclone.Error(f"input '{name}' is given {count} times")
     feeds = {name: arrays.load(name, path) for name, path in options.input}
     shapes = dict(options.shape)
+    given = shapes | {name: x.shape for name, x in feeds.items()}
+    named = {
+        axis: size
+        for name, shape in given.items()
+        for axis, size in zip(known[name].shape, shape, strict=False)
+        if isinstance(axis, str)
+    }
     for name, info in known.items():
         if name in shapes or (complete and name not in feeds):
-            feeds[name] = arrays.make_up(info, shapes.get(name, arrays.default_shape(info)))
+            feeds[name] = arrays.make_up(info, shapes.get(name, arrays.default_shape(info, named)))
     return feeds
 
 
