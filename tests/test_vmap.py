@@ -1,6 +1,7 @@
 """Many samples at once. `check_gradients` also maps every operator and its gradient."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -62,6 +63,70 @@ def test_indices_of_each_sample(name, over):
         syclone.trace(lambda x, i: ops.sum(INDEXING[name](x, i) ** 2), **feeds), "y", "x"
     )
     check_vmap(graph, feeds | {"y_grad": np.ones(())}, over)
+
+
+def count_loops(graph):
+    return sum(
+        (node.op_type == "Loop") + sum(count_loops(field.g) for field in node.attribute)
+        for node in graph.node
+    )
+
+
+@pytest.mark.parametrize(("samples", "steps"), [(3, 4), (0, 4), (3, 0)])
+def test_samples_take_each_recurrent_step_together(device, samples, steps):
+    torch.manual_seed(0)
+    peer = torch.nn.RNN(5, 6).double()
+    w, r, *biases = (p.detach().numpy()[None] for p in peer.parameters())
+    layer = ops.RecurrentLayer(w, r, np.hstack(biases))
+    one = syclone.trace(lambda x: ops.rnn(x, [layer])[0], x=("float64", ["steps", 1, 5]))
+    many = syclone.vmap(one, "x")
+    assert count_loops(onnx.load_from_string(bytes(many)).graph) == 1
+    x = torch.randn(samples, steps, 1, 5).double()
+    (y,) = syclone.Session(many, device).run(None, {"x": x.numpy()})
+    assert y.shape == (samples, steps, 1, 6)
+    for ours, sample in zip(y, x if steps else [], strict=False):
+        assert_all_close([ours], [peer(sample)[0].detach().numpy()], 1e-12)
+
+
+#: Each gives `on` and `next`. With those that begin with "own", the samples cannot share steps.
+BODIES = {
+    "masked": "on = Identity(go) twice = Add(h, h) next = Where(mask, twice, h)",
+    "shared end": "next = Mul(h, x) twice = Add(i, i) on = Less(twice, count)",
+    "own end": "next = Mul(h, h) sum = ReduceSum<keepdims=0>(next) on = Less(sum, limit)",
+    "own shapes": """on = Identity(go) kept = Compress(h, mask)
+                     sum = ReduceSum<keepdims=0>(kept) next = Add(h, sum)""",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_loops(name):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (double[3] x, bool[3] mask) => (double[3] y)
+        <int64 count = {{4}}, bool start = {{1}}, double limit = {{5}}> {{
+          y = Loop(count, start, x) <body = step (int64 i, bool go, double[3] h)
+                                            => (bool on, double[3] next) {{ {BODIES[name]} }}>
+        }}""")
+    x, mask = np.array([[0.5, 1, 1.2], [3, 2, 1]]), np.array([[1, 0, 0], [0, 1, 1]], bool)
+    many = syclone.vmap(model, ["x", "mask"])
+    assert count_loops(onnx.load_from_string(bytes(many)).graph) == 1 + name.startswith("own")
+    wanted = [oracle(model, {"x": x[i], "mask": mask[i]})[0] for i in range(2)]
+    found = syclone.Session(many, "cpu").run(None, {"x": x, "mask": mask})
+    assert_all_close(found, [np.stack(wanted)], 1e-14)
+
+
+def test_an_open_shape_comes_from_a_real_sample():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (double[n, m] table, int64 i, bool holds, double[4] x) => (double[?] y) {
+          row = Gather(table, i)
+          y = If(holds) <then_branch = a () => (double[?] p) { p = Mul(row, x) },
+                         else_branch = b () => (double[?] q) { q = Neg(row) }>
+        }""")
+    table, rows = np.arange(12.0).reshape(3, 4), np.array([2, 1, 2])
+    feeds = {"table": table, "i": rows, "holds": np.array(True), "x": np.full(4, 2.0)}
+    (y,) = syclone.Session(syclone.vmap(model, "i"), "cpu").run(None, feeds)
+    np.testing.assert_array_equal(y, 2 * table[rows])
 
 
 def test_it_nests_and_has_gradients(device):

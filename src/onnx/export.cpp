@@ -135,7 +135,7 @@ class Writer {
     Names inputs;
     for (const Value input : value.inputs()) inputs.push_back(name_of(input));
     if (const auto* branch = value.as<ops::Branch>()) return write_branch(*branch, inputs);
-    if (const auto* loop = value.as<ops::Loop>()) return write_loop(*loop, inputs);
+    if (const auto* loop = value.as<ops::Loop>()) return write_loop(*loop, value.type(), inputs);
     if (standard == nullptr) return inputs;
     return outputs_of(add(standard->name, inputs, standard->attributes, value.type().items.size()));
   }
@@ -204,12 +204,12 @@ class Writer {
   }
 
   /// ONNX's Scan cannot be empty, so a Loop picks the slices.
-  Names write_loop(const ops::Loop& loop, const Names& inputs) {
+  Names write_loop(const ops::Loop& loop, const ir::Type& type, const Names& inputs) {
     const ir::Graph& body = *loop.body;
     onnx::GraphProto proto;
     Writer inner(shared_, body, proto);
-    const auto add_input = [&](const ir::Type& type) {
-      return (*proto.add_input() = declare(describe_loosely(shared_.new_name(), type))).name();
+    const auto add_input = [&](const ir::Type& input) {
+      return (*proto.add_input() = declare(describe_loosely(shared_.new_name(), input))).name();
     };
     const std::string step = add_input({DType::int64, {}});
     const std::string goes_on = add_input({DType::boolean, {}});
@@ -226,7 +226,20 @@ class Writer {
     end_body(inner, body, values);
     onnx::NodeProto& node = add("Loop", operands, {}, values.size());
     attach(node, "body", std::move(proto));
-    return outputs_of(node);
+    Names results = outputs_of(node);
+    for (std::size_t index = loop.carried; index < results.size(); ++index)
+      results[index] = shape_stack(results[index], type.items[index].shape);
+    return results;
+  }
+
+  /// After no step, ONNX knows only the constant sizes of what a loop stacks.
+  std::string shape_stack(const std::string& stack, const ir::Dims& shape) {
+    if (std::ranges::all_of(shape | std::views::drop(1), &ir::Dim::is_constant) ||
+        !std::ranges::all_of(shape, &ir::Dim::is_evaluable))
+      return stack;
+    const std::string sizes =
+        write_sizes({.dtype = DType::int64, .shape = {std::ssize(shape)}, .elements = shape});
+    return add("Reshape", {stack, sizes}, {{"allowzero", std::int64_t{1}}}).output(0);
   }
 
   Export& shared_;

@@ -122,6 +122,9 @@ Value Recurrence::spell(Value result) const {
   for (std::size_t state = 0; state < first.size(); ++state)
     results[state] =
         in_order(join({unsqueeze(first[state], {0}), looped[first.size() + state]}, 0));
+  // The gradient's twin computes the steps again, so only the types of these matter.
+  results[tape] = zeros_like(join(Values(rule.taped(), looped.back()), 2));
+  if (rule.has_inner()) results[inner] = zeros_like(looped.back());
   return ir::make<ir::Tuple>(results);
 }
 

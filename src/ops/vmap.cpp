@@ -2,8 +2,10 @@
 #include "ops/vmap.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "ops/build.hpp"
 #include "ops/control.hpp"
@@ -23,6 +25,82 @@ std::set<NodeId> find_ancestors(const Values& outputs, NodeId first) {
     for (const Value input : value.inputs()) open.push_back(input);
   }
   return found;
+}
+
+/// For each node, whether it depends on the values of the inputs that `is_batch` marks.
+std::vector<bool> find_varying(const ir::Graph& graph, const std::vector<bool>& is_batch) {
+  std::vector<bool> varies(graph.size());
+  for (std::size_t index = 0; index < is_batch.size(); ++index)
+    varies[graph.inputs()[index].node] = is_batch[index];
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (std::size_t index = 0; const NodeId input : graph[id].inputs) {
+      if (graph[id].op->role(index++) != ir::Role::shape && varies[input]) varies[id] = true;
+    }
+  }
+  return varies;
+}
+
+/// Marks the carried values that come to differ between samples. False if the samples' steps can
+/// differ in number or in shape.
+bool spread_through_steps(const Loop& op, std::vector<bool>& is_batch) {
+  const ir::Graph& body = *op.body;
+  std::vector<bool> varies;
+  for (std::vector<bool> earlier; std::exchange(earlier, is_batch) != is_batch;) {
+    varies = find_varying(body, is_batch);
+    for (std::size_t index = 0; index < op.carried; ++index)
+      is_batch[index] = is_batch[index] || varies[body.outputs()[index].node];
+  }
+  for (NodeId id = 0; id < body.size(); ++id) {
+    for (std::size_t index = 0; const NodeId input : body[id].inputs) {
+      if (body[id].op->role(index++) == ir::Role::integers && varies[input]) return false;
+    }
+  }
+  return !(op.stops_early && is_batch[0]);
+}
+
+/// A graph's outputs, for one sample and for all.
+struct Spliced {
+  Values samples;
+  Values batches;
+};
+
+Spliced splice_both(const ir::Graph& graph, const Values& inputs,
+                    const std::vector<bool>& is_batch);
+
+/// One loop whose steps take all samples. Empty if they cannot share their steps.
+Values loop_together(const Loop& op, const ir::Batching& batch) {
+  std::vector<bool> is_batch;
+  std::transform(batch.batches.begin() + 1, batch.batches.end(), std::back_inserter(is_batch),
+                 std::mem_fn(&Value::operator bool));
+  if (!spread_through_steps(op, is_batch)) return {};
+  LoopOperands operands{.count = batch.operand(0), .stops_early = op.stops_early};
+  Values captured;
+  for (std::size_t index = 0; index < is_batch.size(); ++index) {
+    const Value operand = is_batch[index] ? batch.stacked(index + 1) : batch.operand(index + 1);
+    if (index < op.carried) {
+      operands.carried.push_back(operand);
+    } else if (index < op.carried + op.scanned) {
+      operands.scanned.push_back(is_batch[index] ? move_axis(operand, 0, 1) : operand);
+    } else {
+      captured.push_back(operand);
+    }
+  }
+  Values results = loop(operands, [&](Body& body, Values inputs) {
+    for (const Value outer : captured) inputs.push_back(body.capture(outer));
+    auto [samples, batches] = splice_both(*op.body, inputs, is_batch);
+    for (std::size_t index = 0; index < op.carried; ++index) {
+      if (!is_batch[index]) batches[index] = samples[index];
+    }
+    return batches;
+  });
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    if (index >= op.carried) {
+      results[index] = move_axis(results[index], 0, 1);
+    } else if (!is_batch[index]) {
+      results[index] = ir::repeat(results[index], batch.count);
+    }
+  }
+  return results;
 }
 
 class Mapper {
@@ -76,6 +154,9 @@ class Mapper {
   Values apply_rule(const ir::Batching& batch) {
     const ir::Op& op = *batch.sample.node().op;
     if (const Value result = op.batched(batch)) return {result};
+    if (const auto* repeated = batch.sample.as<Loop>()) {
+      if (Values results = loop_together(*repeated, batch); !results.empty()) return results;
+    }
     if (op.is_control_flow()) return one_by_one(batch);
     const NodeId first = graph_.size();
     const auto* fused = batch.sample.as<ir::FusedOp>();
@@ -105,23 +186,31 @@ class Mapper {
   std::map<NodeId, Values> batches_;  ///< Of each result of the nodes that depend on the sample.
 };
 
-}  // namespace
-
-Values splice_for_samples(const ir::Graph& graph, const Values& inputs,
-                          const std::vector<bool>& is_batch) {
+Spliced splice_both(const ir::Graph& graph, const Values& inputs,
+                    const std::vector<bool>& is_batch) {
   const Value count = extent(inputs.at(std::ranges::find(is_batch, true) - is_batch.begin()), 0);
   Mapper mapper(count);
   Values samples = inputs;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (!is_batch[index]) continue;
-    // Only its shape is ever read.
-    samples[index] = sum(inputs[index], {0});
+    // The first sample, or zeros if there is none. It is computed on only for a shape that the
+    // inputs' shapes do not tell.
+    samples[index] =
+        gather(pad_axis(inputs[index], 0, 0, 1), as_scalar(count.graph().integers({0})), 0);
     count.graph().set_origin(
         concat("the samples of input '", graph.inputs()[index].info.name, "'"));
     mapper.assign(samples[index], conform(inputs[index], ir::repeat(samples[index], count)));
   }
   const NodeId first = count.graph().size();
-  return mapper.map(splice(graph, count.graph(), samples), first);
+  const Values outputs = splice(graph, count.graph(), samples);
+  return {outputs, mapper.map(outputs, first)};
+}
+
+}  // namespace
+
+Values splice_for_samples(const ir::Graph& graph, const Values& inputs,
+                          const std::vector<bool>& is_batch) {
+  return splice_both(graph, inputs, is_batch).batches;
 }
 
 }  // namespace syclone::ops
