@@ -31,8 +31,10 @@ INSTALL := install -q --root-user-action=ignore --no-warn-script-location
 # $(call sanitized,FOLDER,SANITIZERS,TARGET) builds with the toolchain's Clang, whose runtimes are
 # filed under another triple than conda's.
 TRIPLE := $(MACHINE)-conda-linux-gnu
-sanitized = (cd .conda/lib/clang/*/lib && ln -sfn $(MACHINE)-unknown-linux-gnu $(TRIPLE)) && \
-  $(TOOLS) CXX=$(PREFIX)/bin/compiler/clang++ cmake -GNinja -B build/$(1) --log-level=ERROR \
+CLANG := $(PREFIX)/bin/compiler/clang++
+sanitized = (cd "$$($(CLANG) -print-resource-dir)/lib" && \
+  ln -sfn $(MACHINE)-unknown-linux-gnu $(TRIPLE)) && \
+  $(TOOLS) CXX=$(CLANG) cmake -GNinja -B build/$(1) --log-level=ERROR \
   -DSYCLONE_SANITIZE=$(2) -DCMAKE_BUILD_RPATH=$(PREFIX)/lib \
   "-DCMAKE_CXX_FLAGS=--target=$(TRIPLE) --gcc-toolchain=$(PREFIX) --sysroot=$(PREFIX)/$(TRIPLE)/sysroot" \
   && $(TOOLS) cmake --build build/$(1) --target $(3) && $(PYTHON) tests/sanitize/models.py build/$(1)

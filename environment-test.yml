@@ -2,6 +2,8 @@
 channels:
   - conda-forge
 dependencies:
+  - clang-22
+  - clang-tools=22
   - gtest
   - matplotlib-base=3
   - scikit-learn=1

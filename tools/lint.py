@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PREFIX = Path(sys.prefix)
-CLANG = PREFIX / "bin" / "compiler"
+TOOLS = PREFIX / "bin"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "syclone", "clang-tidy")
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 TRIPLE = "x86_64-conda-linux-gnu"
@@ -68,6 +68,7 @@ def tidy(path: Path, flags: list[str]) -> bool:
     for file in (
         ROOT / ".clang-tidy",
         ROOT / "environment.yml",
+        ROOT / "environment-test.yml",
         *sorted(with_includes(path, set())),
     ):
         digest.update(file.read_bytes())
@@ -75,7 +76,7 @@ def tidy(path: Path, flags: list[str]) -> bool:
     if stamp.exists():
         return True
     done = subprocess.run(
-        [CLANG / "clang-tidy", "--quiet", path, "--", *flags], capture_output=True, text=True
+        [TOOLS / "clang-tidy", "--quiet", path, "--", *flags], capture_output=True, text=True
     )
     if done.returncode != 0:
         print(done.stdout + done.stderr, flush=True)
@@ -96,8 +97,8 @@ def passes(*command: str | Path) -> bool:
 
 
 def main() -> bool:
-    clang_format = (CLANG / "clang-format", *sources(".cpp", ".hpp"))
-    ruff = PREFIX / "bin" / "ruff"
+    clang_format = (TOOLS / "clang-format", *sources(".cpp", ".hpp"))
+    ruff = TOOLS / "ruff"
     if sys.argv[1:] == ["--fix"]:
         return all(
             [passes(*clang_format, "-i"), passes(ruff, "format"), passes(ruff, "check", "--fix")]

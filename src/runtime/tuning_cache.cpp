@@ -25,7 +25,7 @@ constexpr std::uintmax_t max_bytes = 16 << 20;
 constexpr std::chrono::seconds patience{10};
 
 fs::path default_folder() {
-  if (const std::string own = setting("SYCLONE_CACHE"); !own.empty()) return own;
+  if (std::string own = setting("SYCLONE_CACHE"); !own.empty()) return own;
   if (const std::string all = setting("XDG_CACHE_HOME"); !all.empty()) return all + "/syclone";
   const std::string home = setting("HOME");
   return home.empty() ? "" : home + "/.cache/syclone";

@@ -47,6 +47,7 @@ class Scope {
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
   ~Scope() {
     CUcontext popped = nullptr;
     if (pushed_) driver().cuCtxPopCurrent(&popped);

@@ -18,6 +18,7 @@ namespace {
 /// work-item without a unit takes part in that, and reads another's data.
 template <class Exchange>
 struct Unit : portable::ScalarCell<float, true> {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): cells are templates over `At`.
   void write(void* array, std::int32_t index, float value) const {
     if (is_real) ScalarCell::write(array, index, value);
   }
