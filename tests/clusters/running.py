@@ -19,8 +19,9 @@ def start(folder, system, checks, *options, **environment):
     ]
     command += ["--system", system, "--prefix", folder, "--report-file", folder / "report.json"]
     folder.mkdir(exist_ok=True)
+    # A shell's background jobs ignore Ctrl-C, and their children inherit that.
     return subprocess.Popen(
-        [*command, "--nocolor", "--run", *options],
+        ["env", "--default-signal=INT", *command, "--nocolor", "--run", *options],
         cwd=folder,
         env=os.environ
         | {"HOME": str(folder), "RFM_GENERATE_FILE_REPORTS": "1", "RFM_POLL_RATE_MIN": "2"}
