@@ -44,7 +44,8 @@ std::vector<DeviceInfo> devices();
 /// The back ends that offer no device on this machine.
 std::vector<MissingBackend> missing_backends();
 
-/// Finds "auto", "cpu", "sycl[:N]" or "cuda[:N]". Throws `Error` if it cannot be had.
+/// Finds "auto", "cpu", "sycl[:N]" or "cuda[:N]". Throws `Error` if it cannot be had, and for
+/// "auto" also if a GPU is there but its driver fails.
 DeviceInfo find_device(std::string_view name);
 
 }  // namespace syclone

@@ -58,7 +58,8 @@ struct RunOptions {
   Tensors out;
 
   /// Runs in order with this CUDA stream. The call then returns without waiting for the device,
-  /// unless it has outputs to bring to the host.
+  /// unless it has outputs to bring to the host. If the run then fails, `Tensor::wait` and
+  /// `copy_to` throw for its results, which hold NaNs or the lowest integer.
   std::optional<Stream> stream;
 
   /// Feeds its inputs unless the call does, and keeps its outputs. A failed run leaves it as it

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -19,6 +20,10 @@ using Shape = std::vector<std::int64_t>;
 
 /// The distance between neighbours along each axis, in elements.
 using Strides = std::vector<std::int64_t>;
+
+namespace runtime {
+class QueuedRun;
+}
 
 /// A typed, strided view of memory on one device. Copies share the memory.
 class Tensor {
@@ -50,12 +55,21 @@ class Tensor {
     return static_cast<T*>(data_.get());
   }
 
+  /// Waits for the run on a stream that writes it, if there is one. Throws that run's `Error` if it
+  /// failed.
+  void wait() const;
+
+  /// That run. Sessions set it, and order the runs that read the tensor after it.
+  [[nodiscard]] const std::shared_ptr<runtime::QueuedRun>& producer() const { return producer_; }
+  void set_producer(std::shared_ptr<runtime::QueuedRun> run) { producer_ = std::move(run); }
+
  private:
   std::shared_ptr<void> data_;
   DType dtype_ = DType::float32;
   Shape shape_{0};
   Strides strides_{1};
   DeviceId device_;
+  std::shared_ptr<runtime::QueuedRun> producer_;
 };
 
 using Sequence = std::vector<Tensor>;
@@ -70,7 +84,7 @@ using Data = std::map<std::string, Datum>;
 std::span<Tensor> tensors_in(Datum& datum);
 std::span<const Tensor> tensors_in(const Datum& datum);
 
-/// A dense copy of `tensor` on `device`, complete when the call returns.
+/// A dense copy of `tensor` on `device`, complete when the call returns. It calls `tensor.wait()`.
 Tensor copy_to(const Tensor& tensor, DeviceId device);
 
 /// Makes later work on `consumer` wait for what `producer` holds now. No consumer means the host.

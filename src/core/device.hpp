@@ -24,7 +24,8 @@ struct Target {
   int local_bytes = 0;                ///< The most local memory that a work-group can have.
   bool local_memory_is_fast = false;  ///< Else it is ordinary memory, as on a CPU.
   bool tensor_cores = false;
-  bool hopper = false;  ///< It has the kernels that are written for TMA and wgmma.
+  bool hopper = false;       ///< It has the kernels that are written for TMA and wgmma.
+  int max_cluster_size = 1;  ///< The most work-groups that can share their local memory.
 };
 
 /// For each launch of a list, the earlier ones that it must wait for. It also waits for what they
@@ -41,6 +42,17 @@ class Recording {
 
   /// Submits the launches to the queue that recorded them.
   virtual void replay() = 0;
+};
+
+/// A point in a queue's work. Any number of threads may use it at once.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  virtual void wait() const = 0;
+
+  /// Makes later work on the caller's stream wait for it.
+  virtual void precede(Stream stream) const = 0;
 };
 
 /// Does what it is given in order, possibly after the call returns. One thread uses it at a time.
@@ -65,6 +77,9 @@ class Queue {
 
   /// Moves later work to the caller's stream, or back to the queue's own, and keeps the order.
   virtual void use_stream(std::optional<Stream> stream);
+
+  /// The end of the work so far. Null if the device has no streams.
+  virtual std::unique_ptr<Event> mark() { return nullptr; }
 
   virtual void wait() = 0;
 };
