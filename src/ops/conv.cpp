@@ -19,6 +19,14 @@ std::optional<std::int32_t> pixel_stride(const Layout& pixels) {
   return run ? std::optional(static_cast<std::int32_t>(run->strides.front())) : std::nullopt;
 }
 
+/// Whether the filter changes from run to run, and each output's part of it is one run of floats.
+bool changes_in_columns(ir::Lowering& lowering) {
+  if (lowering.facts(1).is_fixed) return false;
+  const View filter = lowering.input(1);
+  const Layout column = filter.layout.axes(1, filter.layout.rank());
+  return filter.dtype == DType::float32 && pixel_stride(column) == 1;
+}
+
 /// A GPU reads taps in whole vectors, which a few channels would leave mostly empty. So all of a
 /// window's taps are laid side by side first.
 std::optional<View> convolve_unfolded(const Conv& conv, ir::Lowering& lowering,
@@ -145,7 +153,12 @@ View Conv::lower(ir::Lowering& lowering) const {
   } else {
     result = lowering.allocate_result();
   }
-  launcher->launch(problem, image, right_factor(result->layout.rank()), *result);
+  RightFactor filter = right_factor(result->layout.rank());
+  if (launcher->kernels() == KernelFamily::cpu && changes_in_columns(lowering)) {
+    filter.has_dense_columns = true;
+    filter.depth_stride = 1;
+  }
+  launcher->launch(problem, image, filter, *result);
   return *result;
 }
 

@@ -31,13 +31,18 @@ struct Coding {
 struct Tail {
   std::optional<Coding> coding{};
   float scale = 1;
+
+  /// An operand: a vector along the result's last axis. Only the CPU's tuned kernels take it, and
+  /// only for a filter that changes from run to run.
+  bool has_column_scales = false;
   bool has_bias = false;      ///< An operand: a vector along the result's last axis.
   bool has_residual = false;  ///< An operand of the result's shape.
   Activation activation{};
 
   /// The position of the bias, or of what follows it.
   [[nodiscard]] std::size_t first_operand() const {
-    return !coding ? 2 : coding->result == DType::int32 ? 4 : 5;
+    if (!coding) return has_column_scales ? 3 : 2;
+    return coding->result == DType::int32 ? 4 : 5;
   }
   [[nodiscard]] std::size_t operand_count() const {
     return first_operand() + (has_bias ? 1 : 0) + (has_residual ? 1 : 0);
@@ -101,7 +106,7 @@ struct RightFactor {
   bool is_shared = false;  ///< It is only a part of the operand, which must therefore be kept.
 
   /// Unless zero, its elements are floats that change from run to run, and lie this far apart along
-  /// its depth.
+  /// its taps and depth.
   std::int64_t depth_stride = 0;
 
   [[nodiscard]] ir::View read(ir::Emitter& emit, const ir::View& operand) const {

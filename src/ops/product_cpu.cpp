@@ -48,9 +48,9 @@ View spread_rows(ir::Emitter& emit, const View& a, ProductProblem& p) {
   return spread;
 }
 
-View transform_filter(ir::Emitter& emit, const View& filter, cpu::WinogradTile tile,
-                      std::int32_t inputs, std::int32_t outputs) {
-  const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats);
+View transform_filter(ir::Emitter& emit, const View& filter, const std::optional<View>& scales,
+                      cpu::WinogradTile tile, std::int32_t inputs, std::int32_t outputs) {
+  const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats, scales);
   View result = emit.allocate(DType::float32,
                               {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
@@ -96,13 +96,18 @@ struct CpuLauncher::Method {
   }
 };
 
-View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words words) {
+View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words words,
+          const std::optional<View>& scales) {
   const View view = is_half(given.dtype) ? make_dense(emit, given, DType::float32) : given;
   const Layout& layout = view.layout;
   const std::int64_t n_axis = layout.rank() - tap_axes - 2;
   const Layout batch = layout.axes(0, n_axis);
   const Layout taps = layout.axes(n_axis + 1, layout.rank() - 1);
+  const auto tap_run = taps.reshaped({taps.size()});
   const cpu::PackProblem outline{.words = words,
+                                 .has_adjacent_taps = taps.size() > 1 && tap_run &&
+                                                      tap_run->strides.front() == 1 &&
+                                                      layout.strides.back() == taps.size(),
                                  .batch_at = Indexer(batch),
                                  .tap_at = Indexer(taps),
                                  .channel_stride = to_int32(layout.strides.back()),
@@ -117,6 +122,7 @@ View pack(ir::Emitter& emit, const View& given, std::int64_t tap_axes, Words wor
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
     cpu::PackProblem problem = outline;
     problem.input = bind.read(view);
+    if (scales) problem.scales = bind.read(*scales).as<float>();
     problem.output = bind.write(packed).as<std::byte>();
     return cpu::Pack(problem, threads);
   });
@@ -178,7 +184,17 @@ View CpuLauncher::rows(ir::Emitter& emit, const View& view, bool is_image) const
   return result;
 }
 
+std::optional<View> CpuLauncher::column_scales() const {
+  if (!tail_.has_column_scales) return std::nullopt;
+  return dense_input(lowering_, 2, DType::float32);
+}
+
+std::string CpuLauncher::scaled_name(const std::string& name) const {
+  return tail_.has_column_scales ? concat(name, " times ", lowering_.facts(2).identity) : name;
+}
+
 View CpuLauncher::packed(const RightFactor& factor) const {
+  const std::optional<View> scales = column_scales();
   const DType type = lowering_.operands()[factor.operand].dtype;
   ir::Undo undo;
   if (!factor.is_shared && words_ != Words::bfloat16_pairs &&
@@ -188,9 +204,9 @@ View CpuLauncher::packed(const RightFactor& factor) const {
     };
   }
   return lowering_.prepared(
-      factor.operand, concat(factor.name, " in ", name_of(words_)),
+      factor.operand, scaled_name(concat(factor.name, " in ", name_of(words_))),
       [&](ir::Emitter& emit, const View& view) {
-        return pack(emit, factor.arrange(view), factor.tap_axes, words_);
+        return pack(emit, factor.arrange(view), factor.tap_axes, words_, scales);
       },
       undo);
 }
@@ -210,15 +226,18 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
   if (words_ != Words::floats) return methods;
   if (!p.windowed && p.m <= cpu::Gemv::max_rows) {
     methods = {{Kind::gemv}, methods.front()};
-    if (factor.has_dense_columns) methods.insert(methods.begin(), {Kind::unpacked_gemv});
+    if (factor.has_dense_columns && !tail_.has_column_scales)
+      methods.insert(methods.begin(), {Kind::unpacked_gemv});
   } else if (factor.depth_stride != 0) {
     // Few rows would spend more on a packed copy's way to memory and back than on their products.
-    constexpr std::int32_t few_rows = 128;
-    constexpr std::int64_t cached_floats = 1 << 18;
-    const bool pays = p.m <= few_rows && std::int64_t{p.n} * p.depth >= cached_floats;
+    // Whole columns are also fetched while the ones before them are multiplied.
+    const bool has_columns = factor.depth_stride == 1;
+    const std::int32_t few_rows = has_columns ? 240 : 128;
+    const std::int64_t cached_floats = has_columns ? 1 << 15 : 1 << 18;
+    const bool pays = p.m <= few_rows && std::int64_t{p.n} * p.k() >= cached_floats;
     methods.insert(pays ? methods.begin() : methods.end(),
-                   {Kind::unpacked_gemm, factor.depth_stride == 1 ? cpu::Blocking{240, 64, 1024}
-                                                                  : cpu::Blocking{240, 512, 128}});
+                   {Kind::unpacked_gemm,
+                    has_columns ? cpu::Blocking{240, 64, 1024} : cpu::Blocking{240, 512, 128}});
   }
 
   const int threads = lowering_.emitter().target().compute_units;
@@ -244,7 +263,7 @@ std::vector<CpuLauncher::Method> CpuLauncher::list_methods(const ProductProblem&
 void CpuLauncher::launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const {
   ir::Emitter& emit = lowering_.emitter();
   std::vector<View> parts;
-  for (std::size_t operand = 2; operand < tail_.first_operand(); ++operand)
+  for (std::size_t operand = 2; tail_.coding && operand < tail_.first_operand(); ++operand)
     parts.push_back(dense_input(lowering_, operand));
   const std::int32_t shift = lowering_.operands()[1].dtype == DType::uint8 ? 128 : 0;
   const Coding coding = tail_.coding.value_or(Coding{});
@@ -281,26 +300,28 @@ void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFacto
   } else if (method.kind == Method::Kind::unpacked_gemm) {
     const View rows = spread_rows(emit, a, outline);
     const View b = factor.arrange(lowering_.input(factor.operand));
-    factor.describe(b, 1, outline);
+    factor.describe(b, factor.tap_axes + 1, outline);
+    const std::optional<View> scales = column_scales();
     const PendingProduct product{outline, rows, b, result, {lowering_, tail_, kernels()}};
     emit.launch(
         [=, stride = to_int32(factor.depth_stride)](ir::Binder& bind) {
-          cpu::Gemm kernel(product(bind), method.blocking, threads);
-          kernel.b_depth_stride = stride;
+          cpu::Gemm kernel(product(bind), method.blocking, threads, stride);
+          if (scales) kernel.b_scales = bind.read(*scales).as<float>();
           return kernel;
         },
         work_of(outline));
   } else if (method.kind != Method::Kind::winograd) {
     const bool packs = method.kind == Method::Kind::gemv;
     const View b = packs ? packed(factor) : factor.arrange(lowering_.input(1));
-    factor.describe(b, 1, outline);
+    factor.describe(b, packs ? 1 : factor.tap_axes + 1, outline);
     const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
     emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), packs, threads); },
                 work_of(outline));
   } else {
-    const View b =
-        lowering_.prepared(1, to_string(method), [&](ir::Emitter& target, const View& view) {
-          return transform_filter(target, factor.arrange(view), method.tile, outline.depth,
+    const std::optional<View> scales = column_scales();
+    const View b = lowering_.prepared(
+        1, scaled_name(to_string(method)), [&](ir::Emitter& target, const View& view) {
+          return transform_filter(target, factor.arrange(view), scales, method.tile, outline.depth,
                                   outline.n);
         });
     const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};

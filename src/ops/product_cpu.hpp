@@ -9,7 +9,9 @@
 namespace syclone::ops {
 
 /// Lays out a factor of the shape [batch..., n, tap..., depth] as [batch..., n, word], in panels.
-ir::View pack(ir::Emitter& emit, const ir::View& given, std::int64_t tap_axes, cpu::Words words);
+/// `scales` are dense floats, one for each column of each batch.
+ir::View pack(ir::Emitter& emit, const ir::View& given, std::int64_t tap_axes, cpu::Words words,
+              const std::optional<ir::View>& scales = std::nullopt);
 
 /// Copies what `pack` made of floats or int8 codes to a view like the one that it was given.
 void unpack(ir::Emitter& emit, const ir::View& packed, const ir::View& to, std::int64_t tap_axes,
@@ -37,6 +39,10 @@ class CpuLauncher final : public ProductLauncher {
  private:
   struct Method;
 
+  [[nodiscard]] std::optional<ir::View> column_scales() const;
+
+  /// The key under which something made of the right factor and those scales is prepared.
+  [[nodiscard]] std::string scaled_name(const std::string& name) const;
   [[nodiscard]] ir::View packed(const RightFactor& factor) const;
   [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& p,
                                                  const RightFactor& factor) const;

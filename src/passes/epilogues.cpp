@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ops/build.hpp"
+#include "ops/conv.hpp"
 #include "ops/map.hpp"
 #include "ops/matmul.hpp"
 #include "ops/product.hpp"
@@ -28,14 +29,15 @@ class OpenProduct {
   }
 
   /// `op(product, other)`; `other` is null for a unary function.
-  bool absorb(const ops::Elementwise& op, Value other) {
+  bool absorb(const ops::Elementwise& op, Value other, const Target& target) {
     if (value_.dtype() == DType::int32)
       return op.fn == Fn::identity && op.result == DType::float32 && absorb_conversion();
     const Fn fn = op.fn;
     const auto number = other ? other.scalar() : std::nullopt;
     switch (fn) {
       case Fn::mul:
-        return (number && !tail_.coding && absorb_scale(*number)) || absorb_column_scale(other);
+        return (number && !tail_.coding && absorb_scale(*number)) ||
+               absorb_column_scale(other, target);
       case Fn::div: return number && !tail_.coding && absorb_scale(1 / *number);
       case Fn::add: return absorb_bias(other) || absorb_residual(other);
       case Fn::maximum:
@@ -71,10 +73,12 @@ class OpenProduct {
 
   [[nodiscard]] Value close() const {
     std::vector<Value> operands{left_, right_};
-    if (tail_.coding) operands.insert(operands.end(), {value_.input(2), value_.input(3), scales_});
+    if (tail_.coding) operands.insert(operands.end(), {value_.input(2), value_.input(3)});
+    if (scales_) operands.push_back(scales_);
     if (bias_) operands.push_back(bias_);
     if (residual_) operands.push_back(residual_);
     ops::Tail tail = tail_;
+    tail.has_column_scales = scales_ && !tail.coding;
     tail.has_bias = static_cast<bool>(bias_);
     tail.has_residual = static_cast<bool>(residual_);
     // Errors are about the product, not the last op that it took in.
@@ -88,12 +92,17 @@ class OpenProduct {
         tail_(op().tail),
         left_(value.input(0)),
         right_(value.input(1)),
-        scales_(tail_.first_operand() > 4 ? value.input(4) : Value()),
+        scales_(tail_.has_column_scales || tail_.first_operand() > 4
+                    ? value.input(tail_.first_operand() - 1)
+                    : Value()),
         bias_(tail_.has_bias ? value.input(tail_.first_operand()) : Value()),
         residual_(tail_.has_residual ? value.inputs().back() : Value()) {}
 
   [[nodiscard]] const ops::Product& op() const { return *value_.as<ops::Product>(); }
   [[nodiscard]] bool is_linear() const { return tail_.activation.kind == Kind::none; }
+  [[nodiscard]] bool has_changing_filter() const {
+    return value_.as<ops::Conv>() != nullptr && !right_.node().is_fixed();
+  }
 
   /// `value` as a vector, if it has one element per column of the product. Else null.
   [[nodiscard]] Value per_column(Value value) const {
@@ -116,7 +125,7 @@ class OpenProduct {
     return true;
   }
 
-  bool absorb_column_scale(Value other) {
+  bool absorb_column_scale(Value other, const Target& target) {
     if (!is_linear() || residual_) return false;
     if (tail_.coding) {
       const Value scale = product(other.shape()) == 1 ? ops::as_scalar(other) : per_column(other);
@@ -124,18 +133,25 @@ class OpenProduct {
       if (scale && bias_) bias_ = bias_ * scale;
       return static_cast<bool>(scale);
     }
-    if (!other.node().is_fixed() || !right_.node().is_fixed()) return false;
-    const Value scale = per_column(other);
+    const bool is_fixed = other.node().is_fixed() && right_.node().is_fixed();
+    const bool is_cheap = has_changing_filter() && target.kernels == KernelFamily::cpu;
+    const Value scale = is_fixed || is_cheap ? per_column(other) : Value();
     if (!scale) return false;
-    Axes others = all_axes(right_.rank());
-    others.erase(others.begin() + op().column_axis(right_.rank()));
-    right_ = right_ * ops::unsqueeze(scale, others);
+    // A changing filter is scaled by the kernels that read it, unless it is a small depthwise one.
+    if (is_cheap && op().uses_gemm(right_.shape())) {
+      scales_ = scales_ ? scales_ * scale : scale;
+    } else {
+      Axes others = all_axes(right_.rank());
+      others.erase(others.begin() + op().column_axis(right_.rank()));
+      right_ = right_ * ops::unsqueeze(scale, others);
+    }
     if (bias_) bias_ = bias_ * scale;
     return true;
   }
 
   bool absorb_bias(Value other) {
-    const bool is_free = !bias_ || (bias_.node().is_fixed() && other.node().is_fixed());
+    const bool is_free =
+        !bias_ || has_changing_filter() || (bias_.node().is_fixed() && other.node().is_fixed());
     const Value bias = is_linear() && is_free ? per_column(other) : Value();
     if (bias) bias_ = bias_ ? bias_ + bias : bias;
     return static_cast<bool>(bias);
@@ -159,13 +175,14 @@ class OpenProduct {
   ops::Tail tail_;
   Value left_;
   Value right_;
-  Value scales_;  ///< Of a product of codes.
+  Value scales_;  ///< Of the columns.
   Value bias_;
   Value residual_;
 };
 
 /// Tries to fold the site's element-wise op into the product that is its operand `side`.
-Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side) {
+Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side,
+                const Target& target) {
   const Fn fn = op.fn;
   const Value x = site.operands()[side];
   const Value other = site.operands().size() == 2 ? site.operands()[1 - side] : Value();
@@ -176,7 +193,7 @@ Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side) 
   const bool is_silu = fn == Fn::mul && ops::is(other, Fn::sigmoid) && other.input(0) == x &&
                        site.uses(other) == 1 && site.uses(x) == 2;
   const bool absorbed = is_silu ? product->absorb_activation(Kind::silu)
-                                : site.uses(x) == 1 && product->absorb(op, other);
+                                : site.uses(x) == 1 && product->absorb(op, other, target);
   return absorbed ? product->close() : Value();
 }
 
@@ -220,13 +237,13 @@ ir::Graph fold_factor_scales(const ir::Graph& graph) {
   });
 }
 
-ir::Graph fuse_epilogues(const ir::Graph& graph) {
-  return rewrite(graph, [](const Site& site) -> Value {
+ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target) {
+  return rewrite(graph, [&](const Site& site) -> Value {
     if (ops::is_reshaping(site.node())) return multiply_unflattened(site);
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || site.operands().size() > 2) return {};
     for (std::size_t side = site.operands().size(); side-- > 0;) {
-      if (const Value fused = fuse_into(site, *op, side)) return fused;
+      if (const Value fused = fuse_into(site, *op, side, target)) return fused;
     }
     return {};
   });

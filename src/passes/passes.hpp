@@ -41,7 +41,7 @@ ir::Graph sink_transposes(const ir::Graph& graph);
 ir::Graph recognise_integer_products(const ir::Graph& graph);
 
 /// Folds scales (and so batch norm), biases, residuals and activations into products.
-ir::Graph fuse_epilogues(const ir::Graph& graph);
+ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target);
 
 /// Lets a product of codes store codes. For the CPU.
 ir::Graph fuse_quantizing(const ir::Graph& graph);

@@ -20,7 +20,7 @@ ir::Graph optimize(const ir::Graph& model, const Target& target, Precision preci
   graph = recognise_attention(graph, target, precision);
   graph = sink_transposes(graph);
   if (is_cpu) graph = recognise_integer_products(graph);
-  graph = fuse_epilogues(graph);
+  graph = fuse_epilogues(graph, target);
   if (is_cpu) graph = group_separable_convolutions(fuse_quantizing(graph));
   if (target.kernels == KernelFamily::gpu) graph = merge_sibling_products(graph);
   return fuse_chains(graph);

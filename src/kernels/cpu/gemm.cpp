@@ -141,6 +141,7 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
     finish.a_zero_point = zero_point_in_quads(gemm.codes);
   }
   if (gemm.codes.scales != nullptr) finish.scales = gemm.codes.scales + column;
+  if (gemm.b_scales != nullptr) finish.scales = gemm.b_scales + column;
   if (epilogue.bias != nullptr) finish.bias = epilogue.bias + column;
   if (epilogue.residual && epilogue.residual.type == DType::float32) {
     finish.residual_stride = p.c_row_stride;
@@ -266,6 +267,10 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
     if (gemm.words == Words::checked_quads) find_hazards(strips, block.columns, workspace->hazards);
     if (next != nullptr && !packs)
       strips.prefetch(is_last ? next : find_panels(gemm, block, k + depth), block.rows);
+    // Where b lies column by column, each block of k brings in its share of the next task's.
+    if (next != nullptr && gemm.b_depth_stride == 1 && p.b_row_stride == total_depth)
+      strips.prefetch(static_cast<const float*>(next) + std::int64_t{k} * block.columns,
+                      block.rows);
 
     // What follows the last block takes a few strips at a time, while they are in the L1 cache.
     const bool has_more =

@@ -46,7 +46,9 @@ inline constexpr int tile_rows = 6;
 /// are used. A panel of quads ends in one more row: each column's sum.
 struct PackProblem {
   Words words = Words::floats;
+  bool has_adjacent_taps = false;  ///< A column is one run of [channel][tap], as ONNX stores it.
   Source input;
+  const float* scales = nullptr;  ///< If set, floats are multiplied by these, [batch][column].
   std::byte* output = nullptr;
   Indexer batch_at;
   Indexer tap_at;
@@ -125,7 +127,8 @@ struct Gemm {
   static constexpr int max_block_depth = 1024;
   static constexpr int max_block_taps = 32;
 
-  Gemm(const ProductProblem& problem, const Blocking& blocking, int threads);
+  Gemm(const ProductProblem& problem, const Blocking& blocking, int threads,
+       std::int32_t b_depth_stride = 0);
   [[nodiscard]] std::int64_t tasks() const {
     return std::int64_t{problem.batches} * row_blocks * column_blocks;
   }
@@ -137,7 +140,8 @@ struct Gemm {
 
   /// Unless zero, b is not packed: it is floats, which lie this far apart along k. A task then
   /// packs each block as it comes to it.
-  std::int32_t b_depth_stride = 0;
+  std::int32_t b_depth_stride;
+  const float* b_scales = nullptr;  ///< For the columns of such a b. Indexed like the bias.
   std::int32_t row_blocks = 1;
   std::int32_t column_blocks = 1;
   std::int32_t block_depth = 1;

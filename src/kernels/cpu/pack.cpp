@@ -1,5 +1,6 @@
 // Brings the factors of a product into the words and panels that its main loop reads.
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -90,26 +91,66 @@ To* pack_words(const PackProblem& p, const From* from, int columns, To* to,
     for (std::int64_t channel = 0; channel < channels; ++channel) {
       To* row = to + channel / PerWord * PerWord * panel + channel % PerWord;
       for (std::int64_t column = 0; column < columns; ++column)
-        row[column * PerWord] = convert(input[channel * channel_stride + column * column_stride]);
+        row[column * PerWord] =
+            convert(input[channel * channel_stride + column * column_stride], column);
     }
   }
   return to;
 }
 
-void pack_one(const PackProblem& p, std::int64_t position, int columns, std::int64_t first_word) {
+/// Copies rows of a panel that lie `stride` apart, and multiplies them by their columns' factors.
+void scale_rows(const float* from, std::int64_t stride, int rows, const float* factors, float* to) {
+  for (int row = 0; row < rows; ++row, from += stride, to += panel) {
+    HWY_UNROLL(4)
+    for (int lane = 0; lane < panel; lane += lanes)
+      store(hn::Mul(load(from + lane), load(factors + lane)), to + lane);
+  }
+}
+
+void pack_floats(const PackProblem& p, const float* from, int columns, const float* factors,
+                 float* to) {
+  constexpr int buffer_rows = 4096 / panel;
+  const std::int64_t tap_size = std::int64_t{p.channels} * panel;
+  if (!p.has_adjacent_taps || p.taps > buffer_rows) {
+    for (int tap = 0; tap < p.taps; ++tap, to += tap_size) {
+      pack_panel(from + p.tap_at(tap), p.channel_stride, p.column_stride, p.channels, columns, to);
+      if (p.scales != nullptr) scale_rows(to, panel, p.channels, factors, to);
+    }
+    return;
+  }
+  // The columns are turned in the order that they lie in, and then sorted by tap in the L1 cache.
+  HWY_ALIGN std::array<float, std::size_t{buffer_rows} * panel> buffer;
+  for (int first = 0, most = buffer_rows / p.taps; first < p.channels; first += most) {
+    const int channels = std::min(most, p.channels - first);
+    pack_panel(from + std::int64_t{first} * p.taps, 1, p.column_stride, channels * p.taps, columns,
+               buffer.data());
+    for (std::int64_t tap = 0; tap < p.taps; ++tap) {
+      scale_rows(&buffer[tap * panel], std::int64_t{p.taps} * panel, channels, factors,
+                 to + tap * tap_size + std::int64_t{first} * panel);
+    }
+  }
+}
+
+/// `scales` are those of the panel's columns, or null.
+void pack_one(const PackProblem& p, std::int64_t position, int columns, const float* scales,
+              std::int64_t first_word) {
+  std::array<float, panel> factors;
+  factors.fill(1);
+  if (scales != nullptr) std::copy_n(scales, columns, factors.begin());
   const std::uint8_t flip = p.input.type == DType::uint8 ? 0x80 : 0;
-  const auto to_int8 = [flip](std::uint8_t code) { return static_cast<std::int8_t>(code ^ flip); };
+  const auto to_int8 = [flip](std::uint8_t code, std::int64_t /*column*/) {
+    return static_cast<std::int8_t>(code ^ flip);
+  };
   auto* const codes = reinterpret_cast<std::int8_t*>(p.output);
   if (p.words == Words::floats) {
-    for (std::int64_t tap = 0; tap < p.taps; ++tap) {
-      pack_panel(p.input.as<float>() + position + p.tap_at(tap), p.channel_stride, p.column_stride,
-                 p.channels, columns,
-                 reinterpret_cast<float*>(p.output) + first_word + tap * p.channels * panel);
-    }
+    pack_floats(p, p.input.as<float>() + position, columns, factors.data(),
+                reinterpret_cast<float*>(p.output) + first_word);
   } else if (p.words == Words::bfloat16_pairs) {
     pack_words<2>(p, p.input.as<float>() + position, columns,
                   reinterpret_cast<BFloat16*>(p.output) + 2 * first_word,
-                  [](float value) { return convert<BFloat16>(value); });
+                  [&](float value, std::int64_t column) {
+                    return convert<BFloat16>(value * factors[column]);
+                  });
   } else if (p.words == Words::int16_pairs) {
     pack_words<2>(p, p.input.as<std::uint8_t>() + position, columns, codes + 2 * first_word,
                   to_int8);
@@ -133,7 +174,9 @@ void run_pack(const Pack& pack, std::int64_t task) {
   for (auto item = pack.chunks.begin(task); item < pack.chunks.end(task); ++item) {
     const auto column = static_cast<int>(item % panels * panel);
     pack_one(p, p.batch_at(item / panels) + std::int64_t{column} * p.column_stride,
-             std::min(panel, p.n - column), item * panel * p.panel_rows());
+             std::min(panel, p.n - column),
+             p.scales == nullptr ? nullptr : p.scales + item / panels * p.n + column,
+             item * panel * p.panel_rows());
   }
 }
 

@@ -46,8 +46,9 @@ std::vector<Blocking> blockings_for(const ProductProblem& problem) {
   return {{240, columns, 1024}, {240, 64, 512}, {240, 128, 256}, {240, 128, 1024}, {480, 256, 512}};
 }
 
-Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
-    : problem(problem) {
+Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads,
+           std::int32_t b_depth_stride)
+    : problem(problem), b_depth_stride(b_depth_stride) {
   constexpr std::int64_t min_task_fmas = 1 << 16;
 
   const std::int32_t tiles = ceil_div(problem.m, tile_rows);
@@ -62,9 +63,10 @@ Gemm::Gemm(const ProductProblem& problem, const Blocking& blocking, int threads)
     return tasks() >= wanted &&
            (wanted < threads || tasks() % threads == 0 || tasks() >= 2 * wanted);
   };
-  // Cutting the longer side of a block adds the least memory traffic.
+  // Cutting the longer side of a block adds the least memory traffic. But each block of rows packs
+  // an unpacked b again.
   while (!is_balanced() && (row_blocks < tiles || column_blocks < panels)) {
-    const bool taller = problem.m / row_blocks > problem.n / column_blocks;
+    const bool taller = b_depth_stride != 1 && problem.m / row_blocks > problem.n / column_blocks;
     ++(column_blocks == panels || (taller && row_blocks < tiles) ? row_blocks : column_blocks);
   }
 

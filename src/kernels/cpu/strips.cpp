@@ -180,9 +180,10 @@ HWY_INLINE void store_tile(const Strips& s, const Place& at, Registers<Rows, Vec
                                   hn::Set(int_tag, f.a_zero_point), to_bits(x)));
     });
   }
-  if (holds_codes(W) && f.scales != nullptr) {
+  if (f.scales != nullptr) {
     sums.for_each([&](Vec& x, int, int lane) SYCLONE_INLINE_LAMBDA {
-      x = hn::Mul(hn::ConvertTo(tag, to_bits(x)), load(f.scales + column + lane, count));
+      x = hn::Mul(holds_codes(W) ? hn::ConvertTo(tag, to_bits(x)) : x,
+                  load(f.scales + column + lane, count));
     });
   }
   if (HWY_UNLIKELY(f.scale != 1)) sums.scale(f.scale);
