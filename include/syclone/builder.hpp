@@ -48,6 +48,11 @@ class Builder {
   /// Each pair is an output's name, and the value that it gives.
   [[nodiscard]] Graph finish(const std::vector<std::pair<std::string, std::string>>& outputs) const;
 
+  /// The same computation with new names for all of its inputs, and with only `outputs`. Each pair
+  /// is an output's new name, and its old one.
+  static Graph with_ports(const Graph& model, const std::vector<std::string>& inputs,
+                          const std::vector<std::pair<std::string, std::string>>& outputs);
+
  private:
   struct Parts;
   std::unique_ptr<Parts> parts_;

@@ -31,7 +31,8 @@ void bind_builder(nb::module_& module) {
       .def("sparse", &Builder::sparse)
       .def("pattern_of", &Builder::pattern_of)
       .def("call", &Builder::call)
-      .def("finish", &Builder::finish);
+      .def("finish", &Builder::finish)
+      .def_static("with_ports", &Builder::with_ports, WithoutGil());
 }
 
 void bind_options(nb::module_& module) {

@@ -2,6 +2,9 @@
 
 #include <onnx/defs/schema.h>
 
+#include <algorithm>
+#include <set>
+
 #include "onnx/import.hpp"
 #include "onnx/nodes.hpp"
 #include "onnx/ports.hpp"
@@ -166,6 +169,34 @@ Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& ou
   }
   return Graph(std::make_shared<ir::Model>(import_model(std::make_shared<interchange::Source>(
       ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
+}
+
+Graph Builder::with_ports(const Graph& model, const std::vector<std::string>& inputs,
+                          const std::vector<std::pair<std::string, std::string>>& outputs) {
+  const ir::Model& given = *model.model_;
+  const ir::Graph old =
+      given.graph ? *given.graph : trace_model(*given.source(), TraceOptions{}).graph;
+  require(inputs.size() == old.inputs().size(), "the model has ", old.inputs().size(),
+          " inputs, but there are ", inputs.size(), " names");
+  std::set<std::string> taken;
+  const auto renamed = [&](TensorInfo info, const std::string& name) {
+    require(taken.insert(name).second, "'", name, "' is defined twice");
+    info.name = name;
+    return info;
+  };
+  ir::Graph graph;
+  ir::Values values;
+  for (const ir::Port& port : old.inputs())
+    values.push_back(
+        graph.add_input(renamed(port.info, inputs[values.size()]), old[port.node].type.shape));
+  const ir::Values results = splice(old, graph, values);
+  for (const auto& [name, old_name] : outputs) {
+    const auto port = std::ranges::find(old.outputs(), old_name,
+                                        [](const ir::Port& each) { return each.info.name; });
+    require(port != old.outputs().end(), "the model has no output '", old_name, "'");
+    graph.add_output(renamed(port->info, name), results[port - old.outputs().begin()]);
+  }
+  return Graph(std::make_shared<ir::Model>(adopt_graph(std::move(graph))));
 }
 
 }  // namespace syclone
