@@ -1,7 +1,7 @@
 """Compares converted PyTorch modules with eager ones and with `torch.compile`'s default back end.
 
 A step of training includes PyTorch's own optimizer on every side. The peers have channels-last
-images, and `torch.compile` freezes the weights for inference.
+images, and `torch.compile` freezes the weights for inference, which Syclone does both ways.
 """
 
 import argparse
@@ -64,37 +64,46 @@ def gradient_errors(modules: list[nn.Module], task: Task, device: str) -> list[f
 
 
 def compare(name: str, trains: bool, options: argparse.Namespace) -> tuple[bool, dict[str, float]]:
+    """Gives whether the results are right, and the speed of each of our sides against each peer."""
     task = make_task(name, options.training_batch if trains else options.batch)
     device = options.device
-    sides: dict[str, Any] = {
-        "syclone": syclone.torch.convert(copy.deepcopy(task.module), strict=True),
-        "eager": copy.deepcopy(task.module),
+    ours: dict[str, Any] = {
+        side: syclone.torch.convert(
+            copy.deepcopy(task.module), strict=True, freeze=side == "frozen"
+        )
+        for side in (["default"] if trains else ["default", "frozen"])
     }
+    peers: dict[str, Any] = {"eager": copy.deepcopy(task.module)}
     if options.compiled:
-        config.freezing = not trains
-        sides["torch.compile"] = torch.compile(copy.deepcopy(task.module))
+        peers["torch.compile"] = torch.compile(copy.deepcopy(task.module))
+    sides = ours | peers
     if trains:
-        error, peer_error = gradient_errors([sides["syclone"], sides["eager"]], task, device)
+        *errors, peer_error = gradient_errors([*ours.values(), peers["eager"]], task, device)
         runs = {side: task.stepper(module, device, "fp32") for side, module in sides.items()}
     else:
         runs = {side: inferring(module, task, device) for side, module in sides.items()}
         reference = torch.as_tensor(runs["eager"]()).cpu().double()
-        error, peer_error = measure.relative_error(runs["syclone"](), reference), 0
-    is_right = error < min(measure.bound(peer_error), MEANINGFUL_ERROR)
+        errors, peer_error = [measure.relative_error(runs[side](), reference) for side in ours], 0
 
-    times = measure.take_turns(runs, measure.timer_for(device), options.rounds, 0.1)
-    own = times.pop("syclone")
-    print(
-        f"{name:10}{'training' if trains else 'inference':10}"
-        f"{statistics.median(own) * 1e3:9.2f} ms  "
-        + ", ".join(f"{side} {measure.speed(own, theirs)}" for side, theirs in times.items())
-        + f"; error {error:.1e}"
-        + (f", and PyTorch's {peer_error:.1e}" if trains else "")
-        + ("" if is_right else "  WRONG"),
-        flush=True,
-    )
+    with config.patch(freezing=not trains):
+        times = measure.take_turns(runs, measure.timer_for(device), options.rounds, 0.1)
+    bound = min(measure.bound(peer_error), MEANINGFUL_ERROR)
+    for side, error in zip(ours, errors, strict=True):
+        print(
+            f"{name:10}{'training' if trains else 'inference':10}{side:8}"
+            f"{statistics.median(times[side]) * 1e3:9.2f} ms  "
+            + ", ".join(f"{peer} {measure.speed(times[side], times[peer])}" for peer in peers)
+            + f"; error {error:.1e}"
+            + (f", and PyTorch's {peer_error:.1e}" if trains else "")
+            + ("" if error < bound else "  WRONG"),
+            flush=True,
+        )
     torch.compiler.reset()
-    return is_right, {side: measure.ratios(own, theirs).median for side, theirs in times.items()}
+    return all(error < bound for error in errors), {
+        f"{side} against {peer}": measure.ratios(times[side], times[peer]).median
+        for side in ours
+        for peer in peers
+    }
 
 
 def main() -> int:
@@ -117,9 +126,9 @@ def main() -> int:
         checks, speeds = zip(
             *(compare(name, mode == "training", options) for name in options.models), strict=True
         )
-        for side in speeds[0]:
-            mean = statistics.geometric_mean(each[side] for each in speeds)
-            print(f"{mode}, geometric mean against {side}: {mean:.2f}x")
+        for pair in speeds[0]:
+            mean = statistics.geometric_mean(each[pair] for each in speeds)
+            print(f"{mode}, geometric mean, {pair}: {mean:.2f}x")
         all_right &= all(checks)
     return 0 if all_right else 1
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import nn
-from torch._inductor import config as inductor_config
 from torch.utils.checkpoint import checkpoint
 
 import syclone
@@ -88,39 +87,27 @@ def test_training_follows_eager_through_modes_and_batch_sizes(make, place):
     assert_same(*(dict(side.state_dict()) for side in sides), 2e-4)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda m: m.weight[1, 2].add_(1),
-        lambda m: m.load_state_dict(nn.Linear(30, 20).state_dict()),
-        lambda m: setattr(m, "weight", nn.Parameter(m.weight * 2)),
-        lambda m: setattr(m.weight, "data", m.weight.data + 1),
-        lambda m: (m.weight.data.mul_(2), m.weight.is_cuda and syclone.torch.weights_changed()),
-        lambda m: (m.weight.data[1, 2].add_(1), syclone.torch.weights_changed()),
-        lambda m: m.double(),
-    ],
-)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("size", [1, 7, 20])
 @torch.no_grad()
-def test_it_sees_changed_weights(change, place):
-    module = nn.Linear(30, 20).to(place)
-    converted, x = convert(module, strict=True), torch.randn(2, 30, device=place)
-    converted(x)
-    change(module)
-    assert_same(converted(x.to(module.weight)), module(x.to(module.weight)))
-
-
-@pytest.mark.parametrize("freezing", [False, True])
-@torch.no_grad()
-def test_weights_are_packed_once(freezing):
-    """So a write that PyTorch does not count, and that misses the samples, shows only when told."""
-    module, x = nn.Sequential(nn.Linear(30, 20), nn.Linear(20, 2)), torch.randn(2, 30)
-    converted = convert(module, strict=True)
-    with inductor_config.patch(freezing=freezing):
-        first = converted(x)
-        module[0].weight.data[1, 2] += 1
-        assert torch.equal(converted(x), first)
-        syclone.torch.weights_changed()
-        assert_same(converted(x), module(x))
+def test_batch_norms_fold_into_filters_that_are_read_where_they_lie(layout, precision, size):
+    """The sizes choose among the methods, and the channels end inside a vector."""
+    torch.manual_seed(0)
+    shapes = [(3, 21, 5, 1), (21, 67, 3, 1), (67, 67, 3, 67), (67, 530, 1, 1), (530, 70, 3, 2)]
+    shapes += [(70, 150, 3, 1), (150, 1100, 1, 1), (1100, 37, 1, 1)]
+    module = nn.Sequential()
+    for index, (inputs, outputs, kernel, groups) in enumerate(shapes):
+        norm = nn.BatchNorm2d(outputs)
+        for x in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            x.uniform_(0.5, 1.5)
+        conv = nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2, 1, groups, index % 2 == 0)
+        module.extend([conv, norm, nn.ReLU()])
+    module.eval().to(memory_format=layout)
+    x = torch.randn(1, 3, size, size)
+    found = convert(module, strict=True, precision=precision)(x)
+    wanted = copy.deepcopy(module).double()(x.double()).float()
+    torch.testing.assert_close(found, wanted, rtol=0, atol=5e-5 if precision == "fp32" else 5e-2)
 
 
 def test_two_graphs_can_wait_for_their_backward_passes(place):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 import syclone
 import syclone.torch
@@ -64,7 +64,13 @@ def check_gradients(operation, device, seed, dtype):
         return result.values if isinstance(result, CSR) else result
 
     assert function(a.values, b.values, x, s).requires_grad
-    assert gradcheck(function, (a.values, b.values, x, s), fast_mode="sycl" in device)
+    inputs = a.values, b.values, x, s
+    assert gradcheck(function, inputs, fast_mode="sycl" in device)
+    if seed == 0 and device == "cpu":
+        assert gradgradcheck(function, inputs, fast_mode=True)
+        assert gradcheck(
+            function, inputs, fast_mode=True, check_forward_ad=True, check_backward_ad=False
+        )
 
 
 @pytest.mark.parametrize("seed", range(2))

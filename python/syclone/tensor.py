@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -134,8 +135,6 @@ def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
 
 def _from_dlpack(value: Any, stream: int | None, writable: bool) -> _core.Tensor:
     try:
-        if getattr(value, "requires_grad", False) and not writable:
-            value = value.detach()
         has_streams = value.__dlpack_device__()[0] in _HAS_STREAMS
         ordering = {"stream": stream or _DEFAULT_STREAM} if has_streams else {}
         try:
@@ -147,6 +146,22 @@ def _from_dlpack(value: Any, stream: int | None, writable: bool) -> _core.Tensor
     return _core.Tensor.from_dlpack(capsule, writable)
 
 
+def resolve(value: Any) -> Any:
+    """Gives a PyTorch tensor whose memory holds its values. DLPack carries nothing but memory."""
+    return value.clone() if value.is_neg() or value.is_conj() or value._is_zerotensor() else value
+
+
+def _from_torch(value: Any, stream: int | None, writable: bool) -> _core.Tensor:
+    if not writable:
+        value = resolve(value.detach())
+    elif resolve(value) is not value:
+        raise Error("its memory does not hold its values, as after a lazy negation: pass a clone")
+    if not value.is_cuda:
+        return _from_dlpack(value, stream, writable)
+    with sys.modules["torch"].cuda.device(value.device):  # PyTorch exports from no other.
+        return _from_dlpack(value, stream, writable)
+
+
 def share(value: Any, stream: int | None = None, *, writable: bool = False) -> _core.Tensor:
     """Views a caller's tensor, and orders `stream` (or the default one) after what writes it."""
     if isinstance(value, np.ndarray):
@@ -155,6 +170,8 @@ def share(value: Any, stream: int | None = None, *, writable: bool = False) -> _
         return value._ready_for(stream)
     if isinstance(value, np.generic) and not writable:
         return _from_numpy(np.asarray(value), writable)
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _from_torch(value, stream, writable)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, stream, writable)
     raise Error(f"it is of type {type(value).__name__}: expected a NumPy array or a DLPack tensor")

@@ -2,25 +2,39 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from syclone._core import Error
-from syclone.torch.recording import Recording, example_of, record, storage_of, tensors_in
+from syclone.torch.differentiation import is_transformed
+from syclone.torch.guards import guard_hooks
+from syclone.torch.recording import (
+    Recording,
+    example_of,
+    needs_gradient,
+    record,
+    storage_of,
+    tensors_in,
+)
 from syclone.torch.running import Runner
 from syclone.torch.settings import Settings
 from syclone.torch.sizes import expression_of
-from syclone.torch.translation import Stretch, needs_gradient, translate
+from syclone.torch.translation import Stretch, slots_of, translate
 
 #: These change an example after other nodes have been given it.
 _RESHAPE_IN_PLACE = frozenset(
     "as_strided_ detach_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ "
     "unsqueeze_".split()
 )
-_BACKEND_OPTIONS = ("device", "threads", "precision", "strict", "tuning_cache")
+#: These begin a transform, within which tensors carry more than their examples tell.
+_TRANSFORMS = frozenset(
+    "_enter_dual_level _func_increment_nesting _grad_increment_nesting _jvp_increment_nesting "
+    "_vmap_increment_nesting".split()
+)
+_BACKEND_OPTIONS = ("device", "threads", "precision", "strict", "tuning_cache", "freeze")
 _reported_by_backend: set[str] = set()
 
 
@@ -38,6 +52,21 @@ def _is_stored(node: fx.Node) -> bool:
     )
 
 
+def _unwraps_number(node: fx.Node) -> bool:
+    """Dynamo passes a Python float as a tensor, once it has seen that change."""
+    return node.target == "item" and any(
+        getattr(each.meta.get("grapharg"), "pass_arg_as_tensor", False)
+        for each in node.all_input_nodes
+    )
+
+
+def _is_watched(node: fx.Node) -> bool:
+    """Whether others can ask for its gradient, which must then include the later nodes' shares."""
+    return needs_gradient(node) and any(
+        user.op == "output" or _name_of(user) in ("register_hook", "grad") for user in node.users
+    )
+
+
 class _Division:
     """Views and sizes belong to neither side: each computes those that it needs from their bases.
 
@@ -50,6 +79,7 @@ class _Division:
         self.views: dict[fx.Node, Recording] = {}
         self.symbols: dict[Any, fx.Node] = {}
         self._owners = Counter[int]()  #: How many of PyTorch's nodes show each storage.
+        self._last_writes: dict[int, int] = {}  #: How many parts there were, by storage.
         self._seen: set[fx.Node] = set()
         self._kept: set[fx.Node] = set()
         for node in graph.nodes:
@@ -68,7 +98,7 @@ class _Division:
         )
 
     def _place(self, node: fx.Node) -> None:
-        if node.op in ("placeholder", "get_attr", "output"):
+        if node.op in ("placeholder", "get_attr", "output") or _unwraps_number(node):
             return self._keep(node)
         if node.target is torch._C._set_grad_enabled:
             self._pin_views()
@@ -79,6 +109,8 @@ class _Division:
             if operands and recording is None and node.target is not operator.getitem:
                 self._settings.report(_name_of(node), "it has no lowering")
             return self._keep(node)
+        for step in recording.steps:
+            self._last_writes.update(dict.fromkeys(map(storage_of, step.writes), len(self.parts)))
         if not results and not recording.steps:
             self.views[node] = recording
             return None
@@ -87,7 +119,9 @@ class _Division:
             return None
         if not self._can_take(node, recording, operands, results):
             return self._keep(node)
-        if recording.is_view:
+        if recording.is_view and len(node.users) > 1 and _is_watched(node):
+            self._keep(node)
+        elif recording.is_view:
             self.views[node] = recording
         else:
             self._join(node, recording, results[0].device)
@@ -153,9 +187,19 @@ class _Division:
         shown = int(node in self._kept)
         return any(self._owners[storage_of(x)] > shown for x in tensors_in(example_of(node)))
 
+    def _bases(self, recording: Recording) -> Iterator[fx.Node]:
+        """What it reads and leaves as it is, directly or through views."""
+        for node in recording.reads:
+            if node in self.views:
+                yield from self._bases(self.views[node])
+            elif node not in recording.writes:
+                yield node
+
     def _join(self, node: fx.Node, recording: Recording, device: torch.device) -> None:
         last = self.parts[-1] if self.parts else None
         stretch = last if isinstance(last, Stretch) and last.device == device else Stretch(device)
+        if any(each in stretch.members and _is_watched(each) for each in self._bases(recording)):
+            stretch = Stretch(device)
         if any(needs_gradient(each) and each not in stretch.members for each in recording.writes):
             self._keep(node)  # Autograd must see the change of a tensor that it already knows.
             return
@@ -165,6 +209,16 @@ class _Division:
 
     def operands_of(self, stretch: Stretch) -> list[fx.Node]:
         return [*stretch.inputs, *(self.symbols[symbol] for symbol in stretch.open_symbols())]
+
+    def overwritten_inputs(self, stretch: Stretch) -> list[fx.Node]:
+        """Those that the stretch or a later part writes."""
+        place, written = self.parts.index(stretch), stretch.written_inputs
+        return [
+            node
+            for node in stretch.inputs
+            if node in written
+            or any(self._last_writes.get(storage_of(x), 0) > place for x in slots_of(node).values())
+        ]
 
     def find_wanted(self) -> set[fx.Node]:
         """The nodes whose results PyTorch must have."""
@@ -207,8 +261,9 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
         part.outputs = [node for node in part.members if node in wanted]
         if part.outputs or part.written_inputs:
             stored = [node for node in part.inputs if _is_stored(node) and node not in changing]
+            frozen = stored if settings.freeze else []
             results = graph.call_function(
-                Runner(part, stored, settings).as_function(),
+                Runner(part, frozen, division.overwritten_inputs(part), settings).as_function(),
                 tuple(map(image, division.operands_of(part))),
             )
             for place, node in enumerate(part.outputs):
@@ -219,11 +274,23 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
 def compile_graph(
     module: fx.GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Callable[..., Any]:
-    for node in module.graph.nodes:
-        if node.op != "placeholder" and _name_of(node) in _RESHAPE_IN_PLACE:
-            settings.report(f"the graph with {_name_of(node)}", "it changes a shape in place")
+    guard_hooks()
+    for name in (_name_of(node) for node in module.graph.nodes if node.op != "placeholder"):
+        if name in _RESHAPE_IN_PLACE:
+            settings.report(f"the graph with {name}", "it changes a shape in place")
             return module.forward
-    return fx.GraphModule(module, _assemble(_Division(module.graph, settings), settings)).forward
+        if name in _TRANSFORMS:
+            settings.report_transform()
+            return module.forward
+    divided = fx.GraphModule(module, _assemble(_Division(module.graph, settings), settings))
+
+    def run(*operands: Any) -> Any:
+        if not is_transformed():
+            return divided.forward(*operands)
+        settings.report_transform()
+        return module.forward(*operands)
+
+    return run
 
 
 def backend(

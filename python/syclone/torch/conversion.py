@@ -14,6 +14,8 @@ from torch._dynamo import config, exc
 from syclone._core import Error
 from syclone.session import Folder
 from syclone.torch.compiler import compile_graph
+from syclone.torch.differentiation import is_transformed
+from syclone.torch.guards import count_global_hooks
 from syclone.torch.settings import Settings
 
 M = TypeVar("M", bound=nn.Module)
@@ -53,19 +55,27 @@ class _Forward:
         self._call = types.FunctionType(code, globals(), closure=call.__closure__)
         self._name = f"part of {type(module).__name__}.forward"
         self._settings = settings
-        self._backend = functools.partial(compile_graph, settings=settings)
-        self._compiled = self._compile(whole=True)
         self._is_whole = True
+        self._compiled: dict[tuple[int, ...], Callable[..., Any]] = {}
 
-    def _compile(self, *, whole: bool) -> Callable[..., Any]:
-        compiled = torch.compile(self._call, backend=self._backend, fullgraph=whole)
-        return cast(
-            Callable[..., Any], config.patch(allow_rnn=True, recompile_limit=_MAX_GRAPHS)(compiled)
+    def _compile(self) -> Callable[..., Any]:
+        backend = functools.partial(compile_graph, settings=self._settings)
+        patch = config.patch(
+            allow_rnn=True, recompile_limit=_MAX_GRAPHS, skip_nnmodule_hook_guards=False
         )
+        compiled = torch.compile(self._call, backend=backend, fullgraph=self._is_whole)
+        return cast(Callable[..., Any], patch(compiled))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_transformed():
+            self._settings.report_transform()
+            return self._call(*args, **kwargs)
+        # The back end guards hooks, but is not asked about a frame that computes nothing.
+        hooks = count_global_hooks()
+        if hooks not in self._compiled:
+            self._compiled[hooks] = self._compile()
         try:
-            return self._compiled(*args, **kwargs)
+            return self._compiled[hooks](*args, **kwargs)
         except exc.BackendCompilerFailed as failure:
             if isinstance(failure.inner_exception, Error):
                 raise failure.inner_exception from None
@@ -76,7 +86,7 @@ class _Forward:
             if not self._is_whole:
                 raise
             self._settings.report(self._name, str(failure).partition("\n")[0])
-            self._compiled, self._is_whole = self._compile(whole=False), False
+            self._compiled, self._is_whole = {}, False
             return self(*args, **kwargs)
         result = self._call(*args, **kwargs)
         self._settings.report(self._name, "Dynamo cannot trace it")
@@ -110,11 +120,15 @@ def convert(
     precision: str = "fp32",
     strict: bool = False,
     tuning_cache: Folder | None = None,
+    freeze: bool = False,
 ) -> M:
     """Gives a module that shares all state with `module`, and runs and trains on Syclone.
 
     It computes where its tensors lie, or for those on the host on `device`. What cannot be
     converted stays in PyTorch with a `FallbackWarning`, or if `strict` raises `Error`.
+
+    Each call reads the weights where they lie. With `freeze`, calls without gradients use a packed
+    snapshot, which is faster and which `weights_changed` renews.
     """
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise Error(
@@ -122,4 +136,4 @@ def convert(
         )
     if "forward" in vars(module):
         raise Error("the module's `forward` is set on the instance: convert a module that holds it")
-    return _wrap(module, Settings(device, threads, precision, strict, tuning_cache))
+    return _wrap(module, Settings(device, threads, precision, strict, tuning_cache, freeze))

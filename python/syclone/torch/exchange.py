@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch._C import _to_dlpack as to_dlpack
 from torch.utils.dlpack import from_dlpack
@@ -11,7 +10,6 @@ from torch.utils.dlpack import from_dlpack
 from syclone import _core, tensor
 
 Feeds = dict[str, _core.Tensor]
-Tensors = Mapping[str, torch.Tensor]
 
 _MAX_LAYOUTS = 64
 _DEFAULT_STREAM = tensor.stream_handle(0)
@@ -19,17 +17,14 @@ _DEFAULT_STREAM = tensor.stream_handle(0)
 
 def share(x: torch.Tensor, *, settled: bool = False) -> _core.Tensor:
     """Unless `settled`, the reader must be in order with PyTorch's current stream."""
+    x = tensor.resolve(x)
     if settled and x.is_cuda:
         torch.cuda.current_stream(x.device).synchronize()
-    return _core.Tensor.from_dlpack(to_dlpack(x.resolve_neg() if x.is_neg() else x), False)
+    return _core.Tensor.from_dlpack(to_dlpack(x), False)
 
 
-def share_all(tensors: Tensors, *, settled: bool = False) -> Feeds:
+def share_all(tensors: Mapping[str, torch.Tensor], *, settled: bool = False) -> Feeds:
     return {name: share(x, settled=settled) for name, x in tensors.items()}
-
-
-def share_numbers(numbers: Mapping[str, int]) -> Feeds:
-    return {name: tensor.share(np.int64(x)) for name, x in numbers.items()}
 
 
 def stream_of(device: torch.device) -> int | None:

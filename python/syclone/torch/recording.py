@@ -20,6 +20,22 @@ _QUERIES = frozenset(
     "sym_storage_offset sym_is_contiguous".split()
 )
 
+#: The decompositions whose gradients are the operators' own, at kinks and singular points too.
+#: PyTorch does not promise that, as it differentiates before it decomposes.
+_KEEP_GRADIENTS = frozenset(
+    "_chunk_cat _prelu_kernel _safe_softmax _upsample_nearest_exact1d _upsample_nearest_exact2d "
+    "_upsample_nearest_exact3d _weight_norm_interface addcdiv addcmul addr affine_grid_generator "
+    "alias_copy aminmax block_diag channel_shuffle deg2rad diag_embed diagonal_copy expand_copy "
+    "eye glu hardshrink heaviside im2col isneginf isposinf lerp linalg_cross linspace logit "
+    "logsumexp mse_loss nan_to_num nansum nll_loss2d_forward nll_loss_forward norm pixel_shuffle "
+    "pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d reflection_pad3d renorm "
+    "replication_pad1d replication_pad2d replication_pad3d rot90 rsub select_scatter sgn "
+    "special_entr split_with_sizes_copy squeeze_copy stack sum t_copy take threshold trace "
+    "transpose_copy unfold_copy unsafe_split unsafe_split_with_sizes unsqueeze_copy "
+    "upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d "
+    "upsample_nearest3d upsample_trilinear3d vdot".split()
+)
+
 
 def example_of(node: fx.Node) -> Any:
     """The fake result that Dynamo has found, or None."""
@@ -28,6 +44,10 @@ def example_of(node: fx.Node) -> Any:
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def needs_gradient(node: fx.Node) -> bool:
+    return any(x.requires_grad for x in tensors_in(example_of(node)))
 
 
 def storage_of(tensor: torch.Tensor) -> int:
@@ -102,9 +122,15 @@ def _find_writes(operator: OpOverload, arguments: dict[str, Any]) -> list[torch.
 class _Recorder(TorchDispatchMode):
     """Below autograd, a mode sees operators such as `lstm` before PyTorch takes them apart."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_gradient: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
+        self._has_gradient = has_gradient
+
+    def _may_decompose(self, operator: OpOverload) -> bool:
+        return operator in _decompositions() and (
+            not self._has_gradient or name_of(operator).partition(".")[0] in _KEEP_GRADIENTS
+        )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -113,7 +139,7 @@ class _Recorder(TorchDispatchMode):
         if name_of(func) not in LOWERINGS:
             with self:
                 result = func.decompose(*args, **kwargs)
-                if result is NotImplemented and func in _decompositions():
+                if result is NotImplemented and self._may_decompose(func):
                     result = _decompositions()[func](*args, **kwargs)
             if result is not NotImplemented:
                 return result
@@ -157,7 +183,8 @@ def record(node: fx.Node) -> Recording | None:
         function: Any = node.target
         if node.op == "call_method":
             function, args = getattr(args[0], function), args[1:]
-        with torch._C._AutoDispatchBelowAutograd(), _Recorder() as recorder:
+        recorder = _Recorder(has_gradient=needs_gradient(node))
+        with torch._C._AutoDispatchBelowAutograd(), recorder:
             result = function(*args, **kwargs)
     sources = {
         x: (each, place)

@@ -21,6 +21,7 @@ class Settings:
     precision: str = "fp32"
     strict: bool = False
     tuning_cache: Folder | None = None
+    freeze: bool = False
     reported: set[str] = field(default_factory=set, repr=False)
 
     def __post_init__(self) -> None:
@@ -37,3 +38,6 @@ class Settings:
         if name not in self.reported:
             self.reported.add(name)
             warnings.warn(f"{name} stays in PyTorch: {reason}", FallbackWarning, stacklevel=2)
+
+    def report_transform(self) -> None:
+        self.report("a transformed graph", "it runs under torch.func or in forward mode")

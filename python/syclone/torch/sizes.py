@@ -33,7 +33,8 @@ def hint_of(size: Any) -> int:
 
 def floor_divide(a: Any, b: Any) -> Value:
     """ONNX's Div rounds integers towards zero."""
-    return call("Div", a - call("Mod", a, b), b)
+    quotient = call("Div", a, b)
+    return call("Where", call("Mod", a, b) == a - quotient * b, quotient, quotient - 1)
 
 
 class Sizes:

@@ -8,20 +8,18 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from syclone import _core, sparse
+from syclone import sparse
 from syclone._core import Error
 from syclone.graph import Graph
 from syclone.matrix import Matrix, Program
 from syclone.pattern import Pattern, assemble, check_count
-from syclone.torch.differentiation import Passes
-from syclone.torch.exchange import Caller, share, stream_of
+from syclone.torch.differentiation import Operation
+from syclone.torch.exchange import stream_of
 from syclone.torch.settings import Settings
 
 _TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 Patterns = tuple[Pattern, Pattern | None]
-
-_needs_gradient = operator.attrgetter("requires_grad")
 
 
 def _on_host(indices: Any) -> Any:
@@ -44,32 +42,6 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
     if not matrix.requires_grad:
         return patterns, matrix._values()
     return (patterns[0], None), matrix.coalesce().values()  # Only these have a gradient.
-
-
-class _Operation:
-    """A graph, compiled for inference and for each choice of operands that need a gradient."""
-
-    def __init__(self, graph: Graph, options: _core.SessionOptions, device: torch.device) -> None:
-        self._graph, self._options, self._device = graph._handle, options, device
-        self._inputs = [info.name for info in graph.inputs]
-        self._outputs = [info.name for info in graph.outputs]
-        self._floats = [info.name for info in graph.outputs if "float" in info.dtype]
-        self._caller: Caller | None = None
-        self._passes: dict[tuple[str, ...], Passes] = {}
-
-    def __call__(self, arrays: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        if torch.is_grad_enabled() and any(map(_needs_gradient, arrays)):
-            given = dict(zip(self._inputs, arrays, strict=True))
-            wrt = tuple(name for name, x in given.items() if x.requires_grad)
-            if wrt not in self._passes:
-                self._passes[wrt] = Passes(
-                    self._graph, self._floats, list(wrt), self._options, self._device
-                )
-            return self._passes[wrt](given, {}, stream_of(self._device))
-        if self._caller is None:
-            session = _core.Session(self._graph, self._options)
-            self._caller = Caller(session, self._device, self._outputs)
-        return self._caller(dict(zip(self._inputs, map(share, arrays), strict=True)), None)[0]
 
 
 class CSR(Matrix):
@@ -236,6 +208,10 @@ class CSR(Matrix):
             raise Error(
                 f"the operands are on {sorted(map(str, devices))}: expected the CPU or one GPU"
             )
-        return _Operation(graph, Settings(self._computes_on).options_for(self.device), self.device)
+        device = self.device
+        operation = Operation(
+            graph._handle, Settings(self._computes_on).options_for(device), device
+        )
+        return lambda given: operation(given, stream_of(device))
 
     _apply = torch.compiler.disable(Matrix._apply)  # type: ignore[no-untyped-call]

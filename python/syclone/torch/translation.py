@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import sympy
 import torch
@@ -16,7 +17,7 @@ from syclone.graph import Graph
 from syclone.tensor import Tensor
 from syclone.torch.lowerings import Site, lower
 from syclone.torch.lowerings.site import type_name
-from syclone.torch.recording import Recording, example_of, tensors_in
+from syclone.torch.recording import Recording, example_of, needs_gradient, tensors_in
 from syclone.torch.sizes import Sizes, expression_of, hint_of
 from syclone.tracing import Value, call, trace
 
@@ -34,10 +35,6 @@ def storage_order(example: torch.Tensor) -> list[int]:
     if example.is_contiguous():
         return list(range(example.ndim))
     return sorted(range(example.ndim), key=lambda axis: -hint_of(example.stride(axis)))
-
-
-def needs_gradient(node: fx.Node) -> bool:
-    return any(x.requires_grad for x in tensors_in(example_of(node)))
 
 
 @dataclass(eq=False)
@@ -89,8 +86,14 @@ class Stretch:
         }
         return sorted(used - known, key=str)
 
-    def differentiable_inputs(self) -> list[fx.Node]:
-        reached = set(filter(needs_gradient, self.outputs))
+    def tallies(self) -> list[fx.Node]:
+        """The inputs that are read only to be updated, such as a batch norm's running mean."""
+        recordings = (self.members | self.views).values()
+        read = {node for each in recordings for node in each.reads if node not in each.writes}
+        return [node for node in self.written_inputs if node not in read]
+
+    def differentiable_inputs(self, output: fx.Node) -> list[fx.Node]:
+        reached = {output}
 
         def reach(recording: Recording) -> None:
             for node in filter(needs_gradient, recording.reads):
@@ -114,6 +117,7 @@ class _Replay:
                 self._sizes.learn(example, given[name])
         self._seed = given[SEED]
         self._streams: Iterator[int] = itertools.count()
+        self._derived: dict[Value, Any] = {}
         self._current_views: dict[fx.Node, list[Value]] = {}
         for node, recording in stretch.members.items():
             self._values[node] = self._run(node, recording)
@@ -142,7 +146,14 @@ class _Replay:
             return ops.constant(tensor)
 
         for step in recording.steps:
-            site = Site(step.arguments, step.result, self._sizes, self._draw, needs_gradient(node))
+            site = Site(
+                step.arguments,
+                step.result,
+                self._sizes,
+                self._draw,
+                needs_gradient(node),
+                self._derived,
+            )
             results = lower(step.operator, site, tree_map_only(torch.Tensor, find, step.arguments))
             made.update(zip(tensors_in(step.result), results, strict=True))
             made.update(site.changes)
@@ -160,7 +171,8 @@ def _declare(example: torch.Tensor) -> tuple[str, Sequence[int | str]]:
 
 
 def result_name(slot: str) -> str:
-    return f"new {slot}"
+    """The ending makes `grad` give zeros for a flat function such as `sign`, and not refuse it."""
+    return f"new {slot}_grad"
 
 
 def translate(stretch: Stretch, weights: Mapping[str, _core.Tensor]) -> Graph:

@@ -1,11 +1,20 @@
 """ATen's operators in ONNX's. One that is not here is taken apart by PyTorch's decompositions."""
 
-from syclone.torch.lowerings import elementwise, layers, movement, recurrent, reductions
+from syclone.torch.lowerings import (
+    activations,
+    elementwise,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+    resampling,
+)
 from syclone.torch.lowerings.site import LOWERINGS, Site, lower, name_of
 
 __all__ = [
     "LOWERINGS",
     "Site",
+    "activations",
     "elementwise",
     "layers",
     "lower",
@@ -13,4 +22,5 @@ __all__ = [
     "name_of",
     "recurrent",
     "reductions",
+    "resampling",
 ]

@@ -1,5 +1,6 @@
-"""Arithmetic, comparisons, activations and new tensors."""
+"""Arithmetic, comparisons and new tensors."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,8 @@ from syclone.torch.sizes import floor_divide
 from syclone.tracing import Value, call
 
 _SAME_NAMES = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Mish Neg Reciprocal "
-    "Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh HardSwish".split()
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal "
+    "Relu Sigmoid Sin Sinh Sqrt Tan Tanh".split()
 )
 
 
@@ -29,11 +30,16 @@ def _operands(site: Site, a: Any, b: Any) -> tuple[Value, Value]:
     dtype = torch.promote_types(_promoted(site), site.result.dtype)
     if dtype.is_floating_point and not (isinstance(a, Value) and isinstance(b, Value)):
         dtype = torch.promote_types(dtype, torch.float32)
+    dtype = torch.uint8 if dtype == torch.bool else dtype  # ONNX has no arithmetic on truths.
     return site.typed(a, dtype), site.typed(b, dtype)
 
 
 def _unary(name: str) -> Callable[[Site, Value], Value]:
     return lambda site, x: call(name, site.typed(x))
+
+
+def _rounding(name: str) -> Callable[[Site, Value], Value]:
+    return lambda site, x: call(name, x) if site.result.is_floating_point() else x
 
 
 def _binary(name: str) -> Callable[[Site, Any, Any], Value]:
@@ -56,6 +62,8 @@ def _bitwise(name: str) -> Callable[..., Value]:
 
 for _name in _SAME_NAMES:
     lowers(_name.lower())(_unary(_name))
+for _name in ("Ceil", "Floor", "Round"):
+    lowers(_name.lower())(_rounding(_name))
 for _name, _operator in {
     "eq": "Equal",
     "lt": "Less",
@@ -70,26 +78,47 @@ for _name in ("And", "Or", "Xor", "Not"):
     lowers(f"{_base} {_base}.Tensor {_base}.Scalar")(_bitwise(_name))
 lowers("mul.Tensor mul.Scalar")(_binary("Mul"))
 lowers("div.Tensor div.Scalar")(_binary("Div"))
-lowers("maximum")(_binary("Max"))
-lowers("minimum")(_binary("Min"))
 lowers("fmod.Tensor fmod.Scalar")(lambda *given: call("Mod", *_operands(*given), fmod=1))
 lowers("isnan")(lambda _, x: call("IsNaN", x))
 lowers("isinf")(lambda _, x: call("IsInf", x))
 lowers("rsqrt")(lambda site, x: call("Reciprocal", call("Sqrt", site.typed(x))))
-lowers("silu")(lambda _, x: x * call("Sigmoid", x))
-lowers("gelu")(lambda _, x, approximate: call("Gelu", x, approximate=approximate))
-lowers("leaky_relu")(lambda _, x, slope: call("LeakyRelu", x, alpha=float(slope)))
-lowers("hardsigmoid")(lambda _, x: call("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 lowers("ne.Tensor ne.Scalar")(lambda *given: call("Not", _comparison("Equal")(*given)))
 
 
-@lowers("elu")
-def elu(_: Site, x: Value, alpha: Any, scale: Any, input_scale: Any) -> Value:
-    require(input_scale > 0, "its input's scale is not positive")
-    if scale == input_scale == 1:
-        return call("Elu", x, alpha=float(alpha))
-    stretch = float(input_scale)
-    return call("Selu", x * stretch, alpha=float(alpha) * stretch, gamma=float(scale) / stretch)
+def _extreme(name: str) -> Callable[[Site, Any, Any], Value]:
+    def choose(site: Site, a: Any, b: Any) -> Value:
+        a, b = _operands(site, a, b)
+        y = call(name, a, b)
+        if not site.has_gradient:
+            return y
+        # A tie is split even with a constant, and both get the gradient of a NaN.
+        return call("Where", a == b, a * 0.5 + b * 0.5, call("Where", call("IsNaN", y), a + b, y))
+
+    return choose
+
+
+lowers("maximum")(_extreme("Max"))
+lowers("minimum")(_extreme("Min"))
+
+
+@lowers("sign")
+def sign(site: Site, x: Value) -> Value:
+    if not site.result.is_floating_point():
+        return call("Sign", x)
+    return site.typed(x > 0) - site.typed(x < 0)  # That of a NaN is zero.
+
+
+@lowers("sinc")
+def sinc(site: Site, x: Value) -> Value:
+    angle = call("Where", x == 0, 1.0, site.typed(x) * math.pi)
+    return call("Where", x == 0, 1.0, call("Sin", angle) / angle)
+
+
+@lowers("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
+def xlogy(site: Site, x: Any, y: Any) -> Value:
+    factor, y = site.typed(x), site.typed(y)
+    is_zero = call("And", factor == 0, call("Or", y <= 0, y == math.inf))
+    return factor * call("Log", call("Where", is_zero, 1.0, y))
 
 
 @lowers("add.Tensor add.Scalar")
@@ -121,21 +150,12 @@ def remainder(site: Site, a: Any, b: Any) -> Value:
 
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar pow.Tensor")
 def power(site: Site, a: Any, b: Any) -> Value:
-    return call("Pow", site.typed(a), site.typed(b))
-
-
-@lowers("clamp clamp.Tensor hardtanh")
-def clamp(site: Site, x: Value, low: Any, high: Any) -> Value:
-    x = site.typed(x)
-    low, high = (None if limit is None else site.typed(limit) for limit in (low, high))
-    if all(limit is None or limit.ndim == 0 for limit in (low, high)):
-        return call("Clip", x, low, high)
-    x = x if low is None else call("Max", x, low)
-    return x if high is None else call("Min", x, high)
-
-
-lowers("clamp_min")(lambda site, x, low: clamp(site, x, low, None))
-lowers("clamp_max")(lambda site, x, high: clamp(site, x, None, high))
+    if not site.result.is_floating_point():
+        return call("Pow", site.typed(a, torch.int64), site.typed(b, torch.int64))
+    if isinstance(b, float) and abs(b) == 0.5:  # A root differs from a power at minus infinity.
+        root = call("Sqrt", site.typed(a))
+        return root if b > 0 else call("Reciprocal", root)
+    return call("Pow", *_operands(site, a, b))
 
 
 @lowers("where.self where.Scalar where.ScalarSelf where.ScalarOther")
@@ -176,7 +196,8 @@ def drop(site: Site, x: Value, rate: Any) -> Value:
     if rate == 0:
         return x
     is_kept = site.draw(call("Shape", x)) >= rate
-    return call("Where", is_kept, x * (1 / (1 - rate) if rate < 1 else 0.0), 0.0)
+    # A product, as in PyTorch, so that a NaN is not dropped.
+    return call("Where", is_kept, x * (1 / (1 - rate) if rate < 1 else 0.0), x * 0.0)
 
 
 lowers("dropout")(lambda site, x, rate, is_training: drop(site, x, rate) if is_training else x)

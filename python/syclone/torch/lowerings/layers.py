@@ -1,17 +1,16 @@
-"""Products, convolutions, pooling, normalisations and attention."""
+"""Products, convolutions, normalisations and attention."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from syclone import ops
 from syclone.torch.lowerings.elementwise import drop
 from syclone.torch.lowerings.movement import swap_axes
 from syclone.torch.lowerings.reductions import count
-from syclone.torch.lowerings.site import Site, cast, lowers, require
+from syclone.torch.lowerings.site import Site, cast, lowers
 from syclone.tracing import Value, call, call_all
 
 lowers("matmul mm bmm mv dot")(lambda _, a, b: a @ b)
@@ -28,7 +27,7 @@ def add_product(site: Site, bias: Value, a: Value, b: Value, beta: Any, alpha: A
     return product if beta == 0 else product + (bias if beta == 1 else bias * site.typed(beta))
 
 
-def _per_axis(sizes: Sequence[Any], rank: int) -> list[int]:
+def per_axis(sizes: Sequence[Any], rank: int) -> list[int]:
     return [int(size) for size in sizes] * (rank // len(sizes))
 
 
@@ -53,134 +52,12 @@ def convolution(
         x,
         weight,
         bias,
-        strides=_per_axis(strides, rank),
-        pads=_per_axis(pads, rank) * 2,
-        dilations=_per_axis(dilations, rank),
-        output_padding=_per_axis(extra, rank) if is_transposed else None,
+        strides=per_axis(strides, rank),
+        pads=per_axis(pads, rank) * 2,
+        dilations=per_axis(dilations, rank),
+        output_padding=per_axis(extra, rank) if is_transposed else None,
         group=int(groups),
     )
-
-
-def _pool(
-    name: str,
-    rank: int,
-    x: Value,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    pads: Sequence[int],
-    **more: Any,
-) -> Value:
-    is_single = x.ndim == rank + 1
-    y = call(
-        name,
-        x[None] if is_single else x,
-        kernel_shape=_per_axis(kernel, rank),
-        strides=_per_axis(strides or kernel, rank),
-        pads=_per_axis(pads, rank) * 2,
-        **more,
-    )
-    return y[0] if is_single else y
-
-
-def _max_pool(rank: int) -> Callable[..., Value]:
-    def pool(
-        _: Site, x: Value, kernel: Any, strides: Any, pads: Any, dilations: Any, rounds_up: bool
-    ) -> Value:
-        return _pool(
-            "MaxPool",
-            rank,
-            x,
-            kernel,
-            strides,
-            pads,
-            dilations=_per_axis(dilations, rank),
-            ceil_mode=rounds_up,
-        )
-
-    return pool
-
-
-def _average_pool(rank: int) -> Callable[..., Value]:
-    def pool(
-        _: Site,
-        x: Value,
-        kernel: Any,
-        strides: Any,
-        pads: Any,
-        rounds_up: bool,
-        counts_pads: bool,
-        divisor: Any = None,
-    ) -> Value:
-        require(divisor is None, "it has a divisor of its own")
-        return _pool(
-            "AveragePool",
-            rank,
-            x,
-            kernel,
-            strides,
-            pads,
-            ceil_mode=rounds_up,
-            count_include_pad=counts_pads,
-        )
-
-    return pool
-
-
-def _averaging_matrix(size: int, windows: int) -> Any:
-    matrix = np.zeros((size, windows))
-    for window in range(windows):
-        start, end = window * size // windows, math.ceil((window + 1) * size / windows)
-        matrix[start:end, window] = 1 / (end - start)
-    return matrix
-
-
-def _adaptive_pool(site: Site, x: Value, wanted: Sequence[Any]) -> Value:
-    axes = list(range(-len(wanted), 0))
-    windows = [int(size) for size in wanted]
-    if set(windows) == {1}:
-        return ops.mean(x, axes, True)
-    sizes = [int(site.fake(0).shape[axis]) for axis in axes]
-    if sizes == windows:
-        return x
-    if all(size % number == 0 for size, number in zip(sizes, windows, strict=True)):
-        kernel = [size // number for size, number in zip(sizes, windows, strict=True)]
-        return _pool("AveragePool", len(axes), x, kernel, kernel, [0])
-    for axis, size, number in zip(axes, sizes, windows, strict=True):
-        matrix = site.typed(ops.constant(_averaging_matrix(size, number)))
-        x = swap_axes(site, swap_axes(site, x, axis, -1) @ matrix, axis, -1)
-    return x
-
-
-def _resize(mode: str) -> Callable[..., Value]:
-    def resize(site: Site, x: Value, _: Any, *more: Any) -> Value:
-        aligns, factors = (False, more[0]) if mode == "nearest" else more
-        require(
-            aligns or all(float(factor).is_integer() for factor in factors or ()),
-            "its scale is not whole",
-        )
-        coordinates = (
-            "asymmetric" if mode == "nearest" else "align_corners" if aligns else "half_pixel"
-        )
-        return call(
-            "Resize",
-            x,
-            None,
-            None,
-            site.shape(),
-            mode=mode,
-            coordinate_transformation_mode=coordinates,
-            nearest_mode="floor",
-        )
-
-    return resize
-
-
-for _rank, _linear in ((1, "linear"), (2, "bilinear"), (3, "trilinear")):
-    lowers(f"max_pool{_rank}d")(_max_pool(_rank))
-    lowers(f"avg_pool{_rank}d")(_average_pool(_rank))
-    lowers(f"adaptive_avg_pool{_rank}d")(_adaptive_pool)
-    lowers(f"upsample_nearest{_rank}d.vec")(_resize("nearest"))
-    lowers(f"upsample_{_linear}{_rank}d.vec")(_resize("linear"))
 
 
 def _or_filled(site: Site, given: Value | None, number: float, shape: Sequence[Any]) -> Value:
@@ -274,6 +151,20 @@ def _repeat_heads(site: Site, x: Value, fake: torch.Tensor) -> Value:
     return site.reshape(wide, [*shape[:-3], heads, *shape[-2:]])
 
 
+def _hide(scores: Value, is_seen: Value) -> Value:
+    return call("Where", is_seen, scores, -math.inf)
+
+
+def _open_blind_rows(mask: Value) -> tuple[Value, Value]:
+    """Also tells which queries may see no key. They give zeros, and must not make a NaN first."""
+    top = ops.max(mask, -1, True)
+    if mask.dtype == "bool":
+        is_blind = call("Not", top)
+        return call("Or", mask, is_blind), is_blind
+    is_blind = top == -math.inf
+    return call("Where", is_blind, 0.0, mask), is_blind
+
+
 @lowers("scaled_dot_product_attention")
 def attention(
     site: Site,
@@ -298,14 +189,14 @@ def attention(
             call("Range", 0, site.sizes.number(site.fake(operand).shape[-2]), 1)
             for operand in (0, 1)
         )
-        scores = call("Where", keys <= queries[:, None], scores, -math.inf)
-    if mask is not None:
-        scores = (
-            call("Where", mask, scores, -math.inf)
-            if mask.dtype == "bool"
-            else scores + site.typed(mask)
-        )
-    weights = call("Softmax", scores)
-    if mask is not None:  # A query that may see no key gives zeros.
-        weights = call("Where", call("IsNaN", weights), 0.0, weights)
-    return drop(site, weights, rate) @ v
+        is_past = keys <= queries[:, None]
+        if mask is None:
+            return drop(site, call("Softmax", _hide(scores, is_past)), rate) @ v
+        mask = call("And", mask, is_past) if mask.dtype == "bool" else _hide(mask, is_past)
+    if mask is None:
+        return drop(site, call("Softmax", scores), rate) @ v
+    if mask not in site.derived:
+        site.derived[mask] = _open_blind_rows(mask)
+    mask, is_blind = site.derived[mask]
+    scores = _hide(scores, mask) if mask.dtype == "bool" else scores + site.typed(mask)
+    return call("Where", is_blind, 0.0, drop(site, call("Softmax", scores), rate) @ v)

@@ -6,16 +6,20 @@ from typing import Any
 import torch
 
 from syclone import ops
-from syclone.torch.lowerings.site import Site, lowers, require
+from syclone.torch.lowerings.site import Site, detach, lowers, require
 from syclone.torch.sizes import expression_of
 from syclone.tracing import Value, call
 
 _END = 2**63 - 1
 
+
+def _from_start(site: Site, places: Value) -> Value:
+    """ONNX counts a negative index from the end. Where PyTorch does not, it is out of range."""
+    return call("Where", places < 0, _END, site.typed(places, torch.int64))
+
+
 lowers("clone alias _to_copy lift_fresh lift_fresh_copy")(lambda _, x: x)
-lowers("detach")(
-    lambda site, x: call("syclone.StopGradient", x) if site.fake(0).is_floating_point() else x
-)
+lowers("detach")(lambda site, x: detach(x) if site.fake(0).is_floating_point() else x)
 lowers("view _unsafe_view _reshape_alias")(lambda site, x, *_: site.reshape(x, site.result.shape))
 lowers("expand")(lambda site, x, *_: call("Expand", x, site.shape()))
 lowers("unsqueeze")(lambda _, x, axis: call("Unsqueeze", x, [axis]))
@@ -24,7 +28,9 @@ lowers("t")(lambda _, x: x.T)
 lowers("select.int")(
     lambda site, x, axis, index: call("Gather", x, site.sizes.number(index), axis=axis)
 )
-lowers("gather")(lambda _, x, axis, index, __: call("GatherElements", x, index, axis=axis))
+lowers("gather")(
+    lambda site, x, axis, index, _: call("GatherElements", x, _from_start(site, index), axis=axis)
+)
 lowers("tril")(lambda site, x, diagonal: call("Trilu", x, site.sizes.number(diagonal), upper=0))
 lowers("triu")(lambda site, x, diagonal: call("Trilu", x, site.sizes.number(diagonal), upper=1))
 
@@ -108,21 +114,21 @@ def repeat(site: Site, x: Value, counts: Sequence[Any]) -> Value:
 
 
 @lowers("index_select")
-def index_select(_: Site, x: Value, axis: int, index: Value) -> Value:
-    return call("Gather", x, index if index.ndim else index[None], axis=axis)
+def index_select(site: Site, x: Value, axis: int, index: Value) -> Value:
+    return call("Gather", x, _from_start(site, index if index.ndim else index[None]), axis=axis)
 
 
 @lowers("embedding")
 def embedding(
     site: Site, table: Value, ids: Value, padding: Any, by_frequency: bool, is_sparse: bool
 ) -> Value:
-    rows = call("Gather", table, ids)
+    rows = call("Gather", table, _from_start(site, ids))
     if not site.has_gradient:
         return rows
     require(not by_frequency and not is_sparse, "its gradient is sparse, or scaled by frequency")
     if padding < 0:
         return rows
-    return call("Where", (ids == int(padding))[..., None], call("syclone.StopGradient", rows), rows)
+    return site.flat_where((ids == int(padding))[..., None], rows)
 
 
 @lowers("index.Tensor _unsafe_index.Tensor")

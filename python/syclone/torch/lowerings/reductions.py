@@ -1,12 +1,14 @@
 """Operators along axes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from syclone.torch.lowerings.site import Site, cast, lowers
+from syclone.torch.lowerings.movement import swap_axes
+from syclone.torch.lowerings.site import Site, cast, detach, lowers
 from syclone.tracing import Value, call
 
 Axes = int | Sequence[int] | None
@@ -72,6 +74,8 @@ def count(site: Site, axes: Axes) -> Any:
 def variance(site: Site, x: Value, axes: Axes, correction: Any, keeps: bool) -> Value:
     wide = torch.promote_types(site.result.dtype, torch.float32)
     x = cast(x, wide)
+    # The mean of equal numbers may round to another, but that of zeros does not.
+    x = x - detach(_reduce("ReduceMax", x, axes, True))
     centred = x - _reduce("ReduceMean", x, axes, True)
     freedom = site.typed(count(site, axes), wide) - site.typed(
         1 if correction is None else correction, wide
@@ -79,4 +83,52 @@ def variance(site: Site, x: Value, axes: Axes, correction: Any, keeps: bool) -> 
     return _reduce("ReduceSum", centred * centred, axes, keeps) / call("Relu", freedom)
 
 
-lowers("std.correction")(lambda *given: call("Sqrt", variance(*given)))
+def _root(site: Site, x: Value, order: float = 2) -> Value:
+    """Flat at zero, where its slope would be infinite."""
+
+    def root(x: Value) -> Value:
+        return call("Sqrt", x) if order == 2 else x ** (1 / order)
+
+    if not site.has_gradient:
+        return root(x)
+    return call("Where", x == 0, detach(root(x)), root(call("Where", x == 0, 1.0, x)))
+
+
+lowers("std.correction")(lambda site, *given: _root(site, variance(site, *given)))
+
+
+@lowers("linalg_vector_norm")
+def norm(site: Site, x: Value, order: Any, axes: Axes, keeps: bool) -> Value:
+    x, order = cast(x, torch.promote_types(site.result.dtype, torch.float32)), float(order)
+    if math.isinf(order):
+        return _reduce("ReduceMax" if order > 0 else "ReduceMin", abs(x), axes, keeps)
+    if order == 0:
+        return _reduce("ReduceSum", cast(x != 0, getattr(torch, x.dtype)), axes, keeps)
+    if order == 1:
+        return _reduce("ReduceSum", abs(x), axes, keeps)
+    # The gradient of `abs` is zero at zero, whatever slope the power has there.
+    powers = x * x if order == 2 else abs(x) ** order
+    return _root(site, _reduce("ReduceSum", powers, axes, keeps), order)
+
+
+@lowers("_euclidean_dist")
+def distances(site: Site, a: Value, b: Value) -> Value:
+    a_squared, b_squared = (_reduce("ReduceSum", x * x, -1, True) for x in (a, b))
+    squares = a_squared + swap_axes(site, b_squared, -1, -2) - 2 * a @ swap_axes(site, b, -1, -2)
+    return _root(site, call("Relu", squares))
+
+
+def _huber(scale: float, site: Site, x: Value, target: Value, reduction: int, limit: Any) -> Value:
+    """PyTorch's decomposition squares every distance, and so has no gradient at infinity."""
+    distance = abs(site.typed(x) - site.typed(target))
+    near = call("Where", distance >= site.typed(limit), site.typed(limit), distance)
+    loss = near * (distance - near * 0.5) * site.typed(scale) if limit else distance
+    return (
+        _reduce(("ReduceMean", "ReduceSum")[reduction - 1], loss, None, False)
+        if reduction
+        else loss
+    )
+
+
+lowers("huber_loss")(functools.partial(_huber, 1))
+lowers("smooth_l1_loss")(lambda *given: _huber(1 / (float(given[-1]) or 1), *given))

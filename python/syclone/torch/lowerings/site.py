@@ -57,6 +57,10 @@ def cast(x: Value, dtype: torch.dtype) -> Value:
     return x if x.dtype == type_name(dtype) else call("Cast", x, to=_ONNX_TYPES[dtype])
 
 
+def detach(x: Value) -> Value:
+    return call("syclone.StopGradient", x)
+
+
 @dataclass(frozen=True)
 class Site:
     arguments: Mapping[str, Any]  #: With fake tensors, as is the result.
@@ -64,6 +68,9 @@ class Site:
     sizes: Sizes
     draw: Callable[[Value], Value]  #: Gives uniform floats of a shape.
     has_gradient: bool
+
+    #: What the lowerings of one graph have derived from a value, and can share.
+    derived: dict[Value, Any]
 
     #: The new values of arguments that it writes and does not return.
     changes: dict[torch.Tensor, Value] = field(default_factory=dict)
@@ -91,6 +98,12 @@ class Site:
                     )
                 )
         return cast(x, dtype)
+
+    def flat_where(self, condition: Value, y: Value, otherwise: Value | None = None) -> Value:
+        """`y`, flat where `condition` holds. Elsewhere, `otherwise` may stand for it."""
+        if not self.has_gradient:
+            return y
+        return call("Where", condition, detach(y), y if otherwise is None else otherwise)
 
     def reshape(self, x: Value, sizes: Sequence[Any]) -> Value:
         return call("Reshape", x, self.sizes.vector(sizes), allowzero=1)
