@@ -1,5 +1,8 @@
 """Sparse solvers, and the inverse of a dense triangle."""
 
+import contextlib
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -105,6 +108,64 @@ def test_singular_systems_are_reported(csr, method):
             csr(a).solve(numbers(rng, a.shape[0]), method)
     with pytest.raises(syclone.Error, match=r"NaN|broke down|stalled"):
         (csr(poisson(3)) * np.nan).solve(np.ones(9), method)
+
+
+def singular_before_rounding(rng, dtype):
+    size = int(rng.choice([2, 3, 5, 12]))
+    yield numbers(rng, (size, size - 1), dtype) @ numbers(rng, (size - 1, size), dtype)
+    factor = numbers(rng, (size, size - 1), dtype)
+    yield factor @ factor.conj().T
+    weights = abs(sp.triu(poisson(size), 1)) * rng.uniform(0.5, 2, size**2)
+    laplacian = sp.csgraph.laplacian(sp.csr_array(weights + weights.T).astype(dtype))
+    yield laplacian
+    yield sp.block_diag([laplacian, poisson(3, dtype)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("method", ["direct", *KRYLOV])
+def test_rounding_makes_no_singular_system_solvable(method, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        for a in singular_before_rounding(rng, dtype):
+            with pytest.raises(syclone.Error, match=r"singular|not converge|stalled|broke down"):
+                CSR(a).solve(numbers(rng, a.shape[0], dtype) + 1, method)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("method", KRYLOV)
+def test_a_residual_that_vanishes_by_rounding_is_no_solution(method, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        column = (rng.integers(1, 9, (2, 1)) / 10).astype(dtype)
+        a, b = CSR(column @ column.T), np.array([1, -rng.integers(3)], dtype)
+        for helper in (None, BlockJacobi(2)):
+            with contextlib.suppress(syclone.Error):  # Or else it solves the rounded matrix.
+                x = a.solve(b, method, preconditioner=helper)
+                exact = np.vectorize(lambda number: Fraction(float(number)), "O")
+                assert abs(exact(a.to_dense()) @ exact(x) - exact(b)).max() < 1e-2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_bad_units_are_no_singularity_in_float32(dtype):
+    rng = np.random.default_rng(0)
+    for a in (poisson(12, dtype), dominant(rng, 150, 0.03, dtype)):
+        size = a.shape[0]
+        rows, columns = np.float32(2) ** rng.integers(-25, 25, (2, size)).astype("f")
+        b = numbers(rng, size, dtype)
+        x = CSR(a * rows[:, None] * columns).solve(rows * b)
+        assert_near(x * columns, np.linalg.solve(np.complex128(a.toarray()), b).astype(dtype), 1e-5)
+
+
+def test_a_matrix_is_singular_in_float32_only_near_its_precision():
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(2000, 2000))
+    places = np.arange(1, 2001)
+    x = CSR(line, dtype="float32").solve(np.ones(2000, "f"))
+    np.testing.assert_allclose(x, places * (2001 - places) / 2, 1e-6)
+    # The same values, and so the same factors, serve for both types.
+    nearly = np.array([[1, 1], [1, 1 + 2**-23]])
+    assert CSR(nearly).solve(np.array([0, 2.0**-23])).tolist() == [-1, 1]
+    with pytest.raises(syclone.Error, match="singular to the precision of its type"):
+        CSR(nearly, dtype="float32").solve(np.ones(2, "f"))
 
 
 @pytest.mark.parametrize("method", KRYLOV)

@@ -88,11 +88,13 @@ struct DirectSolve final : Solve {
       return [=, solver = solver, is_adjoint = is_adjoint](ir::Steering& steering) {
         const double largest = type == DType::float64 ? std::numeric_limits<double>::max()
                                                       : std::numeric_limits<float>::max();
+        const double epsilon = type == DType::float64 ? std::numeric_limits<double>::epsilon()
+                                                      : std::numeric_limits<float>::epsilon();
         std::vector<double> entries(values.layout.size());
         std::vector<double> numbers(sides.layout.size());
         steering.read(values, entries.data());
         steering.read(sides, numbers.data());
-        solver->solve(entries, is_adjoint, numbers);
+        solver->solve(entries, epsilon, is_adjoint, numbers);
         require(std::ranges::all_of(numbers, [&](double x) { return std::abs(x) <= largest; }),
                 "the solution is past the range of ", type);
         steering.write(sides, numbers.data());

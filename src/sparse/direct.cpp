@@ -27,9 +27,13 @@ class Factorization final : public DirectSolver {
  public:
   explicit Factorization(Pattern pattern) : pattern_(std::move(pattern)) {}
 
-  void solve(std::span<const double> values, bool adjoint, std::span<double> sides) const override {
+  void solve(std::span<const double> values, double epsilon, bool adjoint,
+             std::span<double> sides) const override {
     const std::scoped_lock lock(mutex_);
     if (!is_valid_ || !std::ranges::equal(values, values_)) factorize(values);
+    require(condition_ * epsilon < 1,
+            "the matrix is singular to the precision of its type: rounding its entries can "
+            "change the solution entirely");
     const Eigen::Index size = pattern_.rows();
     Eigen::Map<Dense> x(reinterpret_cast<T*>(sides.data()), size,
                         static_cast<Eigen::Index>(sides.size_bytes() / sizeof(T)) / size);
@@ -66,13 +70,21 @@ class Factorization final : public DirectSolver {
         values.data());
   }
 
-  /// A lower bound of the inverse's 2-norm, by a step of inverse iteration. Near singularity one
-  /// direction dominates, and the bound is close.
-  [[nodiscard]] double estimate_inverse_norm() const {
-    Dense x(pattern_.rows(), 1);
+  /// How many times a relative change of each entry can show in the size of a solution, to first
+  /// order. Unlike the condition in a norm, it does not grow with bad units. A step of inverse
+  /// iteration finds the directions that matter, as near singularity one pair dominates.
+  [[nodiscard]] double estimate_condition(const Sparse& matrix) const {
+    Dense probe(pattern_.rows(), 1);
     // No structure of a matrix is likely to share this sequence.
-    for (Eigen::Index row = 0; row < x.rows(); ++row) x(row) = std::sin(1.0 + 1e-1 * row * row);
-    return solve_scaled(solve_scaled(x, false).normalized(), true).norm();
+    for (Eigen::Index row = 0; row < probe.rows(); ++row)
+      probe(row) = std::sin(1.0 + 1e-1 * row * row);
+    const Dense left = solve_scaled(solve_scaled(probe, false).normalized(), true);
+    // A lower bound of the inverse's norm. After scaling, the matrix's own is at least one.
+    require(left.norm() < 1 / (8 * std::numeric_limits<double>::epsilon()),
+            "the matrix is singular to working precision");
+    const Dense right = solve_scaled(left, false);
+    const Eigen::VectorXd sizes = matrix.cwiseAbs() * right.col(0).cwiseAbs();
+    return left.col(0).cwiseAbs().dot(sizes) / left.squaredNorm();
   }
 
   void factorize(std::span<const double> values) const {
@@ -88,9 +100,7 @@ class Factorization final : public DirectSolver {
       fail(reason.find("MEMORY") != std::string::npos ? "cpu is out of memory for the factors"
                                                       : "the matrix is singular: a pivot is zero");
     }
-    // After scaling, the matrix's own norm is at least one.
-    require(estimate_inverse_norm() < 1 / (8 * std::numeric_limits<double>::epsilon()),
-            "the matrix is singular to working precision");
+    condition_ = estimate_condition(matrix);
     values_.assign(values.begin(), values.end());
     is_valid_ = true;
   }
@@ -101,6 +111,7 @@ class Factorization final : public DirectSolver {
   mutable Eigen::VectorXd row_scales_;
   mutable Eigen::VectorXd column_scales_;
   mutable std::vector<double> values_;
+  mutable double condition_ = 0;
   mutable bool is_ordered_ = false;
   mutable bool is_valid_ = false;
 };

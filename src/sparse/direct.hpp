@@ -17,8 +17,9 @@ class DirectSolver {
   virtual ~DirectSolver() = default;
 
   /// Replaces the right sides, which lie one after the other, with the solutions of the matrix or
-  /// of its conjugate transpose. Throws `Error` if it is singular to working precision.
-  virtual void solve(std::span<const double> values, bool adjoint,
+  /// of its conjugate transpose. Throws `Error` if it is singular to working precision, or to
+  /// the machine `epsilon` of the type that its values were rounded to.
+  virtual void solve(std::span<const double> values, double epsilon, bool adjoint,
                      std::span<double> sides) const = 0;
 };
 

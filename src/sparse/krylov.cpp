@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <sstream>
 
 #include "core/error.hpp"
@@ -41,7 +42,10 @@ class Solver {
     double least = std::numeric_limits<double>::infinity();
     for (int idle_rounds = 0;;) {
       const double left = space_.norm(residual);
-      if (left <= goal_) return iterations_;
+      if (left <= goal_) {
+        require_stable_residual();
+        return iterations_;
+      }
       idle_rounds = left < least ? 0 : idle_rounds + 1;
       least = std::min(least, left);
       if (iterations_ >= options_.max_iterations) give_up("did not converge", left);
@@ -63,6 +67,21 @@ class Solver {
     fail(options_.method, " ", how, ": after ", iterations_,
          " iterations the relative residual is ", brief(left / space_.norm(right_side)),
          ", and the tolerance ", brief(options_.tolerance));
+  }
+
+  /// For a singular matrix the solution grows until rounding decides its residual, which may then
+  /// vanish by chance. Multiples of the solution round in other ways.
+  void require_stable_residual() {
+    constexpr double least_noise = 0.01;
+    const double size = space_.norm(right_side);
+    for (const double factor : {std::numbers::ln2, std::numbers::inv_sqrt3}) {
+      space_.combine(first_spare, {{factor, solution}});
+      space_.multiply(residual, first_spare);
+      space_.combine(residual, {{-1 / factor, residual}, {1, right_side}});
+      require(space_.norm(residual) <= std::max(least_noise * size, 2 * goal_),
+              "the matrix is singular to working precision: rounding decides the residual of ",
+              options_.method);
+    }
   }
 
   bool begin_iteration() {
