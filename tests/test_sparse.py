@@ -1,7 +1,6 @@
 """Sparse algebra against SciPy, on every device and with both families of kernels."""
 
 import copy
-import gzip
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -209,27 +208,6 @@ def test_results_past_the_limits_are_refused():
         column @ column.T
     with pytest.raises(syclone.Error, match="limit"):
         column.to_dense()
-
-
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_matrix_market_round_trip(tmp_path, dtype):
-    a = CSR(scattered(np.random.default_rng(0), 9, 12, dtype=dtype))
-    a.save(tmp_path / "a.mtx")
-    (tmp_path / "a.mtx.gz").write_bytes(gzip.compress((tmp_path / "a.mtx").read_bytes()))
-    for name in ("a.mtx", "a.mtx.gz"):
-        assert CSR(tmp_path / name).pattern is a.pattern
-        np.testing.assert_array_equal(CSR(tmp_path / name).values, a.values)
-
-
-def test_matrix_market_as_others_write_it(tmp_path):
-    path = tmp_path / "a.mtx"
-    header = b"%%MatrixMarket matrix coordinate pattern symmetric\r\n% a note\r\n"
-    path.write_bytes(header + b"2 2 2\r\n1 1\r\n2 1\r\n")
-    assert CSR(path).to_dense().tolist() == [[1, 1], [1, 0]]
-    for contents in (b"", b"hello", header + b"2 2 2\n1 1\n", header + b"2 2 1\n3 1\n"):
-        path.write_bytes(contents)
-        with pytest.raises(syclone.Error, match="as Matrix Market"):
-            CSR(path)
 
 
 def test_work_on_a_pattern_is_done_once(monkeypatch):

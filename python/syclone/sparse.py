@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from syclone import matrix_market
 from syclone._core import Error
 from syclone.device import Device
-from syclone.files import replacing
 from syclone.graph import Graph
 from syclone.matrix import Matrix, Program, Solution
 from syclone.pattern import Pattern, Structured, assemble, check_count, put_in_order, split_sparse
@@ -30,13 +30,6 @@ def _scipy() -> Any:
     except ImportError:
         raise Error("this needs SciPy: pip install 'syclone[sparse]'") from None
     return scipy
-
-
-def _read_matrix_market(path: str | os.PathLike[str]) -> Any:
-    try:
-        return _scipy().io.mmread(os.fspath(path), spmatrix=False)
-    except (OSError, ValueError, OverflowError, MemoryError, EOFError) as error:
-        raise Error(f"cannot read '{path}' as Matrix Market: {error}") from error
 
 
 def _as_numbers(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
@@ -65,7 +58,8 @@ class CSR(Matrix):
         threads: int | None = None,
     ) -> None:
         if isinstance(matrix, str | os.PathLike):
-            matrix = _read_matrix_market(matrix)
+            read = matrix_market.read(Path(matrix))
+            matrix = CSR.from_coo(read.rows, read.columns, read.values, read.shape)
         parts = split_sparse(matrix)
         if parts is None:
             dense = _as_numbers(matrix, None)
@@ -110,9 +104,9 @@ class CSR(Matrix):
         return _scipy().sparse.csr_array((self.values.copy(), *indices), shape=self.shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a Matrix Market file, whole or not at all."""
-        with replacing(Path(path)) as file:
-            _scipy().io.mmwrite(file, self.to_scipy(), symmetry="general")
+        """Writes a Matrix Market file, whole or not at all. A name in .gz or .bz2 compresses it."""
+        with matrix_market.writing(Path(path)) as stream:
+            _scipy().io.mmwrite(stream, self.to_scipy(), symmetry="general")
 
     def _dense(self, x: Any) -> NDArray[Any]:
         if isinstance(x, Structured) or hasattr(x, "tocoo"):
