@@ -27,7 +27,7 @@ from syclone.sparse_ops import (
     values,
 )
 from syclone.tensor import numpy_dtype, share
-from syclone.tracing import Value, as_value, call, call_all, current_builder
+from syclone.tracing import Value, as_value, call, call_all, convert, current_builder
 
 __all__ = [
     "RecurrentLayer",
@@ -86,17 +86,20 @@ def transpose(x: Any, perm: Sequence[int] | None = None) -> Value:
     return call("Transpose", x, perm=perm)
 
 
-def _reduction(name: str) -> Callable[..., Value]:
+def _reduction(name: str, widen: Callable[[str], str]) -> Callable[..., Value]:
     def reduce(x: Any, axis: Axes = None, keepdims: bool = False) -> Value:
-        """Reduces as NumPy does."""
-        axes = [axis] if isinstance(axis, int) else axis
-        return call(name, x, axes, keepdims=keepdims, noop_with_empty_axes=axes is not None)
+        """Reduces as NumPy does, also in the type of the result."""
+        axes = [axis] if isinstance(axis, int | np.integer) else axis
+        x = as_value(x)
+        wide = x if "float" in x.dtype else convert(x, widen(x.dtype))
+        return call(name, wide, axes, keepdims=keepdims, noop_with_empty_axes=axes is not None)
 
     return reduce
 
 
-sum, mean = _reduction("ReduceSum"), _reduction("ReduceMean")
-max, min = _reduction("ReduceMax"), _reduction("ReduceMin")
+sum = _reduction("ReduceSum", lambda dtype: "uint64" if dtype.startswith("uint") else "int64")
+mean = _reduction("ReduceMean", lambda _: "float64")
+max, min = (_reduction(name, lambda dtype: dtype) for name in ("ReduceMax", "ReduceMin"))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from syclone.pattern import Pattern, split_sparse, wrap_pattern
 from syclone.tensor import numpy_dtype, share
 
 _builder: contextvars.ContextVar[_core.Builder] = contextvars.ContextVar("builder")
-_END = 2**63 - 1
+_ONNX_BFLOAT16 = 16
 
 
 def current_builder() -> _core.Builder:
@@ -24,14 +24,23 @@ def current_builder() -> _core.Builder:
     return builder
 
 
-def _binary(name: str, *, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    return lambda self, other: call(name, *((other, self) if reflected else (self, other)))
+def _operator(ufunc: str, *, reflected: bool = False) -> Callable[..., "Value"]:
+    def method(*operands: Any) -> "Value":
+        from syclone import arithmetic  # It is written in this module's terms.
+
+        return arithmetic.apply(ufunc, *(operands[::-1] if reflected else operands))
+
+    return method
+
+
+def _both_ways(ufunc: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+    return _operator(ufunc), _operator(ufunc, reflected=True)
 
 
 class Value:
     """A tensor of the graph that is being traced. A size is a number, a formula, or None.
 
-    `pattern` is None unless it is a sparse matrix.
+    Operators and indexing follow NumPy. `pattern` is None unless it is a sparse matrix.
     """
 
     __array_ufunc__ = None  # An array on the left leaves the operator to this class.
@@ -52,26 +61,35 @@ class Value:
     def T(self) -> "Value":  # noqa: N802
         return call("Transpose", self)
 
-    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
-    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", reflected=True)
-    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", reflected=True)
-    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
-    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
-
-    def __neg__(self) -> "Value":
-        return call("Neg", self)
-
-    def __abs__(self) -> "Value":
-        return call("Abs", self)
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("left_shift")
+    __rshift__, __rrshift__ = _both_ways("right_shift")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
 
     def __eq__(self, other: object) -> "Value":  # type: ignore[override]
-        return call("Equal", self, other)
+        return _operator("equal")(self, other)
 
     def __ne__(self, other: object) -> "Value":  # type: ignore[override]
-        return call("Not", self == other)
+        return _operator("not_equal")(self, other)
+
+    def __divmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return other // self, other % self
 
     __hash__ = object.__hash__
 
@@ -84,28 +102,9 @@ class Value:
         return (self[index] for index in range(self.shape[0]))
 
     def __getitem__(self, key: Any) -> "Value":
-        """Takes integers, slices, None, an ellipsis, and at most one array or traced value."""
-        keys = list(key) if isinstance(key, tuple) else [key]
-        at = next((place for place, each in enumerate(keys) if each is ...), len(keys))
-        named = sum(each is not None and each is not ... for each in keys)
-        arrays = sum(isinstance(each, Value | np.ndarray | list) for each in keys)
-        if named > self.ndim or arrays > 1:
-            raise Error(f"cannot index the shape {list(self.shape)} with {key!r}")
-        keys[at : at + 1] = [slice(None)] * (self.ndim - named)
-        result, axis = self, self.ndim
-        for each in reversed(keys):
-            if each is None:
-                result = call("Unsqueeze", result, [axis])
-                continue
-            axis -= 1
-            if not isinstance(each, slice):
-                result = call("Gather", result, each, axis=axis)
-            elif each != slice(None):
-                step = 1 if each.step is None else each.step
-                start = each.start if each.start is not None else 0 if step > 0 else -1
-                stop = each.stop if each.stop is not None else _END if step > 0 else -_END
-                result = call("Slice", result, [start], [stop], [axis], [step])
-        return result
+        from syclone import indexing  # It is written in this module's terms.
+
+        return indexing.index(self, key)
 
     def __repr__(self) -> str:
         return f"syclone.ops.Value(shape={self.shape}, dtype={self.dtype})"
@@ -145,6 +144,8 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
             operand = array.astype(
                 dtype if dtype and "int" in dtype and not array.ndim else "int64"
             )
+            if operand.tolist() != array.tolist():
+                raise Error(f"{array} is out of the range of {operand.dtype}")
     return Value(current_builder().constant(share(operand)))
 
 
@@ -173,6 +174,14 @@ def call_all(name: str, operands: Sequence[Any], outputs: int, **attributes: Any
 
 def call(name: str, *operands: Any, **attributes: Any) -> Value:
     return call_all(name, operands, 1, **attributes)[0]
+
+
+def convert(x: Value, dtype: str) -> Value:
+    if x.dtype == dtype:
+        return as_value(x)
+    if dtype == "bfloat16":  # NumPy would need a package for it.
+        return call("Cast", x, to=_ONNX_BFLOAT16)
+    return call("CastLike", x, np.zeros((), numpy_dtype(dtype)))
 
 
 def _add_input(name: str, spec: Any) -> Value:
