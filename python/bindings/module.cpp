@@ -14,6 +14,7 @@
 
 #include <cstring>
 
+#include "syclone/external_data.hpp"
 #include "syclone/syclone.hpp"
 #include "tensors.hpp"
 #include "training.hpp"
@@ -110,6 +111,7 @@ void bind_graph(nb::module_& module) {
       .def_ro("is_sequence", &TensorInfo::is_sequence)
       .def_ro("is_optional", &TensorInfo::is_optional);
   module.def("supported_operators", supported_operators);
+  module.def("external_files", external_files, WithoutGil());
   nb::class_<Graph>(module, "Graph")
       .def_static("load", &Graph::load, WithoutGil())
       .def_static("parse",

@@ -54,6 +54,7 @@ class TensorInfo:
     is_optional: bool
 
 def supported_operators() -> list[str]: ...
+def external_files(model: str | os.PathLike[str]) -> list[str]: ...
 
 class Graph:
     @staticmethod

@@ -1,8 +1,9 @@
 """Models on the Hugging Face hub, named "hf:OWNER/NAME[/FILE]"."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from syclone import _core
 from syclone._core import Error
 
 PREFIX = "hf:"
@@ -43,6 +44,15 @@ def _list_files(repository: str) -> tuple[list[str], bool]:
         return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")], True
 
 
+def _external_files(path: Path) -> list[str]:
+    try:
+        return _core.external_files(path)
+    except Error:
+        if path.suffix.lower() == ".onnx":
+            raise
+        return []  # Other files, such as a tokenizer, have none.
+
+
 def download(name: str) -> Path:
     """Fetches a file and its external data into the hub's cache, and returns the file's path.
 
@@ -61,15 +71,18 @@ def download(name: str) -> Path:
     try:
         files, offline = _list_files(repository)
         wanted = parts[2] if len(parts) == 3 else _choose_model(files)
-        # By custom, external data is named after its model: model.onnx_data, model.onnx.data.
-        companions = [
-            file for file in files if file.startswith((f"{wanted}_data", f"{wanted}.data"))
-        ]
-        paths = [
-            huggingface_hub.hf_hub_download(repository, file, local_files_only=offline)
-            for file in (wanted, *companions)
-        ]
+        path = Path(huggingface_hub.hf_hub_download(repository, wanted, local_files_only=offline))
+        # The branch may move on between two downloads.
+        commit = path.parents[len(PurePosixPath(wanted).parts) - 1].name
+        for location in _external_files(path):
+            file = str(PurePosixPath(wanted).parent / location)
+            if file not in files:
+                place = "the cache, and the hub cannot be reached" if offline else "the repository"
+                raise Error(f"its external data {file!r} is not in {place}")
+            huggingface_hub.hf_hub_download(
+                repository, file, revision=commit, local_files_only=offline
+            )
     except Exception as error:  # The client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"cannot get '{name}' from the Hugging Face hub: {reason}") from error
-    return Path(paths[0])
+    return path

@@ -7,8 +7,10 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "onnx/external.hpp"
 #include "onnx/import.hpp"
 #include "onnx/save.hpp"
+#include "syclone/external_data.hpp"
 
 namespace syclone {
 namespace {
@@ -45,6 +47,11 @@ Graph Graph::load(const std::filesystem::path& path) {
     return Graph(std::make_shared<ir::Model>(interchange::import_model(
         std::make_shared<interchange::Source>(read_model(path), std::filesystem::absolute(path)))));
   });
+}
+
+std::vector<std::string> external_files(const std::filesystem::path& model) {
+  return blaming(concat("model '", model.string(), "'"),
+                 [&] { return interchange::list_locations(read_model(model).proto); });
 }
 
 Graph Graph::parse(std::span<const std::byte> bytes) { return parse(bytes, {}); }

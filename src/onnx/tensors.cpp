@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstring>
 #include <fstream>
 
 #include "core/dtype.hpp"
 #include "core/error.hpp"
 #include "core/memory.hpp"
+#include "onnx/external.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -50,34 +50,6 @@ struct Header {
   Shape shape;
 };
 
-struct ExternalData {
-  fs::path location;
-  std::uint64_t offset = 0;
-  std::optional<std::uint64_t> length;
-};
-
-ExternalData describe_external(const onnx::TensorProto& proto) {
-  ExternalData data;
-  for (const auto& entry : proto.external_data()) {
-    const auto number = [&] {
-      const std::string& digits = entry.value();
-      std::uint64_t value = 0;
-      const auto [end, error] =
-          std::from_chars(digits.data(), digits.data() + digits.size(), value);
-      require(error == std::errc() && end == digits.data() + digits.size(),
-              "its external data has the ", entry.key(), " '", digits, "': expected a number");
-      return value;
-    };
-    if (entry.key() == "location") data.location = fs::path(entry.value()).lexically_normal();
-    if (entry.key() == "offset") data.offset = number();
-    if (entry.key() == "length") data.length = number();
-  }
-  require(!data.location.empty() && data.location.is_relative() && *data.location.begin() != "..",
-          "its external data is at '", data.location.string(),
-          "': expected a file in the model's folder");
-  return data;
-}
-
 Tensor read_external(const onnx::TensorProto& proto, const Header& header, const Folder& folder) {
   const ExternalData data = describe_external(proto);
   require(folder.has_value(), "its data is in the file '", data.location.string(),
@@ -91,14 +63,8 @@ Tensor read_external(const onnx::TensorProto& proto, const Header& header, const
           path.string(), "' is cut short: it has ", size, " bytes, and ", header.bytes(),
           " are needed from offset ", data.offset);
 
-  // A link may lead to where the model's own link leads, as in the hub's cache.
   const fs::path target = fs::canonical(path, error);
-  const auto lies_in = [&](const fs::path& directory) {
-    return !directory.empty() && std::ranges::mismatch(directory, target).in1 == directory.end();
-  };
-  require(lies_in(fs::canonical(folder->parent_path(), error)) ||
-              lies_in(fs::canonical(*folder, error).parent_path()),
-          "its external data '", path.string(),
+  require(belongs_to(*folder, path, target), "its external data '", path.string(),
           "' is a link: expected a file in the model's folder");
 
   return header.fill([&](char* to) {
@@ -119,10 +85,6 @@ Tensor read_field(const Field& field, const Header& header) {
     for (int index = 0; index < field.size(); ++index)
       std::memcpy(to + index * size, &field[index], size);
   });
-}
-
-bool is_external(const onnx::TensorProto& proto) {
-  return proto.data_location() == onnx::TensorProto::EXTERNAL;
 }
 
 }  // namespace
