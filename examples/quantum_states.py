@@ -73,12 +73,14 @@ class Hamiltonian:
     """Each row of `flips` multiplies the spins to give a connected state.
 
     `elements(spins)` gives the diagonal element, and the one for each flip. The chains move by the
-    same flips, where that element is not zero, and begin at shuffles of `start`.
+    same flips, and begin at shuffles of `start`. With `keeps_sector` they flip only where that
+    element is not zero, which keeps what the Hamiltonian conserves.
     """
 
     flips: Array
     elements: Callable[[Value], tuple[Value, Value]]
     start: Array
+    keeps_sector: bool = True
 
 
 def bonds(spins: Value) -> Value:
@@ -87,10 +89,13 @@ def bonds(spins: Value) -> Value:
 
 def ising(sites: int, field: float = 1.0) -> Hamiltonian:
     """-sum(Z Z) - field sum(X), in Pauli matrices. The field's sign does not change the energy."""
+    if not math.isfinite(field):
+        raise ValueError(f"the field is {field}: expected a finite number")
     return Hamiltonian(
         1 - 2 * np.eye(sites),
         lambda spins: (-ops.sum(bonds(spins), 1), -abs(field) * abs(spins)),
         np.resize([1.0, -1.0], sites),
+        keeps_sector=False,  # Without a field, each state would be a sector of its own.
     )
 
 
@@ -134,8 +139,10 @@ class MonteCarlo:
             for move, threshold in zip(moves, thresholds, strict=True):
                 proposal = spins * ops.constant(hamiltonian.flips)[move]
                 proposed = ansatz(proposal, theta)
-                element = ops.gather_elements(hamiltonian.elements(spins)[1], move[:, None], axis=1)
-                accepts = ops.And(2 * (proposed - current) > threshold, element[:, 0] != 0)
+                accepts = 2 * (proposed - current) > threshold
+                if hamiltonian.keeps_sector:
+                    others = hamiltonian.elements(spins)[1]
+                    accepts &= ops.gather_elements(others, move[:, None], axis=1)[:, 0] != 0
                 spins = ops.where(accepts[:, None], proposal, spins)
                 current = ops.where(accepts, proposed, current)
             return spins
@@ -192,7 +199,9 @@ class MonteCarlo:
         self._chunk, self._rng = chunk, np.random.default_rng(seed)
         self.theta = self._rng.normal(0, 0.01, size)
         self._spins = self._rng.permuted(np.tile(hamiltonian.start, (chains, 1)), axis=1)
-        self.sample(10 * chains)
+        sweeps = self.sample(10 * chains).reshape(10, chains, sites)
+        if (sweeps == sweeps[0]).all():
+            raise ValueError("the chains cannot move: no flip of the Hamiltonian is accepted")
 
     def sample(self, count: int) -> Array:
         """Each chain gives a sample after each sweep, so `count` is rounded up to whole sweeps."""
@@ -200,11 +209,14 @@ class MonteCarlo:
             raise ValueError("expected at least one sample")
         (terms, sites), chains, samples = self._moves, len(self._spins), []
         for _ in range(math.ceil(count / chains)):
+            thresholds = -self._rng.standard_exponential((sites, chains))
+            # If all flips were taken, a chain would keep its parity. So half skip their first.
+            thresholds[0, self._rng.random(chains) < 0.5] = np.inf
             feeds = {
                 "spins": self._spins,
                 "theta": self.theta,
                 "moves": self._rng.integers(terms, size=(sites, chains)),
-                "thresholds": -self._rng.standard_exponential((sites, chains)),
+                "thresholds": thresholds,
             }
             (self._spins,) = self._sweep.run(None, feeds)
             samples.append(self._spins)

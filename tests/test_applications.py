@@ -1,5 +1,6 @@
 """The two scientific programs, against dense algebra."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -166,6 +167,29 @@ def test_reconfiguration_finds_the_ground_state(model, ansatz):
         run.step()
     exact = np.linalg.eigvalsh(pauli_chain(model, 6))[0]
     assert run.measure(16384).energy == pytest.approx(exact, 2e-3)
+
+
+@pytest.mark.parametrize("field", [0, 1e-300])
+def test_the_ising_chain_without_a_field(field):
+    run = quantum_states.MonteCarlo(
+        quantum_states.ising(6, field), quantum_states.rbm(6), device="cpu"
+    )
+    for _ in range(200):
+        run.step()
+    assert run.measure(4096).energy == pytest.approx(-6, abs=0.02)
+
+
+def test_chains_reach_both_parities_of_a_flat_state():
+    run = quantum_states.MonteCarlo(quantum_states.ising(2, 1), quantum_states.rbm(2), device="cpu")
+    run.theta[:] = 0
+    energy, error = run.measure(8192)
+    assert abs(energy + 2) < 4 * error < 0.15
+
+
+def test_chains_that_cannot_move_are_refused():
+    frozen = dataclasses.replace(quantum_states.ising(4, 0), keeps_sector=True)
+    with pytest.raises(ValueError, match="cannot move"):
+        quantum_states.MonteCarlo(frozen, quantum_states.rbm(4), device="cpu")
 
 
 def test_chunks_and_devices_take_the_same_steps(device):
