@@ -1,7 +1,9 @@
 """`syclone report`, on run reports with known figures."""
 
+import ast
 import csv
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from syclone import cli
 
 def case(name="Training %ranks=1", system="a", result="pass", **figures):
     units = {"throughput": "samples/s", "latency": "ms", "efficiency": "% of peak", "power": "W"}
+    units |= {"io": "s/epoch", "loss_change": "%", "utilisation": "%"}
     values = {
         f"{system}:p:{key}": [x, 0, None, None, units[key], "pass"] for key, x in figures.items()
     }
@@ -52,6 +55,14 @@ def report(tmp_path, capsys):
         ("throughput", [100] * 4 + [50], False),
         ("latency", [10] * 5 + [13], True),
         ("latency", [10] * 5 + [7], False),
+        ("io", [1] * 5 + [50], True),
+        ("io", [1] * 5 + [0.02], False),
+        ("io", [0] * 6, False),
+        ("efficiency", [60] * 5 + [30], True),
+        ("efficiency", [60] * 5 + [90], False),
+        ("utilisation", [90] * 5 + [40], True),
+        ("loss_change", [-40] * 5 + [-2], True),
+        ("loss_change", [-40] * 5 + [-80], False),
         ("power", [300] * 5 + [600], False),
     ],
 )
@@ -67,6 +78,27 @@ def test_a_figure_that_was_steady_by_chance_on_a_noisy_system(report, noisy, cod
     runs = zip([10] * 5 + [13], (10, 14, 8, 12, 9, 10), strict=True)
     sessions = [[[case(latency=x), case("U", noisy, latency=y, throughput=y)]] for x, y in runs]
     assert report(*sessions)[0] == code
+
+
+def test_every_figure_of_the_suite_is_judged_or_named(report):
+    tree = ast.parse((Path(__file__).parents[1] / "cluster/checks/suite.py").read_text())
+    (units,) = (
+        ast.literal_eval(node.value)
+        for node in tree.body
+        if isinstance(node, ast.Assign) and node.targets[0].id == "UNITS"
+    )
+    figures = {f"a:p:{name}": [1, 0, None, None, unit] for name, unit in units.items()}
+    _, data, _ = report(*[[[case() | {"perfvalues": figures}]]] * 6)
+    assert data["judged"] == len(units) - 1
+    assert [line.split(",")[0] for line in data["not_judged"]] == ["power (W)"]
+
+
+def test_figures_that_are_new_or_no_numbers_are_named(report):
+    _, data, _ = report(*[[[case(latency=1)]]] * 6, [[case(latency=float("nan"), io=1)]])
+    assert data["not_judged"] == [
+        "io (s/epoch), as it has under 5 earlier runs, in 1 test(s)",
+        "latency (ms), as the last run has no number for it, in 1 test(s)",
+    ]
 
 
 def test_the_threshold(report):

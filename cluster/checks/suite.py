@@ -12,7 +12,7 @@ from reframe.core.builtins import parameter, run_after, run_before, sanity_funct
 #: The most that a result may differ from its reference, relative to its norm.
 ERRORS = {"fp32": 3e-4, "fp16": 1e-2, "bf16": 5e-2}
 
-#: ReFrame records them, and `syclone report` judges those whose unit is a time or a rate.
+#: ReFrame records them, and `syclone report` judges all but the power.
 UNITS = {
     "latency": "ms",
     "throughput": "samples/s",

@@ -65,6 +65,10 @@ def _write_csv(trends: Trends, threshold: float) -> str:
     return text.getvalue()
 
 
+def _describe(slowdown: float) -> str:
+    return f"{slowdown:.0%} slower" if slowdown < 1e6 else "far slower"
+
+
 def report(options: argparse.Namespace) -> Report:
     """Compare ReFrame's run reports. Exits with 3 for a regression or a failed test."""
     trends = Trends(read_cases(options.reports))
@@ -73,7 +77,7 @@ def report(options: argparse.Namespace) -> Report:
     ]
     findings += [
         f"{series.latest.title()} on {series.latest.system}: {series.metric} is "
-        f"{series.values[-1]:.4g} {series.unit}, {by:.0%} slower than usual"
+        f"{series.values[-1]:.4g} {series.unit}, {_describe(by)} than usual"
         for series, by in trends.regressions(options.threshold).items()
     ]
     if options.html:
@@ -86,7 +90,9 @@ def report(options: argparse.Namespace) -> Report:
     data = {
         "tests": len(trends.latest),
         "judged": judged,
+        "not_judged": trends.not_judged(),
         "findings": findings,
         "portability": portability,
     }
-    return Report(data, [*map(printable, findings), summary], EXIT_FINDINGS if findings else 0)
+    lines = [*findings, *(f"not judged: {line}" for line in trends.not_judged()), summary]
+    return Report(data, list(map(printable, lines)), EXIT_FINDINGS if findings else 0)

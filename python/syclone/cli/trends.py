@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +13,10 @@ MAX_HISTORY = 20
 
 _DEVIATIONS = 4
 _MAD_TO_DEVIATION = 1.4826
-_TIMES = ("s", "ms", "us", "ns")
+_TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
+
+#: The suite's shares: 1 where more is better, and -1 for the one that should be far below zero.
+_SHARES = {"efficiency": 1, "utilisation": 1, "loss_change": -1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,35 @@ class Series:
     def values(self) -> list[float]:
         return [case.figures[self.metric][0] for case in self.cases]
 
+    def _costs(self) -> list[float] | None:
+        """Logarithms that rise as things get worse. None if neither direction is the bad one."""
+        amount, _, per = (part.strip() for part in self.unit.partition("/"))
+        if amount in _TIMES:
+            sign, power = 1, 1
+        elif per in _TIMES:
+            sign, power = 1, -1
+        elif self.unit == "% of peak" or (self.unit == "%" and self.metric in _SHARES):
+            sign, power = _SHARES.get(self.metric, 1), -1
+        else:
+            return None
+        return [power * math.log(max(sign * x, 1e-100)) for x in self.values[-1 - MAX_HISTORY :]]
+
+    def why_not_judged(self) -> str | None:
+        if self._costs() is None:
+            return "neither more nor less of it is known to be worse"
+        return (
+            f"it has under {MIN_HISTORY} earlier runs" if len(self.cases) <= MIN_HISTORY else None
+        )
+
     def slowdown(self) -> tuple[float, float] | None:
         """The last run's distance from the earlier ones' median, and their standard deviation.
 
-        Both are logarithms of times. None unless it is a time or a rate, with enough history.
+        Both are logarithms of costs. None for a figure that is not judged.
         """
-        is_rate, values = self.unit.endswith("/s"), self.values[-1 - MAX_HISTORY :]
-        if not (is_rate or self.unit in _TIMES) or len(values) <= MIN_HISTORY:
+        costs = self._costs()
+        if costs is None or len(costs) <= MIN_HISTORY:
             return None
-        *earlier, last = (math.log(max(x, 1e-100)) * (-1 if is_rate else 1) for x in values)
+        *earlier, last = costs
         usual = statistics.median(earlier)
         deviation = statistics.median(abs(x - usual) for x in earlier)
         # The median deviation ignores a bad run in the past, but reads low for few runs.
@@ -65,14 +88,27 @@ class Trends:
         judged = {series: found for series in self.series if (found := series.slowdown())}
         spreads = defaultdict(list)
         for series, (_, spread) in judged.items():
-            spreads[series.latest.system].append(spread)
-        usual = {system: statistics.median(each) for system, each in spreads.items()}
+            if any(series.values):  # One rank's communication is steady only by being zero.
+                spreads[series.latest.system].append(spread)
+        usual = defaultdict(float, {name: statistics.median(x) for name, x in spreads.items()})
         return {
             series: math.expm1(min(distance, 100))
             for series, (distance, spread) in judged.items()
             if distance
             > max(math.log1p(threshold), _DEVIATIONS * max(spread, usual[series.latest.system]))
         }
+
+    def not_judged(self) -> list[str]:
+        """A line for each figure and reason, with the number of tests."""
+        latest = {(case.title(), case.system): case for case in self.latest}
+        reasons = Counter[str]()
+        for series in self.series:
+            last = latest[series.latest.title(), series.latest.system]
+            is_missing = last is not series.latest and not last.failure
+            why = "the last run has no number for it" if is_missing else series.why_not_judged()
+            if why:
+                reasons[f"{series.metric} ({series.unit}), as {why}"] += 1
+        return [f"{reason}, in {count} test(s)" for reason, count in sorted(reasons.items())]
 
     def scaling(self) -> dict[tuple[str, str], float]:
         """By title and system: a rank's throughput over that with the fewest ranks."""

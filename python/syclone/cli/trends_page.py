@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 
-from syclone.cli.trends import MIN_HISTORY, Series, Trends
+from syclone.cli.trends import Series, Trends
 
 _STYLE = """
 :root { color-scheme: light dark; }
@@ -97,7 +97,7 @@ def render(trends: Trends, findings: Sequence[str], threshold: float) -> str:
             f"<h1>Benchmarks up to {max(x.time for x in trends.latest):%Y-%m-%d %H:%M} UTC</h1>",
             "<h2>Regressions and failures</h2>",
             f"<ul>{items}</ul>" if items else "<p>None.</p>",
-            f"<p>A time or a rate is judged once it has {MIN_HISTORY} earlier runs.</p>",
+            *(f"<p>Not judged: {escape(line)}.</p>" for line in trends.not_judged()),
             "<h2>Scaling efficiency</h2>",
             "<p>A rank's throughput, against that with the fewest ranks.</p>",
             *_table(systems, scaling.items()),
