@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "ops/build.hpp"
 #include "ops/normalize.hpp"
@@ -36,18 +37,67 @@ Value shaped_like(Value labels, Value model) {
   return conform(labels, model);
 }
 
-/// A model that ends in probabilities is trained on what it made them of.
-Value logits_of(Value output) {
+bool is_softmax(Value x) {
+  const auto* op = x.as<Normalize>();
+  return op != nullptr && op->kind == Normalize::Kind::softmax;
+}
+
+Value log_softmax(Value x) {
+  return ir::make<Normalize>({widen(x)}, Normalize::Kind::log_softmax, 0);
+}
+
+/// Looks back from `output` through the ops that only move or convert elements, and does those to
+/// what `replace` gives for their source instead. Null if that is.
+Value before_moves(Value output, Value (*replace)(Value), int depth = 0) {
+  constexpr int max_depth = 4;
+  Values moves;
   Value x = output;
-  while (is_reshaping(x.node()) && x.input(0).shape() == x.shape()) x = x.input(0);
-  const auto* softmax = x.as<Normalize>();
-  return softmax != nullptr && softmax->kind == Normalize::Kind::softmax ? x.input(0) : output;
+  for (; x.node().op->only_moves() || (is(x, Fn::identity) && is_float(x.input(0).dtype()));
+       x = x.input(0)) {
+    if (x.node().op->only_moves()) moves.push_back(x);
+  }
+  if (const auto axis = x.node().op->joined_axis(); axis && depth < max_depth) {
+    Values parts;
+    for (const Value part : x.inputs()) {
+      if (!parts.emplace_back(before_moves(part, replace, depth + 1))) return {};
+    }
+    x = join(parts, *axis);
+  } else if (x = replace(x); !x) {
+    return {};
+  }
+  for (const Value move : moves | std::views::reverse) {
+    Values operands = move.inputs();
+    operands.front() = x;
+    x = x.graph().add(move.node().op, operands);
+  }
+  return cast(x, wide_type(output.dtype()));
+}
+
+/// A model that ends in probabilities is trained on what it made them of. Their logarithms serve
+/// wherever the classes have been moved to.
+Value logits_of(Value output) {
+  if (is_softmax(output)) return widen(output.input(0));
+  const Value logs = before_moves(
+      output, [](Value x) { return is_softmax(x) ? log_softmax(x.input(0)) : Value(); });
+  return logs ? logs : widen(output);
+}
+
+/// The same for the probability of one class against all others.
+Value log_odds_of(Value output) {
+  const Value odds = before_moves(output, [](Value x) {
+    if (is(x, Fn::sigmoid)) return widen(x.input(0));
+    if (!is_softmax(x)) return Value();
+    constexpr double least = 1e-30;
+    const Value logs = log_softmax(x.input(0));
+    return logs - apply(Fn::log, {maximum(-apply(Fn::expm1, {logs}), like(logs, least))});
+  });
+  return odds ? odds : widen(output);
 }
 
 Measures cross_entropy(Value output, Value labels, std::int64_t axis) {
   const ir::Attributes last{{"axis", std::int64_t{-1}}};
-  const Value logits = widen(logits_of(move_axis(output, axis, -1)));
-  const Value logs = ir::make<Normalize>({logits}, Normalize::Kind::log_softmax, 0);
+  const Value logits = logits_of(move_axis(output, axis, -1));
+  const Value logs = log_softmax(logits);
   const Value guess = invoke("ArgMax", {logits}, last);
   if (is_float(labels.dtype())) {
     require(labels.rank() == output.rank(), "they are ", labels.dtype(), " with ", labels.rank(),
@@ -67,7 +117,7 @@ Measures cross_entropy(Value output, Value labels, std::int64_t axis) {
 }
 
 Measures binary_cross_entropy(Value output, Value labels) {
-  const Value x = widen(is(output, Fn::sigmoid) ? output.input(0) : output);
+  const Value x = log_odds_of(output);
   const Value truth = shaped_like(cast(labels, x.dtype()), x);
   // Softplus, in a form whose gradient is right at zero too.
   const Value softplus =
@@ -95,6 +145,12 @@ Loss::Loss(const ir::Graph& model, const TrainerOptions& options)
   shape_ = type.shape;
   if (class_axis_)
     class_axis_ = blaming("class_axis", [&] { return normalize_axis(*class_axis_, type.rank()); });
+}
+
+std::optional<std::int64_t> Loss::classes() const {
+  if (kind_ != Kind::classes || (!class_axis_ && shape_.size() > 2)) return std::nullopt;
+  const ir::Dim& size = shape_[class_axis_.value_or(std::ssize(shape_) - 1)];
+  return size.is_constant() ? std::optional(size.value()) : std::nullopt;
 }
 
 std::int64_t Loss::find_class_axis(const Tensor& labels) const {

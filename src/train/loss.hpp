@@ -31,6 +31,9 @@ class Loss {
 
   [[nodiscard]] Labelling fit(const std::optional<Tensor>& labels) const;
   [[nodiscard]] std::size_t output() const { return output_; }
+
+  /// How many classes the output has, if that is known without labels.
+  [[nodiscard]] std::optional<std::int64_t> classes() const;
   [[nodiscard]] bool takes_labels() const { return kind_ != Kind::own; }
   [[nodiscard]] bool has_accuracy() const {
     return kind_ == Kind::classes || kind_ == Kind::binary;
