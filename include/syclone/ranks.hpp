@@ -15,7 +15,7 @@ int rank_count();
 Tensor sum_over_ranks(const Tensor& term);
 
 /// Fills in what `options` leave open, so that the ranks of a machine take its GPUs in turn and
-/// divide its cores.
+/// divide its cores. It warns, once, if `mpirun` has bound them to only some of those.
 SessionOptions place_rank(SessionOptions options);
 
 /// Tells the other ranks that this one is done. It is called at exit, which is too late if another

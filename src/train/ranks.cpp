@@ -1,6 +1,7 @@
 #include "train/ranks.hpp"
 
 #include <dlfcn.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <array>
@@ -14,6 +15,7 @@
 
 #include "core/error.hpp"
 #include "core/shape.hpp"
+#include "devices/cpu/cores.hpp"
 #include "devices/settings.hpp"
 
 namespace syclone::train {
@@ -48,6 +50,7 @@ pid_t joined_by = 0;
 struct Ranks::Library {
   using Handle = void*;
   static constexpr int thread_serialized = 2;
+  static constexpr int type_shared = 0;
 
   static void* open() {
     const std::string chosen = setting("SYCLONE_MPI_LIBRARY");
@@ -71,6 +74,7 @@ struct Ranks::Library {
   void* module = open();
   Handle world = find("ompi_mpi_comm_world");
   Handle errors_return = find("ompi_mpi_errors_return");
+  Handle no_info = find("ompi_mpi_info_null");
   Handle floats = find("ompi_mpi_float");
   Handle doubles = find("ompi_mpi_double");
   Handle integers = find("ompi_mpi_int64_t");
@@ -102,6 +106,32 @@ Ranks::Ranks(int expected_size)
   mpi_.call("MPI_Comm_size", communicator_, &size_);
   require(size_ == expected_size, expected_size, " ranks were started, but MPI has joined ", size_,
           ": use `srun --mpi=pmix`, or the `mpirun` of the library that is loaded");
+  gather_cores();
+}
+
+void Ranks::gather_cores() {
+  void* machine = nullptr;
+  check(mpi_.call("MPI_Comm_split_type", communicator_, Library::type_shared, 0, mpi_.no_info,
+                  &machine),
+        "find the ranks of this machine");
+  int count = 0;
+  mpi_.call("MPI_Comm_size", machine, &count);
+  local_cores_.resize(count);
+  const Cores own = own_cores();
+  check(mpi_.call("MPI_Allgather", &own, 2, mpi_.integers, local_cores_.data(), 2, mpi_.integers,
+                  machine),
+        "compare the ranks' cores");
+  mpi_.call("MPI_Comm_free", &machine);
+}
+
+Ranks::Cores Ranks::own_cores() {
+  std::array<cpu_set_t, 8> allowed{};  // One set holds 1024 cores.
+  sched_getaffinity(0, sizeof allowed, allowed.data());
+  std::size_t first = 0;
+  while (first < allowed.size() * CPU_SETSIZE &&
+         !CPU_ISSET_S(first, sizeof allowed, allowed.data()))
+    ++first;
+  return {static_cast<std::int64_t>(first), cpu::usable_cores()};
 }
 
 Ranks* Ranks::join() {
@@ -134,9 +164,6 @@ void Ranks::leave() {
 }
 
 int Ranks::local_rank() { return read_setting({"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0); }
-int Ranks::local_size() {
-  return std::max(read_setting({"OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}, 1), 1);
-}
 
 void Ranks::await(void* request, const std::atomic<bool>& is_idle) {
   using Clock = std::chrono::steady_clock;

@@ -33,13 +33,22 @@ class Ranks {
 
   /// Among those on this machine.
   [[nodiscard]] static int local_rank();
-  [[nodiscard]] static int local_size();
+
+  /// The cores that a rank of this machine may run on. Launchers bind ranks to cores that are the
+  /// same or apart, so the first one tells them.
+  struct Cores {
+    std::int64_t first;
+    std::int64_t count;
+  };
+  static Cores own_cores();
+  [[nodiscard]] const std::vector<Cores>& local_cores() const { return local_cores_; }
 
  private:
   static inline const std::atomic<bool> always{true};
   struct Library;
 
   explicit Ranks(int expected_size);
+  void gather_cores();
   void reduce(void* data, std::int64_t count, void* type, void* operation,
               const std::atomic<bool>& is_idle);
   void await(void* request, const std::atomic<bool>& is_idle);
@@ -48,6 +57,7 @@ class Ranks {
   void* communicator_ = nullptr;
   int rank_ = 0;
   int size_ = 1;
+  std::vector<Cores> local_cores_;
   double patience_;  ///< In seconds.
   bool owns_mpi_ = false;
   bool is_broken_ = false;
