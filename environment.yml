@@ -14,6 +14,7 @@ dependencies:
   - ccache=4
   - libhwy=1.4
   - eigen=5
+  - xxhash=0.8
   - libonnx=1.22
   - libprotobuf
   - nanobind=2

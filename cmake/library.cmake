@@ -7,6 +7,7 @@ find_package(Eigen3 CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
+find_path(SYCLONE_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
 
@@ -23,6 +24,8 @@ target_include_directories(syclone
                            PRIVATE src)
 target_link_libraries(syclone PRIVATE hwy::hwy ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
                                       Eigen3::Eigen older_libstdcxx Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(src/core/checksum.cpp PROPERTIES COMPILE_OPTIONS
+                            "-idirafter;${SYCLONE_XXHASH_INCLUDE}")
 target_compile_options(syclone PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden
                                        -fno-math-errno)
 target_link_options(syclone PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions

@@ -32,11 +32,13 @@ labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
 """
 
 
+#: The ranks talk through shared memory alone.
+OPTIONS = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
+
+
 def launch(ranks, arguments, folder, **environment):
-    """The ranks talk through shared memory alone."""
-    options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
     command = [
-        *([MPIRUN, *options, "-n", str(ranks)] if ranks > 1 else []),
+        *([MPIRUN, *OPTIONS, "-n", str(ranks)] if ranks > 1 else []),
         sys.executable,
         *arguments,
     ]
@@ -124,6 +126,45 @@ assert trainer.updates == 0 < trainer.step({"x": x}, labels)
     assert done.returncode == 0, done.stderr
     assert "failed on another rank" in done.stdout
     assert "index is out of range" in done.stdout
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_one_ranks_gradient_that_is_not_finite_changes_nothing(tmp_path, device, accumulate):
+    code = f"""
+def model(x):
+    return ops.sqrt((x * x) @ ops.weight("w", 1 + abs(draw(4, 3))))
+graph, options = syclone.trace(model, x=("float32", ["n", 4])), {{"accumulate": {accumulate}}}
+spoiled, clean = (syclone.Trainer(graph, device="{device}", **options) for _ in range(2))
+for size in (23, 1, 9, 23):
+    try:
+        spoiled.step({{"x": x * (np.arange(23) != 21)[:, None]}}, labels)
+    except syclone.Error as error:
+        print(error)
+    batch = {{"x": x[1:][:size]}}, labels[1:][:size]
+    assert spoiled.step(*batch) == clean.step(*batch)
+np.testing.assert_equal(spoiled.weights(), clean.weights())
+"""
+    done = run(2, code, tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("gradients are not finite") == 8
+
+
+@pytest.mark.parametrize(
+    ("ranks", "binding"), [(1, "none"), (1, "hwthread"), (2, "none"), (2, "hwthread")]
+)
+def test_ranks_share_the_cores_or_say_why_not(tmp_path, ranks, binding):
+    code = "print(syclone.ranks.session(graph, 'cpu').threads, end=' ')"
+    cores = int(run(1, code, tmp_path).stdout)
+    if cores < 2:
+        pytest.skip("needs two cores")
+    command = [MPIRUN, *OPTIONS, "--bind-to", binding, "-n", str(ranks), sys.executable]
+    done = subprocess.run(
+        [*command, "-c", START + code], capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    threads = cores // ranks if binding == "none" else 1
+    assert done.stdout.split() == [str(threads)] * ranks
+    assert done.stderr.count("--bind-to none") == (threads < cores // ranks)
 
 
 def test_the_command_speaks_once(tmp_path):

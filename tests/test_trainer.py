@@ -173,6 +173,50 @@ def test_losses(device, case):
     assert_same_weights(trainer, module)
 
 
+class Ending(nn.Module):
+    def __init__(self, end):
+        super().__init__()
+        self.layer, self.end = nn.Linear(3, 6), end
+
+    def forward(self, x):
+        return self.end(self.layer(x))
+
+
+#: With each model's ending, the axis of its classes if it has any.
+ENDINGS = {
+    "squeezed": (lambda y: y[:, :1].sigmoid().squeeze(1), None),
+    "turned and cast": (lambda y: y.view(-1, 2, 3).sigmoid().transpose(1, 2).double(), None),
+    "picked": (lambda y: y.sigmoid()[:, 2], None),
+    "joined": (lambda y: torch.cat([y[:, 4:].sigmoid(), y[:, :4].sigmoid().flatten(1)], 1), None),
+    "one of two classes": (lambda y: y[:, :2].softmax(1)[:, 1], None),
+    "flattened": (lambda y: y[..., None, None].softmax(1).flatten(1), 1),
+    "cast": (lambda y: y.softmax(1).double(), 1),
+    "classes last": (lambda y: y.view(-1, 3, 2).softmax(1).transpose(1, 2), 2),
+    "classes first": (lambda y: y.view(-1, 2, 3).softmax(2).transpose(1, 2), 1),
+    "steps as rows": (lambda y: y.view(-1, 2, 3).softmax(2).reshape(-1, 3), 1),
+    "logarithms": (lambda y: y[..., None].log_softmax(1).squeeze(2), 1),
+}
+
+
+@pytest.mark.parametrize("case", ENDINGS)
+def test_probabilities_are_not_squashed_again(case):
+    torch.manual_seed(0)
+    (end, axis), x = ENDINGS[case], torch.randn(4, 3)
+    module = Ending(end)
+    y = module(x)
+    if axis is None:
+        name, labels = "binary_cross_entropy", torch.rand_like(y)
+        loss = F.binary_cross_entropy(y, labels)
+    else:
+        name, labels = "cross_entropy", torch.rand_like(y).argmax(axis)
+        loss = F.nll_loss((y if case == "logarithms" else y.log()).movedim(axis, 1), labels)
+    trainer = Trainer(export(module, x), name, SGD(1), "cpu", class_axis=axis)
+    assert trainer.step({"x": x.numpy()}, labels.numpy()) == pytest.approx(loss.item(), rel=1e-5)
+    loss.backward()
+    torch.optim.SGD(module.parameters(), 1).step()
+    assert_same_weights(trainer, module)
+
+
 def test_accuracy_and_binary_gradient_at_zero(device):
     graph = syclone.trace(lambda x: x * ops.weight("w", np.ones(2, "f")), x=("float32", ["n", 2]))
     x = np.float32([[1, 0], [1, 0], [0, 1], [0, 1]])
@@ -332,7 +376,7 @@ def test_loops_and_shapes_that_depend_on_data(device, kind, accumulate):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda x, t: ({"x": x * np.nan}, t), "loss is NaN at step 3"),
+        (lambda x, t: ({"x": x * np.nan}, t), "loss is NaN at step [34]"),
         (lambda x, t: ({"x": x}, t + 5), "labels: an index is out of range"),
         (lambda x, t: ({"x": x}, t * 0 - 1), "labels: an index is out of range"),
         (lambda x, t: ({"x": x}, t[:1]), r"labels: the shape is \[1\]: expected \[6\]"),
@@ -348,7 +392,7 @@ def test_a_failed_step_changes_nothing(device, accumulate, spoil, message):
     model = export(small_cnn(nn.BatchNorm2d(8)), torch.tensor(x), training=True)
     spoiled, clean = (Trainer(model, device=device, accumulate=accumulate) for _ in range(2))
     for step in range(4):
-        if step == 2:
+        if step >= 2:
             with pytest.raises(Error, match=message):
                 spoiled.step(*spoil(x, labels))
         assert spoiled.step({"x": x}, labels) == clean.step({"x": x}, labels)

@@ -47,11 +47,17 @@ struct TrainerOptions {
   Schedule schedule{};
   std::optional<double> clip_norm{};  ///< The most that the L2 norm of all gradients may be.
   int accumulate = 1;                 ///< Steps for each update.
-  std::vector<std::string> frozen{};  ///< Names of weights, in which * and ? are wildcards.
+
+  /// Names of weights or of modules, in which * and ? are wildcards. Each must match something.
+  std::vector<std::string> frozen{};
   std::optional<bool>
       batch_statistics{};   ///< Whether batch norms train. Default: as the model says.
   std::uint64_t seed = 0;   ///< Of dropout and other random operators.
   bool distributed = true;  ///< Else each rank under `mpirun` trains alone.
+
+  /// Patterns like those of `frozen`. If there are any, only what they match trains. One that
+  /// matches no parameter makes the constants that it matches train.
+  std::vector<std::string> trainable{};
 };
 
 /// A batch that a model is trained or scored on. The model's own loss takes no labels.
@@ -89,7 +95,7 @@ class Trainer {
   ~Trainer();
 
   /// Gives the loss before the update, over all ranks, which must all call it. A step that fails,
-  /// as for a loss that is not finite, leaves the weights as they were.
+  /// as for a loss or a gradient that is not finite, changes nothing.
   double step(const Batch& batch);
 
   /// Does one step, and times each kernel.
@@ -103,6 +109,15 @@ class Trainer {
   [[nodiscard]] int threads() const;
   [[nodiscard]] bool takes_labels() const;
 
+  /// How many classes a cross-entropy is over, if the model and the options tell.
+  [[nodiscard]] std::optional<std::int64_t> classes() const;
+
+  /// The weights that the optimizer changes, in the order of their first use.
+  [[nodiscard]] std::vector<TensorInfo> parameters() const;
+
+  /// The float initializers that the loss reads, that are no parameters, and that never change.
+  [[nodiscard]] std::vector<TensorInfo> constants() const;
+
   /// The axis of each input that counts samples, or none.
   [[nodiscard]] std::vector<std::optional<std::int64_t>> batch_axes() const;
 
@@ -113,14 +128,17 @@ class Trainer {
   /// Host copies of the weights that training changes.
   [[nodiscard]] Tensors weights() const;
 
-  /// Writes the model as it was given, with the present weights.
-  void save(const std::filesystem::path& path) const;
+  /// Writes the model as it was given, with the present weights. It predicts as `evaluate` does,
+  /// unless `training` keeps the mode that dropout and batch norms had in the file.
+  void save(const std::filesystem::path& path, bool training = false) const;
 
   /// Writes all that the next steps depend on, and `note`, whole or not at all.
   void save_checkpoint(const std::filesystem::path& path, const std::string& note = {}) const;
 
-  /// Gives the note. A file that does not fit throws `Error`, and changes nothing.
-  std::string load_checkpoint(const std::filesystem::path& path);
+  /// Gives the note. A file that is of another model or does not fit throws `Error`, and changes
+  /// nothing. Nor does one whose note makes `check` throw.
+  std::string load_checkpoint(const std::filesystem::path& path,
+                              const std::function<void(const std::string&)>& check = {});
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int ranks() const;

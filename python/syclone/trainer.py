@@ -1,7 +1,7 @@
 """Training a model's weights."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,8 +19,6 @@ from syclone.session import Folder, make_options
 from syclone.tensor import share, to_numpy
 
 Path = str | os.PathLike[str]
-
-# Python's handlers run before mpi4py ends MPI, and C's after it.
 
 
 @dataclass(frozen=True)
@@ -57,14 +55,20 @@ def _check_path(path: Path) -> Path:
     return path
 
 
+def _list_shapes(infos: list[_core.TensorInfo]) -> dict[str, tuple[int, ...]]:
+    return {info.name: tuple(map(int, info.shape)) for info in infos}
+
+
 class Trainer:
     """Trains a model's weights on one device or, under `mpirun` or `srun`, on one for each rank.
 
     `loss` is "cross_entropy", "mse", "binary_cross_entropy", or the name of an output that is the
     loss. The first three hold `output`, by default the first, against the labels. `precision` may
     be "fp32", "tf32" or "bf16", and the weights stay fp32. Gradients are averaged over `accumulate`
-    steps, and scaled down to the norm `clip_norm`. `frozen` lists names of weights, with * and ? as
-    wildcards. `batch_statistics` says whether batch norms train, which by default the model does.
+    steps, and scaled down to the norm `clip_norm`. The model's parameters train, but for those
+    that `frozen` matches or, if it is given, `trainable` does not. Both list names of weights or of
+    modules, with * and ? as wildcards. `batch_statistics` says whether batch norms train, which by
+    default the model does.
     docs/training.md has the rest. One thread at a time may call it.
     """
 
@@ -83,6 +87,7 @@ class Trainer:
         clip_norm: float | None = None,
         accumulate: int = 1,
         frozen: str | Sequence[str] = (),
+        trainable: str | Sequence[str] | None = None,
         batch_statistics: bool | None = None,
         seed: int = 0,
         distributed: bool = True,
@@ -97,6 +102,8 @@ class Trainer:
             ) from None
         if not (schedule is None or callable(schedule)):
             raise Error(f"schedule is {schedule!r}: expected a function of the number of updates")
+        if trainable is not None and not list_names("trainable", trainable):
+            raise Error("trainable is empty, so nothing would train: leave it out to train all")
         settings = {
             "output": output or "",
             "class_axis": class_axis,
@@ -104,6 +111,7 @@ class Trainer:
             "clip_norm": clip_norm,
             "accumulate": accumulate,
             "frozen": list_names("frozen", frozen),
+            "trainable": [] if trainable is None else list_names("trainable", trainable),
             "batch_statistics": batch_statistics,
             "seed": seed,
             "distributed": distributed,
@@ -135,6 +143,16 @@ class Trainer:
     @property
     def threads(self) -> int:
         return self._handle.threads
+
+    @property
+    def parameters(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each weight that the optimizer changes."""
+        return _list_shapes(self._handle.parameters)
+
+    @property
+    def constants(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the float initializers that the loss reads, and that are no parameters."""
+        return _list_shapes(self._handle.constants)
 
     @property
     def steps(self) -> int:
@@ -177,7 +195,7 @@ class Trainer:
     def step(
         self, feeds: Mapping[str, Any], labels: Any = None, *, is_share: bool = False
     ) -> float:
-        """Trains on a batch, and gives its loss. A step that fails leaves the weights as they were.
+        """Trains on a batch, and gives its loss. A step that fails changes nothing.
 
         Ranks divide a batch that they all have. Batches that differ, lie on a device or are said to
         be shares count as the parts of one.
@@ -200,17 +218,23 @@ class Trainer:
         """Gives copies of the weights that training changes."""
         return {name: to_numpy(tensor) for name, tensor in self._handle.weights().items()}
 
-    def save(self, path: Path) -> None:
-        """Writes the model as it was given, with the present weights."""
-        self._handle.save(_check_path(path))
+    def save(self, path: Path, *, training: bool = False) -> None:
+        """Writes the model as it was given, with the present weights.
+
+        It predicts as `evaluate` does, unless `training` keeps the mode that it had in the file.
+        """
+        self._handle.save(_check_path(path), bool(training))
 
     def save_checkpoint(self, path: Path, note: str = "") -> None:
         """Writes all that the next steps depend on, and `note`, whole or not at all."""
         self._handle.save_checkpoint(_check_path(path), str(note))
 
-    def load_checkpoint(self, path: Path) -> str:
-        """Goes on from a checkpoint, and gives its note."""
-        return self._handle.load_checkpoint(_check_path(path))
+    def load_checkpoint(self, path: Path, check: Callable[[str], None] | None = None) -> str:
+        """Goes on from a checkpoint of this model, and gives its note.
+
+        `check` sees the note first. If it raises, the trainer stays as it was.
+        """
+        return self._handle.load_checkpoint(_check_path(path), check)
 
     def close(self) -> None:
         """Gives the trainer's memory back."""

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <set>
 
 #include "core/checksum.hpp"
@@ -9,6 +10,7 @@
 #include "core/memory.hpp"
 #include "onnx/export.hpp"
 #include "onnx/import.hpp"
+#include "onnx/mode.hpp"
 #include "onnx/nodes.hpp"
 
 namespace syclone::interchange {
@@ -36,11 +38,14 @@ void inline_external_data(Nodes& nodes, const Folder& folder) {
 
 /// A model that lacks only its initializers' data.
 struct Draft {
-  Draft(const Source& source, Initializers replaced) : weights(std::move(replaced)) {
+  Draft(const Source& source, Initializers replaced, bool keeps_mode)
+      : weights(std::move(replaced)) {
     // No other runtime knows Syclone's own operators.
     const auto is_own = [](const auto& entry) { return entry.first.starts_with("syclone."); };
+    const TraceOptions mode =
+        keeps_mode ? TraceOptions{} : TraceOptions{.batch_statistics = false, .drops_out = false};
     const auto exported = std::ranges::any_of(source.operators, is_own)
-                              ? export_graph(trace_model(source, {}).graph)
+                              ? export_graph(trace_model(source, mode, weight_names()).graph)
                               : nullptr;
     const Source& standard = exported ? *exported : source;
     weights.insert(standard.initializers.begin(), standard.initializers.end());
@@ -52,9 +57,21 @@ struct Draft {
     for (const auto& [name, stored] : standard.initializers) {
       if (!listed.contains(name)) graph.add_initializer()->set_name(name);
     }
+    if (!keeps_mode) drop_initializers(leave_training_mode(model));
     inline_external_data(*graph.mutable_node(), source.folder);
     for (auto& function : *model.mutable_functions())
       inline_external_data(*function.mutable_node(), source.folder);
+  }
+
+  [[nodiscard]] std::set<std::string> weight_names() const {
+    const auto names = std::views::keys(weights);
+    return {names.begin(), names.end()};
+  }
+
+  void drop_initializers(const std::set<std::string>& names) {
+    auto& list = *model.mutable_graph()->mutable_initializer();
+    const auto is_dropped = [&](const auto& proto) { return names.contains(proto.name()); };
+    list.erase(std::remove_if(list.begin(), list.end(), is_dropped), list.end());
   }
 
   [[nodiscard]] bool fits_one_file() const {
@@ -114,7 +131,7 @@ void write_data_beside(Draft& draft, const std::filesystem::path& path) {
 }  // namespace
 
 std::string serialize_model(const Source& source) {
-  Draft draft(source, {});
+  Draft draft(source, {}, true);
   require(draft.fits_one_file(),
           "the model is past the limit of 2 GiB for an ONNX file: save it to a path");
   draft.fill([](onnx::TensorProto&) {});
@@ -122,9 +139,9 @@ std::string serialize_model(const Source& source) {
 }
 
 void save_model(const Source& source, const Initializers& replaced,
-                const std::filesystem::path& path) {
+                const std::filesystem::path& path, bool keeps_mode) {
   blaming(concat("cannot write '", path.string(), "'"), [&] {
-    Draft draft(source, replaced);
+    Draft draft(source, replaced, keeps_mode);
     if (draft.fits_one_file()) {
       draft.fill([](onnx::TensorProto&) {});
     } else {

@@ -1,5 +1,7 @@
 #include "ops/update.hpp"
 
+#include <optional>
+
 #include "ops/map.hpp"
 
 namespace syclone::ops {
@@ -51,32 +53,62 @@ struct Announce final : ir::Op {
   std::int64_t index;
 };
 
+/// The operands of an update, cut down to the elements of one launch.
+struct Run {
+  UpdateRule rule;
+  View controls;
+  std::vector<View> arrays;  ///< The gradient, and then those that change.
+  std::optional<View> alarm;
+
+  template <class Values>
+  Values* changed(ir::Binder& bind, std::size_t index) const {
+    return index < arrays.size() ? bind.write(arrays[index]).as<Values>() : nullptr;
+  }
+
+  template <class T, class Values>
+  [[nodiscard]] std::uint32_t count() const {
+    return static_cast<std::uint32_t>(arrays[0].layout.size() * sizeof(T) / sizeof(Values));
+  }
+
+  template <class T, class Values>
+  portable::Update<T, Values> update(ir::Binder& bind) const {
+    const auto number = [](double value) { return static_cast<T>(value); };
+    return {rule.kind,
+            number(rule.momentum),
+            number(1 - rule.momentum),
+            number(rule.beta),
+            number(1 - rule.beta),
+            number(rule.epsilon),
+            number(rule.decay),
+            bind.read(controls).as<T>(),
+            bind.read(arrays[0]).as<Values>(),
+            changed<Values>(bind, 1),
+            changed<Values>(bind, 2),
+            changed<Values>(bind, 3),
+            count<T, Values>()};
+  }
+
+  template <class T, class Values>
+  portable::Deposit<T, Values> deposit(ir::Binder& bind) const {
+    return {bind.read(controls).as<T>(),
+            bind.read(arrays[0]).as<Values>(),
+            changed<Values>(bind, 1),
+            changed<Values>(bind, 2),
+            {bind.write(alarm.value()).as<std::int32_t>()},
+            count<T, Values>()};
+  }
+};
+
 /// Updates the elements from `first` up to but not including `end`.
 template <class T, class Values = T>
-void launch_runs(ir::Emitter& emit, const UpdateRule& rule, const View& controls,
-                 std::vector<View> arrays, std::int64_t first, std::int64_t end) {
+void launch_run(ir::Emitter& emit, Run run, std::int64_t first, std::int64_t end) {
   if (first == end) return;
-  for (View& array : arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
-  emit.launch([=](ir::Binder& bind) {
-    const auto changed = [&](std::size_t index) {
-      return index < arrays.size() ? bind.write(arrays[index]).as<Values>() : nullptr;
-    };
-    const auto number = [](double value) { return static_cast<T>(value); };
-    return portable::Update<T, Values>{
-        rule.kind,
-        number(rule.momentum),
-        number(1 - rule.momentum),
-        number(rule.beta),
-        number(1 - rule.beta),
-        number(rule.epsilon),
-        number(rule.decay),
-        bind.read(controls).as<T>(),
-        bind.read(arrays[0]).as<Values>(),
-        changed(1),
-        changed(2),
-        changed(3),
-        static_cast<std::uint32_t>((end - first) * sizeof(T) / sizeof(Values))};
-  });
+  for (View& array : run.arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
+  if (run.alarm) {
+    emit.launch([run](ir::Binder& bind) { return run.deposit<T, Values>(bind); });
+  } else {
+    emit.launch([run](ir::Binder& bind) { return run.update<T, Values>(bind); });
+  }
 }
 
 }  // namespace
@@ -87,20 +119,22 @@ View Update::lower(ir::Lowering& lowering) const {
   constexpr int width = 4;
   ir::Emitter& emit = lowering.emitter();
   const DType dtype = lowering.type().dtype;
-  const View controls = dense_input(lowering, 1, dtype);
-  std::vector arrays{dense_input(lowering, 0, dtype)};
-  for (std::size_t operand = 2; operand < lowering.operands().size(); ++operand)
-    arrays.push_back(lowering.input(operand));
-  arrays[1].layout.offset += offset;
-  const std::int64_t size = arrays[0].layout.size();
-  if (dtype == DType::float64) {
-    launch_runs<double>(emit, rule, controls, arrays, 0, size);
-  } else {
-    const std::int64_t whole = arrays[1].is_aligned() ? size / width * width : 0;
-    launch_runs<float, portable::FourFloats>(emit, rule, controls, arrays, 0, whole);
-    launch_runs<float>(emit, rule, controls, arrays, whole, size);
+  Run run{rule, dense_input(lowering, 1, dtype), {dense_input(lowering, 0, dtype)}, std::nullopt};
+  std::size_t end = lowering.operands().size();
+  if (rule.kind == UpdateRule::Kind::accumulate) run.alarm = lowering.input(--end);
+  for (std::size_t operand = 2; operand < end; ++operand) {
+    run.arrays.push_back(lowering.input(operand));
+    run.arrays.back().layout.offset += offset;
   }
-  return token(arrays[1]);
+  const std::int64_t size = run.arrays[0].layout.size();
+  if (dtype == DType::float64) {
+    launch_run<double>(emit, run, 0, size);
+  } else {
+    const std::int64_t whole = run.arrays[1].is_aligned() ? size / width * width : 0;
+    launch_run<float, portable::FourFloats>(emit, run, 0, whole);
+    launch_run<float>(emit, run, whole, size);
+  }
+  return token(run.arrays[1]);
 }
 
 ir::Value after(ir::Value x, const ir::Values& others) {

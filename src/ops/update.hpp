@@ -13,6 +13,9 @@ using portable::UpdateRule;
 
 /// Operands: the gradient, the rule's controls, the variable, and the rule's states. The variable
 /// is a dense input, of which it changes as many elements as the gradient has, from `offset` on.
+///
+/// To accumulate, the variable and one state are the two sums, and an alarm comes last. Without
+/// that state each step starts the sum anew.
 struct Update final : ir::Op {
   explicit Update(const UpdateRule& rule, std::int64_t offset = 0) : rule(rule), offset(offset) {}
 

@@ -12,7 +12,7 @@ namespace syclone::train {
 namespace {
 
 constexpr std::string_view signature = "syclone-training";
-constexpr std::uint64_t format_version = 1;
+constexpr std::uint64_t format_version = 2;
 
 class Reader {
  public:
@@ -26,7 +26,16 @@ class Reader {
   }
 
   [[nodiscard]] std::uint64_t left() const { return left_; }
-  [[nodiscard]] std::uint64_t checksum() const { return checksum_.value(); }
+  [[nodiscard]] std::uint64_t checksum() const {
+    return format_ == 1 ? word_checksum_.value() : checksum_.value();
+  }
+
+  std::uint64_t format() {
+    format_ = number();
+    require(1 <= format_ && format_ <= format_version, "it is in format ", format_,
+            ", which is damaged or from a later release");
+    return format_;
+  }
 
   /// Comes before any allocation, whose size a damaged file would otherwise choose.
   void expect(std::uint64_t bytes) const { require(bytes <= left_, "it is damaged or cut short"); }
@@ -36,7 +45,8 @@ class Reader {
     file_.read(to, static_cast<std::streamsize>(bytes));
     require(file_.good(), "cannot read it: ", std::generic_category().message(errno));
     left_ -= bytes;
-    checksum_.add({to, bytes});
+    if (format_ <= 1) word_checksum_.add({to, bytes});
+    if (format_ != 1) checksum_.add({to, bytes});
   }
 
   std::uint64_t number() {
@@ -71,7 +81,9 @@ class Reader {
  private:
   std::ifstream file_;
   std::uint64_t left_ = 0;
+  std::uint64_t format_ = 0;  ///< Zero until it has been read.
   Checksum checksum_;
+  WordChecksum word_checksum_;
 };
 
 }  // namespace
@@ -102,21 +114,18 @@ void write_checkpoint(const std::filesystem::path& path, const Entries& entries)
   });
 }
 
-Tensors read_checkpoint(const std::filesystem::path& path) {
+Checkpoint read_checkpoint(const std::filesystem::path& path) {
   Reader reader(path);
   require(reader.left() >= signature.size() && reader.text(signature.size()) == signature,
           "it is not a Syclone checkpoint");
-  const std::uint64_t version = reader.number();
-  require(version == format_version, "it is in format ", version,
-          ", which is damaged or from a later release");
-  Tensors tensors;
+  Checkpoint checkpoint{reader.format()};
   for (std::uint64_t count = reader.number(); count > 0; --count) {
     const std::string name = reader.text(reader.number());
-    tensors[name] = reader.tensor();
+    checkpoint.entries[name] = reader.tensor();
   }
   const std::uint64_t checksum = reader.checksum();
   require(reader.number() == checksum && reader.left() == 0, "it is damaged");
-  return tensors;
+  return checkpoint;
 }
 
 }  // namespace syclone::train

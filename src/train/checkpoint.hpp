@@ -1,6 +1,7 @@
 // The checkpoint file: named tensors, and a checksum. docs/training.md gives the format.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -15,7 +16,12 @@ using Entries = std::map<std::string, std::function<Tensor()>>;
 
 void write_checkpoint(const std::filesystem::path& path, const Entries& entries);
 
+struct Checkpoint {
+  std::uint64_t format;
+  Tensors entries{};
+};
+
 /// Throws `Error` for a file that is no checkpoint, is damaged, or is from a later release.
-Tensors read_checkpoint(const std::filesystem::path& path);
+Checkpoint read_checkpoint(const std::filesystem::path& path);
 
 }  // namespace syclone::train

@@ -23,10 +23,17 @@ Value count_samples(ir::Graph& graph, const Values& inputs,
 }
 
 /// Makes the weights inputs, and has random operators draw by the input `tick`.
-ir::Graph substitute(const ir::Graph& graph, const std::vector<Variable>& variables,
-                     std::size_t tick) {
-  std::map<std::string_view, std::size_t> positions;
-  for (const Variable& variable : variables) positions.emplace(variable.name, positions.size());
+ir::Graph substitute(const ir::Graph& graph, const Objective::Setting& setting, std::size_t tick) {
+  struct Place {
+    std::size_t variable;
+    bool is_transposed;
+  };
+  std::map<std::string_view, Place> places;
+  for (std::size_t index = 0; const Variable& variable : setting.variables) {
+    for (const auto& [name, is_transposed] : variable.copies)
+      places.emplace(name, Place{index, is_transposed});
+    places.emplace(variable.name, Place{index++, false});
+  }
   std::uint64_t streams = 0;
   return passes::rewrite(graph, [&](const passes::Site& site) -> Value {
     const auto input = [&](std::size_t position) {
@@ -34,11 +41,18 @@ ir::Graph substitute(const ir::Graph& graph, const std::vector<Variable>& variab
     };
     if (site.node().op->is_random()) return ops::redraw(site.keep(), streams++, input(tick));
     const auto* parameter = site.node().as<ir::Parameter>();
-    const auto found = parameter != nullptr ? positions.find(parameter->name) : positions.end();
-    if (found == positions.end()) return {};
-    const Variable& variable = variables[found->second];
-    return ops::transpose(ops::cast(input(tick + 1 + found->second), variable.dtype),
-                          inverse_permutation(variable.order));
+    if (parameter == nullptr) return {};
+    if (const auto held = setting.held.find(parameter->name); held != setting.held.end()) {
+      return input(tick).graph().add(
+          std::make_shared<ir::Parameter>(held->first, ir::StoredTensor(held->second)));
+    }
+    const auto found = places.find(parameter->name);
+    if (found == places.end()) return {};
+    const auto [index, is_transposed] = found->second;
+    const Variable& variable = setting.variables[index];
+    const Value weight = ops::transpose(ops::cast(input(tick + 1 + index), variable.dtype),
+                                        inverse_permutation(variable.order));
+    return is_transposed ? ops::swap_last(weight) : weight;
   });
 }
 
@@ -69,6 +83,7 @@ Objective::Objective(const interchange::TracedModel& model, const Setting& setti
       with_statistics.add_output({}, {with_statistics, next->second});
     }
     is_statistic_.push_back(variable.is_statistic);
+    expanded_axes_.push_back(variable.expanded_axes);
   }
   const Values outputs = splice(with_statistics, graph, inputs);
   const auto [loss, count, correct] =
@@ -78,8 +93,8 @@ Objective::Objective(const interchange::TracedModel& model, const Setting& setti
   for (const Value next : std::span(outputs).last(moved.size())) program.add_output(next);
 
   // The passes see weights as such, which keeps them from leading the layout.
-  graph = substitute(passes::prepare_to_differentiate(graph, runtime::evaluate_constant),
-                     setting.variables, tick);
+  graph = substitute(passes::prepare_to_differentiate(graph, runtime::evaluate_constant), setting,
+                     tick);
   graph = passes::sink_transposes(graph);
   measures_ = program.take_outputs();
   next_statistics_.resize(setting.variables.size());
@@ -105,7 +120,11 @@ Values Objective::differentiate() const {
   }
   Values all = next_statistics_;
   for (std::size_t index = 0, next = 0; index < all.size(); ++index) {
-    if (!is_statistic_[index]) all[index] = found[next++];
+    if (is_statistic_[index]) continue;
+    const Value gradient = all[index] = found[next++];
+    // Copies of one parameter stay equal if each gets the gradient of all.
+    if (const Axes& axes = expanded_axes_[index]; gradient && !axes.empty())
+      all[index] = ops::expand(ops::reduce(Fn::add, gradient, axes), ops::shape_of(gradient));
   }
   return all;
 }

@@ -19,6 +19,7 @@ class Objective {
   struct Setting {
     const Loss& loss;
     const std::vector<Variable>& variables;
+    const Tensors& held;  ///< Other values for weights that are no variables.
     const std::vector<std::optional<std::int64_t>>& batch_axes;
     Tensor tick;  ///< A uint64 scalar that random operators draw by.
   };
@@ -39,6 +40,7 @@ class Objective {
   ir::Values measures_;
   ir::Values next_statistics_;  ///< For each variable.
   std::vector<bool> is_statistic_;
+  std::vector<Axes> expanded_axes_;
 };
 
 }  // namespace syclone::train

@@ -63,7 +63,7 @@ std::uint64_t fingerprint(const std::vector<Tensor>& batch, int rank) {
   Checksum checksum;
   for (const Tensor& tensor : batch) {
     if (tensor.device() != DeviceId{}) return rank;
-    checksum.add(text(tensor.shape()));
+    checksum.add_field(text(tensor.shape()));
     checksum.add(bytes_of(tensor.is_dense() ? tensor : copy_to(tensor, {})));
   }
   return checksum.value();

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,14 +14,25 @@
 namespace syclone::train {
 
 struct State {
-  void save(const std::filesystem::path& path, const std::string& note) const;
+  /// Makes these the variables, and gives them tensors. One that is there already keeps its own.
+  void arrange(std::vector<Variable> wanted);
 
-  /// Gives the note.
-  std::string load(const std::filesystem::path& path);
+  /// Calls `visit` with a host copy of each initializer that may differ from the file's.
+  void for_each_weight(const std::function<void(const std::string&, const Tensor&)>& visit) const;
 
-  std::string optimizer;
-  std::vector<Variable> variables;
-  std::optional<Buckets> buckets;  ///< If an update is more than one step of one rank.
+  Device& device;
+  Ranks* ranks;
+  int accumulate;
+  std::string optimizer{};
+  int optimizer_states = 0;  ///< For each parameter.
+
+  std::vector<Variable> variables{};
+  std::optional<Buckets> buckets{};  ///< If an update is more than one step of one rank.
+  Tensors held{};                    ///< Initializers that no longer train, but once did.
+
+  /// The identities of the model that training began from, and of those that it has saved.
+  std::set<std::uint64_t> lineage{};
+
   std::uint64_t seed = 0;
   std::int64_t steps = 0;
   std::int64_t updates = 0;

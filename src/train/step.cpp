@@ -46,13 +46,13 @@ void finish(Backward& backward, const State& state, const Updater& updater) {
   if (state.buckets) {
     const Value count = ops::pick(report, 0, reported_count);
     program.add_output(state.buckets->append_deposits(program, gradients, count, report));
-    // A bucket is sent while the backward pass fills the next.
-    program.graph() = passes::hoist(program.graph(), first);
   } else {
     const Value outcome = updater.append(program, state.variables, variables, gradients,
                                          ops::pick(report, 0, reported_loss));
     program.add_output(ops::join({report, ops::cast(ops::flatten(outcome), report.dtype())}, 0));
   }
+  // Gradients are checked, and buckets sent, while the backward pass goes on.
+  program.graph() = passes::hoist(program.graph(), first);
 }
 
 }  // namespace

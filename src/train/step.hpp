@@ -8,8 +8,8 @@
 namespace syclone::train {
 
 struct Step {
-  /// Takes a batch, and gives the objective's report. Without buckets it is the whole step, and the
-  /// report ends in what `Updater::append` gives. With them it ends at the deposits.
+  /// Takes a batch, and gives the objective's report and after it what `Updater::append` gives.
+  /// Without buckets it is the whole step. With them it ends at the deposits.
   Runner run;
 
   /// With buckets: gives what `Updater::append` does.

@@ -4,15 +4,17 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <sstream>
 
 #include "core/checksum.hpp"
 #include "devices/registry.hpp"
+#include "onnx/identity.hpp"
 #include "onnx/save.hpp"
 #include "ops/build.hpp"
 #include "runtime/declared.hpp"
 #include "runtime/profiler.hpp"
 #include "train/shares.hpp"
-#include "train/state.hpp"
+#include "train/snapshot.hpp"
 #include "train/step.hpp"
 
 namespace syclone {
@@ -20,14 +22,14 @@ namespace {
 
 using namespace train;
 
-SessionOptions place(const SessionOptions& options, const Ranks* ranks) {
-  require(options.precision != Precision::fp16, "gradients underflow in fp16: train in bf16");
-  return ranks == nullptr ? options : place_rank(options);
+SessionOptions place(const TrainerOptions& options) {
+  require(options.session.precision != Precision::fp16,
+          "gradients underflow in fp16: train in bf16");
+  return options.distributed ? place_rank(options.session) : options.session;
 }
 
-DType widest_type(const std::vector<Variable>& variables) {
-  return std::ranges::count(variables, DType::float64, &Variable::dtype) != 0 ? DType::float64
-                                                                              : DType::float32;
+TensorInfo describe(const std::string& name, DType dtype, const Shape& shape) {
+  return {name, dtype, {shape.begin(), shape.end()}};
 }
 
 double number_in(const Tensor& tensor, std::int64_t index) {
@@ -39,32 +41,35 @@ double number_in(const Tensor& tensor, std::int64_t index) {
 class Trainer::Parts {
  public:
   Parts(const ir::Model& given, const TrainerOptions& options, bool owns_model)
-      : source(given.source()),
-        ranks(options.distributed ? Ranks::join() : nullptr),
+      : ranks(options.distributed ? Ranks::join() : nullptr),
         inputs(given.inputs),
-        session(place(options.session, ranks)),
+        session(place(options)),
         info(find_device(session.device)),
         device(open_device(info.id)),
         settings(runtime::settings_for(session)),
-        model(interchange::trace_model(*source, {.batch_statistics = options.batch_statistics})),
-        loss(model.graph, options),
-        batch_axes(find_batch_axes(model.graph)),
-        state{.variables = find_variables(model, loss.output(), options.frozen),
+        model(given, options),
+        loss(model.traced.graph, options),
+        batch_axes(find_batch_axes(model.traced.graph)),
+        state{.device = device,
+              .ranks = ranks,
+              .accumulate = options.accumulate,
               .seed = options.seed},
-        updater_(options, widest_type(state.variables)),
-        accumulate_(options.accumulate) {
-    require(accumulate_ >= 1, "accumulate is ", accumulate_, ": expected 1 or more");
+        identity_(*model.file.source),
+        updater_(options, find_variables(model, model.selection.ties, loss.output())) {
+    require(state.accumulate >= 1, "accumulate is ", state.accumulate, ": expected 1 or more");
     state.optimizer = updater_.name();
+    state.optimizer_states = updater_.states();
+    state.arrange(find_variables(model, model.selection.ties, loss.output()));
     if (ranks != nullptr) {
       Checksum layout;
       for (const Variable& variable : state.variables)
-        layout.add(concat(variable.name, variable.shape, variable.dtype, accumulate_));
+        layout.add_field(concat(variable.name, variable.shape, variable.dtype, state.accumulate));
       require(ranks->call_roll(Ranks::Errand::starting, layout.value()),
               "the ranks do not train the same weights in the same way");
     }
-    for (Variable& variable : state.variables) allocate(variable, owns_model);
-    if (ranks != nullptr || accumulate_ > 1)
-      state.buckets.emplace(device, state.variables, widest_type(state.variables), ranks);
+    for (const Variable& variable : state.variables) initialize(variable, owns_model);
+    if (ranks != nullptr) identity_ = present_identity();
+    state.lineage = {identity_.value()};
   }
 
   double step(const Batch& batch) {
@@ -72,7 +77,7 @@ class Trainer::Parts {
     std::vector<Tensor> tensors = check(batch);
     const Step& program = step_for(loss.fit(batch.labels));
     if (ranks != nullptr) share(batch, tensors);
-    Checksum tick;
+    WordChecksum tick;  // A run that resumes from format 1 draws as it would have.
     tick.add(concat(state.seed, " ", state.steps, " ", ranks != nullptr ? ranks->rank() : 0));
     *tick_.data<std::uint64_t>() = tick.value();
     const double mean =
@@ -85,9 +90,8 @@ class Trainer::Parts {
     const std::vector<Tensor> tensors = check(batch);
     const Loss::Labelling labelling = loss.fit(batch.labels);
     if (!scorers_.contains(labelling)) {
-      Objective objective(
-          interchange::trace_model(*source, {.batch_statistics = false, .drops_out = false}),
-          setting(), labelling);
+      Objective objective(model.trace({.batch_statistics = false, .drops_out = false}), setting(),
+                          labelling);
       objective.program.add_output(objective.report(true));
       scorers_[labelling] = objective.program.compile(device, settings);
     }
@@ -108,14 +112,44 @@ class Trainer::Parts {
     return numbers;
   }
 
-  std::shared_ptr<const interchange::Source> source;
+  void save(const std::filesystem::path& path, bool training) {
+    interchange::Initializers replaced;
+    interchange::ModelIdentity saved = identity_;
+    state.for_each_weight([&](const std::string& name, const Tensor& weight) {
+      replaced.emplace(name, weight);
+      saved.replace(name, weight);
+    });
+    interchange::save_model(*model.file.source, replaced, path, training);
+    state.lineage.insert(saved.value());
+  }
+
+  void save_checkpoint(const std::filesystem::path& path, const std::string& note) const {
+    require(ranks == nullptr || state.pending == 0,
+            "ranks have different sums between updates: write the checkpoint after one");
+    blaming(concat("cannot write the checkpoint '", path.string(), "'"),
+            [&] { write_snapshot(path, state, present_identity().value(), note); });
+  }
+
+  std::string load_checkpoint(const std::filesystem::path& path,
+                              const std::function<void(const std::string&)>& check_note) {
+    const Snapshot snapshot = blaming(concat("checkpoint '", path.string(), "'"), [&] {
+      return Snapshot(path, state, model, identity_.value(), loss.output());
+    });
+    if (check_note) check_note(snapshot.note());
+    if (snapshot.restore(state)) {
+      steps_.clear();
+      scorers_.clear();
+    }
+    return snapshot.note();
+  }
+
   Ranks* ranks;
   std::vector<TensorInfo> inputs;
   SessionOptions session;
   DeviceInfo info;
   Device& device;
   runtime::Settings settings;
-  interchange::TracedModel model;
+  TrainedModel model;
   Loss loss;
   std::vector<std::optional<std::int64_t>> batch_axes;
   train::State state;
@@ -152,24 +186,27 @@ class Trainer::Parts {
     count_as_communication(seconds);
   }
 
-  void allocate(Variable& variable, bool owns_model) {
-    const DType dtype = ops::wide_type(variable.dtype);
-    const Shape shape = permute(variable.shape, variable.order);
-    const ir::StoredTensor& first = source->initializers.at(variable.name);
-    variable.value = {device.allocate(byte_count(dtype, shape)), dtype, shape, info.id};
+  void initialize(const Variable& variable, bool owns_model) {
+    const ir::StoredTensor& first = model.initializers().at(variable.name);
     variable.write(first.get(), variable.value);
-    if (owns_model) first.release([variable] { return variable.weight(); });
+    if (owns_model && !may_be_new(variable, model))
+      first.release([variable] { return variable.weight(); });
     if (ranks != nullptr) {  // A script may have drawn other weights on each rank.
       const Tensor common = variable.read(variable.value);
       ranks->take_from_first(common);
       variable.write(common, variable.value);
     }
-    while (!variable.is_statistic && std::ssize(variable.states) < updater_.states())
-      variable.states.push_back(allocate_zeros(device, dtype, shape));
+  }
+
+  [[nodiscard]] interchange::ModelIdentity present_identity() const {
+    interchange::ModelIdentity present = identity_;
+    state.for_each_weight(
+        [&](const std::string& name, const Tensor& weight) { present.replace(name, weight); });
+    return present;
   }
 
   [[nodiscard]] Objective::Setting setting() const {
-    return {loss, state.variables, batch_axes, tick_};
+    return {loss, state.variables, state.held, batch_axes, tick_};
   }
 
   /// The open inputs of a program.
@@ -191,8 +228,8 @@ class Trainer::Parts {
 
   const Step& step_for(const Loss::Labelling& labelling) {
     if (!steps_.contains(labelling))
-      steps_[labelling] =
-          compile_step(Objective(model, setting(), labelling), state, updater_, device, settings);
+      steps_[labelling] = compile_step(Objective(model.traced, setting(), labelling), state,
+                                       updater_, device, settings);
     return steps_[labelling];
   }
 
@@ -208,38 +245,39 @@ class Trainer::Parts {
         batch.is_share ? ranks->rank() : fingerprint(tensors, ranks->rank());
     bool is_common = false;
     communicate([&] { is_common = ranks->call_roll(Ranks::Errand::stepping, print); });
-    if (is_common) divide_batch(model.graph, loss.output(), batch_axes, *ranks, tensors);
+    if (is_common) divide_batch(model.traced.graph, loss.output(), batch_axes, *ranks, tensors);
   }
 
-  void require_finite(double mean) const {
-    require(std::isfinite(mean), "the loss is ", std::isnan(mean) ? "NaN" : "infinite", " at step ",
-            state.steps + 1,
-            ", so the weights stay as they were: lower the learning rate, or check the data");
-  }
-
-  void count_update(double outcome) {
-    require(!std::isnan(outcome), "the gradients are not finite at step ", state.steps + 1,
-            ", so the weights stay as they were");
-    ++state.updates;
+  /// `outcome` is what `Updater::append` gives.
+  void require_success(double mean, double outcome) const {
+    const std::string step = concat(" at step ", state.steps + 1);
+    constexpr std::string_view stays = ", so the weights stay as they were: ";
+    require(std::isfinite(mean), "the loss is ", std::isnan(mean) ? "NaN" : "infinite", step, stays,
+            "lower the learning rate, or check the data");
+    require(!std::isnan(outcome), "the gradients are not finite", step, stays,
+            "check the data, and what the model takes roots or logarithms of or divides by");
+    if (outcome == 0) return;
+    std::ostringstream number;
+    number << mean;
+    fail("the loss is ", number.str(), step, ", but the update could overflow", stays,
+         "lower the learning rate, or set clip_norm");
   }
 
   double step_at_once(const Step& program, const std::vector<Tensor>& tensors) {
     require(has_samples(tensors), "the batch is empty");
     updater_.prepare(state.updates, 1);
     const Tensor report = program.run(tensors).front();
-    require_finite(number_in(report, reported_loss));
-    count_update(number_in(report, report.size() - 1));
+    require_success(number_in(report, reported_loss), number_in(report, report.size() - 1));
+    ++state.updates;
     return number_in(report, reported_loss);
   }
 
-  /// A step that fails drops what has been accumulated.
   double step_in_parts(const Step& program, const std::vector<Tensor>& tensors) {
-    const Buckets& buckets = state.buckets.value();
-    const std::int64_t pending = std::exchange(state.pending, 0) + 1;
-    const bool is_last = pending >= accumulate_;
-    buckets.start_anew(pending == 1);
+    Buckets& buckets = state.buckets.value();
+    const bool is_last = state.pending + 1 >= state.accumulate;
+    buckets.prepare(state.pending, updater_.limit(state.updates));
 
-    enum Total : std::uint8_t { weighted_loss, count, failures, totals };
+    enum Total : std::uint8_t { weighted_loss, count, outcome, failures, totals };
     std::array<double, totals> sums{};
     std::exception_ptr failure;
     const auto deposit = [&] {
@@ -249,6 +287,7 @@ class Trainer::Parts {
         const Tensor report = program.run(tensors).front();
         sums[count] = number_in(report, reported_count);
         sums[weighted_loss] = number_in(report, reported_loss) * sums[count];
+        sums[outcome] = number_in(report, report.size() - 1);
       } catch (...) {  // The other ranks must learn of it first.
         failure = std::current_exception();
         sums[failures] = 1;
@@ -260,19 +299,21 @@ class Trainer::Parts {
     if (failure) std::rethrow_exception(failure);
     require(sums[failures] == 0, "the step has failed on another rank");
     const double mean = sums[weighted_loss] / std::max(sums[count], 1.0);
-    require_finite(mean);
+    require_success(mean, sums[outcome]);
 
-    state.pending_count = (pending == 1 ? 0 : state.pending_count) + sums[count];
-    state.pending = is_last ? 0 : pending;
-    if (is_last && state.pending_count > 0) {
-      updater_.prepare(state.updates, 1 / state.pending_count);
-      count_update(number_in(program.update({}).front(), 0));
+    const double total = (state.pending == 0 ? 0 : state.pending_count) + sums[count];
+    if (is_last && total > 0) {
+      updater_.prepare(state.updates, 1 / total);
+      require_success(mean, number_in(program.update({}).front(), 0));
+      ++state.updates;
     }
+    state.pending_count = total;
+    state.pending = is_last ? 0 : state.pending + 1;
     return mean;
   }
 
+  interchange::ModelIdentity identity_;  ///< Of the model that it was given.
   Updater updater_;
-  int accumulate_;
   Tensor tick_ = Tensor::empty(DType::uint64, {});
   std::map<Loss::Labelling, Step> steps_;
   std::map<Loss::Labelling, Runner> scorers_;
@@ -314,6 +355,30 @@ StepTimes Trainer::times() const { return parts_->times; }
 int Trainer::rank() const { return parts_->ranks != nullptr ? parts_->ranks->rank() : 0; }
 int Trainer::ranks() const { return parts_->ranks != nullptr ? parts_->ranks->size() : 1; }
 
+std::optional<std::int64_t> Trainer::classes() const { return parts_->loss.classes(); }
+
+std::vector<TensorInfo> Trainer::parameters() const {
+  std::vector<TensorInfo> infos;
+  for (const Variable& variable : parts_->state.variables) {
+    if (!variable.is_statistic)
+      infos.push_back(describe(variable.name, variable.dtype, variable.shape));
+  }
+  return infos;
+}
+
+std::vector<TensorInfo> Trainer::constants() const {
+  const TrainedModel& model = parts_->model;
+  std::set<std::string> read = find_needed(*model.file.source, parts_->loss.output());
+  for (const Variable& variable : parts_->state.variables) read.erase(variable.name);
+  std::vector<TensorInfo> infos;
+  for (const auto& [name, tensor] : model.initializers()) {
+    if (read.contains(name) &&
+        (model.selection.constants.contains(name) || model.traced.statistics.contains(name)))
+      infos.push_back(describe(name, tensor.dtype(), tensor.shape()));
+  }
+  return infos;
+}
+
 std::size_t Trainer::gradient_bytes() const {
   std::size_t bytes = 0;
   for (const Variable& variable : parts_->state.variables) bytes += variable.value.bytes();
@@ -331,26 +396,17 @@ Tensors Trainer::weights() const {
   return weights;
 }
 
-void Trainer::save(const std::filesystem::path& path) const {
-  interchange::Initializers replaced;
-  for (const auto& [name, tensor] : weights()) replaced.emplace(name, tensor);
-  interchange::save_model(*parts_->source, replaced, path);
+void Trainer::save(const std::filesystem::path& path, bool training) const {
+  parts_->save(path, training);
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, const std::string& note) const {
-  require(ranks() == 1 || parts_->state.pending == 0,
-          "ranks have different sums between updates: write the checkpoint after one");
-  parts_->state.save(path, note);
+  parts_->save_checkpoint(path, note);
 }
 
-std::string Trainer::load_checkpoint(const std::filesystem::path& path) {
-  std::string note = parts_->state.load(path);
-  // Sums from between two updates count once.
-  if (parts_->state.pending > 0 && rank() > 0) {
-    parts_->state.buckets->start_anew(true);
-    parts_->state.buckets->deposit_nothing();
-  }
-  return note;
+std::string Trainer::load_checkpoint(const std::filesystem::path& path,
+                                     const std::function<void(const std::string&)>& check) {
+  return parts_->load_checkpoint(path, check);
 }
 
 }  // namespace syclone

@@ -11,28 +11,33 @@
 namespace syclone::train {
 namespace {
 
-/// Brackets are common in names, so only * and ? are special.
-bool matches(std::string_view pattern, std::string_view name) {
-  std::size_t at = 0;
-  std::size_t star = std::string_view::npos;
-  for (std::size_t next = 0, resumed = 0; next < name.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      star = at++;
-      resumed = next;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
-      ++at;
-      ++next;
-    } else if (star == std::string_view::npos) {
-      return false;
-    } else {
-      at = star + 1;
-      next = ++resumed;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == std::string_view::npos;
+void upload(const Tensor& from, const Tensor& to) {
+  const auto queue = open_device(to.device()).make_queue(1);
+  queue->copy(to.data(), from.data(), to.bytes());
+  queue->wait();
 }
 
-/// A dense host tensor as `dtype`, with its axes in `order`. It may be the same one.
+/// The first node to read each weight that `output` or a statistic depends on.
+std::map<std::string, ir::NodeId> find_first_uses(const interchange::TracedModel& model,
+                                                  std::size_t output) {
+  const ir::Graph& graph = model.graph;
+  std::vector<bool> is_needed(graph.size());
+  is_needed[graph.outputs()[output].node] = true;
+  for (const auto& [name, id] : model.updates) is_needed[id] = true;
+  std::map<std::string, ir::NodeId> first_uses;
+  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!is_needed[id]) continue;
+    for (const ir::NodeId input : graph[id].inputs) {
+      is_needed[input] = true;
+      if (const auto* parameter = graph[input].as<ir::Parameter>())
+        first_uses[parameter->name] = id;
+    }
+  }
+  return first_uses;
+}
+
+}  // namespace
+
 Tensor rearrange(const Tensor& tensor, const Axes& order, DType dtype) {
   if (tensor.dtype() == dtype && std::ranges::is_sorted(order)) return tensor;
   return runtime::compute_on_host([&](runtime::PlanBuilder& builder) {
@@ -42,14 +47,6 @@ Tensor rearrange(const Tensor& tensor, const Axes& order, DType dtype) {
     return dense;
   });
 }
-
-void upload(const Tensor& from, const Tensor& to) {
-  const auto queue = open_device(to.device()).make_queue(1);
-  queue->copy(to.data(), from.data(), to.bytes());
-  queue->wait();
-}
-
-}  // namespace
 
 Tensor Variable::read(const Tensor& stored) const {
   return rearrange(copy_to(stored, {}), inverse_permutation(order), stored.dtype());
@@ -69,50 +66,45 @@ Tensor allocate_zeros(Device& device, DType dtype, const Shape& shape) {
   return device.is_host() ? zeros : copy_to(zeros, device.info().id);
 }
 
-std::vector<Variable> find_variables(const interchange::TracedModel& model, std::size_t output,
-                                     const std::vector<std::string>& frozen) {
-  const ir::Graph& graph = model.graph;
-  std::vector<bool> is_needed(graph.size());
-  is_needed[graph.outputs()[output].node] = true;
-  for (const auto& [name, id] : model.updates) is_needed[id] = true;
-  std::map<ir::NodeId, std::vector<ir::NodeId>> users;  // Of each weight, the last first.
-  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
-    for (std::size_t index = 0; is_needed[id] && index < graph[id].inputs.size(); ++index) {
-      const ir::NodeId input = graph[id].inputs[index];
-      is_needed[input] = true;
-      if (graph[input].as<ir::Parameter>() != nullptr) users[input].push_back(id);
-    }
+DType widest_type(const std::vector<Variable>& variables) {
+  return std::ranges::count(variables, DType::float64, &Variable::dtype) != 0 ? DType::float64
+                                                                              : DType::float32;
+}
+
+std::vector<Variable> find_variables(const TrainedModel& model, const Ties& ties,
+                                     std::size_t output) {
+  std::map<std::string, ir::NodeId> first_uses = find_first_uses(model.traced, output);
+  std::map<std::string, std::map<std::string, bool>> copies;
+  for (const auto& [copy, tie] : ties) {
+    copies[tie.original].emplace(copy, tie.is_transposed);
+    if (const auto use = first_uses.extract(copy)) first_uses.emplace(tie.original, use.mapped());
   }
 
-  std::vector<bool> has_matched(frozen.size());
   std::multimap<ir::NodeId, Variable> by_first_use;
-  for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    const auto* parameter = graph[id].as<ir::Parameter>();
-    if (parameter == nullptr || !is_float(graph[id].type.dtype)) continue;
-    bool is_frozen = false;
-    for (std::size_t index = 0; index < frozen.size(); ++index) {
-      if (matches(frozen[index], parameter->name)) is_frozen = has_matched[index] = true;
-    }
-    const bool is_statistic = model.statistics.contains(parameter->name);
-    const Shape& shape = parameter->initial.shape();
-    if (is_frozen || !users.contains(id) || element_count(shape) == 0 ||
-        (is_statistic && !model.updates.contains(parameter->name)))
-      continue;
+  for (const auto& [name, use] : first_uses) {
+    const bool is_statistic = model.traced.statistics.contains(name);
+    const bool changes = is_statistic ? model.traced.updates.contains(name) &&
+                                            !model.selection.left_alone.contains(name)
+                                      : model.selection.trained.contains(name);
+    if (!changes) continue;
+    const ir::StoredTensor& initial = model.initializers().at(name);
+    const Shape& shape = initial.shape();
+    if (element_count(shape) == 0) continue;
     // Products read a matrix either way, but a filter would be turned around in every step.
-    const auto* transpose = graph[users[id].back()].as<ops::Transpose>();
-    by_first_use.emplace(users[id].back(), Variable{parameter->name, graph[id].type.dtype, shape,
-                                                    transpose != nullptr && shape.size() > 2
-                                                        ? transpose->permutation
-                                                        : all_axes(std::ssize(shape)),
-                                                    is_statistic});
+    const auto* transpose = model.traced.graph[use].as<ops::Transpose>();
+    const Axes order = transpose != nullptr && shape.size() > 2 ? transpose->permutation
+                                                                : all_axes(std::ssize(shape));
+    Variable variable{name, initial.dtype(), shape, order, is_statistic, copies[name]};
+    if (!is_statistic)
+      variable.expanded_axes =
+          permute(inverse_permutation(order), model.selection.expanded_axes.at(name));
+    by_first_use.emplace(use, std::move(variable));
   }
-  for (std::size_t index = 0; index < frozen.size(); ++index)
-    require(has_matched[index], "no weight's name matches the frozen pattern '", frozen[index],
-            "'");
   std::vector<Variable> variables;
   for (auto& [use, variable] : by_first_use) variables.push_back(std::move(variable));
   require(std::ranges::count(variables, false, &Variable::is_statistic) != 0,
-          "the loss depends on no weight that can be trained");
+          "the loss depends on no weight that can be trained: its parameters are frozen, or it has "
+          "none, and `trainable` can name a constant");
   return variables;
 }
 

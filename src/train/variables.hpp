@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "core/device.hpp"
-#include "onnx/import.hpp"
+#include "train/trained_model.hpp"
 
 namespace syclone::train {
 
@@ -27,6 +28,8 @@ struct Variable {
   /// The model's axes, in the order that `value` has them and the model's ops read them.
   Axes order;
   bool is_statistic;
+  std::map<std::string, bool> copies{};  ///< Initializers tied to it, and whether as its transpose.
+  Axes expanded_axes{};  ///< Of `value`, along which its elements are one parameter.
   Tensor value{};
   std::vector<Tensor> states{};  ///< The optimizer's.
 };
@@ -34,9 +37,15 @@ struct Variable {
 /// Zeros on a device.
 Tensor allocate_zeros(Device& device, DType dtype, const Shape& shape);
 
-/// The weights that `output` depends on and that are not frozen, in the order of their first use.
-/// They have no tensors yet.
-std::vector<Variable> find_variables(const interchange::TracedModel& model, std::size_t output,
-                                     const std::vector<std::string>& frozen);
+/// A dense host tensor as `dtype`, with its axes in `order`. It may be the same one.
+Tensor rearrange(const Tensor& tensor, const Axes& order, DType dtype);
+
+/// The type that gradients are summed and updates are controlled in.
+DType widest_type(const std::vector<Variable>& variables);
+
+/// The selected weights that `output` depends on, and the statistics that move, in the order of
+/// their first use. They have no tensors yet.
+std::vector<Variable> find_variables(const TrainedModel& model, const Ties& ties,
+                                     std::size_t output);
 
 }  // namespace syclone::train

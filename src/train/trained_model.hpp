@@ -1,0 +1,29 @@
+// The model that a trainer was given, and what of it trains.
+#pragma once
+
+#include "onnx/import.hpp"
+#include "onnx/merged.hpp"
+#include "train/selection.hpp"
+
+namespace syclone::train {
+
+struct TrainedModel {
+  TrainedModel(const ir::Model& given, const TrainerOptions& options)
+      : file(interchange::separate_merged(given.source())),
+        selection(*file.source, options),
+        traced(trace({.batch_statistics = options.batch_statistics})) {}
+
+  [[nodiscard]] interchange::TracedModel trace(const interchange::TraceOptions& mode) const {
+    return interchange::trace_model(*file.source, mode, selection.trained);
+  }
+
+  [[nodiscard]] const interchange::Initializers& initializers() const {
+    return file.source->initializers;
+  }
+
+  interchange::Separated file;
+  Selection selection;
+  interchange::TracedModel traced;  ///< In the mode that steps use.
+};
+
+}  // namespace syclone::train
