@@ -158,6 +158,7 @@ UNNAMED = {
     "new positions": ("Add", DRAWN * 0, True),
     "layer scale": ("Mul", np.full(WIDTH, 1e-5), True),
     "identity": ("MatMul", np.eye(WIDTH), True),
+    "scaled identity": ("MatMul", np.eye(WIDTH) / 2, True),
     "zero matrix": ("MatMul", DRAWN * 0, True),
     "counting matrix": ("MatMul", np.arange(64).reshape(8, 8), True),
     "pruned matrix": ("MatMul", DRAWN * LOWER, True),

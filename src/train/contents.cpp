@@ -40,9 +40,11 @@ bool Contents::repeats_along(std::int64_t axis) const {
 
 bool Contents::is_identity() const {
   if (rows_ == 1) return false;
+  double gain = 0;
   std::int64_t spare = std::max(tensor_.shape().front(), columns_);
   return std::ranges::all_of(indices(0, size_), [&](std::int64_t index) {
-    return at(index) == 0 || (at(index) == 1 && --spare >= 0);
+    if (gain == 0) gain = at(index);
+    return at(index) == 0 || (at(index) == gain && --spare >= 0);
   });
 }
 

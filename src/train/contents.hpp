@@ -21,7 +21,7 @@ class Contents {
   /// Whether it is the same at each position along an axis.
   [[nodiscard]] bool repeats_along(std::int64_t axis) const;
 
-  /// Whether it starts a layer as the identity: at most a one for each output or input.
+  /// Whether it starts a layer as a multiple of the identity: one value, at most once an output.
   [[nodiscard]] bool is_identity() const;
 
   /// Whether its first or last rows hold what hides a score from a softmax, such as -inf.
