@@ -81,6 +81,22 @@ def test_a_fixed_batch_size_is_taken_from_the_model(files):
         syclone.fit(trainer, files, batch_size=8)
 
 
+@pytest.mark.parametrize("samples", [1, 8, 15, 21])
+@pytest.mark.parametrize("loss", ["cross_entropy", "mse"])
+def test_a_fixed_batch_size_validates_every_sample(samples, loss):
+    x, w = Draw(0).array([samples, 4]), Draw(1).array([4, 3])
+    logits, labels = np.float64(x) @ w, np.arange(samples) % 3
+    labels[8::4] = -100
+    kept = labels >= 0
+    terms = np.log(np.exp(logits).sum(1))[kept] - logits[kept, labels[kept]]
+    accuracy = np.mean(logits.argmax(1)[kept] == labels[kept])
+    if loss == "mse":
+        labels, terms, accuracy = np.ones([samples, 3], "f"), (logits - 1) ** 2, None
+    graph = syclone.trace(lambda x: x @ ops.weight("w", w), x=("float32", [8, 4]))
+    found = syclone.validate(Trainer(graph, loss), {"x": x, "labels": labels})
+    assert found == syclone.Score(pytest.approx(terms.mean(), 1e-5), terms.size, accuracy)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -224,12 +240,14 @@ def test_a_full_disk_leaves_the_last_checkpoint(files, tmp_path):
 TRAIN = "train model.onnx --data data.npz --device cpu --batch-size 8 --lr 0.01".split()
 
 
-@pytest.mark.parametrize(("how", "seconds"), [(signal.SIGKILL, "0"), (signal.SIGTERM, "600")])
+@pytest.mark.parametrize(
+    ("how", "seconds"), [(signal.SIGKILL, "0"), (signal.SIGTERM, "600"), (signal.SIGHUP, "600")]
+)
 def test_a_killed_command_resumes_with_the_same_bits(files, tmp_path, capsys, how, seconds):
     arguments = [
         *TRAIN,
         "--epochs",
-        "300",
+        "200",
         "--schedule",
         "cosine",
         "--warmup",
@@ -247,7 +265,11 @@ def test_a_killed_command_resumes_with_the_same_bits(files, tmp_path, capsys, ho
         "--checkpoint-seconds",
         seconds,
     ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
         process.stdout.readline()
         time.sleep(0.01)
         process.send_signal(how)
@@ -267,6 +289,13 @@ def test_the_command_reports_and_its_model_runs_elsewhere(files, capsys):
     assert set(report["seconds"]) == {"compute", "communication", "io"}
     assert report["epochs"][-1]["validation"]["accuracy"] > 0.9
     assert np.mean(oracle("out.onnx", {"x": files["x"]})[0].argmax(1) == files["labels"]) > 0.8
+
+
+def test_the_command_says_what_it_trains(files, capsys):
+    assert main([*TRAIN, "-o", "out.onnx", "--trainable", "*2"]) == 0
+    assert "training 48 parameters in 1 tensor(s): w2" in capsys.readouterr().err
+    before, after = (Trainer(name).weights() for name in ("model.onnx", "out.onnx"))
+    assert [name for name in before if (before[name] != after[name]).any()] == ["w2"]
 
 
 def test_the_command_trains_on_a_folder_of_images(tmp_path, monkeypatch, capsys):

@@ -7,7 +7,7 @@ from syclone import ops, ranks, sparse
 from syclone._core import Error, supported_operators
 from syclone.data import Dataset
 from syclone.device import Device, devices, missing_backends
-from syclone.fitting import Epoch, fit, validate
+from syclone.fitting import Epoch, fit
 from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo
 from syclone.images import ImageFolder
@@ -18,6 +18,7 @@ from syclone.tensor import Tensor, to_device
 from syclone.tracing import trace
 from syclone.trainer import Score, Times, Trainer
 from syclone.tuning import TunedProblem, Tuning, tune
+from syclone.validation import validate
 
 __version__ = "0.1.0"
 

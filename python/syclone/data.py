@@ -1,5 +1,6 @@
 """Samples for training: arrays, files of them, and folders of images."""
 
+import hashlib
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone._core import Error
+from syclone.fingerprints import fingerprint_array
 from syclone.graph import TensorInfo
 from syclone.images import ImageFolder
 from syclone.tensor import numpy_dtype
@@ -23,7 +25,10 @@ Batch: TypeAlias = tuple[dict[str, Any], Any]
 
 @runtime_checkable
 class Dataset(Protocol):
-    """What `fit` needs of samples. It reads on a thread of its own."""
+    """What `fit` needs of samples. It reads on a thread of its own.
+
+    One that also has `fingerprint()`, which gives a text, resumes only checkpoints with the same.
+    """
 
     def __len__(self) -> int: ...
     def read(self, indices: NDArray[np.int64]) -> Batch: ...
@@ -124,6 +129,12 @@ class Arrays:
 
     def __len__(self) -> int:
         return self._size
+
+    def fingerprint(self) -> str:
+        parts = [fingerprint_array(x, axis or 0, dtype) for _, x, axis, dtype in self._inputs]
+        if self._labels is not None:
+            parts.append(fingerprint_array(self._labels, self._label_axis, np.dtype(np.float64)))
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         feeds = {

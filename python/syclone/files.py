@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +11,28 @@ from typing import BinaryIO
 from syclone._core import Error
 
 
+def _resolve(path: Path) -> Path:
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not target.is_file():
+            raise Error(f"cannot write '{path}': it is not a regular file")
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from error
+    return target
+
+
+def check_writable(path: Path) -> None:
+    """Raises now what writing the file would raise later, short of a full disk."""
+    try:
+        tempfile.TemporaryFile(dir=_resolve(path).parent).close()
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Gives a file that takes the place of `path` once it is complete."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise Error(f"cannot write '{path}': it is not a regular file")
+    target = _resolve(path)
     partial = target.with_name(f".syclone-{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:

@@ -1,12 +1,12 @@
 """The `syclone` command."""
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 
 from syclone import Error
 from syclone.cli.arguments import make_parser
+from syclone.cli.text import say, silence
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,10 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(text, flush=True)
         return int(report.exit_code)
     except (Error, MemoryError) as error:
-        print(f"syclone: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        say(f"syclone: error: {str(error) or 'out of memory'}", sys.stderr)
         return 1
-    except BrokenPipeError:  # The reader left early. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader left early.
+        silence(sys.stdout)
     except KeyboardInterrupt:
         return 130
     return 0

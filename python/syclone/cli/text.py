@@ -1,6 +1,23 @@
-"""Showing text that came from a user's file."""
+"""Showing text that came from a user's file, to a reader who may have left."""
+
+import os
+from typing import TextIO
 
 
 def printable(text: str) -> str:
     """Keeps a name from a model file from steering the terminal."""
     return text if text.isprintable() else repr(text)
+
+
+def silence(stream: TextIO) -> None:
+    """Drops all further output, also that which Python would complain about at exit."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def say(line: str, stream: TextIO) -> None:
+    """A closed pipe or terminal, or a full log, is no reason to end a long job."""
+    try:
+        print(line, file=stream, flush=True)
+    except OSError:
+        silence(stream)

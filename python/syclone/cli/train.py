@@ -1,18 +1,34 @@
 """The `train` command."""
 
 import math
+import os
 import sys
+import tempfile
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import syclone
+from syclone.batching import Batching, failing_together, needs_of
+from syclone.checkpoints import Checkpoints
 from syclone.cli.commands import Report
-from syclone.cli.text import printable
+from syclone.cli.text import printable, say
 from syclone.data import open_data
-from syclone.fitting import Batching, needs_of
+from syclone.files import check_writable
+from syclone.fitting import Run
 from syclone.images import ImageFolder
+
+_NAMES_SHOWN = 5
+
+#: With others, a run would not be the one that left the default checkpoint.
+_SETTINGS = (
+    "loss prediction class_axis lr momentum weight_decay schedule warmup clip_norm accumulate "
+    "batch_statistics seed".split()
+)
 
 
 def _count(text: str) -> int:
@@ -55,7 +71,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN",
-        help="weights to leave, with * and ?",
+        help="weights or modules to leave, with * and ?",
+    )
+    add(
+        "--trainable",
+        action="append",
+        metavar="PATTERN",
+        help="the only weights or modules to train, with * and ? (default: the model's parameters)",
     )
     add(
         "--batch-statistics",
@@ -70,8 +92,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--checkpoint-seconds", type=float, default=600, help="between checkpoints (default: 600)")
     add("--image-size", type=_count, help="where the model leaves it open (default: 224)")
-    add("--image-mean", type=float, nargs="+", default=[0], help="taken from pixels in [0, 1]")
-    add("--image-std", type=float, nargs="+", default=[1], help="what they are then divided by")
+    add("--image-mean", type=float, nargs="+", help="taken from pixels in [0, 1]")
+    add("--image-std", type=float, nargs="+", help="what they are then divided by")
+    add(
+        "--image-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="of pixels of over 8 bits (default: by the extremes of the data)",
+    )
 
 
 def _make_optimizer(options: Namespace) -> syclone.SGD | syclone.AdamW:
@@ -87,6 +116,18 @@ def _make_schedule(options: Namespace, steps: int) -> syclone.LinearSchedule:
     return kind(updates, options.warmup, final=float(options.schedule == "constant"))
 
 
+def _list_names(weights: Collection[str]) -> str:
+    names = [*list(weights)[:_NAMES_SHOWN], *["..."] * (len(weights) > _NAMES_SHOWN)]
+    return f"{len(weights)} tensor(s): {', '.join(names)}"
+
+
+def _say_what_trains(trainer: syclone.Trainer) -> None:
+    count = sum(math.prod(shape) for shape in trainer.parameters.values())
+    _tell(f"training {count:,} parameters in {_list_names(trainer.parameters)}")
+    if tables := [name for name, shape in trainer.constants.items() if shape]:
+        _tell(f"not training the constants in {_list_names(tables)}")
+
+
 def _describe_epoch(number: int, epoch: syclone.Epoch) -> str:
     line = f"epoch {number}: loss {epoch.loss:.4g}"
     if score := epoch.validation:
@@ -95,12 +136,41 @@ def _describe_epoch(number: int, epoch: syclone.Epoch) -> str:
     return line
 
 
-def train(options: Namespace) -> Report:
-    """Train a model's weights, and save it. Under mpirun or srun, the ranks share the work."""
-    if not options.output.resolve().parent.is_dir() or options.output.is_dir():
-        raise syclone.Error(
-            f"cannot write '{options.output}': expected a file in a folder that exists"
-        )
+def _tell(message: object) -> None:
+    say(f"syclone: {printable(str(message))}", sys.stderr)
+
+
+def _check_paths(options: Namespace, checkpoint: Path) -> None:
+    written = [os.path.realpath(path) for path in (options.output, checkpoint)]
+    if written[0] == written[1]:
+        raise syclone.Error(f"'{options.output}' cannot be both the output and the checkpoint")
+    for path in filter(None, (options.data, options.validation)):
+        if os.path.realpath(path) == written[0]:
+            raise syclone.Error(f"the output '{options.output}' would replace the data")
+    check_writable(options.output)
+
+
+def _reserve_room(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
+    """Saves the model on trial, and gives a nameless file that holds its room until it is closed.
+
+    So neither a checkpoint nor another program can fill the disk before the result is saved.
+    """
+    folder = output.resolve().parent
+    try:
+        with tempfile.TemporaryDirectory(prefix=".syclone-", dir=folder) as trial:
+            trainer.save(Path(trial, output.name))
+            size = sum(file.stat().st_size for file in Path(trial).iterdir())
+        room = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        os.posix_fallocate(room.fileno(), 0, size)
+    except OSError as error:
+        raise syclone.Error(f"cannot write '{output}': {error.strerror}") from error
+    except syclone.Error as error:
+        cause = str(error).removeprefix(f"cannot write '{Path(trial, output.name)}': ")
+        raise syclone.Error(f"cannot write '{output}': {cause}") from error
+    return room
+
+
+def _make_trainer(options: Namespace) -> tuple[syclone.Trainer, syclone.Dataset]:
     trainer = syclone.Trainer(
         options.model,
         options.loss,
@@ -114,57 +184,101 @@ def train(options: Namespace) -> Report:
         clip_norm=options.clip_norm,
         accumulate=options.accumulate,
         frozen=options.freeze,
+        trainable=options.trainable,
         batch_statistics=options.batch_statistics,
         seed=options.seed,
     )
-    images: dict[str, Any] = {
-        "size": options.image_size,
-        "mean": options.image_mean,
-        "std": options.image_std,
-    }
-    data = open_data(options.data, needs_of(trainer), **images)
-    classes = data.classes if isinstance(data, ImageFolder) else None
-    validation = options.validation and open_data(
-        options.validation, needs_of(trainer), classes=classes, **images
+    data = open_data(
+        options.data,
+        needs_of(trainer),
+        size=options.image_size,
+        mean=options.image_mean,
+        std=options.image_std,
+        pixel_range=options.image_range,
     )
-    schedule = _make_schedule(options, Batching(trainer, options.batch_size).count(len(data)))
+    schedule = _make_schedule(options, Batching(trainer, options.batch_size).steps(len(data)))
+    return trainer, data
 
+
+def _resume(run: Run, checkpoints: Checkpoints, options: Namespace) -> None:
+    """A checkpoint that the user names may go on with other settings, such as a lower rate."""
+    settings = {f"--{name.replace('_', '-')}": getattr(options, name) for name in _SETTINGS}
+    run.resume(checkpoints, {} if options.checkpoint else settings)
+    steps = options.epochs * run.steps_per_epoch
+    if run.steps > steps:
+        raise syclone.Error(
+            f"checkpoint '{checkpoints.path}' is past epoch {options.epochs}: "
+            "ask for more epochs, or remove it to start anew"
+        )
+    if steps < options.accumulate:
+        raise syclone.Error(f"{steps} steps give no update with --accumulate {options.accumulate}")
+
+
+def _fit_and_save(
+    trainer: syclone.Trainer, data: syclone.Dataset, options: Namespace, checkpoint: Path
+) -> list[syclone.Epoch]:
     speaks = trainer.rank == 0
-    checkpoint = options.checkpoint or Path(f"{options.output}.checkpoint")
-    if speaks and checkpoint.exists():
-        print(f"syclone: resuming from {checkpoint}", file=sys.stderr)
+    run = Run(trainer, data, options.batch_size, options.validation, shuffle=True)
+    checkpoints = Checkpoints(trainer, checkpoint, options.checkpoint_seconds, _tell)
+    _resume(run, checkpoints, options)
 
     def show(number: int, epoch: syclone.Epoch) -> None:
         if speaks and not options.json:
-            print(_describe_epoch(number, epoch), flush=True)
+            say(_describe_epoch(number, epoch), sys.stdout)
 
-    epochs = syclone.fit(
-        trainer,
-        data,
-        options.epochs,
-        options.batch_size,
-        validation=validation,
-        checkpoint=checkpoint,
-        checkpoint_seconds=options.checkpoint_seconds,
-        on_epoch=show,
-    )
-    if not speaks:
+    def rescue(has_checkpoint: bool) -> None:
+        room.close()
+        if has_checkpoint:
+            _tell(f"the same command goes on from '{checkpoint}'")
+        # An error may need a change of the data, after which the checkpoint does not fit.
+        if not has_checkpoint or isinstance(sys.exception(), Exception):
+            checkpoints.rescue(options.output)
+
+    with ExitStack() as room, run.keeping_work(rescue):
+        with failing_together(trainer):
+            if speaks:
+                room.enter_context(_reserve_room(trainer, options.output))
+                _say_what_trains(trainer)
+                if run.steps:
+                    _tell(f"resuming from {checkpoint}")
+        epochs = run.train(options.epochs, None, show)
+        room.close()
+        if speaks:
+            trainer.save(options.output)
+        if options.checkpoint:
+            run.write_checkpoint()
+        elif speaks:
+            checkpoint.unlink(missing_ok=True)
+    return epochs
+
+
+def train(options: Namespace) -> Report:
+    """Train a model's weights, and save it. Under mpirun or srun, the ranks share the work."""
+    checkpoint = options.checkpoint or Path(f"{options.output}.checkpoint")
+    _check_paths(options, checkpoint)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _tell(message)
+        trainer, data = _make_trainer(options)
+        epochs = _fit_and_save(trainer, data, options, checkpoint)
+    if trainer.rank > 0:
         return Report({}, [])
-    trainer.save(options.output)
-    if options.checkpoint is None:
-        checkpoint.unlink(missing_ok=True)
     times = trainer.times
+    classes, ranges = (data.classes, data.ranges) if isinstance(data, ImageFolder) else (None, {})
     return Report(
         {
             "device": str(trainer.device),
             "ranks": trainer.ranks,
+            "parameters": trainer.parameters,
+            "constants": trainer.constants,
             "steps": trainer.steps,
             "epochs": [asdict(epoch) for epoch in epochs],
             "seconds": asdict(times),
             "classes": classes,
+            "pixel_ranges": ranges,
         },
         [
             *([f"classes: {printable(', '.join(classes))}"] if classes else []),
+            *(f"{kind} pixels: black {x:.9g}, white {y:.9g}" for kind, (x, y) in ranges.items()),
             f"{trainer.steps} steps on {trainer.device}, {trainer.ranks} rank(s): "
             f"compute {times.compute:.1f} s, communication {times.communication:.1f} s, "
             f"I/O {times.io:.1f} s",

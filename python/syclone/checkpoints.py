@@ -1,0 +1,108 @@
+"""Where a run keeps its work, and what it may go on from."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from syclone._core import Error
+from syclone.batching import counting_io
+from syclone.files import check_writable
+from syclone.trainer import Trainer
+
+
+@dataclass
+class Position:
+    """What a checkpoint's note holds. Notes of format 1 have neither `data` nor `settings`."""
+
+    samples: int
+    batch_size: int
+    seed: int | None  #: Of the shuffling, if any.
+    batch: int = 0
+    loss_sum: float = 0.0
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    data: str | None = None  #: Its fingerprint, if it has one.
+    settings: dict[str, Any] = field(default_factory=dict)  #: The command's flags.
+
+    def difference(self, other: "Position") -> str | None:
+        """Why `other` cannot go on from here. Only the settings that both have are compared."""
+        if self.data and other.data and self.data != other.data:
+            return "from other data"
+        theirs, ours = (
+            {"samples": x.samples, "batch_size": x.batch_size, "shuffle": x.seed is not None}
+            | x.settings
+            for x in (self, other)
+        )
+        for name, value in ours.items():
+            if theirs.get(name, value) != value:
+                return f"with {name} {theirs[name]}, not {value}"
+        return None
+
+
+class Checkpoints:
+    """A checkpoint's file. All ranks read it, and the first writes it.
+
+    A write that fails is told to `warn`: it is no reason to give up the weights in memory.
+    """
+
+    def __init__(
+        self, trainer: Trainer, path: Path, seconds: float, warn: Callable[[str], None]
+    ) -> None:
+        if trainer.rank == 0:
+            check_writable(path)
+        self.path, self._trainer, self._seconds, self._warn = path, trainer, seconds, warn
+        self._last_written = time.monotonic()
+
+    def resume(self, start: Position) -> Position:
+        """Gives `start` if there is no file. One that is refused leaves the trainer as it was."""
+        if not self.path.exists():
+            return start
+
+        def check(note: str) -> None:
+            try:
+                difference = Position(**json.loads(note)).difference(start)
+            except (ValueError, TypeError):
+                raise Error(f"checkpoint '{self.path}' holds no position in the data") from None
+            if difference:
+                raise Error(
+                    f"checkpoint '{self.path}' was made {difference}: remove it to start anew"
+                )
+
+        with counting_io(self._trainer):
+            stored = json.loads(self._trainer.load_checkpoint(self.path, check))
+        return Position(**stored | {"data": start.data, "settings": start.settings})
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_written >= self._seconds
+
+    def write(self, position: Position) -> bool:
+        try:
+            with counting_io(self._trainer):
+                if self._trainer.rank == 0:
+                    self._trainer.save_checkpoint(self.path, json.dumps(asdict(position)))
+        except (Error, MemoryError) as error:
+            self._warn(str(error) or f"there is no memory to write the checkpoint '{self.path}'")
+            return False
+        finally:
+            self._last_written = time.monotonic()
+        return True
+
+    def rescue(self, beside: Path) -> None:
+        """Saves the weights of an unfinished run as a model, which takes less room.
+
+        It goes beside a file, or else into a new temporary folder.
+        """
+        name = f"{beside.stem}.step-{self._trainer.steps}.onnx"
+        for choose_folder in (lambda: beside.parent, lambda: tempfile.mkdtemp(prefix="syclone-")):
+            try:
+                path = Path(choose_folder(), name)
+                self._trainer.save(path)
+            except (Error, OSError) as error:
+                self._warn(str(error))
+            else:
+                self._warn(f"the weights so far are saved in '{path}'")
+                return
