@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from networks import Draw, Net
+import syclone
+from networks import Draw, Net, assert_close, oracle
 
 MS = {"domain": "com.microsoft"}
 
@@ -44,7 +45,7 @@ def test_embedding(check):
     draw, net = Draw(0), Net()
     tokens, kinds = (net.input(draw.rng.integers(0, count, [2, 5], np.int32)) for count in (9, 2))
     tables = [draw.array(shape) for shape in ([9, 8], [7, 8], [2, 8], [8], [8])]
-    mask = net.input((np.arange(5) < [[5], [3]]).astype(np.int32))
+    mask = net.input(np.int32([[1, 1, 1, 0, 0], [0, 2, 1, 0, 1]]))
     check(
         net,
         *net.EmbedLayerNormalization(tokens, kinds, *tables, mask, outputs=2, **MS),
@@ -164,3 +165,148 @@ def test_dynamic_quantisation(check):
         ),
         tolerance=1e-5,
     )
+
+
+def masks_for(draw, queries, total):
+    """Each documented form, for two sequences. Every query sees a key."""
+    ends = [total, total - 1]
+    by_query = draw.array([2, queries, total], "bool") | (np.arange(total) == 0)
+    offsets = [0, queries, 2 * queries, 0, total, 2 * total]
+    forms = [ends, ends + offsets, np.arange(total) < np.c_[ends], by_query, [*ends, 0, 1]]
+    return [np.int32(form) for form in forms]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("past", [0, 3])
+def test_mask_forms(check, past, is_open):
+    draw, net = Draw(past), Net()
+
+    def given(array):
+        open_axes = 0 if not is_open else max(array.ndim - 1, 1)
+        return net.input(array, [None] * open_axes + list(array.shape[open_axes:]))
+
+    x, keys, values = (given(draw.array([2, 4, 16])) for _ in range(3))
+    weights, bias = draw.array([16, 48]) / 4, draw.array([48])
+    pasts, outputs = draw.array([2, 2, 2, past, 8]), []
+    for index, mask in enumerate(map(given, masks_for(draw, 4, 4 + past))):
+        added = draw.choice("", given(draw.array([*draw.integers(1, 2, 2), 4, 4 + past])))
+        options = {"num_heads": 2, "unidirectional": int(index < 4 and draw.flag()), **MS}
+        options |= draw.choice({}, {"scale": 0.5}, {"mask_filter_value": -2.0})
+        cache = net.input(pasts) if past else ""
+        outputs += net.Attention(x, weights, bias, mask, cache, added, outputs=2, **options)
+        if index < 4:
+            caches = map(net.input, pasts) if past else []
+            outputs += net.MultiHeadAttention(
+                x, keys, values, bias, mask, added, *caches, outputs=3, **options
+            )
+    check(net, *outputs, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 5), (4, 2)])
+def test_unidirectional_cross_attention(check, queries, keys):
+    draw, net = Draw(0), Net()
+    parts = [net.input(draw.array([2, rows, 16])) for rows in (queries, keys, keys)]
+    check(net, net.MultiHeadAttention(*parts, num_heads=2, unidirectional=1, **MS), tolerance=1e-5)
+
+
+def test_forms_that_onnx_runtime_has_on_gpus_alone(check):
+    """They are held against the same attention in a form that its CPU has."""
+    draw, net, twin = Draw(0), Net(), Net()
+    packed, weights, bias = draw.array([2, 4, 2, 3, 8]), draw.array([16, 48]) / 4, draw.array([48])
+    parts = [packed[:, :, :, index].reshape(2, 4, 16) for index in range(3)]
+    square = np.int32(draw.array([2, 1, 9, 9], "bool") | (np.arange(9) == 0))
+    past, options = draw.array([2, 2, 2, 3, 8]), {"num_heads": 2, **MS}
+
+    def masked(net, mask):
+        operands = (net.input(parts[0]), weights, bias, net.input(mask), net.input(past))
+        return net.Attention(*operands, outputs=2, **options)[0]
+
+    plain = twin.MultiHeadAttention(*map(twin.input, parts), **options)
+    plain, by_query = oracle(twin.model(plain, masked(twin, square[:, 0, 3:7, :7])), twin.feeds)
+    check(
+        net,
+        net.MultiHeadAttention(net.input(packed), **options),
+        net.MultiHeadAttention(net.input(parts[0]), net.input(packed[:, :, :, 1:]), **options),
+        masked(net, square),
+        expected=[plain, plain, by_query],
+        tolerance=1e-5,
+    )
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_group_query_attention_in_a_cache_with_room(check, seed):
+    """A first prompt with padding, a later one, and one token each of ragged sequences."""
+    draw, net = Draw(seed), Net()
+    tokens, lengths = ((4, [4, 2]), (3, [7]), (1, [3, 6]))[seed % 3]
+    batch = len(lengths)
+    operands = [net.input(draw.array([batch, tokens, 32 * heads])) for heads in (4, 2, 2)]
+    unfilled = np.arange(9) >= np.c_[lengths] - tokens
+    for _ in range(2):
+        past = draw.array([batch, 2, 9, 32])
+        operands.append(net.input(np.where(unfilled[:, None, :, None], np.nan, past)))
+    angles = draw.array([24, draw.choice(8, 16)])
+    operands += [net.input(np.int32(lengths) - 1), net.input(np.int32(max(lengths)))]
+    operands += [np.cos(angles), np.sin(angles)]
+    operands.append(net.input(draw.rng.integers(0, 20, [batch, tokens])) if seed < 6 else "")
+    operands += [net.input(draw.array([batch, 4, tokens, max(lengths)]))] * (seed % 2)
+    options = draw.choice({}, {"local_window_size": 2}, {"softcap": 1.5}, {"causal": 0})
+    outputs = net.GroupQueryAttention(
+        *operands, num_heads=4, kv_num_heads=2, do_rotary=1, outputs=3, **options, **MS
+    )
+    check(net, *outputs, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("tokens", [1, 2])
+def test_group_query_attention_over_the_cache_of_another_layer(check, tokens):
+    draw, net = Draw(0), Net()
+    shapes = ([1, tokens, 32], [1, 0, 16], [1, 0, 16], [1, 1, 4, 16], [1, 1, 4, 16])
+    operands = [*(net.input(draw.array(shape)) for shape in shapes), np.int32([3]), np.int32(4)]
+    operands += [draw.array([6, 8]), draw.array([6, 8])]
+    options = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, **MS}
+    check(net, *net.GroupQueryAttention(*operands, outputs=3, **options), tolerance=1e-5)
+
+
+def test_the_provider_takes_attention_with_default_attributes():
+    draw, net = Draw(0), Net()
+    x = net.input(draw.array([1, 3, 16]))
+    lengths = (net.input(np.int32([2])), net.input(np.int32(3)))
+    y, _, _ = net.GroupQueryAttention(
+        x, x, x, "", "", *lengths, num_heads=2, kv_num_heads=2, outputs=3, **MS
+    )
+    model = net.model(net.MultiHeadAttention(y, x, x, num_heads=2, **MS))
+    session = syclone.ort.session(model.SerializeToString(), device="cpu", strict=True)
+    assert_close(session.run(None, net.feeds)[0], oracle(model, net.feeds)[0], 1e-5)
+
+
+X = np.zeros([2, 3, 16], "f")
+ATTENTION = [X, np.zeros([16, 48], "f"), np.zeros(48, "f")]
+GROUPED = [X, X, X, None, None, np.int32([2, 2]), np.int32(3)]
+HEADS = {"num_heads": 2, "kv_num_heads": 2}
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(
+    ("operator", "operands", "attributes", "message"),
+    [
+        ("Attention", [*ATTENTION, np.int32([3, 3, 3])], {"num_heads": 2}, r"3 \* batch \+ 2"),
+        ("Attention", [*ATTENTION, np.ones([2, 1, 2, 2], "i")], {"num_heads": 2}, "each key"),
+        ("Attention", ATTENTION, {"num_heads": 2, "do_rotary": 1}, "do_rotary"),
+        ("Attention", ATTENTION, {"num_heads": 2, "qkv_hidden_sizes": [8] * 3}, "48 columns"),
+        ("MultiHeadAttention", [X] * 3 + [None] * 5 + [X], {"num_heads": 2}, "past_sequence"),
+        ("GroupQueryAttention", GROUPED + [None] * 4 + [X], HEADS, "head_sink"),
+        ("GroupQueryAttention", GROUPED + [None] * 9 + [X], HEADS, "query_seqlens"),
+        ("GroupQueryAttention", GROUPED, HEADS | {"smooth_softmax": 1}, "smooth_softmax"),
+        ("GroupQueryAttention", GROUPED, HEADS | {"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
+        ("FusedConv", [X, X], {"activation": "Clip"}, "activation_params"),
+        ("Gelu", [X, X], {}, "input 'x1' is not supported"),
+    ],
+)
+def test_refusals_name_their_cause(operator, operands, attributes, message, is_open):
+    net = Net()
+    names = [
+        "" if x is None else net.input(x, [None] * x.ndim if is_open and x.dtype == "i" else None)
+        for x in operands
+    ]
+    y = getattr(net, operator)(*names, **attributes, **MS)
+    with pytest.raises(syclone.Error, match=message):
+        syclone.Session(net.model(y), "cpu").run(None, net.feeds)

@@ -11,10 +11,22 @@ namespace syclone {
 
 /// What happens to the scores before the softmax, and to the weights after it.
 struct Scoring {
+  /// The queries that get zeros in the place of weights that are not numbers.
+  enum class Zeroes : std::uint8_t {
+    none,
+    masked_rows,  ///< Those whose scores are all minus infinity.
+    nan_rows,     ///< All of them.
+  };
+
+  /// `total` is the sum of a query's powers, which is zero if all its scores are minus infinity.
+  [[nodiscard]] constexpr bool gives_zeros(float total) const {
+    return zeroes == Zeroes::nan_rows ? !(total > 0) : zeroes == Zeroes::masked_rows && total == 0;
+  }
+
   float scale = 1;
   float filler = 0;          ///< What a score becomes where the mask is zero.
   bool fills_first = false;  ///< The bias is added to the filler too.
-  bool zeroes_nan = false;   ///< A query whose weights are not numbers gets zeros.
+  Zeroes zeroes = Zeroes::none;
 };
 
 struct AttentionProblem {

@@ -1,4 +1,6 @@
 // Attention's twin and its gradient. The backward pass makes the weights again, and keeps none.
+#include <limits>
+
 #include "kernels/cpu/attention.hpp"
 #include "kernels/gpu/training.hpp"
 #include "ops/build.hpp"
@@ -13,17 +15,34 @@ namespace {
 
 using ir::View;
 
-/// The softmax of the scores.
-Value weigh(const Attention& op, std::span<const Value> operands) {
+/// Whether each query sees a key, by the bias and the mask. Null if the op need not know.
+Value seeing_rows(const Attention& op, std::span<const Value> operands) {
+  if (op.scoring.zeroes != Scoring::Zeroes::masked_rows) return {};
+  const Value bias = op.has_bias ? operands[3] : like(operands[0], 0);
+  return is_any_visible(
+      op.has_mask ? select(operands[op.has_bias ? 4 : 3], bias, like(bias, op.scoring.filler))
+                  : bias);
+}
+
+Value where_seeing(Value sees, Value x) { return sees ? keep_if(sees, x) : x; }
+
+/// The softmax of the scores, in the type of the bias if there is one. Where `sees` is false the
+/// bias and the filler are zero, so that those rows stay finite until the caller zeroes them.
+Value weigh(const Attention& op, std::span<const Value> operands, Value sees) {
   Value scores = ir::make<MatMul>({operands[0], operands[1]}, Tail{.scale = op.scoring.scale});
-  const auto add_bias = [&] { scores = scores + operands[3]; };
+  const auto add_bias = [&] {
+    scores = cast(scores, operands[3].dtype()) + where_seeing(sees, operands[3]);
+  };
   if (op.has_bias && !op.scoring.fills_first) add_bias();
-  if (op.has_mask)
-    scores = select(operands[op.has_bias ? 4 : 3], scores, like(scores, op.scoring.filler));
+  if (op.has_mask) {
+    const Value filler = like(scores, op.scoring.filler);
+    scores = select(operands[op.has_bias ? 4 : 3], scores, where_seeing(sees, filler));
+  }
   if (op.has_bias && op.scoring.fills_first) add_bias();
 
   const Value weights = ir::make<Normalize>({scores}, Normalize::Kind::softmax, 0);
-  return op.scoring.zeroes_nan ? keep_if(equal(weights, weights), weights) : weights;
+  return op.scoring.zeroes == Scoring::Zeroes::nan_rows ? keep_if(equal(weights, weights), weights)
+                                                        : weights;
 }
 
 struct PendingGradient {
@@ -120,7 +139,8 @@ struct AttentionGradient final : ir::FusedOp {
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
     const Value seed = operands.back();
-    const Value weights = weigh(forward, operands);
+    const Value sees = seeing_rows(forward, operands);
+    const Value weights = cast(where_seeing(sees, weigh(forward, operands, sees)), seed.dtype());
     const Value of_weights = matmul(seed, swap_last(operands[2]));
     const Value whole = ops::expand(weights, shape_of(of_weights));
     Value of_scores =
@@ -176,8 +196,15 @@ struct AttentionGradient final : ir::FusedOp {
 
 }  // namespace
 
+Value is_any_visible(Value scores) {
+  const Value top = reduce(Fn::maximum, scores.rank() == 0 ? unsqueeze(scores, {0}) : scores, {-1});
+  return apply(Fn::not_equal, {top, like(top, -std::numeric_limits<double>::infinity())});
+}
+
 Value Attention::expand(std::span<const Value> operands) const {
-  return matmul(weigh(*this, operands), operands[2]);
+  const Value sees = seeing_rows(*this, operands);
+  return where_seeing(sees,
+                      matmul(cast(weigh(*this, operands, sees), operands[2].dtype()), operands[2]));
 }
 
 Values Attention::gradients(const Pullback& p) const {
@@ -188,7 +215,7 @@ Values Attention::gradients(const Pullback& p) const {
   found[1] = swap_last(found[1]);
   found.resize(wants_bias ? 4 : 3);
   for (std::size_t index = 0; index < found.size(); ++index)
-    found[index] = sum_like(found[index], operands[index]);
+    found[index] = sum_like(cast(found[index], operands[index].dtype()), operands[index]);
   return found;
 }
 

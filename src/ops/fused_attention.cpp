@@ -1,5 +1,6 @@
 #include "ops/fused_attention.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/cpu/attention.hpp"
@@ -142,11 +143,12 @@ ir::Type Attention::infer(const ir::Operands& operands) const {
           multiplied_shape({operands[2].dtype, shape_of_scores(operands)}, operands[2])};
 }
 
-View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape) {
+View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape, bool is_grouped) {
   Axes order = all_axes(std::ssize(shape));
-  if (order.size() > 3) std::swap(order.end()[-2], order.end()[-3]);
+  if (order.size() > 3)
+    std::rotate(order.end() - (is_grouped ? 4 : 3), order.end() - 2, order.end() - 1);
   const View stored = emit.allocate(dtype, permute(shape, order));
-  return stored.with(stored.layout.transposed(order));
+  return stored.with(stored.layout.transposed(inverse_permutation(order)));
 }
 
 PendingAttention::PendingAttention(ir::Lowering& lowering, const Attention& op,
@@ -189,8 +191,10 @@ AttentionProblem PendingAttention::operator()(ir::Binder& bind) const {
 
 View Attention::lower(ir::Lowering& lowering) const {
   ir::Emitter& emit = lowering.emitter();
-  View result = allocate_by_query(emit, lowering.storage(), lowering.shape());
-  if (lowering.operands()[2].shape.end()[-2] == 0) {
+  const Dims& values = lowering.operands()[2].shape;
+  View result = allocate_by_query(emit, lowering.storage(), lowering.shape(),
+                                  values.size() > 4 && values.end()[-3] == 1);
+  if (values.end()[-2] == 0) {
     copy(emit, zero(emit, result.dtype), result);
     return result;
   }

@@ -1,4 +1,4 @@
-// Attention as one op, which a pass puts in the place of its spelled-out form.
+// Attention as one op. The attention operators build it, and a pass finds its spelled-out form.
 #pragma once
 
 #include "graph/gradient.hpp"
@@ -8,7 +8,8 @@
 namespace syclone::ops {
 
 /// softmax(q k) v over the last two axes, as matrix products would compute it. Operands: q, k and
-/// v, and then what there is of a bias and a mask, which broadcast against the scores.
+/// v, and then what there is of a bias and a mask, which broadcast against the scores. The
+/// bias may be of a wider type than the others.
 struct Attention final : ir::FusedOp {
   Attention(const Scoring& scoring, bool has_bias, bool has_mask)
       : scoring(scoring), has_bias(has_bias), has_mask(has_mask) {}
@@ -30,6 +31,9 @@ struct Attention final : ir::FusedOp {
   bool has_mask;
 };
 
+/// For each row of scores or of a bias, whether it has anything but minus infinity.
+ir::Value is_any_visible(ir::Value scores);
+
 /// The operands of a node that begins with attention's, ready to be bound. It lacks the output.
 struct PendingAttention {
   /// `result` is the shape of attention's. `is_alone` says that on a GPU, each query has a
@@ -42,7 +46,9 @@ struct PendingAttention {
   std::vector<std::pair<AttentionProblem::Matrices AttentionProblem::*, ir::View>> inputs;
 };
 
-/// Puts the queries outside the heads, where the next op of a transformer wants them.
-ir::View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape);
+/// Puts the queries outside the heads, where the next op of a transformer wants them. Grouped
+/// heads have two axes.
+ir::View allocate_by_query(ir::Emitter& emit, DType dtype, const Extents& shape,
+                           bool is_grouped = false);
 
 }  // namespace syclone::ops

@@ -110,6 +110,7 @@ struct BlockProduct final : ir::FusedOp {
 
 Value define_matmul_n_bits(const Call& call) {
   require(!call[4], "group indices are not supported");
+  require(!call.flag("weight_prepacked"), "the attribute 'weight_prepacked' is not supported");
   call.ignore("accuracy_level");
   const auto size = [&](const char* name) {
     const auto value = call.get<std::int64_t>(name);

@@ -12,8 +12,9 @@ Value plus(Value x, Value addend) { return addend ? x + addend : x; }
 
 Value activate(Value x, const std::string& name,
                const std::map<std::string, ir::Attribute>& attributes) {
-  constexpr auto known = std::to_array<std::string_view>(
-      {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Elu", "Selu", "Softplus"});
+  constexpr auto known =
+      std::to_array<std::string_view>({"Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid",
+                                       "HardSwish", "Elu", "Selu", "Softplus"});
   require(std::ranges::count(known, name) != 0, "the activation '", name, "' is not supported");
   return invoke(name, {x}, attributes);
 }
@@ -24,9 +25,15 @@ Value define_fused_conv(const Call& call) {
   for (const std::string& name : plain.heeded) call.ignore(name);
   if (!call.has("activation")) return y;
   auto parameters = call.get("activation_params", std::vector<float>());
-  parameters.resize(2);
   const auto& name = call.get<std::string>("activation");
+  const std::size_t count = name == "Clip" || name == "HardSigmoid" ? 2
+                            : name == "LeakyRelu" || name == "Elu"  ? 1
+                                                                    : 0;
+  require(parameters.size() >= count, name, " needs ", count, " activation_params, but has ",
+          parameters.size());
+  parameters.resize(2);
   if (name == "Clip") return clamp(y, like(y, parameters[0]), like(y, parameters[1]));
+  if (count == 0) return activate(y, name, {});
   return activate(y, name, {{"alpha", parameters[0]}, {"beta", parameters[1]}});
 }
 
@@ -66,8 +73,8 @@ std::vector<Value> define_embed_layer_norm(const Call& call) {
   Value total = gather(call[2], tokens, 0) +
                 gather(call[3], call[8] ? call[8] : positions_along(tokens, 1), 0);
   if (call[1]) total = total + gather(call[4], call[1], 0);
-  const Value lengths =
-      call[7] ? sum(call[7], {1}) : filled(call.graph, 0, DType::int32, {extent(tokens, 0)});
+  const Value lengths = call[7] ? sum(cast(equal(call[7], like(call[7], 1)), DType::int32), {1})
+                                : filled(call.graph, 0, DType::int32, {extent(tokens, 0)});
   return {invoke("LayerNormalization", {total, call[5], call[6]},
                  {{"epsilon", call.get("epsilon", 1e-12F)}}),
           lengths, total};

@@ -191,6 +191,7 @@ Value define_qlinear_global_average_pool(const Call& call) {
 }
 
 Value define_qgemm(const Call& call) {
+  require(bool(call[7]) == bool(call[8]), "y_scale and y_zero_point must be given together");
   const bool flips_b = call.flag("transB");
   Value y = invoke("Gemm", {dequantized(call, 0), dequantized(call, 3, flips_b ? 0 : 1)},
                    {{"transA", call.integer("transA", 0)}, {"transB", call.integer("transB", 0)}});

@@ -83,7 +83,7 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
         !ops::Attention::has_kernel(target, factor_type, scores->product.input(0).type(), v.type()))
       return {};
 
-    scores->scoring.zeroes_nan = static_cast<bool>(guarded);
+    if (guarded) scores->scoring.zeroes = Scoring::Zeroes::nan_rows;
     std::vector<Value> operands{scores->product.input(0), scores->product.input(1), v};
     if (scores->bias) operands.push_back(scores->bias);
     if (scores->mask) operands.push_back(scores->mask);

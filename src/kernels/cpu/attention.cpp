@@ -84,7 +84,7 @@ class Queries {
     for (std::int64_t row = 0; row < share_.size; ++row) {
       float* to = p_.output.as<float>() + p_.output_at(batch_) +
                   (share_.first + row) * p_.output_row_stride;
-      const bool is_void = p_.scoring.zeroes_nan && !(memory_.totals[row] > 0);
+      const bool is_void = p_.scoring.gives_zeros(memory_.totals[row]);
       const Vec factor = splat(1 / memory_.totals[row]);
       for_each_vector(p_.value_depth, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
         store(is_void ? splat(0) : hn::Mul(load(sums_ + row * pitch_ + index), factor), to + index,

@@ -84,18 +84,18 @@ class Head {
   void differentiate_row(std::uint32_t batch, std::int64_t query, float* weights,
                          float* slopes) const {
     const float* mask = row_of(p_.mask, batch, query);
-    const Vec top =
-        splat(adjust_row(p_.scoring, row_of(p_.bias, batch, query), mask, weights, p_.keys));
+    const float top = adjust_row(p_.scoring, row_of(p_.bias, batch, query), mask, weights, p_.keys);
+    const Vec shift = splat(top == -infinity ? 0 : top);
     Vec totals = splat(0);
     Vec dots = splat(0);
     for (int index = 0; index < p_.keys; index += lanes) {
-      const Vec power = exp_of_negative(hn::Sub(load(weights + index), top));
+      const Vec power = exp_of_negative(hn::Sub(load(weights + index), shift));
       store(power, weights + index);
       totals = hn::Add(totals, power);
       dots = hn::MulAdd(power, load(slopes + index), dots);
     }
     const float total = hn::ReduceSum(tag, totals);
-    if (p_.scoring.zeroes_nan && !(total > 0)) {
+    if (p_.scoring.gives_zeros(total)) {
       std::fill_n(weights, p_.keys, 0.0F);
       std::fill_n(slopes, p_.keys, 0.0F);
       return;

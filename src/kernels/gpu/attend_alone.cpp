@@ -145,7 +145,7 @@ void run(const AttendAlone& kernel, const WorkItem& item) {
 #pragma unroll 8
   for (int slice = 0; slice < values.slices; ++slice) sum += parts[slice * p.value_depth + thread];
   store_run(p.output, p.output_at(batch) + query * p.output_row_stride + thread,
-            Floats<1>{{p.scoring.zeroes_nan && !(total > 0) ? 0 : sum / total}});
+            Floats<1>{{p.scoring.gives_zeros(total) ? 0 : sum / total}});
 }
 
 namespace {

@@ -103,14 +103,13 @@ class RunningSoftmax {
                           : Matrices{};
   }
 
-  void normalize(const WorkItem& item, bool zeroes_nan) {
+  void normalize(const WorkItem& item, const Scoring& scoring) {
 #pragma unroll
     for (float& total : totals_)
       total = fold_row(item, total, [](float a, float b) { return a + b; });
     const std::array factors{1 / totals_[0], 1 / totals_[1]};
-    for_each_sum([&](float& x, int half, int) {
-      x = zeroes_nan && !(totals_[half] > 0) ? 0 : x * factors[half];
-    });
+    const std::array is_void{scoring.gives_zeros(totals_[0]), scoring.gives_zeros(totals_[1])};
+    for_each_sum([&](float& x, int half, int) { x = is_void[half] ? 0 : x * factors[half]; });
   }
 
   std::array<Panel, Panels> sums{};
@@ -196,7 +195,7 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   }
 
   if (first_query >= p.queries) return;
-  softmax.normalize(item, p.scoring.zeroes_nan);
+  softmax.normalize(item, p.scoring);
   visit_float(p.output.type, [&]<class Stored>(Stored) {
     store_rows(item, softmax.sums, first_query,
                Rows<Stored>{p.output.as<Stored>() + p.output_at(batch), p.output_row_stride,

@@ -136,7 +136,7 @@ class Blocks {
 /// Of the two queries that a lane has a share of.
 template <class T, int Panels>
 std::array<RowSummary, 2> summarise(const Blocks<T, Panels, false>& blocks, const WorkItem& item,
-                                    bool zeroes_nan) {
+                                    const Scoring& scoring) {
   std::array tops{-infinity, -infinity};
   std::array<float, 2> shifts{};
   std::array<float, 2> totals{};
@@ -165,7 +165,7 @@ std::array<RowSummary, 2> summarise(const Blocks<T, Panels, false>& blocks, cons
   for (int half = 0; half < 2; ++half) {
     const auto add = [](float a, float b) { return a + b; };
     const float total = fold_row(item, totals[half], add);
-    rows[half] = {shifts[half], zeroes_nan && !(total > 0) ? 0 : 1 / total,
+    rows[half] = {shifts[half], scoring.gives_zeros(total) ? 0 : 1 / total,
                   fold_row(item, dots[half], add) / total};
   }
   return rows;
@@ -194,7 +194,7 @@ void run(const AttentionGradient<T, Panels, ByKey>& kernel, const WorkItem& item
     blocks.store(of_k, kernel.problem.results[1], p.depth);
     blocks.store(of_v, kernel.problem.results[2], p.value_depth);
   } else {
-    const std::array<RowSummary, 2> rows = summarise(blocks, item, p.scoring.zeroes_nan);
+    const std::array<RowSummary, 2> rows = summarise(blocks, item, p.scoring);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (item.lane() % 4 == 0 && blocks.row(half) < p.queries)
