@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from networks import Draw, Net
 
@@ -126,3 +127,20 @@ def test_other_windows(check, seed):
         net.GlobalLpPool(x, p=draw.integer(1, 3)),
         net.LRN(x, size=draw.choice(3, 5), alpha=0.3),
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_unpooling_puts_maxima_back(check, seed):
+    draw, net, rank = Draw(seed), Net(), seed % 3 + 1
+    x = draw.array([2, 3, *draw.integers(5, 8, rank)])
+    x[0, 1] = -np.inf  # Padding must not win even here.
+    size, pad = draw.integer(2, 3), draw.integer(0, 1)
+    functions = torch.nn.functional
+    pooled, places = getattr(functions, f"max_pool{rank}d")(
+        torch.tensor(x), size, padding=pad, return_indices=True
+    )
+    wanted = torch.zeros(x.shape).flatten(2).scatter(2, places.flatten(2), pooled.flatten(2))
+    window = {"kernel_shape": [size] * rank, "strides": [size] * rank, "pads": [pad] * 2 * rank}
+    image = net.input(x, ["n", 3, *"abc"[:rank]] if seed < 3 else None)
+    y = net.MaxUnpool(*net.MaxPool(image, outputs=2, **window), net.Shape(image), **window)
+    check(net, y, expected=[wanted.reshape(x.shape).numpy()])

@@ -71,6 +71,13 @@ Value pool_regions(Value x, Value images, Taps rows, Taps columns, bool takes_ma
   return move_axis(split_axis(pooled, 0, {shape_of(taps.positions, 0, 3)}), -1, 1);
 }
 
+/// The size of a bin decides pixels, so it is rounded correctly even where a device's float32
+/// quotients are not.
+Value bin_size(Value length, std::int64_t bins) {
+  require(bins > 0, "a region is pooled into ", bins, " bins: expected a positive number");
+  return cast(cast(length, DType::float64) / static_cast<double>(bins), length.dtype());
+}
+
 /// 0, 1, ... below the largest of `counts`.
 Value up_to_most(Value counts) {
   const Value most = reduce(Fn::maximum, pad_axis(flatten(counts), 0, 1, 0), {0});
@@ -90,8 +97,7 @@ Value define_roi_align(const Call& call) {
   const auto taps_along = [&](std::int64_t axis, std::int64_t bins) {
     const Value start = along(pick(regions, 1, 3 - axis), 0, 3);
     const Value length = along(pick(regions, 1, 5 - axis), 0, 3) - start;
-    const Value bin =
-        (is_centred ? length : maximum(length, like(length, 1))) / static_cast<double>(bins);
+    const Value bin = bin_size(is_centred ? length : maximum(length, like(length, 1)), bins);
     const Value count = ratio > 0 ? like(bin, static_cast<double>(ratio)) : apply(Fn::ceil, {bin});
     const Value samples =
         ratio > 0 ? cast(iota(call.graph.integers({ratio})), bin.dtype()) : up_to_most(count);
@@ -125,8 +131,7 @@ Value define_max_roi_pool(const Call& call) {
   const auto taps_along = [&](std::int64_t axis) {
     const std::int64_t bins = shape[axis - 2];
     const Value start = edge(4 - axis);
-    const Value bin =
-        maximum(edge(6 - axis) - start + 1, like(start, 1)) / static_cast<double>(bins);
+    const Value bin = bin_size(maximum(edge(6 - axis) - start + 1, like(start, 1)), bins);
     const Value index = along(cast(iota(call.graph.integers({bins})), bin.dtype()), 1, 3);
     const Value size = cast(extent(x, axis), bin.dtype());
     const Value first = clamp(apply(Fn::floor, {index * bin}) + start, like(bin, 0), size);

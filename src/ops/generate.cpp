@@ -38,19 +38,29 @@ struct Iota final : ir::Op {
   }
 };
 
+/// ceil((limit - start) / step), for floats as ONNX's shape inference rounds it.
+Value count_steps(Value start, Value limit, Value step) {
+  if (is_float(start.dtype())) {
+    const Value steps = cast(limit - start, DType::float64) / cast(step, DType::float64);
+    return cast(apply(Fn::ceil, {steps}), DType::int64);
+  }
+  const Value span = cast(limit, DType::int64) - cast(start, DType::int64);
+  if (step.scalar() == 1) return span;
+  step = cast(step, DType::int64);
+  const Value sign = clamp(step, like(step, -1), like(step, 1));
+  return keep_if(less(like(span, 0), span * sign), (span - sign) / step + 1);
+}
+
 Value define_range(const Call& call) {
   if (is_half(call[0].dtype())) {
     return cast(invoke("Range", {widen(call[0]), widen(call[1]), widen(call[2])}), call[0].dtype());
   }
   const Value start = as_scalar(call[0]);
-  const Value span = as_scalar(call[1]) - start;
   const Value step = as_scalar(call[2]);
-  if (!is_float(start.dtype()) && step.scalar() == 1) {
-    const Value steps = cast(ir::make<Iota>({cast(span, DType::int64)}), start.dtype());
-    return start.scalar() == 0 ? steps : steps + start;
-  }
-  const Value count = apply(Fn::ceil, {cast(span, DType::float64) / cast(step, DType::float64)});
-  return cast(ir::make<Iota>({cast(count, DType::int64)}), start.dtype()) * step + start;
+  require(step.scalar() != 0, "delta is zero");
+  const Value steps = cast(iota(count_steps(start, as_scalar(call[1]), step)), start.dtype());
+  const Value offsets = step.scalar() == 1 ? steps : steps * step;
+  return start.scalar() == 0 ? offsets : offsets + start;
 }
 
 Value define_constant(const Call& call) {

@@ -61,7 +61,11 @@ std::vector<Value> define_max_pool(const Call& call) {
   const Value y = pool(call, x, Kind::maximum);
   if (call.output_count == 1) return {y};
   const Value planes = merge(merge(widen(x), 2, x.rank()), 0, 2);
-  const Value pixels = pixels_of(call, call.get<Shape>("kernel_shape"));
+  Value pixels = pixels_of(call, call.get<Shape>("kernel_shape"));
+  // Padding repeats a window's first pixel, or it would win where all are minus infinity.
+  const Value is_padding = less(pixels, like(pixels, 0));
+  pixels = select(is_padding,
+                  reduce(Fn::minimum, select(is_padding, extent(planes, 1), pixels), {1}), pixels);
   const Value windows =
       gather(pad_axis(planes, 1, 0, 1, -std::numeric_limits<double>::infinity()), pixels, 1);
   const Value taps = invoke("ArgMax", {windows}, {{"axis", std::int64_t{2}}});
@@ -83,9 +87,12 @@ Value norm(const Call& call, const Sum& sum_up) {
   const auto p = static_cast<double>(call.integer("p", 2));
   require(p >= 1, "p is ", p, ": expected 1 or more");
   const Value x = apply(Fn::abs, {widen(call[0])});
-  return cast(p == 2 ? apply(Fn::sqrt, {sum_up(x * x)})
-                     : apply(Fn::pow, {sum_up(apply(Fn::pow, {x, like(x, p)})), like(x, 1 / p)}),
-              call[0].dtype());
+  const Value sums = sum_up(p == 2 ? x * x : apply(Fn::pow, {x, like(x, p)}));
+  // The root's slope at zero is infinite, and the norm's is zero.
+  const Value is_zero = equal(sums, like(sums, 0));
+  const Value safe = select(is_zero, like(sums, 1), sums);
+  const Value root = p == 2 ? apply(Fn::sqrt, {safe}) : apply(Fn::pow, {safe, like(x, 1 / p)});
+  return cast(select(is_zero, like(sums, 0), root), call[0].dtype());
 }
 
 Value define_lrn(const Call& call) {
@@ -119,11 +126,12 @@ Value define_max_unpool(const Call& call) {
   const Value natural = list_of(
       call.graph,
       {shape_of(x, 0, 2), (shape_of(x, 2, x.rank()) - 1) * list(strides) + list(kernel) - margins});
-  const Value y = reshape(
-      invoke("ScatterElements",
-             {flatten(filled(call.graph, 0, x.dtype(), {natural})), flatten(call[1]), flatten(x)}),
-      natural);
-  return call[2] ? invoke("Pad", {y, list_of(call.graph, {natural * 0, call[2] - natural})}) : y;
+  require(!call[2] || std::ssize(call[2].type().integers()) == x.rank(), "output_shape must have ",
+          x.rank(), " sizes");
+  const Value shape = call[2] ? call[2] : natural;
+  return reshape(invoke("ScatterElements", {flatten(filled(call.graph, 0, x.dtype(), {shape})),
+                                            flatten(call[1]), flatten(x)}),
+                 shape);
 }
 
 Value define_col2im(const Call& call) {
