@@ -41,6 +41,23 @@ Value define_space_to_depth(const Call& call) {
   return merge(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
 }
 
+Value define_center_crop_pad(const Call& call) {
+  Value x = call[0];
+  const Axes axes = normalize_axes(call.get("axes", all_axes(x.rank())), x.rank());
+  const Value sizes = cast(input_of_rank(call, 1, 1), DType::int64);
+  require(!differ(sizes.shape().front(), std::ssize(axes)), "expected a size for each of ",
+          axes.size(), " axes, but got ", sizes.shape().front());
+  for (std::int64_t index = 0; const std::int64_t axis : axes) {
+    const Value size = narrow(sizes, 0, index, index + 1);
+    const Value missing = maximum(size - extent(x, axis), like(size, 0));
+    const Value start = maximum(extent(x, axis) - size, like(size, 0)) / 2;
+    x = narrow(x, axis, start, start + size);
+    if (missing.scalar() != 0) x = pad_axis(x, axis, missing / 2, missing - missing / 2);
+    ++index;
+  }
+  return x;
+}
+
 /// How far right of the main diagonal each element of the last two axes lies.
 Value diagonals(Value x) { return positions_along(x, -1) - positions_along(x, -2); }
 
@@ -118,6 +135,7 @@ Value define_concat_from_sequence(const Call& call) {
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
+    {"CenterCropPad", define_center_crop_pad},
     {"ConcatFromSequence", define_concat_from_sequence},
     {"DepthToSpace", define_depth_to_space},
     {"EyeLike", define_eye_like},

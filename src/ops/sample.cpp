@@ -105,7 +105,10 @@ Taps grid_taps(const Call& call, Value normalised, Value whole_size) {
   const auto bring_inside = [&](Value x) {
     if (padding == "reflection")
       x = reflect(x, like(x, aligned ? 0 : -0.5), size - (aligned ? 1 : 0.5));
-    return padding == "zeros" ? x : clamp(x, like(x, 0), size - 1);
+    if (padding == "zeros") return x;
+    // A coordinate on the border has no gradient, as in PyTorch.
+    return select(less_equal(x, like(x, 0)), like(x, 0),
+                  select(less_equal(size - 1, x), size - 1, x));
   };
   const Value x = aligned ? (normalised + 1) / 2 * (size - 1) : ((normalised + 1) * size - 1) / 2;
   if (mode == "nearest")
@@ -129,6 +132,29 @@ Value define_grid_sample(const Call& call) {
     taps = axis == 0 ? own : combine(taps, own, size);
   }
   return split_axis(blend(merge(x, 2, x.rank()), 2, taps), 2, {shape_of(grid, 1, spatial + 1)});
+}
+
+Value define_affine_grid(const Call& call) {
+  const Value theta = widen(input_of_rank(call, 0, 3));
+  const Value size = input_of_rank(call, 1, 1);
+  const std::int64_t spatial = size.shape().front().value() - 2;
+  require((spatial == 2 || spatial == 3) && !differ(theta.shape()[1], spatial) &&
+              !differ(theta.shape()[2], spatial + 1),
+          "theta has the shape ", theta.shape(), " and size has ", spatial + 2,
+          " numbers: expected [N, 2, 3] and 4, or [N, 3, 4] and 5");
+  const auto column = [&](std::int64_t index) {
+    return unsqueeze(pick(theta, 2, index), spatial == 2 ? Axes{1, 2} : Axes{1, 2, 3});
+  };
+  Value grid = column(spatial);
+  for (std::int64_t axis = 0; axis < spatial; ++axis) {
+    const Value count = narrow(size, 0, axis + 2, axis + 3);
+    // A single point lies in the middle even with aligned corners, as in PyTorch.
+    const Value span = call.flag("align_corners") ? maximum(count - 1, like(count, 1)) : count;
+    const Value coordinates =
+        cast(iota(count) * 2 + 1 - count, theta.dtype()) / cast(span, theta.dtype());
+    grid = grid + column(spatial - 1 - axis) * along(coordinates, axis + 1, spatial + 2);
+  }
+  return cast(grid, call[0].dtype());
 }
 
 Value define_deform_conv(const Call& call) {
@@ -174,6 +200,7 @@ Value define_deform_conv(const Call& call) {
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
+    {"AffineGrid", define_affine_grid},
     {"DeformConv", define_deform_conv},
     {"GridSample", define_grid_sample},
 });
@@ -192,7 +219,9 @@ Value cubic_weight(Value distance, double a) {
 
 Taps linear_taps(Value coordinates) {
   const auto [positions, distances] = neighbours(coordinates, 0, 2);
-  return {positions, linear_weight(distances)};
+  // Without a kink at a whole coordinate, the slope there is that towards the next position.
+  const Value signs = 1 - cast(iota(coordinates.graph().integers({2})), distances.dtype()) * 2;
+  return {positions, distances * signs + 1};
 }
 
 Taps cubic_taps(Value coordinates, double a) {

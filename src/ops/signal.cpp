@@ -1,4 +1,4 @@
-// Fourier transforms, as products with the transform's matrix, and mel filters.
+// Fourier transforms, as products with the transform's matrix, windows and mel filters.
 #include <numbers>
 
 #include "ops/build.hpp"
@@ -74,6 +74,22 @@ Value define_stft(const Call& call) {
                    call.flag("onesided", true));
 }
 
+/// a0 - a1 cos(x) + a2 cos(2 x), over one turn of x.
+auto cosine_window(double a0, double a1, double a2) {
+  return [=](const Call& call) {
+    const Value size = list_of(call.graph, {call[0]});
+    const Value period = cast(call.flag("periodic", true) ? size : size - 1, DType::float64);
+    // A symmetric window of one point is its peak, as in NumPy.
+    const Value turns = select(equal(period, like(period, 0)), like(period, 0.5),
+                               cast(iota(size), DType::float64) / period);
+    const auto harmonic = [&](double number) {
+      return apply(Fn::cos, {turns * (2 * std::numbers::pi * number)});
+    };
+    return cast(a0 - harmonic(1) * a1 + harmonic(2) * a2,
+                type_attribute(call, "output_datatype", DType::float32));
+  };
+}
+
 Value define_mel_weight_matrix(const Call& call) {
   const auto number = [&](std::size_t index) {
     return cast(as_scalar(call[index]), DType::float64);
@@ -82,8 +98,10 @@ Value define_mel_weight_matrix(const Call& call) {
   const auto to_mel = [](Value hertz) { return apply(Fn::log1p, {hertz / 700}); };
   const Value bins = list_of(call.graph, {call[0]});
   const Value step = (to_mel(number(4)) - to_mel(number(3))) / (number(0) + 2);
+  // Counting from the lower edge keeps that exact, as it often lies on a bin.
   const Value hertz =
-      apply(Fn::expm1, {cast(iota(bins + 2), DType::float64) * step + to_mel(number(3))}) * 700;
+      apply(Fn::expm1, {cast(iota(bins + 2), DType::float64) * step}) * (number(3) + 700) +
+      number(3);
   const Value edges = apply(Fn::floor, {(number(1) + 1) * hertz / number(2)});
   const Value low = narrow(edges, 0, 0, bins);
   const Value centre = narrow(edges, 0, 1, bins + 1);
@@ -97,7 +115,10 @@ Value define_mel_weight_matrix(const Call& call) {
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
+    {"BlackmanWindow", cosine_window(0.42, 0.5, 0.08)},
     {"DFT", define_dft},
+    {"HammingWindow", cosine_window(25.0 / 46, 21.0 / 46, 0)},
+    {"HannWindow", cosine_window(0.5, 0.5, 0)},
     {"MelWeightMatrix", define_mel_weight_matrix},
     {"STFT", define_stft},
 });
