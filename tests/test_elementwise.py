@@ -78,6 +78,13 @@ def test_a_chain_that_fills_a_gpu(check, shape):
     check(net, net.Div(net.Mul(y, net.Sigmoid(y)), net.input(draw.array([shape[0], 1]))))
 
 
+def test_a_value_and_its_cast_are_both_kept_in_a_chain(check):
+    net = Net()
+    y = net.Abs(net.input(np.float16(Draw(0).eighths([40]))))
+    wide, other = net.Cast(y, to=1), net.Cast(net.Neg(y), to=1)
+    check(net, net.Add(net.Mul(other, other), wide))
+
+
 def test_integer_division_never_traps(device):
     net = Net()
     lowest = np.iinfo(np.int64).min

@@ -9,14 +9,19 @@ namespace {
 using Operand = Expression::Operand;
 using Operation = Expression::Operation;
 
-/// The same operations with at most two operands each.
-std::vector<Operation> without_selects(const Expression& expression) {
+/// The same operations with at most two operands each, and no identity before the last. That would
+/// have no step of its own to be saved by.
+std::vector<Operation> normalize(const Expression& expression) {
   std::vector<Operation> operations;
-  std::vector<int> moved_to;
+  std::vector<Operand> results;
   for (Operation operation : expression.operations) {
     auto& operands = operation.operands;
     for (Operand& operand : operands) {
-      if (operand.kind == Operand::Kind::operation) operand.index = moved_to[operand.index];
+      if (operand.kind == Operand::Kind::operation) operand = results[operand.index];
+    }
+    if (operation.fn == Fn::identity && results.size() + 1 < expression.operations.size()) {
+      results.push_back(operands[0]);
+      continue;
     }
     if (operation.fn == Fn::select) {
       const auto next = static_cast<int>(operations.size());
@@ -25,7 +30,7 @@ std::vector<Operation> without_selects(const Expression& expression) {
       operation = {Fn::add,
                    {{Operand::Kind::operation, next + 1}, {Operand::Kind::operation, next}}};
     }
-    moved_to.push_back(static_cast<int>(operations.size()));
+    results.push_back({Operand::Kind::operation, static_cast<int>(operations.size())});
     operations.push_back(std::move(operation));
   }
   return operations;
@@ -70,7 +75,7 @@ Expression Expression::call(Fn fn, int arity) {
 }
 
 std::optional<Program> compile(const Expression& expression) {
-  const std::vector<Operation> operations = without_selects(expression);
+  const std::vector<Operation> operations = normalize(expression);
   const std::vector<int> last_read = last_slot_reads(operations);
   std::vector<int> slot_of(operations.size(), -1);
   std::array<int, Program::max_slots> busy_until{};
