@@ -9,6 +9,8 @@ namespace {
 
 Value call(Fn fn, Value x) { return apply(fn, {x}); }
 
+Value erf_slope_at(Value x) { return call(Fn::exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi); }
+
 Value gelu_slope_at(Value x) {
   constexpr double root_half = std::numbers::sqrt2 / 2;
   const Value density = call(Fn::exp, x * x * -0.5) * (root_half * std::numbers::inv_sqrtpi) * x;
@@ -16,6 +18,9 @@ Value gelu_slope_at(Value x) {
 }
 
 Value tanh_gelu_slope_at(Value x) {
+  // Past this the slope is 0 or 1, and the cube would only overflow.
+  constexpr double flat = 30;
+  x = clamp(x, like(x, -flat), like(x, flat));
   const Value gate = call(Fn::sigmoid, (x * x * (gelu_slope * gelu_cubic) + gelu_slope) * x);
   return ((x * x * (3 * gelu_slope * gelu_cubic) + gelu_slope) * x * (1 - gate) + 1) * gate;
 }
@@ -23,19 +28,23 @@ Value tanh_gelu_slope_at(Value x) {
 /// For y = fn(x), given the gradient g of y.
 Value unary_gradient(Fn fn, Value x, Value y, Value g) {
   const auto root = [](Value square) { return call(Fn::sqrt, square); };
+  // 16 bits would round the constants of these formulas.
+  const auto in_floats = [&](Value (*slope_at)(Value)) {
+    return cast(slope_at(widen(x)) * widen(g), x.dtype());
+  };
   switch (fn) {
     case Fn::neg: return -g;
-    case Fn::abs: return select(less(x, like(x, 0)), -g, when(x, g));
+    case Fn::abs: return select(less(x, like(x, 0)), -g, keep_if(less(like(x, 0), x), g));
     case Fn::sqrt: return g / y * 0.5;
     case Fn::exp: return g * y;
-    case Fn::expm1: return (y + 1) * g;
+    case Fn::expm1: return call(Fn::exp, x) * g;
     case Fn::log: return g / x;
     case Fn::log1p: return g / (x + 1);
     case Fn::tanh: return (1 - y * y) * g;
     case Fn::sigmoid: return (1 - y) * y * g;
-    case Fn::erf: return call(Fn::exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi) * g;
-    case Fn::gelu: return gelu_slope_at(x) * g;
-    case Fn::gelu_tanh: return tanh_gelu_slope_at(x) * g;
+    case Fn::erf: return in_floats(erf_slope_at);
+    case Fn::gelu: return in_floats(gelu_slope_at);
+    case Fn::gelu_tanh: return in_floats(tanh_gelu_slope_at);
     case Fn::sin: return call(Fn::cos, x) * g;
     case Fn::cos: return -call(Fn::sin, x) * g;
     case Fn::tan: return (y * y + 1) * g;
@@ -51,8 +60,8 @@ Value unary_gradient(Fn fn, Value x, Value y, Value g) {
   }
 }
 
-/// The share of `own` in a maximum or a minimum `y`. A tie is split, unless it is with a constant.
-/// Then `y` alone decides, so that a product before it can take the bound into its epilogue.
+/// The share of `own` in a maximum or a minimum `y`. A tie is split, unless it is with a constant,
+/// as in a ReLU. Then `y` alone decides, so that a product can take the bound into its epilogue.
 Value extreme_gradient(Value own, Value other, Value y, Value g) {
   if (const auto bound = other.scalar()) return when(*bound == 0 ? y : y - *bound, g);
   return keep_if(equal(own, y), select(equal(other, y), g * 0.5, g));
@@ -72,10 +81,18 @@ Value binary_gradient(Fn fn, std::size_t side, Value a, Value b, Value y, Value 
     case Fn::fmod: return is_left ? g : call(Fn::round, (y - a) / b) * g;
     default: break;
   }
-  // A power of zero, and the powers of zero, are flat. Their formulas would give NaN.
+  // A power of zero, and the finite powers of zero, are flat. Their formulas would give NaN.
   const Value zero = like(a, 0);
   if (is_left) return apply(Fn::pow, {a, select(equal(b, zero), b, b - 1)}) * b * g;
-  return call(Fn::log, select(equal(a, zero), like(a, 1), a)) * y * g;
+  const Value is_flat = both(equal(a, zero), less_equal(zero, b));
+  return call(Fn::log, select(is_flat, like(a, 1), a)) * y * g;
+}
+
+/// A maximum or a minimum with a constant, in operators that have its gradient at a tie.
+Value spell_bound(Fn fn, Value x, Value bound, const ir::Type& type) {
+  if (fn == Fn::maximum && bound.scalar() == 0 && bound.rank() == 0)
+    return ir::standard("Relu", {x}, type);
+  return select(fn == Fn::maximum ? less_equal(x, bound) : less_equal(bound, x), bound, x);
 }
 
 const std::map<Fn, std::string> names{
@@ -130,6 +147,8 @@ Value Elementwise::spell(Value y) const {
     return either(both(in[0], in[1]), both(invert(in[0]), in[2]));
   if (result == DType::boolean && (fn == Fn::maximum || fn == Fn::minimum))
     return write(fn == Fn::maximum ? "Or" : "And");
+  if (is_float(result) && (fn == Fn::maximum || fn == Fn::minimum) && in[1].scalar())
+    return spell_bound(fn, in[0], in[1], y.type());
   switch (fn) {
     case Fn::identity: return write("Cast", {{"to", static_cast<std::int64_t>(result)}});
     case Fn::gelu_tanh: return write("Gelu", {{"approximate", "tanh"}});

@@ -10,6 +10,7 @@
 #include "ops/codes.hpp"
 #include "ops/expression.hpp"
 #include "ops/map.hpp"
+#include "ops/retype.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -174,10 +175,12 @@ Value power(const Call& call) {
   const auto exponent = call[1].rank() <= base.rank() ? call[1].scalar() : std::nullopt;
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
-  // An integer base with a fractional exponent is computed in floats.
-  const DType type =
-      is_float(call[1].dtype()) && !is_float(base.dtype()) ? DType::float64 : base.dtype();
-  return cast(apply(Fn::pow, {cast(base, type), cast(second_operand(call), type)}), base.dtype());
+  // An integer base with a fractional exponent is computed in floats, and 16 bits do not round an
+  // exponent that has more.
+  DType type = base.dtype();
+  if (is_float(call[1].dtype()) && !is_float(type)) type = DType::float64;
+  if (is_half(type) && call[1].dtype() != type) type = DType::float32;
+  return retype(apply(Fn::pow, {cast(base, type), cast(second_operand(call), type)}), base.dtype());
 }
 
 Value remainder(const Call& call) {
@@ -189,7 +192,9 @@ Value sign(const Call& call) {
   const Value x = call[0];
   const Value zero = like(x, 0);
   const Value clipped = select(apply(Fn::less, {zero, x}), like(x, 1), x);
-  return select(apply(Fn::less, {x, zero}), zero - like(x, 1), clipped);
+  const Value result = select(apply(Fn::less, {x, zero}), zero - like(x, 1), clipped);
+  // Rounding is flat, so no gradient follows the zeros and NaNs that pass through.
+  return is_float(x.dtype()) ? apply(Fn::round, {result}) : result;
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
@@ -237,12 +242,10 @@ Value sign(const Call& call) {
     {"Less", direct(Fn::less)},
     {"LessOrEqual", direct(Fn::less_equal)},
     {"Log", direct(Fn::log)},
-    {"Max", variadic(Fn::maximum)},
     {"Mean",
      [](const Call& call) {
        return variadic(Fn::add)(call) / like(call[0], static_cast<double>(call.inputs.size()));
      }},
-    {"Min", variadic(Fn::minimum)},
     {"Mod", remainder},
     {"Mul", direct(Fn::mul)},
     {"Neg", direct(Fn::neg)},

@@ -129,6 +129,28 @@ std::optional<View> sum_columns(ir::Emitter& emit, const ReduceProblem& p, const
                    storage);
 }
 
+/// A vector of float32 for each result, as long as the matrix is wide. Zeros if it has no rows.
+template <std::size_t Results>
+std::array<View, Results> allocate_per_column(ir::Emitter& emit, const View& matrix) {
+  std::array<View, Results> results;
+  for (View& result : results) {
+    result = emit.allocate(DType::float32, {matrix.shape()[1]});
+    if (matrix.shape()[0] == 0) copy(emit, zero(emit, DType::float32), result);
+  }
+  return results;
+}
+
+View sum_moments(ir::Emitter& emit, const View& matrix, const std::optional<View>& weights,
+                 float scale) {
+  return sum_in_parts(emit,
+                      {.kind = Kind::moments,
+                       .outer = 1,
+                       .length = to_int32(matrix.shape()[0]),
+                       .inner = to_int32(matrix.shape()[1]),
+                       .scale = scale},
+                      matrix, weights);
+}
+
 View multiply(ir::Emitter& emit, const View& a, const View& b, DType type) {
   static const Program program = compile(Expression::call(Fn::mul, 2)).value();
   View products = emit.allocate(type == DType::float64 ? type : DType::float32, a.shape());
@@ -184,28 +206,39 @@ View launch_fold(ir::Emitter& emit, const Fold& fold, const View& given, const A
   return fold_once(emit, outline, x, type, storage).with(Layout::dense(shape));
 }
 
-std::array<View, 2> launch_moments(ir::Emitter& emit, const View& matrix) {
-  const std::int32_t rows = to_int32(matrix.shape()[0]);
-  const std::int32_t columns = to_int32(matrix.shape()[1]);
-  const View mean = emit.allocate(DType::float32, {columns});
-  const View variance = emit.allocate(DType::float32, {columns});
-  if (rows == 0) {
-    for (const View& view : {mean, variance}) copy(emit, zero(emit, DType::float32), view);
-    return {mean, variance};
-  }
-  const View sums = sum_in_parts(emit,
-                                 {.kind = Kind::moments,
-                                  .outer = 1,
-                                  .length = rows,
-                                  .inner = columns,
-                                  .scale = 1 / static_cast<float>(rows)},
-                                 matrix, std::nullopt);
+std::array<View, 3> launch_moments(ir::Emitter& emit, const View& matrix) {
+  const std::int64_t rows = matrix.shape()[0];
+  const auto results = allocate_per_column<3>(emit, matrix);
+  if (rows == 0) return results;
+  const View sums = sum_moments(emit, matrix, std::nullopt, 1 / static_cast<float>(rows));
   emit.launch([=](ir::Binder& bind) {
-    return portable::FinishMoments{bind.read(matrix), bind.read(sums).as<float>(),
-                                   bind.write(mean).as<float>(), bind.write(variance).as<float>(),
-                                   static_cast<std::uint32_t>(columns)};
+    return portable::FinishMoments{bind.read(matrix),
+                                   rows,
+                                   bind.read(sums).as<float>(),
+                                   bind.write(results[0]).as<float>(),
+                                   bind.write(results[1]).as<float>(),
+                                   bind.write(results[2]).as<float>(),
+                                   static_cast<std::uint32_t>(matrix.shape()[1])};
   });
-  return {mean, variance};
+  return results;
+}
+
+std::array<View, 2> launch_weighted_sums(ir::Emitter& emit, const View& matrix, const View& weights,
+                                         const View& centres) {
+  const std::int64_t rows = matrix.shape()[0];
+  const auto results = allocate_per_column<2>(emit, matrix);
+  if (rows == 0) return results;
+  const View sums = sum_moments(emit, matrix, weights, 1);
+  emit.launch([=](ir::Binder& bind) {
+    return portable::FinishWeightedSums{bind.read(matrix),
+                                        rows,
+                                        bind.read(sums).as<float>(),
+                                        bind.read(centres).as<float>(),
+                                        bind.write(results[0]).as<float>(),
+                                        bind.write(results[1]).as<float>(),
+                                        static_cast<std::uint32_t>(matrix.shape()[1])};
+  });
+  return results;
 }
 
 }  // namespace syclone::ops

@@ -19,8 +19,12 @@ struct Fold {
 ir::View launch_fold(ir::Emitter& emit, const Fold& fold, const ir::View& given, const Axes& axes,
                      DType type, DType storage, const std::optional<ir::View>& given_factors = {});
 
-/// The mean and the variance of each column of a dense matrix. Needs tuned kernels, and on a GPU
-/// whole quads of columns.
-std::array<ir::View, 2> launch_moments(ir::Emitter& emit, const ir::View& matrix);
+/// For each column of a dense matrix: the mean, the variance, and what rounding took from the mean.
+/// Needs tuned kernels, and on a GPU whole quads of columns.
+std::array<ir::View, 3> launch_moments(ir::Emitter& emit, const ir::View& matrix);
+
+/// Likewise the sum of `weights`, and that of `weights * (matrix - centres)`.
+std::array<ir::View, 2> launch_weighted_sums(ir::Emitter& emit, const ir::View& matrix,
+                                             const ir::View& weights, const ir::View& centres);
 
 }  // namespace syclone::ops

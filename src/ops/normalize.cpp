@@ -1,4 +1,4 @@
-// Softmax and the normalisations.
+// Softmax, and the normalisations of single samples. All compute in float32 or wider.
 #include "ops/normalize.hpp"
 
 #include "graph/registry.hpp"
@@ -7,6 +7,7 @@
 #include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/reduce.hpp"
+#include "ops/statistics.hpp"
 #include "ops/view.hpp"
 
 namespace syclone::ops {
@@ -19,9 +20,19 @@ Value standard_deviation(Value variance, double epsilon) {
   return apply(Fn::sqrt, {variance + epsilon});
 }
 
-Value standardize(Value x, const Axes& axes, double epsilon) {
-  const Value centred = x - mean(x, axes);
+Value divide_by_deviation(Value centred, const Axes& axes, double epsilon) {
   return centred / standard_deviation(mean(centred * centred, axes), epsilon);
+}
+
+/// Gives a mean of zero and a variance of one, in float32 or wider.
+Value standardize(Value given, const Axes& axes, float epsilon) {
+  const Value x = widen(given);
+  if (axes != Axes{x.rank() - 1} || !x.shape().back().is_constant())
+    return divide_by_deviation(centre(x, axes), axes, epsilon);
+  const auto row = [&](double number) {
+    return filled(x.graph(), number, x.dtype(), {extent(x, -1)});
+  };
+  return ir::make<Normalize>({x, row(1), row(0)}, Kind::layer_norm, epsilon);
 }
 
 template <bool IsLayerNorm, class Problem>
@@ -58,12 +69,16 @@ Value Normalize::spell(Value result) const {
 }
 
 Value Normalize::expand(std::span<const Value> operands) const {
-  const Value x = operands[0];
-  if (kind == Kind::layer_norm) return standardize(x, {-1}, epsilon) * operands[1] + operands[2];
+  const Value x = widen(operands[0]);
+  const DType dtype = operands[0].dtype();
+  if (kind == Kind::layer_norm) {
+    const Value standard = divide_by_deviation(centre(x, {-1}), {-1}, epsilon);
+    return cast(standard * widen(operands[1]) + widen(operands[2]), dtype);
+  }
   const Value shifted = x - reduce(Fn::maximum, x, {-1});
   const Value powers = apply(Fn::exp, {shifted});
   const Value sum = reduce(Fn::add, powers, {-1});
-  return kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum});
+  return cast(kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum}), dtype);
 }
 
 ir::View Normalize::lower(ir::Lowering& lowering) const {
@@ -99,6 +114,13 @@ ir::View Normalize::lower(ir::Lowering& lowering) const {
   return result;
 }
 
+Value per_channel(Value vector, std::int64_t rank) {
+  require(vector.rank() == 1, "expected one value per channel, but got the shape ", vector.shape());
+  Axes trailing = all_axes(rank - 1);
+  trailing.erase(trailing.begin());
+  return unsqueeze(vector, trailing);
+}
+
 namespace {
 
 auto softmax(Kind kind) {
@@ -123,7 +145,7 @@ std::vector<Value> define_layer_norm(const Call& call) {
 
   Value y;
   if (std::max(call[1].rank(), bias.rank()) > std::ssize(axes)) {
-    y = standardize(x, axes, epsilon) * call[1] + bias;
+    y = cast(standardize(x, axes, epsilon) * widen(call[1]) + widen(bias), x.dtype());
   } else {
     const auto as_row = [&](Value value) {
       return merge(expand(value, shape_of(x, first, x.rank())), 0, std::ssize(axes));
@@ -133,47 +155,17 @@ std::vector<Value> define_layer_norm(const Call& call) {
     if (axes.size() > 1) y = reshape(y, shape_of(x));
   }
   if (call.output_count == 1) return {y};
-  const Value wide = cast(x, DType::float32);
-  const Value average = mean(wide, axes);
-  const Value centred = wide - average;
-  return {y, average, like(wide, 1) / standard_deviation(mean(centred * centred, axes), epsilon)};
+  const Value centred = centre(widen(x), axes);
+  return {y, as_float(mean(widen(x), axes)),
+          as_float(1 / standard_deviation(mean(centred * centred, axes), epsilon))};
 }
 
-/// A vector with one element per channel, shaped and typed to broadcast over `image`.
-Value per_channel(Value vector, Value image) {
-  require(vector.rank() == 1, "expected one value per channel, but got the shape ", vector.shape());
-  Axes trailing = all_axes(image.rank() - 1);
-  trailing.erase(trailing.begin());
-  return unsqueeze(cast(vector, image.dtype()), trailing);
-}
-
-/// Outside training, a scale and a shift that depend on weights alone, which a pass folds into a
-/// convolution.
-std::vector<Value> define_batch_norm(const Call& call) {
-  const Value x = call[0].rank() == 1 ? unsqueeze(call[0], {1}) : call[0];
-  require(x.rank() >= 2, "expected a batch axis, but the input is a scalar");
+/// Applies the call's scale and bias, which have one element for each channel of `y`.
+Value scale_channels(const Call& call, Value y) {
   const auto operand = [&](std::size_t index) {
-    return call.flag("spatial", true) ? per_channel(call[index], x) : cast(call[index], x.dtype());
+    return per_channel(cast(call[index], y.dtype()), y.rank());
   };
-  const float epsilon = call.get("epsilon", 1e-5F);
-  if (!call.flag("training_mode", call.opset < 14 && call.output_count > 1)) {
-    const Value scale = operand(1) / standard_deviation(operand(4), epsilon);
-    const Value y = x * scale + (operand(2) - operand(3) * scale);
-    return {x == call[0] ? y : squeeze(y, {1})};
-  }
-  const Value image = widen(move_axis(x, 1, -1));
-  const Values found = moments(image);
-  const auto vector = [&](std::size_t index) {
-    return cast(input_of_rank(call, index, 1), image.dtype());
-  };
-  const Value scale = vector(1) / standard_deviation(found[1], epsilon);
-  const Value y = move_axis(cast(image * scale + (vector(2) - found[0] * scale), x.dtype()), -1, 1);
-  const double momentum = call.get("momentum", 0.9F);
-  const auto running = [&](Value old, Value latest) {
-    return old * momentum + cast(latest, old.dtype()) * (1 - momentum);
-  };
-  return {x == call[0] ? y : squeeze(y, {1}), running(call[3], found[0]),
-          running(call[4], found[1])};
+  return cast(y * operand(1) + operand(2), call[0].dtype());
 }
 
 Value define_group_norm(const Call& call) {
@@ -181,14 +173,10 @@ Value define_group_norm(const Call& call) {
   const auto groups = call.get<std::int64_t>("num_groups");
   require(x.rank() >= 2 && groups > 0, "expected a channel axis and a positive number of groups");
   const Value grouped = merge(split_axis(x, 1, {groups, -1}), 2, x.rank() + 1);
-  const Value standard =
-      cast(standardize(widen(grouped), {2}, call.get("epsilon", 1e-5F)), x.dtype());
-  const auto affine = [&](Value y) {
-    return y * per_channel(call[1], y) + per_channel(call[2], y);
-  };
+  const Value standard = standardize(grouped, {2}, call.get("epsilon", 1e-5F));
   // Until opset 21, the scale and the bias had one element for each group.
-  return call.opset < 21 ? reshape(affine(standard), shape_of(x))
-                         : affine(reshape(standard, shape_of(x)));
+  return call.opset < 21 ? reshape(scale_channels(call, standard), shape_of(x))
+                         : scale_channels(call, reshape(standard, shape_of(x)));
 }
 
 /// The result, and the factor that normalised it.
@@ -207,21 +195,32 @@ Value define_lp_normalization(const Call& call) {
   require(p == 1 || p == 2, "p is ", p, ": expected 1 or 2");
   const Value norm =
       invoke(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Axes{call.integer("axis", -1)}}});
-  return cast(select(equal(norm, like(x, 0)), like(x, 0), x / norm), call[0].dtype());
+  // Zeros stay zeros. Their gradient is that of PyTorch's `normalize`, which divides by this.
+  constexpr double least_norm = 1e-12;
+  return cast(x / select(equal(norm, like(x, 0)), like(x, least_norm), norm), call[0].dtype());
 }
 
 Value define_instance_norm(const Call& call) {
   const Value x = call[0];
-  const Value standard = standardize(x, spatial_axes(x), call.get("epsilon", 1e-5F));
-  return standard * per_channel(call[1], x) + per_channel(call[2], x);
+  return scale_channels(call, standardize(x, spatial_axes(x), call.get("epsilon", 1e-5F)));
+}
+
+Value define_mean_variance_norm(const Call& call) {
+  // The standard adds this to the deviation, not to the variance.
+  constexpr double epsilon = 1e-9;
+  Axes axes = call.get("axes", Axes{0, 2, 3});
+  if (axes.empty()) axes = all_axes(call[0].rank());
+  const Value centred = centre(widen(call[0]), axes);
+  return cast(centred / (norm_from_powers(mean(centred * centred, axes), 2) + epsilon),
+              call[0].dtype());
 }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
-    {"BatchNormalization", define_batch_norm},
     {"InstanceNormalization", define_instance_norm},
     {"LayerNormalization", define_layer_norm},
     {"GroupNormalization", define_group_norm},
     {"LpNormalization", define_lp_normalization},
+    {"MeanVarianceNormalization", define_mean_variance_norm},
     {"RMSNormalization", define_rms_norm},
     {"SimplifiedLayerNormalization", define_rms_norm},
     {"LogSoftmax", softmax(Kind::log_softmax)},

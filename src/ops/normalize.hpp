@@ -29,7 +29,7 @@ struct Normalize final : ir::FusedOp {
 
 ir::Value softmax_gradient(ir::Value result, ir::Value seed);
 
-/// The mean and the variance of each channel of a channels-last `x`, as two vectors.
-ir::Values moments(ir::Value x);
+/// A vector with one element per channel, shaped to broadcast over an image of this rank.
+ir::Value per_channel(ir::Value vector, std::int64_t rank);
 
 }  // namespace syclone::ops

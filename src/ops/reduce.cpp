@@ -6,6 +6,8 @@
 #include "ops/build.hpp"
 #include "ops/folding.hpp"
 #include "ops/map.hpp"
+#include "ops/retype.hpp"
+#include "ops/statistics.hpp"
 #include "ops/view.hpp"
 
 namespace syclone::ops {
@@ -13,9 +15,19 @@ namespace {
 
 using ir::Call;
 
+/// Of the true elements, leaves the first along `axes` in row-major order.
+Value keep_first(Value mask, const Axes& axes) {
+  Value places = mask.graph().scalar(0, DType::int64);
+  for (const std::int64_t axis : axes)
+    places = places * as_scalar(extent(mask, axis)) + positions_along(mask, axis);
+  const Value candidates = select(mask, places, like(places, max_elements));
+  return equal(places, reduce(Fn::minimum, candidates, axes));
+}
+
 /// With a second operand of the same shape, it folds their products.
 struct Reduce final : ir::Op {
-  Reduce(Fn fn, bool mean, Axes axes) : fn(fn), mean(mean), axes(std::move(axes)) {
+  Reduce(Fn fn, bool mean, Axes axes, bool first_wins = false)
+      : fn(fn), mean(mean), axes(std::move(axes)), first_wins(first_wins) {
     std::ranges::sort(this->axes);
   }
 
@@ -26,7 +38,8 @@ struct Reduce final : ir::Op {
   }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
-    return std::make_shared<Reduce>(fn, mean, permute(inverse_permutation(permutation), axes));
+    return std::make_shared<Reduce>(fn, mean, permute(inverse_permutation(permutation), axes),
+                                    first_wins);
   }
 
   ir::View lower(ir::Lowering& lowering) const override {
@@ -41,12 +54,17 @@ struct Reduce final : ir::Op {
     if (p.wanted.size() > 1) return {p.seed() * p.operand(1), p.seed() * x};
     if (fn == Fn::add) {
       const Value share =
-          mean ? cast(widen(p.seed()) / count_along(widen(x), axes), x.dtype()) : p.seed();
+          mean ? retype(widen(p.seed()) / count_along(widen(x), axes), x.dtype()) : p.seed();
       return {expand(share, shape_of(x))};
     }
+    if (first_wins) {
+      const Value is_extreme = either(equal(x, p.result), apply(Fn::not_equal, {x, x}));
+      return {keep_if(keep_first(is_extreme, axes), p.seed())};
+    }
     if (fn != Fn::mul) {
+      // A NaN ties with nothing, and so makes NaN of all gradients.
       const Value ties = cast(equal(x, p.result), x.dtype());
-      return {when(ties, p.seed() / reduce(Fn::add, ties, axes))};
+      return {ties * (p.seed() / reduce(Fn::add, ties, axes))};
     }
     // The product of all others, which a division would not give beside a zero.
     Value others = p.seed();
@@ -61,7 +79,7 @@ struct Reduce final : ir::Op {
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {
     Values operands{batch.stacked(0)};
     if (batch.batches.size() > 1) operands.push_back(batch.stacked(1));
-    return ir::make<Reduce>(operands, fn, mean, ir::past_batch(axes));
+    return ir::make<Reduce>(operands, fn, mean, ir::past_batch(axes), first_wins);
   }
 
   [[nodiscard]] Value spell(Value result) const override {
@@ -79,6 +97,7 @@ struct Reduce final : ir::Op {
   Fn fn;
   bool mean;
   Axes axes;
+  bool first_wins;  ///< Equal extremes do not share the gradient, as in pooling.
 };
 
 /// Sums along the axes that have an extent of one in its second operand, a shape of the same rank.
@@ -134,15 +153,15 @@ auto reduction(Fn fn, bool mean = false) {
   };
 }
 
-/// A reduction of a function of the elements, with another function applied to the result.
-auto sum_of(Value (*before)(Value), Fn after) {
+/// The sum of a function of the elements, with another function applied to it, in float32 or wider.
+auto sum_of(Value (*before)(Value), Value (*after)(Value) = nullptr) {
   return [=](const Call& call) {
+    const Value x = call[0];
     Call inner = call;
-    inner.inputs[0] = before(call[0]);
+    inner.inputs[0] = before(is_half(x.dtype()) ? widen(x) : x);
     const Value sum = reduction(Fn::add)(inner);
-    if (after == Fn::identity) return sum;
-    return cast(apply(after, {is_float(sum.dtype()) ? sum : cast(sum, DType::float64)}),
-                sum.dtype());
+    if (after == nullptr) return retype(sum, x.dtype());
+    return retype(after(is_float(sum.dtype()) ? sum : cast(sum, DType::float64)), x.dtype());
   };
 }
 
@@ -152,7 +171,7 @@ Value define_log_sum_exp(const Call& call) {
   inner.attributes["keepdims"] = std::int64_t{1};
   const Value x = inner.inputs[0] =
       cast(call[0], is_float(call[0].dtype()) ? wide_type(call[0].dtype()) : DType::float64);
-  const Value top = reduction(Fn::maximum)(inner);
+  const Value top = invoke("syclone.StopGradient", {reduction(Fn::maximum)(inner)});
   const Value shift =
       select(less(apply(Fn::abs, {top}), like(x, std::numeric_limits<double>::infinity())), top,
              like(x, 0));
@@ -161,22 +180,27 @@ Value define_log_sum_exp(const Call& call) {
   return reshape(result, shape_of(reduction(Fn::add)(call)));
 }
 
+Value define_global_max_pool(const Call& call) {
+  const Axes axes = spatial_axes(call[0]);
+  return axes.empty() ? call[0] : ir::make<Reduce>({call[0]}, Fn::maximum, false, axes, true);
+}
+
 Value square(Value x) { return x * x; }
 
 [[maybe_unused]] const bool registered = ir::register_operators({
     {"GlobalAveragePool", [](const Call& call) { return mean(call[0], spatial_axes(call[0])); }},
-    {"GlobalMaxPool",
-     [](const Call& call) { return reduce(Fn::maximum, call[0], spatial_axes(call[0])); }},
-    {"ReduceL1", sum_of([](Value x) { return apply(Fn::abs, {x}); }, Fn::identity)},
-    {"ReduceL2", sum_of(square, Fn::sqrt)},
-    {"ReduceLogSum", sum_of([](Value x) { return x; }, Fn::log)},
+    {"GlobalMaxPool", define_global_max_pool},
+    {"ReduceL1", sum_of([](Value x) { return apply(Fn::abs, {x}); })},
+    {"ReduceL2", sum_of(square, [](Value sum) { return norm_from_powers(sum, 2); })},
+    {"ReduceLogSum",
+     sum_of([](Value x) { return x; }, [](Value sum) { return apply(Fn::log, {sum}); })},
     {"ReduceLogSumExp", define_log_sum_exp},
     {"ReduceMax", reduction(Fn::maximum)},
     {"ReduceMean", reduction(Fn::add, true)},
     {"ReduceMin", reduction(Fn::minimum)},
     {"ReduceProd", reduction(Fn::mul)},
     {"ReduceSum", reduction(Fn::add)},
-    {"ReduceSumSquare", sum_of(square, Fn::identity)},
+    {"ReduceSumSquare", sum_of(square)},
 });
 
 }  // namespace
@@ -208,6 +232,16 @@ Value sum_like(Value x, Value model, Value factors) {
 bool is_mean(Value value, const Axes& axes) {
   const auto* op = value.as<Reduce>();
   return op != nullptr && op->mean && op->axes == axes;
+}
+
+bool is_sum(const ir::Node& node) {
+  const auto* op = node.as<Reduce>();
+  return (op != nullptr && op->fn == Fn::add) || node.as<SumTo>() != nullptr;
+}
+
+std::optional<Axes> averaged_axes(Value value) {
+  const auto* op = value.as<Reduce>();
+  return op != nullptr && op->mean ? std::optional(op->axes) : std::nullopt;
 }
 
 Axes spatial_axes(Value image) {

@@ -64,7 +64,11 @@ struct Spread final : ir::FusedOp {
     if (kind == Kind::maximum) {
       const Value windows =
           gather_windows(operands[2], sliding, -std::numeric_limits<double>::infinity());
-      const Value winners = invoke("ArgMax", {windows}, {{"axis", std::int64_t{2}}});
+      // The padding must not win, even where all pixels are as low.
+      const Value is_extreme = either(equal(windows, reduce(Fn::maximum, windows, {2})),
+                                      apply(Fn::not_equal, {windows, windows}));
+      const Value may_win = both(is_extreme, unsqueeze(less_equal(like(pixels, 0), pixels), {2}));
+      const Value winners = invoke("ArgMax", {as_float(may_win)}, {{"axis", std::int64_t{2}}});
       terms = keep_if(equal(positions_along(windows, 2), winners), rows);
     } else if (kind == Kind::weighted) {
       terms = rows * operands[2];

@@ -27,6 +27,9 @@ ir::Graph simplify_views(const ir::Graph& graph);
 /// Finds GELU and layer norm where a model spells them out.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 
+/// Computes `x - mean(x)` so that equal elements give zero, and close ones keep their digits.
+ir::Graph refine_centring(const ir::Graph& graph);
+
 /// Moves scalar factors from a product's operands into its epilogue.
 ir::Graph fold_factor_scales(const ir::Graph& graph);
 
@@ -52,6 +55,10 @@ ir::Graph group_separable_convolutions(const ir::Graph& graph);
 /// Makes one product of those that share their left factor, such as attention's three. For GPUs,
 /// where launches are dear and small products leave most of the device idle.
 ir::Graph merge_sibling_products(const ir::Graph& graph);
+
+/// Computes the powers and sums of a 16-bit model in float32, and what follows from them up to the
+/// next product, cast or output.
+ir::Graph widen_statistics(const ir::Graph& graph);
 
 /// Turns connected element-wise ops into one kernel each.
 ir::Graph fuse_chains(const ir::Graph& graph);

@@ -1,4 +1,4 @@
-// Finds GELU and layer norm where a model spells them out.
+// Finds GELU, layer norm and centring where a model spells them out.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,6 +8,7 @@
 #include "ops/build.hpp"
 #include "ops/map.hpp"
 #include "ops/normalize.hpp"
+#include "ops/statistics.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -145,6 +146,20 @@ ir::Graph recognise_functions(const ir::Graph& graph, const Target& target) {
     if (!found && target.kernels != KernelFamily::portable) found = recognise_standardizing(whole);
     if (!found) found = extend_layer_norm(site, whole);
     return found ? found : whole;
+  });
+}
+
+ir::Graph refine_centring(const ir::Graph& graph) {
+  return rewrite(graph, [](const Site& site) {
+    const Value whole = site.keep();
+    if (!is(whole, Fn::sub) || !is_float(whole.dtype())) return whole;
+    const Value x = whole.input(0);
+    // The mean may have lost its axes, and got them back.
+    Value average = whole.input(1);
+    while (ops::is_reshaping(average.node())) average = average.input(0);
+    const auto axes = ops::averaged_axes(average);
+    const bool centres = axes && average.input(0) == x && average.shape() == whole.input(1).shape();
+    return centres && !ops::is_pivoted(x) ? ops::centre(x, *axes) : whole;
   });
 }
 

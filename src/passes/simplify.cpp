@@ -4,6 +4,7 @@
 #include "graph/gradient.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
+#include "ops/retype.hpp"
 #include "ops/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -98,10 +99,15 @@ ir::Graph simplify_views(const ir::Graph& graph) {
 
 ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate) {
   return rewrite(graph, [&](const Site& site) {
-    const Value value = site.keep();
+    Value value = site.keep();
+    // Not every fused op has a kernel, and constants need no gradient rule.
+    if (const auto* fused = value.as<ir::FusedOp>();
+        fused != nullptr && value.node().stage == ir::Stage::constant)
+      value = fused->expand(site.operands());
+    // A constant has its own type, and so would round what is only retyped.
     const bool folds = value.node().stage == ir::Stage::constant &&
-                       value.as<ir::Leaf>() == nullptr && value.type().items.empty() &&
-                       all_constant(value.shape()) &&
+                       value.as<ir::Leaf>() == nullptr && value.as<ops::Retype>() == nullptr &&
+                       value.type().items.empty() && all_constant(value.shape()) &&
                        product(value.shape()).value() <= ir::max_tracked_elements;
     return folds ? value.graph().constant(evaluate(value)) : value;
   });

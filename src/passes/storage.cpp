@@ -6,6 +6,7 @@
 #include "ops/map.hpp"
 #include "ops/product.hpp"
 #include "ops/update.hpp"
+#include "ops/view.hpp"
 
 namespace syclone::passes {
 
@@ -25,6 +26,15 @@ std::optional<ir::NodeId> find_masked(const ir::Node& node) {
 }
 
 }  // namespace
+
+bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node) {
+  const auto origin = [&](ir::NodeId id) {
+    while (ops::is_reshaping(graph[id]) || graph[id].as<ops::Transpose>() != nullptr)
+      id = graph[id].inputs[0];
+    return id;
+  };
+  return node.as<ops::Product>() != nullptr && origin(node.inputs[0]) == origin(node.inputs[1]);
+}
 
 Storage::Storage(KernelFamily kernels, Precision precision)
     : kernels_(kernels), precision_(precision) {
@@ -63,7 +73,7 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() ||
-        stays_wide[id])
+        stays_wide[id] || multiplies_by_itself(graph, node))
       continue;
     if (node.op->only_moves()) {
       narrowed_[id] = narrowed_[node.inputs[0]];
@@ -83,7 +93,8 @@ DType Storage::of(const ir::Graph& graph, ir::NodeId id) const {
   if (id < std::ssize(narrowed_) && narrowed_[id]) return narrow_type_;
   // Of the CPU's kernels only the element-wise one writes 16-bit floats, as casts must.
   const bool is_map = node.as<ops::Elementwise>() != nullptr || node.as<ops::Chain>() != nullptr;
-  const bool widened = kernels_ == KernelFamily::cpu && is_half(node.type.dtype) && !is_map;
+  const bool widened = is_half(node.type.dtype) && ((kernels_ == KernelFamily::cpu && !is_map) ||
+                                                    multiplies_by_itself(graph, node));
   return widened ? DType::float32 : node.type.dtype;
 }
 

@@ -8,6 +8,9 @@
 
 namespace syclone::passes {
 
+/// Whether a node is the product of a value with itself, and so has sums of squares.
+bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node);
+
 class Storage {
  public:
   /// Stores nothing in a narrower type than the model's.

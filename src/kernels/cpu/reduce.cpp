@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/kernels.hpp"
+#include "kernels/pivot.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce.cpp"
@@ -119,24 +120,44 @@ void softmax_row(const NormalizeProblem& p, const float* x, float* y) {
   });
 }
 
-/// A row's mean, and the factor that gives it a variance of one.
-HWY_INLINE std::array<Vec, 2> measure_row(const NormalizeProblem& p, const float* x) {
-  const auto size = static_cast<float>(p.columns);
-  const Vec mean = splat(fold_row<Fn::add>(x, p.columns) / size);
-  const float squares =
-      fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        const Vec centred = hn::Sub(load(x + index, count), mean);
-        return hn::Mul(centred, centred);
-      });
-  return {mean, splat(1 / std::sqrt(squares / size + p.epsilon))};
-}
+/// Gives a row a mean of zero and a variance of one. The mean is the pivot plus the offset.
+struct Standardizer {
+  HWY_INLINE Standardizer(const NormalizeProblem& p, const float* x) : row(x) {
+    const auto size = static_cast<float>(p.columns);
+    const auto centred = [&](std::int64_t index, std::int64_t count)
+                             SYCLONE_INLINE_LAMBDA { return centre(index, count); };
+    const float mean = fold_row<Fn::add>(x, p.columns) / size;
+    const bool pivots = !is_poor_pivot(x[0], mean);
+    pivot = splat(pivots ? x[0] : mean);
+    offset = splat(0);
+    if (pivots) offset = splat(fold_row<Fn::add>(p.columns, centred) / size);
+    const float squares =
+        fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+          const Vec difference = centred(index, count);
+          return difference * difference;
+        });
+    factor = splat(1 / std::sqrt(squares / size + p.epsilon));
+  }
+
+  [[nodiscard]] HWY_INLINE Vec centre(std::int64_t index, std::int64_t count) const {
+    return load(row + index, count) - pivot - offset;
+  }
+  HWY_INLINE Vec operator()(std::int64_t index, std::int64_t count) const {
+    return centre(index, count) * factor;
+  }
+
+  Vec pivot;
+  Vec offset;
+  Vec factor;
+  const float* row;
+};
 
 void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
-  const auto [mean, factor] = measure_row(p, x);
+  const Standardizer normal(p, x);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    const Vec normal = hn::Mul(hn::Sub(load(x + index, count), mean), factor);
-    store(hn::MulAdd(normal, load(p.scale + index, count), load(p.bias + index, count)), y + index,
-          count);
+    store(
+        hn::MulAdd(normal(index, count), load(p.scale + index, count), load(p.bias + index, count)),
+        y + index, count);
   });
 }
 
@@ -165,12 +186,10 @@ void softmax_gradient_row(const NormalizeProblem& p, const float* y, const float
 
 void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const float* seed,
                              float* to) {
-  const auto [mean, factor] = measure_row(p, x);
+  const Standardizer normal(p, x);
   const auto scaled = [&](std::int64_t index, std::int64_t count) HWY_ATTR {
     return hn::Mul(load(seed + index, count), load(p.scale + index, count));
   };
-  const auto normal = [&](std::int64_t index, std::int64_t count)
-                          HWY_ATTR { return (load(x + index, count) - mean) * factor; };
   const auto size = static_cast<float>(p.columns);
   const Vec shift = splat(fold_row<Fn::add>(p.columns, scaled) / size);
   const Vec stretch = splat(fold_row<Fn::add>(p.columns,
@@ -179,8 +198,9 @@ void layer_norm_gradient_row(const NormalizeProblem& p, const float* x, const fl
                                               }) /
                             size);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    store(hn::NegMulAdd(normal(index, count), stretch, scaled(index, count) - shift) * factor,
-          to + index, count);
+    store(
+        hn::NegMulAdd(normal(index, count), stretch, scaled(index, count) - shift) * normal.factor,
+        to + index, count);
   });
 }
 
@@ -196,9 +216,8 @@ void run_normalize_gradient(const NormalizeGradient& kernel, std::int64_t task) 
 }
 
 /// The sums stay in the L1 cache, so that the rows are read in order.
-template <PartialSumProblem::Kind Kind>
+template <bool IsMoments, bool HasFactors>
 void sum_part(const PartialSumProblem& p, std::int64_t item) {
-  constexpr bool has_squares = Kind == PartialSumProblem::Kind::moments;
   const std::int64_t inner = p.inner;
   const std::int64_t origin = item / p.parts() * p.length * inner;
   const std::int64_t first = item % p.parts() * p.part_rows;
@@ -207,22 +226,29 @@ void sum_part(const PartialSumProblem& p, std::int64_t item) {
   float* const sums = p.partial + item * p.sums() * inner;
   std::fill_n(sums, p.sums() * inner, 0.0F);
   const Vec scale = splat(p.scale);
+  const auto places = pivot_rows(p.length);
+  const auto find_pivot = [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    const Vec a = load(x + origin + places[0] * inner + index, count);
+    const Vec b = load(x + origin + places[1] * inner + index, count);
+    const Vec c = load(x + origin + places[2] * inner + index, count);
+    return hn::Max(hn::Min(a, b), hn::Min(hn::Max(a, b), c));
+  };
   const auto add_rows = [&](std::int64_t row, auto rows) SYCLONE_INLINE_LAMBDA {
     for_each_vector(inner, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+      const Vec pivot = IsMoments ? find_pivot(index, count) : splat(0);
       Vec sum = splat(0);
-      Vec squares = splat(0);
+      Vec products = splat(0);
       HWY_UNROLL(4)
       for (int offset = 0; offset < decltype(rows)::value; ++offset) {
         const std::int64_t at = origin + (row + offset) * inner + index;
-        Vec term = load(x + at, count);
-        if (Kind == PartialSumProblem::Kind::products) term *= load(factors + at, count);
-        if (has_squares) term -= load(x + origin + index, count);
-        sum += term;
-        squares = hn::MulAdd(term, term, squares);
+        const Vec term = IsMoments ? load(x + at, count) - pivot : load(x + at, count);
+        const Vec factor = HasFactors ? load(factors + at, count) : term;
+        sum += HasFactors && !IsMoments ? term * factor : factor;
+        products = hn::MulAdd(term, factor, products);
       }
       store(hn::MulAdd(sum, scale, load(sums + index, count)), sums + index, count);
       float* const second = sums + inner + index;
-      if (has_squares) store(hn::MulAdd(squares, scale, load(second, count)), second, count);
+      if (IsMoments) store(hn::MulAdd(products, scale, load(second, count)), second, count);
     });
   };
   const std::int64_t end = std::min<std::int64_t>(first + p.part_rows, p.length);
@@ -232,9 +258,10 @@ void sum_part(const PartialSumProblem& p, std::int64_t item) {
 }
 
 void run_partial_sums(const PartialSums& kernel, std::int64_t task) {
-  using Kind = PartialSumProblem::Kind;
-  const auto sum = std::array{sum_part<Kind::plain>, sum_part<Kind::products>,
-                              sum_part<Kind::moments>}[static_cast<int>(kernel.problem.kind)];
+  const bool has_factors = static_cast<bool>(kernel.problem.factors);
+  const auto sum = kernel.problem.kind == PartialSumProblem::Kind::moments
+                       ? (has_factors ? sum_part<true, true> : sum_part<true, false>)
+                       : (has_factors ? sum_part<false, true> : sum_part<false, false>);
   for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item)
     sum(kernel.problem, item);
 }

@@ -2,10 +2,12 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/gpu/centre.hpp"
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
 #include "kernels/gpu/team.hpp"
 #include "kernels/gpu/training.hpp"
+#include "kernels/pivot.hpp"
 
 namespace syclone::gpu {
 
@@ -18,10 +20,7 @@ void run(const NormalizeGradient<Width>& kernel, const WorkItem& item) {
   team.for_each_row(p.rows, [&](std::uint32_t /*row*/, std::int64_t start) {
     const auto size = static_cast<float>(p.columns);
     const bool is_layer_norm = p.kind == Kind::layer_norm;
-    const float mean =
-        is_layer_norm
-            ? team.fold_row<Width>(Fn::add, p.input, start, [](float x) { return x; }) / size
-            : 0;
+    const Centre centre = is_layer_norm ? Centre::of_row<Width>(team, p, start) : Centre{};
     const auto for_each_pair = [&](const auto& body) {
       team.for_each_run<Width>([&](std::uint32_t column) {
         Floats<Width> x = load_run<Width>(p.input, start + column);
@@ -30,7 +29,7 @@ void run(const NormalizeGradient<Width>& kernel, const WorkItem& item) {
           const Floats<Width> scale = load_run<Width>(p.scale + column);
 #pragma unroll
           for (int lane = 0; lane < Width; ++lane) {
-            x[lane] -= mean;
+            x[lane] = centre(x[lane]);
             g[lane] *= scale[lane];
           }
         }
@@ -81,9 +80,18 @@ void run(const PartialSums& p, const WorkItem& item) {
   const int first = static_cast<int>(part % p.parts()) * p.part_rows;
   const int rows = sycl::min(p.part_rows, p.length - first);
 
-  const Quad centre = p.kind == Kind::moments ? load_run<quad>(p.input, origin) : Quad{};
+  const bool is_moments = p.kind == Kind::moments;
+  Quad pivot{};
+  if (is_moments) {
+    const auto places = pivot_rows(p.length);
+    const Quad a = load_run<quad>(p.input, origin + places[0] * p.inner);
+    const Quad b = load_run<quad>(p.input, origin + places[1] * p.inner);
+    const Quad c = load_run<quad>(p.input, origin + places[2] * p.inner);
+#pragma unroll
+    for (int lane = 0; lane < quad; ++lane) pivot[lane] = median(a[lane], b[lane], c[lane]);
+  }
   Quad sums{};
-  Quad squares{};
+  Quad products{};
 #pragma nounroll
   for (int row = slice; row < rows; row += in_flight * slices) {
     const auto load = [&](const Source& source) {
@@ -97,28 +105,31 @@ void run(const PartialSums& p, const WorkItem& item) {
       });
       return values;
     };
-    std::array<Quad, in_flight> terms = load(p.input);
-    if (p.kind == Kind::products) {
+    const std::array<Quad, in_flight> terms = load(p.input);
+    const auto add = [&](const auto& factor_of) {
+#pragma unroll
+      for (int index = 0; index < in_flight * quad; ++index) {
+        const int lane = index % quad;
+        const bool is_inside = row + index / quad * slices < rows;
+        const float term = is_inside ? terms[index / quad][lane] - pivot[lane] : 0;
+        const float factor = is_inside ? factor_of(index / quad, lane, term) : 0;
+        sums[lane] += factor;
+        products[lane] += term * factor;
+      }
+    };
+    if (p.factors) {
       const std::array<Quad, in_flight> factors = load(p.factors);
-#pragma unroll
-      for (int index = 0; index < in_flight * quad; ++index)
-        terms[index / quad][index % quad] *= factors[index / quad][index % quad];
-    }
-#pragma unroll
-    for (int index = 0; index < in_flight * quad; ++index) {
-      const int lane = index % quad;
-      const float term =
-          row + index / quad * slices < rows ? terms[index / quad][lane] - centre[lane] : 0;
-      sums[lane] += term;
-      squares[lane] += term * term;
+      add([&](int i, int lane, float /*term*/) { return factors[i][lane]; });
+    } else {
+      add([](int /*i*/, int /*lane*/, float term) { return term; });
     }
   }
 
   Quad* const shared = item.local<Quad>();
-  shared[item.thread()] = sums;
-  shared[PartialSums::group_size + item.thread()] = squares;
+  shared[item.thread()] = p.kind == Kind::products ? products : sums;
+  shared[PartialSums::group_size + item.thread()] = products;
   item.barrier();
-  // The first slice adds up the sums, and the second the squares.
+  // The first slice adds up the sums, and the second the products.
   if (slice >= p.sums() || column >= p.inner) return;
   Quad total{};
   for (int other = 0; other < slices; ++other) {

@@ -2,10 +2,12 @@
 // Unless a row fits the registers, each pass reads it again, which the L1 cache serves.
 #include <cstdint>
 
+#include "kernels/gpu/centre.hpp"
 #include "kernels/gpu/entry.hpp"
 #include "kernels/gpu/floats.hpp"
 #include "kernels/gpu/kernels.hpp"
 #include "kernels/gpu/team.hpp"
+#include "kernels/pivot.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -34,7 +36,9 @@ void layer_norm_in_registers(const NormalizeProblem& p, const Team& team, std::i
   const auto column_of = [&](int run) { return (run * team.size() + team.rank()) * Width; };
   const auto clamped = [&](int run) { return sycl::min(column_of(run), columns - Width); };
   std::array<Floats<Width>, Runs> values;
+  float first = 0;
   visit_float(p.input.type, [&]<class Stored>(Stored) {
+    first = convert<float>(p.input.as<Stored>()[start]);
 #pragma unroll
     for (int run = 0; run < Runs; ++run)
       values[run] = load_run<Width>(p.input.as<Stored>() + start + clamped(run));
@@ -46,16 +50,25 @@ void layer_norm_in_registers(const NormalizeProblem& p, const Team& team, std::i
       total += column_of(index / Width) < columns ? term(values[index / Width][index % Width]) : 0;
     return team.fold(Fn::add, total) / static_cast<float>(columns);
   };
-  const float mean = average(unchanged);
-  const float factor =
-      1 / sycl::sqrt(average([&](float x) { return (x - mean) * (x - mean); }) + p.epsilon);
+  const auto subtract = [&](float amount) {
+#pragma unroll
+    for (int index = 0; index < Runs * Width; ++index)
+      values[index / Width][index % Width] -= amount;
+  };
+  float mean = average(unchanged);
+  if (!is_poor_pivot(first, mean)) {
+    subtract(first);
+    mean = average(unchanged);
+  }
+  subtract(mean);
+  const float factor = 1 / sycl::sqrt(average([](float x) { return x * x; }) + p.epsilon);
 #pragma unroll
   for (int run = 0; run < Runs; ++run) {
     const Floats<Width> scale = load_run<Width>(p.scale + clamped(run));
     const Floats<Width> bias = load_run<Width>(p.bias + clamped(run));
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane)
-      values[run][lane] = (values[run][lane] - mean) * factor * scale[lane] + bias[lane];
+      values[run][lane] = values[run][lane] * factor * scale[lane] + bias[lane];
   }
   visit_float(p.output.type, [&]<class Stored>(Stored) {
 #pragma unroll
@@ -74,9 +87,9 @@ void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t st
   if (Width == quad && fits(6)) return layer_norm_in_registers<Width, 6>(p, team, start);
   if (fits(8)) return layer_norm_in_registers<Width, 8>(p, team, start);
   const auto size = static_cast<float>(p.columns);
-  const float mean = team.fold_row<Width>(Fn::add, p.input, start, unchanged) / size;
-  const float squares = team.fold_row<Width>(Fn::add, p.input, start,
-                                             [&](float x) { return (x - mean) * (x - mean); });
+  const Centre centre = Centre::of_row<Width>(team, p, start);
+  const float squares =
+      team.fold_row<Width>(Fn::add, p.input, start, [&](float x) { return centre(x) * centre(x); });
   const float factor = 1 / sycl::sqrt(squares / size + p.epsilon);
   team.for_each_run<Width>([&](std::uint32_t column) {
     Floats<Width> values = load_run<Width>(p.input, start + column);
@@ -84,7 +97,7 @@ void layer_norm_row(const NormalizeProblem& p, const Team& team, std::int64_t st
     const Floats<Width> bias = load_run<Width>(p.bias + column);
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) {
-      values[lane] = (values[lane] - mean) * factor * scale[lane] + bias[lane];
+      values[lane] = centre(values[lane]) * factor * scale[lane] + bias[lane];
     }
     store_run(p.output, start + column, values);
   });

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/index.hpp"
+#include "kernels/pivot.hpp"
 #include "kernels/reduce.hpp"
 
 namespace syclone::portable {
@@ -30,21 +31,52 @@ struct Reduce {
   }
 };
 
+/// What `PartialSumProblem::Kind::moments` has taken off a column of a dense matrix.
+inline float pivot_of(const Source& matrix, std::int64_t rows, std::int64_t columns,
+                      std::int64_t column) {
+  const auto places = pivot_rows(rows);
+  const auto load = [&](int index) { return matrix.load<float>(places[index] * columns + column); };
+  return median(load(0), load(1), load(2));
+}
+
 /// Makes a mean and a variance of the sums of `PartialSumProblem::Kind::moments`.
 struct FinishMoments {
-  Source first_row;
+  Source matrix;
+  std::int64_t rows;
   const float* sums;
   float* mean;
   float* variance;
+  float* residue;  ///< What rounding took from the mean.
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    mean[index] = first_row.load<float>(index) + sums[index];
-    variance[index] = greater(sums[count + index] - sums[index] * sums[index], 0.0F);
+    const float pivot = pivot_of(matrix, rows, count, index);
+    const float offset = sums[index];
+    const float rounded = pivot + offset;
+    mean[index] = rounded;
+    variance[index] = greater(sums[count + index] - offset * offset, 0.0F);
+    residue[index] = pivot - rounded + offset;
+  }
+};
+
+/// Moves the same sums with factors from the pivots to `centres`.
+struct FinishWeightedSums {
+  Source matrix;
+  std::int64_t rows;
+  const float* sums;
+  const float* centres;
+  float* weights;
+  float* products;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const float distance = pivot_of(matrix, rows, count, index) - centres[index];
+    weights[index] = sums[index];
+    products[index] = sums[count + index] + distance * sums[index];
   }
 };
 
 using reduce_kernels = KernelList<Reduce<float>, Reduce<double>, Reduce<std::int64_t>,
-                                  Reduce<std::uint64_t>, FinishMoments>;
+                                  Reduce<std::uint64_t>, FinishMoments, FinishWeightedSums>;
 
 }  // namespace syclone::portable
