@@ -167,6 +167,9 @@ def test_gradients(device, precision, tolerance, seed):
     runs = [run_gradients(graph, seeded, wrt, device, precision)]
     if (device, precision) == ("cpu", "fp32"):
         runs.append(oracle(bytes(graph), seeded)[-len(wrt) :])
+        if seed < 8 and "mask" not in wrt:
+            plan = syclone.Session(graph, device).prepare({n: x.shape for n, x in seeded.items()})
+            assert "cpu::AttentionGradient" in plan.kernels
     for found in runs:
         for name, ours in zip(wrt, found, strict=True):
             # Terms of order one cancel, to nothing where a query sees one key.

@@ -109,6 +109,16 @@ def test_conv_transpose(check, seed):
     check(net, y)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_nan_reaches_only_its_own_window_in_conv_transpose(check, seed):
+    draw, net, rank = Draw(seed), Net(), seed % 3 + 1
+    x = draw.eighths([1, 4, *draw.integers(4, 5, rank)])
+    x[0, 1].flat[draw.integer(0, x[0, 1].size - 1)] = np.nan
+    w = draw.eighths([4, 3, *draw.integers(1, 5, rank)])
+    options = {"strides": draw.integers(2, 4, rank), "dilations": draw.integers(1, 3, rank)}
+    check(net, net.ConvTranspose(net.input(x), w, group=draw.integer(1, 2), **options))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_other_windows(check, seed):
     draw, net = Draw(seed), Net()
