@@ -310,7 +310,7 @@ def test_losses_beside_impossible_and_ignored_classes(compare, name, reduction):
     )
 
 
-@pytest.mark.parametrize("mode", ["cubic"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_sampling_at_the_pixels_themselves(compare, mode, padding):
     steps = np.linspace(-1, 1, 5)
