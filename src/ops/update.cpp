@@ -89,13 +89,14 @@ struct Run {
   }
 
   template <class T, class Values>
-  portable::Deposit<T, Values> deposit(ir::Binder& bind) const {
+  portable::Deposit<T, Values> deposit(ir::Binder& bind, std::uint32_t share) const {
     return {bind.read(controls).as<T>(),
             bind.read(arrays[0]).as<Values>(),
             changed<Values>(bind, 1),
             changed<Values>(bind, 2),
             {bind.write(alarm.value()).as<std::int32_t>()},
-            count<T, Values>()};
+            count<T, Values>(),
+            share};
   }
 };
 
@@ -105,7 +106,8 @@ void launch_run(ir::Emitter& emit, Run run, std::int64_t first, std::int64_t end
   if (first == end) return;
   for (View& array : run.arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
   if (run.alarm) {
-    emit.launch([run](ir::Binder& bind) { return run.deposit<T, Values>(bind); });
+    const std::uint32_t share = emit.target().kernels == KernelFamily::cpu ? 32 : 1;
+    emit.launch([run, share](ir::Binder& bind) { return run.deposit<T, Values>(bind, share); });
   } else {
     emit.launch([run](ir::Binder& bind) { return run.update<T, Values>(bind); });
   }

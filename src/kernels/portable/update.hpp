@@ -1,6 +1,7 @@
 // What training does to its variables, in place, and the checks that come before.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -144,18 +145,31 @@ struct Deposit {
   Values* even;
   Values* odd;
   Alarm alarm;
-  std::uint32_t count;
+  std::uint32_t size;
+  std::uint32_t share;  ///< How many neighbouring `Values` an index has.
+  std::uint32_t count = ceil_div(size, share);
 
   void operator()(std::uint32_t index) const {
     using At = DepositControls;
-    const Values gradient = gradients[index];
-    const Values term = gradient * controls[At::weight];
+    const T weight = controls[At::weight];
+    const T limit = lesser(controls[At::limit], controls[At::room] / weight);
     const bool is_odd = controls[At::turn] != 0;
-    if (!holds_for_all(is_within(gradient, controls[At::limit]) &
-                       is_within(term, controls[At::room])))
-      alarm.raise(holds_for_all(is_within(gradient, std::numeric_limits<T>::max())));
-    (is_odd ? odd : even)[index] =
-        controls[At::keeps] == 0 ? term : (is_odd ? even : odd)[index] + term;
+    const bool keeps = controls[At::keeps] != 0;
+    const Values* terms = gradients;
+    const Values* before = is_odd ? even : odd;
+    Values* after = is_odd ? odd : even;
+    const std::uint32_t end = std::min((index + 1) * share, size);
+    auto holds = is_within(Values{}, limit);
+    for (std::uint32_t at = index * share; at < end; ++at) {
+      const Values gradient = terms[at];
+      holds &= is_within(gradient, limit);
+      after[at] = keeps ? before[at] + gradient * weight : gradient * weight;
+    }
+    if (holds_for_all(holds)) return;
+    holds = is_within(Values{}, T{0});
+    for (std::uint32_t at = index * share; at < end; ++at)
+      holds &= is_within(terms[at], std::numeric_limits<T>::max());
+    alarm.raise(holds_for_all(holds));
   }
 };
 
@@ -192,25 +206,31 @@ struct Arrays {
   using Values = std::conditional_t<std::is_same_v<T, float>, FourFloats, T>;
   static constexpr int width = sizeof(Values) / sizeof(T);
 
-  /// Calls `visit` with each vector of an index, filled up with zeros past an array's end.
+  /// Vectors that are loaded at once.
+  using Batch = std::array<Values, 8>;
+
+  /// Calls `visit` with each batch of an index, filled up with zeros past an array's end.
   template <class Visitor>
   void for_each(std::uint32_t index, const Visitor& visit) const {
-    constexpr std::uint32_t in_flight = 8;
+    constexpr std::uint32_t size = std::tuple_size_v<Batch>;
     const int array = shares.find(index);
+    const std::uint32_t spread = shares.spread;
     const std::uint32_t own = index - shares.firsts[array];
-    const std::uint32_t lane = own & (shares.spread - 1);
+    const std::uint32_t lane = own & (spread - 1);
     const std::uint32_t first = (own - lane) * ArrayShares::run + lane;
     const std::uint32_t whole = shares.sizes[array] / width;
+    const std::uint32_t end = std::min(first + ArrayShares::run * spread, whole);
     const auto* vectors = reinterpret_cast<const Values*>(elements[array]);
-    for (std::uint32_t step = 0; step < ArrayShares::run; step += in_flight) {
+    std::uint32_t at = first;
+    for (; at + (size - 1) * spread < end; at += size * spread) {
+      Batch batch;
 #pragma GCC unroll 8
-      for (std::uint32_t turn = 0; turn < in_flight; ++turn) {
-        const std::uint32_t at = first + (step + turn) * shares.spread;
-        visit(at < whole ? vectors[at] : Values{});
-      }
+      for (std::uint32_t turn = 0; turn < size; ++turn) batch[turn] = vectors[at + turn * spread];
+      visit(batch);
     }
-    for (std::uint32_t at = whole * width; own == 0 && at < shares.sizes[array]; ++at)
-      visit(Values{elements[array][at]});
+    for (; at < end; at += spread) visit(Batch{vectors[at]});
+    for (at = whole * width; own == 0 && at < shares.sizes[array]; ++at)
+      visit(Batch{Values{elements[array][at]}});
   }
 
   ArrayShares shares;
@@ -238,7 +258,10 @@ struct Screen {
   [[nodiscard]] bool are_within(std::uint32_t index, T bound) const {
     using Values = Arrays<T>::Values;
     auto holds = is_within(Values{}, bound);
-    arrays.for_each(index, [&](Values values) { holds &= is_within(values, bound); });
+    arrays.for_each(index, [&](const auto& batch) {
+#pragma GCC unroll 8
+      for (const Values values : batch) holds &= is_within(values, bound);
+    });
     return holds_for_all(holds);
   }
 };
@@ -253,16 +276,24 @@ struct SumSquares {
   void operator()(std::uint32_t index) const {
     using Values = Arrays<T>::Values;
     Values squares{};
-    arrays.for_each(index, [&](Values values) { squares += values * values; });
+    arrays.for_each(index, [&](const auto& batch) {
+      Values part{};
+#pragma GCC unroll 8
+      for (const Values values : batch) part += values * values;
+      squares += part;
+    });
     if constexpr (std::is_same_v<Values, T>) {
       sums[index] = squares;
     } else {
       double sum = squares[0] + squares[1] + squares[2] + squares[3];
       if (math::isinf(sum)) {
         sum = 0;
-        arrays.for_each(index, [&](Values values) {
-          for (int lane = 0; lane < Arrays<T>::width; ++lane)
-            sum += static_cast<double>(values[lane]) * values[lane];
+        arrays.for_each(index, [&](const auto& batch) {
+#pragma GCC unroll 8
+          for (const Values values : batch) {
+            for (int lane = 0; lane < Arrays<T>::width; ++lane)
+              sum += static_cast<double>(values[lane]) * values[lane];
+          }
         });
       }
       sums[index] = sum;
