@@ -128,25 +128,25 @@ assert trainer.updates == 0 < trainer.step({"x": x}, labels)
     assert "index is out of range" in done.stdout
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_one_ranks_gradient_that_is_not_finite_changes_nothing(tmp_path, device, accumulate):
+def test_one_ranks_gradient_that_is_not_finite_changes_nothing(tmp_path, device):
     code = f"""
 def model(x):
     return ops.sqrt((x * x) @ ops.weight("w", 1 + abs(draw(4, 3))))
-graph, options = syclone.trace(model, x=("float32", ["n", 4])), {{"accumulate": {accumulate}}}
-spoiled, clean = (syclone.Trainer(graph, device="{device}", **options) for _ in range(2))
-for size in (23, 1, 9, 23):
-    try:
-        spoiled.step({{"x": x * (np.arange(23) != 21)[:, None]}}, labels)
-    except syclone.Error as error:
-        print(error)
-    batch = {{"x": x[1:][:size]}}, labels[1:][:size]
-    assert spoiled.step(*batch) == clean.step(*batch)
-np.testing.assert_equal(spoiled.weights(), clean.weights())
+graph = syclone.trace(model, x=("float32", ["n", 4]))
+for n in (1, 2):
+    spoiled, clean = (syclone.Trainer(graph, device="{device}", accumulate=n) for _ in range(2))
+    for size in (23, 1, 9, 23):
+        try:
+            spoiled.step({{"x": x * (np.arange(23) != 21)[:, None]}}, labels)
+        except syclone.Error as error:
+            print(error)
+        batch = {{"x": x[1:][:size]}}, labels[1:][:size]
+        assert spoiled.step(*batch) == clean.step(*batch)
+    np.testing.assert_equal(spoiled.weights(), clean.weights())
 """
     done = run(2, code, tmp_path)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("gradients are not finite") == 8
+    assert done.stdout.count("gradients are not finite") == 16
 
 
 @pytest.mark.parametrize(
