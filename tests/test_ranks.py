@@ -153,7 +153,7 @@ for n in (1, 2):
     ("ranks", "binding"), [(1, "none"), (1, "hwthread"), (2, "none"), (2, "hwthread")]
 )
 def test_ranks_share_the_cores_or_say_why_not(tmp_path, ranks, binding):
-    code = "print(syclone.ranks.session(graph, 'cpu').threads, end=' ')"
+    code = "sys.stdout.write(str(syclone.ranks.session(graph, 'cpu').threads) + ' ')"
     cores = int(run(1, code, tmp_path).stdout)
     if cores < 2:
         pytest.skip("needs two cores")
