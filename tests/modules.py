@@ -31,8 +31,10 @@ def assert_same(found, wanted, tolerance=2e-5):
             theirs.dtype,
             theirs.device,
         ), index
-        error = (ours.double() - theirs.double()).norm()
-        assert error <= tolerance * theirs.double().norm() + 1e-6, index
+        errors, sizes = (ours.double() - theirs.double()).abs(), theirs.double().abs()
+        assert errors.norm() <= tolerance * sizes.norm() + 1e-6, index
+        # An element's error follows the terms of its sum, for which the largest result stands.
+        assert not errors.numel() or errors.max() <= 2 * tolerance * sizes.max() + 1e-6, index
 
 
 def differentiate(module, inputs):

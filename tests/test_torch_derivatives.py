@@ -9,7 +9,7 @@ from torch import func, nn
 from torch.autograd import forward_ad, grad
 
 import syclone
-from modules import PLACES, Function, assert_same
+from modules import PLACES, Function, assert_same, differentiate
 from syclone.torch import CSR, FallbackWarning, convert
 
 
@@ -73,6 +73,19 @@ def test_a_gradient_penalty(name, place):
     with torch.backends.cudnn.flags(enabled=False):
         assert_same(penalty_gradients(converted, x), penalty_gradients(module, x), 2e-4)
     assert_same(list(converted.buffers()), list(module.buffers()))
+
+
+@pytest.mark.filterwarnings("ignore::syclone.torch.FallbackWarning")
+def test_a_module_that_takes_a_gradient_itself(place):
+    class Forces(nn.Sequential):
+        def forward(self, x):
+            hidden = self[0](x)
+            energy = self[1](hidden.tanh()) + hidden.sum()
+            return torch.cat(grad(energy.sum(), [x, hidden], create_graph=True), 1)
+
+    module = Forces(nn.Linear(3, 4), nn.Linear(4, 1, bias=False)).to(place)
+    inputs = [torch.randn(2, 3, device=place)]
+    assert_same(*(differentiate(side, inputs)[::2] for side in (convert(module), module)))
 
 
 def test_gradgradcheck(place):
@@ -153,6 +166,12 @@ def test_transforms_around_and_within_a_converted_module(name, place):
         assert_same(TRANSFORMS[name](converted)(x), wanted)
     if name in ("dual numbers", "jvp", "grad"):
         assert_same(convert(Function(TRANSFORMS[name](module)))(x), wanted)
+
+
+def test_batched_seeds_are_refused():
+    for function in (CSR(torch.eye(3)).__matmul__, convert(nn.Linear(3, 2))):
+        with pytest.raises(RuntimeError, match="storage"):
+            torch.autograd.functional.jacobian(function, torch.ones(3), vectorize=True)
 
 
 def test_a_transform_is_reported_or_refused():

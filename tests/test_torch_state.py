@@ -86,6 +86,14 @@ def test_changes_show(route):
             raise AssertionError(name) from error
 
 
+def test_a_new_forward_of_the_class_shows(monkeypatch):
+    module, x = Function(torch.sin), torch.ones(2)
+    converted = convert(module, strict=True)
+    converted(x)
+    monkeypatch.setattr(Function, "forward", lambda _, x: x * 2)
+    assert_same(converted(x), x * 2)
+
+
 def doubled(_, *tensors):
     last = tensors[-1] if len(tensors) == 1 or torch.is_tensor(tensors[-1]) else tensors[0]
     return last * 2 if torch.is_tensor(last) else tuple(x * 2 for x in last)

@@ -274,8 +274,9 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
 def compile_graph(
     module: fx.GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Callable[..., Any]:
-    guard_hooks()
-    for name in (_name_of(node) for node in module.graph.nodes if node.op != "placeholder"):
+    names = [_name_of(node) for node in module.graph.nodes if node.op != "placeholder"]
+    guard_hooks(has_gradients=torch.is_grad_enabled() or "_set_grad_enabled" in names)
+    for name in names:
         if name in _RESHAPE_IN_PLACE:
             settings.report(f"the graph with {name}", "it changes a shape in place")
             return module.forward

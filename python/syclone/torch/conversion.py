@@ -45,10 +45,8 @@ class _Forward:
     """Captures a module's `forward` as one graph, or failing that in pieces."""
 
     def __init__(self, module: nn.Module, settings: Settings) -> None:
-        forward = module.forward
-
         def call(*args: Any, **kwargs: Any) -> Any:
-            return forward(*args, **kwargs)
+            return type(module).forward(module, *args, **kwargs)
 
         # Dynamo keeps graphs with the code, and what sizes have varied with its name.
         code = call.__code__.replace(co_name=f"converted_{next(_numbers)}")

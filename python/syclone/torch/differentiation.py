@@ -21,6 +21,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def _untraced(function: T) -> T:
+    """Dynamo would step into a backward pass that compiled code starts."""
+    return cast(T, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+
+
 def _present(names: Sequence[str], values: Optionals) -> dict[str, torch.Tensor]:
     return {name: x for name, x in zip(names, values, strict=True) if x is not None}
 
@@ -229,6 +234,7 @@ class _Taped(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @_untraced
     def backward(ctx: Any, *given: torch.Tensor | None) -> Any:
         if not hasattr(ctx, "saved"):
             raise RuntimeError(
@@ -275,6 +281,7 @@ class _Transformed(torch.autograd.Function):
         _describe_outputs(ctx, ctx.operation, output)
 
     @staticmethod
+    @_untraced
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> Any:
         operation: Operation = ctx.operation
         given = dict(zip(operation.inputs, ctx.saved_tensors, strict=True))

@@ -18,13 +18,18 @@ def count_global_hooks() -> tuple[int, ...]:
     return tuple(len(getattr(module, name)) for name in _GLOBAL_HOOKS)
 
 
-def guard_hooks() -> None:
-    """Makes the frame that is being compiled depend on the length of each table of hooks."""
-    tables = [
-        guard.originating_source
-        for guard in TracingContext.get().guards_context.dynamo_guards
-        if guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT
-    ]
+def guard_hooks(*, has_gradients: bool) -> None:
+    """Makes the frame that is being compiled depend on the length of each table of hooks.
+
+    Each guard costs time in every call, so those of tables that cannot matter are dropped.
+    """
+    names = ["_forward_pre_hooks", "_forward_hooks"]
+    names += ["_backward_pre_hooks", "_backward_hooks"] if has_gradients else []
+    guards = TracingContext.get().guards_context.dynamo_guards
+    skipped = [x for x in guards if x.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT]
+    for guard in skipped:
+        guards.inner.discard(guard)
+    tables = [x.originating_source for x in skipped if x.name.endswith(tuple(names))]
     home = InstructionTranslator.current_tx().import_source(module.__name__)
     tables += [AttrSource(home, name) for name in _GLOBAL_HOOKS]
     install_guard(*(table.make_guard(GuardBuilder.SEQUENCE_LENGTH) for table in tables))

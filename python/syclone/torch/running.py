@@ -62,6 +62,12 @@ class Runner:
         )
         self._is_differentiable = bool(sources)
         places = {name: place for place, name in enumerate(self._operation.inputs)}
+        self._open = [  # Dynamo guards the other inputs' shapes.
+            places[name]
+            for node in stretch.inputs
+            for name, x in slots_of(node).items()
+            if not all(isinstance(size, int) for size in x.shape)
+        ]
         self._written = [places[name] for name in written]
         self._tallies = [places[name] for node in stretch.tallies() for name in slots_of(node)]
         self._copied = {places[name] for node in overwritten for name in slots_of(node)}
@@ -84,7 +90,8 @@ class Runner:
     def _run(self, operands: Sequence[Any]) -> Any:
         count = len(self._stretch.inputs)
         tensors = list(operands[:count]) if self._is_flat else tensors_in(operands[:count])
-        sizes = *(x.shape for x in tensors), *operands[count:], stream_of(self._stretch.device)
+        shapes = (tensors[place].shape for place in self._open)
+        sizes = *shapes, *operands[count:], stream_of(self._stretch.device)
         tensors.extend(map(_number, operands[count:]))
         # PyTorch's generator decides, so that `manual_seed` and checkpointing work.
         tensors.append(torch.randint(2**62, (), device="cpu") if self._draws else _number(0))
