@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import sympy
 import torch
@@ -117,7 +116,6 @@ class _Replay:
                 self._sizes.learn(example, given[name])
         self._seed = given[SEED]
         self._streams: Iterator[int] = itertools.count()
-        self._derived: dict[Value, Any] = {}
         self._current_views: dict[fx.Node, list[Value]] = {}
         for node, recording in stretch.members.items():
             self._values[node] = self._run(node, recording)

@@ -155,14 +155,14 @@ def _hide(scores: Value, is_seen: Value) -> Value:
     return call("Where", is_seen, scores, -math.inf)
 
 
-def _open_blind_rows(mask: Value) -> tuple[Value, Value]:
-    """Also tells which queries may see no key. They give zeros, and must not make a NaN first."""
+def _mask_scores(scores: Value, mask: Value) -> tuple[Value, Value]:
+    """Also tells which queries may see no key. They stay unmasked, and so make no NaN."""
     top = ops.max(mask, -1, True)
     if mask.dtype == "bool":
         is_blind = call("Not", top)
-        return call("Or", mask, is_blind), is_blind
+        return _hide(scores, call("Or", mask, is_blind)), is_blind
     is_blind = top == -math.inf
-    return call("Where", is_blind, 0.0, mask), is_blind
+    return scores + call("Where", is_blind, 0.0, mask), is_blind
 
 
 @lowers("scaled_dot_product_attention")
@@ -179,11 +179,9 @@ def attention(
 ) -> Value:
     if shares_heads:
         k, v = _repeat_heads(site, k, site.fake(1)), _repeat_heads(site, v, site.fake(2))
-    scores = (
-        q
-        @ swap_axes(site, k, -1, -2)
-        * (int(site.fake(0).shape[-1]) ** -0.5 if scale is None else float(scale))
-    )
+    k = swap_axes(site, k, -1, -2)
+    scale = int(site.fake(0).shape[-1]) ** -0.5 if scale is None else float(scale)
+    mask = mask if mask is None or mask.dtype == "bool" else site.typed(mask)
     if is_causal:
         queries, keys = (
             call("Range", 0, site.sizes.number(site.fake(operand).shape[-2]), 1)
@@ -191,12 +189,11 @@ def attention(
         )
         is_past = keys <= queries[:, None]
         if mask is None:
-            return drop(site, call("Softmax", _hide(scores, is_past)), rate) @ v
+            return drop(site, call("Softmax", _hide(q @ k * scale, is_past)), rate) @ v
         mask = call("And", mask, is_past) if mask.dtype == "bool" else _hide(mask, is_past)
     if mask is None:
-        return drop(site, call("Softmax", scores), rate) @ v
-    if mask not in site.derived:
-        site.derived[mask] = _open_blind_rows(mask)
-    mask, is_blind = site.derived[mask]
-    scores = _hide(scores, mask) if mask.dtype == "bool" else scores + site.typed(mask)
+        return drop(site, call("Softmax", q @ k * scale), rate) @ v
+    if float(rate) == 0 and q.dtype != "float64":
+        return call("syclone.MaskedAttention", q, k, v, mask, scale=scale)
+    scores, is_blind = _mask_scores(q @ k * scale, mask)
     return call("Where", is_blind, 0.0, drop(site, call("Softmax", scores), rate) @ v)

@@ -69,9 +69,6 @@ class Site:
     draw: Callable[[Value], Value]  #: Gives uniform floats of a shape.
     has_gradient: bool
 
-    #: What the lowerings of one graph have derived from a value, and can share.
-    derived: dict[Value, Any]
-
     #: The new values of arguments that it writes and does not return.
     changes: dict[torch.Tensor, Value] = field(default_factory=dict)
 
