@@ -144,14 +144,7 @@ class _Replay:
             return ops.constant(tensor)
 
         for step in recording.steps:
-            site = Site(
-                step.arguments,
-                step.result,
-                self._sizes,
-                self._draw,
-                needs_gradient(node),
-                self._derived,
-            )
+            site = Site(step.arguments, step.result, self._sizes, self._draw, needs_gradient(node))
             results = lower(step.operator, site, tree_map_only(torch.Tensor, find, step.arguments))
             made.update(zip(tensors_in(step.result), results, strict=True))
             made.update(site.changes)

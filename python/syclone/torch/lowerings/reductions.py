@@ -1,4 +1,4 @@
-"""Operators along axes."""
+"""Operators along axes: sums, extremes, norms and losses."""
 
 import functools
 import math
@@ -46,11 +46,26 @@ def _extreme(name: str) -> Callable[..., list[Value]]:
     return find
 
 
+def _shared_extreme(
+    name: str, site: Site, x: Value, axes: Axes = None, keeps: bool = False
+) -> Value:
+    """Ties share the gradient. Unlike in `amax`, so do NaNs."""
+    if not site.has_gradient:
+        return _reduce(name, x, axes, keeps)
+    is_nan = call("IsNaN", x)
+    nans = _reduce("ReduceSum", cast(is_nan, getattr(torch, x.dtype)), axes, keeps)
+    total = _reduce("ReduceSum", call("Where", is_nan, x, 0.0), axes, keeps)
+    extreme = _reduce(name, call("Where", is_nan, 0.0, x), axes, keeps)
+    return call("Where", nans > 0, total / call("Max", nans, 1.0), extreme)
+
+
 lowers("sum sum.dim_IntList")(_reduction("ReduceSum"))
 lowers("mean mean.dim")(_reduction("ReduceMean"))
 lowers("prod prod.dim_int")(_reduction("ReduceProd"))
-lowers("amax max")(_reduction("ReduceMax"))
-lowers("amin min")(_reduction("ReduceMin"))
+lowers("amax")(_reduction("ReduceMax"))
+lowers("amin")(_reduction("ReduceMin"))
+lowers("max")(functools.partial(_shared_extreme, "ReduceMax"))
+lowers("min")(functools.partial(_shared_extreme, "ReduceMin"))
 lowers("any any.dim any.dims")(_truth("ReduceMax"))
 lowers("all all.dim all.dims")(_truth("ReduceMin"))
 lowers("argmax")(_position("ArgMax"))
@@ -101,13 +116,16 @@ lowers("std.correction")(lambda site, *given: _root(site, variance(site, *given)
 def norm(site: Site, x: Value, order: Any, axes: Axes, keeps: bool) -> Value:
     x, order = cast(x, torch.promote_types(site.result.dtype, torch.float32)), float(order)
     if math.isinf(order):
-        return _reduce("ReduceMax" if order > 0 else "ReduceMin", abs(x), axes, keeps)
+        return _shared_extreme("ReduceMax" if order > 0 else "ReduceMin", site, abs(x), axes, keeps)
     if order == 0:
         return _reduce("ReduceSum", cast(x != 0, getattr(torch, x.dtype)), axes, keeps)
     if order == 1:
         return _reduce("ReduceSum", abs(x), axes, keeps)
-    # The gradient of `abs` is zero at zero, whatever slope the power has there.
-    powers = x * x if order == 2 else abs(x) ** order
+    if order == 2:
+        return _root(site, _reduce("ReduceSum", x * x, axes, keeps))
+    # A zero takes no gradient, whatever slope the power has there. `abs` would drop that of a NaN.
+    sizes = call("Where", x == 0, 1.0, call("Where", x < 0, -x, x))
+    powers = call("Where", x == 0, 0.0 if order > 0 else math.inf, sizes**order)
     return _root(site, _reduce("ReduceSum", powers, axes, keeps), order)
 
 
@@ -120,9 +138,9 @@ def distances(site: Site, a: Value, b: Value) -> Value:
 
 def _huber(scale: float, site: Site, x: Value, target: Value, reduction: int, limit: Any) -> Value:
     """PyTorch's decomposition squares every distance, and so has no gradient at infinity."""
-    distance = abs(site.typed(x) - site.typed(target))
-    near = call("Where", distance >= site.typed(limit), site.typed(limit), distance)
-    loss = near * (distance - near * 0.5) * site.typed(scale) if limit else distance
+    error, bound = site.typed(x) - site.typed(target), site.typed(limit)
+    near = call("Where", error >= bound, bound, call("Where", error <= -bound, -bound, error))
+    loss = near * (error - near * 0.5) * site.typed(scale) if limit else abs(error)
     return (
         _reduce(("ReduceMean", "ReduceSum")[reduction - 1], loss, None, False)
         if reduction
