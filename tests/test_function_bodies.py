@@ -47,6 +47,12 @@ def shrink(x, lambd, bias):
     return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
 
 
+formula(
+    "Celu",
+    lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
+    "alpha",
+    types=FLOATS[:1],
+)
 formula("Mish", lambda x: x * np.tanh(np.logaddexp(0, x)))
 formula("Shrink", shrink, "lambd", "bias")
 formula("Softsign", lambda x: x / (1 + abs(x)))

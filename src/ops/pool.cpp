@@ -3,6 +3,7 @@
 
 #include "ops/build.hpp"
 #include "ops/spread.hpp"
+#include "ops/statistics.hpp"
 #include "ops/window.hpp"
 
 namespace syclone::ops {
@@ -88,11 +89,7 @@ Value norm(const Call& call, const Sum& sum_up) {
   require(p >= 1, "p is ", p, ": expected 1 or more");
   const Value x = apply(Fn::abs, {widen(call[0])});
   const Value sums = sum_up(p == 2 ? x * x : apply(Fn::pow, {x, like(x, p)}));
-  // The root's slope at zero is infinite, and the norm's is zero.
-  const Value is_zero = equal(sums, like(sums, 0));
-  const Value safe = select(is_zero, like(sums, 1), sums);
-  const Value root = p == 2 ? apply(Fn::sqrt, {safe}) : apply(Fn::pow, {safe, like(x, 1 / p)});
-  return cast(select(is_zero, like(sums, 0), root), call[0].dtype());
+  return cast(norm_from_powers(sums, p), call[0].dtype());
 }
 
 Value define_lrn(const Call& call) {
