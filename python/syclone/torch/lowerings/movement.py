@@ -14,8 +14,8 @@ _END = 2**63 - 1
 
 
 def _from_start(site: Site, places: Value) -> Value:
-    """ONNX counts a negative index from the end. Where PyTorch does not, it is out of range."""
-    return call("Where", places < 0, _END, site.typed(places, torch.int64))
+    """ONNX counts a negative index from the end. Without its sign bit, it is out of range."""
+    return call("BitwiseAnd", site.typed(places, torch.int64), _END)
 
 
 lowers("clone alias _to_copy lift_fresh lift_fresh_copy")(lambda _, x: x)
