@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
-from networks import Draw, Net, add_tail
+import syclone
+from networks import Draw, Net, add_tail, assert_close, oracle
 
 
 def convolve(net, draw, x, inputs, outputs, size, **attributes):
@@ -11,6 +13,16 @@ def convolve(net, draw, x, inputs, outputs, size, **attributes):
     shape = [outputs, inputs // group, size, size]
     weights = draw.array(shape) / np.float32(np.sqrt(np.prod(shape[1:])))
     return net.Conv(x, weights, *[draw.array([outputs])] * draw.flag(), **attributes)
+
+
+def with_outliers(draw, x, value):
+    for _ in range(3):
+        image, channel, row, column = (draw.integer(0, size - 1) for size in x.shape)
+        if value == 0:
+            x[image, :, row : row + 9, column : column + 9] = 0
+        else:
+            x[image, channel, draw.choice(0, row, -1), draw.choice(0, column, column)] = value
+    return x
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -23,10 +35,52 @@ def test_winograd(check_all_methods, seed):
     assert "Winograd 4" in check_all_methods(net, add_tail(net, draw, y))
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e7, 3e30, 0])
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outlier_reaches_only_the_windows_that_hold_it(check_all_methods, seed, value):
+    """For 0, whole regions are blank, and their outputs must be exactly zero."""
+    draw, net = Draw(seed), Net()
+    size, inputs, outputs = draw.choice(3, 3, 5), draw.choice(16, 19, 70), draw.choice(16, 40, 70)
+    x = with_outliers(draw, draw.array([2, inputs, *draw.integers(9, 30, 2)]), value)
+    w, pads = draw.array([outputs, inputs, size, size]), draw.integers(0, size, 4)
+    w[:, :, size // 2, size // 2] = 0
+    terms = Net()
+    sizes = terms.Conv(terms.input(np.nan_to_num(abs(x), posinf=0)), abs(w), pads=pads)
+    (magnitude,) = oracle(terms.model(sizes), terms.feeds)
+    y = net.Conv(net.input(x), draw.choice(net.weight, net.input)(w), pads=pads)
+    y = net.Relu(y) if np.isfinite(value) and draw.flag() else y
+    assert "Winograd 4" in check_all_methods(net, y, magnitude=magnitude)
+
+
+@pytest.mark.parametrize("value", [np.nan, -1e7, 0])
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_filters_gradient_beside_outliers(size, value):
+    """The loss leaves out the windows that hold a no-data pixel, and a NaN lies in a corner."""
+    draw = Draw(size)
+    x = draw.array([4, 80, 26, 27])
+    if np.isnan(value):
+        x[1, 5, 0, 0] = value
+    else:
+        x = with_outliers(draw, x, value)
+    spoiled = torch.tensor(abs(x) > 1e6).any(1, keepdim=True).float()
+    is_left_out = torch.nn.functional.max_pool2d(spoiled, size, 1, size // 2).numpy() > 0
+    seed = draw.array([4, 96, 26, 27]) * ~is_left_out
+    w = draw.array([96, 80, size, size])
+    graph = syclone.trace(lambda x, w: syclone.ops.Conv(x, w, pads=[size // 2] * 4), x=x, w=w)
+    session = syclone.Session(syclone.grad(graph, "y", "w"), "cpu")
+    assert "cpu::WinogradFactors" in session.prepare().kernels
+    (found,) = session.run(["w_grad"], {"x": x, "w": w, "y_grad": seed})
+    padded = np.pad(x.astype("d"), [(0, 0), (0, 0), *[(size // 2,) * 2] * 2])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (2, 3))
+    wanted = np.tensordot(seed.astype("d"), windows, ([0, 2, 3], [0, 2, 3]))
+    assert_close(found, wanted.astype("f"), 2e-5)  # As for the forward pass's transforms.
+
+
 def test_winograd_with_the_most_channels(check_all_methods):
     draw, net = Draw(0), Net()
     y = convolve(net, draw, net.input(draw.array([1, 2048, 34, 34])), 2048, 16, 3)
-    assert "Winograd 6" in check_all_methods(net, y)
+    # The sizes of an output's 18,432 terms add up to 86.
+    assert "Winograd 6" in check_all_methods(net, y, magnitude=86)
 
 
 @pytest.mark.parametrize("seed", range(36))

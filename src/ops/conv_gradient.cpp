@@ -54,20 +54,28 @@ std::optional<View> correlate_in_tiles(ir::Lowering& lowering, const Window& win
         .with({{positions, best->tiles, channels}, {stride, channels, 1}});
   };
   const OuterFactors factors{allocate(outputs), allocate(inputs)};
+  const View has_outliers = emit.allocate(DType::boolean, {best->tiles});
+  const auto bind_forward = [image, seed, unbound = *best](ir::Binder& bind) {
+    cpu::Winograd forward = unbound;
+    forward.direct.problem.a = bind.read(image);
+    forward.direct.problem.b = bind.read(seed);
+    return forward;
+  };
   emit.launch([=](ir::Binder& bind) {
     cpu::WinogradFactors kernel = outline;
-    kernel.forward.problem.a = bind.read(image);
-    kernel.forward.problem.b = bind.read(seed);
+    kernel.forward = bind_forward(bind);
+    kernel.has_outliers = bind.write(has_outliers).as<bool>();
     kernel.seeds = bind.write(factors.a).as<float>();
     kernel.inputs = bind.write(factors.b).as<float>();
     return kernel;
   });
   const View sums = launch_outer(emit, factors, DType::float32, DType::float32, DType::float32);
   View result = emit.allocate(DType::float32, lowering.shape());
-  emit.launch([=, tile = best->tile](ir::Binder& bind) {
-    return cpu::WinogradFilterGradient(
-        {tile, bind.read(sums).as<float>(), bind.write(result).as<float>(), inputs, outputs},
-        threads);
+  const cpu::Chunks chunks(outputs, std::int64_t{inputs} * best->tile.positions(), threads);
+  emit.launch([=](ir::Binder& bind) {
+    return cpu::WinogradFilterGradient{bind_forward(bind), chunks,
+                                       bind.read(has_outliers).as<bool>(),
+                                       bind.read(sums).as<float>(), bind.write(result).as<float>()};
   });
   return result;
 }

@@ -48,9 +48,8 @@ View spread_rows(ir::Emitter& emit, const View& a, ProductProblem& p) {
   return spread;
 }
 
-View transform_filter(ir::Emitter& emit, const View& filter, const std::optional<View>& scales,
-                      cpu::WinogradTile tile, std::int32_t inputs, std::int32_t outputs) {
-  const View packed = pack(emit, filter, filter.layout.rank() - 3, Words::floats, scales);
+View transform_filter(ir::Emitter& emit, const View& packed, cpu::WinogradTile tile,
+                      std::int32_t inputs, std::int32_t outputs) {
   View result = emit.allocate(DType::float32,
                               {round_up(outputs, cpu::winograd_width()), tile.positions(), inputs});
   emit.launch([=, threads = emit.target().compute_units](ir::Binder& bind) {
@@ -318,18 +317,24 @@ void CpuLauncher::launch(ProductProblem outline, const View& a, const RightFacto
     emit.launch([=](ir::Binder& bind) { return cpu::Gemv(product(bind), packs, threads); },
                 work_of(outline));
   } else {
-    const std::optional<View> scales = column_scales();
+    // A fixed filter is transformed by a plan of its own, which cannot read this plan's panels.
+    const auto panels = lowering_.facts(1).is_fixed ? std::nullopt : std::optional(packed(factor));
     const View b = lowering_.prepared(
         1, scaled_name(to_string(method)), [&](ir::Emitter& target, const View& view) {
-          return transform_filter(target, factor.arrange(view), scales, method.tile, outline.depth,
-                                  outline.n);
+          return transform_filter(
+              target,
+              panels ? *panels : pack(target, factor.arrange(view), factor.tap_axes, words_),
+              method.tile, outline.depth, outline.n);
         });
-    const PendingProduct product{outline, a, b, result, {lowering_, tail_, kernels()}};
+    PendingProduct product = prepare(outline, factor);
+    product.a = a;
+    product.c = result;
     const cpu::Winograd divided(outline, method.tile, threads);
     emit.launch(
         [=](ir::Binder& bind) {
           cpu::Winograd kernel = divided;
-          kernel.problem = product(bind);
+          kernel.direct.problem = product(bind);
+          kernel.transformed_filter = bind.read(b).as<float>();
           return kernel;
         },
         {divided.operations()});

@@ -112,7 +112,7 @@ Gemv::Gemv(const ProductProblem& problem, bool is_packed, int threads)
 }
 
 Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads)
-    : problem(problem),
+    : direct(problem, blockings_for(problem).front(), 1),
       tile(tile),
       tiles_across(ceil_div(problem.window.x.output.value(), tile.outputs)),
       tiles_down(ceil_div(problem.window.y.output.value(), tile.outputs)),
@@ -121,7 +121,7 @@ Winograd::Winograd(const ProductProblem& problem, WinogradTile tile, int threads
   const std::int64_t tile_floats =
       std::int64_t{tile.positions()} * (problem.depth + 3 * winograd_width());
   const std::int64_t room = scratch_bytes / sizeof(float) / tile_floats;
-  const auto most = static_cast<std::int32_t>(std::min<std::int64_t>(5 * tile_rows, room));
+  const auto most = static_cast<std::int32_t>(std::min<std::int64_t>(max_block_tiles, room));
   column_groups = ceil_div(problem.n, winograd_width());
   tile_blocks = ceil_div(tiles, most);
   // Threads that share a block each transform it, so they get their own while blocks stay large
@@ -139,6 +139,7 @@ double Winograd::cost(int threads) const {
   constexpr double input_cost = 9;
   constexpr double output_cost = 7;
   constexpr double memory_cost = 12;
+  const ProductProblem& problem = direct.problem;
   const double rows = static_cast<double>(tiles) / tile_blocks;
   const double width = winograd_width();
   const auto own_tasks = static_cast<double>(ceil_div<std::int64_t>(tasks(), threads));

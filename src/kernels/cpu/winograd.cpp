@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/winograd.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/strips-inl.hpp"
+#include "kernels/cpu/winograd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
@@ -212,28 +212,15 @@ void run_filter(const WinogradFilter& kernel, std::int64_t task) {
   });
 }
 
-/// A tile's first output pixel.
-Window::Point locate(const Winograd& kernel, std::uint32_t tile) {
-  const std::int32_t x = kernel.tiles_across.peel(tile);
-  const std::int32_t y = kernel.tiles_down.peel(tile);
-  return {static_cast<std::int32_t>(tile), 0, y * kernel.tile.outputs, x * kernel.tile.outputs};
-}
-
-/// Writes each position's channels, `stride` apart.
+/// Writes each position's channels, `stride` apart. Returns the sum of the inputs' squares.
 template <int Points>
-HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& corner, float* to,
-                                  std::int64_t stride) {
-  const Window& window = p.window;
+HWY_NOINLINE float transform_input(const ProductProblem& p, const Patch& patch, float* to,
+                                   std::int64_t stride) {
   std::array<std::array<const float*, Points>, Points> pixels;  // [x][y]
   for (int y = 0; y < Points; ++y) {
-    const int row = corner.y - window.y.pad_before + y;
-    const std::int64_t start = (std::int64_t{corner.image} * window.y.input + row) * window.x.input;
-    for (int x = 0; x < Points; ++x) {
-      const int column = corner.x - window.x.pad_before + x;
-      const bool is_inside = window.y.contains(row) && window.x.contains(column);
-      pixels[x][y] = is_inside ? p.a.as<float>() + (start + column) * p.a_row_stride : zeros();
-    }
+    for (int x = 0; x < Points; ++x) pixels[x][y] = patch.input(y, x);
   }
+  Vec energy = splat(0);
   HWY_ALIGN std::array<float, std::size_t{Points} * Points * chunk> half;
   for (int first = 0; first < p.depth; first += chunk) {
     const int size = std::min(chunk, p.depth - first);
@@ -243,6 +230,11 @@ HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& 
         Line<Points> line;
         unrolled<Points>(
             [&](auto y) SYCLONE_INLINE_LAMBDA { line[y] = load(from[y] + first + index, count); });
+        Vec squares = hn::Mul(line[0], line[0]);
+        unrolled<Points - 1>([&](auto y) SYCLONE_INLINE_LAMBDA {
+          squares = hn::MulAdd(line[y + 1], line[y + 1], squares);
+        });
+        energy = hn::Add(energy, squares);
         line = Transforms<Points>::input(line);
         unrolled<Points>([&](auto y) SYCLONE_INLINE_LAMBDA {
           store(line[y], &half[(y * Points + x) * chunk + index]);
@@ -262,24 +254,18 @@ HWY_NOINLINE void transform_input(const ProductProblem& p, const Window::Point& 
       }
     }
   }
+  return hn::ReduceSum(tag, energy);
 }
 
 /// Reads each position's `columns` products, `stride` apart.
 template <int Points, int Outputs>
-HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point& corner, int column,
+HWY_NOINLINE void transform_output(const ProductProblem& p, const Patch& patch, int column,
                                    int columns, const float* from, std::int64_t stride) {
   using Transform = Transforms<Points>;
-  const Window& window = p.window;
   const std::int64_t pitch = p.c_row_stride;
-  const int down = std::min(Outputs, window.y.output.value() - corner.y);
-  const int across = std::min(Outputs, window.x.output.value() - corner.x);
-  const auto position_of = [&](int y) {
-    return ((std::int64_t{corner.image} * window.y.output.value() + corner.y + y) *
-                window.x.output.value() +
-            corner.x) *
-               pitch +
-           column;
-  };
+  const int down = patch.down;
+  const int across = patch.across;
+  const auto position_of = [&](int y) { return patch.output_row(y) * pitch + column; };
   for (int y = 0; y < down; ++y) {
     for (int x = 0; x < across; ++x) prefetch(p.c.as<float>() + position_of(y) + x * pitch, width);
   }
@@ -328,6 +314,7 @@ HWY_NOINLINE void transform_output(const ProductProblem& p, const Window::Point&
 
 struct Workspace {
   std::int64_t block;  ///< Whose transformed inputs it holds.
+  std::array<bool, Winograd::max_block_tiles> has_outliers;
   alignas(allocation_alignment)
       std::array<float, (scratch_bytes - allocation_alignment) / sizeof(float)> floats;
 };
@@ -336,7 +323,7 @@ template <int Points, int Outputs>
 void convolve_tiles(const Winograd& kernel, std::int64_t task) {
   constexpr int positions = Points * Points;
   constexpr int line_floats = 16;
-  const ProductProblem& p = kernel.problem;
+  const ProductProblem& p = kernel.direct.problem;
   const std::int64_t block = task / kernel.column_groups;
   const Share tiles(block, kernel.tile_blocks, kernel.tiles, 1);
 
@@ -351,15 +338,17 @@ void convolve_tiles(const Winograd& kernel, std::int64_t task) {
   float* const products = memory.floats.data();
   float* const inputs = products + positions * products_stride;
   if (!resume_scratch(&kernel) || memory.block != block) {
-    for (int tile = 0; tile < tiles.size; ++tile)
-      transform_input<Points>(p, locate(kernel, tiles.first + tile), inputs + tile * pitch,
-                              inputs_stride);
+    for (int tile = 0; tile < tiles.size; ++tile) {
+      const Patch patch(kernel, tiles.first + tile);
+      const float energy = transform_input<Points>(p, patch, inputs + tile * pitch, inputs_stride);
+      memory.has_outliers[tile] = has_outlier(kernel, patch, energy);
+    }
     memory.block = block;
   }
 
   const auto column = static_cast<int>(task % kernel.column_groups * width);
   const int columns = std::min(width, p.n - column);
-  const float* b = p.b.as<float>() + std::int64_t{column} * positions * p.depth;
+  const float* b = kernel.transformed_filter + std::int64_t{column} * positions * p.depth;
   for (int position = 0; position < positions; ++position) {
     Strips strips{.segment_depth = p.depth,
                   .b = b,
@@ -372,8 +361,13 @@ void convolve_tiles(const Winograd& kernel, std::int64_t task) {
                   round_up(columns, lanes));
   }
   for (int tile = 0; tile < tiles.size; ++tile) {
-    transform_output<Points, Outputs>(p, locate(kernel, tiles.first + tile), column, columns,
-                                      products + std::int64_t{tile} * width, products_stride);
+    const Patch patch(kernel, tiles.first + tile);
+    if (HWY_UNLIKELY(memory.has_outliers[tile])) {
+      convolve_directly(kernel, patch, column, columns);
+    } else {
+      transform_output<Points, Outputs>(p, patch, column, columns,
+                                        products + std::int64_t{tile} * width, products_stride);
+    }
   }
 }
 
@@ -385,20 +379,27 @@ void run_winograd(const Winograd& kernel, std::int64_t task) {
 
 template <int Points, int Outputs>
 void transform_factors(const WinogradFactors& kernel, std::int64_t tile) {
-  const ProductProblem& p = kernel.forward.problem;
-  const Window::Point corner = locate(kernel.forward, tile);
-  transform_input<Points>(p, corner, kernel.inputs + tile * p.depth,
-                          kernel.position_stride(p.depth));
-  const std::int64_t height = p.window.y.output.value();
-  const std::int64_t across = p.window.x.output.value();
-  const float* from =
-      p.b.as<float>() + ((corner.image * height + corner.y) * across + corner.x) * p.n;
+  const ProductProblem& p = kernel.forward.direct.problem;
+  const Patch patch(kernel.forward, tile);
+  float* const inputs = kernel.inputs + tile * p.depth;
+  const std::int64_t inputs_stride = kernel.position_stride(p.depth);
   float* const to = kernel.seeds + tile * p.n;
   const std::int64_t stride = kernel.position_stride(p.n);
+  kernel.has_outliers[tile] =
+      has_outlier(kernel.forward, patch, transform_input<Points>(p, patch, inputs, inputs_stride));
+  if (HWY_UNLIKELY(kernel.has_outliers[tile])) {
+    for (int position = 0; position < Points * Points; ++position) {
+      std::fill_n(inputs + position * inputs_stride, p.depth, 0.0F);
+      std::fill_n(to + position * stride, p.n, 0.0F);
+    }
+    return;
+  }
+  const std::int64_t across = p.window.x.output.value();
+  const float* from = p.b.as<float>() + patch.output_row(0) * p.n;
   for (int channel = 0; channel < p.n; channel += lanes) {
     multiply_square<Points, Outputs, point_of_output<Points, Outputs>>(
         [&](int y, int x) SYCLONE_INLINE_LAMBDA {
-          const bool is_inside = corner.y + y < height && corner.x + x < across;
+          const bool is_inside = y < patch.down && x < patch.across;
           return is_inside ? load(from + (y * across + x) * p.n + channel) : splat(0);
         },
         [&](int y, int x, Vec point)
@@ -414,22 +415,30 @@ void run_factors(const WinogradFactors& kernel, std::int64_t task) {
 }
 
 void run_filter_gradient(const WinogradFilterGradient& kernel, std::int64_t task) {
-  const WinogradFilterProblem& p = kernel.problem;
-  const std::int64_t inputs = p.inputs;
-  visit_tile(p.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
+  const Winograd& forward = kernel.forward;
+  const ProductProblem& p = forward.direct.problem;
+  const std::int64_t inputs = p.depth;
+  visit_tile(forward.tile, [&]<int Outputs, int Taps>() HWY_ATTR {
     constexpr int points = Outputs + Taps - 1;
     for (auto output = kernel.chunks.begin(task); output < kernel.chunks.end(task); ++output) {
       for (std::int64_t input = 0; input < inputs; input += lanes) {
         multiply_square<Taps, points, tap_of_point<points, Taps>>(
             [&](std::int64_t y, int x) SYCLONE_INLINE_LAMBDA {
-              return load(p.input + ((y * points + x) * p.outputs + output) * inputs + input);
+              return load(kernel.sums + ((y * points + x) * p.n + output) * inputs + input);
             },
             [&](int y, int x, Vec tap) SYCLONE_INLINE_LAMBDA {
-              store(tap, p.output + ((output * Taps + y) * Taps + x) * inputs + input);
+              store(tap, kernel.gradient + ((output * Taps + y) * Taps + x) * inputs + input);
             });
       }
     }
   });
+  for (int tile = 0; tile < forward.tiles; ++tile) {
+    if (!kernel.has_outliers[tile]) continue;
+    const Patch patch(forward, tile);
+    for (auto output = kernel.chunks.begin(task); output < kernel.chunks.end(task); ++output)
+      correlate_directly(forward, patch, p.b.as<float>() + output,
+                         kernel.gradient + output * p.k());
+  }
 }
 
 int get_width() { return width; }

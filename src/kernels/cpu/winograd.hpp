@@ -10,6 +10,8 @@ namespace syclone::cpu {
 /// F(outputs, taps): a square of `outputs` results costs one product for each of a square of
 /// `points()` inputs. There are F(2, 3), F(4, 3), F(6, 3) and F(4, 5).
 struct WinogradTile {
+  static constexpr int max_points = 8;
+
   std::int32_t outputs;
   std::int32_t taps;
 
@@ -39,22 +41,25 @@ struct WinogradFilter : Chunked<WinogradFilterProblem> {
 
 /// A task multiplies a block of tiles by a group of the filter's output channels, and transforms
 /// the products. A thread transforms a block's inputs once for all its tasks, and within its
-/// caches.
+/// caches. A tile that holds a NaN, an infinity or values far above its others is computed
+/// directly.
 struct Winograd {
   static constexpr int max_inputs = 2048;
+  static constexpr int max_block_tiles = 5 * tile_rows;
 
   Winograd(const ProductProblem& problem, WinogradTile tile, int threads);
   [[nodiscard]] std::int64_t tasks() const { return std::int64_t{tile_blocks} * column_groups; }
   void run(std::int64_t task) const;
 
   [[nodiscard]] double operations() const {
-    return 2.0 * tiles * tile.positions() * problem.depth * problem.n;
+    return 2.0 * tiles * tile.positions() * direct.problem.depth * direct.problem.n;
   }
 
   /// An estimate, in the time of one vector multiply-add, of how long a thread works.
   [[nodiscard]] double cost(int threads) const;
 
-  ProductProblem problem;
+  Gemm direct;  ///< Its b is the filter as `Pack` leaves it.
+  const float* transformed_filter = nullptr;
   WinogradTile tile;
   Divisor tiles_across;
   Divisor tiles_down;
@@ -78,15 +83,20 @@ struct WinogradFactors {
   Chunks chunks;
   float* inputs = nullptr;
   float* seeds = nullptr;
+  bool* has_outliers = nullptr;  ///< For each tile. The factors of such a tile are zeros.
 };
 
-/// Turns [position][output][input] into the filter's [output][tap][input].
-struct WinogradFilterGradient : Chunked<WinogradFilterProblem> {
-  WinogradFilterGradient(const WinogradFilterProblem& problem, int threads)
-      : Chunked{
-            problem,
-            {problem.outputs, std::int64_t{problem.inputs} * problem.tile.positions(), threads}} {}
+/// Turns [position][output][input] into the filter's [output][tap][input], and adds the terms of
+/// the tiles that `WinogradFactors` left out.
+struct WinogradFilterGradient {
+  [[nodiscard]] std::int64_t tasks() const { return chunks.count(); }
   void run(std::int64_t task) const;
+
+  Winograd forward;
+  Chunks chunks;  ///< Of output channels.
+  const bool* has_outliers = nullptr;
+  const float* sums = nullptr;
+  float* gradient = nullptr;
 };
 
 }  // namespace syclone::cpu
