@@ -175,6 +175,23 @@ def test_pruned_weights_run_sparse(check, seed):
     assert not any("Gem" in name or "::Product" in name for name in kernels)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_pruned_weights_give_the_nans_of_dense_ones(check, seed):
+    """Zero times an infinity is NaN. Where an infinity meets only other weights, it stays."""
+    draw, net = Draw(seed), Net()
+    k, n, m = draw.integer(130, 200), draw.integer(130, 200), draw.choice(1, 5, 37)
+    w, x = pruned(draw, (k, n), 0.03), draw.array((m, k))
+    for _ in range(1 + m // 2):
+        x[draw.integer(0, m - 1), draw.integer(0, k - 1)] = draw.choice(np.nan, np.inf, -np.inf)
+    with np.errstate(invalid="ignore"):
+        expected = (x[:, :, None].astype("d") * w).sum(1).astype("f")
+    if seed % 2:
+        kernels = check(net, net.MatMul(net.input(x), w), expected=[expected])
+    else:
+        kernels = check(net, net.MatMul(w.T.copy(), net.input(x.T)), expected=[expected.T])
+    assert runs_sparse(kernels)
+
+
 def test_the_kernel_follows_the_weight(device):
     draw, net = Draw(0), Net()
     x = draw.array((1, 200))

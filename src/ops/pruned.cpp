@@ -1,5 +1,6 @@
 #include "ops/pruned.hpp"
 
+#include "kernels/portable/pruned.hpp"
 #include "ops/expression.hpp"
 #include "ops/map.hpp"
 #include "ops/matmul.hpp"
@@ -42,6 +43,26 @@ View dense_factor(ir::Emitter& emit, View x, bool is_left) {
   View rows = allocate_spread(emit, x.shape()[0], x.shape()[1]);
   copy(emit, x, rows);
   return rows;
+}
+
+/// `sums` end in the row for the weight's row of zeros.
+void restore_nans(ir::Emitter& emit, const Pattern& pattern, const View& x, const View& sums) {
+  using Kernel = portable::RestoreNans;
+  const PatternViews views(emit, pattern);
+  const std::int32_t rows = pattern.rows() - 1;
+  const std::int64_t columns = sums.shape()[1];
+  emit.launch([=](ir::Binder& bind) {
+    return Kernel{
+        .weight = views.with<float>(bind, nullptr),
+        .x = bind.read(x).as<float>(),
+        .sums = bind.write(sums).as<float>(),
+        .rows = rows,
+        .depth = to_int32(x.shape()[0]),
+        .x_stride = to_int32(x.layout.strides[0]),
+        .sums_stride = to_int32(sums.layout.strides[0]),
+        .columns = Divisor(columns),
+        .count = static_cast<std::uint32_t>(ceil_div(rows, Kernel::block_rows) * columns)};
+  });
 }
 
 void apply_tail(ir::Lowering& lowering, const Tail& tail, const View& sums) {
@@ -98,14 +119,16 @@ std::optional<View> multiply_pruned(ir::Lowering& lowering, const Tail& tail) {
   const std::int64_t columns = product(dense.shape).value() / type.shape[is_right ? 0 : 1].value();
   // A weight on the right makes this the product of the transposes.
   const sparse::Matrix* weight = lowering.pruned(is_right ? 1 : 0, is_right);
-  if (weight == nullptr ||
-      weight->pattern.size() > break_even(lowering, emit.target(), columns) * elements)
+  if (weight == nullptr || weight->pattern.size() - weight->pattern.columns() >
+                               break_even(lowering, emit.target(), columns) * elements)
     return std::nullopt;
 
   const View x = dense_factor(emit, lowering.input(is_right ? 0 : 1), is_right);
-  const View sums = allocate_spread(emit, weight->pattern.rows(), columns);
+  View sums = allocate_spread(emit, weight->pattern.rows(), columns);
   SparseMultiplier(emit, weight->pattern, {DType::float32}, columns)
       .launch(emit, emit.shared_constant(weight->values), x, sums);
+  restore_nans(emit, weight->pattern, x, sums);
+  --sums.layout.shape[0];
   const View result =
       is_right ? sums.with(turned(sums).layout.reshaped(lowering.shape()).value()) : sums;
   apply_tail(lowering, tail, result);

@@ -34,6 +34,27 @@ bool comes_from_pruned(const ConcreteGraph& graph, ir::NodeId id, int depth) {
              });
 }
 
+sparse::Matrix compress(const Tensor& dense) {
+  const std::int32_t columns = to_int32(dense.shape()[1]);
+  sparse::PatternWriter writer;
+  std::vector<float> kept;
+  const auto* element = dense.data<const float>();
+  for (std::int64_t row = 0; row < dense.shape()[0]; ++row) {
+    for (std::int32_t column = 0; column < columns; ++column, ++element) {
+      if (*element == 0) continue;
+      writer.add(column);
+      kept.push_back(*element);
+    }
+    writer.end_row();
+  }
+  for (std::int32_t column = 0; column < columns; ++column) writer.add(column);
+  writer.end_row();
+  kept.resize(writer.size());
+  const Tensor values = Tensor::empty(DType::float32, {std::ssize(kept)});
+  std::ranges::copy(kept, values.data<float>());
+  return {writer.finish(columns), values};
+}
+
 }  // namespace
 
 std::optional<sparse::Matrix> compress_weight(const ConcreteGraph& graph, ir::NodeId id,
@@ -41,8 +62,8 @@ std::optional<sparse::Matrix> compress_weight(const ConcreteGraph& graph, ir::No
   if (!comes_from_pruned(graph, id, 0)) return std::nullopt;
   const Tensor weight = evaluate_on_host(graph, id);
   if (!looks_pruned(weight)) return std::nullopt;
-  if (!transposed) return sparse::compress(weight);
-  return sparse::compress(compute_on_host([&](PlanBuilder& builder) {
+  if (!transposed) return compress(weight);
+  return compress(compute_on_host([&](PlanBuilder& builder) {
     const ir::View view = builder.constant(weight);
     const ir::View turned = view.with(ops::swap_last_axes(view.layout));
     ir::View dense = builder.allocate(view.dtype, turned.shape());

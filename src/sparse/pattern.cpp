@@ -110,23 +110,5 @@ const Tensor& row_indices(const Pattern& pattern) {
   });
 }
 
-Matrix compress(const Tensor& dense) {
-  const std::int32_t columns = to_int32(dense.shape()[1]);
-  PatternWriter writer;
-  std::vector<float> kept;
-  const auto* element = dense.data<const float>();
-  for (std::int64_t row = 0; row < dense.shape()[0]; ++row) {
-    for (std::int32_t column = 0; column < columns; ++column, ++element) {
-      if (*element == 0) continue;
-      writer.add(column);
-      kept.push_back(*element);
-    }
-    writer.end_row();
-  }
-  const Tensor values = Tensor::empty(DType::float32, {std::ssize(kept)});
-  std::ranges::copy(kept, values.data<float>());
-  return {writer.finish(columns), values};
-}
-
 }  // namespace sparse
 }  // namespace syclone

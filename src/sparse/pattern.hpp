@@ -144,7 +144,4 @@ inline Shape shape_of(const Pattern& pattern) { return {pattern.rows(), pattern.
 /// Each entry's row.
 const Tensor& row_indices(const Pattern& pattern);
 
-/// The elements of a dense float32 matrix that are not zero.
-Matrix compress(const Tensor& dense);
-
 }  // namespace syclone::sparse
