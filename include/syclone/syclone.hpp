@@ -10,5 +10,6 @@
 #include "syclone/pattern.hpp"
 #include "syclone/ranks.hpp"
 #include "syclone/session.hpp"
+#include "syclone/stream.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/trainer.hpp"

@@ -61,6 +61,17 @@ void bind_devices(nb::module_& module) {
       WithoutGil());
 }
 
+/// Some bytes of a dense tensor, as another one.
+Tensor view(const Tensor& whole, std::size_t offset, std::string_view dtype, Shape shape) {
+  if (!whole.is_dense() || offset > whole.bytes())
+    throw Error("the view begins outside its tensor");
+  Tensor part({std::make_shared<Tensor>(whole), whole.data<std::byte>() + offset},
+              parse_dtype(dtype), std::move(shape), whole.device());
+  if (part.bytes() > whole.bytes() - offset) throw Error("the view ends outside its tensor");
+  part.set_producer(whole.producer());
+  return part;
+}
+
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("from_buffer",
@@ -76,12 +87,9 @@ void bind_tensor(nb::module_& module) {
             return copy_to(tensor, find_device(device).id);
           },
           WithoutGil())
-      .def(
-          "order_streams",
-          [](const Tensor& tensor, Stream producer, std::optional<Stream> consumer) {
-            order_streams(tensor.device(), producer, consumer);
-          },
-          nb::arg("producer"), nb::arg("consumer").none(), WithoutGil())
+      .def("view", view)
+      .def("wait", &Tensor::wait, WithoutGil())
+      .def("order_before", order_after)
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return to_string(tensor.dtype()); })
       .def_prop_ro("device", [](const Tensor& tensor) { return to_string(tensor.device()); });

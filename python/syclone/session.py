@@ -47,12 +47,10 @@ def _is_tensor_object(value: Any) -> bool:
     return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
 
 
-def _present(
-    result: _core.Tensor | list[_core.Tensor] | None, as_numpy: bool, stream: int | None
-) -> Any:
+def _present(result: _core.Tensor | list[_core.Tensor] | None, as_numpy: bool) -> Any:
     if isinstance(result, list):
-        return [_present(item, as_numpy, stream) for item in result]
-    return result and (to_numpy(result) if as_numpy else Tensor(result, stream))
+        return [_present(item, as_numpy) for item in result]
+    return result and (to_numpy(result) if as_numpy else Tensor(result))
 
 
 class State:
@@ -67,7 +65,7 @@ class State:
 
     def values(self) -> dict[str, Any]:
         """Gives what the next run gets, by the inputs' names."""
-        return {name: _present(kept, False, None) for name, kept in self._handle.values().items()}
+        return {name: _present(kept, False) for name, kept in self._handle.values().items()}
 
 
 class Session:
@@ -128,8 +126,9 @@ class Session:
         NumPy arrays give NumPy arrays. DLPack tensors on the session's device are read in place,
         and give `Tensor`s on that device. Outputs named in `out` are written to those tensors,
         which are also returned. With a CUDA `stream`, the run is in order with that stream, and
-        the call does not wait for it unless results go to the host. A sequence is a list, and an
-        absent optional is None. A `state` feeds the inputs that it keeps, unless the call does.
+        the call does not wait for it unless results go to the host; if it fails later, reading or
+        waiting for its results raises the error. A sequence is a list, and an absent optional is
+        None. A `state` feeds the inputs that it keeps, unless the call does.
         """
         if not isinstance(state, State | None):
             raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")
@@ -146,11 +145,11 @@ class Session:
             state._handle if state else None,
         )
         as_numpy = not any(map(_is_tensor_object, input_feed.values()))
-        for given in out.values():
-            if isinstance(given, Tensor):
-                given._stream = handle
+        for name, result in zip(names, results, strict=True):
+            if isinstance(given := out.get(name), Tensor) and isinstance(result, _core.Tensor):
+                given._handle = result  # The same memory, with the run that now writes it.
         return [
-            out[name] if name in out else _present(result, as_numpy, handle)
+            out[name] if name in out else _present(result, as_numpy)
             for name, result in zip(names, results, strict=True)
         ]
 

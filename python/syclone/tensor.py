@@ -21,11 +21,10 @@ _DEFAULT_STREAM = 1
 class Tensor:
     """A result of a run, or a copy made by `to_device`. Other libraries take it through DLPack."""
 
-    __slots__ = ("_handle", "_stream")
+    __slots__ = ("_handle",)
 
-    def __init__(self, handle: _core.Tensor, stream: int | None = None) -> None:
+    def __init__(self, handle: _core.Tensor) -> None:
         self._handle = handle
-        self._stream = stream  # Where the work that writes it may still be running.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,13 +41,12 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         """Gives a view of a tensor on the host, and a copy of one on another device."""
-        handle = self._ready_for(None)
-        return to_numpy(handle if self.device == "cpu" else handle.copy_to("cpu"))
+        self.wait()
+        return to_numpy(self._handle if self.device == "cpu" else self._handle.copy_to("cpu"))
 
-    def _ready_for(self, stream: int | None) -> _core.Tensor:
-        if self._stream is not None:
-            self._handle.order_streams(self._stream, stream)
-        return self._handle
+    def wait(self) -> None:
+        """Waits for the run on a stream that writes it, and raises its `Error` if it failed."""
+        self._handle.wait()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.device != "cpu":
@@ -72,10 +70,9 @@ class Tensor:
             if dl_device != (_DEVICE_TYPES["cpu"], 0) or copy is False:
                 raise BufferError(f"the tensor is on {device}, not on DLPack device {dl_device}")
             device, copy = "cpu", True
-        if copy:
-            handle = self._ready_for(None).copy_to(device)
-        else:  # A stream of -1 asks for no ordering.
-            handle = self._handle if stream == -1 else self._ready_for(stream or _DEFAULT_STREAM)
+        handle = self._handle.copy_to(device) if copy else self._handle
+        if stream != -1:  # Which asks for no ordering.
+            handle.order_before(stream or _DEFAULT_STREAM)
         return handle.to_dlpack(max_version is not None and max_version >= (1, 0))
 
     def __repr__(self) -> str:
@@ -167,7 +164,9 @@ def share(value: Any, stream: int | None = None, *, writable: bool = False) -> _
     if isinstance(value, np.ndarray):
         return _from_numpy(value, writable)
     if isinstance(value, Tensor):
-        return value._ready_for(stream)
+        if stream is None and not writable:
+            value.wait()
+        return value._handle
     if isinstance(value, np.generic) and not writable:
         return _from_numpy(np.asarray(value), writable)
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):

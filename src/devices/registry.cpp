@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "core/fork.hpp"
 #include "devices/cpu/device.hpp"
 
 namespace syclone {
@@ -14,10 +16,16 @@ namespace {
 
 constexpr std::array all_backends{Backend::cpu, Backend::cuda, Backend::sycl};
 
+constexpr std::string_view forked =
+    "this process was forked after its parent started the driver: start processes with 'spawn', or "
+    "ask for device 'cpu'";
+
 /// A back end's devices, or why it has none.
 struct Offer {
   Devices devices;
   std::string reason;
+  bool has_failed = false;  ///< There may be a device, but its driver does not work.
+  int fork_depth = syclone::fork_depth();
 };
 
 std::filesystem::path module_path(Backend backend) {
@@ -30,8 +38,10 @@ std::filesystem::path module_path(Backend backend) {
 void open_module(Backend backend, Devices& devices) {
   const std::filesystem::path path = module_path(backend);
   std::error_code error;
-  require(std::filesystem::exists(path, error), "this build has no ", backend,
-          " module: build Syclone with `make build`, or install its wheel");
+  if (!std::filesystem::exists(path, error)) {
+    throw NoDevice(concat("this build has no ", backend,
+                          " module: build Syclone with `make build`, or install its wheel"));
+  }
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module == nullptr ? nullptr : dlsym(module, "syclone_open_devices");
   if (entry == nullptr) {
@@ -54,22 +64,23 @@ const Offer& load(Backend backend) {
   } catch (const Error& error) {
     offer->devices.clear();
     offer->reason = error.what();
+    offer->has_failed = dynamic_cast<const NoDevice*>(&error) == nullptr;
   }
   return *offer;
 }
 
-template <Backend backend>
-const Offer& load_once() {
-  static const Offer& offer = load(backend);
-  return offer;
-}
-
 const Offer& offer_of(Backend backend) {
-  switch (backend) {
-    case Backend::cuda: return load_once<Backend::cuda>();
-    case Backend::sycl: return load_once<Backend::sycl>();
-    default: return load_once<Backend::cpu>();
+  struct Slot {
+    Mutex loading;
+    std::atomic<const Offer*> offer;
+  };
+  static std::array<Slot, all_backends.size()> slots;
+  Slot& slot = slots.at(static_cast<std::size_t>(backend));
+  if (slot.offer == nullptr) {
+    const std::scoped_lock lock(slot.loading);
+    if (slot.offer == nullptr) slot.offer = &load(backend);
   }
+  return *slot.offer;
 }
 
 /// Starting SYCL takes most of a second, which "auto" spends only if the kernel drives a GPU.
@@ -79,6 +90,10 @@ bool has_gpu_nodes() {
 }
 
 DeviceId best_device() {
+  // A missing SYCL runtime is no such fault: it is optional, and any display makes a GPU node.
+  const Offer& cuda = offer_of(Backend::cuda);
+  require(!cuda.has_failed, "device 'auto' cannot use the GPU: ", cuda.reason,
+          ". Ask for device 'cpu' to do without it");
   for (const Backend backend : {Backend::cuda, Backend::sycl}) {
     if (backend == Backend::sycl && !has_gpu_nodes()) continue;
     for (const auto& device : offer_of(backend).devices) {
@@ -103,7 +118,17 @@ DeviceId parse_device(std::string_view name) {
 
 }  // namespace
 
+bool is_inherited(DeviceId id) {
+  const Offer& offer = offer_of(id.backend);
+  return id.backend != Backend::cpu && !offer.devices.empty() && offer.fork_depth != fork_depth();
+}
+
+void check_not_inherited(DeviceId id) {
+  require(!is_inherited(id), "device ", id, " is not available: ", forked);
+}
+
 Device& open_device(DeviceId id) {
+  check_not_inherited(id);
   const Offer& offer = offer_of(id.backend);
   require(!offer.devices.empty(), "device ", id, " is not available: ", offer.reason);
   require(0 <= id.index && id.index < std::ssize(offer.devices), "device ", id.backend, ":",
@@ -115,6 +140,7 @@ Device& open_device(DeviceId id) {
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> infos;
   for (const Backend backend : all_backends) {
+    if (is_inherited({backend})) continue;
     for (const auto& device : offer_of(backend).devices) infos.push_back(device->info());
   }
   return infos;
@@ -125,6 +151,7 @@ std::vector<MissingBackend> missing_backends() {
   for (const Backend backend : all_backends) {
     const Offer& offer = offer_of(backend);
     if (offer.devices.empty()) missing.push_back({backend, offer.reason});
+    if (is_inherited({backend})) missing.push_back({backend, std::string(forked)});
   }
   return missing;
 }

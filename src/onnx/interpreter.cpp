@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "core/interrupt.hpp"
 #include "onnx/loops.hpp"
 #include "onnx/schema.hpp"
@@ -160,7 +161,7 @@ class Block {
   const Source& source_;
   ir::Executor& executor_;
   Frame constants_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Listing listing_;
   std::vector<Place> places_;
 };
@@ -199,7 +200,7 @@ class Interpreter final : public ir::Interpreter {
 
   SourceProvider source_;
   ir::Executor& executor_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Tensors replaced_;
   std::shared_ptr<Block> main_;
 };

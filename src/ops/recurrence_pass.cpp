@@ -164,7 +164,7 @@ class Pass {
           {2.0 * steps_ * p_.batch * static_cast<double>(size)});
     };
     if (emit_.target().hopper && is_half(p_.stored) &&
-        p_.units <= Hopper::max_cluster * Hopper::group_units) {
+        Hopper{{p_}}.cluster() <= std::min(Hopper::max_cluster, emit_.target().max_cluster_size)) {
       const std::int64_t gap = Hopper{{p_}}.cluster() * Hopper::group_units - p_.units;
       const View weights = lowering_.prepared(
           stage.weights, "padded " + stage.name(), [&](ir::Emitter& emit, const View& given) {

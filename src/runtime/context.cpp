@@ -1,7 +1,6 @@
 #include "runtime/context.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "core/error.hpp"
@@ -35,7 +34,8 @@ Context::Context(Device& device, int threads, std::uint32_t serial)
     : device_(device),
       id_(device.info().id),
       queue_(device.make_queue(threads)),
-      signals_(device.allocate_shared(sizeof(Signals))) {
+      signals_(device.allocate_shared(sizeof(Signals))),
+      ledger_(device) {
   auto* signals = new (signals_.get()) Signals{0, std::uint64_t{serial} << 40};
   addresses_.fault_flag = &signals->fault;
   addresses_.draw_counter = &signals->draws;
@@ -168,38 +168,40 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   }
 }
 
-void Context::report_fault(const Plan& plan, std::string_view prefix) const {
-  const std::atomic_ref flag(*addresses_.fault_flag);
-  if (const std::int32_t number = flag.load(); number != 0) {
-    queue_->wait();
-    flag.store(0);
-    fail(prefix, plan.faults.at(number - 1));
+std::shared_ptr<QueuedRun> Context::conclude(const Plan& plan, std::span<const Tensor> inputs,
+                                             std::span<const Tensor> outputs) {
+  // A cache that grows in place also holds what the state goes back to after a failure.
+  std::vector<Tensor> whole;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    if (plan.outputs[index].room.empty()) whole.push_back(outputs[index]);
   }
+  return ledger_.conclude(*queue_, addresses_.fault_flag, plan.faults, inputs, whole);
 }
 
-void Context::run(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
-                  std::span<const Tensor> outputs, std::optional<Stream> stream) {
-  if (const auto earlier = std::exchange(unchecked_, nullptr)) {
-    // A fault's number has a meaning only within its plan.
-    if (earlier != plan || !stream) queue_->wait();
-    report_fault(*earlier, "an earlier run on a stream failed: ");
-  }
+std::shared_ptr<QueuedRun> Context::run(const std::shared_ptr<const Plan>& plan,
+                                        std::span<const Tensor> inputs,
+                                        std::span<const Tensor> outputs,
+                                        std::optional<Stream> stream) {
+  const bool stays_queued = stream && std::ranges::all_of(outputs, [&](const Tensor& output) {
+                              return output.device() == id_;
+                            });
+  std::shared_ptr<QueuedRun> queued;
   queue_->use_stream(stream);
   try {
     enqueue(plan, inputs, outputs);
+    if (stays_queued) queued = conclude(*plan, inputs, outputs);
   } catch (...) {
     queue_->use_stream(std::nullopt);
     throw;
   }
   queue_->use_stream(std::nullopt);
+  if (queued) return queued;
 
-  if (!stream ||
-      std::ranges::any_of(outputs, [&](const Tensor& output) { return output.device() != id_; })) {
-    queue_->wait();
-    report_fault(*plan, "");
-  } else if (!plan->faults.empty()) {
-    unchecked_ = plan;
-  }
+  queue_->wait();
+  await_producers(inputs, std::nullopt);
+  if (const std::int32_t fault = std::exchange(*addresses_.fault_flag, 0); fault != 0)
+    fail(plan->faults.at(fault - 1));
+  return nullptr;
 }
 
 }  // namespace syclone::runtime

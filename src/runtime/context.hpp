@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/plan.hpp"
+#include "runtime/queued_run.hpp"
 
 namespace syclone::runtime {
 
@@ -22,9 +23,10 @@ class Context {
   ~Context();
 
   /// `inputs` lie as the plan's key says; those that are not on the device are dense.
-  /// `outputs` are dense, and may lie anywhere.
-  void run(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
-           std::span<const Tensor> outputs, std::optional<Stream> stream);
+  /// `outputs` are dense, and may lie anywhere. Gives the run if it is still under way.
+  std::shared_ptr<QueuedRun> run(const std::shared_ptr<const Plan>& plan,
+                                 std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                 std::optional<Stream> stream);
 
   /// Makes room for the plan's intermediate values.
   void reserve(const Plan& plan);
@@ -55,7 +57,8 @@ class Context {
   BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
   void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
                std::span<const Tensor> outputs);
-  void report_fault(const Plan& plan, std::string_view prefix) const;
+  std::shared_ptr<QueuedRun> conclude(const Plan& plan, std::span<const Tensor> inputs,
+                                      std::span<const Tensor> outputs);
 
   Device& device_;
   DeviceId id_;
@@ -66,7 +69,7 @@ class Context {
   Addresses addresses_;
   std::list<BoundPlan> bound_;  ///< The most recently used first.
   std::deque<std::weak_ptr<const Plan>> left_behind_;
-  std::shared_ptr<const Plan> unchecked_;  ///< The plan of runs that nobody has waited for.
+  RunLedger ledger_;
 };
 
 }  // namespace syclone::runtime

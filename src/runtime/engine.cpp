@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
+#include "devices/registry.hpp"
 #include "runtime/recycling.hpp"
 
 namespace syclone::runtime {
@@ -140,9 +141,10 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
                                 const Destination& destination, std::optional<Stream> stream,
                                 std::span<Link> links) {
   const std::vector<Segment>& segments = planner_.segments();
-  if (stream && (segments.size() > 1 || !segments.front().deciders.empty())) {
-    device_.order_streams(*stream, std::nullopt);
-  }
+  check_not_inherited(id_);
+  const bool host_reads = segments.size() > 1 || !segments.front().deciders.empty();
+  if (stream && host_reads) device_.order_streams(*stream, std::nullopt);
+  await_producers(inputs, host_reads ? std::nullopt : stream);
   std::unordered_map<ir::NodeId, Tensor> values;
   for (auto id = segments.front().imports.begin(); const Tensor& input : inputs) {
     values[*id++] =
@@ -180,13 +182,15 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
       planning_ahead_.offer([this, key = std::move(key), planned] { plan_next(key, planned); });
     std::vector<Tensor> results =
         place_outputs(*planned.plan, is_last ? destination : anywhere, own_links);
+    std::shared_ptr<QueuedRun> queued;
     with_context([&](Context& context) {
-      context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
+      queued = context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
     });
     for (const Link& link : own_links) {
       if (link.room)
         results[link.output] = corner_of(*link.room, planned.plan->outputs[link.output].shape);
     }
+    for (Tensor& result : results) result.set_producer(queued);
     if (is_last) return results;
     for (auto result = results.begin(); const ir::NodeId id : segment->exports)
       values[id] = *result++;

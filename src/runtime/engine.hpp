@@ -5,9 +5,9 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "runtime/background.hpp"
 #include "runtime/context.hpp"
 #include "runtime/planner.hpp"
@@ -72,10 +72,10 @@ class Engine {
   DeviceId id_;
   int threads_;
 
-  std::mutex planning_;  // Taken before `mutex_`, so planning does not hold up other runs.
+  Mutex planning_;  // Taken before `mutex_`, so planning does not hold up other runs.
   Planner planner_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<PlanKey, CachedPlan> plans_;
   std::uint64_t clock_ = 0;
   std::uint32_t contexts_made_ = 0;

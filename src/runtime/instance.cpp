@@ -84,6 +84,15 @@ std::optional<Tensor> Instance::given_for(const Request& request, std::size_t in
   if (!is_listed) check_out({{name, given}}, id_);
   require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(),
           given.shape(), ": expected ", dtype, shape);
+  // An earlier run may still be writing it, but that run's failure is no concern of this one.
+  if (const auto& earlier = given.producer()) {
+    if (request.options.stream) {
+      earlier->precede(*request.options.stream);
+    } else {
+      earlier->finish();
+    }
+    given.set_producer(nullptr);
+  }
   return given;
 }
 
@@ -103,6 +112,7 @@ std::vector<Datum> Instance::run_graph(const Request& request) {
 
 std::vector<Datum> Instance::interpret(const Request& request) {
   if (request.options.stream) device_.order_streams(*request.options.stream, std::nullopt);
+  for (const auto& [name, feed] : request.feeds) await_producers(tensors_in(feed), std::nullopt);
   for (Link& link : request.links) link.room.reset();
   const std::vector<Datum> all = interpreter_->run(request.feeds);
   std::vector<Datum> results;
@@ -119,6 +129,7 @@ std::vector<Datum> Instance::interpret(const Request& request) {
                           : given_for(request, index, tensor->dtype(), tensor->shape());
     if (!given) continue;
     const auto queue = device_.make_queue(1);
+    queue->use_stream(request.options.stream);
     queue->copy(given->data(), tensor->data(), tensor->bytes());
     queue->wait();
     *tensor = *given;

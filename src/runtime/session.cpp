@@ -6,12 +6,14 @@
 #include <mutex>
 
 #include "core/error.hpp"
+#include "core/fork.hpp"
 #include "core/interrupt.hpp"
 #include "devices/registry.hpp"
 #include "runtime/declared.hpp"
 #include "runtime/instance.hpp"
 #include "runtime/profiler.hpp"
 #include "runtime/recycling.hpp"
+#include "runtime/state.hpp"
 #include "runtime/tuner.hpp"
 #include "runtime/tuning_cache.hpp"
 
@@ -51,29 +53,6 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(position);
 }
 
-struct State::Contents {
-  std::map<std::string, std::string> links;
-  std::mutex in_use;
-  Data values;  ///< By the inputs' names, as are the rooms.
-  std::map<std::string, std::optional<Tensor>> rooms;
-};
-
-void State::reset() {
-  const std::scoped_lock lock(contents_->in_use);
-  contents_->values.clear();
-  contents_->rooms.clear();
-}
-
-Data State::values() const {
-  const std::scoped_lock lock(contents_->in_use);
-  Data values = contents_->values;
-  for (auto& [name, value] : values) {
-    for (Tensor& tensor : tensors_in(value))
-      tensor = tensor.is_dense() ? tensor : copy_to(tensor, tensor.device());
-  }
-  return values;
-}
-
 struct Session::Parts {
   Parts(const ir::Model& model, const SessionOptions& options, runtime::Methods methods)
       : inputs(model.inputs),
@@ -90,9 +69,21 @@ struct Session::Parts {
 
   /// Keeps the instance alive through a call, even if another thread closes the session.
   std::shared_ptr<runtime::Instance> open_instance() {
+    check_not_inherited(info.id);
     const std::scoped_lock lock(mutex);
     require(instance != nullptr, "the session is closed");
     return instance;
+  }
+
+  void discard(std::shared_ptr<runtime::Instance> closed) {
+    if (is_inherited(info.id)) {
+      // Freeing it would wait for a driver and for threads that stayed in the parent.
+      std::ignore = new auto(std::move(closed));
+      return;
+    }
+    closed.reset();
+    runtime::trim_recycled();
+    device.trim();
   }
 
   [[nodiscard]] std::size_t output_position(const std::string& name) const {
@@ -133,7 +124,7 @@ struct Session::Parts {
   DeviceInfo info;
   Device& device;
   runtime::Settings settings;
-  std::mutex mutex;
+  Mutex mutex;
   std::shared_ptr<runtime::Instance> instance;
 };
 
@@ -152,7 +143,7 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 
 Session::~Session() {
-  if (parts_) close();
+  if (parts_) parts_->discard(std::move(parts_->instance));
 }
 
 const std::vector<TensorInfo>& Session::inputs() const { return parts_->inputs; }
@@ -184,14 +175,16 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
   State::Contents& state = options.state ? *options.state->contents_ : stateless;
   const std::unique_lock in_use(state.in_use, std::try_to_lock);
   require(in_use.owns_lock(), "the state is in use by another run");
+  state.settle(!options.stream);
+  auto& [values, rooms] = state.kept;
   std::vector<runtime::Link> links;
   for (const auto& [output, name] : state.links) {
     require(!options.out.contains(output), "out '", output, "' belongs to the state");
     const TensorInfo& input = find_port(name, parts_->feedable, "input");
     links.push_back({request.outputs.size(),
                      static_cast<std::size_t>(&input - parts_->feedable.data()),
-                     feeds.contains(name) ? std::nullopt : state.rooms[name]});
-    if (const auto kept = state.values.find(name); kept != state.values.end()) {
+                     feeds.contains(name) ? std::nullopt : rooms[name]});
+    if (const auto kept = values.find(name); kept != values.end()) {
       runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
     } else if (!feeds.contains(name)) {
       feeds[name] = runtime::initial_state(input, parts_->feedable, feeds);
@@ -206,12 +199,14 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
 
   request.links = links;
   std::vector<Datum> results = instance->run(request);
-  if (options.stream && !state.links.empty())
-    parts_->device.order_streams(*options.stream, std::nullopt);
+  State::Contents::Kept next;
+  std::shared_ptr<runtime::QueuedRun> queued;
   for (auto link = links.begin(); const auto& [output, name] : state.links) {
-    state.values[name] = std::move(results[link->output]);
-    state.rooms[name] = std::move(link++->room);
+    for (const Tensor& tensor : tensors_in(results[link->output])) queued = tensor.producer();
+    next.values[name] = std::move(results[link->output]);
+    next.rooms[name] = std::move(link++->room);
   }
+  state.advance(std::move(next), queued);
   results.resize(wanted);
   return results;
 }
@@ -292,9 +287,7 @@ void Session::close() {
   std::unique_lock lock(parts_->mutex);
   auto instance = std::move(parts_->instance);
   lock.unlock();
-  instance.reset();
-  runtime::trim_recycled();
-  parts_->device.trim();
+  parts_->discard(std::move(instance));
 }
 
 }  // namespace syclone

@@ -23,6 +23,7 @@ Tensor gather(const Tensor& tensor) {
 
 Tensor copy_to(const Tensor& tensor, DeviceId device) {
   constexpr DeviceId host;
+  tensor.wait();
   Tensor source = tensor.is_dense() ? tensor : gather(tensor);
   if (source.device() == device && !tensor.is_dense()) return source;
   const auto step = [&](DeviceId to) {

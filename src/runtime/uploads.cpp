@@ -3,6 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "core/fork.hpp"
+
 namespace syclone::runtime {
 namespace {
 
@@ -13,7 +15,7 @@ struct Upload {
 };
 
 struct Uploads {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::pair<const Device*, const void*>, std::weak_ptr<Upload>> known;
 };
 

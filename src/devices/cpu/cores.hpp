@@ -13,7 +13,11 @@ std::string processor_name();
 /// `root` is where "proc" and "sys" are found.
 std::optional<int> quota_cores(const std::filesystem::path& root);
 
-/// The cores that the calling thread's affinity and the process's quota allow.
+/// The cores that the calling thread's affinity and the process's quota allow. That OpenMP has
+/// bound the thread to one of its places does not count.
 int usable_cores();
+
+/// Undoes such a binding, which a new thread inherits.
+void unbind_thread();
 
 }  // namespace syclone::cpu

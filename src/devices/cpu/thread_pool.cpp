@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "core/interrupt.hpp"
+#include "devices/cpu/cores.hpp"
 #include "kernels/cpu/kernels.hpp"
 
 namespace syclone::cpu {
@@ -153,6 +154,7 @@ class alignas(unshared) Worker {
   void serve() {
     pthread_setname_np(pthread_self(), "syclone");
     try {
+      unbind_thread();
       scratch_memory();
     } catch (const std::exception&) {
       return;  // Teams do not wait for a member who never comes.

@@ -7,8 +7,10 @@
 #include "core/error.hpp"
 #include "devices/cuda/allocator.hpp"
 #include "devices/cuda/queue.hpp"
+#include "devices/registry.hpp"
 #include "devices/settings.hpp"
 #include "kernels/gpu/products.hpp"
+#include "kernels/gpu/training.hpp"
 
 namespace syclone::cuda {
 namespace {
@@ -31,12 +33,14 @@ class CudaDevice final : public Device {
   [[nodiscard]] DeviceInfo info() const override { return {id_, description_, is_supported()}; }
 
   [[nodiscard]] Target target(int /*threads*/) const override {
+    const bool hopper = has_hopper_kernels();
     return {.kernels = chosen_kernels(KernelFamily::gpu),
             .compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
             .local_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
             .local_memory_is_fast = true,
             .tensor_cores = true,
-            .hopper = has_hopper_kernels()};
+            .hopper = hopper,
+            .max_cluster_size = hopper ? max_cluster_size() : 1};
   }
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
@@ -78,6 +82,20 @@ class CudaDevice final : public Device {
     return functions_.has(typeid(gpu::HopperGemm<1, 64>).name());
   }
 
+  /// A part of a GPU, or one with fewer multiprocessors, cannot form the clusters that a whole one
+  /// can. It is asked for the kernel that needs the largest.
+  [[nodiscard]] int max_cluster_size() const {
+    std::call_once(asked_, [&] {
+      using Kernel = gpu::HopperRecur<Float16>;
+      Kernel widest{};
+      widest.cell.batch = 1;
+      widest.cell.units = Kernel::max_cluster * Kernel::group_units;
+      const Scope scope(context());
+      max_cluster_size_ = functions_.max_cluster_size(Launch(widest));
+    });
+    return max_cluster_size_;
+  }
+
   /// The context that other libraries use too. It takes memory, so listing devices leaves it alone.
   CUcontext context() const {
     std::call_once(started_, [&] {
@@ -101,6 +119,8 @@ class CudaDevice final : public Device {
   mutable CUcontext context_ = nullptr;
   mutable std::unique_ptr<Allocator> allocator_;
   mutable Functions functions_;
+  mutable std::once_flag asked_;
+  mutable int max_cluster_size_ = 1;
 };
 
 }  // namespace
@@ -108,7 +128,6 @@ class CudaDevice final : public Device {
 
 void syclone_open_devices(syclone::Devices& devices) {
   using namespace syclone::cuda;
-  check(driver().cuInit(0), "start");
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "count devices");
   bool any_supported = false;
@@ -117,6 +136,8 @@ void syclone_open_devices(syclone::Devices& devices) {
     any_supported = any_supported || device->is_supported();
     devices.push_back(std::move(device));
   }
-  syclone::require(any_supported,
-                   "the NVIDIA driver finds no GPU of compute capability 8.0 (Ampere) or later");
+  if (!any_supported) {
+    throw syclone::NoDevice(
+        "the NVIDIA driver finds no GPU of compute capability 8.0 (Ampere) or later");
+  }
 }

@@ -9,7 +9,7 @@ namespace syclone::cuda {
 
 // clang-format off
 #define SYCLONE_DRIVER_FUNCTIONS(X) \
-  X(cuInit) X(cuGetErrorString) \
+  X(cuGetErrorString) \
   X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
   X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) \
   X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) \
@@ -21,6 +21,7 @@ namespace syclone::cuda {
   X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy) X(cuGraphLaunch) \
   X(cuFuncGetAttribute) X(cuEventElapsedTime) \
   X(cuGraphAddDependencies) X(cuGraphKernelNodeSetAttribute) \
+  X(cuOccupancyMaxPotentialClusterSize) \
   X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
 
@@ -33,7 +34,7 @@ struct Driver {
   decltype(&::cuGraphAddDependencies_v2) add_typed_dependencies;  ///< Null before driver 545.
 };
 
-/// Throws `Error`, with what to install, if there is no usable driver.
+/// The started driver. Throws `NoDevice` if there is no GPU, and `Error` if the driver fails.
 const Driver& driver();
 
 /// Throws `Error` for a failure to do `what`.

@@ -53,4 +53,19 @@ Function Functions::find(const Launch& launch) {
   return function;
 }
 
+int Functions::max_cluster_size(const Launch& launch) {
+  const Grid& grid = launch.grid();
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.groups),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(grid.group_size),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(grid.local_bytes)};
+  int size = 1;
+  check(driver().cuOccupancyMaxPotentialClusterSize(&size, find(launch).handle, &config),
+        "find the largest cluster");
+  return size;
+}
+
 }  // namespace syclone::cuda

@@ -27,6 +27,9 @@ class Functions {
   /// Whether the code for this GPU has the kernel with this `Launch::symbol`.
   bool has(const char* symbol);
 
+  /// The largest cluster in which this device can run the kernel with this grid.
+  int max_cluster_size(const Launch& launch);
+
  private:
   Function& load(const char* symbol);
 

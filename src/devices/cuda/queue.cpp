@@ -37,6 +37,26 @@ bool is_pinned(const void* address) {
          type == CU_MEMORYTYPE_HOST;
 }
 
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(CUcontext context, std::shared_ptr<CUevent_st> event)
+      : context_(context), event_(std::move(event)) {}
+
+  void wait() const override {
+    const Scope scope(context_);
+    check(driver().cuEventSynchronize(event_.get()), "finish a run");
+  }
+
+  void precede(Stream stream) const override {
+    const Scope scope(context_);
+    check(driver().cuStreamWaitEvent(to_handle(stream), event_.get(), 0), "wait for an event");
+  }
+
+ private:
+  CUcontext context_;
+  std::shared_ptr<CUevent_st> event_;
+};
+
 class CudaQueue final : public Queue {
  public:
   /// The context must be current.
@@ -103,13 +123,14 @@ class CudaQueue final : public Queue {
 
   void use_stream(std::optional<Stream> stream) override {
     CUstream next = stream ? to_handle(*stream) : own_.get();
-    if (next != current_ && latest_ == Latest::on_current_stream) {
-      const Scope scope(context_);
-      latest_ = Latest::before_handover;
-      check(driver().cuEventRecord(handover_.get(), std::exchange(current_, next)),
-            "record an event");
-    }
-    current_ = next;
+    CUstream left = std::exchange(current_, next);
+    if (left != next && latest_ == Latest::on_current_stream) record_handover(left);
+  }
+
+  std::unique_ptr<Event> mark() override {
+    const Scope scope(context_);
+    record_handover(stream());
+    return std::make_unique<CudaEvent>(context_, handover_);
   }
 
   void wait() override {
@@ -176,6 +197,13 @@ class CudaQueue final : public Queue {
     Owned<CUgraphExec> executable_;
   };
 
+  void record_handover(CUstream stream) {
+    const Scope scope(context_);
+    latest_ = Latest::before_handover;
+    if (handover_.use_count() > 1) handover_ = create_event();  // A mark must stay where it is.
+    check(driver().cuEventRecord(handover_.get(), stream), "record an event");
+  }
+
   /// The stream for new work, which comes after all earlier work.
   CUstream stream() {
     if (latest_ == Latest::before_handover) {
@@ -188,7 +216,7 @@ class CudaQueue final : public Queue {
   CUcontext context_;
   Functions& functions_;
   Owned<CUstream> own_;
-  Owned<CUevent> handover_;
+  std::shared_ptr<CUevent_st> handover_;
   CUstream current_;
   Latest latest_ = Latest::finished;
 };
