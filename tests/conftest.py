@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import syclone
-from networks import Net, assert_close, oracle
+from networks import Net, assert_close, oracle, run_guarded
 
 DEVICES = [str(device) for device in syclone.devices()]
 
@@ -35,15 +35,15 @@ def kernels(request, monkeypatch):
 def check(device, kernels):
     """Compares a net's outputs with ONNX Runtime's. A replay must give the same bits."""
 
-    def compare(net, *outputs, tolerance=None, precision="fp32", expected=None):
+    def compare(net, *outputs, tolerance=None, magnitude=None, precision="fp32", expected=None):
         model = net.model(*outputs)
         session = syclone.Session(model, device, threads=3, precision=precision)
         results = session.run(None, net.feeds)
         wanted = expected or oracle(model, net.feeds)
         for result, reference, replayed in zip(
-            results, wanted, session.run(None, net.feeds), strict=True
+            results, wanted, run_guarded(session, net.feeds, results), strict=True
         ):
-            assert_close(result, reference, tolerance)
+            assert_close(result, reference, tolerance, magnitude)
             np.testing.assert_array_equal(result, replayed)
         return session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
 
@@ -54,7 +54,9 @@ def check(device, kernels):
 def check_all_methods():
     """Compares a net's output with ONNX Runtime's under each method, and returns those."""
 
-    def compare(net, output, device="cpu", precision="fp32", tolerance=METHOD_TOLERANCE):
+    def compare(
+        net, output, device="cpu", precision="fp32", tolerance=METHOD_TOLERANCE, magnitude=None
+    ):
         setup = (device, 3, precision)
         empty = Net()
         cache = syclone.tune(empty.model(empty.Neg(empty.input([1.0]))), empty.feeds, *setup).file
@@ -70,8 +72,8 @@ def check_all_methods():
             ran = session.profile(net.feeds, 1).kernels
             assert {k.problem: k.method for k in ran if k.problem} == chosen
             result = session.run(None, net.feeds)[0]
-            assert_close(result, expected, tolerance)
-            np.testing.assert_array_equal(result, session.run(None, net.feeds)[0])
+            assert_close(result, expected, tolerance, magnitude)
+            np.testing.assert_array_equal(result, run_guarded(session, net.feeds, [result])[0])
         return {name for names in offers.values() for name in names}
 
     return compare

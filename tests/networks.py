@@ -1,5 +1,6 @@
 """Building small ONNX models, and comparing Syclone with ONNX Runtime on them."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -115,16 +116,68 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-300)
 
 
-def assert_close(actual, expected, tolerance=None):
-    """Integers and non-finite values must match; the rest, by default, to near rounding."""
+def default_tolerance(dtype):
+    """Halves are summed in float32 and rounded once. Wider types round in every step of a sum."""
+    return float(ml_dtypes.finfo(dtype).eps) * (2 if dtype.itemsize <= 2 else 25)
+
+
+def assert_within(actual, expected, bound):
+    """Holds each element to its own bound. A NaN or an infinity must meet the same."""
+    assert actual.shape == expected.shape
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    with np.errstate(invalid="ignore"):
+        wrong = finite & ~(abs(actual - expected) <= bound)
+    if wrong.any():
+        first = tuple(map(int, np.argwhere(wrong)[0]))
+        limit = np.broadcast_to(bound, wrong.shape)[first]
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} elements are wrong. At {first}, {actual[first]} is not"
+            f" within {limit:.3g} of {expected[first]}"
+        )
+
+
+def assert_close(actual, expected, tolerance=None, magnitude=None):
+    """Compares element by element: integers exactly, and floats by default to near rounding.
+
+    An element may be off by `tolerance` times its own size plus `magnitude`, the size of the terms
+    that may have cancelled in it. That is 0 for an element-wise function, and by default a typical
+    element's, which a few huge ones do not raise. The relative L2 error must be within `tolerance`
+    too, which catches a small bias in all elements.
+    """
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
         return
+    tolerance = tolerance or default_tolerance(expected.dtype)
+    smallest = float(ml_dtypes.finfo(expected.dtype).smallest_subnormal)
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     finite = np.isfinite(expected)
-    np.testing.assert_array_equal(actual[~finite], expected[~finite])
-    tolerance = tolerance or {2: 2e-3, 4: 3e-6, 8: 1e-7}[expected.itemsize]
+    if magnitude is None:
+        sizes = abs(expected[finite & (expected != 0)])
+        magnitude = 2 * np.quantile(sizes, 0.9) if sizes.size else 0
+    assert_within(actual, expected, tolerance * (abs(expected) + magnitude) + smallest)
     assert relative_error(actual[finite], expected[finite]) <= tolerance
+
+
+def run_guarded(session, feeds, like):
+    """Runs into poisoned memory on the device, and checks that nothing around it was written."""
+    guard, poison = 256, 0xA5
+    names = [info.name for info in session.get_outputs()]
+    blocks, out = {}, {}
+    for name, array in zip(names, like, strict=True):
+        if names.count(name) == 1:
+            filled = np.full(array.nbytes + 2 * guard, poison, "uint8")
+            blocks[name] = syclone.to_device(filled, session.device)
+            part = blocks[name]._handle.view(guard, array.dtype.name, array.shape)
+            out[name] = syclone.Tensor(part)
+    results = session.run(None, feeds, out=out)
+    for name, block in blocks.items():
+        memory = block.numpy()
+        assert (memory[:guard] == poison).all(), f"a kernel wrote before {name}"
+        assert (memory[-guard:] == poison).all(), f"a kernel wrote past {name}"
+    return list(map(np.asarray, results))
 
 
 def download(name):

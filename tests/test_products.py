@@ -112,7 +112,8 @@ def test_conv_at_the_limits_of_the_kernels(check, kernels, image, filter_shape, 
         pytest.skip("portable kernels have no tiles")
     draw, net = Draw(0), Net()
     y = net.Conv(net.input(draw.eighths(image)), draw.eighths(filter_shape), pads=[pad] * 4)
-    check(net, y, precision="fp16")
+    # Each term of a sum is about 1, and Winograd's error is uneven over a tile.
+    check(net, y, precision="fp16", magnitude=np.prod(filter_shape[1:]))
 
 
 @pytest.mark.parametrize("seed", range(30))
