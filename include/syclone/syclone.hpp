@@ -5,6 +5,7 @@
 #include "syclone/device.hpp"
 #include "syclone/dtype.hpp"
 #include "syclone/error.hpp"
+#include "syclone/external_data.hpp"
 #include "syclone/graph.hpp"
 #include "syclone/measure.hpp"
 #include "syclone/pattern.hpp"

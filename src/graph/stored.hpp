@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/fork.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone::ir {
@@ -34,7 +35,7 @@ class StoredTensor {
 
  private:
   struct Contents {
-    std::mutex mutex;
+    Mutex mutex;
     std::function<Tensor()> get;
   };
 

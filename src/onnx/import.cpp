@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "onnx/export.hpp"
 #include "onnx/interpreter.hpp"
 #include "onnx/ports.hpp"
@@ -125,7 +126,7 @@ ir::Model adopt_graph(ir::Graph graph) {
 
   struct Written {
     ir::Graph graph;
-    std::mutex mutex{};
+    Mutex mutex{};
     std::shared_ptr<const Source> source{};
   };
   attach(model, [written = std::make_shared<Written>(graph)] {

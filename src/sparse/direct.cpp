@@ -1,4 +1,5 @@
 #include "sparse/direct.hpp"
+#include "core/fork.hpp"
 
 #include <Eigen/SparseLU>
 #include <algorithm>
@@ -106,7 +107,7 @@ class Factorization final : public DirectSolver {
   }
 
   Pattern pattern_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable Eigen::SparseLU<Sparse> lu_;
   mutable Eigen::VectorXd row_scales_;
   mutable Eigen::VectorXd column_scales_;

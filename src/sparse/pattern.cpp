@@ -31,7 +31,7 @@ struct Census {
     return *census;
   }
 
-  std::recursive_mutex mutex;
+  Mutex mutex;
   std::unordered_multimap<std::uint64_t, std::weak_ptr<void>> patterns;
   std::size_t next_sweep = 0;
   std::uint64_t made = 0;
@@ -59,8 +59,13 @@ bool are_equal(const Tensor& a, const Tensor& b) {
 
 std::optional<Pattern> Memo::find(std::int64_t columns, const Tensor& offsets,
                                   const Tensor& indices) {
-  Census& census = Census::get();
-  const std::scoped_lock lock(census.mutex);
+  const std::scoped_lock lock(Census::get().mutex);
+  return find_locked(columns, offsets, indices);
+}
+
+std::optional<Pattern> Memo::find_locked(std::int64_t columns, const Tensor& offsets,
+                                         const Tensor& indices) {
+  const Census& census = Census::get();
   for (auto [entry, end] = census.patterns.equal_range(fingerprint(columns, offsets, indices));
        entry != end; ++entry) {
     const auto known = std::static_pointer_cast<Pattern::Contents>(entry->second.lock());
@@ -74,7 +79,7 @@ std::optional<Pattern> Memo::find(std::int64_t columns, const Tensor& offsets,
 Pattern Memo::intern(std::int32_t columns, const Tensor& offsets, const Tensor& indices) {
   Census& census = Census::get();
   const std::scoped_lock lock(census.mutex);
-  if (const auto known = find(columns, offsets, indices)) return *known;
+  if (const auto known = find_locked(columns, offsets, indices)) return *known;
   if (census.patterns.size() > census.next_sweep) {
     std::erase_if(census.patterns, [](const auto& entry) { return entry.second.expired(); });
     census.next_sweep = 2 * census.patterns.size();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/fork.hpp"
 #include "core/shape.hpp"
 #include "syclone/pattern.hpp"
 
@@ -100,6 +101,8 @@ class Memo {
     std::shared_ptr<const void> owner;
   };
 
+  static std::optional<Pattern> find_locked(std::int64_t columns, const Tensor& offsets,
+                                            const Tensor& indices);
   static Memo& of(const Pattern& pattern);
   std::shared_ptr<const void> look_up(const std::string& key,
                                       const std::function<std::shared_ptr<const void>()>& make,
@@ -113,7 +116,7 @@ class Memo {
         look_up(key, [&] { return std::shared_ptr<Result>(new Result(make())); }, owns));
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Entry> entries_;
 };
 
