@@ -6,7 +6,7 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 import syclone
-from networks import oracle, relative_error
+from networks import assert_close, oracle
 
 DEVICES = [str(device) for device in syclone.devices()]
 
@@ -116,7 +116,7 @@ def assert_all_close(found, wanted, tolerance):
         if np.linalg.norm(theirs) < 1e-12:
             assert np.linalg.norm(ours) <= tolerance, index
         else:
-            assert relative_error(ours, theirs) <= tolerance, index
+            assert_close(ours.astype("d"), theirs.astype("d"), tolerance)
 
 
 def check_vmap(graph, feeds, over):

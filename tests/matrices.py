@@ -43,8 +43,11 @@ def assert_near(actual, expected, tolerance=None):
     """Sparse operands are compared as matrices."""
     if hasattr(actual, "to_scipy"):
         actual, expected = actual.to_scipy(), sp.csr_array(expected)
-        error, size = (np.linalg.norm(x.data) for x in (actual - expected, expected))
+        errors, sizes = abs((actual - expected).data), abs(expected.data)
     else:
-        error, size = np.linalg.norm(actual - expected), np.linalg.norm(expected)
+        errors, sizes = abs(actual - expected), abs(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    assert error <= (tolerance or 30 * np.finfo(expected.dtype).eps) * size
+    tolerance = tolerance or 30 * np.finfo(expected.dtype).eps
+    assert np.linalg.norm(errors) <= tolerance * np.linalg.norm(sizes)
+    # An element's error follows the terms of its sum, for which the largest result stands.
+    assert np.max(errors, initial=0) <= 2 * tolerance * np.max(sizes, initial=0)

@@ -10,7 +10,7 @@ import torch
 
 import syclone
 from gradients import check_finite_differences, pytorch_gradients
-from networks import Draw, relative_error
+from networks import Draw, assert_close
 from syclone import ops
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-13}
@@ -25,7 +25,7 @@ def run(function, device, **feeds):
 
 def assert_near(found, wanted, dtype):
     assert (found.shape, found.dtype) == (wanted.shape, dtype)
-    assert not found.size or relative_error(found, wanted) <= TOLERANCES[dtype]
+    assert_close(found.astype("d"), wanted.astype("d"), TOLERANCES[dtype])
 
 
 def positive_definite(rng, *shape):

@@ -74,8 +74,11 @@ def test_cast(check, source):
 @pytest.mark.parametrize("shape", [[601, 4100], [30001, 84]])
 def test_a_chain_that_fills_a_gpu(check, shape):
     draw, net = Draw(0), Net()
-    y = net.Sub(draw.array(shape[1:]), net.input(draw.array(shape)))
-    check(net, net.Div(net.Mul(y, net.Sigmoid(y)), net.input(draw.array([shape[0], 1]))))
+    row, x, column = draw.array(shape[1:]), draw.array(shape), draw.array([shape[0], 1])
+    y, wide = net.Sub(row, net.input(x)), (row - x).astype("d")
+    expected = (wide / (1 + np.exp(-wide)) / column).astype("f")
+    y = net.Div(net.Mul(y, net.Sigmoid(y)), net.input(column))
+    check(net, y, magnitude=0, expected=[expected])
 
 
 def test_a_value_and_its_cast_are_both_kept_in_a_chain(check):

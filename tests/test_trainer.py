@@ -12,7 +12,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import nn
 
 import syclone
-from networks import Draw, Net, oracle, relative_error
+from networks import Draw, Net, assert_close, oracle, relative_error
 from syclone import SGD, AdamW, Error, Trainer, ops
 
 
@@ -55,7 +55,7 @@ def assert_same_weights(trainer, module, tolerance=1e-5):
     weights, expected = trainer.weights(), module.state_dict()
     assert weights
     for name, value in weights.items():
-        assert relative_error(value, expected[name].numpy()) < tolerance, name
+        assert_close(value.astype("d"), expected[name].double().numpy(), tolerance)
 
 
 OPTIMIZERS = [
@@ -98,7 +98,7 @@ def test_accumulating_uneven_batches_equals_one_batch(device):
     whole.step({"x": x}, labels)
     parts.step({"x": x[:5]}, labels[:5]), parts.step({"x": x[5:]}, labels[5:])
     for name, value in whole.weights().items():
-        assert relative_error(parts.weights()[name], value) < 1e-6
+        assert_close(parts.weights()[name], value, 1e-6)
 
 
 def soft_labels(draw, shape):
