@@ -116,7 +116,8 @@ def assert_all_close(found, wanted, tolerance):
         if np.linalg.norm(theirs) < 1e-12:
             assert np.linalg.norm(ours) <= tolerance, index
         else:
-            assert_close(ours.astype("d"), theirs.astype("d"), tolerance)
+            # Terms as large as the largest element cancel in the others, as under a softmax.
+            assert_close(ours.astype("d"), theirs.astype("d"), tolerance, abs(theirs).max())
 
 
 def check_vmap(graph, feeds, over):

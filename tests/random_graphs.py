@@ -47,15 +47,27 @@ REDUCTIONS = {
 
 
 class Rounding(torch.autograd.Function):
-    """Disturbs a value, and its gradient, by about what float32 would."""
+    """Disturbs a value, and its gradient, by about `gain` times what float32 would."""
 
     @staticmethod
-    def forward(_, x):
-        return x * (1 + EPSILON * torch.randn_like(x))
+    def forward(context, x, gain):
+        context.gain = gain
+        return x * (1 + gain * EPSILON * torch.randn_like(x))
 
     @staticmethod
-    def backward(_, gradient):
-        return gradient * (1 + EPSILON * torch.randn_like(gradient))
+    def backward(context, gradient):
+        return gradient * (1 + context.gain * EPSILON * torch.randn_like(gradient)), None
+
+
+# The terms that cancel within an operator. Their gradients are those that cancel within its own.
+def unit_terms(x):
+    return 1 + (x - x.detach()).nan_to_num()
+
+
+def norm_terms(x, scale, _):
+    slope = (scale.norm() * (x.var(-1, False, True) + 1e-5).rsqrt()).detach()
+    own = (slope * (x - x.detach())).nan_to_num()
+    return 1 + own + (own * torch.randn_like(own)).sum(-1, True)
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,7 @@ class RandomGraph:
         self.outputs = sorted({self.values[-1].name, draw.choice(*self.values[1:]).name})
         self.model = self.net.model(*self.outputs)
         read = set(self.outputs)
-        for name, _, operands, _ in reversed(self.steps):
+        for name, _, operands, *_ in reversed(self.steps):
             read.update(operands if name in read else ())
         self.used = [name for name in self.arrays if name in read]
 
@@ -95,9 +107,9 @@ class RandomGraph:
         self.arrays[name] = array
         return Value(name, tuple(shape))
 
-    def node(self, operator, function, operands, *constants, is_curved=False, **attributes):
+    def node(self, operator, function, operands, *constants, terms=None, gain=1, **attributes):
         name = getattr(self.net, operator)(*(x.name for x in operands), *constants, **attributes)
-        self.steps.append((name, function, [x.name for x in operands], is_curved))
+        self.steps.append((name, function, [x.name for x in operands], terms, gain))
         return Value(name, tuple(function(*(torch.ones(x.shape) for x in operands)).shape))
 
     def axis_of(self, x):
@@ -105,7 +117,8 @@ class RandomGraph:
 
     def add_unary(self, x):
         operator = self.draw.choice(*EXACT, *CURVED)
-        return self.node(operator, (EXACT | CURVED)[operator], [x], is_curved=operator in CURVED)
+        terms = unit_terms if operator in CURVED else None
+        return self.node(operator, (EXACT | CURVED)[operator], [x], terms=terms)
 
     def add_clip(self, x):
         return self.node("Clip", lambda x: x.clamp(0, 6), [x], np.float32(0), np.float32(6))
@@ -128,12 +141,17 @@ class RandomGraph:
     def add_softmax(self, x):
         axis = self.axis_of(x)
         operator, function = self.draw.choice(("Softmax", F.softmax), ("LogSoftmax", F.log_softmax))
-        return self.node(operator, lambda x: function(x, axis), [x], is_curved=True, axis=axis)
+        return self.node(operator, lambda x: function(x, axis), [x], terms=unit_terms, axis=axis)
 
     def add_layer_norm(self, x):
         size = x.shape[-1:]
         operands = [x, self.leaf(size), self.leaf(size)]
-        return self.node("LayerNormalization", lambda x, *w: F.layer_norm(x, size, *w), operands)
+        return self.node(
+            "LayerNormalization",
+            lambda x, *w: F.layer_norm(x, size, *w),
+            operands,
+            terms=norm_terms,
+        )
 
     def add_product(self, x):
         w = self.leaf([x.shape[-1], self.draw.choice(1, 7, 32, 50)])
@@ -153,6 +171,7 @@ class RandomGraph:
             pads=[size // 2] * 4,
             strides=[stride] * 2,
             group=groups,
+            gain=16 if size > 1 else 1,  # Winograd's transforms amplify rounding errors.
         )
 
     def add_pooling(self, x):
@@ -193,14 +212,13 @@ class RandomGraph:
             for name, x in self.arrays.items()
         }
         leaves = [known[name] for name in self.used]
-        disturb = Rounding.apply if rounds else lambda x: x
-        for name, function, operands, is_curved in self.steps:
-            given = [disturb(known[operand]) for operand in operands]
+        disturb = Rounding.apply if rounds else lambda x, _: x
+        for name, function, operands, terms, gain in self.steps:
+            given = [disturb(known[operand], gain) for operand in operands]
             y = function(*given)
-            if rounds and is_curved:  # Moves the value, and the slope, by a rounding of 1.
-                offset = (given[0] - given[0].detach()).nan_to_num()
-                y = y + EPSILON * torch.randn_like(y) * (1 + offset)
-            known[name] = disturb(y)
+            if rounds and terms:
+                y = y + EPSILON * torch.randn_like(y) * terms(*given)
+            known[name] = disturb(y, 1)
         results = [known[name] for name in self.outputs]
         if seeds:
             seeds = [torch.tensor(seed, dtype=torch.float64) for seed in seeds]

@@ -86,7 +86,8 @@ def test_gelu_after_tensor_cores(check_all_methods, cuda, precision):
     x = np.zeros([256, 8], np.float32)
     x[:, 0] = np.r_[np.arange(-126, 126) / 16, -1000, 1000, np.inf, np.nan]
     y = net.Gelu(net.MatMul(net.input(x), np.ones([8, 8], np.float32)))
-    check_all_methods(net, y, cuda, precision, 1e-8)
+    # The tails are within 1e-6 of the truth, and the norm is that of the row for 1,000.
+    check_all_methods(net, y, cuda, precision, 1e-8, magnitude=100)
 
 
 def test_tf32_rounds_to_nearest(check_all_methods, cuda):

@@ -301,7 +301,7 @@ def test_traced_outputs_attributes_and_types():
     ("function", "message"),
     [
         (lambda x: x @ np.ones([3, 3], "f"), "MatMul: cannot multiply"),
-        (lambda x: x + np.ones(2), "Add"),
+        (lambda x: x + np.ones(3, "f"), "Add"),
         (lambda x: ops.relu(x, slope=2), "Relu: .*slope"),
         (lambda x: x if x > 0 else -x, "use ops.where"),
         (lambda x: ops.weight("x", np.ones(2, "f")), "'x' is defined twice"),

@@ -66,7 +66,10 @@ def test_general_solves(csr, method, dtype):
         b = numbers(rng, (1100, *sides), dtype)
         x = csr(a).solve(b, method, preconditioner=None if method == "direct" else helper)
         tolerance = 1e-3 if np.finfo(dtype).bits == 32 else 1e-9
-        assert_near(x, linalg.spsolve(a.tocsc(), b), tolerance)
+        wanted = linalg.spsolve(a.tocsc(), b)
+        assert (x.shape, x.dtype) == (wanted.shape, wanted.dtype)
+        # An iterative method stops by a norm, so only that is bounded.
+        assert np.linalg.norm(x - wanted) <= tolerance * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("method", KRYLOV)

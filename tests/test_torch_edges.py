@@ -125,11 +125,11 @@ def evaluate(module, inputs, has_gradients):
 def find_differences(table, inputs, place, tolerance=1e-4):
     module = Function(lambda all_: [f(*x) for f, x in zip(table.values(), all_, strict=True)])
     converted = syclone.torch.convert(module, strict=True)
-    inputs = [x.to(place) for x in inputs]
     differences = []
 
     def compare(label, ours, theirs):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), label
+        ours = ours.cpu()
         is_close = torch.isclose(ours.double(), theirs.double(), tolerance, tolerance / 10, True)
         for at in (~is_close).nonzero().tolist():
             given = [x[at[0]].tolist() for x in inputs]
@@ -137,7 +137,8 @@ def find_differences(table, inputs, place, tolerance=1e-4):
 
     for has_gradients in (False, True)[: 1 + inputs[0].is_floating_point()]:
         found, wanted = (
-            evaluate(side, [inputs] * len(table), has_gradients) for side in (converted, module)
+            evaluate(side, [[x.to(at) for x in inputs]] * len(table), has_gradients)
+            for side, at in ((converted, place), (module, "cpu"))  # PyTorch's devices disagree.
         )
         for index, name in enumerate(table):
             for ours, theirs in zip(found[0][index], wanted[0][index], strict=True):
