@@ -1,7 +1,5 @@
 """`syclone.torch.CSR`: its gradients by finite differences, and its exchange with PyTorch."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import syclone
 import syclone.torch
 from matrices import assert_near, dominant, numbers, poisson, scattered
+from paths import ROOT
 from syclone.sparse import BlockJacobi
 from syclone.torch import CSR
 
@@ -161,7 +160,7 @@ def test_within_a_converted_module():
 
 @pytest.mark.parametrize(("kind", "squares"), [("poisson", True), ("power_law", False)])
 def test_memory_follows_the_entries(python, monkeypatch, kind, squares):
-    monkeypatch.chdir(Path(__file__).parents[1])
+    monkeypatch.chdir(ROOT)
     call = f"measure({kind!r}, 1_000_000, {squares})"
     entries, size = map(int, python(f"from bench.sparse_memory import *; print(*{call})").split())
     assert size < 150 * entries

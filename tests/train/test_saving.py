@@ -1,13 +1,12 @@
 """The models and the checkpoints that a trainer writes."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from networks import Draw, Net, oracle
+from paths import SUPPORT
 from syclone import SGD, AdamW, Error, Session, Trainer
 
 X, LABELS = Draw(1).array([6, 4]), Draw(2).array([6, 4])
@@ -143,7 +142,7 @@ def test_damage_of_two_bits_is_seen(tmp_path):
 
 #: Version 0.1.0 wrote these after five steps of AdamW(0.05) with accumulate=2. It had trained a
 #: mask and a table, an embedding apart from its tied head, equal tensors as one, and no scalar.
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1 = SUPPORT / "format_1"
 
 
 @pytest.mark.parametrize("frozen", [[], "encoder.*"])

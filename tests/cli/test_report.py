@@ -3,10 +3,10 @@
 import ast
 import csv
 import json
-from pathlib import Path
 
 import pytest
 
+from paths import ROOT
 from syclone import cli
 
 
@@ -81,7 +81,7 @@ def test_a_figure_that_was_steady_by_chance_on_a_noisy_system(report, noisy, cod
 
 
 def test_every_figure_of_the_suite_is_judged_or_named(report):
-    tree = ast.parse((Path(__file__).parents[1] / "cluster/checks/suite.py").read_text())
+    tree = ast.parse((ROOT / "cluster/checks/suite.py").read_text())
     (units,) = (
         ast.literal_eval(node.value)
         for node in tree.body

@@ -5,12 +5,12 @@ import os
 import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import syclone
 from networks import Draw, Net
+from paths import TESTS
 
 RUN = """
 import glob, os, sys, time, numpy, syclone
@@ -169,7 +169,7 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 def test_the_kernels_of_lesser_instruction_sets(isa):
     names = "products elementwise reductions attention quantized methods sparse solvers".split()
     names += ["gradient_kernels", "dense_algebra"]
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
+    files = [next(TESTS.glob(f"*/test_{name}.py")) for name in names]
     command = [
         sys.executable,
         "-m",

@@ -1,14 +1,13 @@
 """Memory, interruption, and going on after a failure. Each runs in a process of its own."""
 
-from pathlib import Path
-
 import pytest
 
 import syclone
+from paths import SUPPORT
 
 START = f"""
 import os, resource, signal, sys, threading
-sys.path.insert(0, {str(Path(__file__).parent)!r})
+sys.path.insert(0, {str(SUPPORT)!r})
 import numpy as np, onnx, syclone
 from networks import Draw, Net
 def resident_mb(): return int(open("/proc/self/statm").read().split()[1]) * 4096 / 1e6

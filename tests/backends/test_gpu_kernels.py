@@ -1,12 +1,11 @@
 """The GPUs' kernels under every method, and at the edges of their schedules."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import syclone
 from networks import Draw, Net, add_tail, assert_close, oracle, relative_error
+from paths import SUPPORT
 
 GPUS = [str(device) for device in syclone.devices() if str(device) != "cpu"]
 LOWEST = np.finfo(np.float32).min
@@ -200,7 +199,7 @@ session = syclone.Session(model, "sycl")
 print(max(map(relative_error, session.run(None, net.feeds), oracle(model, net.feeds))))
 print(any(name.startswith("gpu::") for name in session.prepare().kernels))
 """
-    error, ran_tuned = python(code, Path(__file__).parent).split()
+    error, ran_tuned = python(code, SUPPORT).split()
     assert float(error) < 3e-6
     assert ran_tuned == str(is_tuned)
 

@@ -14,10 +14,11 @@ from onnx.backend.test.loader import load_model_tests
 import syclone
 from bench import models
 from networks import Draw, Net, assert_close, oracle, relative_error
+from paths import SUPPORT
 
 REFUSED = [
     line
-    for line in Path(__file__).with_name("expected_failures.txt").read_text().splitlines()
+    for line in (SUPPORT / "expected_failures.txt").read_text().splitlines()
     if line and not line.startswith("#")
 ]
 

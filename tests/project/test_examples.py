@@ -1,27 +1,16 @@
 """The examples, run as their users run them."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import syclone
 from networks import download, oracle
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-def output_of(*command, **environment):
-    done = subprocess.run(
-        command, env={**os.environ, **environment}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from paths import EXAMPLES
+from processes import output_of
 
 
 def test_without_the_hub_the_kept_model_runs(tmp_path):

@@ -1,18 +1,15 @@
 """Training under mpirun."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from networks import relative_error
+from processes import MPIRUN, OPTIONS, launch
 
-MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 pytestmark = pytest.mark.skipif(MPIRUN is None, reason="needs Open MPI")
 
 #: The first matrix fills a bucket of its own.
@@ -30,26 +27,6 @@ graph = syclone.trace(model, x=("float32", ["n", 4]))
 x = draw(1, 23 * 4).reshape(23, 4)
 labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
 """
-
-
-#: The ranks talk through shared memory alone.
-OPTIONS = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
-
-
-def launch(ranks, arguments, folder, **environment):
-    command = [
-        *([MPIRUN, *OPTIONS, "-n", str(ranks)] if ranks > 1 else []),
-        sys.executable,
-        *arguments,
-    ]
-    return subprocess.run(
-        command,
-        cwd=folder,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
 
 
 def run(ranks, code, folder, **environment):

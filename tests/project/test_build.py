@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from paths import ROOT
+
 TOOLS = Path(sys.prefix, "bin")
 
 
@@ -17,7 +19,7 @@ def test_configuring_again_changes_no_command(tmp_path):
 
     def configure(tests):
         options = [f"-DSYCLONE_TESTS={tests}", "-DSYCLONE_PYTHON=ON", "-DSYCLONE_ORT=ON"]
-        command = [TOOLS / "cmake", "-GNinja", "-S", Path(__file__).parents[1], "-B", tmp_path]
+        command = [TOOLS / "cmake", "-GNinja", "-S", ROOT, "-B", tmp_path]
         subprocess.run([*command, *options], env=environment, check=True)
         entries = json.loads((tmp_path / "compile_commands.json").read_text())
         return {entry["command"] for entry in entries}

@@ -15,9 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from examples import quantum_states
 from examples.falkon import Falkon
 from networks import relative_error
+from paths import EXAMPLES
+from processes import MPIRUN, launch, output_of
 from syclone import ops
-from test_examples import EXAMPLES, output_of
-from test_ranks import MPIRUN, launch
 
 
 def regression(rows, outputs=(), seed=0):

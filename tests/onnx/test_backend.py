@@ -3,15 +3,15 @@
 import re
 import unittest
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx.backend.test
 import pytest
 
 import syclone
+from paths import ROOT, SUPPORT
 
-LINES = Path(__file__).with_name("expected_failures.txt").read_text().splitlines()
+LINES = (SUPPORT / "expected_failures.txt").read_text().splitlines()
 PATTERNS = [line for line in LINES if line and not line.startswith("#")]
 
 
@@ -61,8 +61,7 @@ def test_run_node_and_device_names():
 
 
 def test_the_table_of_operators_is_current(python):
-    root = Path(__file__).parents[1]
     assert (
-        python((root / "tools/operators.py").read_text())
-        == (root / "docs/operators.md").read_text().strip()
+        python((ROOT / "tools/operators.py").read_text())
+        == (ROOT / "docs/operators.md").read_text().strip()
     )
