@@ -44,7 +44,7 @@ def compiler_flags() -> dict[Path, list[str]]:
             word for word in words if word.startswith(("-D", "-I", "-isystem"))
         ]
     # The fuzzer is built elsewhere, and needs what the importer needs.
-    flags[ROOT / "tests/sanitize/fuzz.cpp"] = flags[ROOT / "src/onnx/import.cpp"]
+    flags[ROOT / "tests/sanitize/fuzz.cpp"] = flags[ROOT / "src/onnx/io/import.cpp"]
     plugin = flags[ROOT / "plugins/onnxruntime/factory.cpp"]
     flags[ROOT / "examples/cpp/in_onnxruntime.cpp"] = [*plugin, '-DSYCLONE_PLUGIN=""']
     return flags

@@ -4,10 +4,10 @@
 #include <initializer_list>
 #include <vector>
 
-#include "graph/registry.hpp"
-#include "ops/elementwise.hpp"
-#include "ops/reduce.hpp"
-#include "ops/view.hpp"
+#include "ir/registry.hpp"
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/reduce/reduce.hpp"
+#include "ops/movement/view.hpp"
 
 namespace syclone::ops {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <memory>
 
-#include "graph/gradient.hpp"
+#include "ir/gradient.hpp"
 
 namespace syclone::ops {
 

@@ -160,13 +160,13 @@ class Mapper {
     if (op.is_control_flow()) return one_by_one(batch);
     const NodeId first = graph_.size();
     const auto* fused = batch.sample.as<ir::FusedOp>();
-    const Values spelled = results_of(blaming(batch.sample.node().origin, [&] {
-      return fused != nullptr ? fused->expand(batch.sample.inputs()) : op.spell(batch.sample);
+    const Values decomposed = results_of(blaming(batch.sample.node().origin, [&] {
+      return fused != nullptr ? fused->expand(batch.sample.inputs()) : op.decompose(batch.sample);
     }));
-    const bool is_primitive = std::ranges::any_of(find_ancestors(spelled, first), [&](NodeId id) {
+    const bool is_primitive = std::ranges::any_of(find_ancestors(decomposed, first), [&](NodeId id) {
       return graph_[id].as<ir::Standard>() != nullptr;
     });
-    return is_primitive ? one_by_one(batch) : map(spelled, first);
+    return is_primitive ? one_by_one(batch) : map(decomposed, first);
   }
 
   [[nodiscard]] Values one_by_one(const ir::Batching& batch) const {

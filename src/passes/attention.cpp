@@ -1,8 +1,8 @@
 // Finds attention where a model spells it out.
 #include "ops/build.hpp"
-#include "ops/fused_attention.hpp"
-#include "ops/matmul.hpp"
-#include "ops/normalize.hpp"
+#include "ops/nn/attention.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/nn/normalize.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "passes/storage.hpp"
@@ -24,7 +24,7 @@ struct Scores {
 std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) {
   constexpr int max_depth = 5;
   if (site.uses(value) != 1 || depth > max_depth) return std::nullopt;
-  if (const auto* product = value.as<ops::MatMul>()) return Scores{value, {product->tail.scale}};
+  if (const auto* product = value.as<ops::MatMul>()) return Scores{value, {product->epilogue.scale}};
   const bool selects = is(value, Fn::select);
   const bool divides = is(value, Fn::div);
   if (!selects && !divides && !is(value, Fn::mul) && !is(value, Fn::add)) return std::nullopt;
@@ -70,7 +70,7 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
   const DType factor_type = Storage(target.kernels, precision).factor_type(DType::float32);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
-    if (product == nullptr || product->tail.scale != 1) return {};
+    if (product == nullptr || product->epilogue.scale != 1) return {};
     const Value guarded = guarded_weights(site, site.operands()[0]);
     const Value weights = guarded ? guarded : site.operands()[0];
     const Value v = site.operands()[1];

@@ -3,9 +3,9 @@
 #include <map>
 #include <optional>
 
-#include "ops/elementwise.hpp"
-#include "ops/expression.hpp"
-#include "ops/map.hpp"
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/elementwise/expression.hpp"
+#include "ops/elementwise/map.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "ops/build.hpp"
-#include "ops/conv.hpp"
-#include "ops/map.hpp"
-#include "ops/matmul.hpp"
-#include "ops/product.hpp"
-#include "ops/view.hpp"
+#include "ops/nn/conv.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/linalg/product.hpp"
+#include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -23,7 +23,7 @@ class OpenProduct {
   static std::optional<OpenProduct> of(Value value) {
     const auto* op = value.as<ops::Product>();
     if (op == nullptr || !(ops::computes_in_float(value.dtype()) ||
-                           (op->tail.coding && value.dtype() == DType::int32)))
+                           (op->epilogue.quantization && value.dtype() == DType::int32)))
       return std::nullopt;
     return OpenProduct(value);
   }
@@ -36,9 +36,9 @@ class OpenProduct {
     const auto number = other ? other.scalar() : std::nullopt;
     switch (fn) {
       case Fn::mul:
-        return (number && !tail_.coding && absorb_scale(*number)) ||
+        return (number && !epilogue_.quantization && absorb_scale(*number)) ||
                absorb_column_scale(other, target);
-      case Fn::div: return number && !tail_.coding && absorb_scale(1 / *number);
+      case Fn::div: return number && !epilogue_.quantization && absorb_scale(1 / *number);
       case Fn::add: return absorb_bias(other) || absorb_residual(other);
       case Fn::maximum:
       case Fn::minimum: return number && absorb_bound(fn, static_cast<float>(*number));
@@ -50,7 +50,7 @@ class OpenProduct {
 
   bool absorb_activation(Kind kind) {
     if (!is_linear()) return false;
-    tail_.activation.kind = kind;
+    epilogue_.activation.kind = kind;
     return true;
   }
 
@@ -73,33 +73,33 @@ class OpenProduct {
 
   [[nodiscard]] Value close() const {
     std::vector<Value> operands{left_, right_};
-    if (tail_.coding) operands.insert(operands.end(), {value_.input(2), value_.input(3)});
+    if (epilogue_.quantization) operands.insert(operands.end(), {value_.input(2), value_.input(3)});
     if (scales_) operands.push_back(scales_);
     if (bias_) operands.push_back(bias_);
     if (residual_) operands.push_back(residual_);
-    ops::Tail tail = tail_;
-    tail.has_column_scales = scales_ && !tail.coding;
-    tail.has_bias = static_cast<bool>(bias_);
-    tail.has_residual = static_cast<bool>(residual_);
+    ops::EpilogueSpec epilogue = epilogue_;
+    epilogue.has_column_scales = scales_ && !epilogue.quantization;
+    epilogue.has_bias = static_cast<bool>(bias_);
+    epilogue.has_residual = static_cast<bool>(residual_);
     // Errors are about the product, not the last op that it took in.
     value_.graph().set_origin(value_.node().origin);
-    return value_.graph().add(op().with(tail), operands);
+    return value_.graph().add(op().with(epilogue), operands);
   }
 
  private:
   explicit OpenProduct(Value value)
       : value_(value),
-        tail_(op().tail),
+        epilogue_(op().epilogue),
         left_(value.input(0)),
         right_(value.input(1)),
-        scales_(tail_.has_column_scales || tail_.first_operand() > 4
-                    ? value.input(tail_.first_operand() - 1)
+        scales_(epilogue_.has_column_scales || epilogue_.first_operand() > 4
+                    ? value.input(epilogue_.first_operand() - 1)
                     : Value()),
-        bias_(tail_.has_bias ? value.input(tail_.first_operand()) : Value()),
-        residual_(tail_.has_residual ? value.inputs().back() : Value()) {}
+        bias_(epilogue_.has_bias ? value.input(epilogue_.first_operand()) : Value()),
+        residual_(epilogue_.has_residual ? value.inputs().back() : Value()) {}
 
   [[nodiscard]] const ops::Product& op() const { return *value_.as<ops::Product>(); }
-  [[nodiscard]] bool is_linear() const { return tail_.activation.kind == Kind::none; }
+  [[nodiscard]] bool is_linear() const { return epilogue_.activation.kind == Kind::none; }
   [[nodiscard]] bool has_changing_filter() const {
     return value_.as<ops::Conv>() != nullptr && !right_.node().is_fixed();
   }
@@ -113,21 +113,21 @@ class OpenProduct {
   }
 
   bool absorb_scale(double number) {
-    const auto scale = static_cast<float>(tail_.scale * number);
+    const auto scale = static_cast<float>(epilogue_.scale * number);
     if (!is_linear() || bias_ || residual_ || !std::isnormal(scale)) return false;
-    tail_.scale = scale;
+    epilogue_.scale = scale;
     return true;
   }
 
   bool absorb_conversion() {
-    tail_.coding.value().result = DType::float32;
+    epilogue_.quantization.value().result = DType::float32;
     scales_ = ops::expand(value_.graph().scalar(1, DType::float32), ops::shape_of(value_.input(3)));
     return true;
   }
 
   bool absorb_column_scale(Value other, const Target& target) {
     if (!is_linear() || residual_) return false;
-    if (tail_.coding) {
+    if (epilogue_.quantization) {
       const Value scale = product(other.shape()) == 1 ? ops::as_scalar(other) : per_column(other);
       if (scale) scales_ = scales_ * scale;
       if (scale && bias_) bias_ = bias_ * scale;
@@ -164,7 +164,7 @@ class OpenProduct {
   }
 
   bool absorb_bound(Fn fn, float bound) {
-    Activation& activation = tail_.activation;
+    Activation& activation = epilogue_.activation;
     if ((!is_linear() && activation.kind != Kind::clamp) || std::isnan(bound)) return false;
     activation = {Kind::clamp, apply(fn, activation.lowest, bound),
                   apply(fn, activation.highest, bound)};
@@ -172,7 +172,7 @@ class OpenProduct {
   }
 
   Value value_;
-  ops::Tail tail_;
+  ops::EpilogueSpec epilogue_;
   Value left_;
   Value right_;
   Value scales_;  ///< Of the columns.
@@ -203,7 +203,7 @@ Value multiply_unflattened(const Site& site) {
   const Value flat = site.operands()[0];
   const auto* product = flat.as<ops::MatMul>();
   const ir::Dims& shape = site.node().type.shape;
-  if (product == nullptr || product->tail.has_residual || product->tail.coding ||
+  if (product == nullptr || product->epilogue.has_residual || product->epilogue.quantization ||
       site.uses(flat) != 1 || flat.rank() != 2 || flat.node().is_fixed() ||
       site.operands().size() != 2 || shape.size() < 3 || shape.back() != flat.shape().back())
     return {};

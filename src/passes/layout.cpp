@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "ops/view.hpp"
+#include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

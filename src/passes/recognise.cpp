@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "ops/build.hpp"
-#include "ops/map.hpp"
-#include "ops/normalize.hpp"
-#include "ops/statistics.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/nn/normalize.hpp"
+#include "ops/reduce/statistics.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 

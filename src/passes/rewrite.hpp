@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace syclone::passes {
 

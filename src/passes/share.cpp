@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "ops/build.hpp"
-#include "ops/matmul.hpp"
+#include "ops/linalg/matmul.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -22,15 +22,15 @@ std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
     const auto* product = node.as<ops::MatMul>();
     if (product == nullptr || uses[id] == 0 || node.is_fixed() || !is_float(node.type.dtype))
       continue;
-    const ops::Tail& tail = product->tail;
+    const ops::EpilogueSpec& epilogue = product->epilogue;
     const ir::Type& right = graph[node.inputs[1]].type;
     // Parts that begin at multiples of eight columns stay aligned.
     const bool fits = right.rank() == 2 && all_constant(right.shape) &&
                       right.shape[1].value() % 8 == 0 &&
                       std::all_of(node.inputs.begin() + 1, node.inputs.end(),
                                   [&](NodeId input) { return graph[input].is_fixed(); });
-    if (fits && !tail.has_residual && tail.activation.kind == Activation::Kind::none)
-      families[{node.inputs[0], tail.scale, tail.has_bias}].push_back(id);
+    if (fits && !epilogue.has_residual && epilogue.activation.kind == Activation::Kind::none)
+      families[{node.inputs[0], epilogue.scale, epilogue.has_bias}].push_back(id);
   }
   std::map<NodeId, std::vector<NodeId>> siblings;
   for (const auto& [common, members] : families) {

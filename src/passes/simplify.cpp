@@ -1,11 +1,11 @@
 // Passes that replace one node at a time with something that means the same.
 #include <algorithm>
 
-#include "graph/gradient.hpp"
-#include "ops/elementwise.hpp"
-#include "ops/matmul.hpp"
-#include "ops/retype.hpp"
-#include "ops/view.hpp"
+#include "ir/gradient.hpp"
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/elementwise/retype.hpp"
+#include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "passes/storage.hpp"

@@ -1,12 +1,12 @@
 #include "passes/storage.hpp"
 
-#include "kernels/cpu/gemm.hpp"
-#include "ops/elementwise.hpp"
+#include "backends/cpu/products/gemm.hpp"
+#include "ops/elementwise/elementwise.hpp"
 
-#include "ops/map.hpp"
-#include "ops/product.hpp"
-#include "ops/update.hpp"
-#include "ops/view.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/linalg/product.hpp"
+#include "ops/training/update.hpp"
+#include "ops/movement/view.hpp"
 
 namespace syclone::passes {
 
@@ -80,7 +80,7 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
     } else if (const auto* product = node.as<ops::Product>();
                product != nullptr && !is_factor[id]) {
       // A residual stream that is wide stays wide, or its rounding errors would add up.
-      narrowed_[id] = !product->tail.has_residual || narrowed_[node.inputs.back()];
+      narrowed_[id] = !product->epilogue.has_residual || narrowed_[node.inputs.back()];
     } else {
       const auto masked = find_masked(node);
       narrowed_[id] = is_factor[id] || (masked && narrowed_[*masked]);

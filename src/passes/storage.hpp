@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 #include "syclone/session.hpp"
 
 namespace syclone::passes {

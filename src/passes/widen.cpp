@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "ops/elementwise.hpp"
-#include "ops/retype.hpp"
-#include "ops/statistics.hpp"
+#include "ops/elementwise/elementwise.hpp"
+#include "ops/elementwise/retype.hpp"
+#include "ops/reduce/statistics.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "passes/storage.hpp"

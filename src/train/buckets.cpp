@@ -9,8 +9,8 @@
 
 #include "core/memory.hpp"
 #include "ops/build.hpp"
-#include "ops/screen.hpp"
-#include "ops/update.hpp"
+#include "ops/training/screen.hpp"
+#include "ops/training/update.hpp"
 
 namespace syclone::train {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "train/program.hpp"
-#include "train/ranks.hpp"
+#include "distributed/ranks.hpp"
 #include "train/variables.hpp"
 
 namespace syclone::train {

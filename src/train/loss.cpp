@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "ops/build.hpp"
-#include "ops/normalize.hpp"
-#include "runtime/declared.hpp"
+#include "ops/nn/normalize.hpp"
+#include "runtime/exec/declared.hpp"
 
 namespace syclone::train {
 namespace {

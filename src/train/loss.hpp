@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 #include "syclone/trainer.hpp"
 
 namespace syclone::train {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "ops/build.hpp"
-#include "ops/random.hpp"
+#include "ops/elementwise/random.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
-#include "runtime/lowerer.hpp"
+#include "runtime/plan/lowerer.hpp"
 
 namespace syclone::train {
 namespace {

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "ops/build.hpp"
-#include "ops/screen.hpp"
+#include "ops/training/screen.hpp"
 
 namespace syclone::train {
 namespace {

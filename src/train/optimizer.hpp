@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ops/update.hpp"
+#include "ops/training/update.hpp"
 #include "syclone/trainer.hpp"
 #include "train/program.hpp"
 #include "train/variables.hpp"

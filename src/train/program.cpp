@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "onnx/import.hpp"
-#include "onnx/ports.hpp"
-#include "runtime/instance.hpp"
+#include "onnx/io/import.hpp"
+#include "onnx/io/ports.hpp"
+#include "runtime/exec/instance.hpp"
 
 namespace syclone::train {
 namespace {

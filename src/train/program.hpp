@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "core/device.hpp"
-#include "graph/graph.hpp"
+#include "device/device.hpp"
+#include "ir/graph.hpp"
 #include "runtime/settings.hpp"
 
 namespace syclone::train {

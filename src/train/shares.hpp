@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.hpp"
-#include "train/ranks.hpp"
+#include "ir/graph.hpp"
+#include "distributed/ranks.hpp"
 
 namespace syclone::train {
 

@@ -1,6 +1,6 @@
 #include "train/step.hpp"
 
-#include "onnx/ports.hpp"
+#include "onnx/io/ports.hpp"
 #include "ops/build.hpp"
 #include "passes/passes.hpp"
 

@@ -1,9 +1,9 @@
 // The model that a trainer was given, and what of it trains.
 #pragma once
 
-#include "onnx/import.hpp"
-#include "onnx/merged.hpp"
-#include "train/selection.hpp"
+#include "onnx/io/import.hpp"
+#include "onnx/training/merged.hpp"
+#include "train/parameters/selection.hpp"
 
 namespace syclone::train {
 

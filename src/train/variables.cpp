@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "devices/registry.hpp"
-#include "ops/map.hpp"
-#include "ops/view.hpp"
-#include "runtime/lowerer.hpp"
+#include "device/registry.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/movement/view.hpp"
+#include "runtime/plan/lowerer.hpp"
 
 namespace syclone::train {
 namespace {
@@ -41,8 +41,8 @@ std::map<std::string, ir::NodeId> find_first_uses(const interchange::TracedModel
 Tensor rearrange(const Tensor& tensor, const Axes& order, DType dtype) {
   if (tensor.dtype() == dtype && std::ranges::is_sorted(order)) return tensor;
   return runtime::compute_on_host([&](runtime::PlanBuilder& builder) {
-    const ir::View given = builder.constant(tensor);
-    ir::View dense = builder.allocate(dtype, permute(given.shape(), order));
+    const View given = builder.constant(tensor);
+    View dense = builder.allocate(dtype, permute(given.shape(), order));
     ops::copy(builder, given.with(given.layout.transposed(order)), dense);
     return dense;
   });

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/device.hpp"
+#include "device/device.hpp"
 #include "train/trained_model.hpp"
 
 namespace syclone::train {

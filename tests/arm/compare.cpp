@@ -5,10 +5,10 @@
 #include <random>
 #include <set>
 
-#include "devices/registry.hpp"
+#include "device/registry.hpp"
 #include "ops/build.hpp"
-#include "runtime/engine.hpp"
-#include "runtime/profiler.hpp"
+#include "runtime/exec/engine.hpp"
+#include "runtime/tuning/profiler.hpp"
 
 namespace syclone {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/arena.hpp"
+#include "runtime/plan/arena.hpp"
 
 #include <gtest/gtest.h>
 

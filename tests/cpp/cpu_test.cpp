@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
-#include "devices/cpu/cores.hpp"
-#include "devices/cpu/thread_pool.hpp"
+#include "backends/cpu/cores.hpp"
+#include "backends/cpu/thread_pool.hpp"
 
 namespace syclone::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "graph/dim.hpp"
+#include "ir/dim.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/order.hpp"
+#include "runtime/plan/order.hpp"
 
 #include <gtest/gtest.h>
 
@@ -33,7 +33,7 @@ TEST(Order, KeepsEveryWriteApartFromOtherUsesOfItsBytes) {
     for (int index = 0; index < 100; ++index)
       plan.buffers.push_back({Home::arena, random() % bytes, 1 + random() % 4});
     const auto any_buffer = [&] {
-      return static_cast<ir::BufferId>(random() % plan.buffers.size());
+      return static_cast<BufferId>(random() % plan.buffers.size());
     };
     for (int step = 0; step < 200; ++step)
       add_step(plan, {{any_buffer(), false}, {any_buffer(), true}});

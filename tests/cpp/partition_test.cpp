@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "kernels/cpu/attention.hpp"
-#include "kernels/cpu/winograd.hpp"
+#include "backends/cpu/nn/attention.hpp"
+#include "backends/cpu/conv/winograd.hpp"
 
 namespace syclone::cpu {
 namespace {

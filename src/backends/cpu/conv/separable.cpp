@@ -1,0 +1,162 @@
+// Runs a depthwise convolution and its neighbours band by band, or one after the other.
+#include <deque>
+
+#include "backends/cpu/conv/depthwise.hpp"
+#include "ops/nn/conv.hpp"
+#include "ops/elementwise/map.hpp"
+#include "backends/cpu/products/launcher.hpp"
+
+namespace syclone::ops {
+namespace {
+
+
+/// The types of one stage's operands and result.
+struct StageTypes {
+  const Conv* conv;
+  std::size_t offset;  ///< From its own operands' positions to those in the group.
+  ir::Operands operands{};
+  ir::Type result{};
+};
+
+std::deque<StageTypes> infer_stages(const Separable& op, const ir::Operands& operands) {
+  std::deque<StageTypes> stages;
+  std::size_t offset = 0;
+  for (const Conv* conv : {op.before.get(), op.middle.get(), op.after.get()}) {
+    if (conv == nullptr) continue;
+    const ir::Type& image = stages.empty() ? operands[0] : stages.back().result;
+    StageTypes& stage = stages.emplace_back(StageTypes{conv, offset});
+    stage.operands.push_back(image);
+    for (std::size_t index = 1; index < conv->epilogue.operand_count(); ++index)
+      stage.operands.push_back(operands[++offset]);
+    stage.result = conv->infer(stage.operands);
+    ir::check_limits(stage.result);
+  }
+  return stages;
+}
+
+/// Lets a stage see the group's lowering as that of a node of its own.
+class StageLowering final : public Lowering {
+ public:
+  StageLowering(Lowering& whole, const StageTypes& types, const View& image)
+      : whole_(whole), types_(types), image_(image) {}
+
+  Emitter& emitter() override { return whole_.emitter(); }
+  [[nodiscard]] const ir::Operands& operands() const override { return types_.operands; }
+  [[nodiscard]] const ir::Type& type() const override { return types_.result; }
+  [[nodiscard]] DType storage() const override { return whole_.storage(); }
+  [[nodiscard]] DType factor_type() const override { return whole_.factor_type(); }
+  [[nodiscard]] bool allows_tf32() const override { return whole_.allows_tf32(); }
+  [[nodiscard]] OperandFacts facts(std::size_t operand) const override {
+    return operand == 0 ? OperandFacts{} : whole_.facts(operand + types_.offset);
+  }
+  View input(std::size_t operand) override {
+    return operand == 0 ? image_ : whole_.input(operand + types_.offset);
+  }
+  View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
+                const Undo& undo) override {
+    return operand == 0 ? recipe(emitter(), image_)
+                        : whole_.prepared(operand + types_.offset, key, recipe, undo);
+  }
+
+ private:
+  Lowering& whole_;
+  const StageTypes& types_;
+  View image_;
+};
+
+enum class Schedule : std::uint8_t { in_turn, in_bands };
+
+std::string to_string(Schedule schedule) {
+  return schedule == Schedule::in_bands ? "in bands" : "in turn";
+}
+
+/// An image that only passes through the kernel's own memory.
+View unstored(const ir::Type& type) {
+  return {-1, type.dtype, Layout::dense(ir::to_extents(type.shape))};
+}
+
+PendingProduct prepare_product(Lowering& whole, const StageTypes& stage, View image) {
+  StageLowering lowering(whole, stage, image);
+  const CpuLauncher launcher(lowering, stage.conv->epilogue, cpu::Words::floats);
+  const ProductProblem outline = stage.conv->outline(lowering, launcher, image);
+  PendingProduct product = launcher.prepare(outline, stage.conv->right_factor(stage.result.rank()));
+  if (image.buffer >= 0) product.a = image;
+  return product;
+}
+
+View lower_in_bands(const Separable& op, Lowering& whole, const std::deque<StageTypes>& stages,
+                    const Window& window) {
+  const StageTypes& middle = stages[op.before ? 1 : 0];
+  const View result = whole.allocate_result();
+  std::optional<View> image;
+  std::optional<PendingProduct> before;
+  std::optional<PendingProduct> after;
+  if (op.before) {
+    before = prepare_product(whole, stages.front(), whole.input(0));
+  } else {
+    image = dense_input(whole, 0, DType::float32);
+  }
+  if (op.after) {
+    after = prepare_product(whole, stages.back(), unstored(middle.result));
+    after->c = result;
+  }
+  StageLowering lowering(whole, middle, {});
+  const View filter = Conv::depthwise_filter(lowering);
+  const PendingEpilogue epilogue(lowering, op.middle->epilogue, KernelFamily::cpu);
+  const std::int64_t channels = lowering.shape().back();
+  const std::int64_t size = element_count(lowering.shape());
+
+  Work work{2.0 * static_cast<double>(size * window.taps())};
+  for (const auto& product : {before, after})
+    work.operations += product ? work_of(product->outline).operations : 0;
+  whole.emitter().launch(
+      [=](Binder& bind) {
+        const auto gemm =
+            [&](const std::optional<PendingProduct>& product) -> std::optional<cpu::Gemm> {
+          if (!product) return std::nullopt;
+          return cpu::Gemm((*product)(bind), cpu::blockings_for(product->outline).front(), 1);
+        };
+        const StencilProblem stencil{StencilProblem::Kind::weighted,
+                                     image ? bind.read(*image) : Source{},
+                                     bind.read(filter),
+                                     after ? Sink{} : bind.write(result),
+                                     window,
+                                     static_cast<std::int32_t>(size / channels),
+                                     Divisor(channels),
+                                     epilogue(bind)};
+        return cpu::Separable{gemm(before), stencil, gemm(after)};
+      },
+      work);
+  return result;
+}
+
+}  // namespace
+
+ir::Type Separable::infer(const ir::Operands& operands) const {
+  return infer_stages(*this, operands).back().result;
+}
+
+View Separable::lower(Lowering& lowering) const {
+  const std::deque<StageTypes> stages = infer_stages(*this, lowering.operands());
+  const Shape image = ir::to_shape(stages[before ? 1 : 0].operands[0].shape);
+  const Window window = middle->sliding.window(image);
+  if (cpu::Separable::fits(window, image.back()) && product(lowering.operands()[0].shape) != 0) {
+    Emitter& emit = lowering.emitter();
+    const bool pays = cpu::Separable::pays(window, image.front(), emit.target().compute_units);
+    const std::string problem = concat(
+        image.front(), " images of ", lowering.operands()[0].shape.back(), ", ", image.back(),
+        " and ", lowering.type().shape.back(), " channels, depthwise ", describe(window));
+    const std::vector schedules{pays ? Schedule::in_bands : Schedule::in_turn, Schedule::in_turn,
+                                Schedule::in_bands};
+    if (emit.choose(problem, schedules) == Schedule::in_bands)
+      return lower_in_bands(*this, lowering, stages, window);
+  }
+  View view = lowering.input(0);
+  for (const StageTypes& stage : stages) {
+    StageLowering part(lowering, stage, view);
+    view = product(stage.result.shape) == 0 ? part.allocate_result() : stage.conv->lower(part);
+  }
+  return view;
+}
+
+}  // namespace syclone::ops

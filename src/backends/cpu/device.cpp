@@ -1,0 +1,65 @@
+#include "backends/cpu/device.hpp"
+
+#include <malloc.h>
+
+#include <cstring>
+
+#include "core/error.hpp"
+#include "core/memory.hpp"
+#include "backends/cpu/cores.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "device/settings.hpp"
+#include "backends/cpu/kernels.hpp"
+
+namespace syclone {
+namespace {
+
+class CpuQueue final : public Queue {
+ public:
+  explicit CpuQueue(int threads) : threads_(threads) {}
+
+  void submit(std::span<const Launch> launches) override { cpu::run_launches(launches, threads_); }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes != 0) std::memmove(to, from, bytes);
+  }
+
+  void wait() override {}
+
+ private:
+  int threads_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice()
+      : description_(concat(cpu::processor_name(), ", ", blaming("SYCLONE_CPU_ISA", [] {
+                              return cpu::select_instruction_set(setting("SYCLONE_CPU_ISA"));
+                            }))) {}
+
+  [[nodiscard]] DeviceInfo info() const override { return {{}, description_}; }
+  [[nodiscard]] bool is_host() const override { return true; }
+
+  [[nodiscard]] Target target(int threads) const override {
+    return {chosen_kernels(KernelFamily::cpu), threads > 0 ? threads : cpu::usable_cores()};
+  }
+
+  std::unique_ptr<Queue> make_queue(int threads) override {
+    return std::make_unique<CpuQueue>(threads);
+  }
+  std::shared_ptr<void> allocate(std::size_t bytes) override { return allocate_host(bytes); }
+  std::shared_ptr<void> allocate_shared(std::size_t bytes) override { return allocate_host(bytes); }
+
+#ifdef __GLIBC__
+  void trim() override { malloc_trim(0); }
+#endif
+
+ private:
+  std::string description_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace syclone

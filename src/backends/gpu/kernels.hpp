@@ -1,0 +1,209 @@
+// The tuned GPU kernels other than products, as the host sees them. Their SYCL bodies are in this
+// folder's sources. They compute in float, and read and write floats of 32 or 16 bits.
+#pragma once
+
+#include <cstdint>
+
+#include "device/launch.hpp"
+#include "core/memory.hpp"
+#include "ops/kernels/attention.hpp"
+#include "ops/kernels/map.hpp"
+#include "ops/kernels/reduce.hpp"
+#include "ops/kernels/window.hpp"
+
+namespace syclone::gpu {
+
+/// Work-items move elements in aligned runs of four.
+inline constexpr int quad = 4;
+
+/// What a device must allow a work-group, or else run the portable kernels alone.
+inline constexpr int max_group_size = 256;
+inline constexpr int min_local_bytes = 32 << 10;
+
+/// Matrices lie in local memory in rows of this length.
+inline constexpr int row_bytes = 128;
+
+/// Runs a program of fusible functions. Each operand's innermost axis holds whole quads, and has
+/// a stride of one, or for an input of zero. Bools are allowed too.
+template <int Quads, int GroupSize = 128>
+struct Map : MapProblem {
+  static constexpr int group_size = GroupSize;
+  static constexpr int group_elements = group_size * Quads * quad;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div<std::int64_t>(count, group_elements), group_size,
+            program.slots * group_elements * static_cast<int>(sizeof(float))};
+  }
+};
+
+/// More quads for each work-item raise the throughput, and fewer cut the latency.
+using ShortMap = Map<2>;
+using LongMap = Map<4>;
+
+/// A CPU would run a group's work-items as masked lanes, eight times slower than one by one.
+using LoneMap = Map<4, 1>;
+
+/// Needs whole quads of channels, and weights in fp32.
+struct Stencil : StencilProblem {
+  static constexpr int group_size = 128;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div(std::int64_t{pixels} * channels.value() / quad, group_size), group_size};
+  }
+};
+
+/// A `Stencil` of weights over 3 x 3 adjacent pixels. A work-item computes
+/// several pixels of a line, which share their inputs and weights.
+template <int Stride>
+struct Depthwise {
+  static constexpr int taps = 3;
+  static constexpr int pixels = 4;
+
+  StencilProblem problem;
+  Divisor line_runs;
+  Divisor quads;
+  std::uint32_t items;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div<std::int64_t>(items, Stencil::group_size), Stencil::group_size};
+  }
+};
+
+/// The maximum of `Taps` x `Taps` adjacent pixels, of which one at least lies in the image.
+/// A work-item computes one vector of the input's channels.
+template <int Taps>
+struct MaxPool {
+  StencilProblem problem;
+  Divisor vectors;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div(std::int64_t{problem.pixels} * vectors.value(), Stencil::group_size),
+            Stencil::group_size};
+  }
+};
+
+/// A row is the work of one sub-group, or of a whole work-group if it is long.
+struct RowSchedule {
+  static constexpr int group_size = 128;
+  static constexpr int long_row = 2048;
+
+  static constexpr Grid grid(std::int64_t rows, std::int32_t columns) {
+    constexpr int likely_sub_groups = group_size / 32;  // Any other number is right too.
+    return {columns >= long_row ? rows : ceil_div(rows, likely_sub_groups), group_size,
+            group_size * sizeof(float)};
+  }
+};
+
+/// `Width` is 1 or `quad`, and divides the length of a row.
+/// A layer norm has a kernel of its own, as it needs many more registers.
+template <int Width, bool IsLayerNorm>
+struct Normalize : NormalizeProblem {
+  [[nodiscard]] Grid grid() const { return RowSchedule::grid(rows, columns); }
+};
+
+/// Needs `inner` to be one.
+struct ReduceRows : ReduceProblem {
+  [[nodiscard]] Grid grid() const { return RowSchedule::grid(outer, length); }
+};
+
+/// Needs whole quads along `inner`. A work-group folds a strip of them, with `slices` work-items
+/// for each.
+struct ReduceColumns : ReduceProblem {
+  static constexpr int strip_quads = 8;
+  static constexpr int slices = 16;
+
+  [[nodiscard]] int strips() const { return ceil_div(inner, strip_quads * quad); }
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{outer} * strips(), strip_quads * slices,
+            strip_quads * slices * quad * sizeof(float)};
+  }
+};
+
+struct AttentionSchedule {
+  static constexpr int group_size = 128;
+  static constexpr int block = 64;        ///< Queries of a work-group, and keys of a step.
+  static constexpr int panel_width = 64;  ///< Elements in 128 bytes.
+  static constexpr int max_depth = 2 * panel_width;
+};
+
+/// What a bias or a mask does to a block of queries, with a bit for each span of keys.
+struct BlockMask {
+  static constexpr int spans = 64;
+
+  /// A score this low gets no weight beside one that is above `visible`.
+  static constexpr float hidden = -1e30F;
+  static constexpr float visible = -1e20F;
+
+  /// A span is a power of two of whole blocks.
+  static constexpr int span_shift(int keys) {
+    int shift = 0;
+    while ((1 << shift) < AttentionSchedule::block || (keys - 1) >> shift >= spans) ++shift;
+    return shift;
+  }
+
+  std::uint64_t needed;   ///< Some key of the span has weight.
+  std::uint64_t altered;  ///< Some score of it is changed.
+};
+
+/// Makes a `BlockMask` for each batch and block of queries, of float32 `values`.
+struct FindBlockMask {
+  static constexpr int row_threads = 4;
+
+  AttentionProblem::Matrices values;
+  BlockMask* surveys;
+  bool is_mask;
+  float filler;
+  std::int32_t batches;
+  std::int32_t queries;
+  std::int32_t keys;
+  Divisor query_blocks;
+
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{batches} * query_blocks.value(), row_threads * AttentionSchedule::block,
+            AttentionSchedule::block * sizeof(BlockMask)};
+  }
+};
+
+/// Needs tensor cores, and q, k and v of type `T` in aligned rows of whole vectors, which fit
+/// `Panels` panels. A bias and a mask are float32.
+template <class T, int Panels>
+struct Attention {
+  static constexpr int max_registers = Panels == 1 ? 128 : 168;
+
+  AttentionProblem problem;
+  Divisor query_blocks;
+  const BlockMask* surveys;  ///< Or null.
+  Indexer block_mask_at;      ///< For each batch and block of queries.
+
+  [[nodiscard]] Grid grid() const {
+    constexpr int blocks = 5;  // Of queries, and two each of keys and values.
+    return {std::int64_t{problem.batches} * query_blocks.value(), AttentionSchedule::group_size,
+            blocks * Panels * AttentionSchedule::block * row_bytes};
+  }
+};
+
+/// Gives each query a work-group, as decoding has too few of them for tensor cores. Needs q, k and
+/// v in aligned rows of whole parts, of any float type. A bias and a mask are float32.
+struct AttendAlone {
+  static constexpr int group_size = 256;
+  static constexpr int part_width = 2 * quad;  ///< Of a row, for one work-item.
+  static constexpr int part_stride = AttentionSchedule::max_depth / part_width + 1;
+  static constexpr int max_registers = 128;
+
+  AttentionProblem problem;
+  Divisor queries;
+
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{problem.batches} * problem.queries, group_size,
+            (2 + part_stride) * group_size * sizeof(float)};
+  }
+};
+
+/// Holds an NVIDIA GPU's stream up.
+struct Pause {
+  std::uint64_t nanoseconds;
+
+  [[nodiscard]] static Grid grid() { return {1}; }
+};
+
+}  // namespace syclone::gpu

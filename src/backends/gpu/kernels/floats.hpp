@@ -1,0 +1,41 @@
+// What GPU kernels do with runs of floats.
+#pragma once
+
+#include <cstdint>
+#include <sycl/sycl.hpp>
+
+#include "core/scalar.hpp"
+#include "ops/kernels/epilogue.hpp"
+#include "backends/gpu/kernels.hpp"
+#include "ops/kernels/run.hpp"
+
+namespace syclone::gpu {
+
+using Quad = Floats<quad>;
+
+/// A vector of any type, which the compiler loads in one piece.
+using Bits = sycl::vec<std::uint32_t, vector_bytes / 4>;
+
+template <class Stored, int Width = vector_bytes / sizeof(Stored)>
+Floats<Width> unpack(const Bits& bits) {
+  return convert_run<float>(sycl::bit_cast<Run<Stored, Width>>(bits));
+}
+
+/// `Epilogue::operator()` on a quad, with the bias and the residual already loaded.
+inline Quad finish(const Epilogue& epilogue, Quad sums, const Quad& bias, const Quad& residual) {
+  const Activation& activation = epilogue.activation;
+#pragma unroll
+  for (int lane = 0; lane < quad; ++lane) {
+    sums[lane] = sums[lane] * epilogue.scale + bias[lane] + residual[lane];
+  }
+  if (activation.kind == Activation::Kind::clamp) {
+#pragma unroll
+    for (float& sum : sums) sum = activation.clamp(sum);
+  } else if (activation.kind != Activation::Kind::none) {
+#pragma unroll
+    for (float& sum : sums) sum = activation(sum);
+  }
+  return sums;
+}
+
+}  // namespace syclone::gpu

@@ -1,0 +1,188 @@
+// Pooling and depthwise convolution: a work-item computes four channels of one pixel.
+#include <cstdint>
+
+#include "backends/gpu/kernels/entry.hpp"
+#include "backends/gpu/kernels/floats.hpp"
+#include "backends/gpu/kernels.hpp"
+
+namespace syclone::gpu {
+namespace {
+
+/// Calls `body(pixel, tap)` for the taps of a window that fall inside the image.
+template <class Body>
+void for_each_tap(const Window& window, const Window::Point& origin, const Body& body) {
+  for (int dz = 0; dz < window.z.kernel.value(); ++dz) {
+    const int z = origin.z + dz * window.z.dilation;
+    if (!window.z.contains(z)) continue;
+    for (int dy = 0; dy < window.y.kernel.value(); ++dy) {
+      const int y = origin.y + dy * window.y.dilation;
+      if (!window.y.contains(y)) continue;
+      const int row = ((origin.image * window.z.input + z) * window.y.input + y) * window.x.input;
+      const int first_tap = (dz * window.y.kernel.value() + dy) * window.x.kernel.value();
+      for (int dx = 0; dx < window.x.kernel.value(); ++dx) {
+        const int x = origin.x + dx * window.x.dilation;
+        if (window.x.contains(x)) body(row + x, first_tap + dx);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void run(const Stencil& p, const WorkItem& item) {
+  using Kind = StencilProblem::Kind;
+  const std::uint32_t position = (item.group() * Stencil::group_size + item.thread()) * quad;
+  const int channels = p.channels.value();
+  if (position >= static_cast<std::uint32_t>(p.pixels * channels)) return;
+  std::uint32_t output_pixel = position;
+  const int channel = p.channels.peel(output_pixel);
+  const Window::Point origin = p.window.origin(output_pixel);
+
+  const float start = neutral_element<float>(p.kind == Kind::maximum ? Fn::maximum : Fn::add);
+  Quad totals{{start, start, start, start}};
+  int inside = 0;
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+    const Stored* input = p.input.as<Stored>() + channel;
+    if (p.kind == Kind::weighted) {
+      for_each_tap(p.window, origin, [&](int pixel, int tap) {
+        const Quad values = load_run<quad>(input + pixel * channels);
+        const Quad weights = load_run<quad>(p.weights.as<float>() + tap * channels + channel);
+#pragma unroll
+        for (int lane = 0; lane < quad; ++lane) totals[lane] += values[lane] * weights[lane];
+      });
+    } else {
+      for_each_tap(p.window, origin, [&](int pixel, int /*tap*/) {
+        const Quad values = load_run<quad>(input + pixel * channels);
+        ++inside;
+#pragma unroll
+        for (int lane = 0; lane < quad; ++lane) {
+          totals[lane] = p.kind == Kind::maximum
+                             ? apply_fusible(Fn::maximum, totals[lane], values[lane])
+                             : totals[lane] + values[lane];
+        }
+      });
+    }
+  });
+
+  if (p.kind == Kind::weighted) {
+    const Epilogue& epilogue = p.epilogue;
+    totals = finish(epilogue, totals,
+                    epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{},
+                    epilogue.residual ? load_run<quad>(epilogue.residual, position) : Quad{});
+  } else if (p.kind != Kind::maximum) {
+    const float reciprocal = 1 / static_cast<float>(p.divisor(origin, inside));
+#pragma unroll
+    for (float& total : totals) total *= reciprocal;
+  }
+  store_run(p.output, position, totals);
+}
+
+template <int Taps>
+void run(const MaxPool<Taps>& kernel, const WorkItem& item) {
+  const StencilProblem& p = kernel.problem;
+  const Window& window = p.window;
+  const std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
+  std::uint32_t pixel = index;
+  const int vector = kernel.vectors.peel(pixel);
+  if (pixel >= static_cast<std::uint32_t>(p.pixels)) return;
+  const Window::Point origin = window.origin(pixel);
+
+  // A tap in the padding repeats the nearest one in the image.
+  std::array<Bits, Taps * Taps> taps;
+#pragma unroll
+  for (int tap = 0; tap < Taps * Taps; ++tap) {
+    const int y = sycl::clamp(origin.y + tap / Taps, 0, window.y.input - 1);
+    const int x = sycl::clamp(origin.x + tap % Taps, 0, window.x.input - 1);
+    taps[tap] = p.input.as<Bits>()[((origin.image * window.y.input + y) * window.x.input + x) *
+                                       kernel.vectors.value() +
+                                   vector];
+  }
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+    constexpr int width = vector_bytes / sizeof(Stored);
+    Floats<width> tops = unpack<Stored>(taps[0]);
+#pragma unroll
+    for (int tap = 1; tap < Taps * Taps; ++tap) {
+      const Floats<width> values = unpack<Stored>(taps[tap]);
+#pragma unroll
+      for (int lane = 0; lane < width; ++lane) tops[lane] = greater(tops[lane], values[lane]);
+    }
+    store_run(p.output, std::int64_t{index} * width, tops);
+  });
+}
+
+template <int Stride>
+void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
+  constexpr int taps = Depthwise<Stride>::taps;
+  constexpr int pixels = Depthwise<Stride>::pixels;
+  constexpr int span = (pixels - 1) * Stride + taps;
+  const StencilProblem& p = kernel.problem;
+  const Window& window = p.window;
+  std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
+  if (index >= kernel.items) return;
+  const int channels = p.channels.value();
+  const int channel = kernel.quads.peel(index) * quad;
+  const int x = kernel.line_runs.peel(index) * pixels;
+  const int position = (static_cast<int>(index) * window.x.output.value() + x) * channels + channel;
+  const int top = window.y.output.peel(index) * window.y.stride - window.y.pad_before;
+  const int left = x * Stride - window.x.pad_before;
+
+  std::array<Quad, pixels> sums{};
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+    // The padding is read from the nearest pixel and dropped, as a branch would make each load wait
+    // for the one before it.
+    using Words = sycl::vec<std::uint32_t, sizeof(Stored)>;
+    std::array<std::array<Words, span>, taps> stored;
+#pragma unroll
+    for (int dy = 0; dy < taps; ++dy) {
+      const int line =
+          static_cast<int>(index) * window.y.input + sycl::clamp(top + dy, 0, window.y.input - 1);
+#pragma unroll
+      for (int dx = 0; dx < span; ++dx) {
+        const std::uint32_t pixel =
+            line * window.x.input + sycl::clamp(left + dx, 0, window.x.input - 1);
+        stored[dy][dx] =
+            *reinterpret_cast<const Words*>(p.input.as<Stored>() + (pixel * channels + channel));
+      }
+    }
+#pragma unroll
+    for (int dy = 0; dy < taps; ++dy) {
+      std::array<Quad, span> values;
+#pragma unroll
+      for (int dx = 0; dx < span; ++dx) {
+        const std::uint32_t kept =
+            window.y.contains(top + dy) && window.x.contains(left + dx) ? ~0U : 0;
+        values[dx] =
+            convert_run<float>(sycl::bit_cast<Run<Stored, quad>>(Words(stored[dy][dx] & kept)));
+      }
+#pragma unroll
+      for (int dx = 0; dx < taps; ++dx) {
+        const Quad weights =
+            load_run<quad>(p.weights.as<float>() + (dy * taps + dx) * channels + channel);
+#pragma unroll
+        for (int lane = 0; lane < pixels * quad; ++lane) {
+          float& sum = sums[lane / quad][lane % quad];
+          sum =
+              sycl::fma(values[lane / quad * Stride + dx][lane % quad], weights[lane % quad], sum);
+        }
+      }
+    }
+  });
+
+  const Epilogue& epilogue = p.epilogue;
+  const Quad bias = epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{};
+#pragma unroll
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    if (x + pixel >= window.x.output.value()) break;
+    const int at = position + pixel * channels;
+    store_run(p.output, at,
+              finish(epilogue, sums[pixel], bias,
+                     epilogue.residual ? load_run<quad>(epilogue.residual, at) : Quad{}));
+  }
+}
+
+namespace {
+[[maybe_unused]] const bool registered =
+    register_kernels(KernelList<Stencil, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
+}
+
+}  // namespace syclone::gpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "device/launch.hpp"
+#include "backends/nvidia/driver.hpp"
+
+namespace syclone::cuda {
+
+/// The fat binaries that the build embeds in the module, one for each file of kernels.
+std::vector<const void*> kernel_images();
+
+struct Function {
+  CUfunction handle = nullptr;
+  bool awaits_inputs = false;
+  int allowed_local_bytes = 48 << 10;
+};
+
+/// The compiled kernels, loaded into one context as they are first needed. It must be current.
+class Functions {
+ public:
+  Function find(const Launch& launch);
+
+  /// Whether the code for this GPU has the kernel with this `Launch::symbol`.
+  bool has(const char* symbol);
+
+  /// The largest cluster in which this device can run the kernel with this grid.
+  int max_cluster_size(const Launch& launch);
+
+ private:
+  Function& load(const char* symbol);
+
+  std::mutex mutex_;
+  std::vector<CUmodule> modules_;
+  std::unordered_map<std::string_view, Function> functions_;
+};
+
+}  // namespace syclone::cuda

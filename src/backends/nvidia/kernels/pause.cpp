@@ -1,0 +1,24 @@
+#include <cstdint>
+
+#include "backends/gpu/kernels/entry.hpp"
+#include "backends/gpu/kernels.hpp"
+#ifdef __NVPTX__
+
+namespace syclone::gpu {
+
+void run(const Pause& pause, const WorkItem& /*item*/) {
+  const auto now = [] {
+    std::uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+  };
+  for (const std::uint64_t start = now(); now() - start < pause.nanoseconds;)
+    asm volatile("nanosleep.u32 1000;");
+}
+
+namespace {
+[[maybe_unused]] const bool registered = register_kernels(KernelList<Pause>{});
+}
+
+}  // namespace syclone::gpu
+#endif

@@ -1,0 +1,28 @@
+// Where a value lies while a plan is being made.
+#pragma once
+
+#include <cstdint>
+
+#include "core/memory.hpp"
+
+namespace syclone {
+
+/// A buffer of a plan. It gets an address only when the plan is bound to a run's context.
+using BufferId = std::int32_t;
+
+/// Elements in a buffer. Transposes, slices and broadcasts only make new views.
+struct View {
+  BufferId buffer = -1;
+  DType dtype = DType::float32;  ///< As stored, which for floats may differ from the graph's type.
+  Layout layout;
+
+  bool operator==(const View&) const = default;
+
+  [[nodiscard]] const Extents& shape() const { return layout.shape; }
+  [[nodiscard]] View with(const Layout& other) const { return {buffer, dtype, other}; }
+  [[nodiscard]] bool is_aligned() const {
+    return layout.offset * size_of(dtype) % vector_bytes == 0;
+  }
+};
+
+}  // namespace syclone

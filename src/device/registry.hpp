@@ -1,0 +1,24 @@
+// Finding devices, and loading the modules that drive them.
+#pragma once
+
+#include "device/device.hpp"
+#include "syclone/error.hpp"
+
+namespace syclone {
+
+/// What a module throws where it has nothing to drive. Any other `Error` is its driver's fault.
+class NoDevice : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Whether its driver was started before a fork, and so has lost its threads and its connections.
+bool is_inherited(DeviceId id);
+
+/// Throws `Error` if it is.
+void check_not_inherited(DeviceId id);
+
+/// Devices live as long as the process. Throws `Error` for one that cannot be had.
+Device& open_device(DeviceId id);
+
+}  // namespace syclone

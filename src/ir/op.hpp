@@ -1,0 +1,140 @@
+// What a primitive op defines.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/view.hpp"
+#include "ir/dim.hpp"
+
+namespace syclone {
+class Lowering;
+struct Target;
+}  // namespace syclone
+
+namespace syclone::ir {
+
+class Value;
+struct Batching;
+struct Pullback;
+
+using Values = std::vector<Value>;
+
+/// Integer tensors up to this size may be shape arithmetic, so their elements are tracked.
+inline constexpr std::int64_t max_tracked_elements = 64;
+
+struct Type {
+  DType dtype = DType::float32;
+  Dims shape;
+  std::optional<Dims> elements{};  ///< In row-major order, where known before the run.
+  std::vector<Type> items{};       ///< Of an op with several results, which is otherwise a scalar.
+
+  bool operator==(const Type&) const = default;
+
+  [[nodiscard]] std::int64_t rank() const { return std::ssize(shape); }
+
+  /// The elements of an operand that holds sizes or positions; unknowns where they are not known.
+  [[nodiscard]] Dims integers() const;
+};
+
+/// Whether `Type::elements` can describe a tensor of this type.
+bool is_trackable(const Type& type);
+
+/// The types of an op's operands.
+class Operands {
+ public:
+  void push_back(const Type& type) { types_.push_back(&type); }
+  void clear() { types_.clear(); }
+  [[nodiscard]] std::size_t size() const { return types_.size(); }
+  const Type& operator[](std::size_t index) const { return *types_.at(index); }
+
+ private:
+  std::vector<const Type*> types_;
+};
+
+/// What an op needs of an operand.
+enum class Role : std::uint8_t {
+  data,      ///< Its elements, on the device.
+  integers,  ///< Its elements, while planning: they decide the result's shape.
+  shape,     ///< Its shape alone.
+};
+
+class Op;
+using OpPtr = std::shared_ptr<const Op>;
+
+/// An immutable operation with its attributes.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  /// The result's type. Throws `Error` for operands that cannot fit, whatever the symbols are.
+  [[nodiscard]] virtual Type infer(const Operands& operands) const = 0;
+
+  /// Chooses and launches kernels for concrete shapes, and returns where the result lies.
+  /// Not called for an empty result, or one whose elements `infer` has given.
+  virtual View lower(Lowering& lowering) const;
+
+  /// The gradient of each operand, or null for none. The list may end early, and may hold more than
+  /// is wanted. By default, `decompose` is differentiated.
+  [[nodiscard]] virtual Values gradients(const Pullback& p) const;
+
+  /// The result for many samples at once. Null, as by default, has `vmap` take the op's decomposition,
+  /// or else loop over the samples.
+  [[nodiscard]] virtual Value batched(const Batching& batch) const;
+
+  /// Builds the same result from other ops, which lead to `Standard` ones in the end. `result` is a
+  /// node of this op.
+  [[nodiscard]] virtual Value decompose(Value result) const;
+
+  [[nodiscard]] virtual Role role(std::size_t /*operand*/) const { return Role::data; }
+
+  /// Whether the result consists of the first operand's elements, stored as they are there.
+  /// All other ops read and write floats in whatever storage type they are given.
+  [[nodiscard]] virtual bool only_moves() const { return false; }
+
+  /// How many of its first operands it multiplies, which may therefore be stored as factors are.
+  [[nodiscard]] virtual int factors() const { return 0; }
+
+  /// Whether each run gives another result, whatever the operands are.
+  [[nodiscard]] virtual bool is_random() const { return false; }
+
+  /// Whether it holds graphs, and so runs only once it has been written as ONNX.
+  [[nodiscard]] virtual bool is_control_flow() const { return false; }
+
+  /// The axis along which its result is its operands side by side, if that is what it is.
+  [[nodiscard]] virtual std::optional<std::int64_t> joined_axis() const { return std::nullopt; }
+
+  /// The op that does the same to operands whose axis `i` is this op's axis `permutation[i]`.
+  [[nodiscard]] virtual OpPtr permuted(const Axes& /*permutation*/) const { return nullptr; }
+
+  /// Whether an operand's axes are the result's. `permuted` leaves the others as they are.
+  [[nodiscard]] virtual bool shares_axes(std::size_t operand) const {
+    return role(operand) == Role::data;
+  }
+};
+
+/// What decides whether a fused op has a kernel.
+struct Fit {
+  const Target& target;
+  DType dtype;        ///< Of the result.
+  DType factor_type;  ///< What the session rounds float32 factors to.
+  const Operands& operands;
+};
+
+/// An op that stands for a composition of others, and has kernels only where that pays.
+class FusedOp : public Op {
+ public:
+  [[nodiscard]] virtual bool has_kernel(const Fit& fit) const = 0;
+
+  /// Builds the composition, which defines what the op means.
+  [[nodiscard]] virtual Value expand(std::span<const Value> operands) const = 0;
+
+  [[nodiscard]] Value decompose(Value result) const override;
+};
+
+}  // namespace syclone::ir

@@ -1,0 +1,49 @@
+#include "ir/registry.hpp"
+
+#include <limits>
+
+namespace syclone::ir {
+namespace {
+
+std::map<std::string_view, Definition>& definitions() {
+  static std::map<std::string_view, Definition> table;
+  return table;
+}
+
+}  // namespace
+
+Value Call::list(const std::string& name, std::size_t input) const {
+  return has(name) ? graph.integers(get<Integers>(name)) : (*this)[input];
+}
+
+Integers Call::fixed_list(const std::string& name, std::size_t input) const {
+  const Value values = list(name, input);
+  return values ? fixed_integers(values) : Integers();
+}
+
+Integers fixed_integers(Value list) { return to_shape(list.type().integers()); }
+
+std::vector<std::string> operator_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, definition] : definitions()) names.emplace_back(name);
+  return names;
+}
+
+Value invoke(std::string_view name, const std::vector<Value>& inputs,
+             std::map<std::string, Attribute> attributes) {
+  const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs,
+                  std::move(attributes), 1};
+  return definitions().at(name)(call).front();
+}
+
+bool register_operators(std::initializer_list<Operator> operators) {
+  for (const Operator& entry : operators) definitions().emplace(entry.name, entry.definition);
+  return true;
+}
+
+const Definition* find_operator(std::string_view name) {
+  const auto found = definitions().find(name);
+  return found == definitions().end() ? nullptr : &found->second;
+}
+
+}  // namespace syclone::ir

@@ -1,0 +1,29 @@
+// Making the parts of an ONNX model.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <string>
+#include <vector>
+
+#include "ir/registry.hpp"
+
+namespace syclone::interchange {
+
+/// An empty model of `ir::exported_opset`.
+onnx::ModelProto make_model();
+
+/// `name` may begin with a domain and a dot.
+onnx::NodeProto make_node(const std::string& name, const std::vector<std::string>& inputs,
+                          const std::vector<std::string>& outputs,
+                          const ir::Attributes& attributes);
+
+onnx::ValueInfoProto declare(const TensorInfo& info);
+
+/// A dense host tensor's elements as a file holds them.
+std::string pack_elements(const Tensor& tensor);
+
+/// Gives `proto` the type and the elements of a dense host tensor, and leaves its name and notes.
+void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+}  // namespace syclone::interchange

@@ -1,0 +1,195 @@
+#include "onnx/io/source.hpp"
+
+#include <algorithm>
+#include <queue>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/error.hpp"
+#include "onnx/trace/schema.hpp"
+#include "onnx/io/sparse.hpp"
+
+namespace syclone::interchange {
+namespace {
+
+using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+
+std::string canonical(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+/// Puts nodes after those that they read, and otherwise keeps their order.
+void sort_nodes(Nodes& nodes) {
+  std::unordered_map<std::string_view, int> makers;
+  for (int index = 0; index < nodes.size(); ++index) {
+    for (const std::string& name : nodes[index].output()) makers.emplace(name, index);
+    for (auto& attribute : *nodes[index].mutable_attribute()) {
+      if (attribute.has_g()) sort_nodes(*attribute.mutable_g()->mutable_node());
+    }
+  }
+  std::vector<std::vector<int>> readers(nodes.size());
+  std::vector<int> unmade(nodes.size());
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int index = 0; index < nodes.size(); ++index) {
+    for (const std::string& name : names_read(nodes[index])) {
+      if (const auto maker = makers.find(name); maker != makers.end()) {
+        readers[maker->second].push_back(index);
+        ++unmade[index];
+      }
+    }
+    if (unmade[index] == 0) ready.push(index);
+  }
+  std::vector<onnx::NodeProto*> sorted;
+  while (!ready.empty()) {
+    const int index = ready.top();
+    ready.pop();
+    sorted.push_back(&nodes[index]);
+    for (const int reader : readers[index]) {
+      if (--unmade[reader] == 0) ready.push(reader);
+    }
+  }
+  if (const auto stuck = std::ranges::find_if(unmade, [](int count) { return count > 0; });
+      stuck != unmade.end()) {
+    fail(origin_of(nodes[static_cast<int>(stuck - unmade.begin())]),
+         " depends on a cycle of nodes");
+  }
+  std::ranges::copy(sorted, nodes.pointer_begin());
+}
+
+/// Counts a model's operators, and notes a node of each that is not supported.
+struct Census {
+  void add(const Nodes& nodes, const Opsets& opsets) {
+    for (const onnx::NodeProto& node : nodes) {
+      const std::string name = operator_of(node);
+      ++counts[name];
+      if (source.local_function(node) == nullptr && !unsupported.contains(name)) {
+        const std::string reason = why_unsupported(node, opsets);
+        if (!reason.empty()) unsupported[name] = concat(origin_of(node), ": ", reason);
+      }
+      for (const auto& attribute : node.attribute()) add(attribute.g().node(), opsets);
+    }
+  }
+
+  const Source& source;
+  std::map<std::string, int> counts{};
+  std::map<std::string, std::string> unsupported{};
+};
+
+Tensors read_all(const onnx::GraphProto& graph, const Folder& folder,
+                 const std::map<int, Tensor>& raw_data) {
+  Tensors tensors;
+  const auto add = [&](const std::string& name, const auto& make) {
+    blaming(concat("initializer '", name, "'"),
+            [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
+  };
+  for (int position = 0; const auto& proto : graph.initializer()) {
+    const auto raw = raw_data.find(position++);
+    add(proto.name(), [&] {
+      return raw == raw_data.end() ? read_tensor(proto, folder)
+                                   : adopt_tensor(proto, raw->second, folder);
+    });
+  }
+  for (const auto& proto : graph.sparse_initializer())
+    add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
+  return tensors;
+}
+
+}  // namespace
+
+Source::Source(ParsedModel parsed, Folder folder, Initializers given)
+    : model(std::move(parsed.proto)), folder(std::move(folder)), initializers(std::move(given)) {
+  keep_large_matrices_sparse(model, this->folder, initializers);
+  opsets = with_imports({}, model.opset_import());
+  onnx::GraphProto& graph = *model.mutable_graph();
+  sort_nodes(*graph.mutable_node());
+  for (auto& function : *model.mutable_functions()) {
+    sort_nodes(*function.mutable_node());
+    functions_[{canonical(function.domain()), function.name(), function.overload()}] = &function;
+  }
+
+  Census census{*this};
+  census.add(graph.node(), opsets);
+  operators = census.counts;
+  for (const auto& function : model.functions())
+    census.add(function.node(), with_imports(opsets, function.opset_import()));
+  std::string reasons;
+  for (const auto& [name, reason] : census.unsupported)
+    reasons += (reasons.empty() ? "" : "; ") + reason;
+  require(reasons.empty(), reasons);
+
+  for (const auto& [name, tensor] : read_all(graph, this->folder, parsed.raw_data))
+    initializers.emplace(name, tensor);
+  onnx::GraphProto spent;  // Clearing a field would keep its memory.
+  spent.mutable_initializer()->Swap(graph.mutable_initializer());
+  spent.mutable_sparse_initializer()->Swap(graph.mutable_sparse_initializer());
+  spent.mutable_value_info()->Swap(graph.mutable_value_info());
+  spent.clear_sparse_initializer();
+  for (onnx::TensorProto& proto : *spent.mutable_initializer()) proto = without_data(proto);
+  notes = spent.SerializeAsString();
+}
+
+const onnx::FunctionProto* Source::local_function(const onnx::NodeProto& node) const {
+  if (functions_.empty()) return nullptr;
+  const auto found = functions_.find({domain_of(node), node.op_type(), node.overload()});
+  return found == functions_.end() ? nullptr : found->second;
+}
+
+std::string domain_of(const onnx::NodeProto& node) { return canonical(node.domain()); }
+
+std::string operator_of(const onnx::NodeProto& node) {
+  return domain_of(node).empty() ? node.op_type() : concat(node.domain(), ".", node.op_type());
+}
+
+std::string origin_of(const onnx::NodeProto& node) {
+  if (!node.name().empty() || node.output().empty())
+    return concat("node '", node.name(), "' (", node.op_type(), ")");
+  return concat("the ", node.op_type(), " node that makes '", node.output(0), "'");
+}
+
+Opsets with_imports(Opsets opsets,
+                    const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
+  for (const auto& opset : imports) {
+    const std::string domain = canonical(opset.domain());
+    require(!domain.empty() || (0 < opset.version() && opset.version() <= newest_opset()),
+            "it uses opset ", opset.version(), ": expected one from ", oldest_opset, " to ",
+            newest_opset());
+    opsets[domain] = static_cast<int>(opset.version());
+  }
+  return opsets;
+}
+
+const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name) {
+  const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
+  return found == node.attribute().end() ? nullptr : &*found;
+}
+
+const onnx::GraphProto& subgraph(const onnx::NodeProto& node, std::string_view name) {
+  const onnx::AttributeProto* attribute = find_attribute(node, name);
+  require(attribute != nullptr && attribute->has_g(), "the graph '", name, "' is missing");
+  return attribute->g();
+}
+
+std::vector<std::string> names_read(const onnx::NodeProto& node) {
+  std::vector<std::string> names(node.input().begin(), node.input().end());
+  for (const auto& attribute : node.attribute()) {
+    if (!attribute.has_g()) continue;
+    const onnx::GraphProto& graph = attribute.g();
+    std::unordered_set<std::string> known;
+    const auto read = [&](const std::string& name) {
+      if (known.insert(name).second) names.push_back(name);
+    };
+    for (const auto& input : graph.input()) known.insert(input.name());
+    for (const auto& initializer : graph.initializer()) known.insert(initializer.name());
+    for (const auto& inner : graph.node()) {
+      std::ranges::for_each(names_read(inner), read);
+      known.insert(inner.output().begin(), inner.output().end());
+    }
+    for (const auto& output : graph.output()) read(output.name());
+  }
+  std::erase(names, "");
+  return names;
+}
+
+Tensors read_initializers(const onnx::GraphProto& graph, const Folder& folder) {
+  return read_all(graph, folder, {});
+}
+
+}  // namespace syclone::interchange

@@ -1,0 +1,209 @@
+#include "onnx/trace/schema.hpp"
+
+#include <onnx/defs/schema.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/error.hpp"
+#include "ir/registry.hpp"
+
+namespace syclone::interchange {
+namespace {
+
+using Input = Holder<ir::Value>;
+
+void describe(ir::Value value, onnx::TypeProto& proto) {
+  proto.mutable_tensor_type()->set_elem_type(static_cast<int>(value.dtype()));
+  auto* shape = proto.mutable_tensor_type()->mutable_shape();
+  for (const ir::Dim& extent : value.shape()) {
+    auto* dim = shape->add_dim();
+    if (extent.is_constant()) dim->set_dim_value(extent.value());
+  }
+}
+
+onnx::TypeProto to_proto(const Input& input) {
+  onnx::TypeProto proto;
+  if (const auto* value = std::get_if<ir::Value>(&input)) {
+    describe(*value, proto);
+  } else if (const auto* items = std::get_if<std::vector<ir::Value>>(&input)) {
+    auto* element = proto.mutable_sequence_type()->mutable_elem_type();
+    if (!items->empty()) describe(items->front(), *element);
+  }
+  return proto;
+}
+
+std::string type_name(DType dtype) {
+  std::string name = onnx::TensorProto::DataType_Name(static_cast<int>(dtype));
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  return concat("tensor(", name, ")");
+}
+
+/// Calls into libonnx, which has exceptions of its own.
+template <class Action>
+decltype(auto) checked(const Action& action) {
+  try {
+    return action();
+  } catch (const std::runtime_error& error) {
+    fail(error.what());
+  } catch (const std::logic_error& error) {
+    fail(error.what());
+  }
+}
+
+void check_types(const onnx::OpSchema& schema, std::span<const Input> inputs) {
+  std::map<std::string, DType> bound;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const auto* value = std::get_if<ir::Value>(&inputs[index]);
+    if (value == nullptr) continue;
+    const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
+    const DType dtype = value->dtype();
+    const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) {
+      return *name == wanted;
+    };
+    if (std::ranges::none_of(formal.GetTypes(), is_this_type)) {
+      std::set<std::string> allowed;
+      for (const std::string* name : formal.GetTypes()) allowed.insert(*name);
+      fail("its input ", formal.GetName(), " is ", dtype, ": expected one of ", allowed);
+    }
+    if (!formal.GetIsHomogeneous()) continue;
+    const DType expected = bound.emplace(formal.GetTypeStr(), dtype).first->second;
+    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ",
+            expected, ", like the others");
+  }
+}
+
+/// libonnx has no schemas of com.microsoft, whose operators gain inputs from release to release.
+void check_microsoft_inputs(const onnx::NodeProto& node) {
+  static const std::map<std::string, int> known{{"Attention", 7},
+                                                {"BiasGelu", 2},
+                                                {"DequantizeLinear", 3},
+                                                {"DynamicQuantizeMatMul", 5},
+                                                {"EmbedLayerNormalization", 9},
+                                                {"FastGelu", 2},
+                                                {"FusedConv", 4},
+                                                {"FusedGemm", 3},
+                                                {"FusedMatMul", 2},
+                                                {"Gelu", 1},
+                                                {"GroupQueryAttention", 17},
+                                                {"MatMulIntegerToFloat", 7},
+                                                {"MatMulNBits", 6},
+                                                {"MultiHeadAttention", 10},
+                                                {"QGemm", 9},
+                                                {"QLinearAdd", 8},
+                                                {"QLinearGlobalAveragePool", 5},
+                                                {"QLinearMul", 8},
+                                                {"QuantizeLinear", 3},
+                                                {"QuickGelu", 1},
+                                                {"RotaryEmbedding", 4},
+                                                {"SkipLayerNormalization", 5},
+                                                {"SkipSimplifiedLayerNormalization", 4}};
+  const auto count = known.find(node.op_type());
+  if (count == known.end()) return;
+  for (int index = count->second; index < node.input_size(); ++index)
+    require(node.input(index).empty(), "its input '", node.input(index), "' is not supported");
+}
+
+bool is_defined(const std::string& name, const onnx::OpSchema* schema) {
+  return ir::find_operator(name) != nullptr || is_container_operator(name) || name == "If" ||
+         name == "Loop" || name == "Scan" ||
+         (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()));
+}
+
+}  // namespace
+
+int newest_opset() {
+  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+}
+
+int version_for(const onnx::NodeProto& node, const Opsets& opsets) {
+  const auto imported = opsets.find(domain_of(node));
+  return imported == opsets.end() ? 0 : imported->second;
+}
+
+const onnx::OpSchema* find_schema(const onnx::NodeProto& node, const Opsets& opsets) {
+  return onnx::OpSchemaRegistry::Schema(node.op_type(), version_for(node, opsets), domain_of(node));
+}
+
+std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets) {
+  const std::string name = operator_of(node);
+  const int version = version_for(node, opsets);
+  const onnx::OpSchema* schema = find_schema(node, opsets);
+  if (domain_of(node).empty() &&
+      schema != onnx::OpSchemaRegistry::Schema(name, std::max(version, oldest_opset), "")) {
+    return concat("the operator ", name, " of opset ", version,
+                  " is not supported: expected opset ", oldest_opset, " or later");
+  }
+  if (schema == nullptr &&
+      onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node)) != nullptr) {
+    return concat("the operator ", name, " does not exist in opset ", version);
+  }
+  if (is_defined(name, schema)) return "";
+  return schema == nullptr ? concat("unknown operator '", name, "'")
+                           : concat("the operator ", name, " is not supported");
+}
+
+void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, const Opsets& opsets) {
+  const onnx::OpSchema* schema = find_schema(node, opsets);
+  if (node.domain() == "com.microsoft") check_microsoft_inputs(node);
+  if (schema == nullptr) return;
+  // Deprecated operators are still in use, and libonnx would refuse them outright.
+  if (schema->Deprecated()) {
+    const onnx::OpSchema* before =
+        onnx::OpSchemaRegistry::Schema(node.op_type(), schema->SinceVersion() - 1, domain_of(node));
+    schema = before != nullptr ? before
+                               : onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node));
+  }
+  checked([&] { schema->Verify(node); });
+  if (!is_container_operator(node.op_type())) check_types(*schema, inputs);
+}
+
+std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node,
+                                                     std::span<const Input> inputs,
+                                                     const Opsets& opsets) {
+  const onnx::OpSchema* schema = find_schema(node, opsets);
+  if (schema == nullptr) return std::nullopt;
+  onnx::NodeProto complete = node;
+  for (const auto& [name, attribute] : schema->attributes()) {
+    if (find_attribute(node, name) == nullptr && attribute.default_value.has_type())
+      *complete.add_attribute() = attribute.default_value;
+  }
+  std::vector<onnx::TypeProto> types;
+  for (const Input& input : inputs) {
+    if (input.index() == 0) complete.set_input(static_cast<int>(types.size()), "");
+    types.push_back(to_proto(input));
+  }
+
+  // A body may be written in a later opset than the operator's own.
+  const bool is_fixed = !schema->HasContextDependentFunction();
+  const std::vector<int> versions = is_fixed ? schema->function_opset_versions()
+                                             : schema->context_dependent_function_opset_versions();
+  if (versions.empty()) return std::nullopt;
+  const int version = std::max(version_for(node, opsets), std::ranges::min(versions));
+  onnx::FunctionProto body;
+  if (const onnx::FunctionProto* fixed = is_fixed ? schema->GetFunction(version) : nullptr) {
+    body = *fixed;
+  } else if (const onnx::FunctionBodyBuildContextImpl context(complete, types);
+             is_fixed || !checked([&] {
+               return schema->BuildContextDependentFunction(context, body, version);
+             })) {
+    return std::nullopt;
+  }
+  *body.mutable_attribute_proto() = complete.attribute();
+  return body;
+}
+
+}  // namespace syclone::interchange
+
+std::vector<std::string> syclone::supported_operators() {
+  const std::vector<std::string> own = ir::operator_names();
+  std::set<std::string> names(own.begin(), own.end());
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    const std::string name =
+        schema.domain().empty() ? schema.Name() : concat(schema.domain(), ".", schema.Name());
+    if (interchange::is_defined(name, &schema)) names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}

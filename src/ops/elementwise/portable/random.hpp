@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/scalar.hpp"
+#include "ops/kernels/index.hpp"
+
+namespace syclone::portable {
+
+/// Takes the next number of a counter.
+struct Tick {
+  std::uint64_t* counter;
+  std::uint64_t* taken;
+  std::uint32_t count = 1;
+
+  void operator()(std::uint32_t /*index*/) const { *taken = (*counter)++; }
+};
+
+/// Floats strictly between 0 and 1, as a hash of a seed, a tick and the index. All devices agree.
+struct Uniform {
+  std::uint64_t seed;
+  const std::uint64_t* tick;
+  Sink output;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const std::uint64_t bits = mix(mix(mix(seed, 0), *tick), index);
+    output.store(index, (static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F);
+  }
+
+ private:
+  /// The output of SplitMix64 at `position` of the stream that starts from `state`.
+  static std::uint64_t mix(std::uint64_t state, std::uint64_t position) {
+    std::uint64_t x = state + (position + 1) * 0x9E3779B97F4A7C15;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+  }
+};
+
+using random_kernels = KernelList<Tick, Uniform>;
+
+}  // namespace syclone::portable

@@ -1,0 +1,129 @@
+#include "ops/host/direct.hpp"
+#include "core/fork.hpp"
+
+#include <Eigen/SparseLU>
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <limits>
+
+namespace syclone::sparse {
+namespace {
+
+/// For each size, a power of two near its inverse, so that scaling by it is exact.
+Eigen::VectorXd inverse_powers(const Eigen::VectorXd& sizes, std::string_view line) {
+  constexpr int max_exponent = std::numeric_limits<double>::max_exponent - 2;
+  Eigen::VectorXd powers(sizes.size());
+  for (Eigen::Index index = 0; index < sizes.size(); ++index) {
+    require(sizes[index] > 0, "the matrix is singular: its ", line, " ", index, " is zero");
+    powers[index] =
+        std::ldexp(1, std::clamp(-std::ilogb(sizes[index]), -max_exponent, max_exponent));
+  }
+  return powers;
+}
+
+/// Factorises the matrix with its rows and columns scaled, lest bad units pass for singularity.
+template <class T>
+class Factorization final : public DirectSolver {
+ public:
+  explicit Factorization(Pattern pattern) : pattern_(std::move(pattern)) {}
+
+  void solve(std::span<const double> values, double epsilon, bool adjoint,
+             std::span<double> sides) const override {
+    const std::scoped_lock lock(mutex_);
+    if (!is_valid_ || !std::ranges::equal(values, values_)) factorize(values);
+    require(condition_ * epsilon < 1,
+            "the matrix is singular to the precision of its type: rounding its entries can "
+            "change the solution entirely");
+    const Eigen::Index size = pattern_.rows();
+    Eigen::Map<Dense> x(reinterpret_cast<T*>(sides.data()), size,
+                        static_cast<Eigen::Index>(sides.size_bytes() / sizeof(T)) / size);
+    require(x.allFinite(), "the right side has an infinity or a NaN");
+    const Dense scaled = (adjoint ? column_scales_ : row_scales_).asDiagonal() * x;
+    x = (adjoint ? row_scales_ : column_scales_).asDiagonal() * solve_scaled(scaled, adjoint);
+  }
+
+ private:
+  using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+  using Sparse = Eigen::SparseMatrix<T>;
+
+  Dense solve_scaled(const Dense& sides, bool adjoint) const {
+    return adjoint ? Dense(lu_.adjoint().solve(sides)) : Dense(lu_.solve(sides));
+  }
+
+  Sparse equilibrate(const T* given) const {
+    const Rows rows(pattern_);
+    std::vector<T> values(given, given + pattern_.size());
+    for (const bool by_row : {true, false}) {
+      Eigen::VectorXd largest = Eigen::VectorXd::Zero(rows.count);
+      rows.for_each([&](auto row, auto column, auto entry) {
+        double& size = largest[by_row ? row : column];
+        size = std::max(size, std::abs(values[entry]));
+      });
+      Eigen::VectorXd& scales = by_row ? row_scales_ : column_scales_;
+      scales = inverse_powers(largest, by_row ? "row" : "column");
+      rows.for_each([&](auto row, auto column, auto entry) {
+        values[entry] *= scales[by_row ? row : column];
+      });
+    }
+    return Eigen::Map<const Eigen::SparseMatrix<T, Eigen::RowMajor>>(
+        rows.count, rows.count, pattern_.size(), rows.offsets.data(), rows.indices.data(),
+        values.data());
+  }
+
+  /// How many times a relative change of each entry can show in the size of a solution, to first
+  /// order. Unlike the condition in a norm, it does not grow with bad units. A step of inverse
+  /// iteration finds the directions that matter, as near singularity one pair dominates.
+  [[nodiscard]] double estimate_condition(const Sparse& matrix) const {
+    Dense probe(pattern_.rows(), 1);
+    // No structure of a matrix is likely to share this sequence.
+    for (Eigen::Index row = 0; row < probe.rows(); ++row)
+      probe(row) = std::sin(1.0 + 1e-1 * row * row);
+    const Dense left = solve_scaled(solve_scaled(probe, false).normalized(), true);
+    // A lower bound of the inverse's norm. After scaling, the matrix's own is at least one.
+    require(left.norm() < 1 / (8 * std::numeric_limits<double>::epsilon()),
+            "the matrix is singular to working precision");
+    const Dense right = solve_scaled(left, false);
+    const Eigen::VectorXd sizes = matrix.cwiseAbs() * right.col(0).cwiseAbs();
+    return left.col(0).cwiseAbs().dot(sizes) / left.squaredNorm();
+  }
+
+  void factorize(std::span<const double> values) const {
+    require(std::ranges::all_of(values, [](double value) { return std::isfinite(value); }),
+            "the matrix has an infinity or a NaN");
+    is_valid_ = false;
+    const Sparse matrix = equilibrate(reinterpret_cast<const T*>(values.data()));
+    if (!is_ordered_) lu_.analyzePattern(matrix);
+    is_ordered_ = true;
+    lu_.factorize(matrix);
+    if (lu_.info() != Eigen::Success) {
+      const std::string reason = lu_.lastErrorMessage();
+      fail(reason.find("MEMORY") != std::string::npos ? "cpu is out of memory for the factors"
+                                                      : "the matrix is singular: a pivot is zero");
+    }
+    condition_ = estimate_condition(matrix);
+    values_.assign(values.begin(), values.end());
+    is_valid_ = true;
+  }
+
+  Pattern pattern_;
+  mutable Mutex mutex_;
+  mutable Eigen::SparseLU<Sparse> lu_;
+  mutable Eigen::VectorXd row_scales_;
+  mutable Eigen::VectorXd column_scales_;
+  mutable std::vector<double> values_;
+  mutable double condition_ = 0;
+  mutable bool is_ordered_ = false;
+  mutable bool is_valid_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<const DirectSolver> DirectSolver::of(const Pattern& pattern, bool is_complex) {
+  if (!is_complex)
+    return Memo::shared(pattern, "LU", [&] { return Factorization<double>(pattern); });
+  return Memo::shared(pattern, "complex LU",
+                      [&] { return Factorization<std::complex<double>>(pattern); });
+}
+
+}  // namespace syclone::sparse

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ops/linalg/product.hpp"
+
+namespace syclone::ops {
+
+/// Multiplies the matrices in the last two axes, and broadcasts the axes before them.
+struct MatMul final : Product {
+  using Product::Product;
+
+  [[nodiscard]] ir::OpPtr with(const EpilogueSpec& other) const override {
+    return std::make_shared<MatMul>(other);
+  }
+  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank - 1; }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  View lower(Lowering& lowering) const override;
+
+  /// These two come before passes give it more of an epilogue than a scale.
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
+  [[nodiscard]] ir::Value decompose(ir::Value result) const override;
+
+  [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
+    return batch.by_broadcasting();
+  }
+};
+
+/// The shape of such a product. Throws `Error` if there is none.
+ir::Dims multiplied_shape(const ir::Type& a, const ir::Type& b);
+
+Layout swap_last_axes(const Layout& layout);
+
+}  // namespace syclone::ops

@@ -1,0 +1,154 @@
+// What matrix products and convolutions have in common: an epilogue, and the GEMM kernels.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "ir/gradient.hpp"
+#include "device/lowering.hpp"
+#include "backends/cpu/products/gemm.hpp"
+#include "ops/kernels/product.hpp"
+
+namespace syclone::ops {
+
+/// Says that a product's factors are 8-bit codes, which are summed exactly. Only the CPU's tuned
+/// kernels take such a product. Its factors are followed by the left one's zero point, the right
+/// one's as an int32 for each column and, unless the result is int32, a scale for each column.
+struct Quantization {
+  DType result = DType::int32;  ///< Or float32, or the type of codes.
+  std::int32_t result_zero_point = 0;
+  bool is_symmetric = false;  ///< The right factor is int8, and its zero points are all 0.
+
+  /// Large codes seldom meet large weights: most codes are near 0, or all weights share one scale.
+  bool is_mild = false;
+  cpu::QuantizedSum sum{};  ///< For a residual, if the result is codes.
+};
+
+/// The element-wise work that passes have folded into a product, in the order of the fields.
+struct EpilogueSpec {
+  std::optional<Quantization> quantization{};
+  float scale = 1;
+
+  /// An operand: a vector along the result's last axis. Only the CPU's tuned kernels take it, and
+  /// only for a filter that changes from run to run.
+  bool has_column_scales = false;
+  bool has_bias = false;      ///< An operand: a vector along the result's last axis.
+  bool has_residual = false;  ///< An operand of the result's shape.
+  Activation activation{};
+
+  /// The position of the bias, or of what follows it.
+  [[nodiscard]] std::size_t first_operand() const {
+    if (!quantization) return has_column_scales ? 3 : 2;
+    return quantization->result == DType::int32 ? 4 : 5;
+  }
+  [[nodiscard]] std::size_t operand_count() const {
+    return first_operand() + (has_bias ? 1 : 0) + (has_residual ? 1 : 0);
+  }
+};
+
+/// Operands: the two factors, then the epilogue's. The result's last axis comes from the right factor.
+struct Product : ir::Op {
+  explicit Product(const EpilogueSpec& epilogue) : epilogue(epilogue) {}
+
+  [[nodiscard]] virtual ir::OpPtr with(const EpilogueSpec& other) const = 0;
+  [[nodiscard]] int factors() const override { return 2; }
+
+  /// The axis of a right factor of this rank that becomes the result's last.
+  [[nodiscard]] virtual std::int64_t column_axis(std::int64_t rank) const = 0;
+
+  /// Whether GEMM kernels compute it, given a right factor of this shape.
+  [[nodiscard]] virtual bool uses_gemm(const ir::Dims& /*right*/) const { return true; }
+
+  EpilogueSpec epilogue;
+};
+
+/// A node's epilogue, ready to be bound.
+class PendingEpilogue {
+ public:
+  PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue, KernelFamily kernels);
+  Epilogue operator()(Binder& bind) const;
+  [[nodiscard]] const std::optional<View>& residual() const { return residual_; }
+  [[nodiscard]] bool has_costly_activation() const {
+    return epilogue_.activation.kind > Activation::Kind::clamp;
+  }
+
+ private:
+  EpilogueSpec epilogue_;
+  std::optional<View> bias_;
+  std::optional<View> residual_;
+};
+
+/// A product, ready to be bound. It lacks `a` or `c` if a fused kernel keeps that to itself.
+struct PendingProduct {
+  ProductProblem operator()(Binder& bind) const;
+
+  ProductProblem outline;
+  std::optional<View> a;
+  View b;
+  std::optional<View> c;
+  PendingEpilogue epilogue;
+};
+
+/// How to read a node's operand as a product's right factor.
+struct RightFactor {
+  std::string name;  ///< Of this reading.
+
+  /// Gives the shape [batch..., n, tap..., depth]. It must own what it captures.
+  std::function<View(const View&)> arrange;
+  std::int64_t tap_axes = 0;
+  Extents batch{};                 ///< What the batch axes broadcast to.
+  bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
+  Recipe regroup{};  ///< If set, it comes before `arrange`. The CPU's kernels have none.
+  std::size_t operand = 1;
+  bool is_shared = false;  ///< It is only a part of the operand, which must therefore be kept.
+
+  /// Unless zero, its elements are floats that change from run to run, and lie this far apart along
+  /// its taps and depth.
+  std::int64_t depth_stride = 0;
+
+  [[nodiscard]] View read(Emitter& emit, const View& operand) const {
+    return arrange(regroup ? regroup(emit, operand) : operand);
+  }
+
+  /// Fills in how `problem` finds its way through a prepared factor of `k_axes` axes after n.
+  void describe(const View& prepared, std::int64_t k_axes, ProductProblem& problem) const;
+};
+
+/// Brings a product's factors into the form that a family of kernels reads, and launches those.
+class ProductLauncher {
+ public:
+  /// For the node that is being lowered.
+  static std::unique_ptr<ProductLauncher> make(Lowering& lowering, const EpilogueSpec& epilogue);
+
+  virtual ~ProductLauncher() = default;
+
+  [[nodiscard]] virtual KernelFamily kernels() const = 0;
+
+  /// Makes the last axis of a left factor contiguous and, if `is_image`, its rows evenly spaced.
+  /// That axis may grow by zeros, or come to count words of several elements.
+  [[nodiscard]] virtual View rows(Emitter& emit, const View& view,
+                                      bool is_image) const = 0;
+
+  /// Identifies what `rows` does.
+  [[nodiscard]] virtual std::string rows_name() const { return "left factor"; }
+
+  /// `outline` lacks the addresses, the epilogue and the right factor's strides.
+  virtual void launch(ProductProblem outline, const View& a, const RightFactor& b,
+                      const View& result) const = 0;
+
+ protected:
+  /// Makes `rows` of the right factor, and describes them in `outline`.
+  View prepare_right(Lowering& lowering, const std::string& key, const RightFactor& factor,
+                         ProductProblem& outline) const;
+};
+
+/// The names of problems, under which tuning caches know them.
+std::string describe(const Window& window);
+std::string describe(const ProductProblem& p, std::string_view factors);
+
+inline Work work_of(const ProductProblem& p) { return {2.0 * p.batches * p.m * p.n * p.k()}; }
+
+}  // namespace syclone::ops

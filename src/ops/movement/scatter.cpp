@@ -1,0 +1,198 @@
+// Writing elements by index.
+#include <algorithm>
+
+#include "ops/movement/portable/embed.hpp"
+#include "ops/build.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/movement/selection.hpp"
+#include "ops/reduce/sort.hpp"
+
+namespace syclone::ops {
+namespace {
+
+using ir::Dims;
+
+/// Each element's position in row-major order.
+Value number_elements(Value x) { return reshape_like(iota(extent(flatten(x), 0)), x); }
+
+/// Adds whole rows to a table, with a work-item for each run of the table. See embed.hpp.
+View add_rows(Lowering& lowering, const Selection& selection) {
+  Emitter& emit = lowering.emitter();
+  const View indices = dense_input(lowering, 1);
+  const View terms = dense_input(lowering, 2);
+  View table = lowering.input(0);
+  const bool is_uniform = table.layout.bounds().first == table.layout.bounds().second;
+  if (!is_uniform) table = dense_input(lowering, 0);
+  const std::int64_t size = table.shape().front();
+  const std::int64_t count = indices.layout.size();
+
+  const View rows = emit.allocate(DType::int32, {count, 1});
+  portable::Lookup lookup = selection.lookup(emit, table.layout, indices.layout);
+  lookup.axes[0].stride = 1;
+  emit.launch([=](Binder& bind) {
+    return portable::NumberRows{bound(lookup, bind, indices), bind.write(rows).as<std::int32_t>(),
+                                static_cast<std::uint32_t>(count)};
+  });
+  const View order = launch_sort(emit, rows, {count}, false);
+  const View starts = emit.allocate(DType::int32, {size + 1});
+  emit.launch([=](Binder& bind) {
+    return portable::FindTerms{bind.read(rows).as<std::int32_t>(),
+                               bind.read(order).as<std::int32_t>(),
+                               bind.write(starts).as<std::int32_t>(), to_int32(count),
+                               static_cast<std::uint32_t>(size + 1)};
+  });
+  View result = lowering.allocate_result();
+  const std::int64_t columns = result.layout.size() / size;
+  visit_width(emit.target(), columns, [&]<int Width>(std::integral_constant<int, Width>) {
+    emit.launch([=](Binder& bind) {
+      return portable::AddRows<Width>{bind.read(table),
+                                      is_uniform,
+                                      bind.read(terms),
+                                      bind.read(order).as<std::int32_t>(),
+                                      bind.read(starts).as<std::int32_t>(),
+                                      bind.write(result),
+                                      Divisor(columns / Width),
+                                      static_cast<std::uint32_t>(result.layout.size() / Width)};
+    });
+  });
+  return result;
+}
+
+struct Scatter final : ir::Op {
+  Scatter(Selection selection, Fn fn) : selection(std::move(selection)), fn(fn) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const Dims picked = selection.shape(operands[0], operands[1]);
+    const ir::Type& updates = operands[2];
+    require(updates.dtype == operands[0].dtype &&
+                std::ranges::equal(picked, updates.shape,
+                                   [](const auto& a, const auto& b) { return !differ(a, b); }),
+            "the updates are ", updates.dtype, updates.shape, ": expected ", operands[0].dtype,
+            picked);
+    return {operands[0].dtype, operands[0].shape};
+  }
+
+  View lower(Lowering& lowering) const override {
+    Emitter& emit = lowering.emitter();
+    if (fn == Fn::add && selection.takes_slices() && selection.looked_up.front() == 0 &&
+        emit.target().kernels != KernelFamily::portable &&
+        computes_in_float(lowering.type().dtype) && product(lowering.operands()[2].shape) != 0)
+      return add_rows(lowering, selection);
+    const View indices = lowering.input(1);
+    const View updates = lowering.input(2);
+    View result = lowering.allocate_result();
+    copy(emit, lowering.input(0), result);
+    if (updates.layout.size() == 0) return result;
+
+    // Updates can meet only along the axes that the data does not move with. Those come last.
+    Axes order = all_axes(updates.layout.rank());
+    const auto has_lanes = [&](std::int64_t axis) {
+      return selection.axes[axis].data != Selection::AxisPair::none;
+    };
+    const std::int64_t split =
+        std::stable_partition(order.begin(), order.end(), has_lanes) - order.begin();
+    const auto lanes = [&](const Layout& layout) {
+      return layout.transposed(order).axes(0, split);
+    };
+    const auto steps = [&](const Layout& layout) {
+      return layout.transposed(order).axes(split, layout.rank());
+    };
+    const auto layouts = selection.layouts(updates.shape(), result.layout, indices.layout);
+    visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
+      const portable::Scatter<T> outline{
+          .fn = fn,
+          .lookup = selection.lookup(emit, result.layout, indices.layout),
+          .data_at = Indexer(lanes(layouts[0])),
+          .tuple_of_lane = Indexer(lanes(layouts[1])),
+          .tuple_of_step = Indexer(steps(layouts[1])),
+          .update_of_lane = Indexer(lanes(updates.layout)),
+          .update_of_step = Indexer(steps(updates.layout)),
+          .steps = static_cast<std::uint32_t>(steps(updates.layout).size()),
+          .count = static_cast<std::uint32_t>(lanes(updates.layout).size())};
+      emit.launch([=](Binder& bind) {
+        portable::Scatter<T> kernel = outline;
+        kernel.data = bind.write(result);
+        kernel.updates = bind.read(updates);
+        kernel.lookup = bound(kernel.lookup, bind, indices);
+        return kernel;
+      });
+    });
+    return result;
+  }
+
+  [[nodiscard]] Values gradients(const Pullback& p) const override {
+    const Value g = p.seed();
+    const Value data = p.operand(0);
+    const Value updates = p.operand(2);
+    const auto picked = [&](Value x) { return gather(selection, x, p.operand(1)); };
+    const auto folded = [&](Fn by, Value x, Value terms) {
+      return scatter(selection, by, x, p.operand(1), terms);
+    };
+    if (fn == Fn::add) return {g, {}, picked(g)};
+    if (fn == Fn::identity) {
+      const Value numbers = number_elements(updates);
+      const Value winners = folded(fn, cast(zeros_like(data), DType::int64), numbers);
+      return {folded(fn, g, zeros_like(updates)),
+              {},
+              keep_if(equal(picked(winners), numbers), picked(g))};
+    }
+    const auto matches = [&](Value x, Value y) { return cast(equal(x, y), g.dtype()); };
+    if (fn != Fn::mul) {
+      const Value own = matches(data, p.result);
+      const Value theirs = matches(updates, picked(p.result));
+      const Value share = g / folded(Fn::add, own, theirs);
+      return {when(own, share), {}, when(theirs, picked(share))};
+    }
+    // Zeros are counted, and left out of the product that the others are divided out of.
+    const Value is_zero = matches(updates, like(g, 0));
+    const Value factors = updates + is_zero;
+    const Value other_zeros = picked(folded(Fn::add, zeros_like(data), is_zero)) - is_zero;
+    return {
+        folded(fn, g, updates),
+        {},
+        keep_if(equal(other_zeros, like(g, 0)), picked(g * folded(fn, data, factors)) / factors)};
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override {
+    const auto [wide, indices] = select_in_batch(selection, batch);
+    const Value data = batch.stacked(0);
+    return scatter(wide, fn, data, indices,
+                   reshape_like(batch.stacked(2), gather(wide, data, indices)));
+  }
+
+  /// ONNX Runtime's ScatterND folds repeated indices in no fixed order, so all are ScatterElements.
+  [[nodiscard]] Value decompose(Value result) const override {
+    const auto write = [&](Value data, Value indices, Value updates, std::int64_t axis) {
+      const char* reduction = fn == Fn::identity  ? "none"
+                              : fn == Fn::add     ? "add"
+                              : fn == Fn::mul     ? "mul"
+                              : fn == Fn::maximum ? "max"
+                                                  : "min";
+      return ir::standard("ScatterElements", {data, indices, updates}, data.type(),
+                          {{"axis", axis}, {"reduction", reduction}});
+    };
+    const Value data = result.input(0);
+    const Value indices = cast(result.input(1), DType::int64);
+    const Value updates = result.input(2);
+    if (selection.has_tuple_axis) {
+      const Value places = gather(selection, number_elements(data), indices);
+      return reshape_like(write(flatten(data), flatten(places), flatten(updates), 0), data);
+    }
+    const std::int64_t axis = selection.looked_up.front();
+    if (!selection.takes_slices()) return write(data, indices, updates, axis);
+    const Value slices = merge(updates, axis, axis + indices.rank());
+    return write(data, expand(along(flatten(indices), axis, data.rank()), shape_of(slices)), slices,
+                 axis);
+  }
+
+  Selection selection;
+  Fn fn;
+};
+
+}  // namespace
+
+Value scatter(const Selection& selection, Fn fn, Value data, Value indices, Value updates) {
+  return ir::make<Scatter>({data, indices, updates}, selection, fn);
+}
+
+}  // namespace syclone::ops

@@ -1,0 +1,154 @@
+// Operators on boxes and regions of interest.
+#include "ops/nn/portable/suppress.hpp"
+#include "ops/build.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/movement/sample.hpp"
+
+namespace syclone::ops {
+namespace {
+
+/// Operands, as `portable::Suppress` has them: boxes, order, limit and overlap.
+struct Suppress final : ir::Op {
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {DType::int64, operands[1].shape};
+  }
+
+  View lower(Lowering& lowering) const override {
+    const View boxes = dense_input(lowering, 0, DType::float32);
+    const View order = dense_input(lowering, 1);
+    const View limit = dense_input(lowering, 2);
+    const View overlap = dense_input(lowering, 3, DType::float32);
+    View result = lowering.allocate_result();
+    lowering.emitter().launch([=](Binder& bind) {
+      const Extents& shape = order.shape();
+      return portable::Suppress{
+          bind.read(boxes).as<float>(),          bind.read(order).as<std::int64_t>(),
+          bind.read(limit).as<std::int64_t>(),   bind.read(overlap).as<float>(),
+          bind.write(result).as<std::int64_t>(), static_cast<std::int32_t>(shape[2]),
+          static_cast<std::uint32_t>(shape[1]),  static_cast<std::uint32_t>(shape[0] * shape[1])};
+    });
+    return result;
+  }
+};
+
+Value define_non_max_suppression(const Call& call) {
+  const Value scores = input_of_rank(call, 1, 3);
+  const Value boxes = reshape_to(call[0], {extent(scores, 0), extent(scores, 2), 4});
+  const Value first = narrow(boxes, 2, 0, 2);
+  const Value second = narrow(boxes, 2, 2, 4);
+  const Value corners = call.flag("center_point_box")
+                            ? join({first - second / 2, first + second / 2}, 2)
+                            : join({minimum(first, second), maximum(first, second)}, 2);
+  Value order = sort_positions(unsqueeze(scores, {3}), extent(scores, 2), true);
+  if (call[4]) {
+    const Value sorted = invoke("GatherElements", {scores, order}, {{"axis", std::int64_t{2}}});
+    order = select(less(as_scalar(call[4]), sorted), order, like(order, -1));
+  }
+  const Value kept =
+      flatten(ir::make<Suppress>({corners, order, call[2] ? as_scalar(call[2]) : like(order, 0),
+                                  call[3] ? as_scalar(call[3]) : like(scores, 0)}));
+  const Value places = compact(less_equal(like(kept, 0), kept));
+  const std::vector<Value> coordinates = unravel(places, shape_of(scores));
+  return stack({coordinates[0], coordinates[1], gather(kept, places, 0)}, 1);
+}
+
+/// Folds taps of the shapes [region, bin, tap] along y and x into [region, channel, y, x].
+Value pool_regions(Value x, Value images, Taps rows, Taps columns, bool takes_maximum) {
+  const Value height = extent(x, 2);
+  const Value image =
+      along(gather(iota(extent(x, 0)), images, 0), 0, 3);  // Gathering checks the range.
+  const Value is_inside =
+      both(less_equal(like(image, 0), rows.positions), less(rows.positions, height));
+  rows.positions = select(is_inside, image * height + rows.positions, like(image, -1));
+  const auto widen_at = [](const Taps& taps, std::int64_t axis) {
+    return Taps{unsqueeze(taps.positions, {axis}),
+                unsqueeze(expand(taps.weights, shape_of(taps.positions)), {axis})};
+  };
+  const Taps taps = combine(widen_at(rows, 2), widen_at(columns, 1), extent(x, 3));
+  const Value pooled =
+      blend(merge(move_axis(x, 1, -1), 0, 3), 0,
+            {merge(taps.positions, 0, 3), merge(taps.weights, 0, 3)}, takes_maximum);
+  return move_axis(split_axis(pooled, 0, {shape_of(taps.positions, 0, 3)}), -1, 1);
+}
+
+/// The size of a bin decides pixels, so it is rounded correctly even where a device's float32
+/// quotients are not.
+Value bin_size(Value length, std::int64_t bins) {
+  require(bins > 0, "a region is pooled into ", bins, " bins: expected a positive number");
+  return cast(cast(length, DType::float64) / static_cast<double>(bins), length.dtype());
+}
+
+/// 0, 1, ... below the largest of `counts`.
+Value up_to_most(Value counts) {
+  const Value most = reduce(Fn::maximum, pad_axis(flatten(counts), 0, 1, 0), {0});
+  return cast(iota(cast(most, DType::int64)), counts.dtype());
+}
+
+Value define_roi_align(const Call& call) {
+  const Value x = input_of_rank(call, 0, 4);
+  const bool takes_maximum = choice(call, "mode", {"avg", "max"}) == "max";
+  const bool is_centred =
+      call.opset >= 16 && choice(call, "coordinate_transformation_mode",
+                                 {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Value regions =
+      widen(input_of_rank(call, 1, 2)) * call.get("spatial_scale", 1.0F) - (is_centred ? 0.5 : 0);
+  const std::int64_t ratio = call.integer("sampling_ratio", 0);
+
+  const auto taps_along = [&](std::int64_t axis, std::int64_t bins) {
+    const Value start = along(pick(regions, 1, 3 - axis), 0, 3);
+    const Value length = along(pick(regions, 1, 5 - axis), 0, 3) - start;
+    const Value bin = bin_size(is_centred ? length : maximum(length, like(length, 1)), bins);
+    const Value count = ratio > 0 ? like(bin, static_cast<double>(ratio)) : apply(Fn::ceil, {bin});
+    const Value samples =
+        ratio > 0 ? cast(iota(call.graph.integers({ratio})), bin.dtype()) : up_to_most(count);
+    const Value at = start +
+                     along(cast(iota(call.graph.integers({bins})), bin.dtype()), 1, 3) * bin +
+                     (samples + 0.5) * bin / count;
+    const Value size = cast(extent(x, axis), bin.dtype());
+    const Value is_near = both(less_equal(like(at, -1), at), less_equal(at, size));
+    const Taps taps = linear_taps(clamp(at, like(at, 0), size - 1));
+    const Value weights =
+        select(unsqueeze(is_near, {-1}),
+               takes_maximum ? taps.weights : taps.weights / unsqueeze(count, {-1}), like(at, 0));
+    const Value positions =
+        select(unsqueeze(less(samples, count), {-1}), minimum(taps.positions, extent(x, axis) - 1),
+               like(taps.positions, -1));
+    return Taps{merge(positions, 2, 4), merge(weights, 2, 4)};
+  };
+  return pool_regions(x, call[2], taps_along(2, call.integer("output_height", 1)),
+                      taps_along(3, call.integer("output_width", 1)), takes_maximum);
+}
+
+Value define_max_roi_pool(const Call& call) {
+  const Value x = input_of_rank(call, 0, 4);
+  const Value regions = widen(input_of_rank(call, 1, 2));
+  const auto& shape = call.get<Shape>("pooled_shape");
+  require(shape.size() == 2, "pooled_shape is ", shape, ": expected two numbers");
+  const auto edge = [&](std::int64_t column) {
+    const Value scaled = along(pick(regions, 1, column), 0, 3) * call.get("spatial_scale", 1.0F);
+    return apply(Fn::floor, {apply(Fn::abs, {scaled}) + 0.5}) * invoke("Sign", {scaled});
+  };
+  const auto taps_along = [&](std::int64_t axis) {
+    const std::int64_t bins = shape[axis - 2];
+    const Value start = edge(4 - axis);
+    const Value bin = bin_size(maximum(edge(6 - axis) - start + 1, like(start, 1)), bins);
+    const Value index = along(cast(iota(call.graph.integers({bins})), bin.dtype()), 1, 3);
+    const Value size = cast(extent(x, axis), bin.dtype());
+    const Value first = clamp(apply(Fn::floor, {index * bin}) + start, like(bin, 0), size);
+    const Value end = clamp(apply(Fn::ceil, {(index + 1) * bin}) + start, like(bin, 0), size);
+    const Value positions = first + up_to_most(end - first);
+    return Taps{cast(select(less(positions, end), positions, like(bin, -1)), DType::int64),
+                like(bin, 1)};
+  };
+  return pool_regions(x, cast(pick(regions, 1, 0), DType::int64), taps_along(2), taps_along(3),
+                      true);
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"MaxRoiPool", define_max_roi_pool},
+    {"NonMaxSuppression", define_non_max_suppression},
+    {"RoiAlign", define_roi_align},
+});
+
+}  // namespace
+}  // namespace syclone::ops

@@ -1,0 +1,162 @@
+// Operators that order or rank elements.
+#include "ops/reduce/sort.hpp"
+
+#include "ops/reduce/portable/sort.hpp"
+#include "ops/build.hpp"
+#include "ops/elementwise/map.hpp"
+
+namespace syclone::ops {
+namespace {
+
+/// See `sort_positions`.
+struct Sort final : ir::Op {
+  explicit Sort(bool descending) : descending(descending) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Dims keep = operands[1].integers();
+    ir::Dims shape(operands[0].shape.begin(), operands[0].shape.end() - 1);
+    require(keep.size() == 1 && !(keep.front() - shape.back() - 1).is_nonnegative(), "cannot take ",
+            keep, " of ", shape.back(), " elements");
+    shape.back() = keep.front();
+    return {DType::int32, shape};
+  }
+
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 0 ? ir::Role::data : ir::Role::integers;
+  }
+
+  View lower(Lowering& lowering) const override {
+    const View keys = dense_input(lowering, 0);
+    const Shape shape = lowering.shape();
+    return launch_sort(lowering.emitter(), keys, shape, descending);
+  }
+
+  [[nodiscard]] Value batched(const ir::Batching& batch) const override { return batch.as_it_is(); }
+
+  [[nodiscard]] Value decompose(Value result) const override {
+    const Value keys = result.input(0);
+    if (keys.shape().back() != 1) return Op::decompose(result);
+    const ir::Type pair{.items = {{keys.dtype(), result.shape()}, {DType::int64, result.shape()}}};
+    const Value top =
+        ir::standard("TopK", {squeeze(keys, {-1}), list_of(keys.graph(), {result.input(1)})}, pair,
+                     {{"largest", std::int64_t{descending}}});
+    return cast(results_of(top)[1], DType::int32);
+  }
+
+  bool descending;
+};
+
+std::vector<Value> define_top_k(const Call& call) {
+  const std::int64_t axis = call.integer("axis", -1);
+  const Value keep = call.opset < 10 ? call.graph.integers({call.get<std::int64_t>("k")}) : call[1];
+  const Value x = move_axis(call[0], axis, -1);
+  const Value positions = sort_positions(unsqueeze(x, {-1}), keep, call.flag("largest", true));
+  return {
+      move_axis(invoke("GatherElements", {x, positions}, {{"axis", std::int64_t{-1}}}), -1, axis),
+      move_axis(positions, -1, axis)};
+}
+
+/// The first or last position of the extreme along `axis`, which stays. NaN is extreme.
+Value extreme_position(Fn fn, Value x, std::int64_t axis, bool last) {
+  // Floats hold short axes' positions exactly, and have faster kernels.
+  const ir::Dim& length = x.shape()[normalize_axis(axis, x.rank())];
+  require(length != 0, "the axis is empty");
+  const DType type =
+      length.is_constant() && length.value() <= 1 << 24 ? DType::float32 : DType::int64;
+  const Value is_extreme = either(equal(x, reduce(fn, x, {axis})), apply(Fn::not_equal, {x, x}));
+  const Value other = last ? x.graph().scalar(0, type) : cast(as_scalar(extent(x, axis)) - 1, type);
+  const Value candidates = select(is_extreme, cast(positions_along(x, axis), type), other);
+  return cast(reduce(last ? Fn::maximum : Fn::minimum, candidates, {axis}), DType::int64);
+}
+
+auto arg_extreme(Fn fn) {
+  return [fn](const Call& call) {
+    const std::int64_t axis = call.integer("axis", 0);
+    const Value position = extreme_position(fn, call[0], axis, call.flag("select_last_index"));
+    return call.flag("keepdims", true) ? position : squeeze(position, {axis});
+  };
+}
+
+Value define_hardmax(const Call& call) {
+  const Value given = call[0];
+  const std::int64_t axis =
+      normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), given.rank());
+  const Value x = call.opset < 13 ? merge(given, axis, given.rank()) : given;
+  return reshape(
+      cast(equal(positions_along(x, axis), extreme_position(Fn::maximum, x, axis, false)),
+           x.dtype()),
+      shape_of(given));
+}
+
+std::vector<Value> define_unique(const Call& call) {
+  const std::int64_t axis = call.integer("axis", 0);
+  const Value x = call.has("axis") ? call[0] : flatten(call[0]);
+  const Value rows = merge(move_axis(x, axis, 0), 1, x.rank());
+  const Value size = extent(rows, 0);
+  const Value order = sort_positions(rows, size, false);
+  const Value sorted = gather(rows, order, 0);
+
+  const Value ranks = iota(size);
+  const Value previous = gather(sorted, maximum(ranks - 1, like(ranks, 0)), 0);
+  const Value differences = sum(cast(apply(Fn::not_equal, {sorted, previous}), DType::int64), {1});
+  const Value is_new = either(cast(differences, DType::boolean), equal(ranks, like(ranks, 0)));
+  const Value starts = compact(is_new);
+  const Value groups = extent(starts, 0);
+
+  // Scattering positions by a permutation inverts it.
+  const auto place = [](Value values, Value where) {
+    return invoke("ScatterElements", {values, where, values});
+  };
+  Value firsts = gather(order, starts, 0);
+  Value counts = narrow(join({starts, size}, 0), 0, 1, groups + 1) - starts;
+  Value inverse = place(cumulate(Fn::add, cast(is_new, DType::int64), 0) - 1, order);
+  if (!call.flag("sorted", true)) {
+    const Value by_appearance = sort_positions(unsqueeze(firsts, {1}), groups, false);
+    firsts = gather(firsts, by_appearance, 0);
+    counts = gather(counts, by_appearance, 0);
+    inverse = gather(place(iota(groups), by_appearance), inverse, 0);
+  }
+  return {gather(x, firsts, axis), firsts, inverse, counts};
+}
+
+[[maybe_unused]] const bool registered = ir::register_operators({
+    {"ArgMax", arg_extreme(Fn::maximum)},
+    {"ArgMin", arg_extreme(Fn::minimum)},
+    {"Hardmax", define_hardmax},
+    {"TopK", define_top_k},
+    {"Unique", define_unique},
+});
+
+}  // namespace
+
+View launch_sort(Emitter& emit, const View& keys, const Shape& shape, bool descending) {
+  const std::int64_t rows = element_count(shape) / shape.back();
+  std::optional<View> from;
+  visit_arithmetic(keys.dtype, [&]<class T>(T) {
+    portable::MergeRuns<T> pass{.span = 1,
+                                .length = static_cast<std::int32_t>(keys.shape().end()[-2]),
+                                .width = static_cast<std::int32_t>(keys.shape().back()),
+                                .keep = static_cast<std::int32_t>(shape.back()),
+                                .descending = descending};
+    for (; pass.span < pass.length || !from; pass.span *= 2) {
+      pass.count = static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
+      const View to =
+          emit.allocate(DType::int32, {rows, pass.runs(2 * pass.span), pass.slots(2 * pass.span)});
+      emit.launch([=](Binder& bind) {
+        portable::MergeRuns<T> kernel = pass;
+        kernel.keys = bind.read(keys);
+        kernel.from = from ? bind.read(*from).as<std::int32_t>() : nullptr;
+        kernel.to = bind.write(to).as<std::int32_t>();
+        return kernel;
+      });
+      from = to;
+    }
+  });
+  return from->with(Layout::dense(shape));
+}
+
+Value sort_positions(Value keys, Value keep, bool descending) {
+  return cast(ir::make<Sort>({keys, keep}, descending), DType::int64);
+}
+
+}  // namespace syclone::ops

@@ -1,0 +1,89 @@
+// Launching sums over a pattern's rows. What they need is set aside once, so that a solver can
+// launch them again and again.
+#pragma once
+
+#include "device/lowering.hpp"
+#include "ops/sparse/patterns/product.hpp"
+#include "ops/sparse/patterns/schedule.hpp"
+
+namespace syclone::ops {
+
+/// What a matrix's values and a dense operand's elements are.
+struct Numbers {
+  DType storage;
+  bool is_wide = false;     ///< Floats are multiplied and summed in double. Only for vectors.
+  bool is_complex = false;  ///< Each is two adjacent elements. Likewise.
+};
+
+/// A pattern on the device.
+struct PatternViews {
+  PatternViews(Emitter& emit, const Pattern& pattern)
+      : offsets(emit.shared_constant(pattern.offsets())),
+        indices(emit.shared_constant(pattern.indices())) {}
+
+  template <class T>
+  SparseRows<T> with(Binder& bind, const T* values) const {
+    return {bind.read(offsets).as<std::int32_t>(), bind.read(indices).as<std::int32_t>(), values};
+  }
+
+  View offsets;
+  View indices;
+};
+
+/// A schedule on the device, with room for the sums of its pieces.
+class RowSums {
+ public:
+  static sparse::BlockLimits limits(const Target& target, std::int64_t entries,
+                                    std::int64_t columns);
+
+  RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
+          DType sum_type, std::int64_t columns);
+
+  /// `term(bind)` gives a `Term`.
+  template <class MakeTerm>
+  void launch(Launcher& launcher, const MakeTerm& term, const View& result,
+              const Work& work) const;
+
+  [[nodiscard]] BlockedRows rows(Binder& bind) const;
+  [[nodiscard]] const View& pieces() const { return pieces_; }
+  void add_pieces(Launcher& launcher, const View& result, std::int64_t stride) const;
+
+ private:
+  KernelFamily kernels_;
+  View blocks_;
+  View long_rows_;
+  View offsets_;
+  View pieces_;
+  std::int32_t block_count_;
+  std::int32_t long_row_count_;
+};
+
+/// Multiplies a matrix of one pattern by dense operands of one width.
+class SparseMultiplier {
+ public:
+  /// `pattern` has rows. With one column, the operand and the result must be dense.
+  SparseMultiplier(Emitter& emit, const Pattern& pattern, const Numbers& numbers,
+                   std::int64_t columns);
+
+  /// The rows of `x` and of `result` are contiguous and evenly spaced.
+  void launch(Launcher& launcher, const View& values, const View& x,
+              const View& result) const;
+
+ private:
+  template <class T>
+  void launch_dense(Launcher& launcher, const View& values, const View& x,
+                    const View& result) const;
+
+  KernelFamily kernels_;
+  Numbers numbers_;
+  std::int64_t columns_;
+  View indices_;
+  RowSums sums_;
+};
+
+/// Computes a product's entries from a list of its terms, which `schedule` divides.
+void launch_terms(Emitter& emit, const sparse::Product::Terms& terms,
+                  const sparse::Schedule& schedule, const View& a, const View& b,
+                  const View& result);
+
+}  // namespace syclone::ops

@@ -1,0 +1,88 @@
+// A graph on a device: its plans, and the contexts that run them.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/fork.hpp"
+#include "runtime/exec/background.hpp"
+#include "runtime/exec/context.hpp"
+#include "runtime/plan/planner.hpp"
+
+namespace syclone::runtime {
+
+/// An output that a state keeps, and the input that it feeds.
+struct Link {
+  std::size_t output;  ///< Among those that are asked for.
+  std::size_t input;
+
+  /// The dense tensor at whose start the input lies, if it may grow there. A run sets it anew.
+  std::optional<Tensor> capacity;
+};
+
+/// Any number of threads may call it at once.
+class Engine {
+ public:
+  /// Gives the dense tensor that receives the output at an index among those asked for.
+  using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
+
+  Engine(const ir::Graph& model, Device& device, const Settings& settings)
+      : device_(device),
+        id_(device.info().id),
+        threads_(settings.threads),
+        planner_(model, device, settings) {}
+
+  /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
+                          const Destination& destination, std::optional<Stream> stream,
+                          std::span<Link> links = {});
+
+  /// Plans as much of a run as shapes alone decide. Null if that is nothing.
+  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes,
+                                      const std::vector<std::size_t>& outputs);
+
+  /// A new tensor on the device.
+  [[nodiscard]] Tensor allocate(const Plan::Output& output) const;
+
+  void set_weight(const std::string& name, const Tensor& value);
+
+ private:
+  struct CachedPlan {
+    Planned planned;
+    std::uint64_t last_use;
+  };
+
+  /// Gives each output a tensor for the kernels to write to, which is its capacity if it has one.
+  std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination,
+                                    std::span<Link> links) const;
+
+  std::optional<Planned> find_plan(const PlanKey& key);
+  Planned plan(const PlanKey& key);
+
+  /// Plans what a growing state will ask for after `key`, while the device works on that.
+  void plan_next(const PlanKey& key, const Planned& planned);
+
+  /// Calls `action` with a context that no other thread uses meanwhile.
+  void with_context(const std::function<void(Context&)>& action);
+
+  Device& device_;
+  DeviceId id_;
+  int threads_;
+
+  Mutex planning_;  // Taken before `mutex_`, so planning does not hold up other runs.
+  Planner planner_;
+
+  Mutex mutex_;
+  std::map<PlanKey, CachedPlan> plans_;
+  std::uint64_t clock_ = 0;
+  std::uint32_t contexts_made_ = 0;
+  std::vector<std::unique_ptr<Context>> idle_;
+
+  std::deque<std::shared_ptr<const Plan>> served_;  ///< Belongs to the background thread.
+  Background planning_ahead_;                       // Last, as its jobs use the other members.
+};
+
+}  // namespace syclone::runtime

@@ -1,0 +1,267 @@
+#include "runtime/plan/lowerer.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "core/error.hpp"
+#include "device/registry.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/movement/view.hpp"
+
+namespace syclone::runtime {
+
+bool Lowerer::needs_lowering(ir::NodeId id) const {
+  const ir::Type& type = graph_.type(id);
+  return !views_.contains(id) && !is_weight(id) && !graph_.graph[id].inputs.empty() &&
+         !type.elements && std::ranges::count(type.shape, 0) == 0;
+}
+
+std::optional<View> Lowerer::find_adjacent(ir::NodeId id, std::int64_t axis) const {
+  std::optional<View> whole;
+  std::int64_t start = 0;
+  for (const ir::NodeId input : graph_.graph[id].inputs) {
+    const auto found = destinations_.find(input);
+    if (found == destinations_.end()) return std::nullopt;
+    const View& part = found->second;
+    if (!whole)
+      whole = part.with(
+          {ir::to_extents(graph_.type(id).shape), part.layout.strides, part.layout.offset});
+    if (part != whole->with(whole->layout.sliced(axis, start, part.shape()[axis])))
+      return std::nullopt;
+    start += part.shape()[axis];
+  }
+  return whole;
+}
+
+void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
+  // Going backwards, a concatenation that a later one repeats or contains finds its place in that.
+  for (const ir::NodeId id : needed | std::views::reverse) {
+    const auto axis = graph_.graph[id].op->joined_axis();
+    if (!axis) continue;
+    if (!destinations_.contains(id)) {
+      const auto adjacent = find_adjacent(id, *axis);
+      destinations_[id] = adjacent ? *adjacent
+                            : builder_.allocate(storage_.of(graph_.graph, id),
+                                                ir::to_extents(graph_.type(id).shape));
+    }
+    const View whole = destinations_[id];
+    std::int64_t start = 0;
+    for (const ir::NodeId input : graph_.graph[id].inputs) {
+      const std::int64_t size = graph_.type(input).shape[*axis].value();
+      if (std::ranges::binary_search(needed, input) &&
+          storage_.of(graph_.graph, input) == whole.dtype)
+        destinations_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size)));
+      start += size;
+    }
+  }
+}
+
+void Lowerer::place(ir::NodeId id, const View& destination, bool holds_first) {
+  destinations_[id] = destination;
+  if (!holds_first) return;
+  const ir::NodeId first = graph_.graph[id].inputs.front();
+  destinations_[first] = destination.with({ir::to_extents(graph_.type(first).shape), destination.layout.strides});
+}
+
+void Lowerer::keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged) {
+  journal_ = &journal;
+  is_unchanged_ = std::move(is_unchanged);
+}
+
+std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) {
+  std::vector<ir::NodeId> needed;
+  std::pmr::unordered_set<ir::NodeId> seen(&memory_);
+  for (std::vector<ir::NodeId> pending(roots.begin(), roots.end()); !pending.empty();) {
+    const ir::NodeId id = pending.back();
+    pending.pop_back();
+    if (!seen.insert(id).second || !needs_lowering(id)) continue;
+    needed.push_back(id);
+    const ir::Node& node = graph_.graph[id];
+    if (const auto* item = node.as<ir::Item>()) needed_items_.emplace(node.inputs[0], item->index);
+    for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+      if (node.op->role(operand) == ir::Role::data) pending.push_back(node.inputs[operand]);
+    }
+  }
+  std::ranges::sort(needed);
+  return needed;
+}
+
+bool Lowerer::can_repeat(ir::NodeId id, const Journal::Entry& entry) const {
+  const auto holds = [&](const Journal::Lookup& lookup) {
+    const View* view = find(lookup.node, lookup.key);
+    return lookup.is_made ? view == nullptr : view != nullptr && *view == lookup.view;
+  };
+  return entry.start == builder_.mark() && is_unchanged_(id) &&
+         std::ranges::all_of(graph_.graph[id].inputs, std::cref(is_unchanged_)) &&
+         std::ranges::all_of(entry.lookups, holds);
+}
+
+void Lowerer::lower_node(ir::NodeId id) {
+  const ir::Node& node = graph_.graph[id];
+  current_ = id;
+  lookups_.clear();
+  operands_.clear();
+  for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
+  // An op may learn how an operand lies from `facts` alone.
+  for (const ir::NodeId input : node.inputs) {
+    if (journal_ != nullptr && views_.contains(input))
+      lookups_.push_back({input, "", views_.at(input), false});
+  }
+  builder_.set_origin(node.origin);
+  provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
+  if (const auto wanted = destination(); wanted && views_.at(id) != *wanted)
+    ops::copy(builder_, views_.at(id), *wanted);
+}
+
+std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
+  const std::vector<ir::NodeId> needed = find_needed(roots);
+  views_.reserve(2 * needed.size());
+  // GPU kernels would only copy the parts out again, as they read dense operands.
+  if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
+  decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
+  for (const ir::NodeId id : needed) {
+    // Destinations are not in the journal, nor is which items are needed. A node without a destination is alike
+    // whether or not its operands have one.
+    if (journal_ == nullptr || destinations_.contains(id) || !graph_.type(id).items.empty()) {
+      lower_node(id);
+    } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
+      const Journal::Entry& entry = kept.mapped();
+      builder_.repeat(*journal_->plan, entry.end);
+      for (const Journal::Lookup& lookup : entry.lookups) {
+        if (lookup.is_made) enter(lookup.node, lookup.key, lookup.view);
+      }
+      provide(id, entry.result);
+      entries.insert(std::move(kept));
+    } else {
+      const PlanBuilder::Mark start = builder_.mark();
+      lower_node(id);
+      entries[id] = {start, builder_.mark(), std::move(lookups_), views_.at(id)};
+    }
+  }
+  if (journal_ != nullptr) journal_->entries = std::move(entries);
+  std::vector<View> views;
+  for (const ir::NodeId id : roots) views.push_back(view_of(id));
+  return views;
+}
+
+View Lowerer::fetch(ir::NodeId id) {
+  const ir::Node& node = graph_.graph[id];
+  const ir::Type& type = graph_.type(id);
+  if (product(type.shape) == 0) return builder_.allocate(type.dtype, ir::to_shape(type.shape));
+  if (is_weight(id)) {
+    return builder_.resident(
+        weights_(id, "", [](Emitter&, const View& view) { return view; }, nullptr));
+  }
+  if (const auto* constant = node.as<ir::Constant>()) return builder_.constant(constant->tensor);
+  return type.elements ? builder_.literal(ir::tensor_of(type))
+                       : builder_.constant(graph_.value(node));
+}
+
+const View* Lowerer::find(ir::NodeId id, const std::string& key) const {
+  const auto in = [](const auto& views, const auto& name) {
+    const auto found = views.find(name);
+    return found == views.end() ? nullptr : &found->second;
+  };
+  return key.empty() ? in(views_, id) : in(prepared_, std::pair(id, key));
+}
+
+void Lowerer::enter(ir::NodeId id, const std::string& key, const View& view) {
+  (key.empty() ? views_[id] : prepared_[{id, key}]) = view;
+}
+
+View Lowerer::look_up(ir::NodeId id, const std::string& key,
+                          const std::function<View()>& make) {
+  const View* found = find(id, key);
+  View view = found != nullptr ? *found : make();
+  if (found == nullptr) enter(id, key, view);
+  // An operand as it lies was noted before the node began, or when it was made.
+  const bool is_noted =
+      found != nullptr &&
+      (key.empty() || std::ranges::any_of(lookups_, [&](const Journal::Lookup& other) {
+         return other.key == key && other.node == id;
+       }));
+  if (journal_ != nullptr && !is_noted) lookups_.push_back({id, key, view, found == nullptr});
+  return view;
+}
+
+View Lowerer::view_of(ir::NodeId id) {
+  return look_up(id, "", [&] { return fetch(id); });
+}
+
+View Lowerer::input(std::size_t operand) {
+  return view_of(graph_.graph[current_].inputs.at(operand));
+}
+
+void Lowerer::give_item(std::size_t index, const View& view) {
+  enter(current_, concat("item ", index), view);
+}
+
+View Lowerer::item(std::size_t index) {
+  return look_up(graph_.graph[current_].inputs.front(), concat("item ", index),
+                 []() -> View { fail("internal error: an op has left a result out"); });
+}
+
+std::optional<View> Lowerer::destination() const {
+  const auto found = destinations_.find(current_);
+  return found == destinations_.end() ? std::nullopt : std::optional(found->second);
+}
+
+OperandFacts Lowerer::facts(std::size_t operand) const {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  const ir::Node& node = graph_.graph[id];
+  OperandFacts facts{id, is_weight(id)};
+  if (const auto found = destinations_.find(id); found != destinations_.end()) facts.destination = found->second;
+  if (const auto found = views_.find(id); found != views_.end()) {
+    const Extents& strides = found->second.layout.strides;
+    for (std::int64_t axis = 0; axis < std::ssize(strides) && found->second.dtype == DType::float32;
+         ++axis) {
+      if (strides[axis] == 1 && found->second.shape()[axis] > 1) facts.dense_axis = axis;
+    }
+  } else if (const auto* transpose = node.as<ops::Transpose>();
+             transpose != nullptr && node.type.dtype == DType::float32 &&
+             graph_.graph[node.inputs.front()].as<ir::Leaf>() != nullptr) {
+    facts.dense_axis = inverse_permutation(transpose->permutation).back();
+  }
+  return facts;
+}
+
+View Lowerer::prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
+                           const Undo& undo) {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
+  return look_up(id, key, [&] { return recipe(builder_, view_of(id)); });
+}
+
+const sparse::Matrix* Lowerer::pruned(std::size_t operand, bool transposed) {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  return pruned_ && is_weight(id) ? pruned_(id, transposed) : nullptr;
+}
+
+Tensor compute_on_host(const std::function<View(PlanBuilder&)>& build) {
+  Device& host = open_device(DeviceId{});
+  const auto queue = host.make_queue(1);
+  // The tuned CPU kernels serve every fused op that another device may have kept.
+  PlanBuilder builder(host, *queue, {KernelFamily::cpu});
+  const View dense = build(builder);
+  return {builder.compute(dense).memory, dense.dtype, dense.shape()};
+}
+
+Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id) {
+  return compute_on_host([&](PlanBuilder& builder) {
+    const passes::Storage storage(KernelFamily::cpu);
+    const View view = Lowerer(graph, storage, builder).lower({&id, 1}).front();
+    View dense = builder.allocate(graph.type(id).dtype, view.shape());
+    ops::copy(builder, view, dense);
+    return dense;
+  });
+}
+
+Tensor evaluate_constant(ir::Value value) {
+  const ir::Graph& graph = value.graph();
+  return evaluate_on_host(
+      {graph, [&](ir::NodeId id) -> const ir::Type& { return graph[id].type; }, nullptr},
+      value.id());
+}
+
+}  // namespace syclone::runtime

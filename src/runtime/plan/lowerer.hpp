@@ -1,0 +1,149 @@
+// Walks a graph and lets its ops turn themselves into launches.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory_resource>
+#include <set>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "ir/graph.hpp"
+#include "passes/storage.hpp"
+#include "runtime/plan/plan.hpp"
+
+namespace syclone::runtime {
+
+/// A graph with all that depends on the run or the session decided.
+struct ConcreteGraph {
+  const ir::Graph& graph;
+
+  /// A node's type, with sizes for all symbols.
+  std::function<const ir::Type&(ir::NodeId)> type;
+
+  /// The host tensor that a parameter holds.
+  std::function<Tensor(const ir::Node&)> value;
+};
+
+/// What lowering each node took and gave. The next plan repeats the nodes for which nothing has
+/// changed, as most have not from one token to the next.
+struct Journal {
+  /// A view that a node asked for: of another node as it lies, or after the recipe `key`.
+  struct Lookup {
+    ir::NodeId node;
+    std::string key;
+    View view;
+    bool is_made;  ///< It did not exist before.
+  };
+
+  struct Entry {
+    PlanBuilder::Mark start;
+    PlanBuilder::Mark end;
+    std::vector<Lookup> lookups;
+    View result;
+  };
+
+  std::shared_ptr<const Plan> plan;
+  std::unordered_map<ir::NodeId, Entry> entries;
+};
+
+class Lowerer final : private Lowering {
+ public:
+  /// Gives a value that depends on weights alone, after a recipe.
+  using WeightSource = std::function<Resident(ir::NodeId, const std::string& key, const Recipe&,
+                                              const Undo&)>;
+
+  /// See `Lowering::pruned`.
+  using PrunedSource = std::function<const sparse::Matrix*(ir::NodeId, bool transposed)>;
+
+  /// Without `weights`, such values are computed by the plan like any other.
+  Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
+          WeightSource weights = nullptr, PrunedSource pruned = nullptr)
+      : graph_(graph),
+        storage_(storage),
+        builder_(builder),
+        weights_(std::move(weights)),
+        pruned_(std::move(pruned)) {}
+
+  /// Says where a node's value already lies.
+  void provide(ir::NodeId id, const View& view) { views_[id] = view; }
+
+  /// Has a concatenation write to `destination`. If `holds_first`, its first part already lies there.
+  void place(ir::NodeId id, const View& destination, bool holds_first);
+
+  /// Repeats entries of `journal` for nodes of which `is_unchanged` holds, and replaces the others.
+  void keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged);
+
+  /// Lowers what `roots` need, in the graph's order.
+  std::vector<View> lower(std::span<const ir::NodeId> roots);
+
+ private:
+  Emitter& emitter() override { return builder_; }
+  [[nodiscard]] const ir::Operands& operands() const override { return operands_; }
+  [[nodiscard]] const ir::Type& type() const override { return graph_.type(current_); }
+  [[nodiscard]] DType storage() const override { return storage_.of(graph_.graph, current_); }
+  [[nodiscard]] DType factor_type() const override { return storage_.factor_type(type().dtype); }
+  [[nodiscard]] bool allows_tf32() const override { return storage_.allows_tf32(); }
+  View input(std::size_t operand) override;
+  View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
+                    const Undo& undo) override;
+  const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
+  [[nodiscard]] OperandFacts facts(std::size_t operand) const override;
+  [[nodiscard]] std::optional<View> destination() const override;
+  [[nodiscard]] bool needs_item(std::size_t index) const override {
+    return needed_items_.contains({current_, index});
+  }
+  void give_item(std::size_t index, const View& view) override;
+  View item(std::size_t index) override;
+
+  [[nodiscard]] bool is_weight(ir::NodeId id) const {
+    return weights_ && graph_.graph[id].is_fixed();
+  }
+  [[nodiscard]] bool needs_lowering(ir::NodeId id) const;
+
+  /// Gives each concatenation its buffer ahead, and each of its parts a destination in that.
+  void place_parts(const std::vector<ir::NodeId>& needed);
+
+  /// The view that a concatenation's parts form, if their destinations already lie side by side.
+  [[nodiscard]] std::optional<View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
+
+  [[nodiscard]] std::vector<ir::NodeId> find_needed(std::span<const ir::NodeId> roots);
+  [[nodiscard]] const View* find(ir::NodeId id, const std::string& key) const;
+  [[nodiscard]] bool can_repeat(ir::NodeId id, const Journal::Entry& entry) const;
+  void lower_node(ir::NodeId id);
+
+  /// What `find` gives, or else what `make` does. The journal learns of both.
+  View look_up(ir::NodeId id, const std::string& key, const std::function<View()>& make);
+  void enter(ir::NodeId id, const std::string& key, const View& view);
+
+  View view_of(ir::NodeId id);
+  View fetch(ir::NodeId id);
+
+  const ConcreteGraph& graph_;
+  const passes::Storage& storage_;
+  PlanBuilder& builder_;
+  WeightSource weights_;
+  PrunedSource pruned_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<ir::NodeId, View> views_{&memory_};
+  std::pmr::unordered_map<ir::NodeId, View> destinations_{&memory_};
+  std::pmr::map<std::pair<ir::NodeId, std::string>, View> prepared_{&memory_};
+  std::set<std::pair<ir::NodeId, std::size_t>> needed_items_;
+  Journal* journal_ = nullptr;
+  std::function<bool(ir::NodeId)> is_unchanged_;
+  std::vector<Journal::Lookup> lookups_;  ///< Of the current node.
+  ir::NodeId current_ = 0;
+  ir::Operands operands_;
+};
+
+/// Runs what `build` launches on the calling thread, and keeps the dense view that it returns.
+Tensor compute_on_host(const std::function<View(PlanBuilder&)>& build);
+
+/// Computes a node on the calling thread. For values that passes and shape rules must read.
+Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id);
+
+/// The same for a value that depends on constants alone.
+Tensor evaluate_constant(ir::Value value);
+
+}  // namespace syclone::runtime

@@ -1,0 +1,14 @@
+// Which of a plan's steps can run at once.
+#pragma once
+
+#include "runtime/plan/plan.hpp"
+
+namespace syclone::runtime {
+
+/// Orders only the steps of which one writes what the other touches.
+Precedence find_order(const Plan& plan);
+
+/// Each step after the one before it, which suits any plan.
+Precedence in_sequence(std::size_t steps);
+
+}  // namespace syclone::runtime

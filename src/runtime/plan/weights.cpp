@@ -1,0 +1,52 @@
+#include "runtime/plan/weights.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+
+namespace syclone::runtime {
+
+Weights::Weights(const ir::Graph& model) {
+  for (ir::NodeId id = 0; id < model.size(); ++id) {
+    if (const auto* parameter = model[id].as<ir::Parameter>())
+      values_.emplace(parameter->name, parameter->initial);
+  }
+}
+
+const ir::StoredTensor& Weights::value(const std::string& name) const {
+  const auto found = values_.find(name);
+  require(found != values_.end(), "the model has no weight '", name, "'");
+  return found->second;
+}
+
+void Weights::replace(const ir::Graph& graph, const std::string& name, const Tensor& value) {
+  values_.insert_or_assign(name, ir::StoredTensor(value));
+
+  std::vector<bool> stale(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const auto* parameter = graph[id].as<ir::Parameter>();
+    stale[id] =
+        parameter != nullptr
+            ? parameter->name == name
+            : std::ranges::any_of(graph[id].inputs, [&](ir::NodeId input) { return stale[input]; });
+  }
+  const auto is_stale = [&](const auto& entry) { return stale[entry.first.first]; };
+  std::erase_if(derived_, is_stale);
+  std::erase_if(pruned_, is_stale);
+}
+
+const Resident& Weights::derived(ir::NodeId id, const std::string& key,
+                                 const std::function<Resident()>& compute) {
+  const auto found = derived_.find({id, key});
+  return found != derived_.end() ? found->second : derived_[{id, key}] = compute();
+}
+
+const sparse::Matrix* Weights::pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed) {
+  auto found = pruned_.find({id, transposed});
+  if (found == pruned_.end())
+    found =
+        pruned_.emplace(std::pair(id, transposed), compress_weight(graph, id, transposed)).first;
+  return found->second ? &*found->second : nullptr;
+}
+
+}  // namespace syclone::runtime

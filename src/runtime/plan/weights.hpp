@@ -1,0 +1,36 @@
+// A session's parameters, and what is derived from them on the device.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "runtime/plan/pruning.hpp"
+
+namespace syclone::runtime {
+
+class Weights {
+ public:
+  /// Takes every parameter of `model` at its initial value, whether outputs depend on it or not.
+  explicit Weights(const ir::Graph& model);
+
+  [[nodiscard]] const ir::StoredTensor& value(const std::string& name) const;
+
+  /// Starts a new version of a parameter, and drops what `graph` derived from the old one.
+  /// Plans that exist keep their own references to that.
+  void replace(const ir::Graph& graph, const std::string& name, const Tensor& value);
+
+  /// What `compute` gave for this node and key, in the current versions.
+  const Resident& derived(ir::NodeId id, const std::string& key,
+                          const std::function<Resident()>& compute);
+
+  /// What `compress_weight` gives for the current versions, or null.
+  const sparse::Matrix* pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed);
+
+ private:
+  std::map<std::string, ir::StoredTensor> values_;
+  std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
+  std::map<std::pair<ir::NodeId, bool>, std::optional<sparse::Matrix>> pruned_;
+};
+
+}  // namespace syclone::runtime

@@ -1,0 +1,102 @@
+#include "runtime/tuning/profiler.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <utility>
+
+#include "backends/cpu/kernels.hpp"
+#include "ops/build.hpp"
+#include "runtime/exec/engine.hpp"
+
+namespace syclone::runtime {
+namespace {
+
+thread_local Profiler* innermost = nullptr;
+
+/// The shortest of as many calls as fit into a fifth of a second, and of at least two.
+double best_seconds(const std::function<double()>& time) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+  double best = time();
+  do {
+    best = std::min(best, time());
+  } while (std::chrono::steady_clock::now() < deadline);
+  return best;
+}
+
+/// The rate of the slowest kernel of `compute`, on a square matrix of ones.
+double measure_rate(Device& device, const Settings& settings, std::int64_t size,
+                    double KernelRecord::* work, ir::Value (*compute)(ir::Value)) {
+  const auto run = [&](Engine& engine, std::span<const Tensor> inputs) {
+    const auto allocate = [&](std::size_t, const Plan::Output& output) {
+      return engine.allocate(output);
+    };
+    return engine.run(inputs, {0}, allocate, std::nullopt);
+  };
+  ir::Graph fill;
+  fill.add_output({}, ops::filled(fill, 1, DType::float32, {size, size}));
+  Engine filler(fill, device, settings);
+  const std::vector<Tensor> matrix = run(filler, {});
+
+  ir::Graph graph;
+  graph.add_output({}, compute(graph.add_input({.dtype = DType::float32}, {size, size})));
+  Engine engine(graph, device, settings);
+  return 1 / best_seconds([&] {
+           Profiler profiler;
+           run(engine, matrix);
+           const KernelRecord slowest =
+               std::ranges::max(profiler.take_records(), {}, &KernelRecord::seconds);
+           return slowest.seconds / slowest.*work;
+         });
+}
+
+}  // namespace
+
+Profiler::Profiler() : outer_(std::exchange(innermost, this)) {}
+Profiler::~Profiler() { innermost = outer_; }
+Profiler* Profiler::current() { return innermost; }
+
+void Profiler::run(Queue& queue, const Plan& plan, std::span<const Launch> launches,
+                   const Addresses& addresses) {
+  using Clock = std::chrono::steady_clock;
+  const auto is_host_driven = [&](std::size_t step) {
+    return static_cast<bool>(plan.steps[step]->procedure);
+  };
+  for (std::size_t step = 0; step < launches.size();) {
+    std::size_t end = step;
+    while (end < launches.size() && !is_host_driven(end)) ++end;
+    std::vector<double> seconds;
+    if (end > step) {
+      seconds = queue.time(launches.subspan(step, end - step));
+    } else {
+      const Clock::time_point start = Clock::now();
+      plan.submit(queue, launches.subspan(step, 1), addresses, step);
+      queue.wait();
+      seconds = {std::chrono::duration<double>(Clock::now() - start).count()};
+    }
+    for (const double time : seconds) records_.emplace_back(plan.describe(step++)).seconds = time;
+  }
+}
+
+Roofline measure_roofline(Device& device, const Settings& settings) {
+  const Target target = device.target(settings.threads);
+  Roofline roofline;
+  if (target.kernels == KernelFamily::cpu) {
+    const cpu::Peak peak{target.compute_units};
+    const Launch launch(peak);
+    const auto queue = device.make_queue(settings.threads);
+    roofline.operations_per_second =
+        peak.operations() / best_seconds([&] { return queue->time({&launch, 1}).front(); });
+  } else {
+    roofline.operations_per_second =
+        measure_rate(device, settings, device.info().is_gpu ? 8192 : 512, &KernelRecord::operations,
+                     [](ir::Value x) { return ops::matmul(x, x); });
+  }
+  constexpr std::int64_t beyond_caches = 8192;
+  roofline.bytes_per_second =
+      measure_rate(device, settings, beyond_caches, &KernelRecord::bytes,
+                   [](ir::Value x) { return ops::reduce(Fn::add, x, {1}); });
+  return roofline;
+}
+
+}  // namespace syclone::runtime
