@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 import syclone
 from networks import NETWORKS
 from syclone import ops
-from syclone.batching import needs_of
-from syclone.data import open_data
+from syclone.data.datasets import open_data
+from syclone.training.batching import needs_of
 
 Figures = dict[str, Any]
 

@@ -5,20 +5,20 @@ from types import ModuleType
 
 from syclone import ops, ranks, sparse
 from syclone._core import Error, supported_operators
-from syclone.data import Dataset
+from syclone.data.datasets import Dataset
+from syclone.data.images import ImageFolder
 from syclone.device import Device, devices, missing_backends
-from syclone.fitting import Epoch, fit
 from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo
-from syclone.images import ImageFolder
-from syclone.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
-from syclone.tracing import trace
-from syclone.trainer import Score, Times, Trainer
+from syclone.tracing.values import trace
+from syclone.training.fitting import Epoch, fit
+from syclone.training.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
+from syclone.training.trainer import Score, Times, Trainer
+from syclone.training.validation import validate
 from syclone.tuning import TunedProblem, Tuning, tune
-from syclone.validation import validate
 
 __version__ = "0.1.0"
 

@@ -17,8 +17,9 @@ import pytest
 import syclone
 from networks import Draw
 from processes import MPIRUN, launch
-from syclone import SGD, Error, Trainer, fingerprints, ops
+from syclone import SGD, Error, Trainer, ops
 from syclone.cli import main
+from syclone.data import fingerprints
 
 TRAIN = "train model.onnx --data data.npz --device cpu --batch-size 8 -o out.onnx".split()
 MODEL_BYTES = 64 * 64 * 4  # A checkpoint has three times as many.

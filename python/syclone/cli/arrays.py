@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone import Error, TensorInfo
-from syclone.data import map_npy
+from syclone.data.datasets import map_npy
 from syclone.files import replacing
 from syclone.tensor import numpy_dtype
 

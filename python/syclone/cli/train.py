@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import IO
 
 import syclone
-from syclone.batching import Batching, failing_together, needs_of
-from syclone.checkpoints import Checkpoints
 from syclone.cli.commands import Report
 from syclone.cli.text import printable, say
-from syclone.data import open_data
+from syclone.data.datasets import open_data
+from syclone.data.images import ImageFolder
 from syclone.files import check_writable
-from syclone.fitting import Run
-from syclone.images import ImageFolder
+from syclone.training.batching import Batching, failing_together, needs_of
+from syclone.training.checkpoints import Checkpoints
+from syclone.training.fitting import Run
 
 _NAMES_SHOWN = 5
 

@@ -1,7 +1,7 @@
 """Runs and trains PyTorch modules with Syclone's kernels.
 
 `convert(module)` and `torch.compile(module, backend="syclone")` take the same route: Dynamo
-captures a graph, each stretch of it that has lowerings becomes a Syclone graph, and the rest stays.
+captures a graph, each region of it that has lowerings becomes a Syclone graph, and the rest stays.
 """
 
 from syclone.torch.compiler import backend

@@ -1,4 +1,4 @@
-"""Divides a graph of Dynamo's into stretches for Syclone, and nodes that stay in PyTorch."""
+"""Divides a graph of Dynamo's into regions for Syclone, and nodes that stay in PyTorch."""
 
 import operator
 from collections import Counter
@@ -22,7 +22,7 @@ from syclone.torch.recording import (
 from syclone.torch.running import Runner
 from syclone.torch.settings import Settings
 from syclone.torch.sizes import expression_of
-from syclone.torch.translation import Stretch, slots_of, translate
+from syclone.torch.translation import Region, slots_of, translate
 
 #: These change an example after other nodes have been given it.
 _RESHAPE_IN_PLACE = frozenset(
@@ -70,12 +70,12 @@ def _is_watched(node: fx.Node) -> bool:
 class _Division:
     """Views and sizes belong to neither side: each computes those that it needs from their bases.
 
-    So what PyTorch writes through a view reaches later stretches, and a returned view is one.
+    So what PyTorch writes through a view reaches later regions, and a returned view is one.
     """
 
     def __init__(self, graph: fx.Graph, settings: Settings) -> None:
         self._settings = settings
-        self.parts: list[Stretch | fx.Node] = []
+        self.parts: list[Region | fx.Node] = []
         self.views: dict[fx.Node, Recording] = {}
         self.symbols: dict[Any, fx.Node] = {}
         self._owners = Counter[int]()  #: How many of PyTorch's nodes show each storage.
@@ -89,8 +89,8 @@ class _Division:
                 self.symbols.setdefault(expression_of(example_of(node)), node)
 
     def _keep(self, node: fx.Node) -> None:
-        # An attribute depends on nothing, and so need not end a stretch.
-        goes_before = node.op == "get_attr" and any(isinstance(x, Stretch) for x in self.parts[-1:])
+        # An attribute depends on nothing, and so need not end a region.
+        goes_before = node.op == "get_attr" and any(isinstance(x, Region) for x in self.parts[-1:])
         self.parts.insert(len(self.parts) - goes_before, node)
         self._kept.add(node)
         self._owners.update(
@@ -173,7 +173,7 @@ class _Division:
             return "it writes through a view"
         if [x.dtype for x in results] != [x.dtype for x in tensors_in(recording.result)]:
             return "it is in a region of autocast"
-        alone = Stretch(results[0].device, outputs=[node])
+        alone = Region(results[0].device, outputs=[node])
         alone.add(node, recording, {})
         if any(symbol not in self.symbols for symbol in alone.open_symbols()):
             return "its shape depends on the data"
@@ -197,25 +197,25 @@ class _Division:
 
     def _join(self, node: fx.Node, recording: Recording, device: torch.device) -> None:
         last = self.parts[-1] if self.parts else None
-        stretch = last if isinstance(last, Stretch) and last.device == device else Stretch(device)
-        if any(each in stretch.members and _is_watched(each) for each in self._bases(recording)):
-            stretch = Stretch(device)
-        if any(needs_gradient(each) and each not in stretch.members for each in recording.writes):
+        region = last if isinstance(last, Region) and last.device == device else Region(device)
+        if any(each in region.members and _is_watched(each) for each in self._bases(recording)):
+            region = Region(device)
+        if any(needs_gradient(each) and each not in region.members for each in recording.writes):
             self._keep(node)  # Autograd must see the change of a tensor that it already knows.
             return
-        if stretch is not last:
-            self.parts.append(stretch)
-        stretch.add(node, recording, self.views)
+        if region is not last:
+            self.parts.append(region)
+        region.add(node, recording, self.views)
 
-    def operands_of(self, stretch: Stretch) -> list[fx.Node]:
-        return [*stretch.inputs, *(self.symbols[symbol] for symbol in stretch.open_symbols())]
+    def operands_of(self, region: Region) -> list[fx.Node]:
+        return [*region.inputs, *(self.symbols[symbol] for symbol in region.open_symbols())]
 
-    def overwritten_inputs(self, stretch: Stretch) -> list[fx.Node]:
-        """Those that the stretch or a later part writes."""
-        place, written = self.parts.index(stretch), stretch.written_inputs
+    def overwritten_inputs(self, region: Region) -> list[fx.Node]:
+        """Those that the region or a later part writes."""
+        place, written = self.parts.index(region), region.written_inputs
         return [
             node
-            for node in stretch.inputs
+            for node in region.inputs
             if node in written
             or any(self._last_writes.get(storage_of(x), 0) > place for x in slots_of(node).values())
         ]
@@ -227,7 +227,7 @@ class _Division:
             node
             for part in self.parts
             for node in (
-                self.operands_of(part) if isinstance(part, Stretch) else part.all_input_nodes
+                self.operands_of(part) if isinstance(part, Region) else part.all_input_nodes
             )
         ]
         while pending:
@@ -252,7 +252,7 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
     changing = {
         node
         for part in division.parts
-        for node in (part.written_inputs if isinstance(part, Stretch) else part.all_input_nodes)
+        for node in (part.written_inputs if isinstance(part, Region) else part.all_input_nodes)
     }
     for part in division.parts:
         if isinstance(part, fx.Node):

@@ -1,4 +1,4 @@
-"""Runs a stretch on PyTorch's tensors, as one operation of autograd where a gradient is needed."""
+"""Runs a region on PyTorch's tensors, as one operation of autograd where a gradient is needed."""
 
 import threading
 import weakref
@@ -15,7 +15,7 @@ from syclone.torch.differentiation import Operation
 from syclone.torch.exchange import Caller, share_all, stream_of
 from syclone.torch.recording import example_of, tensors_in
 from syclone.torch.settings import Settings
-from syclone.torch.translation import Stretch, result_name, slots_of, storage_order, translate
+from syclone.torch.translation import Region, result_name, slots_of, storage_order, translate
 from syclone.torch.weights import Snapshot
 
 
@@ -24,7 +24,7 @@ def _number(value: int) -> torch.Tensor:
 
 
 class Runner:
-    """Takes a stretch's inputs and open symbols, and gives its outputs.
+    """Takes a region's inputs and open symbols, and gives its outputs.
 
     Without gradients, it computes with a snapshot of the `frozen` inputs. With them, it takes
     copies of the `overwritten` ones, which a backward pass may read later.
@@ -32,44 +32,44 @@ class Runner:
 
     def __init__(
         self,
-        stretch: Stretch,
+        region: Region,
         frozen: Sequence[fx.Node],
         overwritten: Sequence[fx.Node],
         settings: Settings,
     ) -> None:
-        self._stretch, self._settings = stretch, settings
-        self._is_flat = all(isinstance(example_of(node), torch.Tensor) for node in stretch.inputs)
-        results = {name: x for node in stretch.outputs for name, x in slots_of(node).items()}
-        written = {name: x for node in stretch.written_inputs for name, x in slots_of(node).items()}
+        self._region, self._settings = region, settings
+        self._is_flat = all(isinstance(example_of(node), torch.Tensor) for node in region.inputs)
+        results = {name: x for node in region.outputs for name, x in slots_of(node).items()}
+        written = {name: x for node in region.written_inputs for name, x in slots_of(node).items()}
         orders = map(storage_order, (results | written).values())
         self._orders = [
             None if order == sorted(order) else np.argsort(order).tolist() for order in orders
         ]
-        self._layout = tree_flatten([example_of(node) for node in stretch.outputs])[1]
+        self._layout = tree_flatten([example_of(node) for node in region.outputs])[1]
 
         sources = {
             result_name(name): {
-                slot for source in stretch.differentiable_inputs(node) for slot in slots_of(source)
+                slot for source in region.differentiable_inputs(node) for slot in slots_of(source)
             }
-            for node in stretch.outputs
+            for node in region.outputs
             for name, x in slots_of(node).items()
             if x.requires_grad
         }
-        graph = translate(stretch, {})
+        graph = translate(region, {})
         self._draws = "syclone.SeededUniform" in graph.operators
         self._operation = Operation(
-            graph._handle, settings.options_for(stretch.device), stretch.device, sources
+            graph._handle, settings.options_for(region.device), region.device, sources
         )
         self._is_differentiable = bool(sources)
         places = {name: place for place, name in enumerate(self._operation.inputs)}
         self._open = [  # Dynamo guards the other inputs' shapes.
             places[name]
-            for node in stretch.inputs
+            for node in region.inputs
             for name, x in slots_of(node).items()
             if not all(isinstance(size, int) for size in x.shape)
         ]
         self._written = [places[name] for name in written]
-        self._tallies = [places[name] for node in stretch.tallies() for name in slots_of(node)]
+        self._tallies = [places[name] for node in region.tallies() for name in slots_of(node)]
         self._copied = {places[name] for node in overwritten for name in slots_of(node)}
         self._copied.difference_update(self._tallies)
         self._frozen = [
@@ -88,10 +88,10 @@ class Runner:
         return run_in_syclone
 
     def _run(self, operands: Sequence[Any]) -> Any:
-        count = len(self._stretch.inputs)
+        count = len(self._region.inputs)
         tensors = list(operands[:count]) if self._is_flat else tensors_in(operands[:count])
         shapes = (tensors[place].shape for place in self._open)
-        sizes = *shapes, *operands[count:], stream_of(self._stretch.device)
+        sizes = *shapes, *operands[count:], stream_of(self._region.device)
         tensors.extend(map(_number, operands[count:]))
         # PyTorch's generator decides, so that `manual_seed` and checkpointing work.
         tensors.append(torch.randint(2**62, (), device="cpu") if self._draws else _number(0))
@@ -126,10 +126,10 @@ class Runner:
 
     def _caller_for(self, weights: Mapping[str, torch.Tensor]) -> Caller:
         """Dynamo gives one graph the weights of all modules of a class."""
-        key, device = tuple(map(id, weights.values())), self._stretch.device
+        key, device = tuple(map(id, weights.values())), self._region.device
         with self._lock:
             if key not in self._snapshots:
-                graph = translate(self._stretch, share_all(weights, settled=True))
+                graph = translate(self._region, share_all(weights, settled=True))
                 session = _core.Session(graph._handle, self._settings.options_for(device))
                 self._snapshots[key] = (
                     Snapshot(session, weights),

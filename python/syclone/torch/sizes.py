@@ -10,7 +10,7 @@ import torch
 
 from syclone import ops
 from syclone._core import Error
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 _OPERATORS = {
     "Add": "Add",

@@ -11,8 +11,8 @@ import torch
 from syclone import sparse
 from syclone._core import Error
 from syclone.graph import Graph
-from syclone.matrix import Matrix, Program
 from syclone.pattern import Pattern, assemble, check_count
+from syclone.sparse.matrix import Matrix, Program
 from syclone.torch.differentiation import Operation
 from syclone.torch.exchange import stream_of
 from syclone.torch.settings import Settings

@@ -1,4 +1,4 @@
-"""Replays the recordings of a stretch of nodes as a Syclone graph."""
+"""Replays the recordings of a region of nodes as a Syclone graph."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from syclone.torch.lowerings import Site, lower
 from syclone.torch.lowerings.site import type_name
 from syclone.torch.recording import Recording, example_of, needs_gradient, tensors_in
 from syclone.torch.sizes import Sizes, expression_of, hint_of
-from syclone.tracing import Value, call, trace
+from syclone.tracing.values import Value, call, trace
 
 #: The input whose number decides all random draws of a run.
 SEED = "seed"
@@ -37,7 +37,7 @@ def storage_order(example: torch.Tensor) -> list[int]:
 
 
 @dataclass(eq=False)
-class Stretch:
+class Region:
     """Nodes that run as one graph. It computes the views that they read again, from their bases."""
 
     device: torch.device
@@ -107,17 +107,17 @@ class Stretch:
 
 
 class _Replay:
-    def __init__(self, stretch: Stretch, given: Mapping[str, Value]) -> None:
-        self._views = stretch.views
-        self._values = {node: [given[name] for name in slots_of(node)] for node in stretch.inputs}
-        self._sizes = Sizes({symbol: given[str(symbol)] for symbol in stretch.open_symbols()})
-        for node in stretch.inputs:
+    def __init__(self, region: Region, given: Mapping[str, Value]) -> None:
+        self._views = region.views
+        self._values = {node: [given[name] for name in slots_of(node)] for node in region.inputs}
+        self._sizes = Sizes({symbol: given[str(symbol)] for symbol in region.open_symbols()})
+        for node in region.inputs:
             for name, example in slots_of(node).items():
                 self._sizes.learn(example, given[name])
         self._seed = given[SEED]
         self._streams: Iterator[int] = itertools.count()
         self._current_views: dict[fx.Node, list[Value]] = {}
-        for node, recording in stretch.members.items():
+        for node, recording in region.members.items():
             self._values[node] = self._run(node, recording)
 
     def values_of(self, node: fx.Node) -> list[Value]:
@@ -166,19 +166,19 @@ def result_name(slot: str) -> str:
     return f"new {slot}_grad"
 
 
-def translate(stretch: Stretch, weights: Mapping[str, _core.Tensor]) -> Graph:
+def translate(region: Region, weights: Mapping[str, _core.Tensor]) -> Graph:
     """Inputs among `weights` become weights. Results lie in their examples' storage order."""
-    slots = {name: x for node in stretch.inputs for name, x in slots_of(node).items()}
+    slots = {name: x for node in region.inputs for name, x in slots_of(node).items()}
     inputs = {name: _declare(x) for name, x in slots.items() if name not in weights}
-    inputs |= {str(name): ("int64", []) for name in (*stretch.open_symbols(), SEED)}
+    inputs |= {str(name): ("int64", []) for name in (*region.open_symbols(), SEED)}
 
     def compute(**given: Value) -> dict[str, Value]:
         replay = _Replay(
-            stretch, given | {name: ops.weight(name, Tensor(x)) for name, x in weights.items()}
+            region, given | {name: ops.weight(name, Tensor(x)) for name, x in weights.items()}
         )
         return {
             result_name(name): ops.transpose(value, storage_order(example) or None)
-            for node in (*stretch.outputs, *stretch.written_inputs)
+            for node in (*region.outputs, *region.written_inputs)
             for (name, example), value in zip(
                 slots_of(node).items(), replay.values_of(node), strict=True
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from syclone.torch.lowerings.site import Site, lowers
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 lowers("silu")(lambda _, x: x * call("Sigmoid", x))
 lowers("gelu")(lambda _, x, approximate: call("Gelu", x, approximate=approximate))

@@ -8,7 +8,7 @@ import torch
 
 from syclone.torch.lowerings.site import Site, lowers, require
 from syclone.torch.sizes import floor_divide
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 _SAME_NAMES = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Neg Reciprocal "

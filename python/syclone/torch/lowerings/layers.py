@@ -11,7 +11,7 @@ from syclone.torch.lowerings.elementwise import drop
 from syclone.torch.lowerings.movement import swap_axes
 from syclone.torch.lowerings.reductions import count
 from syclone.torch.lowerings.site import Site, cast, lowers
-from syclone.tracing import Value, call, call_all
+from syclone.tracing.values import Value, call, call_all
 
 lowers("matmul mm bmm mv dot")(lambda _, a, b: a @ b)
 

@@ -8,7 +8,7 @@ import torch
 from syclone import ops
 from syclone.torch.lowerings.site import Site, detach, lowers, require
 from syclone.torch.sizes import expression_of
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 _END = 2**63 - 1
 

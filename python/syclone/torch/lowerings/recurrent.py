@@ -7,7 +7,7 @@ from typing import Any
 from syclone import ops
 from syclone.torch.lowerings.elementwise import drop
 from syclone.torch.lowerings.site import Site, lowers
-from syclone.tracing import Value
+from syclone.tracing.values import Value
 
 
 def _arrange(

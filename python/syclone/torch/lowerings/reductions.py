@@ -9,7 +9,7 @@ import torch
 
 from syclone.torch.lowerings.movement import swap_axes
 from syclone.torch.lowerings.site import Site, cast, detach, lowers
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 Axes = int | Sequence[int] | None
 

@@ -10,7 +10,7 @@ from syclone import ops
 from syclone.torch.lowerings.layers import per_axis
 from syclone.torch.lowerings.site import Site, cast, lowers, require
 from syclone.torch.sizes import expression_of
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 
 def _pool(

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from syclone import ops
 from syclone._core import Error
 from syclone.torch.sizes import Sizes, expression_of
-from syclone.tracing import Value, call
+from syclone.tracing.values import Value, call
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 

@@ -14,9 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone._core import Error
-from syclone.fingerprints import spread_within_budget
+from syclone.data.fingerprints import spread_within_budget
+from syclone.data.pixels import (
+    Range,
+    choose_range,
+    decode,
+    has_image_suffix,
+    is_image,
+    kind_of,
+    pillow,
+)
 from syclone.graph import TensorInfo
-from syclone.pixels import Range, choose_range, decode, has_image_suffix, is_image, kind_of, pillow
 from syclone.tensor import numpy_dtype
 
 _DEFAULT_SIDE = 224

@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from syclone._core import Error
-from syclone.reframe.api import Object
-from syclone.reframe.request import Options, Settings
+from syclone.cluster.api import Object
+from syclone.cluster.request import Options, Settings
 
 JOB_LABEL = "syclone-job"
 SESSION_LABEL = "syclone-session"

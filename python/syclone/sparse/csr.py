@@ -1,4 +1,4 @@
-"""Sparse matrices whose values are NumPy arrays. `syclone.torch.CSR` adds autograd."""
+"""A sparse matrix in compressed sparse row (CSR) form, with NumPy values."""
 
 import os
 from collections.abc import Hashable, Sequence
@@ -9,16 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from syclone import matrix_market
 from syclone._core import Error
 from syclone.device import Device
 from syclone.graph import Graph
-from syclone.matrix import Matrix, Program, Solution
 from syclone.pattern import Pattern, Structured, assemble, check_count, put_in_order, split_sparse
 from syclone.session import Session
-from syclone.sparse_ops import BlockJacobi
-
-__all__ = ["CSR", "BlockJacobi", "Pattern", "Solution"]
+from syclone.sparse import matrix_market
+from syclone.sparse.matrix import Matrix, Program
 
 _TYPES = ("float32", "float64", "complex64", "complex128")
 

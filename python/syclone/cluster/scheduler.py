@@ -16,11 +16,11 @@ from reframe.core.logging import getlogger
 from reframe.core.schedulers import AlwaysIdleNode, Job, JobScheduler
 
 from syclone._core import Error
-from syclone.reframe import manifest, status
-from syclone.reframe.api import Api, ApiError, Object
-from syclone.reframe.manifest import JOB_LABEL, SESSION_LABEL
-from syclone.reframe.request import Options, Settings
-from syclone.reframe.status import Outcome
+from syclone.cluster import manifest, status
+from syclone.cluster.api import Api, ApiError, Object
+from syclone.cluster.manifest import JOB_LABEL, SESSION_LABEL
+from syclone.cluster.request import Options, Settings
+from syclone.cluster.status import Outcome
 
 _POLL_SECONDS = 0.5
 _DELETION_SECONDS = 60

@@ -13,7 +13,7 @@ import numpy as np
 from syclone._core import Error
 from syclone.pattern import Structured
 from syclone.tensor import numpy_dtype
-from syclone.tracing import Value, as_value, call, convert
+from syclone.tracing.values import Value, as_value, call, convert
 
 Function = Callable[..., Value]
 

@@ -1,5 +1,5 @@
 """Importing this, as a site's configuration does, gives ReFrame the scheduler "kubernetes"."""
 
-from syclone.reframe.scheduler import KubernetesScheduler
+from syclone.cluster.scheduler import KubernetesScheduler
 
 __all__ = ["KubernetesScheduler"]

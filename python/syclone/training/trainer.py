@@ -13,10 +13,10 @@ from syclone._core import Error
 from syclone.device import Device, describe
 from syclone.feeds import list_names, share_feeds
 from syclone.graph import Graph, Model, TensorInfo, describe_tensors
-from syclone.optimizers import SGD, AdamW, Schedule
 from syclone.profiling import Profile, summarise
 from syclone.session import Folder, make_options
 from syclone.tensor import share, to_numpy
+from syclone.training.optimizers import SGD, AdamW, Schedule
 
 Path = str | os.PathLike[str]
 

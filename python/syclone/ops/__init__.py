@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 
 from syclone import _core
-from syclone.pattern import split_sparse
-from syclone.recurrent import RecurrentLayer, gru, lstm, rnn
-from syclone.sparse_ops import (
+from syclone.ops.linalg import (
     cholesky,
     diagonal,
     invert_triangular,
@@ -26,8 +24,10 @@ from syclone.sparse_ops import (
     to_dense,
     values,
 )
+from syclone.ops.recurrent import RecurrentLayer, gru, lstm, rnn
+from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
-from syclone.tracing import Value, as_value, call, call_all, convert, current_builder
+from syclone.tracing.values import Value, as_value, call, call_all, convert, current_builder
 
 __all__ = [
     "RecurrentLayer",

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from syclone._core import Error
-from syclone.batching import counting_io
 from syclone.files import check_writable
-from syclone.trainer import Trainer
+from syclone.training.batching import counting_io
+from syclone.training.trainer import Trainer
 
 
 @dataclass

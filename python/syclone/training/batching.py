@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone._core import Error
-from syclone.data import Batch, Dataset, Needs
-from syclone.trainer import Trainer
+from syclone.data.datasets import Batch, Dataset, Needs
+from syclone.training.trainer import Trainer
 
 _DEFAULT_BATCH_SIZE = 32
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone._core import Error
-from syclone.batching import Batching, failing_together, needs_of, read_ahead
-from syclone.data import Batch, Data, Dataset, open_data
-from syclone.images import ImageFolder
-from syclone.trainer import Score, Trainer
+from syclone.data.datasets import Batch, Data, Dataset, open_data
+from syclone.data.images import ImageFolder
+from syclone.training.batching import Batching, failing_together, needs_of, read_ahead
+from syclone.training.trainer import Score, Trainer
 
 #: The images that each trainer was last fitted to.
 _training_images: weakref.WeakKeyDictionary[Trainer, ImageFolder] = weakref.WeakKeyDictionary()

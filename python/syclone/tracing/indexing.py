@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from syclone._core import Error
-from syclone.tracing import Value, as_value, call, convert
+from syclone.tracing.values import Value, as_value, call, convert
 
 _END = 2**63 - 1
 

@@ -26,7 +26,7 @@ def current_builder() -> _core.Builder:
 
 def _operator(ufunc: str, *, reflected: bool = False) -> Callable[..., "Value"]:
     def method(*operands: Any) -> "Value":
-        from syclone import arithmetic  # It is written in this module's terms.
+        from syclone.tracing import arithmetic  # It is written in this module's terms.
 
         return arithmetic.apply(ufunc, *(operands[::-1] if reflected else operands))
 
@@ -102,7 +102,7 @@ class Value:
         return (self[index] for index in range(self.shape[0]))
 
     def __getitem__(self, key: Any) -> "Value":
-        from syclone import indexing  # It is written in this module's terms.
+        from syclone.tracing import indexing  # It is written in this module's terms.
 
         return indexing.index(self, key)
 

@@ -13,9 +13,9 @@ from typing import Any, Self
 from syclone import ops
 from syclone._core import Error
 from syclone.graph import Graph
+from syclone.ops.linalg import BlockJacobi, solve_parts
 from syclone.pattern import Pattern, Structured, check_count
-from syclone.sparse_ops import BlockJacobi, solve_parts
-from syclone.tracing import trace
+from syclone.tracing.values import trace
 
 Function = Callable[..., Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from syclone._core import Error
-from syclone.tracing import Value, as_value, call, call_all
+from syclone.tracing.values import Value, as_value, call, call_all
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone._core import Error
-from syclone.fingerprints import fingerprint_array
+from syclone.data.fingerprints import fingerprint_array
+from syclone.data.images import ImageFolder
 from syclone.graph import TensorInfo
-from syclone.images import ImageFolder
 from syclone.tensor import numpy_dtype
 
 LABELS = "labels"

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from syclone import trainer as training
 from syclone._core import Error
-from syclone.batching import Batching, Indices, failing_together, read_ahead
-from syclone.checkpoints import Checkpoints, Position
-from syclone.data import Batch, Data
-from syclone.signals import ENDING, deferring_signals
-from syclone.trainer import Score, Trainer
-from syclone.validation import open_training, open_validation, score_all
+from syclone.data.datasets import Batch, Data
+from syclone.training import trainer as training
+from syclone.training.batching import Batching, Indices, failing_together, read_ahead
+from syclone.training.checkpoints import Checkpoints, Position
+from syclone.training.signals import ENDING, deferring_signals
+from syclone.training.trainer import Score, Trainer
+from syclone.training.validation import open_training, open_validation, score_all
 
 #: A loss of so many times the first one means that the weights are worth nothing.
 _DIVERGED = 1e3

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from syclone.reframe.api import Object
+from syclone.cluster.api import Object
 
 #: Waiting does not mend these.
 _HOPELESS = ("ErrImageNeverPull", "InvalidImageName")

@@ -5,7 +5,7 @@ from typing import Any
 
 from syclone._core import Error
 from syclone.pattern import Pattern
-from syclone.tracing import Value, as_value, call, call_all, with_pattern
+from syclone.tracing.values import Value, as_value, call, call_all, with_pattern
 
 
 @dataclass(frozen=True)

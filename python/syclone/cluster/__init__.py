@@ -1,0 +1,1 @@
+"""Running jobs on clusters. `syclone.reframe` is the public way in."""

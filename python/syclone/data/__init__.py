@@ -1,0 +1,1 @@
+"""Reading training data: arrays, files and folders of images."""

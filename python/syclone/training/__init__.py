@@ -1,0 +1,1 @@
+"""Training: optimizers, the trainer, the loop over epochs, and checkpoints."""
