@@ -14,6 +14,8 @@ dependencies:
   - ccache=4
   - libhwy=1.4
   - eigen=5
+  - fmt=12
+  - libabseil
   - xxhash=0.8
   - libonnx=1.22
   - libprotobuf

@@ -10,27 +10,13 @@ namespace {
 
 constexpr int byte_bits = 8;
 
-int bits_of(DType type) {
-  switch (type) {
-    case DType::int4:
-    case DType::uint4:
-    case DType::float4_e2m1fn: return 4;
-    case DType::int2:
-    case DType::uint2: return 2;
-    default: return size_of(type) * byte_bits;
-  }
-}
-
 }  // namespace
 
 DType dtype_of(ONNXTensorElementDataType type) {
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED ||
-      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING ||
-      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX64 ||
-      type == ONNX_TENSOR_ELEMENT_DATA_TYPE_COMPLEX128 ||
-      static_cast<int>(type) > static_cast<int>(DType::int2))
-    throw Error("ONNX's type " + std::to_string(type) + " is not supported");
-  return static_cast<DType>(type);
+  for (const DTypeTraits& traits : dtype_table) {
+    if (static_cast<int>(traits.type) == static_cast<int>(type)) return traits.type;
+  }
+  throw ModelError("ONNX's type " + std::to_string(type) + " is not supported");
 }
 
 bool is_packed(DType type) { return bits_of(type) < byte_bits; }

@@ -3,7 +3,6 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 
-#include <array>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -15,32 +14,27 @@ namespace {
 
 namespace nb = nanobind;
 
-constexpr std::array<std::pair<DType, DLDataTypeCode>, 13> type_codes{{
-    {DType::float16, kDLFloat},
-    {DType::float32, kDLFloat},
-    {DType::float64, kDLFloat},
-    {DType::bfloat16, kDLBfloat},
-    {DType::boolean, kDLBool},
-    {DType::int8, kDLInt},
-    {DType::int16, kDLInt},
-    {DType::int32, kDLInt},
-    {DType::int64, kDLInt},
-    {DType::uint8, kDLUInt},
-    {DType::uint16, kDLUInt},
-    {DType::uint32, kDLUInt},
-    {DType::uint64, kDLUInt},
-}};
+DLDataTypeCode dlpack_code(DType dtype) {
+  switch (traits_of(dtype).kind) {
+    case DTypeKind::boolean: return kDLBool;
+    case DTypeKind::signed_integer: return kDLInt;
+    case DTypeKind::unsigned_integer: return kDLUInt;
+    case DTypeKind::floating: break;
+  }
+  return dtype == DType::bfloat16 ? kDLBfloat : kDLFloat;
+}
 
 DLDataType to_dlpack_type(DType dtype) {
   if (is_coded(dtype)) throw Error(std::string(to_string(dtype)) + " is shared through NumPy only");
-  const auto code =
-      std::ranges::find(type_codes, dtype, &std::pair<DType, DLDataTypeCode>::first)->second;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  return {static_cast<std::uint8_t>(dlpack_code(dtype)), static_cast<std::uint8_t>(bits_of(dtype)),
+          1};
 }
 
 DType from_dlpack_type(DLDataType type) {
-  for (const auto& [dtype, code] : type_codes) {
-    if (type.code == code && type.bits == 8 * size_of(dtype) && type.lanes == 1) return dtype;
+  for (const DTypeTraits& traits : dtype_table) {
+    if (!traits.is_coded && type.code == dlpack_code(traits.type) && type.bits == traits.bits &&
+        type.lanes == 1)
+      return traits.type;
   }
   throw Error("its type is not supported (DLPack code " + std::to_string(type.code) + ", " +
               std::to_string(type.bits) + " bits)");

@@ -4,17 +4,16 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <sstream>
 
 #include "core/checksum.hpp"
 #include "device/registry.hpp"
-#include "onnx/training/identity.hpp"
 #include "onnx/io/save.hpp"
+#include "onnx/training/identity.hpp"
 #include "ops/build.hpp"
 #include "runtime/exec/declared.hpp"
 #include "runtime/tuning/profiler.hpp"
-#include "train/shares.hpp"
 #include "train/checkpoints/snapshot.hpp"
+#include "train/shares.hpp"
 #include "train/step.hpp"
 
 namespace syclone {
@@ -257,9 +256,7 @@ class Trainer::Parts {
     require(!std::isnan(outcome), "the gradients are not finite", step, stays,
             "check the data, and what the model takes roots or logarithms of or divides by");
     if (outcome == 0) return;
-    std::ostringstream number;
-    number << mean;
-    fail("the loss is ", number.str(), step, ", but the update could overflow", stays,
+    fail("the loss is ", significant(mean), step, ", but the update could overflow", stays,
          "lower the learning rate, or set clip_norm");
   }
 

@@ -1,58 +1,39 @@
 #include "core/dtype.hpp"
 
-#include <array>
-#include <utility>
+#include <algorithm>
 
 #include "core/error.hpp"
+#include "core/scalar.hpp"
 
 namespace syclone {
 namespace {
 
-constexpr auto names = std::to_array<std::pair<DType, std::string_view>>({
-    {DType::float32, "float32"},
-    {DType::float16, "float16"},
-    {DType::bfloat16, "bfloat16"},
-    {DType::float64, "float64"},
-    {DType::int8, "int8"},
-    {DType::int16, "int16"},
-    {DType::int32, "int32"},
-    {DType::int64, "int64"},
-    {DType::uint8, "uint8"},
-    {DType::uint16, "uint16"},
-    {DType::uint32, "uint32"},
-    {DType::uint64, "uint64"},
-    {DType::boolean, "bool"},
-    {DType::float8_e4m3fn, "float8_e4m3fn"},
-    {DType::float8_e4m3fnuz, "float8_e4m3fnuz"},
-    {DType::float8_e5m2, "float8_e5m2"},
-    {DType::float8_e5m2fnuz, "float8_e5m2fnuz"},
-    {DType::float8_e8m0fnu, "float8_e8m0fnu"},
-    {DType::float4_e2m1fn, "float4_e2m1fn"},
-    {DType::int4, "int4"},
-    {DType::uint4, "uint4"},
-    {DType::int2, "int2"},
-    {DType::uint2, "uint2"},
-});
+constexpr bool has_storage_of_its_size(const DTypeTraits& traits) {
+  int size = 0;
+  visit_storage<true>(traits.type, [&](auto stored) { size = sizeof(stored); });
+  return size == size_of(traits.type);
+}
+
+static_assert(std::ranges::all_of(dtype_table, has_storage_of_its_size),
+              "a type of more than one byte needs a C++ type in visit_storage");
 
 }  // namespace
 
-std::string_view to_string(DType type) {
-  for (const auto& [candidate, name] : names) {
-    if (candidate == type) return name;
-  }
+void detail::throw_unknown_dtype(DType type) {
   fail("no element type has the number ", static_cast<int>(type));
 }
 
+std::string_view to_string(DType type) { return traits_of(type).name; }
+
 DType parse_dtype(std::string_view name) {
-  for (const auto& [type, candidate] : names) {
-    if (candidate == name) return type;
-  }
-  fail("the element type ", name, " is not supported");
+  const auto* found = std::ranges::find(dtype_table, name, &DTypeTraits::name);
+  require(found != dtype_table.end(), "the element type ", name, " is not supported");
+  return found->type;
 }
 
 DType dtype_from_onnx(std::int64_t code) {
-  for (const auto& entry : names) {
-    if (static_cast<std::int64_t>(entry.first) == code) return entry.first;
+  for (const DTypeTraits& traits : dtype_table) {
+    if (static_cast<std::int64_t>(traits.type) == code) return traits.type;
   }
   require(code != 8, "strings are not supported");
   require(code != 14 && code != 15, "complex numbers are not supported");

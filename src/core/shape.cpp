@@ -130,8 +130,8 @@ void merge_axes(std::span<Layout> layouts) {
     }
   }
   for (Layout& layout : layouts) {
-    layout.shape.truncate(kept);
-    layout.strides.truncate(kept);
+    layout.shape.resize(kept);
+    layout.strides.resize(kept);
     if (kept == 0) layout = {{1}, {1}, layout.offset};
   }
 }

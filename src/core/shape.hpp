@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/extents.hpp"
+#include "syclone/error.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone {

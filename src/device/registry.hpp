@@ -7,9 +7,9 @@
 namespace syclone {
 
 /// What a module throws where it has nothing to drive. Any other `Error` is its driver's fault.
-class NoDevice : public Error {
+class NoDevice : public DeviceError {
  public:
-  using Error::Error;
+  using DeviceError::DeviceError;
 };
 
 /// Whether its driver was started before a fork, and so has lost its threads and its connections.

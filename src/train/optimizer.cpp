@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <sstream>
 
 #include "ops/build.hpp"
 #include "ops/training/screen.hpp"
@@ -16,10 +15,8 @@ using Kind = UpdateRule::Kind;
 
 double checked(const char* name, double value, double limit = HUGE_VAL) {
   if (0 <= value && value < limit) return value;
-  std::ostringstream text;
-  text << name << " is " << value << ": expected a finite number from 0 on";
-  if (std::isfinite(limit)) text << ", below " << limit;
-  fail(text.str());
+  fail(name, " is ", significant(value), ": expected a finite number from 0 on",
+       std::isfinite(limit) ? ", below " + significant(limit) : "");
 }
 
 UpdateRule rule_of(const SGD& sgd) {

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "core/dtype.hpp"
-#include "ops/elementwise/portable/quantized.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/elementwise/portable/quantized.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -13,16 +13,9 @@ namespace {
 using portable::FloatCode;
 
 std::optional<FloatCode> float_code(DType type) {
-  constexpr int none = FloatCode::none;
-  switch (type) {
-    case DType::float8_e4m3fn: return FloatCode{3, 7, 0x80, 0x7E, none, 0x7F};
-    case DType::float8_e4m3fnuz: return FloatCode{3, 8, 0x80, 0x7F, none, 0x80};
-    case DType::float8_e5m2: return FloatCode{2, 15, 0x80, 0x7B, 0x7C, 0x7E};
-    case DType::float8_e5m2fnuz: return FloatCode{2, 16, 0x80, 0x7F, none, 0x80};
-    case DType::float8_e8m0fnu: return FloatCode{0, 127, 0, 0xFE, none, 0xFF};
-    case DType::float4_e2m1fn: return FloatCode{1, 1, 0x8, 0x7, none, none};
-    default: return std::nullopt;
-  }
+  const DTypeTraits& traits = traits_of(type);
+  if (!traits.is_coded || traits.kind != DTypeKind::floating) return std::nullopt;
+  return FloatCode{traits.minifloat};
 }
 
 struct Reinterpret final : ir::Op {
@@ -107,12 +100,12 @@ Value define_bit_cast(const Call& call) {
 
 }  // namespace
 
-bool holds_integers(DType type) { return !is_float(type) && !float_code(type); }
+bool holds_integers(DType type) { return traits_of(type).kind != DTypeKind::floating; }
 
 std::pair<double, double> integer_range(DType type) {
   const double count = std::ldexp(1, bits_of(type));
-  return to_string(type).starts_with("int") ? std::pair(-count / 2, count / 2 - 1)
-                                            : std::pair(0.0, count - 1);
+  return traits_of(type).kind == DTypeKind::signed_integer ? std::pair(-count / 2, count / 2 - 1)
+                                                           : std::pair(0.0, count - 1);
 }
 
 Value reinterpret(Value x, DType type) {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <sstream>
 
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
@@ -19,12 +18,7 @@ using Vector = VectorSpace::Vector;
 constexpr Vector residual = 2;
 constexpr Vector first_spare = 3;
 
-std::string brief(double number) {
-  std::ostringstream stream;
-  stream.precision(2);
-  stream << number;
-  return stream.str();
-}
+std::string brief(double number) { return significant(number, 2); }
 
 bool is_usable(Scalar divisor) { return std::isnormal(std::abs(divisor)); }
 

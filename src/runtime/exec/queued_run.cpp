@@ -19,19 +19,12 @@ constexpr std::int32_t no_verdict = std::numeric_limits<std::int32_t>::min();
 
 /// The bits of a NaN, or of the integer that is furthest from zero.
 std::uint64_t poison_for(DType dtype) {
-  const std::uint64_t top = std::uint64_t{1} << (bits_of(dtype) - 1);
-  switch (dtype) {
-    case DType::boolean: return 0;
-    case DType::int2:
-    case DType::int4:
-    case DType::int8:
-    case DType::int16:
-    case DType::int32:
-    case DType::int64:
-    case DType::float8_e4m3fnuz:
-    case DType::float8_e5m2fnuz: return top;
-    default: return top | (top - 1);
-  }
+  const DTypeTraits& traits = traits_of(dtype);
+  if (traits.kind == DTypeKind::boolean) return 0;
+  const std::uint64_t top = std::uint64_t{1} << (traits.bits - 1);
+  const bool is_top_alone =
+      traits.kind == DTypeKind::signed_integer || std::cmp_equal(traits.minifloat.nan, top);
+  return is_top_alone ? top : top | (top - 1);
 }
 
 /// As many launches as the lists need. All causes come before the first output.

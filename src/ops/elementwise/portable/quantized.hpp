@@ -9,19 +9,11 @@
 #include "core/scalar.hpp"
 #include "ops/kernels/index.hpp"
 #include "ops/kernels/math.hpp"
+#include "syclone/dtype.hpp"
 
 namespace syclone::portable {
 
-struct FloatCode {
-  static constexpr int none = -1;
-
-  int mantissa_bits;
-  int bias;
-  int sign;     ///< The sign's bit, or zero for a format of positive powers of two.
-  int largest;  ///< The code of the largest finite number.
-  int infinity;
-  int nan;  ///< If it equals `sign`, there is no negative zero.
-
+struct FloatCode : MinifloatFormat {
   [[nodiscard]] float decode(int code) const {
     const int magnitude = sign == 0 ? code : code & (sign - 1);
     if (code == nan || (magnitude > largest && magnitude != infinity))

@@ -23,8 +23,8 @@ void check_shape(std::int64_t rows, std::int64_t columns) {
 /// An int32 copy of a vector of integers below `limit`.
 Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t limit) {
   const DType type = given.dtype();
-  require(given.shape().size() == 1 && !is_float(type) && !is_coded(type) && type != DType::boolean,
-          "the ", what, " are ", type, given.shape(), ": expected a vector of integers");
+  require(given.shape().size() == 1 && is_integer(type), "the ", what, " are ", type, given.shape(),
+          ": expected a vector of integers");
   Tensor indices = Tensor::empty(DType::int32, given.shape());
   auto* to = indices.data<std::int32_t>();
   visit_storage<false>(type, [&]<class T>(T) {
