@@ -140,6 +140,24 @@ std::int64_t Dim::evaluate(const SymbolValues& symbols) const {
   return sum;
 }
 
+Dim Dim::substitute(const std::function<Dim(const std::string&)>& replacement) const {
+  if (is_constant()) return *this;
+  Dim sum = constant_;
+  for (const Term& term : *terms_) {
+    Dim product = term.coefficient;
+    for (const auto& atom : term.factors) {
+      if (atom->function != nullptr) {
+        product = product * atom->function(atom->left.substitute(replacement),
+                                           atom->right.substitute(replacement));
+      } else {
+        product = product * (atom->evaluable ? replacement(atom->key) : Dim(0, {{1, {atom}}}));
+      }
+    }
+    sum = sum + product;
+  }
+  return sum;
+}
+
 std::string Dim::write(const Writer& writer) const {
   std::string sum = is_constant() ? writer.constant(constant_) : "";
   for (const Term& term : is_constant() ? Terms() : all_terms()) {

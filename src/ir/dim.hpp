@@ -39,6 +39,9 @@ class Dim {
   [[nodiscard]] bool is_evaluable() const;
   [[nodiscard]] std::int64_t evaluate(const SymbolValues& symbols) const;
 
+  /// The same formula with `replacement(name)` for each symbol. Unknowns stay as they are.
+  [[nodiscard]] Dim substitute(const std::function<Dim(const std::string&)>& replacement) const;
+
   /// Writes an evaluable one out, in names that `writer` chooses.
   struct Writer {
     std::function<std::string(std::int64_t)> constant;

@@ -103,7 +103,7 @@ class Op {
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 
-  /// Whether it holds graphs, and so runs only once it has been written as ONNX.
+  /// Whether it is a branch or a loop, which holds graphs and which the host drives.
   [[nodiscard]] virtual bool is_control_flow() const { return false; }
 
   /// The axis along which its result is its operands side by side, if that is what it is.

@@ -1,5 +1,5 @@
-// Branches and loops as ops, so that they can be differentiated. They have no kernels: a graph
-// that holds one is written as ONNX, and interpreted.
+// Branches and loops as ops, so that they can be differentiated and mapped. They have no kernels:
+// `outline` turns a graph that holds one into a program, which the runtime drives from the host.
 #pragma once
 
 #include <functional>

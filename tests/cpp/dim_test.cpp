@@ -50,6 +50,20 @@ TEST(Dim, AgreesWithIntegerArithmetic) {
   }
 }
 
+TEST(Dim, SubstitutesFormulasForSymbols) {
+  const auto replacement = [](const std::string& name) {
+    return name == "a" ? Dim::symbol("c") * 2 : Dim(3);
+  };
+  for (unsigned seed = 0; seed < 1000; ++seed) {
+    std::mt19937 random(seed);
+    const std::int64_t c = random() % 4;
+    const Sample x = draw(random, {{"a", 2 * c}, {"b", 3}}, 3);
+    ASSERT_EQ(x.dim.substitute(replacement).evaluate({{"c", c}}), x.value) << to_string(x.dim);
+  }
+  const Dim unknown = Dim::unknown();
+  EXPECT_EQ((unknown + Dim::symbol("b")).substitute(replacement), unknown + 3);
+}
+
 TEST(Dim, HasANormalForm) {
   const Dim a = Dim::symbol("a");
   const Dim b = Dim::symbol("b");
