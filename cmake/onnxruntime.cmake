@@ -12,3 +12,4 @@ target_link_options(syclone_ort PRIVATE LINKER:--as-needed LINKER:-z,defs LINKER
 set_target_properties(syclone_ort PROPERTIES CXX_VISIBILITY_PRESET hidden)
 install(TARGETS syclone_ort EXPORT syclone LIBRARY DESTINATION lib)
 set_target_properties(syclone_ort PROPERTIES EXPORT_NAME ort)
+syclone_compile_by_folder(syclone_ort)

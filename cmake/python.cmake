@@ -9,6 +9,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN syclone ${binding_sources})
 target_link_libraries(_core PRIVATE syclone older_libstdcxx dlpack::dlpack)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../../..")
+syclone_compile_by_folder(_core)
 install(TARGETS _core LIBRARY DESTINATION .)
 
 # Lets find_package(syclone) succeed with the environment itself as the prefix.

@@ -34,8 +34,8 @@ bool is_tensor(Ort::ConstValueInfo value) {
 class Partitioner {
  public:
   explicit Partitioner(Ort::ConstGraph graph) : outputs_(graph.GetOutputs()) {
-    for (const Ort::ConstNode node : graph.GetNodes()) {
-      for (const Ort::ConstValueInfo value : values_made(node))
+    for (const Ort::ConstNode& node : graph.GetNodes()) {
+      for (const Ort::ConstValueInfo& value : values_made(node))
         makers_[value.GetName()] = entries_.size();
       entries_.push_back({node, why_refused(graph, node)});
     }
@@ -75,7 +75,7 @@ class Partitioner {
   void assign_phases() {
     for (Entry& entry : entries_) {
       entry.phase = 0;
-      for (const Ort::ConstValueInfo value : values_read(entry.node)) {
+      for (const Ort::ConstValueInfo& value : values_read(entry.node)) {
         if (const Entry* maker = maker_of(value))
           entry.phase = std::max(entry.phase,
                                  maker->phase + (maker->is_taken() && !entry.is_taken() ? 1 : 0));
@@ -93,9 +93,9 @@ class Partitioner {
       maker->refusal = "a plugin cannot give ONNX Runtime a sequence or an optional";
       has_refused = true;
     };
-    for (const Ort::ConstValueInfo output : outputs_) check(output, nullptr);
+    for (const Ort::ConstValueInfo& output : outputs_) check(output, nullptr);
     for (auto reader = entries_.rbegin(); reader != entries_.rend(); ++reader) {
-      for (const Ort::ConstValueInfo value : values_read(reader->node)) check(value, &*reader);
+      for (const Ort::ConstValueInfo& value : values_read(reader->node)) check(value, &*reader);
     }
     return has_refused;
   }
@@ -108,13 +108,13 @@ class Partitioner {
     for (const Entry& entry : entries_) {
       if (!entry.is_taken()) continue;
       for (const auto& values : {entry.node.GetInputs(), entry.node.GetOutputs()}) {
-        for (const Ort::ConstValueInfo value : values) {
+        for (const Ort::ConstValueInfo& value : values) {
           if (value != nullptr) visible.emplace(entry.phase, value.GetName());
         }
       }
     }
     for (Entry& entry : entries_) {
-      for (const Ort::ConstValueInfo value : entry.node.GetImplicitInputs()) {
+      for (const Ort::ConstValueInfo& value : entry.node.GetImplicitInputs()) {
         if (!entry.is_taken() || value.IsConstantInitializer() ||
             visible.contains({entry.phase, value.GetName()}))
           continue;

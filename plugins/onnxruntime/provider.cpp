@@ -54,7 +54,7 @@ class FusedNode : public OrtNodeComputeInfo {
       : OrtNodeComputeInfo{},
         session_(translate(part, part.GetNodes(), node.GetOutputs(), Weights::copied), options) {
     const std::vector<TensorInfo>& wanted = session_.inputs();
-    for (const Ort::ConstValueInfo input : node.GetInputs()) {
+    for (const Ort::ConstValueInfo& input : node.GetInputs()) {
       const std::string name = input.GetName();
       input_names_.push_back(std::ranges::count(wanted, name, &TensorInfo::name) != 0 ? name : "");
     }

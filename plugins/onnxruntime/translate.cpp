@@ -121,24 +121,24 @@ void write_constant(Ort::ConstValueInfo value, onnx::NodeProto& proto) {
 void write_node(Ort::ConstNode node, onnx::NodeProto& proto);
 
 void write_subgraph(Ort::ConstGraph graph, onnx::GraphProto& proto) {
-  for (const Ort::ConstValueInfo input : graph.GetInputs()) declare(input, *proto.add_input());
-  for (const Ort::ConstValueInfo output : graph.GetOutputs()) declare(output, *proto.add_output());
-  for (const Ort::ConstValueInfo initializer : graph.GetInitializers()) {
+  for (const Ort::ConstValueInfo& input : graph.GetInputs()) declare(input, *proto.add_input());
+  for (const Ort::ConstValueInfo& output : graph.GetOutputs()) declare(output, *proto.add_output());
+  for (const Ort::ConstValueInfo& initializer : graph.GetInitializers()) {
     if (initializer.IsFromOuterScope()) continue;
     onnx::TensorProto& tensor = *proto.add_initializer();
     tensor.set_name(initializer.GetName());
     write_tensor(initializer_of(initializer), tensor);
   }
-  for (const Ort::ConstNode node : graph.GetNodes()) write_node(node, *proto.add_node());
+  for (const Ort::ConstNode& node : graph.GetNodes()) write_node(node, *proto.add_node());
 }
 
 void write_node(Ort::ConstNode node, onnx::NodeProto& proto) {
   proto.set_name(node.GetName());
   proto.set_domain(node.GetDomain());
   proto.set_op_type(node.GetOperatorType());
-  for (const Ort::ConstValueInfo input : node.GetInputs())
+  for (const Ort::ConstValueInfo& input : node.GetInputs())
     proto.add_input(input == nullptr ? "" : input.GetName());
-  for (const Ort::ConstValueInfo output : node.GetOutputs())
+  for (const Ort::ConstValueInfo& output : node.GetOutputs())
     proto.add_output(output == nullptr ? "" : output.GetName());
   for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
     if (attribute.GetType() != ORT_OP_ATTR_GRAPH)
@@ -156,7 +156,7 @@ void write_node(Ort::ConstNode node, onnx::NodeProto& proto) {
 
 Values values_read(Ort::ConstNode node) {
   Values values = without_null(node.GetInputs());
-  for (const Ort::ConstValueInfo value : node.GetImplicitInputs()) values.push_back(value);
+  for (const Ort::ConstValueInfo& value : node.GetImplicitInputs()) values.push_back(value);
   return values;
 }
 
@@ -174,13 +174,13 @@ Graph translate(Ort::ConstGraph host, std::span<const Ort::ConstNode> nodes,
 
   onnx::GraphProto& graph = *model.mutable_graph();
   std::set<std::string> known;
-  for (const Ort::ConstNode node : nodes) {
+  for (const Ort::ConstNode& node : nodes) {
     write_node(node, *graph.add_node());
-    for (const Ort::ConstValueInfo value : values_made(node)) known.insert(value.GetName());
+    for (const Ort::ConstValueInfo& value : values_made(node)) known.insert(value.GetName());
   }
   Tensors initializers;
-  for (const Ort::ConstNode node : nodes) {
-    for (const Ort::ConstValueInfo value : values_read(node)) {
+  for (const Ort::ConstNode& node : nodes) {
+    for (const Ort::ConstValueInfo& value : values_read(node)) {
       if (!known.insert(value.GetName()).second) continue;
       if (!value.IsConstantInitializer()) {
         declare(value, *graph.add_input());
@@ -191,7 +191,7 @@ Graph translate(Ort::ConstGraph host, std::span<const Ort::ConstNode> nodes,
       }
     }
   }
-  for (const Ort::ConstValueInfo output : outputs) declare(output, *graph.add_output());
+  for (const Ort::ConstValueInfo& output : outputs) declare(output, *graph.add_output());
   const std::string bytes = model.SerializeAsString();
   return Graph::parse(std::as_bytes(std::span(bytes)), initializers);
 }

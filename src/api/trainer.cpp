@@ -32,7 +32,7 @@ TensorInfo describe(const std::string& name, DType dtype, const Shape& shape) {
 }
 
 double number_in(const Tensor& tensor, std::int64_t index) {
-  return Source{tensor.data(), tensor.dtype()}.load<double>(index);
+  return syclone::Source{tensor.data(), tensor.dtype()}.load<double>(index);
 }
 
 }  // namespace

@@ -3,19 +3,20 @@
 #include <chrono>
 
 #include "core/error.hpp"
+#include "device/settings.hpp"
 
 namespace syclone {
 
-std::string_view to_string(Backend backend) {
-  switch (backend) {
-    case Backend::sycl: return "sycl";
-    case Backend::cuda: return "cuda";
-    default: return "cpu";
-  }
-}
+constinit const KernelSet portable_kernels;
 
-std::string to_string(DeviceId device) {
-  return device.backend == Backend::cpu ? "cpu" : concat(device.backend, ":", device.index);
+Target Device::target(int threads) const {
+  const std::string choice = setting("SYCLONE_KERNELS");
+  require(choice.empty() || choice == "tuned" || choice == "portable", "SYCLONE_KERNELS is '",
+          choice, "': expected tuned or portable");
+  Target target{capabilities(threads), choice == "portable" ? &portable_kernels : &kernels()};
+  transitional(target);                                            // TRANSITIONAL
+  if (!target.is_tuned()) target.kernels = KernelFamily::portable;  // TRANSITIONAL
+  return target;
 }
 
 std::vector<double> Queue::time(std::span<const Launch> launches) {

@@ -10,23 +10,10 @@
 #include <vector>
 
 #include "device/launch.hpp"
+#include "device/target.hpp"
 #include "syclone/device.hpp"
 
 namespace syclone {
-
-/// Which tuned kernels a device runs. All devices run the portable ones.
-enum class KernelFamily : std::uint8_t { portable, cpu, gpu };
-
-/// All that an op may know of a device when it chooses and sizes a kernel.
-struct Target {
-  KernelFamily kernels = KernelFamily::portable;
-  int compute_units = 1;              ///< Threads on the CPU, multiprocessors on a GPU.
-  int local_bytes = 0;                ///< The most local memory that a work-group can have.
-  bool local_memory_is_fast = false;  ///< Else it is ordinary memory, as on a CPU.
-  bool tensor_cores = false;
-  bool hopper = false;       ///< It has the kernels that are written for TMA and wgmma.
-  int max_cluster_size = 1;  ///< The most work-groups that can share their local memory.
-};
 
 /// For each launch of a list, the earlier ones that it must wait for. It also waits for what they
 /// wait for.
@@ -94,7 +81,16 @@ class Device {
   [[nodiscard]] virtual bool is_host() const { return false; }
 
   /// `threads` is the session's option, which only the CPU heeds.
-  [[nodiscard]] virtual Target target(int threads) const = 0;
+  [[nodiscard]] virtual Capabilities capabilities(int threads) const = 0;
+
+  /// The fastest kernels that it can run.
+  [[nodiscard]] virtual const KernelSet& kernels() const = 0;
+
+  /// Both of those, unless SYCLONE_KERNELS asks for the portable kernels.
+  [[nodiscard]] Target target(int threads) const;
+
+  virtual void transitional(Target& /*target*/) const {}  // TRANSITIONAL
+
   virtual std::unique_ptr<Queue> make_queue(int threads) = 0;
 
   /// Uninitialised device memory. Throws `Error` if there is not enough.
@@ -114,5 +110,7 @@ using Devices = std::vector<std::unique_ptr<Device>>;
 
 }  // namespace syclone
 
-/// The entry point of a back end's module. Throws `Error`, with the reason, if it finds no device.
-extern "C" [[gnu::visibility("default")]] void syclone_open_devices(syclone::Devices& devices);
+/// The entry point of a back end's module, libsyclone_backend_NAME.so, whose devices are to have ids
+/// of `backend`. Throws `Error`, with the reason, if it finds no device.
+extern "C" [[gnu::visibility("default")]] void syclone_open_devices(syclone::Backend backend,
+ syclone::Devices& devices);

@@ -2,19 +2,20 @@
 
 #include <dlfcn.h>
 
-#include <array>
+#include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <deque>
 #include <filesystem>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/fork.hpp"
-#include "backends/cpu/device.hpp"
 
 namespace syclone {
 namespace {
 
-constexpr std::array all_backends{Backend::cpu, Backend::cuda, Backend::sycl};
+constexpr std::string_view module_prefix = "libsyclone_backend_";
 
 constexpr std::string_view forked =
     "this process was forked after its parent started the driver: start processes with 'spawn', or "
@@ -28,15 +29,51 @@ struct Offer {
   int fork_depth = syclone::fork_depth();
 };
 
-std::filesystem::path module_path(Backend backend) {
+/// Modules lie beside the library.
+std::filesystem::path module_folder() {
   Dl_info library{};
-  dladdr(&all_backends, &library);
-  return std::filesystem::path(library.dli_fname)
-      .replace_filename(concat("libsyclone_", backend, ".so"));
+  dladdr(&module_prefix, &library);
+  return std::filesystem::path(library.dli_fname).parent_path();
+}
+
+struct Slot {
+  explicit Slot(std::string name) : name(std::move(name)) {}
+
+  std::string name;
+  Mutex loading;
+  std::atomic<const Offer*> offer;
+};
+
+/// Indexed by `Backend`. Those that it enumerates are known even to a build that lacks them, so
+/// that errors can say what to install. Any other module gets the next number.
+std::deque<Slot>& slots() {
+  static auto* const all = [] {
+    auto* slots = new std::deque<Slot>;
+    for (const char* name : {"cpu", "sycl", "cuda"}) slots->emplace_back(name);
+    std::set<std::string> modules;
+    std::error_code error;
+    for (const auto& file : std::filesystem::directory_iterator(module_folder(), error)) {
+      const std::string stem = file.path().stem();
+      if (stem.starts_with(module_prefix) && file.path().extension() == ".so")
+        modules.insert(stem.substr(module_prefix.size()));
+    }
+    for (const std::string& name : modules) {
+      if (std::ranges::count(*slots, name, &Slot::name) == 0) slots->emplace_back(name);
+    }
+    return slots;
+  }();
+  return *all;
+}
+
+/// In the order in which users see them.
+std::vector<Backend> all_backends() {
+  std::vector backends{Backend::cpu, Backend::cuda, Backend::sycl};
+  while (backends.size() < slots().size()) backends.push_back(Backend(backends.size()));
+  return backends;
 }
 
 void open_module(Backend backend, Devices& devices) {
-  const std::filesystem::path path = module_path(backend);
+  const std::filesystem::path path = module_folder() / concat(module_prefix, backend, ".so");
   std::error_code error;
   if (!std::filesystem::exists(path, error)) {
     throw NoDevice(concat("this build has no ", backend,
@@ -49,7 +86,7 @@ void open_module(Backend backend, Devices& devices) {
     fail("its module does not load (", dlerror(), ")",
          backend == Backend::sycl ? ": install the SYCL runtime, intel-sycl-rt 2025.3" : "");
   }
-  reinterpret_cast<decltype(&syclone_open_devices)>(entry)(devices);
+  reinterpret_cast<decltype(&syclone_open_devices)>(entry)(backend, devices);
 }
 
 /// Never freed, since tensors may outlive static destructors, and drivers may not.
@@ -57,7 +94,7 @@ const Offer& load(Backend backend) {
   auto* offer = new Offer;
   try {
     if (backend == Backend::cpu) {
-      offer->devices.push_back(make_cpu_device());
+      offer->devices.push_back(make_host_device());
     } else {
       open_module(backend, offer->devices);
     }
@@ -70,12 +107,7 @@ const Offer& load(Backend backend) {
 }
 
 const Offer& offer_of(Backend backend) {
-  struct Slot {
-    Mutex loading;
-    std::atomic<const Offer*> offer;
-  };
-  static std::array<Slot, all_backends.size()> slots;
-  Slot& slot = slots.at(static_cast<std::size_t>(backend));
+  Slot& slot = slots().at(static_cast<std::size_t>(backend));
   if (slot.offer == nullptr) {
     const std::scoped_lock lock(slot.loading);
     if (slot.offer == nullptr) slot.offer = &load(backend);
@@ -110,13 +142,31 @@ DeviceId parse_device(std::string_view name) {
   const char* end = std::to_address(digits.end());
   const bool is_number =
       std::from_chars(std::to_address(digits.begin()), end, index).ptr == end && index >= 0;
-  for (const Backend backend : all_backends) {
+  for (const Backend backend : all_backends()) {
     if (is_number && name.substr(0, colon) == to_string(backend)) return {backend, index};
   }
-  fail("unknown device '", name, "': expected auto, cpu, sycl[:N] or cuda[:N]");
+  std::string expected = "auto, cpu";
+  for (std::size_t known = 1; known < slots().size(); ++known)
+    expected += concat(known + 1 < slots().size() ? ", " : " or ", slots()[known].name, "[:N]");
+  fail("unknown device '", name, "': expected ", expected);
 }
 
 }  // namespace
+
+std::string_view to_string(Backend backend) {
+  return slots().at(static_cast<std::size_t>(backend)).name;
+}
+
+std::string to_string(DeviceId device) {
+  return device.backend == Backend::cpu ? "cpu" : concat(device.backend, ":", device.index);
+}
+
+Target host_target() {
+  const Device& host = open_device({});
+  Target target{host.capabilities(1), &host.kernels()};
+  host.transitional(target);  // TRANSITIONAL
+  return target;
+}
 
 bool is_inherited(DeviceId id) {
   const Offer& offer = offer_of(id.backend);
@@ -139,7 +189,7 @@ Device& open_device(DeviceId id) {
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> infos;
-  for (const Backend backend : all_backends) {
+  for (const Backend backend : all_backends()) {
     if (is_inherited({backend})) continue;
     for (const auto& device : offer_of(backend).devices) infos.push_back(device->info());
   }
@@ -148,7 +198,7 @@ std::vector<DeviceInfo> devices() {
 
 std::vector<MissingBackend> missing_backends() {
   std::vector<MissingBackend> missing;
-  for (const Backend backend : all_backends) {
+  for (const Backend backend : all_backends()) {
     const Offer& offer = offer_of(backend);
     if (offer.devices.empty()) missing.push_back({backend, offer.reason});
     if (is_inherited({backend})) missing.push_back({backend, std::string(forked)});

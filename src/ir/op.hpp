@@ -7,6 +7,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <typeinfo>
 #include <vector>
 
 #include "core/view.hpp"
@@ -75,7 +77,11 @@ class Op {
   /// The result's type. Throws `Error` for operands that cannot fit, whatever the symbols are.
   [[nodiscard]] virtual Type infer(const Operands& operands) const = 0;
 
-  /// Chooses and launches kernels for concrete shapes, and returns where the result lies.
+  /// What back ends register their lowerings under. By default, each class is a kind.
+  [[nodiscard]] virtual std::string_view kind() const { return typeid(*this).name(); }
+
+  /// Launches kernels for concrete shapes, unless a back end has a lowering of its own, and returns
+  /// where the result lies.
   /// Not called for an empty result, or one whose elements `infer` has given.
   virtual View lower(Lowering& lowering) const;
 
@@ -118,7 +124,7 @@ class Op {
   }
 };
 
-/// What decides whether a fused op has a kernel.
+/// What decides whether a back end has a kernel for an op.
 struct Fit {
   const Target& target;
   DType dtype;        ///< Of the result.
@@ -126,10 +132,11 @@ struct Fit {
   const Operands& operands;
 };
 
-/// An op that stands for a composition of others, and has kernels only where that pays.
+/// An op that stands for a composition of others. It stays whole where a back end has a lowering for
+/// it, and is replaced by the composition elsewhere.
 class FusedOp : public Op {
  public:
-  [[nodiscard]] virtual bool has_kernel(const Fit& fit) const = 0;
+  [[nodiscard]] virtual bool has_kernel(const Fit&) const { return false; }  // TRANSITIONAL
 
   /// Builds the composition, which defines what the op means.
   [[nodiscard]] virtual Value expand(std::span<const Value> operands) const = 0;

@@ -67,7 +67,7 @@ Value guarded_weights(const Site& site, Value value) {
 
 ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision) {
   // A GPU's kernel rounds otherwise than a 16-bit model's own steps, so the session must allow it.
-  const DType factor_type = Storage(target.kernels, precision).factor_type(DType::float32);
+  const DType factor_type = Storage(target, precision).factor_type(DType::float32);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
     if (product == nullptr || product->epilogue.scale != 1) return {};

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "device/target.hpp"
 #include "ir/graph.hpp"
 #include "syclone/session.hpp"
 

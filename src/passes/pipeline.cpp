@@ -1,10 +1,12 @@
 #include "passes/passes.hpp"
 
+#include "device/registry.hpp"
+
 namespace syclone::passes {
 
 ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate) {
-  // This target has the most fused ops. Another will expand those that it lacks.
-  const Target target{KernelFamily::cpu};
+  // The host has the most fused ops. Another device will expand those that it lacks.
+  const Target target = host_target();
   ir::Graph graph = simplify_views(merge_repeated_functions(fold_constants(model, evaluate)));
   graph = fold_factor_scales(refine_centring(recognise_functions(graph, target)));
   return sink_transposes(recognise_attention(graph, target, Precision::fp32));

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/gradient.hpp"
+#include "device/lowerings.hpp"
 #include "ops/elementwise/elementwise.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/elementwise/retype.hpp"
@@ -66,14 +67,16 @@ Value skip_flattening(const Site& site) {
 }  // namespace
 
 ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precision precision) {
-  const DType factor_type = Storage(target.kernels, precision).factor_type(DType::float32);
+  const DType factor_type = Storage(target, precision).factor_type(DType::float32);
   bool has_expanded = false;
   const auto expand = [&](const Site& site) {
     const auto* fused = site.node().as<ir::FusedOp>();
     if (fused == nullptr) return Value();
     ir::Operands types;
     for (const Value operand : site.operands()) types.push_back(operand.type());
-    if (fused->has_kernel({target, site.node().type.dtype, factor_type, types})) return Value();
+    const ir::Fit fit{target, site.node().type.dtype, factor_type, types};
+    if (fused->has_kernel(fit)) return Value();  // TRANSITIONAL
+    if (has_tuned_lowering(*fused, fit)) return Value();
     has_expanded = true;
     return fused->expand(site.operands());
   };

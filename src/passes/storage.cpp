@@ -1,6 +1,5 @@
 #include "passes/storage.hpp"
 
-#include "backends/cpu/products/gemm.hpp"
 #include "ops/elementwise/elementwise.hpp"
 
 #include "ops/elementwise/map.hpp"
@@ -36,19 +35,16 @@ bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node) {
   return node.as<ops::Product>() != nullptr && origin(node.inputs[0]) == origin(node.inputs[1]);
 }
 
-Storage::Storage(KernelFamily kernels, Precision precision)
-    : kernels_(kernels), precision_(precision) {
+Storage::Storage(const Target& target, Precision precision)
+    : half_storage_(target.prefers().half_storage), precision_(precision) {
   const DType wanted = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
-  const bool gains =
-      kernels == KernelFamily::gpu || (kernels == KernelFamily::cpu && wanted == DType::bfloat16 &&
-                                       cpu::can_multiply(cpu::Words::bfloat16_pairs));
-  if (precision >= Precision::fp16 && gains) narrow_type_ = wanted;
+  if (precision >= Precision::fp16 && target.prefers().gains_from(wanted)) narrow_type_ = wanted;
 }
 
-Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision)
-    : Storage(kernels, precision) {
-  // The CPU's products convert their own factors.
-  if (kernels != KernelFamily::gpu || !is_half(narrow_type_)) return;
+Storage::Storage(const ir::Graph& graph, const Target& target, Precision precision)
+    : Storage(target, precision) {
+  // Elsewhere products convert their own factors.
+  if (half_storage_ != HalfStorage::preferred || !is_half(narrow_type_)) return;
 
   // What a value ends up as, seen through the ops that only move it.
   std::vector<bool> is_factor(graph.size());
@@ -91,16 +87,16 @@ Storage::Storage(const ir::Graph& graph, KernelFamily kernels, Precision precisi
 DType Storage::of(const ir::Graph& graph, ir::NodeId id) const {
   const ir::Node& node = graph[id];
   if (id < std::ssize(narrowed_) && narrowed_[id]) return narrow_type_;
-  // Of the CPU's kernels only the element-wise one writes 16-bit floats, as casts must.
+  // Element-wise kernels can always write 16-bit floats, as casts must.
   const bool is_map = node.as<ops::Elementwise>() != nullptr || node.as<ops::Chain>() != nullptr;
-  const bool widened = is_half(node.type.dtype) && ((kernels_ == KernelFamily::cpu && !is_map) ||
+  const bool widened = is_half(node.type.dtype) && ((half_storage_ == HalfStorage::widened && !is_map) ||
                                                     multiplies_by_itself(graph, node));
   return widened ? DType::float32 : node.type.dtype;
 }
 
 DType Storage::factor_type(DType type) const {
   if (!ops::computes_in_float(type)) return type;
-  return kernels_ == KernelFamily::gpu && is_half(type) ? type : narrow_type_;
+  return half_storage_ == HalfStorage::preferred && is_half(type) ? type : narrow_type_;
 }
 
 }  // namespace syclone::passes

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "device/target.hpp"
 #include "ir/graph.hpp"
 #include "syclone/session.hpp"
 
@@ -14,11 +15,11 @@ bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node);
 class Storage {
  public:
   /// Stores nothing in a narrower type than the model's.
-  explicit Storage(KernelFamily kernels, Precision precision = Precision::fp32);
+  explicit Storage(const Target& target, Precision precision = Precision::fp32);
 
   /// Also narrows the float32 values of `graph` that products read or write, if `precision` allows
   /// that and the kernels gain from it.
-  Storage(const ir::Graph& graph, KernelFamily kernels, Precision precision);
+  Storage(const ir::Graph& graph, const Target& target, Precision precision);
 
   [[nodiscard]] DType of(const ir::Graph& graph, ir::NodeId id) const;
 
@@ -28,7 +29,7 @@ class Storage {
   [[nodiscard]] bool allows_tf32() const { return precision_ == Precision::tf32; }
 
  private:
-  KernelFamily kernels_;
+  HalfStorage half_storage_;
   Precision precision_;
   DType narrow_type_ = DType::float32;
   std::vector<bool> narrowed_;

@@ -8,7 +8,7 @@
 namespace syclone::runtime {
 namespace {
 
-using Home = Plan::Buffer::Home;
+using Location = Plan::Buffer::Location;
 
 void add_step(Plan& plan, std::vector<Plan::Use> uses) {
   plan.steps.push_back(
@@ -17,7 +17,7 @@ void add_step(Plan& plan, std::vector<Plan::Use> uses) {
 
 TEST(Order, LetsBranchesRunAtOnce) {
   Plan plan;
-  for (std::size_t index = 0; index < 4; ++index) plan.buffers.push_back({Home::arena, index, 1});
+  for (std::size_t index = 0; index < 4; ++index) plan.buffers.push_back({Location::arena, index, 1});
   add_step(plan, {{0, true}});
   add_step(plan, {{0, false}, {1, true}});
   add_step(plan, {{0, false}, {2, true}});
@@ -31,7 +31,7 @@ TEST(Order, KeepsEveryWriteApartFromOtherUsesOfItsBytes) {
     const std::size_t bytes = 10 + random() % 400;
     Plan plan;
     for (int index = 0; index < 100; ++index)
-      plan.buffers.push_back({Home::arena, random() % bytes, 1 + random() % 4});
+      plan.buffers.push_back({Location::arena, random() % bytes, 1 + random() % 4});
     const auto any_buffer = [&] {
       return static_cast<BufferId>(random() % plan.buffers.size());
     };

@@ -1,5 +1,4 @@
-#include "backends/cpu/device.hpp"
-
+// The cpu device, which is built into the library.
 #include <malloc.h>
 
 #include <cstring>
@@ -9,6 +8,9 @@
 #include "backends/cpu/cores.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "device/settings.hpp"
+#include "device/registry.hpp"
+#include "backends/cpu/kernel_set.hpp"
+#include "backends/cpu/products/gemm.hpp"
 #include "backends/cpu/kernels.hpp"
 
 namespace syclone {
@@ -40,9 +42,11 @@ class CpuDevice final : public Device {
   [[nodiscard]] DeviceInfo info() const override { return {{}, description_}; }
   [[nodiscard]] bool is_host() const override { return true; }
 
-  [[nodiscard]] Target target(int threads) const override {
-    return {chosen_kernels(KernelFamily::cpu), threads > 0 ? threads : cpu::usable_cores()};
+  [[nodiscard]] Capabilities capabilities(int threads) const override {
+    return {.compute_units = threads > 0 ? threads : cpu::usable_cores()};
   }
+  [[nodiscard]] const KernelSet& kernels() const override { return cpu::kernels; }
+  void transitional(Target& t) const override { t.kernels = KernelFamily::cpu; }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int threads) override {
     return std::make_unique<CpuQueue>(threads);
@@ -60,6 +64,15 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+constinit const KernelSet cpu::kernels{
+    &portable_kernels,
+    {.half_storage = HalfStorage::widened,
+     .gains_from =
+         [](DType half) { return half == DType::bfloat16 && can_multiply(Words::bfloat16_pairs); },
+     .concatenates_in_place = true,
+     .takes_long_runs = true,
+     .scales_changing_filters = true}};
+
+std::unique_ptr<Device> make_host_device() { return std::make_unique<CpuDevice>(); }
 
 }  // namespace syclone

@@ -8,7 +8,7 @@
 #include "backends/nvidia/allocator.hpp"
 #include "backends/nvidia/queue.hpp"
 #include "device/registry.hpp"
-#include "device/settings.hpp"
+#include "backends/nvidia/kernel_set.hpp"
 #include "backends/gpu/products.hpp"
 #include "backends/gpu/training.hpp"
 
@@ -16,6 +16,10 @@ namespace syclone::cuda {
 namespace {
 
 constexpr int oldest_capability = 8;
+constexpr std::array warp_sizes{32};
+constexpr std::array mma_shapes{MatrixShape{DType::float16, 16, 8, 16},
+                                MatrixShape{DType::bfloat16, 16, 8, 16},
+                                MatrixShape{DType::float32, 16, 8, 8}};
 
 class CudaDevice final : public Device {
  public:
@@ -32,16 +36,22 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] DeviceInfo info() const override { return {id_, description_, is_supported()}; }
 
-  [[nodiscard]] Target target(int /*threads*/) const override {
-    const bool hopper = has_hopper_kernels();
-    return {.kernels = chosen_kernels(KernelFamily::gpu),
-            .compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+  [[nodiscard]] Capabilities capabilities(int /*threads*/) const override {
+    std::size_t memory = 0;
+    check(driver().cuDeviceTotalMem(&memory, device_), "query a device");
+    return {.compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
             .local_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
             .local_memory_is_fast = true,
-            .tensor_cores = true,
-            .hopper = hopper,
-            .max_cluster_size = hopper ? max_cluster_size() : 1};
+            .max_cluster_size = has_hopper_kernels() ? max_cluster_size() : 1,
+            .sub_group_sizes = warp_sizes,
+            .matrix_shapes = mma_shapes,
+            .max_allocation_bytes = memory};
   }
+
+  [[nodiscard]] const KernelSet& kernels() const override {
+    return has_hopper_kernels() ? nvidia::sm90_kernels : nvidia::kernels;
+  }
+  void transitional(Target& t) const override { t.kernels = KernelFamily::gpu; t.tensor_cores = true; t.hopper = has_hopper_kernels(); }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
     return cuda::make_queue(context(), functions_);
@@ -126,7 +136,7 @@ class CudaDevice final : public Device {
 }  // namespace
 }  // namespace syclone::cuda
 
-void syclone_open_devices(syclone::Devices& devices) {
+void syclone_open_devices(syclone::Backend /*backend*/, syclone::Devices& devices) {
   using namespace syclone::cuda;
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "count devices");

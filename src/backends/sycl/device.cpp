@@ -6,12 +6,14 @@
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
-#include "device/settings.hpp"
+#include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/table.hpp"
 
 namespace syclone {
 namespace {
+
+namespace query = sycl::info::device;
 
 /// Calls `action`, and turns what SYCL throws into an `Error`.
 template <class Action>
@@ -61,21 +63,29 @@ class SyclDevice final : public Device {
         info_{{Backend::sycl, index},
               concat(device.get_info<sycl::info::device::name>(), ", ",
                      device.get_platform().get_info<sycl::info::platform::name>()),
-              device.is_gpu()} {}
+              device.is_gpu()} {
+    for (const std::size_t size : device.get_info<query::sub_group_sizes>())
+      sub_group_sizes_.push_back(static_cast<int>(size));
+  }
 
   [[nodiscard]] DeviceInfo info() const override { return info_; }
 
-  [[nodiscard]] Target target(int /*threads*/) const override {
-    namespace info = sycl::info::device;
-    const auto local_bytes = static_cast<int>(device_.get_info<info::local_mem_size>());
-    const bool fits = device_.get_info<info::max_work_group_size>() >= gpu::max_group_size &&
-                      local_bytes >= gpu::min_local_bytes;
-    return {.kernels = chosen_kernels(fits ? KernelFamily::gpu : KernelFamily::portable),
-            .compute_units = static_cast<int>(device_.get_info<info::max_compute_units>()),
-            .local_bytes = local_bytes,
+  [[nodiscard]] Capabilities capabilities(int /*threads*/) const override {
+    return {.compute_units = static_cast<int>(device_.get_info<query::max_compute_units>()),
+            .local_bytes = static_cast<int>(device_.get_info<query::local_mem_size>()),
             .local_memory_is_fast =
-                device_.get_info<info::local_mem_type>() == sycl::info::local_mem_type::local};
+                device_.get_info<query::local_mem_type>() == sycl::info::local_mem_type::local,
+            .sub_group_sizes = sub_group_sizes_,
+            .has_float64 = device_.has(sycl::aspect::fp64),
+            .max_allocation_bytes = device_.get_info<query::max_mem_alloc_size>()};
   }
+
+  [[nodiscard]] const KernelSet& kernels() const override {
+    const bool fits = device_.get_info<query::max_work_group_size>() >= gpu::max_group_size &&
+                      device_.get_info<query::local_mem_size>() >= gpu::min_local_bytes;
+    return fits ? gpu::kernels : portable_kernels;
+  }
+  void transitional(Target& t) const override { t.kernels = KernelFamily::gpu; }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
     return checked([&] { return std::make_unique<SyclQueue>(context_, device_); });
@@ -101,6 +111,7 @@ class SyclDevice final : public Device {
   sycl::device device_;
   sycl::context context_;
   DeviceInfo info_;
+  std::vector<int> sub_group_sizes_;
 };
 
 bool runs_our_kernels(const sycl::device& device) {
@@ -111,7 +122,7 @@ bool runs_our_kernels(const sycl::device& device) {
 }  // namespace
 }  // namespace syclone
 
-void syclone_open_devices(syclone::Devices& devices) {
+void syclone_open_devices(syclone::Backend /*backend*/, syclone::Devices& devices) {
   using namespace syclone;
   checked([&] {
     std::vector<sycl::device> found = sycl::device::get_devices();

@@ -197,7 +197,7 @@ Value sign(const Call& call) {
   return is_float(x.dtype()) ? apply(Fn::round, {result}) : result;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_elementwise_operators = ir::register_operators({
     {"Abs", direct(Fn::abs)},
     {"Acos", direct(Fn::acos)},
     {"Acosh", direct(Fn::acosh)},

@@ -110,7 +110,7 @@ Value define_clip(const Call& call) {
   return call[2] ? minimum(x, call[2]) : x;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_extremes_operators = ir::register_operators({
     {"Clip", define_clip},
     {"Max", extreme(Fn::maximum)},
     {"Min", extreme(Fn::minimum)},

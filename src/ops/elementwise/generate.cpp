@@ -85,7 +85,7 @@ Value define_constant_of_shape(const Call& call) {
   return expand(reshape(value, call.graph.integers({})), call[0]);
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_generate_operators = ir::register_operators({
     {"Constant", define_constant},
     {"ConstantOfShape", define_constant_of_shape},
     {"Range", define_range},

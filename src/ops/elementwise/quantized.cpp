@@ -91,7 +91,7 @@ Value define_bit_cast(const Call& call) {
                                 : reinterpret(call[0], type);
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_quantized_operators = ir::register_operators({
     {"BitCast", define_bit_cast},
     {"Cast",
      [](const Call& call) { return convert(call, dtype_from_onnx(call.get<std::int64_t>("to"))); }},

@@ -115,7 +115,7 @@ Value define_seeded_uniform(const Call& call) {
                            call.integer("seed", 0));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_random_operators = ir::register_operators({
     {"Bernoulli", define_bernoulli},
     {"Dropout", define_dropout},
     {"Multinomial", define_multinomial},

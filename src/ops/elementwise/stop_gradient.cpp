@@ -20,7 +20,7 @@ struct StopGradient final : ir::Op {
   [[nodiscard]] Value decompose(Value result) const override { return result.input(0); }
 };
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_stop_gradient_operators = ir::register_operators({
     {"syclone.StopGradient", [](const Call& call) { return ir::make<StopGradient>({call[0]}); }},
 });
 

@@ -233,7 +233,7 @@ Values define_solve(const Call& call) {
   return results;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({{"syclone.Solve", define_solve}});
+[[maybe_unused]] const bool has_solve_operators = ir::register_operators({{"syclone.Solve", define_solve}});
 
 }  // namespace
 }  // namespace syclone::ops

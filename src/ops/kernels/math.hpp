@@ -1,4 +1,4 @@
-// Scalar functions that a vendor's instructions do better than plain code.
+// Scalar functions of kernels. A back end may overload them with instructions that do better.
 #pragma once
 
 #include <atomic>
@@ -29,7 +29,7 @@ T lesser(T a, T b) {
   return b < a || math::isnan(b) ? b : a;
 }
 
-/// Correctly rounded, which DPC++'s own for NVIDIA is not.
+/// Correctly rounded, which not every device's `sycl::sqrt` is.
 template <class T>
 T square_root(T x) {
   return math::sqrt(x);
@@ -50,39 +50,22 @@ inline void raise_flag(std::int32_t* flag, std::int32_t number) {
 #endif
 }
 
+/// Sets a flag in the host's memory, which sees all earlier writes by the time that it sees this one.
+template <class T>
+void release_to_host(T* flag) {
+#ifdef __SYCL_DEVICE_ONLY__
+  // Not every device has atomic operations on the host's memory.
+  sycl::atomic_fence(sycl::memory_order::release, sycl::memory_scope::system);
+  *static_cast<volatile T*>(flag) = 1;
+#else
+  std::atomic_ref(*flag).store(1, std::memory_order_release);
+#endif
+}
+
 /// A copy that stays in its branch. Hoisted, it would make the other branches copy too.
 template <class T>
 T copy_in_place(T x) {
   return x;
 }
-
-#ifdef __NVPTX__
-inline float copy_in_place(float x) {
-  asm volatile("add.f32 %0, %0, 0f80000000;" : "+f"(x));
-  return x;
-}
-inline float greater(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
-inline float lesser(float a, float b) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
-inline float square_root(float x) {
-  asm("sqrt.rn.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-inline float logistic(float x) {
-  x *= -std::numbers::log2e_v<float>;
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  x += 1;
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-#endif
 
 }  // namespace syclone

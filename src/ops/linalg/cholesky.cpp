@@ -183,7 +183,7 @@ struct SolveTriangle final : ir::Op {
   bool unit_diagonal;
 };
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_cholesky_operators = ir::register_operators({
     {"syclone.Cholesky", [](const Call& call) { return ir::make<Cholesky>({call[0]}); }},
 });
 

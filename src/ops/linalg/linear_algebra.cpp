@@ -166,7 +166,7 @@ struct Determinant final : ir::Op {
   }
 };
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_linear_algebra_operators = ir::register_operators({
     {"Det", [](const Call& call) { return ir::make<Determinant>(call.inputs); }},
     {"Einsum", define_einsum},
 });

@@ -159,7 +159,7 @@ Value define_gemm(const Call& call) {
   return call[2] && call.get("beta", 1.0F) != 0 ? c + scaled(call[2], "beta") : c;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_matmul_operators = ir::register_operators({
     {"Gemm", define_gemm},
     {"MatMul", define_matmul},
 });

@@ -29,5 +29,6 @@ struct MatMul final : Product {
 ir::Dims multiplied_shape(const ir::Type& a, const ir::Type& b);
 
 Layout swap_last_axes(const Layout& layout);
+inline View turned(const View& view) { return view.with(swap_last_axes(view.layout)); }
 
 }  // namespace syclone::ops

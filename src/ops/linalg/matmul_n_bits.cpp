@@ -4,7 +4,7 @@
 #include "backends/cpu/products/nibbles.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/products/launcher.hpp"
+#include "backends/cpu/lowerings/launcher.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -133,7 +133,7 @@ Value define_matmul_n_bits(const Call& call) {
   return call[5] ? y + call[5] : y;
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_matmul_n_bits_operators =
     ir::register_operators({{"com.microsoft.MatMulNBits", define_matmul_n_bits}});
 
 }  // namespace

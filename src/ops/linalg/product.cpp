@@ -2,7 +2,7 @@
 
 #include "ops/linalg/portable/product.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/products/launcher.hpp"
+#include "backends/cpu/lowerings/launcher.hpp"
 #include "backends/gpu/launcher.hpp"
 
 namespace syclone::ops {

@@ -28,8 +28,6 @@ View allocate_spread(Emitter& emit, std::int64_t rows, std::int64_t columns) {
   return view;
 }
 
-View turned(const View& view) { return view.with(swap_last_axes(view.layout)); }
-
 /// The dense factor as a matrix with contiguous rows, one for each step of the sum.
 View dense_factor(Emitter& emit, View x, bool is_left) {
   if (is_left) {

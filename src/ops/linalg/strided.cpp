@@ -16,8 +16,6 @@ namespace {
 
 constexpr int few_rows = StridedProblem<float>::few_rows;
 
-View turned(const View& view) { return view.with(swap_last_axes(view.layout)); }
-
 bool has_few_columns(const Extents& shape) {
   return shape.back() <= few_rows && shape.back() < shape.end()[-2];
 }

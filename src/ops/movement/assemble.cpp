@@ -191,7 +191,7 @@ Value define_concat(const Call& call) {
                           normalize_axis(call.get<std::int64_t>("axis"), call[0].rank()));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_assemble_operators = ir::register_operators({
     {"Concat", define_concat},
     {"Pad", define_pad},
 });

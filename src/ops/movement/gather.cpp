@@ -209,7 +209,7 @@ auto scattering(Selection (*select)(const Call&)) {
   };
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_gather_operators = ir::register_operators({
     {"Gather", gathering(select_slices)},
     {"GatherElements", gathering(select_elements)},
     {"GatherND", gathering(select_by_tuples)},

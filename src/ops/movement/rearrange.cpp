@@ -134,7 +134,7 @@ Value define_concat_from_sequence(const Call& call) {
   return call.flag("new_axis") ? stack(call.inputs, axis) : join(call.inputs, axis);
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_rearrange_operators = ir::register_operators({
     {"CenterCropPad", define_center_crop_pad},
     {"ConcatFromSequence", define_concat_from_sequence},
     {"DepthToSpace", define_depth_to_space},

@@ -199,7 +199,7 @@ Value define_deform_conv(const Call& call) {
   return call[3] ? y + along(call[3], 1, y.rank()) : y;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_sample_operators = ir::register_operators({
     {"AffineGrid", define_affine_grid},
     {"DeformConv", define_deform_conv},
     {"GridSample", define_grid_sample},

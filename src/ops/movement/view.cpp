@@ -477,7 +477,7 @@ Value define_shape(const Call& call) {
   return shape_of(call[0], first, std::max(first, place(call.integer("end", rank))));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_view_operators = ir::register_operators({
 
     {"Expand", [](const Call& call) { return expand(call[0], call[1]); }},
     {"Flatten", define_flatten},

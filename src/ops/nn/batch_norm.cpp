@@ -156,7 +156,7 @@ Values define_batch_norm(const Call& call) {
   return results;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_batch_norm_operators = ir::register_operators({
     {"BatchNormalization", define_batch_norm},
 });
 

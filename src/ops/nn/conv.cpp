@@ -191,7 +191,7 @@ Value define_conv(const Call& call) {
   return move_axis(y, -1, 1);
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({{"Conv", define_conv}});
+[[maybe_unused]] const bool has_conv_operators = ir::register_operators({{"Conv", define_conv}});
 
 }  // namespace
 }  // namespace syclone::ops

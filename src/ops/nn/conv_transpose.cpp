@@ -169,7 +169,7 @@ Value define_conv_transpose(const Call& call) {
   return call[2] ? y + along(call[2], 1, y.rank()) : y;
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_conv_transpose_operators =
     ir::register_operators({{"ConvTranspose", define_conv_transpose}});
 
 }  // namespace

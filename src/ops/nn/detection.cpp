@@ -144,7 +144,7 @@ Value define_max_roi_pool(const Call& call) {
                       true);
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_detection_operators = ir::register_operators({
     {"MaxRoiPool", define_max_roi_pool},
     {"NonMaxSuppression", define_non_max_suppression},
     {"RoiAlign", define_roi_align},

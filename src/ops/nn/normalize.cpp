@@ -215,7 +215,7 @@ Value define_mean_variance_norm(const Call& call) {
               call[0].dtype());
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_normalize_operators = ir::register_operators({
     {"InstanceNormalization", define_instance_norm},
     {"LayerNormalization", define_layer_norm},
     {"GroupNormalization", define_group_norm},

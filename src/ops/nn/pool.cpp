@@ -9,11 +9,11 @@
 namespace syclone::ops {
 namespace {
 
-using Kind = StencilProblem::Kind;
+using Pooling = StencilProblem::Kind;
 
 /// On a channels-last image.
 struct Pool final : ir::Op {
-  Pool(Kind kind, Sliding sliding) : kind(kind), sliding(std::move(sliding)) {}
+  Pool(Pooling kind, Sliding sliding) : kind(kind), sliding(std::move(sliding)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type& x = operands[0];
@@ -35,20 +35,20 @@ struct Pool final : ir::Op {
 
   [[nodiscard]] Value decompose(Value result) const override {
     const Value x = result.input(0);
-    if (kind == Kind::sum) return reshape_like(sum(gather_windows(x, sliding, 0), {2}), result);
+    if (kind == Pooling::sum) return reshape_like(sum(gather_windows(x, sliding, 0), {2}), result);
     ir::Attributes attributes = sliding.attributes();
-    if (kind == Kind::average_with_padding) attributes["count_include_pad"] = std::int64_t{1};
+    if (kind == Pooling::average_with_padding) attributes["count_include_pad"] = std::int64_t{1};
     return move_axis(
-        ir::standard(kind == Kind::maximum ? "MaxPool" : "AveragePool", {move_axis(x, -1, 1)},
+        ir::standard(kind == Pooling::maximum ? "MaxPool" : "AveragePool", {move_axis(x, -1, 1)},
                      move_axis(result, -1, 1).type(), attributes),
         1, -1);
   }
 
-  Kind kind;
+  Pooling kind;
   Sliding sliding;
 };
 
-Value pool(const Call& call, Value x, Kind kind) {
+Value pool(const Call& call, Value x, Pooling kind) {
   const Sliding sliding(call, ir::to_dims(call.get<Shape>("kernel_shape")));
   return move_axis(ir::make<Pool>({move_axis(x, 1, -1)}, kind, sliding), -1, 1);
 }
@@ -59,7 +59,7 @@ Value pixels_of(const Call& call, const Shape& kernel) {
 
 std::vector<Value> define_max_pool(const Call& call) {
   const Value x = call[0];
-  const Value y = pool(call, x, Kind::maximum);
+  const Value y = pool(call, x, Pooling::maximum);
   if (call.output_count == 1) return {y};
   const Value planes = merge(merge(widen(x), 2, x.rank()), 0, 2);
   Value pixels = pixels_of(call, call.get<Shape>("kernel_shape"));
@@ -103,7 +103,7 @@ Value define_lrn(const Call& call) {
                     {rows},
                     {{"kernel_shape", Shape{size}}, {"pads", Shape{(size - 1) / 2, size / 2}}},
                     1};
-  const Value sums = reshape(move_axis(pool(window, rows, Kind::sum), 2, 1), shape_of(x));
+  const Value sums = reshape(move_axis(pool(window, rows, Pooling::sum), 2, 1), shape_of(x));
   const Value base =
       sums * (call.get("alpha", 1e-4F) / static_cast<double>(size)) + call.get("bias", 1.0F);
   return cast(x * apply(Fn::exp, {apply(Fn::log, {base}) * -call.get("beta", 0.75F)}),
@@ -149,11 +149,11 @@ Value define_col2im(const Call& call) {
   return reshape(narrow(sums, 2, 0, extent(planes, 2)), shape_of(window[0]));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_pool_operators = ir::register_operators({
     {"AveragePool",
      [](const Call& call) {
        return pool(call, call[0],
-                   call.flag("count_include_pad") ? Kind::average_with_padding : Kind::average);
+                   call.flag("count_include_pad") ? Pooling::average_with_padding : Pooling::average);
      }},
     {"Col2Im", define_col2im},
     {"GlobalLpPool",
@@ -163,7 +163,7 @@ Value define_col2im(const Call& call) {
     {"LRN", define_lrn},
     {"LpPool",
      [](const Call& call) {
-       return norm(call, [&](Value x) { return pool(call, x, Kind::sum); });
+       return norm(call, [&](Value x) { return pool(call, x, Pooling::sum); });
      }},
     {"MaxPool", define_max_pool},
     {"MaxUnpool", define_max_unpool},
@@ -172,7 +172,7 @@ Value define_col2im(const Call& call) {
 }  // namespace
 
 Value window_pixels(Value image, const Sliding& sliding, bool counts_padding) {
-  const Value pooled = ir::make<Pool>({image}, Kind::maximum, sliding);  // For its shape.
+  const Value pooled = ir::make<Pool>({image}, Pooling::maximum, sliding);  // For its shape.
   Value pixels = filled(image.graph(), 0, DType::int64, {1, 1});
   for (std::int64_t index = 0; const Sliding::Axis& axis : sliding.axes()) {
     Value size = extent(image, index + 1);

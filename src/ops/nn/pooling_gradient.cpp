@@ -11,7 +11,7 @@
 namespace syclone::ops {
 namespace {
 
-using Kind = StencilProblem::Kind;
+using Pooling = StencilProblem::Kind;
 
 template <int Width, class Problem>
 void launch_on_gpu(Emitter& emit, const Problem& problem, const Window& window,
@@ -40,7 +40,7 @@ void launch_on_gpu(Emitter& emit, const Problem& problem, const Window& window,
 /// Operands: the seed, the image's shape, and for a maximum the image, or for weights those as
 /// [tap, channel].
 struct Spread final : ir::FusedOp {
-  Spread(Kind kind, Sliding sliding) : kind(kind), sliding(std::move(sliding)) {}
+  Spread(Pooling kind, Sliding sliding) : kind(kind), sliding(std::move(sliding)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return {operands[0].dtype, operands[1].integers()};
@@ -50,7 +50,7 @@ struct Spread final : ir::FusedOp {
   }
   [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
     return fit.target.kernels != KernelFamily::portable && computes_in_float(fit.dtype) &&
-           sliding.taps() <= (kind == Kind::maximum ? portable::FindWinners<1>::max_taps
+           sliding.taps() <= (kind == Pooling::maximum ? portable::FindWinners<1>::max_taps
                                                     : cpu::Stencil::max_taps);
   }
 
@@ -60,7 +60,7 @@ struct Spread final : ir::FusedOp {
     const Value pixels = window_pixels(image, sliding);
     const Value rows = unsqueeze(merge(seed, 1, seed.rank() - 1), {2});
     Value terms;
-    if (kind == Kind::maximum) {
+    if (kind == Pooling::maximum) {
       const Value windows =
           gather_windows(operands[2], sliding, -std::numeric_limits<double>::infinity());
       // The padding must not win, even where all pixels are as low.
@@ -69,12 +69,12 @@ struct Spread final : ir::FusedOp {
       const Value may_win = both(is_extreme, unsqueeze(less_equal(like(pixels, 0), pixels), {2}));
       const Value winners = invoke("ArgMax", {as_float(may_win)}, {{"axis", std::int64_t{2}}});
       terms = keep_if(equal(positions_along(windows, 2), winners), rows);
-    } else if (kind == Kind::weighted) {
+    } else if (kind == Pooling::weighted) {
       terms = rows * operands[2];
     } else {
-      const Value counted = window_pixels(image, sliding, kind == Kind::average_with_padding);
+      const Value counted = window_pixels(image, sliding, kind == Pooling::average_with_padding);
       const Value taps = cast(less_equal(like(counted, 0), counted), seed.dtype());
-      const Value shares = kind == Kind::sum ? taps : taps / reduce(Fn::add, taps, {1});
+      const Value shares = kind == Pooling::sum ? taps : taps / reduce(Fn::add, taps, {1});
       terms = rows * unsqueeze(shares, {2});
     }
     // What falls in the padding goes to a spare pixel at the end.
@@ -91,8 +91,8 @@ struct Spread final : ir::FusedOp {
     const View seed = dense_input(lowering, 0, wanted);
     std::optional<View> image;
     std::optional<View> weights;
-    if (kind == Kind::maximum) image = dense_input(lowering, 2, wanted);
-    if (kind == Kind::weighted) weights = dense_input(lowering, 2, DType::float32);
+    if (kind == Pooling::maximum) image = dense_input(lowering, 2, wanted);
+    if (kind == Pooling::weighted) weights = dense_input(lowering, 2, DType::float32);
     View result = lowering.allocate_result();
     const std::int64_t channels = result.shape().back();
     const Window window = sliding.window(result.shape());
@@ -118,16 +118,16 @@ struct Spread final : ir::FusedOp {
     return result;
   }
 
-  Kind kind;
+  Pooling kind;
   Sliding sliding;
 };
 
 }  // namespace
 
-Value spread(Kind kind, const Sliding& sliding, Value seed, Value image, Value filter) {
+Value spread(Pooling kind, const Sliding& sliding, Value seed, Value image, Value filter) {
   Values operands{seed, shape_of(image)};
-  if (kind == Kind::maximum) operands.push_back(image);
-  if (kind == Kind::weighted) operands.push_back(swap_last(merge(filter, 1, filter.rank())));
+  if (kind == Pooling::maximum) operands.push_back(image);
+  if (kind == Pooling::weighted) operands.push_back(swap_last(merge(filter, 1, filter.rank())));
   return ir::make<Spread>(operands, kind, sliding);
 }
 

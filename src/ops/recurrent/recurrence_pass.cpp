@@ -6,7 +6,7 @@
 #include "backends/gpu/training.hpp"
 #include "ops/recurrent/portable/cell.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/products/launcher.hpp"
+#include "backends/cpu/lowerings/launcher.hpp"
 #include "ops/recurrent/recurrence.hpp"
 
 namespace syclone::ops {

@@ -89,7 +89,7 @@ Value define_compress(const Call& call) {
                 call.integer("axis", 0));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_cumulate_operators = ir::register_operators({
     {"Compress", define_compress},
     {"CumProd", cumulative(Fn::mul)},
     {"CumSum", cumulative(Fn::add)},

@@ -67,7 +67,7 @@ Value define_mat_vec(const Call& call) {
   return squeeze(ir::make<MatVec>({unsqueeze(call[0], {0}), x}, is_wide), {0});
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_dots_operators =
     ir::register_operators({{"syclone.MatVec", define_mat_vec}});
 
 }  // namespace

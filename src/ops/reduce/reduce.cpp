@@ -187,7 +187,7 @@ Value define_global_max_pool(const Call& call) {
 
 Value square(Value x) { return x * x; }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_reduce_operators = ir::register_operators({
     {"GlobalAveragePool", [](const Call& call) { return mean(call[0], spatial_axes(call[0])); }},
     {"GlobalMaxPool", define_global_max_pool},
     {"ReduceL1", sum_of([](Value x) { return apply(Fn::abs, {x}); })},

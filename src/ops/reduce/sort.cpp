@@ -119,7 +119,7 @@ std::vector<Value> define_unique(const Call& call) {
   return {gather(x, firsts, axis), firsts, inverse, counts};
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_sort_operators = ir::register_operators({
     {"ArgMax", arg_extreme(Fn::maximum)},
     {"ArgMin", arg_extreme(Fn::minimum)},
     {"Hardmax", define_hardmax},

@@ -199,7 +199,7 @@ Value define_diagonal(const Call& call) {
   return sum_selected({{sparse::diagonal(a.pattern, call.integer("offset", 0)), a.values}});
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_sparse_operators_operators = ir::register_operators({
     {"syclone.Diagonal", define_diagonal},
     {"syclone.SampledMatMul", define_sampled_matmul},
     {"syclone.Sparse", define_sparse},

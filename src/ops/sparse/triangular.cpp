@@ -247,7 +247,7 @@ Value define_invert_triangular(const Call& call) {
   return turn(reshape_like(invert_lower(batch), x));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_triangular_operators = ir::register_operators({
     {"syclone.InvertTriangular", define_invert_triangular},
     {"syclone.SolveTriangular", define_solve_triangular},
 });

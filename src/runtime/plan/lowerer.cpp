@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
+#include "device/lowerings.hpp"
 #include "device/registry.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/view.hpp"
@@ -109,7 +110,10 @@ void Lowerer::lower_node(ir::NodeId id) {
       lookups_.push_back({input, "", views_.at(input), false});
   }
   builder_.set_origin(node.origin);
-  provide(id, blaming(node.origin, [&] { return node.op->lower(*this); }));
+  provide(id, blaming(node.origin, [&] {
+            if (const auto* picked = node.as<ir::Item>()) return item(picked->index);
+            return node.as<ir::Conform>() != nullptr ? input(0) : lower_op(*node.op, *this);
+          }));
   if (const auto wanted = destination(); wanted && views_.at(id) != *wanted)
     ops::copy(builder_, views_.at(id), *wanted);
 }
@@ -117,8 +121,7 @@ void Lowerer::lower_node(ir::NodeId id) {
 std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   const std::vector<ir::NodeId> needed = find_needed(roots);
   views_.reserve(2 * needed.size());
-  // GPU kernels would only copy the parts out again, as they read dense operands.
-  if (builder_.target().kernels == KernelFamily::cpu) place_parts(needed);
+  if (builder_.target().prefers().concatenates_in_place) place_parts(needed);
   decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
   for (const ir::NodeId id : needed) {
     // Destinations are not in the journal, nor is which items are needed. A node without a destination is alike
@@ -241,15 +244,14 @@ const sparse::Matrix* Lowerer::pruned(std::size_t operand, bool transposed) {
 Tensor compute_on_host(const std::function<View(PlanBuilder&)>& build) {
   Device& host = open_device(DeviceId{});
   const auto queue = host.make_queue(1);
-  // The tuned CPU kernels serve every fused op that another device may have kept.
-  PlanBuilder builder(host, *queue, {KernelFamily::cpu});
+  PlanBuilder builder(host, *queue, host_target());
   const View dense = build(builder);
   return {builder.compute(dense).memory, dense.dtype, dense.shape()};
 }
 
 Tensor evaluate_on_host(const ConcreteGraph& graph, ir::NodeId id) {
   return compute_on_host([&](PlanBuilder& builder) {
-    const passes::Storage storage(KernelFamily::cpu);
+    const passes::Storage storage(builder.target());
     const View view = Lowerer(graph, storage, builder).lower({&id, 1}).front();
     View dense = builder.allocate(graph.type(id).dtype, view.shape());
     ops::copy(builder, view, dense);

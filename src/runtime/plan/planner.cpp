@@ -17,7 +17,7 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
       methods_(settings.methods),
       graph_(passes::optimize(model, target_, settings.precision, evaluate_constant)),
       uses_(graph_.use_counts()),
-      storage_(graph_, target_.kernels, settings.precision),
+      storage_(graph_, target_, settings.precision),
       weights_(model),
       split_(graph_) {}
 

@@ -149,7 +149,7 @@ void run(const AttendAlone& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<AttendAlone>{});
+[[maybe_unused]] const bool has_attend_alone_kernels = register_kernels(KernelList<AttendAlone>{});
 }
 
 }  // namespace syclone::gpu

@@ -93,7 +93,7 @@ void run(const DirectGemm& gemm, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<DirectGemm>{});
+[[maybe_unused]] const bool has_direct_kernels = register_kernels(KernelList<DirectGemm>{});
 }
 
 }  // namespace syclone::gpu

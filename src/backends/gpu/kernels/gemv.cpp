@@ -69,7 +69,7 @@ void run(const Gemv& gemv, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<Gemv>{});
+[[maybe_unused]] const bool has_gemv_kernels = register_kernels(KernelList<Gemv>{});
 }
 
 }  // namespace syclone::gpu

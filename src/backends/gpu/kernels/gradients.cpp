@@ -142,7 +142,7 @@ void run(const PartialSums& p, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_gradients_kernels =
     register_kernels(KernelList<NormalizeGradient<1>, NormalizeGradient<quad>, PartialSums>{});
 }
 

@@ -176,9 +176,9 @@ void run(const Map<Quads, GroupSize>& map, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<ShortMap, LongMap>{});
+[[maybe_unused]] const bool has_map_kernels = register_kernels(KernelList<ShortMap, LongMap>{});
 #ifndef __NVPTX__
-[[maybe_unused]] const bool registered_for_cpus = register_kernels(KernelList<LoneMap>{});
+[[maybe_unused]] const bool has_lone_map = register_kernels(KernelList<LoneMap>{});
 #endif
 }  // namespace
 

@@ -167,7 +167,7 @@ void run(const ReduceColumns& p, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_rows_kernels =
     register_kernels(KernelList<Normalize<1, false>, Normalize<quad, false>, Normalize<1, true>,
                                 Normalize<quad, true>, ReduceRows, ReduceColumns>{});
 }

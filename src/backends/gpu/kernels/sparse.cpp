@@ -162,7 +162,7 @@ void run(const Dots<Arithmetic, Storage>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_sparse_kernels =
     register_kernels(ForEachTerm<KernelList, SumRows>{}) &&
     register_kernels(KernelList<SampleProduct<float>, SampleProduct<double>, SolveLevels<float>,
                                 SolveLevels<double>, Dots<float, float>, Dots<double, float>,

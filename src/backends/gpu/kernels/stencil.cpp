@@ -181,7 +181,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_stencil_kernels =
     register_kernels(KernelList<Stencil, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
 }
 

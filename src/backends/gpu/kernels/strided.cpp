@@ -77,7 +77,7 @@ void run(const StridedProduct<T>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_strided_kernels =
     register_kernels(KernelList<StridedProduct<float>, StridedProduct<double>>{});
 }
 

@@ -5,26 +5,13 @@
 #include <limits>
 #include <type_traits>
 
-#include "backends/gpu/tiled/copier.hpp"
+#include "backends/gpu/tiled/matrix_unit.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
 #include "backends/gpu/products.hpp"
 
 namespace syclone::gpu {
 namespace {
-
-#if defined(SYCLONE_HOPPER)
-template <class T, class TileShape>
-using TensorMultiplier =  // Floats must pass through registers to be rounded.
-    std::conditional_t<std::is_same_v<T, float>, nvidia::MmaMultiplier<T, TileShape>,
-                       hopper::WgmmaMultiplier<T, TileShape>>;
-#elif defined(__NVPTX__)
-template <class T, class TileShape>
-using TensorMultiplier = nvidia::MmaMultiplier<T, TileShape>;
-#else
-template <class T, class TileShape>
-using TensorMultiplier = void;
-#endif
 
 template <class T, class TileShape>
 using Multiplier = std::conditional_t<TileShape::tensor_cores, TensorMultiplier<T, TileShape>,
@@ -281,18 +268,19 @@ bool register_gemms() {
   return register_kernels(KernelList<Gemm<T, Tiles, false>..., Gemm<T, Tiles, true>...>{});
 }
 
+template <bool HasMatrixUnit>
 bool register_tiles() {
-#ifdef __NVPTX__
-  return register_gemms<Float16, SmallTile, TallTile, LargeTile>() &&
-         register_gemms<BFloat16, SmallTile, TallTile, LargeTile>() &&
-         register_gemms<float, SmallTile, TallTile, LargeTile>();
-#else
-  return register_gemms<Float16, FmaTile>() && register_gemms<BFloat16, FmaTile>();
-#endif
+  if constexpr (HasMatrixUnit) {
+    return register_gemms<Float16, SmallTile, TallTile, LargeTile>() &&
+           register_gemms<BFloat16, SmallTile, TallTile, LargeTile>() &&
+           register_gemms<float, SmallTile, TallTile, LargeTile>();
+  } else {
+    return register_gemms<Float16, FmaTile>() && register_gemms<BFloat16, FmaTile>();
+  }
 }
 
-[[maybe_unused]] const bool registered =
-    register_gemms<float, FmaTile, TallFmaTile, LargeFmaTile>() && register_tiles() &&
+[[maybe_unused]] const bool has_gemm_kernels =
+    register_gemms<float, FmaTile, TallFmaTile, LargeFmaTile>() && register_tiles<has_matrix_unit>() &&
     register_kernels(KernelList<SumSplits>{});
 
 }  // namespace

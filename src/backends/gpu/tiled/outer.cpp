@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/gpu/tiled/copier.hpp"
+#include "backends/gpu/tiled/matrix_unit.hpp"
+#include "backends/gpu/tiled/panels.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/training.hpp"
 
@@ -11,12 +12,6 @@ namespace syclone::gpu {
 namespace {
 
 constexpr int side = Outer<float, false>::side;
-
-/// Where a chunk of a step's row lies, if a step has `Rows` rows.
-template <int Rows>
-constexpr unsigned in_panels(unsigned row, unsigned chunk) {
-  return chunk / row_chunks * Rows * row_chunks + swizzled(row, chunk % row_chunks);
-}
 
 /// A work-item has 16 rows of 8 sums, in quads that lie apart so that neighbours read neighbours.
 template <class T>
@@ -68,81 +63,6 @@ class FmaOuter {
   int column_;
   std::array<std::array<float, 8>, 16> sums_{};
 };
-
-#ifdef __NVPTX__
-/// A warp has sixteen rows in each half of the tile, which is how wgmma shares them out.
-template <class T>
-class TensorOuter {
- public:
-  explicit TensorOuter(int thread) : warp_(thread / 32), lane_(thread % 32) {}
-
-  template <class Meanwhile>
-  void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
-#ifdef SYCLONE_HOPPER
-    hopper::pin(sums_);
-    hopper::begin_products();
-#pragma unroll
-    for (int k = 0; k < step_rows; k += 16) {
-#pragma unroll
-      for (int band = 0; band < 2; ++band) {
-        hopper::wgmma_across<T>(
-            sums_[band],
-            hopper::describe_panels(nvidia::shared_address(a), band * panel_chunks + k * row_chunks,
-                                    panel_chunks),
-            hopper::describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
-      }
-    }
-    hopper::end_products();
-    meanwhile();
-    hopper::finish_steps(sums_);
-#else
-    meanwhile();
-    const auto load = [](const Chunk* factor, int row, int chunk) {
-      return nvidia::load_transposed(
-          nvidia::shared_address(factor + in_panels<step_rows>(row, chunk)));
-    };
-#pragma unroll
-    for (int k = 0; k < step_rows; k += 16) {
-      const int row = k + lane_ / 16 * 8 + lane_ % 8;
-      const int chunk = warp_ * 2 + lane_ / 8 % 2;
-      const std::array left{load(a, row, chunk), load(a, row, row_chunks + chunk)};
-#pragma unroll
-      for (int j = 0; j < side / 8; j += 2) {
-        const nvidia::Matrices right = load(b, k + lane_ % 16, j + lane_ / 16);
-#pragma unroll
-        for (int band = 0; band < 2; ++band) {
-          nvidia::mma<T>(sums_[band][j], left[band], right[0], right[1]);
-          nvidia::mma<T>(sums_[band][j + 1], left[band], right[2], right[3]);
-        }
-      }
-    }
-#endif
-  }
-
-  template <class Body>
-  void for_each_pair(const Body& body) const {
-#pragma unroll
-    for (int index = 0; index < 2 * side / 8 * 2; ++index) {
-      const int band = index / (side / 4);
-      const int j = index / 2 % (side / 8);
-      const int half = index % 2;
-      body(band * side / 2 + warp_ * 16 + half * 8 + lane_ / 4, j * 8 + lane_ % 4 * 2,
-           sums_[band][j][2 * half], sums_[band][j][2 * half + 1]);
-    }
-  }
-
- private:
-  static constexpr int step_rows = Outer<T, true>::step_rows;
-  static constexpr int panel_chunks = step_rows * row_chunks;
-
-  int warp_;
-  int lane_;
-  std::array<std::array<nvidia::Fragment, side / 8>, 2> sums_{};
-};
-#else
-template <class T>
-using TensorOuter = void;
-#endif
 
 }  // namespace
 
@@ -216,15 +136,9 @@ void run(const Outer<T, TensorCores>& kernel, const WorkItem& item) {
 }
 
 namespace {
-#ifdef __NVPTX__
-constexpr bool has_tensor_cores = true;
-#else
-constexpr bool has_tensor_cores = false;
-#endif
-
-[[maybe_unused]] const bool registered =
-    register_kernels(KernelList<Outer<float, false>, Outer<Float16, has_tensor_cores>,
-                                Outer<BFloat16, has_tensor_cores>>{});
+[[maybe_unused]] const bool has_outer_kernels =
+    register_kernels(KernelList<Outer<float, false>, Outer<Float16, has_matrix_unit>,
+                                Outer<BFloat16, has_matrix_unit>>{});
 }  // namespace
 
 }  // namespace syclone::gpu

@@ -4,7 +4,6 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels.hpp"
-#ifdef __NVPTX__
 
 namespace syclone::gpu {
 
@@ -58,8 +57,7 @@ void run(const FindBlockMask& p, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<FindBlockMask>{});
+[[maybe_unused]] const bool has_block_mask_kernels = register_kernels(KernelList<FindBlockMask>{});
 }
 
 }  // namespace syclone::gpu
-#endif

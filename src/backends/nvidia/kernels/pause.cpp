@@ -2,7 +2,6 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels.hpp"
-#ifdef __NVPTX__
 
 namespace syclone::gpu {
 
@@ -17,8 +16,7 @@ void run(const Pause& pause, const WorkItem& /*item*/) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(KernelList<Pause>{});
+[[maybe_unused]] const bool has_pause_kernels = register_kernels(KernelList<Pause>{});
 }
 
 }  // namespace syclone::gpu
-#endif

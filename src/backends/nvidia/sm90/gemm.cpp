@@ -7,7 +7,6 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/products.hpp"
-#ifdef SYCLONE_HOPPER
 #include "backends/nvidia/sm90/slab.hpp"
 #include "backends/nvidia/sm90/tma.hpp"
 #include "backends/nvidia/sm90/wgmma.hpp"
@@ -443,8 +442,7 @@ void run(const HopperGemm<Bands, Columns>& gemm, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered = register_kernels(hopper_gemms{});
+[[maybe_unused]] const bool has_gemm_kernels = register_kernels(hopper_gemms{});
 }
 
 }  // namespace syclone::gpu
-#endif

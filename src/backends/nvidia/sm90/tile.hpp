@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/nvidia/sm90/wgmma.hpp"
+#include "backends/nvidia/tiled/outer_tile.hpp"
 
 namespace syclone::gpu::hopper {
 
@@ -45,6 +46,36 @@ class WgmmaMultiplier {
 
   int thread_;
   std::array<Band<TileShape::columns>, bands> sums_{};
+};
+
+template <class T>
+class WgmmaOuter : public nvidia::OuterSums<T> {
+  using Base = nvidia::OuterSums<T>;
+  using Base::step_rows, Base::sums_;
+
+ public:
+  using Base::Base;
+
+  template <class Meanwhile>
+  void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
+    constexpr int panel_chunks = step_rows * row_chunks;
+    pin(sums_);
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < step_rows; k += 16) {
+#pragma unroll
+      for (int band = 0; band < 2; ++band) {
+        wgmma_across<T>(
+            sums_[band],
+            describe_panels(nvidia::shared_address(a), band * panel_chunks + k * row_chunks,
+                                    panel_chunks),
+            describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
+      }
+    }
+    end_products();
+    meanwhile();
+    finish_steps(sums_);
+  }
 };
 
 }  // namespace syclone::gpu::hopper

@@ -6,8 +6,7 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels.hpp"
-#ifdef __NVPTX__
-#include "backends/nvidia/tiled/attention_block.hpp"  // It differs under SYCLONE_HOPPER.
+#include "backends/nvidia/tiled/attention_block.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -204,10 +203,9 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_attention_kernels =
     register_kernels(KernelList<Attention<Float16, 1>, Attention<Float16, 2>,
                                 Attention<BFloat16, 1>, Attention<BFloat16, 2>>{});
 }
 
 }  // namespace syclone::gpu
-#endif

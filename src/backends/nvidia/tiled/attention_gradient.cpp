@@ -5,8 +5,7 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/training.hpp"
-#ifdef __NVPTX__
-#include "backends/nvidia/tiled/attention_block.hpp"  // It differs under SYCLONE_HOPPER.
+#include "backends/nvidia/tiled/attention_block.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -218,8 +217,7 @@ bool register_type() {
                  AttentionGradient<T, 2, false>, AttentionGradient<T, 2, true>>{});
 }
 
-[[maybe_unused]] const bool registered = register_type<Float16>() && register_type<BFloat16>();
+[[maybe_unused]] const bool has_attention_gradient_kernels = register_type<Float16>() && register_type<BFloat16>();
 }  // namespace
 
 }  // namespace syclone::gpu
-#endif

@@ -243,7 +243,7 @@ std::vector<Value> define_group_query_attention(const Call& call) {
   return {join_heads(attention.result()), keys, values};
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_attention_operators = ir::register_operators({
     {"com.microsoft.Attention", define_attention},
     {"com.microsoft.GroupQueryAttention", define_group_query_attention},
     {"com.microsoft.MultiHeadAttention", define_multi_head_attention},

@@ -80,7 +80,7 @@ std::vector<Value> define_embed_layer_norm(const Call& call) {
           lengths, total};
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_fused_operators = ir::register_operators({
     {"com.microsoft.BiasGelu",
      [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); }},
     {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm},

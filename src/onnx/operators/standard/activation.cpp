@@ -70,7 +70,7 @@ Value softplus(Value x, const Call& /*call*/) {
   return keep_if(positive, x) + apply(Fn::log1p, {apply(Fn::exp, {select(positive, -x, x)})});
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_activation_operators = ir::register_operators({
     {"Celu", widened(celu)},
     {"Elu", widened([](Value x, const Call& call) { return elu(x, call.get("alpha", 1.0F)); })},
     {"Gelu", gelu},

@@ -212,7 +212,7 @@ Value define_rotary_embedding(const Call& call) {
   return is_flat ? join_heads(y) : y;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_attention_operators = ir::register_operators({
     {"Attention", define_attention},
     {"RotaryEmbedding", define_rotary_embedding},
 });

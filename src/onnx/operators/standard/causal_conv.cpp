@@ -27,7 +27,7 @@ std::vector<Value> define_causal_conv(const Call& call) {
   return {narrow(y, 2, 0, length), narrow(padded, 2, length, length + history)};
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_causal_conv_operators =
     ir::register_operators({{"CausalConvWithState", define_causal_conv}});
 
 }  // namespace

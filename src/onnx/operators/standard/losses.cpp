@@ -38,7 +38,7 @@ std::vector<Value> define_softmax_cross_entropy(const Call& call) {
   return {negative_log_likelihood(call, logarithms), cast(logarithms, call[0].dtype())};
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_losses_operators = ir::register_operators({
     {"NegativeLogLikelihoodLoss",
      [](const Call& call) { return negative_log_likelihood(call, call[0]); }},
     {"SoftmaxCrossEntropyLoss", define_softmax_cross_entropy},

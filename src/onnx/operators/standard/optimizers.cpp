@@ -72,7 +72,7 @@ std::vector<Value> momentum(const Call& call, const Step& step) {
           velocity};
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_optimizers_operators = ir::register_operators({
     {"ai.onnx.preview.training.Adagrad", optimizer(1, adagrad)},
     {"ai.onnx.preview.training.Adam", optimizer(2, adam)},
     {"ai.onnx.preview.training.Momentum", optimizer(1, momentum)},

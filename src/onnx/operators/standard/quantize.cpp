@@ -200,7 +200,7 @@ Value define_qgemm(const Call& call) {
   return call[7] ? requantized(call, y, 7) : y;
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_quantize_operators = ir::register_operators({
     {"ConvInteger", define_conv_integer},
     {"DequantizeLinear", define_dequantize},
     {"DynamicQuantizeLinear", [](const Call& call) { return quantize_dynamically(call[0]); }},

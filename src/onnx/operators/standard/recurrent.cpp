@@ -151,7 +151,7 @@ auto lstm(CellRule::Kind kind) {
   };
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_recurrent_operators = ir::register_operators({
     {"GRU", define_gru},
     {"LSTM", lstm(CellRule::Kind::lstm)},
     {"RNN",

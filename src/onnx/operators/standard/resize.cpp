@@ -228,7 +228,7 @@ Value define_resize(const Call& call) {
   return cast(clamp(apply(Fn::round, {x}), like(x, lowest), like(x, highest)), dtype);
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_resize_operators =
     ir::register_operators({{"Resize", define_resize}, {"Upsample", define_resize}});
 
 }  // namespace

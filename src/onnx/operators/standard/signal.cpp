@@ -114,7 +114,7 @@ Value define_mel_weight_matrix(const Call& call) {
   return cast(weights, type_attribute(call, "output_datatype", DType::float32));
 }
 
-[[maybe_unused]] const bool registered = ir::register_operators({
+[[maybe_unused]] const bool has_signal_operators = ir::register_operators({
     {"BlackmanWindow", cosine_window(0.42, 0.5, 0.08)},
     {"DFT", define_dft},
     {"HammingWindow", cosine_window(25.0 / 46, 21.0 / 46, 0)},

@@ -19,7 +19,7 @@ ir::Value define_masked_attention(const ir::Call& call) {
   return ir::make<Attention>({call[0], call[1], call[2], call[3]}, scoring, !is_mask, is_mask);
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool has_masked_attention_operators =
     ir::register_operators({{"syclone.MaskedAttention", define_masked_attention}});
 
 }  // namespace

@@ -160,17 +160,7 @@ struct Announce {
   std::int32_t* flag;
   std::uint32_t count = 1;
 
-  void operator()(std::uint32_t /*index*/) const {
-#ifdef __NVPTX__
-    asm volatile("fence.acq_rel.sys;\nst.relaxed.sys.s32 [%0], 1;" ::"l"(flag) : "memory");
-#elif defined(__SYCL_DEVICE_ONLY__)
-    // Not every device has atomic operations on the host's memory.
-    sycl::atomic_fence(sycl::memory_order::release, sycl::memory_scope::system);
-    *static_cast<volatile std::int32_t*>(flag) = 1;
-#else
-    std::atomic_ref(*flag).store(1, std::memory_order_release);
-#endif
-  }
+  void operator()(std::uint32_t /*index*/) const { release_to_host(flag); }
 };
 
 using update_kernels =

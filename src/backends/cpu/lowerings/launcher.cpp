@@ -1,4 +1,4 @@
-#include "backends/cpu/products/launcher.hpp"
+#include "backends/cpu/lowerings/launcher.hpp"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 #include "backends/cpu/conv/depthwise.hpp"
 #include "ops/nn/conv.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/products/launcher.hpp"
+#include "backends/cpu/lowerings/launcher.hpp"
 
 namespace syclone::ops {
 namespace {

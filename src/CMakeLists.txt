@@ -1,0 +1,28 @@
+# The layers, lowest first. Each may include those that it uses, and what they use.
+syclone_layer(core)
+syclone_layer(ir USES core)
+syclone_layer(device USES ir)
+syclone_layer(ops USES device LIBRARIES Eigen3::Eigen)
+syclone_layer(passes USES ops)
+
+# No layer above uses a back end: each registers its devices and kernels as it loads.
+add_subdirectory(backends/gpu)  # First, as it defines how vendors' folders compile kernels.
+syclone_add_backends(${CMAKE_CURRENT_SOURCE_DIR}/backends gpu)
+
+set(onnx_libraries ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+syclone_layer(runtime USES passes)
+syclone_layer(onnx USES runtime LIBRARIES ${onnx_libraries})
+syclone_layer(distributed USES runtime backends/cpu)
+syclone_layer(train USES onnx distributed LIBRARIES ${onnx_libraries})
+syclone_layer(api USES train LIBRARIES ${onnx_libraries})
+
+target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
+
+# Eigen's solvers take as long as the rest of their folder, and seldom change.
+set_source_files_properties(ops/host/direct.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(SYCLONE_SANITIZE)
+  foreach(layer onnx train api)
+    target_compile_options(syclone_${layer} PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp)
+  endforeach()
+endif()

@@ -1,0 +1,10 @@
+#include "backends/nvidia/kernel_set.hpp"
+
+#include "backends/gpu/kernel_set.hpp"
+
+namespace syclone::nvidia {
+
+constinit const KernelSet kernels{&gpu::kernels, gpu::preferences};
+constinit const KernelSet sm90_kernels{&kernels, gpu::preferences};
+
+}  // namespace syclone::nvidia

@@ -1,0 +1,41 @@
+// PTX for the functions of ops/kernels/math.hpp. Every kernel of this back end is compiled with it.
+#pragma once
+
+#include <cstdint>
+#include <numbers>
+
+namespace syclone {
+
+inline float copy_in_place(float x) {
+  asm volatile("add.f32 %0, %0, 0f80000000;" : "+f"(x));
+  return x;
+}
+
+inline float greater(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float lesser(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float square_root(float x) {
+  asm("sqrt.rn.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+inline float logistic(float x) {
+  x *= -std::numbers::log2e_v<float>;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  x += 1;
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+inline void release_to_host(std::int32_t* flag) {
+  asm volatile("fence.acq_rel.sys;\nst.relaxed.sys.s32 [%0], 1;" ::"l"(flag) : "memory");
+}
+
+}  // namespace syclone
