@@ -7,7 +7,7 @@ target_include_directories(syclone_host_flags INTERFACE ${PROJECT_SOURCE_DIR}/sr
                                                         ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(syclone_host_flags INTERFACE -fno-semantic-interposition
                                                     -fvisibility-inlines-hidden -fno-math-errno)
-target_link_libraries(syclone_host_flags INTERFACE Threads::Threads)
+target_link_libraries(syclone_host_flags INTERFACE absl::inlined_vector Threads::Threads)
 
 # CMake precompiles a header only for a target that has a source.
 file(CONFIGURE OUTPUT nothing.cpp CONTENT "")

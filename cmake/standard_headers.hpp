@@ -1,6 +1,8 @@
 // Precompiled for all host code. Each file still includes what it uses.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>

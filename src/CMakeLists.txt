@@ -1,5 +1,5 @@
 # The layers, lowest first. Each may include those that it uses, and what they use.
-syclone_layer(core)
+syclone_layer(core LIBRARIES fmt::fmt)
 syclone_layer(ir USES core)
 syclone_layer(device USES ir)
 syclone_layer(ops USES device LIBRARIES Eigen3::Eigen)

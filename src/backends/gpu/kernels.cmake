@@ -45,7 +45,8 @@ if(SYCLONE_SYCL OR SYCLONE_CUDA_ARCHITECTURES)
   cmake_path(GET SYCLONE_DPCPP PARENT_PATH toolchain)
   cmake_path(GET toolchain PARENT_PATH toolchain)
   set(dpcpp ${SYCLONE_DPCPP} -std=c++20 -fsycl -O3 -DNDEBUG -fp-model=precise -Wall -Wextra
-            -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include)
+            -Wno-missing-field-initializers -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+            -idirafter ${toolchain}/include)
   set(conda_triple x86_64-conda-linux-gnu)
   if(EXISTS ${toolchain}/${conda_triple}/sysroot)
     list(APPEND dpcpp -target ${conda_triple} --gcc-toolchain=${toolchain}

@@ -191,7 +191,7 @@ View launch_stencil(Lowering& lowering, StencilProblem::Kind kind, const Window&
 
   const View x = dense_input(
       lowering, 0, kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
-  const PendingEpilogue epilogue(lowering, epilogue, kernels);
+  const PendingEpilogue pending(lowering, epilogue, kernels);
   View result = lowering.allocate_result();
   const auto pixels = static_cast<std::int32_t>(result.layout.size() / channels);
   const auto problem = [=](Binder& bind) {
@@ -202,7 +202,7 @@ View launch_stencil(Lowering& lowering, StencilProblem::Kind kind, const Window&
                           window,
                           pixels,
                           Divisor(channels),
-                          epilogue(bind)};
+                          pending(bind)};
   };
   const Work work{weights ? 2.0 * static_cast<double>(result.layout.size()) * window.taps()
                               : 0};
