@@ -20,7 +20,7 @@ struct Grid {
   int group_size = 1;
   int local_bytes = 0;
   int cluster_size = 1;  ///< So many groups run together, and reach each other's local memory.
-  int tensor_maps = 0;   ///< The kernel begins with so many, for the device to encode.
+  int descriptors = 0;   ///< The kernel begins with so many of tensors, for the device to encode.
 };
 
 /// Computes one output element per index, on any device.

@@ -5,8 +5,8 @@
 namespace syclone::ir {
 namespace {
 
-std::map<std::string_view, Definition>& definitions() {
-  static std::map<std::string_view, Definition> table;
+std::map<std::string_view, Operator>& registered() {
+  static std::map<std::string_view, Operator> table;
   return table;
 }
 
@@ -25,7 +25,7 @@ Integers fixed_integers(Value list) { return to_shape(list.type().integers()); }
 
 std::vector<std::string> operator_names() {
   std::vector<std::string> names;
-  for (const auto& [name, definition] : definitions()) names.emplace_back(name);
+  for (const auto& [name, entry] : registered()) names.emplace_back(name);
   return names;
 }
 
@@ -33,17 +33,22 @@ Value invoke(std::string_view name, const std::vector<Value>& inputs,
              std::map<std::string, Attribute> attributes) {
   const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs,
                   std::move(attributes), 1};
-  return definitions().at(name)(call).front();
+  return registered().at(name).definition(call).front();
 }
 
 bool register_operators(std::initializer_list<Operator> operators) {
-  for (const Operator& entry : operators) definitions().emplace(entry.name, entry.definition);
+  for (const Operator& entry : operators) registered().emplace(entry.name, entry);
   return true;
 }
 
 const Definition* find_operator(std::string_view name) {
-  const auto found = definitions().find(name);
-  return found == definitions().end() ? nullptr : &found->second;
+  const auto found = registered().find(name);
+  return found == registered().end() ? nullptr : &found->second.definition;
+}
+
+std::optional<int> max_inputs(std::string_view name) {
+  const auto found = registered().find(name);
+  return found == registered().end() ? std::nullopt : found->second.max_inputs.count;
 }
 
 }  // namespace syclone::ir

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -93,14 +94,21 @@ struct Call {
 /// Builds a call's outputs.
 using Definition = std::function<std::vector<Value>(const Call&)>;
 
+/// How many inputs a definition knows of. For operators that ONNX has no schema for.
+struct MaxInputs {
+  std::optional<int> count{};
+};
+
 struct Operator {
   template <class Build>
-  Operator(std::string_view name, Build build)
+  Operator(std::string_view name, Build build, MaxInputs max_inputs = {})
       : name(name),
-        definition([build](const Call& call) { return std::vector<Value>{build(call)}; }) {}
+        definition([build](const Call& call) { return std::vector<Value>{build(call)}; }),
+        max_inputs(max_inputs) {}
 
   std::string_view name;
   Definition definition;
+  MaxInputs max_inputs;
 };
 
 /// Adds operators, whose names begin with their domain and a dot unless that is the default one.
@@ -109,6 +117,9 @@ bool register_operators(std::initializer_list<Operator> operators);
 
 /// Null for an operator that has no definition here.
 const Definition* find_operator(std::string_view name);
+
+/// What the operator was registered with, if anything.
+std::optional<int> max_inputs(std::string_view name);
 
 std::vector<std::string> operator_names();
 

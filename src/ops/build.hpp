@@ -13,6 +13,7 @@ namespace syclone::ops {
 
 using ir::Call;
 using ir::invoke;
+using ir::MaxInputs;
 
 /// One size, or an int64 vector of them.
 struct Sizes {

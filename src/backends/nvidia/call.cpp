@@ -53,11 +53,11 @@ CUtensorMap encode(const TensorMap& map) {
 KernelCall::KernelCall(Functions& functions, const Launch& launch)
     : function_(functions.find(launch)), argument_(const_cast<void*>(launch.kernel())) {
   const Grid& grid = launch.grid();
-  if (grid.tensor_maps > 0) {
+  if (grid.descriptors > 0) {
     static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
     encoded_.assign(launch.bytes().begin(), launch.bytes().end());
     argument_ = encoded_.data();
-    for (std::size_t at = 0; at < grid.tensor_maps * sizeof(TensorMap); at += sizeof(TensorMap)) {
+    for (std::size_t at = 0; at < grid.descriptors * sizeof(TensorMap); at += sizeof(TensorMap)) {
       TensorMap map;
       std::memcpy(&map, &encoded_[at], sizeof(map));
       const CUtensorMap encoded = encode(map);

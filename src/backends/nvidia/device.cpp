@@ -9,7 +9,7 @@
 #include "backends/nvidia/queue.hpp"
 #include "device/registry.hpp"
 #include "backends/nvidia/kernel_set.hpp"
-#include "backends/gpu/products.hpp"
+#include "backends/nvidia/products.hpp"
 #include "backends/gpu/training.hpp"
 
 namespace syclone::cuda {

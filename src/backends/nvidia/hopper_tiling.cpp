@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/gpu/products.hpp"
+#include "backends/nvidia/products.hpp"
 
 namespace syclone::ops {
 namespace {

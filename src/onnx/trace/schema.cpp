@@ -75,34 +75,10 @@ void check_types(const onnx::OpSchema& schema, std::span<const Input> inputs) {
   }
 }
 
-/// libonnx has no schemas of com.microsoft, whose operators gain inputs from release to release.
-void check_microsoft_inputs(const onnx::NodeProto& node) {
-  static const std::map<std::string, int> known{{"Attention", 7},
-                                                {"BiasGelu", 2},
-                                                {"DequantizeLinear", 3},
-                                                {"DynamicQuantizeMatMul", 5},
-                                                {"EmbedLayerNormalization", 9},
-                                                {"FastGelu", 2},
-                                                {"FusedConv", 4},
-                                                {"FusedGemm", 3},
-                                                {"FusedMatMul", 2},
-                                                {"Gelu", 1},
-                                                {"GroupQueryAttention", 17},
-                                                {"MatMulIntegerToFloat", 7},
-                                                {"MatMulNBits", 6},
-                                                {"MultiHeadAttention", 10},
-                                                {"QGemm", 9},
-                                                {"QLinearAdd", 8},
-                                                {"QLinearGlobalAveragePool", 5},
-                                                {"QLinearMul", 8},
-                                                {"QuantizeLinear", 3},
-                                                {"QuickGelu", 1},
-                                                {"RotaryEmbedding", 4},
-                                                {"SkipLayerNormalization", 5},
-                                                {"SkipSimplifiedLayerNormalization", 4}};
-  const auto count = known.find(node.op_type());
-  if (count == known.end()) return;
-  for (int index = count->second; index < node.input_size(); ++index)
+/// An operator without a schema may gain inputs from release to release, which must not be ignored.
+void check_input_count(const onnx::NodeProto& node) {
+  const int known = ir::max_inputs(operator_of(node)).value_or(node.input_size());
+  for (int index = known; index < node.input_size(); ++index)
     require(node.input(index).empty(), "its input '", node.input(index), "' is not supported");
 }
 
@@ -147,7 +123,7 @@ std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets) {
 
 void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, const Opsets& opsets) {
   const onnx::OpSchema* schema = find_schema(node, opsets);
-  if (node.domain() == "com.microsoft") check_microsoft_inputs(node);
+  check_input_count(node);
   if (schema == nullptr) return;
   // Deprecated operators are still in use, and libonnx would refuse them outright.
   if (schema->Deprecated()) {

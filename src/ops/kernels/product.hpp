@@ -38,4 +38,14 @@ struct ProductProblem {
   [[nodiscard]] std::int32_t k() const { return depth * window.taps(); }
 };
 
+/// Adds a quantised residual to a product's quantised results, and rounds again:
+/// clamp(result * own_scale + residual * scale + offset).
+struct QuantizedSum {
+  float own_scale = 0;
+  float scale = 0;
+  float offset = 0;
+  float lowest = 0;
+  float highest = 0;
+};
+
 }  // namespace syclone

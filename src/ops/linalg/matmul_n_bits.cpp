@@ -4,7 +4,7 @@
 #include "backends/cpu/products/nibbles.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/launcher.hpp"
+#include "backends/cpu/lowerings/products/launcher.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -74,12 +74,12 @@ struct BlockProduct final : ir::FusedOp {
       packed.push_back(lowering.prepared(
           operand, "words in panels",
           [&](Emitter& target, const View& view) {
-            return pack(target, as_words(make_dense(target, view, view.dtype)), 0,
+            return cpu::pack(target, as_words(make_dense(target, view, view.dtype)), 0,
                         cpu::Words::floats);
           },
           [=](Emitter& target, const View& panels, const View& to) {
             const View dense = target.allocate(to.dtype, to.shape());
-            unpack(target, panels, as_words(dense), 0, cpu::Words::floats);
+            cpu::unpack(target, panels, as_words(dense), 0, cpu::Words::floats);
             copy(target, dense, to);
           }));
     }
@@ -134,7 +134,7 @@ Value define_matmul_n_bits(const Call& call) {
 }
 
 [[maybe_unused]] const bool has_matmul_n_bits_operators =
-    ir::register_operators({{"com.microsoft.MatMulNBits", define_matmul_n_bits}});
+    ir::register_operators({{"com.microsoft.MatMulNBits", define_matmul_n_bits, MaxInputs{6}}});
 
 }  // namespace
 }  // namespace syclone::ops

@@ -8,7 +8,7 @@
 #include "ops/kernels/visit_float.hpp"
 #include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -44,7 +44,7 @@ View launch_outer(Emitter& emit, const OuterFactors& factors, DType type, DType 
   }
 
   const auto as_rows = [&](const View& view) {
-    if (kernels == KernelFamily::gpu) return align_rows(emit, view, factor_type);
+    if (kernels == KernelFamily::gpu) return gpu::align_rows(emit, view, factor_type);
     const DType wanted = kernels == KernelFamily::cpu ? DType::float32 : view.dtype;
     return view.dtype == wanted && view.layout.strides.back() == 1 ? view
                                                                    : make_dense(emit, view, wanted);

@@ -2,8 +2,8 @@
 
 #include "ops/linalg/portable/product.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/launcher.hpp"
-#include "backends/gpu/launcher.hpp"
+#include "backends/cpu/lowerings/products/launcher.hpp"
+#include "backends/gpu/lowerings/products/launcher.hpp"
 
 namespace syclone::ops {
 namespace {

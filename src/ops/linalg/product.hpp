@@ -9,7 +9,6 @@
 
 #include "ir/gradient.hpp"
 #include "device/lowering.hpp"
-#include "backends/cpu/products/gemm.hpp"
 #include "ops/kernels/product.hpp"
 
 namespace syclone::ops {
@@ -24,7 +23,7 @@ struct Quantization {
 
   /// Large codes seldom meet large weights: most codes are near 0, or all weights share one scale.
   bool is_mild = false;
-  cpu::QuantizedSum sum{};  ///< For a residual, if the result is codes.
+  QuantizedSum sum{};  ///< For a residual, if the result is codes.
 };
 
 /// The element-wise work that passes have folded into a product, in the order of the fields.

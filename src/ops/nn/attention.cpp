@@ -7,7 +7,7 @@
 #include "backends/gpu/kernels.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -41,7 +41,7 @@ struct Reading {
     shape = view.shape();
     shape.back() = columns;
     view.layout = view.layout.broadcast_to(shape);
-    if (is_aligned) return align_rows(emit, view, type);
+    if (is_aligned) return gpu::align_rows(emit, view, type);
     return view.dtype == type && view.layout.strides.back() == 1 ? view
                                                                  : make_dense(emit, view, type);
   }

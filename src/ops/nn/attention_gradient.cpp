@@ -8,7 +8,7 @@
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/nn/normalize.hpp"
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -175,7 +175,7 @@ struct AttentionGradient final : ir::FusedOp {
     }
     View seed = lowering.input(seed_operand);
     if (!is_cpu) {
-      seed = align_rows(emit, seed, type);
+      seed = gpu::align_rows(emit, seed, type);
     } else if (seed.dtype != type || seed.layout.strides.back() != 1) {
       seed = make_dense(emit, seed, type);
     }

@@ -4,7 +4,7 @@
 #include "backends/gpu/products.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 #include "ops/movement/view.hpp"
 
 namespace syclone::ops {
@@ -37,7 +37,7 @@ std::optional<View> convolve_unfolded(const Conv& conv, Lowering& lowering,
   Window window = conv.sliding.window(image.shape());
   if (window.taps() == 1 || window.x.dilation != 1) return std::nullopt;
   const Window::Axis x = window.x;
-  const auto lines = unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
+  const auto lines = gpu::unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
   if (!lines) return std::nullopt;
 
   View result = lowering.allocate_result();

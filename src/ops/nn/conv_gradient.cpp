@@ -5,7 +5,7 @@
 #include "ops/nn/conv.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/outer.hpp"
-#include "backends/cpu/lowerings/launcher.hpp"
+#include "backends/cpu/lowerings/products/launcher.hpp"
 #include "ops/nn/pooling_gradient.hpp"
 
 namespace syclone::ops {

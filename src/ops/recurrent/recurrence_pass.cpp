@@ -6,7 +6,8 @@
 #include "backends/gpu/training.hpp"
 #include "ops/recurrent/portable/cell.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/launcher.hpp"
+#include "backends/cpu/lowerings/packing.hpp"
+#include "ops/linalg/product.hpp"
 #include "ops/recurrent/recurrence.hpp"
 
 namespace syclone::ops {
@@ -102,7 +103,7 @@ class Pass {
   void launch_on_cpu(const Stage& stage, std::int32_t step) {
     const View weights =
         lowering_.prepared(stage.weights, stage.name(), [&](Emitter& emit, const View& given) {
-          return pack(emit, split_axis(stage.arrange(given), 0, count_sums(stage.phase)), 0,
+          return cpu::pack(emit, split_axis(stage.arrange(given), 0, count_sums(stage.phase)), 0,
                       cpu::Words::floats);
         });
     const View left = stage.left_factor(*cell_, step);

@@ -88,16 +88,6 @@ struct Recode : Chunked<RecodeProblem> {
   void run(std::int64_t task) const;
 };
 
-/// Adds a residual of codes to a product's rounded results, and rounds again:
-/// clamp(result * own_scale + residual * scale + offset).
-struct QuantizedSum {
-  float own_scale = 0;
-  float scale = 0;
-  float offset = 0;
-  float lowest = 0;
-  float highest = 0;
-};
-
 /// What a product of codes needs beside them. Vectors are indexed like the bias.
 struct Codes {
   Source a_zero_point;

@@ -14,7 +14,7 @@ namespace syclone::gpu {
 namespace {
 
 template <class T, class TileShape>
-using Multiplier = std::conditional_t<TileShape::tensor_cores, TensorMultiplier<T, TileShape>,
+using Multiplier = std::conditional_t<TileShape::on_matrix_unit, TensorMultiplier<T, TileShape>,
                                       FmaMultiplier<T, TileShape>>;
 
 // A work-item copies the same chunk of every `row_gap`th row.

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/products.hpp"
+#include "backends/nvidia/products.hpp"
 #include "backends/nvidia/sm90/slab.hpp"
 #include "backends/nvidia/sm90/tma.hpp"
 #include "backends/nvidia/sm90/wgmma.hpp"

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backends/nvidia/products.hpp"
 #include "backends/nvidia/tiled/tile.hpp"
 
 namespace syclone::gpu::hopper {

@@ -244,10 +244,10 @@ std::vector<Value> define_group_query_attention(const Call& call) {
 }
 
 [[maybe_unused]] const bool has_attention_operators = ir::register_operators({
-    {"com.microsoft.Attention", define_attention},
-    {"com.microsoft.GroupQueryAttention", define_group_query_attention},
-    {"com.microsoft.MultiHeadAttention", define_multi_head_attention},
-    {"com.microsoft.RotaryEmbedding", define_rotary_embedding},
+    {"com.microsoft.Attention", define_attention, MaxInputs{7}},
+    {"com.microsoft.GroupQueryAttention", define_group_query_attention, MaxInputs{17}},
+    {"com.microsoft.MultiHeadAttention", define_multi_head_attention, MaxInputs{10}},
+    {"com.microsoft.RotaryEmbedding", define_rotary_embedding, MaxInputs{4}},
 });
 
 }  // namespace

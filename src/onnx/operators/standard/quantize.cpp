@@ -209,17 +209,17 @@ Value define_qgemm(const Call& call) {
     {"QLinearConv", define_qlinear_conv},
     {"QLinearMatMul", define_qlinear_matmul},
     {"QuantizeLinear", define_quantize},
-    {"com.microsoft.DequantizeLinear", define_dequantize},
-    {"com.microsoft.DynamicQuantizeMatMul", define_dynamic_quantize_matmul},
+    {"com.microsoft.DequantizeLinear", define_dequantize, MaxInputs{3}},
+    {"com.microsoft.DynamicQuantizeMatMul", define_dynamic_quantize_matmul, MaxInputs{5}},
     {"com.microsoft.MatMulIntegerToFloat",
      [](const Call& call) {
        return multiply_to_float(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
-     }},
-    {"com.microsoft.QGemm", define_qgemm},
-    {"com.microsoft.QLinearAdd", quantized_binary(Fn::add)},
-    {"com.microsoft.QLinearGlobalAveragePool", define_qlinear_global_average_pool},
-    {"com.microsoft.QLinearMul", quantized_binary(Fn::mul)},
-    {"com.microsoft.QuantizeLinear", define_quantize},
+     }, MaxInputs{7}},
+    {"com.microsoft.QGemm", define_qgemm, MaxInputs{9}},
+    {"com.microsoft.QLinearAdd", quantized_binary(Fn::add), MaxInputs{8}},
+    {"com.microsoft.QLinearGlobalAveragePool", define_qlinear_global_average_pool, MaxInputs{5}},
+    {"com.microsoft.QLinearMul", quantized_binary(Fn::mul), MaxInputs{8}},
+    {"com.microsoft.QuantizeLinear", define_quantize, MaxInputs{3}},
 });
 
 }  // namespace

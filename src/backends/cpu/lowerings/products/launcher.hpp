@@ -4,18 +4,10 @@
 #include <optional>
 
 #include "backends/cpu/conv/winograd.hpp"
+#include "backends/cpu/lowerings/packing.hpp"
 #include "ops/linalg/product.hpp"
 
 namespace syclone::ops {
-
-/// Lays out a factor of the shape [batch..., n, tap..., depth] as [batch..., n, word], in panels.
-/// `scales` are dense floats, one for each column of each batch.
-View pack(Emitter& emit, const View& given, std::int64_t tap_axes, cpu::Words words,
-              const std::optional<View>& scales = std::nullopt);
-
-/// Copies what `pack` made of floats or int8 codes to a view like the one that it was given.
-void unpack(Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes,
-            cpu::Words words);
 
 /// The tiles that can compute a convolution.
 std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p);

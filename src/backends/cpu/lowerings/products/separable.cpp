@@ -4,7 +4,7 @@
 #include "backends/cpu/conv/depthwise.hpp"
 #include "ops/nn/conv.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/launcher.hpp"
+#include "backends/cpu/lowerings/products/launcher.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -6,17 +6,18 @@
 #include "device/lowering.hpp"
 #include "ops/kernels/window.hpp"
 
-namespace syclone::ops {
+namespace syclone::gpu {
 
 /// A dense copy in `dtype`, whose rows are padded with zeros to whole vectors.
 View stage(Emitter& emit, const View& view, DType dtype);
 
-/// `view` as `type`, in aligned rows of whole vectors. They may grow by zeros.
+/// `view` itself if it is of `type` and has aligned rows of whole vectors, and else a staged copy.
 View align_rows(Emitter& emit, const View& view, DType type);
 
-/// Launches `portable::Unfold`, and makes `window` one of a single tap, which reaches from its
-/// pixel over the next ones. Does nothing if the result would be too large.
+/// Copies the rows of each window side by side (a partial im2col), and makes `window` one of a
+/// single tap, which reads on from its pixel over the next ones. Does nothing if the copy would be
+/// too large.
 std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& window,
                                      DType type);
 
-}  // namespace syclone::ops
+}  // namespace syclone::gpu

@@ -1,4 +1,4 @@
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -7,7 +7,7 @@
 #include "backends/gpu/portable/stage.hpp"
 #include "backends/gpu/portable/unfold.hpp"
 
-namespace syclone::ops {
+namespace syclone::gpu {
 
 
 View stage(Emitter& emit, const View& view, DType dtype) {
@@ -93,4 +93,4 @@ std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& windo
   return unfolded;
 }
 
-}  // namespace syclone::ops
+}  // namespace syclone::gpu

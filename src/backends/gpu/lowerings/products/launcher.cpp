@@ -1,4 +1,4 @@
-#include "backends/gpu/launcher.hpp"
+#include "backends/gpu/lowerings/products/launcher.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "ops/kernels/visit_float.hpp"
 #include "ops/elementwise/map.hpp"
 #include "backends/nvidia/hopper_tiling.hpp"
-#include "backends/gpu/staging.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -160,8 +160,8 @@ class GpuLauncher final : public ProductLauncher {
 
   [[nodiscard]] View rows(Emitter& emit, const View& view, bool is_image) const override {
     const DType type = lowering_.factor_type();
-    if (is_image && !view.layout.is_dense()) return stage(emit, view, type);
-    const View aligned = align_rows(emit, view, type);
+    if (is_image && !view.layout.is_dense()) return gpu::stage(emit, view, type);
+    const View aligned = gpu::align_rows(emit, view, type);
     return is_image ? make_dense(emit, aligned, type) : aligned;
   }
 

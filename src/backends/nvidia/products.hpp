@@ -1,0 +1,87 @@
+// Hopper's kernel for matrix products and convolutions, as the host sees it.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/gpu/products.hpp"
+#include "backends/nvidia/tensor_map.hpp"
+
+namespace syclone::gpu {
+
+/// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of
+/// b, each multiplying warp's slabs, and the stages' barriers.
+struct HopperSchedule {
+  static constexpr int warp_size = 32;
+  static constexpr int warpgroup_size = 4 * warp_size;
+
+  static constexpr int band_rows = 64;  ///< Of one wgmma.
+  static constexpr int slab_rows = 16;  ///< A warp's part of a band.
+  static constexpr int slab_bytes = slab_rows * row_bytes;
+  static constexpr int stage_barrier_bytes = 16;
+
+  std::int32_t rows = 0;  ///< Of a tile.
+  std::int32_t columns = 0;
+  std::int32_t warpgroups = 1;
+  bool in_turns = false;    ///< The two warpgroups take whole tiles, and not halves of each.
+  std::int32_t splits = 1;  ///< Groups that each take part of one tile's k. Needs a cluster a tile.
+  bool keeps_b = false;     ///< A group's tiles have one b, which is loaded once and whole.
+  Divisor stages;
+  std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
+  bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
+
+  std::int32_t clusters = 0;
+  std::int32_t tiles = 0;
+
+  /// Tiles go column by column through a stripe of rows, so that those in flight share operands.
+  Divisor batch_tiles;
+  Divisor stripe_tiles;
+  Divisor stripe_height;
+  Divisor last_height;
+  std::int32_t last_stripe = 0;
+
+  Divisor tap_steps;  ///< A step is 128 bytes of one tap.
+  std::int32_t steps = 0;
+  std::int32_t residual_steps = 0;  ///< A step is 128 bytes of each row.
+
+  [[nodiscard]] int warps() const { return warpgroups * warpgroup_size / warp_size; }
+  [[nodiscard]] int b_offset() const { return stages.value() * rows * row_bytes; }
+  [[nodiscard]] int slabs_offset() const {
+    return b_offset() + (keeps_b ? steps : stages.value()) * columns * row_bytes;
+  }
+  [[nodiscard]] int barriers_offset() const {
+    return slabs_offset() + warps() * slabs * slab_bytes;
+  }
+};
+
+struct HopperProduct {
+  TensorMap a;
+  TensorMap b;
+  TensorMap c;
+  TensorMap residual;
+  ProductProblem problem;
+  HopperSchedule schedule;
+};
+
+/// A product on TMA and wgmma, of halves or of floats as tf32. A warpgroup holds `Bands` bands of
+/// `Columns` sums.
+template <int Bands, int Columns>
+struct HopperGemm : HopperProduct {
+  static constexpr bool awaits_inputs_itself = true;
+
+  /// The most with which two work-groups fit a multiprocessor, or else one.
+  static constexpr int max_registers = Bands * Columns <= 128 ? 96 : 168;
+
+  [[nodiscard]] Grid grid() const {
+    return {.groups = std::int64_t{schedule.clusters} * schedule.splits,
+            .group_size = (schedule.warps() + 1) * HopperSchedule::warp_size,
+            .local_bytes = schedule.barriers_offset() +
+                           schedule.stages.value() * HopperSchedule::stage_barrier_bytes,
+            .cluster_size = schedule.splits,
+            .descriptors = 4};
+  }
+};
+
+using hopper_gemms = KernelList<HopperGemm<1, 64>, HopperGemm<1, 128>, HopperGemm<1, 192>,
+                                HopperGemm<1, 256>, HopperGemm<2, 64>, HopperGemm<2, 128>>;
+
+}  // namespace syclone::gpu
