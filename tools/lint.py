@@ -1,27 +1,39 @@
-"""Runs clang-format, ruff, mypy and clang-tidy on a built tree. With --fix, it only formats."""
+"""Checks the layers, and runs clang-format, ruff, mypy and clang-tidy on a built tree.
+
+With --fix, it only formats.
+"""
 
 import hashlib
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from layers import INCLUDE, crowded, faults, read_layers
+
 ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
 PREFIX = Path(sys.prefix)
 TOOLS = PREFIX / "bin"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "syclone", "clang-tidy")
-INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 TRIPLE = "x86_64-conda-linux-gnu"
+FOLDERS = ("bench", "cmake", "examples", "include", "plugins", "python", "src", "tests")
+
+# Inline PTX is valid only for that target, while the system's headers are the host's.
+FOR_NVIDIA = [
+    *("-Xclang", "-triple", "-Xclang", "nvptx64-nvidia-cuda"),
+    *("-Xclang", "-aux-triple", "-Xclang", TRIPLE),
+    "-DSYCLONE_HOPPER",
+    '-DSYCLONE_MATRIX_UNIT="backends/nvidia/sm90/matrix_unit.hpp"',
+]
 
 
 def sources(*suffixes: str) -> list[Path]:
-    folders = ("cmake", "examples", "include", "plugins", "python", "src", "tests")
     return sorted(
-        path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in suffixes
+        path for name in FOLDERS for path in (ROOT / name).rglob("*") if path.suffix in suffixes
     )
 
 
@@ -35,19 +47,33 @@ def with_includes(path: Path, found: set[Path]) -> set[Path]:
     return found
 
 
-def compiler_flags() -> dict[Path, list[str]]:
-    """Gives the build's definitions and include paths for each file that CMake compiles."""
-    flags = {}
-    for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text()):
+def translation_units() -> dict[Path, list[str]]:
+    """Gives the definitions and include paths of each file to check.
+
+    Like the build, it takes a folder's sources together, and so reads their headers once.
+    """
+    units = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-        flags[Path(entry["file"])] = [
+        units[Path(entry["file"])] = [
             word for word in words if word.startswith(("-D", "-I", "-isystem"))
         ]
-    # The fuzzer is built elsewhere, and needs what the importer needs.
-    flags[ROOT / "tests/sanitize/fuzz.cpp"] = flags[ROOT / "src/onnx/io/import.cpp"]
-    plugin = flags[ROOT / "plugins/onnxruntime/factory.cpp"]
-    flags[ROOT / "examples/cpp/in_onnxruntime.cpp"] = [*plugin, '-DSYCLONE_PLUGIN=""']
-    return flags
+    for bundle in (BUILD / "gpu").glob("*.cpp"):
+        units[bundle] = FOR_NVIDIA if bundle.name.startswith(("nvidia", "sm90")) else []
+
+    ours = set(sources(".cpp"))
+    contents = {unit: with_includes(unit, set()) & ours for unit in units}
+    # Programs that are built elsewhere, such as the examples, get the flags of what they link.
+    plugin = next(
+        unit for unit in units if ROOT / "plugins/onnxruntime/factory.cpp" in contents[unit]
+    )
+    others = {
+        path: [*units[plugin], '-DSYCLONE_PLUGIN=""']
+        for path in ours.difference(*contents.values())
+    }
+    return {
+        unit: flags for unit, flags in units.items() if contents[unit] or "portable" in unit.name
+    } | others
 
 
 def tidy(path: Path, flags: list[str]) -> bool:
@@ -71,12 +97,21 @@ def tidy(path: Path, flags: list[str]) -> bool:
         ROOT / "environment-test.yml",
         *sorted(with_includes(path, set())),
     ):
-        digest.update(file.read_bytes())
+        digest.update(file.read_bytes().replace(bytes(ROOT), b""))
     stamp = CACHE / digest.hexdigest()
     if stamp.exists():
         return True
     done = subprocess.run(
-        [TOOLS / "clang-tidy", "--quiet", path, "--", *flags], capture_output=True, text=True
+        [
+            TOOLS / "clang-tidy",
+            "--quiet",
+            f"--config-file={ROOT / '.clang-tidy'}",
+            path,
+            "--",
+            *flags,
+        ],
+        capture_output=True,
+        text=True,
     )
     if done.returncode != 0:
         print(done.stdout + done.stderr, flush=True)
@@ -87,9 +122,19 @@ def tidy(path: Path, flags: list[str]) -> bool:
 
 def tidy_all() -> bool:
     CACHE.mkdir(parents=True, exist_ok=True)
-    flags = compiler_flags()
+    units = translation_units()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(lambda path: tidy(path, flags.get(path, [])), sources(".cpp"))))
+        return all(list(pool.map(tidy, units, units.values())))
+
+
+def keeps_to_layers() -> bool:
+    found = [
+        *faults(ROOT / "src", read_layers(BUILD / "layers.txt")),
+        *(line for name in FOLDERS for line in crowded(ROOT / name)),
+    ]
+    for line in found:
+        print(line)
+    return not found
 
 
 def passes(*command: str | Path) -> bool:
@@ -105,6 +150,7 @@ def main() -> bool:
         )
     return all(
         [
+            keeps_to_layers(),
             passes(*clang_format, "--dry-run", "--Werror"),
             passes(ruff, "format", "--check"),
             passes(ruff, "check"),

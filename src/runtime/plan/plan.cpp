@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "core/error.hpp"
-#include "ops/movement/portable/literal.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/portable/literal.hpp"
 #include "runtime/plan/arena.hpp"
 #include "runtime/plan/host_driver.hpp"
 #include "runtime/plan/uploads.hpp"
@@ -66,8 +66,8 @@ class Probe final : public Binder {
 std::byte* Plan::address(BufferId id, const Addresses& addresses) const {
   const Buffer& buffer = buffers[id];
   if (buffer.location == Location::arena) return addresses.arena + buffer.position;
-  return static_cast<std::byte*>(buffer.location == Location::port ? addresses.ports[buffer.position]
-                                                           : buffer.memory.get());
+  return static_cast<std::byte*>(
+      buffer.location == Location::port ? addresses.ports[buffer.position] : buffer.memory.get());
 }
 
 Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
@@ -140,13 +140,12 @@ void PlanBuilder::append(LaunchMaker make, const Work& work) {
 }
 
 void PlanBuilder::drive_from_host(const std::vector<View>& views,
-                        const std::function<Procedure()>& prepare) {
+                                  const std::function<Procedure()>& prepare) {
   const auto first_own = static_cast<BufferId>(plan_.buffers.size());
   Procedure procedure = prepare();
   std::vector<Plan::Use> uses;
   for (const View& view : views) uses.push_back({view.buffer, true});
-  for (BufferId id = first_own; id < std::ssize(plan_.buffers); ++id)
-    uses.push_back({id, true});
+  for (BufferId id = first_own; id < std::ssize(plan_.buffers); ++id) uses.push_back({id, true});
   origin();
   plan_.steps.push_back(
       std::make_shared<const Plan::Step>(Plan::Step{[](Binder&) { return Launch(HostDriven{}); },
@@ -162,7 +161,8 @@ void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
   plan_.steps.reserve(earlier.steps.size());
   while (plan_.buffers.size() < end.buffers) {
     Plan::Buffer& buffer = plan_.buffers.emplace_back(earlier.buffers[plan_.buffers.size()]);
-    if (buffer.location == Location::port) buffer.location = Location::arena;  // It became an output later.
+    if (buffer.location == Location::port)
+      buffer.location = Location::arena;  // It became an output later.
   }
   while (plan_.steps.size() < end.steps) plan_.steps.push_back(earlier.steps[plan_.steps.size()]);
   while (plan_.faults.size() < end.faults)
@@ -182,7 +182,16 @@ std::size_t PlanBuilder::choose_by_name(std::string problem, MethodNames methods
   return origin.method;
 }
 
+void PlanBuilder::check_allocation(std::size_t bytes) const {
+  if (bytes <= target_.max_allocation_bytes) return;
+  fail<OutOfMemoryError>(device_.info().id, " is out of memory: cannot allocate ", bytes,
+                         " bytes, as its largest allocation is ", target_.max_allocation_bytes);
+}
+
 View PlanBuilder::add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout) {
+  if (dtype == DType::float64 && !target_.has_float64)
+    fail<DeviceError>(device_.info().id, " has no float64 arithmetic");
+  check_allocation(buffer.bytes);
   plan_.buffers.push_back(std::move(buffer));
   return {static_cast<BufferId>(plan_.buffers.size() - 1), dtype, layout};
 }
@@ -227,7 +236,8 @@ View PlanBuilder::literal(const Tensor& tensor) {
 }
 
 View PlanBuilder::resident(const Resident& value) {
-  return add_buffer({.location = Location::resident, .memory = value.memory}, value.dtype, value.layout);
+  return add_buffer({.location = Location::resident, .memory = value.memory}, value.dtype,
+                    value.layout);
 }
 
 std::int32_t PlanBuilder::fault(const std::string& message) {
@@ -256,9 +266,9 @@ void PlanBuilder::add_output(const View& view, DType dtype) {
 }
 
 View PlanBuilder::place_output(std::size_t ahead, DType dtype, const Shape& shape,
-                                   const Shape& capacity) {
-  return add_buffer({.location = Location::port, .position = plan_.steps_of_port.size() + ahead}, dtype,
-                    {shape, dense_strides(capacity)});
+                               const Shape& capacity) {
+  return add_buffer({.location = Location::port, .position = plan_.steps_of_port.size() + ahead},
+                    dtype, {shape, dense_strides(capacity)});
 }
 
 void PlanBuilder::add_placed_output(const View& view, const Shape& capacity) {
@@ -279,8 +289,10 @@ Plan PlanBuilder::finish() {
   }
   const Placement placement = place_buffers(lifetimes);
   for (std::size_t id = 0; id < lifetimes.size(); ++id) {
-    if (plan_.buffers[id].location == Location::arena) plan_.buffers[id].position = placement.offsets[id];
+    if (plan_.buffers[id].location == Location::arena)
+      plan_.buffers[id].position = placement.offsets[id];
   }
+  check_allocation(placement.bytes);
   plan_.arena_bytes = placement.bytes;
   queue_.wait();  // Other queues will read the constants.
   return std::move(plan_);

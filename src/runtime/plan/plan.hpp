@@ -66,7 +66,7 @@ struct Plan {
     Work work;
     std::shared_ptr<const Origin> origin;
     std::vector<Use> uses;
-    bool signals;               ///< It touches the fault flag or the draw counter.
+    bool signals;           ///< It touches the fault flag or the draw counter.
     Procedure procedure{};  ///< If set, it runs in place of the launch.
   };
 
@@ -101,7 +101,7 @@ class PlanBuilder final : public Emitter {
   View constant(const Tensor& tensor) override;
   View shared_constant(const Tensor& tensor) override;
   void drive_from_host(const std::vector<View>& views,
-             const std::function<Procedure()>& prepare) override;
+                       const std::function<Procedure()>& prepare) override;
   std::int32_t fault(const std::string& message) override;
 
   /// A `constant` of a few elements that each run writes, so that planning need not call the
@@ -147,6 +147,7 @@ class PlanBuilder final : public Emitter {
   std::size_t choose_by_name(std::string problem, MethodNames methods) override;
   void append(LaunchMaker make, const Work& work) override;
   Plan::Origin& origin();
+  void check_allocation(std::size_t bytes) const;
   View add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout);
   std::size_t add_port();
 
