@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "ops/build.hpp"
-#include "ops/nn/conv.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/linalg/product.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/nn/conv.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -134,7 +134,7 @@ class OpenProduct {
       return static_cast<bool>(scale);
     }
     const bool is_fixed = other.node().is_fixed() && right_.node().is_fixed();
-    const bool is_cheap = has_changing_filter() && target.kernels == KernelFamily::cpu;
+    const bool is_cheap = has_changing_filter() && target.prefers().scales_changing_filters;
     const Value scale = is_fixed || is_cheap ? per_column(other) : Value();
     if (!scale) return false;
     // A changing filter is scaled by the kernels that read it, unless it is a small depthwise one.

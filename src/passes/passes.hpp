@@ -1,6 +1,7 @@
 // The passes, and the order in which a session runs them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 #include "device/target.hpp"
@@ -25,7 +26,7 @@ ir::Graph merge_repeated_functions(const ir::Graph& graph);
 /// Drops reshapes that undo each other, and applies functions before a value is expanded.
 ir::Graph simplify_views(const ir::Graph& graph);
 
-/// Finds GELU and layer norm where a model spells them out.
+/// Finds GELU and layer norm where a model decomposes them.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 
 /// Computes `x - mean(x)` so that equal elements give zero, and close ones keep their digits.
@@ -41,21 +42,8 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
 /// channels-last between two transposes, so this makes whole networks channels-last.
 ir::Graph sink_transposes(const ir::Graph& graph);
 
-/// Lets a product of dequantised factors multiply their codes. For the CPU.
-ir::Graph recognise_integer_products(const ir::Graph& graph);
-
 /// Folds scales (and so batch norm), biases, residuals and activations into products.
 ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target);
-
-/// Lets a product of codes store codes. For the CPU.
-ir::Graph fuse_quantizing(const ir::Graph& graph);
-
-/// Joins each depthwise convolution with the ones before and after it. For the CPU.
-ir::Graph group_separable_convolutions(const ir::Graph& graph);
-
-/// Makes one product of those that share their left factor, such as attention's three. For GPUs,
-/// where launches are dear and small products leave most of the device idle.
-ir::Graph merge_sibling_products(const ir::Graph& graph);
 
 /// Computes the powers and sums of a 16-bit model in float32, and what follows from them up to the
 /// next product, cast or output.
@@ -71,6 +59,16 @@ ir::Graph hoist(const ir::Graph& graph, ir::NodeId first);
 /// is channels-last too, and has fused ops where the forward one has.
 ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate);
 
+/// Where in `optimize` a back end's own pass runs: right before or after `fuse_epilogues`.
+enum class Slot : std::uint8_t { before_epilogues, after_epilogues };
+
+using Pass = ir::Graph (*)(const ir::Graph& graph);
+
+/// Runs `pass` for `set` and for the sets that fall back on it, whose own passes come first. The
+/// order of one set's passes in one slot is unspecified. Returns true, as `Hook::add` does.
+bool add_pass(const KernelSet& set, Slot slot, Pass pass);
+
+/// All the passes that a session runs before it plans.
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate);
 

@@ -1,8 +1,31 @@
 #include "passes/passes.hpp"
 
+#include "device/hook.hpp"
 #include "device/registry.hpp"
 
 namespace syclone::passes {
+namespace {
+
+struct AddedPass {
+  Slot slot;
+  Pass run;
+};
+
+constinit PerKernelSet<AddedPass> added_passes;
+
+void run_added_passes(ir::Graph& graph, const Target& target, Slot slot) {
+  added_passes.first(target, [&](const AddedPass& pass) {
+    if (pass.slot == slot) graph = pass.run(graph);
+    return false;  // So that the search visits them all.
+  });
+}
+
+}  // namespace
+
+bool add_pass(const KernelSet& set, Slot slot, Pass pass) {
+  added_passes.add(set, {slot, pass});
+  return true;
+}
 
 ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate) {
   // The host has the most fused ops. Another device will expand those that it lacks.
@@ -14,17 +37,15 @@ ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& eval
 
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate) {
-  const bool is_cpu = target.kernels == KernelFamily::cpu;
   ir::Graph graph = fold_constants(expand_fused_ops(model, target, precision), evaluate);
   graph = simplify_views(merge_repeated_functions(graph));
   graph = refine_centring(recognise_functions(graph, target));
   graph = fold_factor_scales(graph);
   graph = recognise_attention(graph, target, precision);
   graph = sink_transposes(graph);
-  if (is_cpu) graph = recognise_integer_products(graph);
+  run_added_passes(graph, target, Slot::before_epilogues);
   graph = fuse_epilogues(graph, target);
-  if (is_cpu) graph = group_separable_convolutions(fuse_quantizing(graph));
-  if (target.kernels == KernelFamily::gpu) graph = merge_sibling_products(graph);
+  run_added_passes(graph, target, Slot::after_epilogues);
   return fuse_chains(widen_statistics(graph));
 }
 

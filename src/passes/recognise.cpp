@@ -143,7 +143,7 @@ ir::Graph recognise_functions(const ir::Graph& graph, const Target& target) {
     const Value whole = site.keep();
     if (!ops::computes_in_float(whole.dtype())) return whole;
     Value found = recognise_gelu(whole);
-    if (!found && target.kernels != KernelFamily::portable) found = recognise_standardizing(whole);
+    if (!found && target.is_tuned()) found = recognise_standardizing(whole);
     if (!found) found = extend_layer_norm(site, whole);
     return found ? found : whole;
   });

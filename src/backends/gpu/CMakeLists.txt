@@ -9,4 +9,3 @@ syclone_gpu_kernels(gpu_bundles 5 kernels/*.cpp)
 syclone_gpu_kernels(gpu_tiled_bundles 1 tiled/*.cpp)
 
 syclone_layer(. USES passes)
-target_sources(syclone_gpu PRIVATE ../nvidia/hopper_tiling.cpp)  # TRANSITIONAL

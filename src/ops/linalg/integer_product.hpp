@@ -1,4 +1,4 @@
-// Exact products of 8-bit codes.
+// Exact products of 8-bit integers.
 #pragma once
 
 #include <functional>
@@ -8,8 +8,8 @@
 
 namespace syclone::ops {
 
-/// A product whose epilogue has a `Quantization` and nothing else, and its form for devices without such
-/// kernels, which is given the same operands.
+/// A product whose epilogue has a `Quantization` and nothing else, and a composition of the same
+/// operands for back ends without integer kernels.
 struct IntegerProduct final : ir::FusedOp {
   using Composition = std::function<ir::Value(std::span<const ir::Value>)>;
 
@@ -19,19 +19,15 @@ struct IntegerProduct final : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return product->infer(operands);
   }
-  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
-    return fit.target.kernels == KernelFamily::cpu;
-  }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override {
     return composition(operands);
   }
-  View lower(Lowering& lowering) const override { return product->lower(lowering); }
 
   ir::OpPtr product;
   Composition composition;
 };
 
-/// A factor as codes, less a zero point that broadcasts against them and may be null.
+/// A factor as quantised values, less a zero point that broadcasts against them and may be null.
 struct QuantizedFactor {
   ir::Value codes;
   ir::Value zero_point{};
@@ -43,9 +39,8 @@ struct QuantizedFactor {
 ir::Value per_column(const Product& product, ir::Value right, ir::Value value);
 
 /// The epilogue and the first four operands that multiply these factors in the place of `op`'s.
-/// Nothing if the kernels cannot.
-std::optional<std::pair<EpilogueSpec, std::vector<ir::Value>>> quantized_product(const Product& op,
-                                                                    const QuantizedFactor& a,
-                                                                    const QuantizedFactor& b);
+/// Nothing if a `Quantization` cannot describe them.
+std::optional<std::pair<EpilogueSpec, std::vector<ir::Value>>> quantized_product(
+    const Product& op, const QuantizedFactor& a, const QuantizedFactor& b);
 
 }  // namespace syclone::ops

@@ -14,29 +14,6 @@ using ir::Dims;
 
 namespace {
 
-/// Multiplies factors whose rows both run along k as they lie, which is how gradients meet them.
-std::optional<View> multiply_across(Lowering& lowering, const EpilogueSpec& epilogue) {
-  const DType type = lowering.type().dtype;
-  if (epilogue.operand_count() != 2 || epilogue.activation.kind != Activation::Kind::none ||
-      !computes_in_float(type) || lowering.facts(0).is_fixed || lowering.facts(1).is_fixed ||
-      lowering.emitter().target().kernels == KernelFamily::portable ||
-      (lowering.allows_tf32() && lowering.emitter().target().tensor_cores))
-    return std::nullopt;
-  const View a = lowering.input(0);
-  const View b = lowering.input(1);
-  if (a.layout.strides.end()[-2] != 1 || a.shape().end()[-2] == 1 || a.layout.strides.back() == 1 ||
-      b.layout.strides.back() != 1 || b.shape().back() == 1)
-    return std::nullopt;
-  const View sums =
-      launch_outer(lowering.emitter(),
-                   {for_all_batches(a.with(swap_last_axes(a.layout)), lowering.shape()),
-                    for_all_batches(b, lowering.shape()),
-                    {},
-                    epilogue.scale},
-                   type, lowering.factor_type(), lowering.storage());
-  return sums.with(sums.layout.reshaped(lowering.shape()).value());
-}
-
 /// See `RightFactor::depth_stride`.
 std::int64_t changing_depth_stride(Lowering& lowering) {
   if (lowering.facts(1).is_fixed || lowering.input(1).dtype != DType::float32) return 0;
@@ -64,19 +41,41 @@ Layout swap_last_axes(const Layout& layout) {
 ir::Type MatMul::infer(const ir::Operands& operands) const {
   const ir::Type& a = operands[0];
   const ir::Type& b = operands[1];
-  require(epilogue.quantization || a.dtype == b.dtype, "cannot multiply ", a.dtype, a.shape, " by ", b.dtype,
-          b.shape);
+  require(epilogue.quantization || a.dtype == b.dtype, "cannot multiply ", a.dtype, a.shape, " by ",
+          b.dtype, b.shape);
   return {epilogue.quantization ? epilogue.quantization->result : a.dtype, multiplied_shape(a, b)};
 }
 
 View MatMul::lower(Lowering& lowering) const {
   if (const auto result = multiply_pruned(lowering, epilogue)) return *result;
-  if (const auto result = multiply_strided(lowering, epilogue)) return *result;
-  if (const auto result = multiply_across(lowering, epilogue)) return *result;
+  return multiply_by_gemm(lowering, epilogue);
+}
+
+std::optional<View> multiply_transposed(Lowering& lowering, const EpilogueSpec& epilogue) {
+  const DType type = lowering.type().dtype;
+  if (epilogue.operand_count() != 2 || epilogue.activation.kind != Activation::Kind::none ||
+      !computes_in_float(type) || lowering.facts(0).is_fixed || lowering.facts(1).is_fixed)
+    return std::nullopt;
+  const View a = lowering.input(0);
+  const View b = lowering.input(1);
+  if (a.layout.strides.end()[-2] != 1 || a.shape().end()[-2] == 1 || a.layout.strides.back() == 1 ||
+      b.layout.strides.back() != 1 || b.shape().back() == 1)
+    return std::nullopt;
+  const View sums =
+      launch_outer(lowering.emitter(),
+                   {for_all_batches(a.with(swap_last_axes(a.layout)), lowering.shape()),
+                    for_all_batches(b, lowering.shape()),
+                    {},
+                    epilogue.scale},
+                   type, lowering.factor_type(), lowering.storage());
+  return sums.with(sums.layout.reshaped(lowering.shape()).value());
+}
+
+View multiply_by_gemm(Lowering& lowering, const EpilogueSpec& epilogue) {
   const auto launcher = ProductLauncher::make(lowering, epilogue);
-  const View a = lowering.prepared(
-      0, launcher->rows_name(),
-      [&](Emitter& emit, const View& view) { return launcher->rows(emit, view, false); });
+  const View a = lowering.prepared(0, launcher->rows_name(), [&](Emitter& emit, const View& view) {
+    return launcher->rows(emit, view, false);
+  });
   const Extents shape = lowering.shape();
   const Dims& right = lowering.operands()[1].shape;
   const RightFactor b{
@@ -136,7 +135,8 @@ Value define_matmul(const Call& call) {
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply scalars");
   // A vector is a matrix of one row on the left, and of one column on the right.
   const Value c = ir::make<MatMul>(
-      {a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b}, EpilogueSpec{});
+      {a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b},
+      EpilogueSpec{});
   Axes added;
   if (a.rank() == 1) added.push_back(-2);
   if (b.rank() == 1) added.push_back(-1);

@@ -1,3 +1,4 @@
+// Matrix products, and the general ways in which back ends lower them.
 #pragma once
 
 #include "ops/linalg/product.hpp"
@@ -16,7 +17,7 @@ struct MatMul final : Product {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   View lower(Lowering& lowering) const override;
 
-  /// These two come before passes give it more of an epilogue than a scale.
+  /// These two are called before passes give it more of an epilogue than a scale.
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value decompose(ir::Value result) const override;
 
@@ -25,7 +26,14 @@ struct MatMul final : Product {
   }
 };
 
-/// The shape of such a product. Throws `Error` if there is none.
+/// Lowers any `MatMul`: prepares both factors for the target's `ProductLauncher`, and launches it.
+View multiply_by_gemm(Lowering& lowering, const EpilogueSpec& epilogue);
+
+/// Lowers a `MatMul` of the form transpose(a) * b, as the gradients of weights are, as a sum of
+/// outer products. That reads both factors where they lie. Nothing for any other product.
+std::optional<View> multiply_transposed(Lowering& lowering, const EpilogueSpec& epilogue);
+
+/// The shape of a `MatMul`. Throws `Error` if there is none.
 ir::Dims multiplied_shape(const ir::Type& a, const ir::Type& b);
 
 Layout swap_last_axes(const Layout& layout);

@@ -1,105 +1,68 @@
 #include "ops/linalg/outer.hpp"
 
-#include <algorithm>
+#include <utility>
 
-#include "backends/cpu/products/gemm.hpp"
-#include "backends/gpu/training.hpp"
-#include "ops/linalg/portable/outer.hpp"
-#include "ops/kernels/visit_float.hpp"
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/gpu/lowerings/staging.hpp"
+#include "ops/linalg/portable/outer.hpp"
+#include "ops/reduce/reduction.hpp"
 
 namespace syclone::ops {
 namespace {
 
-
-/// Tiles that leave the device idle are split along the rows, as far as that fills one wave.
-std::int32_t split_for_gpu(const OuterProblem& p, const Target& target) {
-  constexpr std::int64_t step_rows = gpu::Outer<Float16, true>::step_rows;
-  constexpr std::int64_t min_steps = 4;
-  const std::int64_t room =
-      std::int64_t{2} * target.compute_units / gpu::Outer<float, false>{p}.tiles();
-  const std::int64_t splits =
-      std::max<std::int64_t>(std::min(room, p.rows / (min_steps * step_rows)), 1);
-  return to_int32(
-      std::min(round_up(ceil_div<std::int64_t>(p.rows, splits), step_rows), max_elements));
+View launch_portable_outer(Emitter& emit, const OuterFactors& factors, DType type, DType storage) {
+  constexpr std::int32_t split_rows = 1 << 14;  // Longer sums in one run would lose digits.
+  const PendingOuter outer{factors, with_contiguous_rows(emit, factors.a, factors.a.dtype),
+                           with_contiguous_rows(emit, factors.b, factors.b.dtype)};
+  View sums;
+  visit_wide(type, [&]<class T>(T) {
+    sums = outer.launch(emit, split_rows, storage,
+                        [](const OuterProblem& p) { return portable::Outer<T>{p}; });
+  });
+  return sums;
 }
 
 }  // namespace
 
+constinit decltype(tuned_outer) tuned_outer;
+
+PendingOuter::PendingOuter(const OuterFactors& factors, View a, View b)
+    : a_(std::move(a)), b_(std::move(b)) {
+  const std::int64_t batch_axes = factors.a.layout.rank() - 2;
+  outline_ = {.batches = to_int32(a_.layout.axes(0, batch_axes).size()),
+              .rows = to_int32(a_.shape()[batch_axes]),
+              .m = to_int32(factors.a.shape().back()),
+              .n = to_int32(b_.shape().back()),
+              .a_row_stride = to_int32(a_.layout.strides[batch_axes]),
+              .b_row_stride = to_int32(b_.layout.strides[batch_axes]),
+              .a_batch = Indexer(a_.layout.axes(0, batch_axes)),
+              .b_batch = Indexer(b_.layout.axes(0, batch_axes)),
+              .windowed = factors.window.has_value(),
+              .window = factors.window.value_or(Window{}),
+              .scale = factors.scale};
+}
+
+View with_contiguous_rows(Emitter& emit, const View& view, DType dtype) {
+  return view.dtype == dtype && view.layout.strides.back() == 1 ? view
+                                                                : make_dense(emit, view, dtype);
+}
+
 View launch_outer(Emitter& emit, const OuterFactors& factors, DType type, DType factor_type,
                   DType storage) {
-  const Target target = emit.target();
-  const KernelFamily kernels = computes_in_float(type) ? target.kernels : KernelFamily::portable;
-  const std::int64_t batch_axes = factors.a.layout.rank() - 2;
-  const Window window = factors.window.value_or(Window{});
-  Extents shape = factors.a.layout.axes(0, batch_axes).shape;
-  for (const std::int64_t size :
-       {factors.a.shape().back(), std::int64_t{window.taps()}, factors.b.shape().back()})
-    shape.push_back(size);
+  const std::int64_t taps = factors.window ? factors.window->taps() : 1;
+  Extents shape = factors.a.layout.axes(0, factors.a.layout.rank() - 2).shape;
+  shape.insert(shape.end(), {factors.a.shape().back(), taps, factors.b.shape().back()});
   if (factors.a.layout.size() == 0 || factors.b.layout.size() == 0) {
     const View nothing = zero(emit, storage);
     return nothing.with(nothing.layout.broadcast_to(shape));
   }
 
-  const auto as_rows = [&](const View& view) {
-    if (kernels == KernelFamily::gpu) return gpu::align_rows(emit, view, factor_type);
-    const DType wanted = kernels == KernelFamily::cpu ? DType::float32 : view.dtype;
-    return view.dtype == wanted && view.layout.strides.back() == 1 ? view
-                                                                   : make_dense(emit, view, wanted);
-  };
-  const View a = as_rows(factors.a);
-  const View b = as_rows(factors.b);
-  OuterProblem outline{.batches = to_int32(a.layout.axes(0, batch_axes).size()),
-                       .rows = to_int32(a.shape()[batch_axes]),
-                       .m = to_int32(factors.a.shape().back()),
-                       .n = to_int32(b.shape().back()),
-                       .a_row_stride = to_int32(a.layout.strides[batch_axes]),
-                       .b_row_stride = to_int32(b.layout.strides[batch_axes]),
-                       .a_batch = Indexer(a.layout.axes(0, batch_axes)),
-                       .b_batch = Indexer(b.layout.axes(0, batch_axes)),
-                       .windowed = factors.window.has_value(),
-                       .window = window,
-                       .scale = factors.scale};
-  constexpr std::int32_t portable_rows = 1 << 14;  // Longer sums in one run would lose digits.
-  const cpu::Outer divided(outline, target.compute_units);
-  outline.split_rows = kernels == KernelFamily::cpu   ? divided.problem.split_rows
-                       : kernels == KernelFamily::gpu ? split_for_gpu(outline, target)
-                                                      : portable_rows;
-
-  const DType wide = type == DType::float64 ? type : DType::float32;
-  const bool is_split = outline.splits() > 1;
-  View sums = emit.allocate(is_split || kernels == KernelFamily::cpu ? wide : storage,
-                            {outline.splits(), outline.batches, outline.m, outline.columns()});
-  const auto launch = [&](const auto& make) {
-    emit.launch(
-        [=](Binder& bind) {
-          OuterProblem problem = outline;
-          problem.a = bind.read(a);
-          problem.b = bind.read(b);
-          problem.c = bind.write(sums);
-          return make(problem);
-        },
-        {2.0 * outline.batches * outline.rows * outline.m * outline.columns()});
-  };
-  if (kernels == KernelFamily::cpu) {
-    launch([=](const OuterProblem& p) { return cpu::Outer(p, target.compute_units); });
-  } else if (kernels == KernelFamily::portable) {
-    visit_wide(type, [&]<class T>(T) {
-      launch([](const OuterProblem& p) { return portable::Outer<T>{p}; });
-    });
-  } else {
-    visit_float(factor_type, [&]<class T>(T) {
-      if (is_half(factor_type) && target.tensor_cores)
-        return launch([](const OuterProblem& p) { return gpu::Outer<T, true>{p}; });
-      launch([](const OuterProblem& p) { return gpu::Outer<T, false>{p}; });
-    });
-  }
-  if (is_split) sums = launch_reduction(emit, {}, sums, {0}, wide, storage);
-
+  const auto tuned = computes_in_float(type)
+                         ? tuned_outer(emit.target(), emit, factors, factor_type, storage)
+                         : std::nullopt;
+  View sums = tuned ? *tuned : launch_portable_outer(emit, factors, type, storage);
   Extents padded = shape;
-  padded.back() = outline.n;
+  padded.back() = sums.shape().back() / taps;
+  if (sums.shape().front() > 1) sums = launch_reduction(emit, {}, sums, {0}, sums.dtype, storage);
   return sums.with({shape, dense_strides(padded)});
 }
 

@@ -1,19 +1,15 @@
 #include "ops/linalg/product.hpp"
 
-#include "ops/linalg/portable/product.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/products/launcher.hpp"
-#include "backends/gpu/lowerings/products/launcher.hpp"
+#include "ops/linalg/portable/product.hpp"
 
 namespace syclone::ops {
 namespace {
 
-
 class PortableLauncher final : public ProductLauncher {
  public:
-  PortableLauncher(Lowering& lowering, const EpilogueSpec& epilogue) : lowering_(lowering), epilogue_(epilogue) {}
-
-  [[nodiscard]] KernelFamily kernels() const override { return KernelFamily::portable; }
+  PortableLauncher(Lowering& lowering, const EpilogueSpec& epilogue)
+      : lowering_(lowering), epilogue_(epilogue) {}
 
   [[nodiscard]] View rows(Emitter& emit, const View& view, bool is_image) const override {
     return !is_image && view.layout.strides.back() == 1 ? view : make_dense(emit, view, view.dtype);
@@ -23,12 +19,11 @@ class PortableLauncher final : public ProductLauncher {
   void launch(ProductProblem outline, const View& a, const RightFactor& factor,
               const View& result) const override {
     const View b = prepare_right(lowering_, "plain " + factor.name, factor, outline);
-    const PendingProduct problem{outline, a, b, result, {lowering_, epilogue_, kernels()}};
+    const PendingProduct problem{outline, a, b, result, {lowering_, epilogue_}};
     visit_arithmetic(lowering_.type().dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
       lowering_.emitter().launch(
-          [=](Binder& bind) { return portable::Product<Sum>{problem(bind)}; },
-          work_of(outline));
+          [=](Binder& bind) { return portable::Product<Sum>{problem(bind)}; }, work_of(outline));
     });
   }
 
@@ -39,15 +34,16 @@ class PortableLauncher final : public ProductLauncher {
 
 }  // namespace
 
-PendingEpilogue::PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue, KernelFamily kernels)
+constinit decltype(tuned_launcher) tuned_launcher;
+
+PendingEpilogue::PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue,
+                                 std::optional<DType> float_type)
     : epilogue_(epilogue) {
   std::size_t operand = epilogue.first_operand();
   if (epilogue.has_bias) bias_ = dense_input(lowering, operand++, DType::float32);
   if (epilogue.has_residual) {
-    const bool needs_floats =
-        kernels == KernelFamily::cpu && is_float(lowering.operands()[operand].dtype);
-    residual_ =
-        dense_input(lowering, operand, needs_floats ? std::optional(DType::float32) : std::nullopt);
+    const bool holds_floats = is_float(lowering.operands()[operand].dtype);
+    residual_ = dense_input(lowering, operand, holds_floats ? float_type : std::nullopt);
   }
 }
 
@@ -98,13 +94,15 @@ View ProductLauncher::prepare_right(Lowering& lowering, const std::string& key,
   return b;
 }
 
-std::unique_ptr<ProductLauncher> ProductLauncher::make(Lowering& lowering, const EpilogueSpec& epilogue) {
-  const KernelFamily kernels = lowering.emitter().target().kernels;
-  const bool is_tunable = epilogue.quantization || (computes_in_float(lowering.type().dtype) &&
-                                          product(lowering.operands()[1].shape) != 0);
-  if (is_tunable && kernels == KernelFamily::cpu)
-    return std::make_unique<CpuLauncher>(lowering, epilogue);
-  if (is_tunable && kernels == KernelFamily::gpu) return make_gpu_launcher(lowering, epilogue);
+bool is_tunable(const EpilogueSpec& epilogue, DType result, const ir::Type& right) {
+  return epilogue.quantization || (computes_in_float(result) && product(right.shape) != 0);
+}
+
+std::unique_ptr<ProductLauncher> ProductLauncher::make(Lowering& lowering,
+                                                       const EpilogueSpec& epilogue) {
+  if (is_tunable(epilogue, lowering.type().dtype, lowering.operands()[1])) {
+    if (auto tuned = tuned_launcher(lowering.emitter().target(), lowering, epilogue)) return tuned;
+  }
   return std::make_unique<PortableLauncher>(lowering, epilogue);
 }
 

@@ -1,4 +1,4 @@
-// What matrix products and convolutions have in common: an epilogue, and the GEMM kernels.
+// What matrix products and convolutions have in common: an epilogue, and a launcher of GEMMs.
 #pragma once
 
 #include <cstdint>
@@ -7,23 +7,25 @@
 #include <optional>
 #include <string>
 
-#include "ir/gradient.hpp"
+#include "device/hook.hpp"
 #include "device/lowering.hpp"
+#include "ir/gradient.hpp"
 #include "ops/kernels/product.hpp"
 
 namespace syclone::ops {
 
-/// Says that a product's factors are 8-bit codes, which are summed exactly. Only the CPU's tuned
-/// kernels take such a product. Its factors are followed by the left one's zero point, the right
-/// one's as an int32 for each column and, unless the result is int32, a scale for each column.
+/// Says that a product's factors are 8-bit integers, which are summed exactly. It occurs only for a
+/// back end that lowers `IntegerProduct`. The factors are followed by the left one's zero point,
+/// the right one's as an int32 for each column and, unless the result is int32, a scale for each
+/// column.
 struct Quantization {
-  DType result = DType::int32;  ///< Or float32, or the type of codes.
+  DType result = DType::int32;  ///< Or float32, or an 8-bit integer type.
   std::int32_t result_zero_point = 0;
   bool is_symmetric = false;  ///< The right factor is int8, and its zero points are all 0.
 
-  /// Large codes seldom meet large weights: most codes are near 0, or all weights share one scale.
+  /// Large inputs seldom meet large weights: most inputs are near 0, or all weights share a scale.
   bool is_mild = false;
-  QuantizedSum sum{};  ///< For a residual, if the result is codes.
+  QuantizedSum sum{};  ///< For a residual, if the result is quantised.
 };
 
 /// The element-wise work that passes have folded into a product, in the order of the fields.
@@ -31,8 +33,8 @@ struct EpilogueSpec {
   std::optional<Quantization> quantization{};
   float scale = 1;
 
-  /// An operand: a vector along the result's last axis. Only the CPU's tuned kernels take it, and
-  /// only for a filter that changes from run to run.
+  /// An operand: a vector along the result's last axis. It is used only for a filter that changes
+  /// from run to run, and only with `Preferences::scales_changing_filters`.
   bool has_column_scales = false;
   bool has_bias = false;      ///< An operand: a vector along the result's last axis.
   bool has_residual = false;  ///< An operand of the result's shape.
@@ -48,7 +50,8 @@ struct EpilogueSpec {
   }
 };
 
-/// Operands: the two factors, then the epilogue's. The result's last axis comes from the right factor.
+/// Operands: the two factors, then the epilogue's. The result's last axis comes from the right
+/// factor.
 struct Product : ir::Op {
   explicit Product(const EpilogueSpec& epilogue) : epilogue(epilogue) {}
 
@@ -67,7 +70,9 @@ struct Product : ir::Op {
 /// A node's epilogue, ready to be bound.
 class PendingEpilogue {
  public:
-  PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue, KernelFamily kernels);
+  /// With `float_type`, a residual of any other float type is converted to it.
+  PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue,
+                  std::optional<DType> float_type = std::nullopt);
   Epilogue operator()(Binder& bind) const;
   [[nodiscard]] const std::optional<View>& residual() const { return residual_; }
   [[nodiscard]] bool has_costly_activation() const {
@@ -100,7 +105,7 @@ struct RightFactor {
   std::int64_t tap_axes = 0;
   Extents batch{};                 ///< What the batch axes broadcast to.
   bool has_dense_columns = false;  ///< Its depth is contiguous as it lies.
-  Recipe regroup{};  ///< If set, it comes before `arrange`. The CPU's kernels have none.
+  Recipe regroup{};                ///< If set, `read` applies it before `arrange`.
   std::size_t operand = 1;
   bool is_shared = false;  ///< It is only a part of the operand, which must therefore be kept.
 
@@ -116,20 +121,17 @@ struct RightFactor {
   void describe(const View& prepared, std::int64_t k_axes, ProductProblem& problem) const;
 };
 
-/// Brings a product's factors into the form that a family of kernels reads, and launches those.
+/// Brings a product's factors into the form that a back end's kernels read, and launches those.
 class ProductLauncher {
  public:
-  /// For the node that is being lowered.
+  /// The tuned launcher for the node that is being lowered, or else the portable one.
   static std::unique_ptr<ProductLauncher> make(Lowering& lowering, const EpilogueSpec& epilogue);
 
   virtual ~ProductLauncher() = default;
 
-  [[nodiscard]] virtual KernelFamily kernels() const = 0;
-
   /// Makes the last axis of a left factor contiguous and, if `is_image`, its rows evenly spaced.
-  /// That axis may grow by zeros, or come to count words of several elements.
-  [[nodiscard]] virtual View rows(Emitter& emit, const View& view,
-                                      bool is_image) const = 0;
+  /// That axis may grow by zeros, or come to count groups of elements.
+  [[nodiscard]] virtual View rows(Emitter& emit, const View& view, bool is_image) const = 0;
 
   /// Identifies what `rows` does.
   [[nodiscard]] virtual std::string rows_name() const { return "left factor"; }
@@ -141,8 +143,13 @@ class ProductLauncher {
  protected:
   /// Makes `rows` of the right factor, and describes them in `outline`.
   View prepare_right(Lowering& lowering, const std::string& key, const RightFactor& factor,
-                         ProductProblem& outline) const;
+                     ProductProblem& outline) const;
 };
+
+/// Whether back ends are asked for a launcher of a product with this result and right factor.
+bool is_tunable(const EpilogueSpec& epilogue, DType result, const ir::Type& right);
+
+extern Hook<std::unique_ptr<ProductLauncher>(Lowering&, const EpilogueSpec&)> tuned_launcher;
 
 /// The names of problems, under which tuning caches know them.
 std::string describe(const Window& window);

@@ -1,23 +1,13 @@
 #include "ops/linalg/pruned.hpp"
 
-#include "ops/linalg/portable/pruned.hpp"
 #include "ops/elementwise/expression.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
+#include "ops/linalg/portable/pruned.hpp"
 #include "ops/sparse/sparse_launch.hpp"
 
 namespace syclone::ops {
 namespace {
-
-
-/// The share of non-zeros below which the sparse kernels win. Dense ones are bound by memory for
-/// one column, and gain the more from their registers the more columns they have.
-double break_even(const Lowering& lowering, const Target& target, std::int64_t columns) {
-  const bool is_narrow = lowering.factor_type() != DType::float32 || lowering.allows_tf32();
-  if (target.kernels == KernelFamily::cpu) return is_narrow ? 0.08 : 0.16;
-  if (columns == 1) return is_narrow ? 0.08 : 0.16;
-  return is_narrow ? 0.004 : 0.06;
-}
 
 /// Rows an odd number of cache lines apart, so that a panel of them can use all of a cache.
 View allocate_spread(Emitter& emit, std::int64_t rows, std::int64_t columns) {
@@ -75,7 +65,8 @@ void apply_epilogue(Lowering& lowering, const EpilogueSpec& epilogue, const View
   };
   const auto number = [](float value) { return Operand{Operand::Kind::constant, 0, value}; };
   if (epilogue.scale != 1) then(Fn::mul, {number(epilogue.scale)});
-  for (std::size_t operand = epilogue.first_operand(); operand < epilogue.operand_count(); ++operand) {
+  for (std::size_t operand = epilogue.first_operand(); operand < epilogue.operand_count();
+       ++operand) {
     then(Fn::add, {{Operand::Kind::input, static_cast<int>(inputs.size())}});
     inputs.push_back(lowering.input(operand));
   }
@@ -103,21 +94,29 @@ void apply_epilogue(Lowering& lowering, const EpilogueSpec& epilogue, const View
 
 }  // namespace
 
-std::optional<View> multiply_pruned(Lowering& lowering, const EpilogueSpec& epilogue) {
+double portable_break_even(bool rounds_factors, std::int64_t columns) {
+  // A dense product is bound by memory for one column, and reuses its loads for more.
+  if (columns == 1) return rounds_factors ? 0.08 : 0.16;
+  return rounds_factors ? 0.004 : 0.06;
+}
+
+std::optional<View> multiply_pruned(Lowering& lowering, const EpilogueSpec& epilogue,
+                                    BreakEven break_even) {
   constexpr std::int64_t min_elements = 1 << 14;
   const bool is_right = lowering.facts(1).is_fixed;
   const ir::Type& dense = lowering.operands()[is_right ? 0 : 1];
   const ir::Type& type = lowering.operands()[is_right ? 1 : 0];
   const std::int64_t elements = product(type.shape).value();
-  if (epilogue.quantization || type.dtype != DType::float32 || type.rank() != 2 || elements < min_elements ||
-      (!is_right && dense.rank() != 2))
+  if (epilogue.quantization || type.dtype != DType::float32 || type.rank() != 2 ||
+      elements < min_elements || (!is_right && dense.rank() != 2))
     return std::nullopt;
   Emitter& emit = lowering.emitter();
   const std::int64_t columns = product(dense.shape).value() / type.shape[is_right ? 0 : 1].value();
   // A weight on the right makes this the product of the transposes.
   const sparse::Matrix* weight = lowering.pruned(is_right ? 1 : 0, is_right);
+  const bool rounds_factors = lowering.factor_type() != DType::float32 || lowering.allows_tf32();
   if (weight == nullptr || weight->pattern.size() - weight->pattern.columns() >
-                               break_even(lowering, emit.target(), columns) * elements)
+                               break_even(rounds_factors, columns) * elements)
     return std::nullopt;
 
   const View x = dense_factor(emit, lowering.input(is_right ? 0 : 1), is_right);

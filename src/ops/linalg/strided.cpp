@@ -2,61 +2,16 @@
 
 #include <algorithm>
 
-#include "backends/cpu/products/strided.hpp"
-#include "backends/gpu/strided.hpp"
-#include "ops/linalg/portable/strided.hpp"
-#include "ops/reduce/dots.hpp"
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
+#include "ops/linalg/portable/strided.hpp"
 
 namespace syclone::ops {
 namespace {
 
-
 constexpr int few_rows = StridedProblem<float>::few_rows;
 
-bool has_few_columns(const Extents& shape) {
-  return shape.back() <= few_rows && shape.back() < shape.end()[-2];
-}
-
-/// The first `parts * length` positions of an axis of one matrix, as a batch of `parts`.
-View in_parts(const View& matrix, std::int64_t axis, std::int64_t parts, std::int64_t length) {
-  Layout layout = matrix.layout.sliced(axis, 0, length);
-  layout.strides.insert(layout.strides.begin(), layout.strides[axis] * length);
-  layout.shape.insert(layout.shape.begin(), parts);
-  return matrix.with(layout);
-}
-
-/// A few rows times one matrix. A work-item for each result would leave a GPU idle.
-View stream_on_gpu(Emitter& emit, const View& a, const View& b) {
-  const std::int64_t m = a.shape()[0];
-  const std::int64_t depth = b.shape()[0];
-  const std::int64_t n = b.shape()[1];
-  if (b.layout.strides[0] == 1) {
-    const View rows = make_dense(emit, a, a.dtype);
-    View c = emit.allocate(a.dtype, {m, n});
-    const DotsLauncher dots(emit, n, depth, a.dtype);
-    for (std::int64_t row = 0; row < m; ++row)
-      dots.launch(emit, turned(b), rows.with(rows.layout.sliced(0, row, 1)),
-                  c.with(c.layout.sliced(0, row, 1)));
-    return c;
-  }
-  constexpr std::int64_t items_per_unit = 8192;
-  const std::int64_t length = std::min(
-      std::max<std::int64_t>(m * n * depth / (items_per_unit * emit.target().compute_units), 64),
-      depth);
-  const std::int64_t parts = depth / length;
-  const View sums = emit.allocate(a.dtype, {parts, m, n});
-  launch_strided(emit, in_parts(a, 1, parts, length), in_parts(b, 0, parts, length), sums, {});
-  const View c = launch_reduction(emit, {}, sums, {0}, a.dtype, a.dtype).with(Layout::dense({m, n}));
-  if (const std::int64_t done = parts * length; done < depth) {
-    launch_strided(emit, a.with(a.layout.sliced(1, done, depth - done)),
-                   b.with(b.layout.sliced(0, done, depth - done)), c, {.accumulates = true});
-  }
-  return c;
-}
-
+/// Whether a large matrix that changes from run to run meets only a few vectors, all in float32.
 bool streams_floats(Lowering& lowering) {
   constexpr std::int64_t min_elements = 1 << 14;
   const Extents shape = lowering.shape();
@@ -66,11 +21,17 @@ bool streams_floats(Lowering& lowering) {
       lowering.facts(large).is_fixed ||
       product(lowering.operands()[large].shape).value() < min_elements)
     return false;
-  // The usual kernels stream a right factor whose columns are contiguous.
+  // GEMM kernels already stream a right factor whose columns are contiguous.
   return large == 0 || (shape[0] <= few_rows && lowering.input(1).layout.strides.back() == 1);
 }
 
 }  // namespace
+
+constinit decltype(tuned_strided) tuned_strided;
+
+bool has_few_columns(const Extents& shape) {
+  return shape.back() <= few_rows && shape.back() < shape.end()[-2];
+}
 
 View for_all_batches(const View& view, Extents shape) {
   std::copy_n(view.shape().end() - 2, 2, shape.end() - 2);
@@ -88,31 +49,18 @@ void launch_strided(Emitter& emit, const View& a, const View& b, const View& c,
   if (c.layout.strides.back() != 1)
     return launch_strided(emit, turned(b), turned(a), turned(c),
                           {options.scale, options.accumulates});
-  const std::int32_t batches = to_int32(count_matrices(c));
-  const std::int32_t m = to_int32(a.shape().end()[-2]);
-  const std::int32_t n = to_int32(b.shape().back());
-  const std::int32_t depth = to_int32(a.shape().back());
-  visit_wide(c.dtype, [&]<class T>(T) {
-    const auto make = [=, a = PendingMatrices(a), b = PendingMatrices(b), c = PendingMatrices(c),
-                       target = emit.target()](Binder& bind) {
-      const StridedProblem<T> p{a.template read<T>(bind),
-                                b.template read<T>(bind),
-                                c.template write<T>(bind),
-                                batches,
-                                m,
-                                n,
-                                depth,
-                                static_cast<T>(options.scale),
-                                options.accumulates,
-                                options.is_lower};
-      if (target.kernels == KernelFamily::cpu && depth > 0)
-        return Launch(cpu::StridedProduct<T>(p, target.compute_units));
-      if (target.kernels == KernelFamily::gpu && std::min({m, n, depth}) > few_rows)
-        return Launch(gpu::StridedProduct<T>{p});
-      return Launch(portable::StridedProduct<T>{p});
-    };
-    emit.launch(make, {2.0 * batches * m * n * depth});
-  });
+  const PendingStrided product{.dtype = c.dtype,
+                               .a = PendingMatrices(a),
+                               .b = PendingMatrices(b),
+                               .c = PendingMatrices(c),
+                               .batches = to_int32(count_matrices(c)),
+                               .m = to_int32(a.shape().end()[-2]),
+                               .n = to_int32(b.shape().back()),
+                               .depth = to_int32(a.shape().back()),
+                               .options = options};
+  if (tuned_strided(emit.target(), emit, product)) return;
+  product.launch(
+      emit, []<class T>(const StridedProblem<T>& p) { return portable::StridedProduct<T>{p}; });
 }
 
 void fill_upper(Emitter& emit, const View& matrices, bool mirrors) {
@@ -124,11 +72,19 @@ void fill_upper(Emitter& emit, const View& matrices, bool mirrors) {
   });
 }
 
-std::optional<View> multiply_strided(Lowering& lowering, const EpilogueSpec& epilogue) {
+View multiply_matrices(Emitter& emit, const View& a, const View& b) {
+  View c = allocate_product(emit, a.dtype, {a.shape()[0], b.shape()[1]});
+  const bool is_symmetric = a == turned(b);
+  launch_strided(emit, a, b, c, {.is_lower = is_symmetric});
+  if (is_symmetric) fill_upper(emit, c, true);
+  return c;
+}
+
+std::optional<View> multiply_strided(Lowering& lowering, const EpilogueSpec& epilogue,
+                                     MultiplyMatrices multiply) {
   Emitter& emit = lowering.emitter();
-  const KernelFamily kernels = emit.target().kernels;
   const DType type = lowering.type().dtype;
-  if (kernels == KernelFamily::portable || epilogue.operand_count() != 2 || epilogue.scale != 1 ||
+  if (epilogue.operand_count() != 2 || epilogue.scale != 1 ||
       epilogue.activation.kind != Activation::Kind::none ||
       (type != DType::float64 && !streams_floats(lowering)))
     return std::nullopt;
@@ -152,16 +108,7 @@ std::optional<View> multiply_strided(Lowering& lowering, const EpilogueSpec& epi
   }
   a = a.with(*rows);
   b = b.with(b.layout.reshaped({a.shape()[1], stacked[1]}).value());
-  View c;
-  if (kernels == KernelFamily::gpu && std::min(stacked[0], stacked[1]) <= few_rows) {
-    c = has_few_columns(stacked) ? turned(stream_on_gpu(emit, turned(b), turned(a)))
-                                 : stream_on_gpu(emit, a, b);
-  } else {
-    c = allocate_product(emit, type, stacked);
-    const bool is_symmetric = a == turned(b);
-    launch_strided(emit, a, b, c, {.is_lower = is_symmetric});
-    if (is_symmetric) fill_upper(emit, c, true);
-  }
+  const View c = multiply(emit, a, b);
   return c.with(c.layout.reshaped(shape).value());
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "device/lowering.hpp"
+#include "ops/elementwise/map.hpp"
 #include "ops/kernels/strided.hpp"
 #include "ops/linalg/product.hpp"
 
@@ -41,7 +42,10 @@ inline std::int64_t count_matrices(const View& view) {
 /// The same matrices for each of those of `shape`.
 View for_all_batches(const View& view, Extents shape);
 
-/// Room for a product's result, in the layout that is fastest to compute.
+/// Whether a product of this shape is a matrix times a few vectors.
+bool has_few_columns(const Extents& shape);
+
+/// Memory for a product's result, in the layout that is fastest to compute.
 View allocate_product(Emitter& emit, DType dtype, const Extents& shape);
 
 /// See `StridedProblem`.
@@ -51,6 +55,44 @@ struct StridedOptions {
   bool is_lower = false;
 };
 
+/// A `StridedProblem` of either type, ready to be bound.
+struct PendingStrided {
+  /// Launches the kernel that `make(const StridedProblem<T>&)` returns.
+  template <class Make>
+  void launch(Emitter& emit, const Make& make) const {
+    visit_wide(dtype, [&]<class T>(T) {
+      emit.launch([self = *this, make](Binder& bind) { return make(self.template bound<T>(bind)); },
+                  {2.0 * batches * m * n * depth});
+    });
+  }
+
+  template <class T>
+  StridedProblem<T> bound(Binder& bind) const {
+    return {a.read<T>(bind),
+            b.read<T>(bind),
+            c.write<T>(bind),
+            batches,
+            m,
+            n,
+            depth,
+            static_cast<T>(options.scale),
+            options.accumulates,
+            options.is_lower};
+  }
+
+  DType dtype;
+  PendingMatrices a;
+  PendingMatrices b;
+  PendingMatrices c;
+  std::int32_t batches;
+  std::int32_t m;
+  std::int32_t n;
+  std::int32_t depth;
+  StridedOptions options;
+};
+
+extern Hook<bool(Emitter&, const PendingStrided&)> tuned_strided;
+
 /// All three are float32 or float64, and have the same batch axes. Either the rows or the columns
 /// of `c` are contiguous.
 void launch_strided(Emitter& emit, const View& a, const View& b, const View& c,
@@ -59,8 +101,14 @@ void launch_strided(Emitter& emit, const View& a, const View& b, const View& c,
 /// Writes zeros above the diagonals of dense square matrices or, if it `mirrors`, what lies below.
 void fill_upper(Emitter& emit, const View& matrices, bool mirrors);
 
-/// Computes a matrix product that way, if that is best: in float64, and where a changing matrix
-/// meets a few vectors, so that packing it would cost more than the product.
-std::optional<View> multiply_strided(Lowering& lowering, const EpilogueSpec& epilogue);
+/// Gives the product of two matrices of one type. If that is symmetric, it computes only one half.
+View multiply_matrices(Emitter& emit, const View& a, const View& b);
+using MultiplyMatrices = decltype(&multiply_matrices);
+
+/// Lowers a `MatMul` without copying its factors, if that is best: in float64, and where a changing
+/// matrix meets a few vectors, so that a copy would cost more than the product. `multiply` is used
+/// unless there are several batches.
+std::optional<View> multiply_strided(Lowering& lowering, const EpilogueSpec& epilogue,
+                                     MultiplyMatrices multiply = multiply_matrices);
 
 }  // namespace syclone::ops

@@ -1,4 +1,4 @@
-// Convolution, alone and in the groups that the CPU runs as one kernel.
+// Convolution, plain and transposed.
 #pragma once
 
 #include <memory>
@@ -10,9 +10,6 @@ namespace syclone::ops {
 /// The image is [batch, spatial..., channel], and the filter [output, spatial..., input of a
 /// group].
 struct Conv final : Product {
-  /// Below this, the CPU does better to read a row of the window as one long tap.
-  static constexpr std::int64_t few_channels = 16;
-
   Conv(Sliding sliding, std::int64_t groups, const EpilogueSpec& epilogue)
       : Product(epilogue), sliding(std::move(sliding)), groups(groups) {}
 
@@ -27,7 +24,7 @@ struct Conv final : Product {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   View lower(Lowering& lowering) const override;
 
-  /// These two come before passes give it an epilogue.
+  /// These two are called before passes give it an epilogue.
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value decompose(ir::Value result) const override;
 
@@ -35,23 +32,26 @@ struct Conv final : Product {
     return batch.by_merging();
   }
 
-  [[nodiscard]] bool joins_taps(KernelFamily kernels, const View& image,
-                                const Window& window) const {
-    return kernels == KernelFamily::cpu && groups == 1 && image.shape().back() < few_channels &&
-           window.x.dilation == 1 && window.x.kernel.value() > 1;
-  }
+  /// Lowers it as an implicit GEMM, whose rows are the windows over `image`.
+  View lower_by_gemm(Lowering& lowering, View image, const Window& window) const;
 
-  /// The convolution as a product, whose left factor is `image` once that has been prepared.
+  /// Describes that GEMM, and replaces `image` with the left factor that `launcher` reads.
   [[nodiscard]] ProductProblem outline(Lowering& lowering, const ProductLauncher& launcher,
-                                       View& image) const;
+                                       View& image, const Window& window) const;
   [[nodiscard]] RightFactor right_factor(std::int64_t rank) const;
 
-  /// As [tap, channel].
+  /// The second operand as [tap, channel].
   static View depthwise_filter(Lowering& lowering);
 
   Sliding sliding;
   std::int64_t groups;
 };
+
+/// Whether a back end's `ProductLauncher` computes this case.
+bool is_tunable_gemm(const Conv& conv, const ir::Fit& fit);
+
+/// The distance between the elements of a layout, if they are evenly spaced.
+std::optional<std::int32_t> even_stride(const Layout& layout);
 
 /// One axis of a transposed convolution. One of stride s is a plain one that computes s phases of
 /// its result as channels, so no product is spent on inserted zeros.
@@ -76,21 +76,5 @@ struct TransposedAxis {
 /// Multiplies each pixel of `x` by a convolution's `filter` the other way, and spreads it out.
 ir::Value convolve_transposed(ir::Value x, ir::Value filter,
                               const std::vector<TransposedAxis>& axes, std::int64_t groups);
-
-/// A depthwise convolution with the one before it, the pointwise one after it, or both. Operands:
-/// the image, and then each stage's others.
-struct Separable final : ir::Op {
-  using Stage = std::shared_ptr<const Conv>;
-
-  Separable(Stage before, Stage middle, Stage after)
-      : before(std::move(before)), middle(std::move(middle)), after(std::move(after)) {}
-
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
-  View lower(Lowering& lowering) const override;
-
-  Stage before;
-  Stage middle;
-  Stage after;
-};
 
 }  // namespace syclone::ops

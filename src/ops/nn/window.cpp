@@ -4,11 +4,9 @@
 #include <array>
 #include <string>
 
-#include "backends/cpu/conv/depthwise.hpp"
-#include "backends/gpu/kernels.hpp"
-#include "ops/nn/portable/stencil.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/nn/portable/stencil.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -16,44 +14,6 @@ namespace {
 // Keeps every position in a padded image within 32 bits.
 constexpr std::int64_t max_window_attribute = 1 << 14;
 constexpr std::int64_t max_image_extent = 1 << 30;
-
-bool is_square(const Window& window, int taps) {
-  const auto fits = [&](const Window::Axis& axis) {
-    return axis.kernel.value() == taps && axis.dilation == 1 && axis.input > 0;
-  };
-  return window.is_flat() && fits(window.y) && fits(window.x);
-}
-
-bool always_meets_image(const Window::Axis& axis) {
-  return axis.pad_before < axis.kernel.value() &&
-         (axis.output.value() - 1) * axis.stride - axis.pad_before < axis.input;
-}
-
-/// Launches one of the kernels for common windows, or else the general one.
-template <class Bind>
-void launch_on_gpu(Emitter& emit, const StencilProblem& p, DType input_type,
-                   const Bind& problem, const Work& work) {
-  const Window& window = p.window;
-  const auto launch = [&]<class Kernel>(KernelList<Kernel>, auto... sizes) {
-    emit.launch([=](Binder& bind) { return Kernel{problem(bind), sizes...}; }, work);
-  };
-  if (p.kind == StencilProblem::Kind::weighted && is_square(window, 3) && window.x.stride <= 2) {
-    const Divisor runs(ceil_div(window.x.output.value(), gpu::Depthwise<1>::pixels));
-    const Divisor quads(p.channels.value() / gpu::quad);
-    const auto items = static_cast<std::uint32_t>(p.pixels / window.x.output.value() *
-                                                  runs.value() * quads.value());
-    if (window.x.stride == 1) return launch(KernelList<gpu::Depthwise<1>>{}, runs, quads, items);
-    return launch(KernelList<gpu::Depthwise<2>>{}, runs, quads, items);
-  }
-  const std::int64_t width = vector_bytes / size_of(input_type);
-  if (p.kind == StencilProblem::Kind::maximum && p.channels.value() % width == 0 &&
-      always_meets_image(window.y) && always_meets_image(window.x)) {
-    const Divisor vectors(p.channels.value() / width);
-    if (is_square(window, 2)) return launch(KernelList<gpu::MaxPool<2>>{}, vectors);
-    if (is_square(window, 3)) return launch(KernelList<gpu::MaxPool<3>>{}, vectors);
-  }
-  launch(KernelList<gpu::Stencil>{});
-}
 
 }  // namespace
 
@@ -178,55 +138,49 @@ Window Sliding::window(const Shape& image) const {
   return window;
 }
 
-View launch_stencil(Lowering& lowering, StencilProblem::Kind kind, const Window& window,
-                        const std::optional<View>& weights, const EpilogueSpec& epilogue) {
-  Emitter& emit = lowering.emitter();
-  const Target target = emit.target();
-  const DType dtype = lowering.type().dtype;
-  const std::int64_t channels = lowering.shape().back();
-  const bool tunable = computes_in_float(dtype) && (target.kernels == KernelFamily::cpu
-                                                        ? window.taps() <= cpu::Stencil::max_taps
-                                                        : channels % gpu::quad == 0);
-  const KernelFamily kernels = tunable ? target.kernels : KernelFamily::portable;
+PendingStencil::PendingStencil(Lowering& lowering, const StencilSpec& spec,
+                               std::optional<DType> float_type)
+    : input(dense_input(lowering, 0, float_type)),
+      weights(spec.weights),
+      epilogue(lowering, spec.epilogue, float_type),
+      result(lowering.allocate_result()),
+      outline{.kind = spec.kind,
+              .window = spec.window,
+              .pixels = to_int32(result.layout.size() / result.shape().back()),
+              .channels = Divisor(result.shape().back())} {}
 
-  const View x = dense_input(
-      lowering, 0, kernels == KernelFamily::cpu ? std::optional(DType::float32) : std::nullopt);
-  const PendingEpilogue pending(lowering, epilogue, kernels);
-  View result = lowering.allocate_result();
-  const auto pixels = static_cast<std::int32_t>(result.layout.size() / channels);
-  const auto problem = [=](Binder& bind) {
-    return StencilProblem{kind,
-                          bind.read(x),
-                          weights ? bind.read(*weights) : Source{},
-                          bind.write(result),
-                          window,
-                          pixels,
-                          Divisor(channels),
-                          pending(bind)};
-  };
-  const Work work{weights ? 2.0 * static_cast<double>(result.layout.size()) * window.taps()
-                              : 0};
-  if (kernels == KernelFamily::cpu && weights && cpu::Depthwise::supports(window, channels)) {
-    emit.launch(
-        [=](Binder& bind) { return cpu::Depthwise(problem(bind), target.compute_units); },
-        work);
-  } else if (kernels == KernelFamily::cpu) {
-    emit.launch([=](Binder& bind) { return cpu::Stencil(problem(bind), target.compute_units); },
-                work);
-  } else if (kernels == KernelFamily::gpu) {
-    launch_on_gpu(emit,
-                  {.kind = kind, .window = window, .pixels = pixels, .channels = Divisor(channels)},
-                  x.dtype, problem, work);
-  } else {
-    visit_wide(dtype, [&]<class T>(T) {
-      emit.launch([=](Binder& bind) { return portable::Stencil<T>{problem(bind)}; }, work);
-    });
+StencilProblem PendingStencil::operator()(Binder& bind) const {
+  StencilProblem bound = outline;
+  bound.input = bind.read(input);
+  if (weights) bound.weights = bind.read(*weights);
+  bound.output = bind.write(result);
+  bound.epilogue = epilogue(bind);
+  return bound;
+}
+
+Work PendingStencil::work() const {
+  return {weights ? 2.0 * static_cast<double>(result.layout.size()) * outline.window.taps() : 0};
+}
+
+constinit decltype(tuned_stencil) tuned_stencil;
+
+View launch_stencil(Lowering& lowering, StencilProblem::Kind kind, const Window& window,
+                    const std::optional<View>& weights, const EpilogueSpec& epilogue) {
+  Emitter& emit = lowering.emitter();
+  const DType dtype = lowering.type().dtype;
+  const StencilSpec spec{kind, window, weights, epilogue};
+  if (computes_in_float(dtype)) {
+    if (const auto result = tuned_stencil(emit.target(), lowering, spec)) return *result;
   }
-  return result;
+  const PendingStencil stencil(lowering, spec);
+  visit_wide(dtype, [&]<class T>(T) {
+    emit.launch([=](Binder& bind) { return portable::Stencil<T>{stencil(bind)}; }, stencil.work());
+  });
+  return stencil.result;
 }
 
 View write_padding(Emitter& emit, const View& image, Window& window, std::int64_t count,
-                       const View& filler) {
+                   const View& filler) {
   Shape before(image.shape().size());
   Shape after(image.shape().size());
   const std::array axes{&window.x, &window.y, &window.z};

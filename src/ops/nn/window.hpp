@@ -53,8 +53,34 @@ class Sliding {
 
 /// Pools the first operand or, given `weights` of the shape [tap, channel], convolves it depthwise.
 View launch_stencil(Lowering& lowering, StencilProblem::Kind kind, const Window& window,
-                        const std::optional<View>& weights = std::nullopt,
-                        const EpilogueSpec& epilogue = {});
+                    const std::optional<View>& weights = std::nullopt,
+                    const EpilogueSpec& epilogue = {});
+
+/// The arguments of `launch_stencil`.
+struct StencilSpec {
+  StencilProblem::Kind kind;
+  Window window;
+  std::optional<View> weights;
+  EpilogueSpec epilogue;
+};
+
+/// A node's stencil with its operands and result, ready to be bound.
+struct PendingStencil {
+  /// With `float_type`, the image and any residual are converted to it.
+  PendingStencil(Lowering& lowering, const StencilSpec& spec,
+                 std::optional<DType> float_type = std::nullopt);
+  StencilProblem operator()(Binder& bind) const;
+  [[nodiscard]] Work work() const;
+
+  View input;
+  std::optional<View> weights;
+  PendingEpilogue epilogue;
+  View result;
+  StencilProblem outline;
+};
+
+/// Gives the result. It is asked for stencils that compute in float.
+extern Hook<std::optional<View>(Lowering&, const StencilSpec&)> tuned_stencil;
 
 /// For each window over an image and each of its taps, the position in that image, or -1 in the
 /// padding. With `counts_padding` the declared padding is part of the image.
@@ -63,8 +89,8 @@ ir::Value window_pixels(ir::Value image, const Sliding& sliding, bool counts_pad
 /// [batch, window, tap, channel], with `filler` in the padding.
 ir::Value gather_windows(ir::Value image, const Sliding& sliding, double filler);
 
-/// Writes the padding of the last `count` spatial axes out, and takes it from the window.
+/// Copies the image with its last `count` spatial axes padded, and takes that padding off `window`.
 View write_padding(Emitter& emit, const View& image, Window& window, std::int64_t count,
-                       const View& filler);
+                   const View& filler);
 
 }  // namespace syclone::ops

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "backends/cpu/kernels.hpp"
+#include "device/peak.hpp"
 #include "ops/build.hpp"
 #include "runtime/exec/engine.hpp"
 
@@ -81,16 +81,15 @@ void Profiler::run(Queue& queue, const Plan& plan, std::span<const Launch> launc
 Roofline measure_roofline(Device& device, const Settings& settings) {
   const Target target = device.target(settings.threads);
   Roofline roofline;
-  if (target.kernels == KernelFamily::cpu) {
-    const cpu::Peak peak{target.compute_units};
-    const Launch launch(peak);
+  if (const auto peak = peak_launch(target, target)) {
     const auto queue = device.make_queue(settings.threads);
     roofline.operations_per_second =
-        peak.operations() / best_seconds([&] { return queue->time({&launch, 1}).front(); });
+        peak->operations / best_seconds([&] { return queue->time({&peak->launch, 1}).front(); });
   } else {
-    roofline.operations_per_second =
-        measure_rate(device, settings, device.info().is_gpu ? 8192 : 512, &KernelRecord::operations,
-                     [](ir::Value x) { return ops::matmul(x, x); });
+    // Tiles in fast local memory reach their peak only in a product that is too slow elsewhere.
+    const std::int64_t size = target.local_memory_is_fast ? 8192 : 512;
+    roofline.operations_per_second = measure_rate(device, settings, size, &KernelRecord::operations,
+                                                  [](ir::Value x) { return ops::matmul(x, x); });
   }
   constexpr std::int64_t beyond_caches = 8192;
   roofline.bytes_per_second =

@@ -1,16 +1,19 @@
 // Groups each depthwise convolution with its neighbours.
-#include "ops/nn/conv.hpp"
-#include "passes/passes.hpp"
+#include "backends/cpu/lowerings/products/conv.hpp"
+#include "backends/cpu/lowerings/products/passes.hpp"
+#include "backends/cpu/lowerings/products/separable.hpp"
 #include "passes/rewrite.hpp"
 
-namespace syclone::passes {
+namespace syclone::cpu {
 namespace {
 
-using Stage = ops::Separable::Stage;
+using ir::Value;
+using Stage = SeparableConv::Stage;
 
 Stage float_conv(const ir::Node& node) {
   const Stage conv = std::dynamic_pointer_cast<const ops::Conv>(node.op);
-  return conv && !conv->epilogue.quantization && node.type.dtype == DType::float32 && !node.is_fixed()
+  return conv && !conv->epilogue.quantization && node.type.dtype == DType::float32 &&
+                 !node.is_fixed()
              ? conv
              : nullptr;
 }
@@ -26,22 +29,22 @@ bool is_pointwise(const Stage& conv) {
 bool can_lead(const Stage& conv, Value image) {
   return is_pointwise(conv) ||
          (conv && conv->groups == 1 &&
-          (ir::Dim(ops::Conv::few_channels - 1) - image.shape().back()).is_nonnegative());
+          (ir::Dim(few_channels - 1) - image.shape().back()).is_nonnegative());
 }
 
 }  // namespace
 
 ir::Graph group_separable_convolutions(const ir::Graph& graph) {
-  return rewrite(graph, [](const Site& site) -> Value {
+  return passes::rewrite(graph, [](const passes::Site& site) -> Value {
     const Stage conv = float_conv(site.node());
     if (!conv || site.uses(site.operands()[0]) != 1) return {};
     const Value image = site.operands()[0];
     const Stage earlier = float_conv(image.node());
-    const auto* group = image.as<ops::Separable>();
+    const auto* group = image.as<SeparableConv>();
     const auto extend = [&](const Stage& before, const Stage& middle, const Stage& after) {
       std::vector<Value> operands = image.inputs();
       operands.insert(operands.end(), site.operands().begin() + 1, site.operands().end());
-      return ir::make<ops::Separable>(operands, before, middle, after);
+      return ir::make<SeparableConv>(operands, before, middle, after);
     };
     if (is_depthwise(conv, site.operands()[1]))
       return earlier && can_lead(earlier, image.input(0)) ? extend(earlier, conv, nullptr)
@@ -53,4 +56,4 @@ ir::Graph group_separable_convolutions(const ir::Graph& graph) {
   });
 }
 
-}  // namespace syclone::passes
+}  // namespace syclone::cpu

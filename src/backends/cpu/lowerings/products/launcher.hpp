@@ -1,4 +1,4 @@
-// Products on the tuned CPU kernels.
+// Chooses among the CPU's kernels for a product: GEMM, GEMV and Winograd.
 #pragma once
 
 #include <optional>
@@ -7,26 +7,25 @@
 #include "backends/cpu/lowerings/packing.hpp"
 #include "ops/linalg/product.hpp"
 
-namespace syclone::ops {
+namespace syclone::cpu {
 
-/// The tiles that can compute a convolution.
-std::vector<cpu::WinogradTile> winograd_tiles(const ProductProblem& p);
+/// The Winograd tiles that can compute a convolution, if any.
+std::vector<WinogradTile> winograd_tiles(const ProductProblem& p);
 
-class CpuLauncher final : public ProductLauncher {
+class GemmLauncher final : public ops::ProductLauncher {
  public:
-  CpuLauncher(Lowering& lowering, const EpilogueSpec& epilogue);
-  CpuLauncher(Lowering& lowering, const EpilogueSpec& epilogue, cpu::Words words)
+  GemmLauncher(Lowering& lowering, const ops::EpilogueSpec& epilogue);
+  GemmLauncher(Lowering& lowering, const ops::EpilogueSpec& epilogue, Words words)
       : lowering_(lowering), epilogue_(epilogue), words_(words) {}
 
-  [[nodiscard]] KernelFamily kernels() const override { return KernelFamily::cpu; }
-  [[nodiscard]] View rows(Emitter& emit, const View& view,
-                              bool is_image) const override;
+  [[nodiscard]] View rows(Emitter& emit, const View& view, bool is_image) const override;
   [[nodiscard]] std::string rows_name() const override;
-  void launch(ProductProblem outline, const View& a, const RightFactor& factor,
+  void launch(ProductProblem outline, const View& a, const ops::RightFactor& factor,
               const View& result) const override;
 
-  /// For `cpu::Gemm`, with the right factor packed.
-  [[nodiscard]] PendingProduct prepare(ProductProblem outline, const RightFactor& factor) const;
+  /// The product with its right factor packed for `Gemm`. It lacks `a` and `c`.
+  [[nodiscard]] ops::PendingProduct prepare(ProductProblem outline,
+                                            const ops::RightFactor& factor) const;
 
  private:
   struct Method;
@@ -35,14 +34,14 @@ class CpuLauncher final : public ProductLauncher {
 
   /// The key under which something made of the right factor and those scales is prepared.
   [[nodiscard]] std::string scaled_name(const std::string& name) const;
-  [[nodiscard]] View packed(const RightFactor& factor) const;
+  [[nodiscard]] View packed(const ops::RightFactor& factor) const;
   [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& p,
-                                                 const RightFactor& factor) const;
-  void launch_gemm(const PendingProduct& product, const cpu::Blocking& blocking) const;
+                                                 const ops::RightFactor& factor) const;
+  void launch_gemm(const ops::PendingProduct& product, const Blocking& blocking) const;
 
   Lowering& lowering_;
-  EpilogueSpec epilogue_;
-  cpu::Words words_;
+  ops::EpilogueSpec epilogue_;
+  Words words_;
 };
 
-}  // namespace syclone::ops
+}  // namespace syclone::cpu

@@ -1,27 +1,28 @@
 // Runs a depthwise convolution and its neighbours band by band, or one after the other.
+#include "backends/cpu/lowerings/products/separable.hpp"
+
 #include <deque>
 
 #include "backends/cpu/conv/depthwise.hpp"
-#include "ops/nn/conv.hpp"
+#include "backends/cpu/lowerings/products/conv.hpp"
+#include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
-#include "backends/cpu/lowerings/products/launcher.hpp"
 
-namespace syclone::ops {
+namespace syclone::cpu {
 namespace {
-
 
 /// The types of one stage's operands and result.
 struct StageTypes {
-  const Conv* conv;
+  const ops::Conv* conv;
   std::size_t offset;  ///< From its own operands' positions to those in the group.
   ir::Operands operands{};
   ir::Type result{};
 };
 
-std::deque<StageTypes> infer_stages(const Separable& op, const ir::Operands& operands) {
+std::deque<StageTypes> infer_stages(const SeparableConv& op, const ir::Operands& operands) {
   std::deque<StageTypes> stages;
   std::size_t offset = 0;
-  for (const Conv* conv : {op.before.get(), op.middle.get(), op.after.get()}) {
+  for (const ops::Conv* conv : {op.before.get(), op.middle.get(), op.after.get()}) {
     if (conv == nullptr) continue;
     const ir::Type& image = stages.empty() ? operands[0] : stages.back().result;
     StageTypes& stage = stages.emplace_back(StageTypes{conv, offset});
@@ -75,46 +76,47 @@ View unstored(const ir::Type& type) {
   return {-1, type.dtype, Layout::dense(ir::to_extents(type.shape))};
 }
 
-PendingProduct prepare_product(Lowering& whole, const StageTypes& stage, View image) {
+ops::PendingProduct prepare_product(Lowering& whole, const StageTypes& stage, View image) {
   StageLowering lowering(whole, stage, image);
-  const CpuLauncher launcher(lowering, stage.conv->epilogue, cpu::Words::floats);
-  const ProductProblem outline = stage.conv->outline(lowering, launcher, image);
-  PendingProduct product = launcher.prepare(outline, stage.conv->right_factor(stage.result.rank()));
+  const GemmLauncher launcher(lowering, stage.conv->epilogue, Words::floats);
+  const ProductProblem outline = outline_conv(*stage.conv, lowering, launcher, image);
+  ops::PendingProduct product =
+      launcher.prepare(outline, stage.conv->right_factor(stage.result.rank()));
   if (image.buffer >= 0) product.a = image;
   return product;
 }
 
-View lower_in_bands(const Separable& op, Lowering& whole, const std::deque<StageTypes>& stages,
+View lower_in_bands(const SeparableConv& op, Lowering& whole, const std::deque<StageTypes>& stages,
                     const Window& window) {
   const StageTypes& middle = stages[op.before ? 1 : 0];
   const View result = whole.allocate_result();
   std::optional<View> image;
-  std::optional<PendingProduct> before;
-  std::optional<PendingProduct> after;
+  std::optional<ops::PendingProduct> before;
+  std::optional<ops::PendingProduct> after;
   if (op.before) {
     before = prepare_product(whole, stages.front(), whole.input(0));
   } else {
-    image = dense_input(whole, 0, DType::float32);
+    image = ops::dense_input(whole, 0, DType::float32);
   }
   if (op.after) {
     after = prepare_product(whole, stages.back(), unstored(middle.result));
     after->c = result;
   }
   StageLowering lowering(whole, middle, {});
-  const View filter = Conv::depthwise_filter(lowering);
-  const PendingEpilogue epilogue(lowering, op.middle->epilogue, KernelFamily::cpu);
+  const View filter = ops::Conv::depthwise_filter(lowering);
+  const ops::PendingEpilogue epilogue(lowering, op.middle->epilogue, DType::float32);
   const std::int64_t channels = lowering.shape().back();
   const std::int64_t size = element_count(lowering.shape());
 
   Work work{2.0 * static_cast<double>(size * window.taps())};
   for (const auto& product : {before, after})
-    work.operations += product ? work_of(product->outline).operations : 0;
+    work.operations += product ? ops::work_of(product->outline).operations : 0;
   whole.emitter().launch(
       [=](Binder& bind) {
         const auto gemm =
-            [&](const std::optional<PendingProduct>& product) -> std::optional<cpu::Gemm> {
+            [&](const std::optional<ops::PendingProduct>& product) -> std::optional<Gemm> {
           if (!product) return std::nullopt;
-          return cpu::Gemm((*product)(bind), cpu::blockings_for(product->outline).front(), 1);
+          return Gemm((*product)(bind), blockings_for(product->outline).front(), 1);
         };
         const StencilProblem stencil{StencilProblem::Kind::weighted,
                                      image ? bind.read(*image) : Source{},
@@ -124,7 +126,7 @@ View lower_in_bands(const Separable& op, Lowering& whole, const std::deque<Stage
                                      static_cast<std::int32_t>(size / channels),
                                      Divisor(channels),
                                      epilogue(bind)};
-        return cpu::Separable{gemm(before), stencil, gemm(after)};
+        return Separable{gemm(before), stencil, gemm(after)};
       },
       work);
   return result;
@@ -132,20 +134,20 @@ View lower_in_bands(const Separable& op, Lowering& whole, const std::deque<Stage
 
 }  // namespace
 
-ir::Type Separable::infer(const ir::Operands& operands) const {
+ir::Type SeparableConv::infer(const ir::Operands& operands) const {
   return infer_stages(*this, operands).back().result;
 }
 
-View Separable::lower(Lowering& lowering) const {
+View SeparableConv::lower(Lowering& lowering) const {
   const std::deque<StageTypes> stages = infer_stages(*this, lowering.operands());
   const Shape image = ir::to_shape(stages[before ? 1 : 0].operands[0].shape);
   const Window window = middle->sliding.window(image);
-  if (cpu::Separable::fits(window, image.back()) && product(lowering.operands()[0].shape) != 0) {
+  if (Separable::fits(window, image.back()) && product(lowering.operands()[0].shape) != 0) {
     Emitter& emit = lowering.emitter();
-    const bool pays = cpu::Separable::pays(window, image.front(), emit.target().compute_units);
+    const bool pays = Separable::pays(window, image.front(), emit.target().compute_units);
     const std::string problem = concat(
         image.front(), " images of ", lowering.operands()[0].shape.back(), ", ", image.back(),
-        " and ", lowering.type().shape.back(), " channels, depthwise ", describe(window));
+        " and ", lowering.type().shape.back(), " channels, depthwise ", ops::describe(window));
     const std::vector schedules{pays ? Schedule::in_bands : Schedule::in_turn, Schedule::in_turn,
                                 Schedule::in_bands};
     if (emit.choose(problem, schedules) == Schedule::in_bands)
@@ -154,9 +156,9 @@ View Separable::lower(Lowering& lowering) const {
   View view = lowering.input(0);
   for (const StageTypes& stage : stages) {
     StageLowering part(lowering, stage, view);
-    view = product(stage.result.shape) == 0 ? part.allocate_result() : stage.conv->lower(part);
+    view = product(stage.result.shape) == 0 ? part.allocate_result() : lower_op(*stage.conv, part);
   }
   return view;
 }
 
-}  // namespace syclone::ops
+}  // namespace syclone::cpu

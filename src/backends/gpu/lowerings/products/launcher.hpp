@@ -1,12 +1,37 @@
-// Products on the tuned GPU kernels.
+// How a vendor adds its own GEMM kernels to those that the GPU's launcher chooses from.
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "ops/linalg/product.hpp"
 
-namespace syclone::ops {
+namespace syclone::gpu {
 
-std::unique_ptr<ProductLauncher> make_gpu_launcher(Lowering& lowering, const EpilogueSpec& epilogue);
+/// One way to compute a product on a matrix unit.
+class VendorGemm {
+ public:
+  virtual ~VendorGemm() = default;
 
-}  // namespace syclone::ops
+  /// Tuning caches store it.
+  [[nodiscard]] virtual std::string name() const = 0;
+  virtual void launch(Emitter& emit, const ops::PendingProduct& product) const = 0;
+};
+
+struct VendorGemms {
+  std::vector<std::shared_ptr<const VendorGemm>> methods;  ///< The likely fastest comes first.
+  bool is_preferred = false;  ///< The first is likely to beat the tiles for any GPU too.
+};
+
+/// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them.
+extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const Target&)> vendor_gemms;
+
+template <class TileShape>
+std::int64_t count_tiles(const ProductProblem& p) {
+  return std::int64_t{p.batches} * ceil_div(p.m, TileShape::rows) *
+         ceil_div(p.n, TileShape::columns);
+}
+
+}  // namespace syclone::gpu

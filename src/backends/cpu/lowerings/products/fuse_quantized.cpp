@@ -2,18 +2,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/lowerings/products/passes.hpp"
 #include "ops/build.hpp"
-#include "ops/elementwise/quantized.hpp"
-
-#include "ops/linalg/integer_product.hpp"
 #include "ops/elementwise/map.hpp"
-#include "passes/passes.hpp"
+#include "ops/elementwise/quantized.hpp"
+#include "ops/linalg/integer_product.hpp"
 #include "passes/rewrite.hpp"
 
-namespace syclone::passes {
+namespace syclone::cpu {
 namespace {
 
+using ir::Value;
 using ops::is;
+using passes::Site;
 
 /// Longer sums of 8-bit products might not fit an int32.
 constexpr std::int64_t max_terms = 1 << 15;
@@ -105,29 +106,31 @@ std::optional<Quantizing> read_quantizing(const Site& site) {
   return Quantizing{value, type, step, zero_point, least - zero_point, most - zero_point};
 }
 
-Value rebuild(Value old, ops::EpilogueSpec epilogue, const std::vector<Value>& operands, const Quantizing& to) {
+Value rebuild(Value old, ops::EpilogueSpec epilogue, const std::vector<Value>& operands,
+              const Quantizing& to) {
   epilogue.quantization.value().result = to.type;
   epilogue.quantization.value().result_zero_point = static_cast<std::int32_t>(to.zero_point);
   old.graph().set_origin(old.node().origin);
   return old.graph().add(old.as<ops::Product>()->with(epilogue), operands);
 }
 
-/// A product of codes that stores codes itself.
+/// Makes an integer product quantise its own result.
 Value quantize_product(const Quantizing& to) {
   const auto* product = to.value.as<ops::Product>();
   if (product == nullptr) return {};
   ops::EpilogueSpec epilogue = product->epilogue;
-  if (!epilogue.quantization || epilogue.has_residual || epilogue.activation.kind > Activation::Kind::clamp)
+  if (!epilogue.quantization || epilogue.has_residual ||
+      epilogue.activation.kind > Activation::Kind::clamp)
     return {};
   std::vector<Value> operands = to.value.inputs();
   for (std::size_t index = epilogue.first_operand() - 1; index < operands.size(); ++index)
     operands[index] = operands[index] / to.step;
   epilogue.activation = {Activation::Kind::clamp, to.bound(epilogue.activation.lowest),
-                     to.bound(epilogue.activation.highest)};
+                         to.bound(epilogue.activation.highest)};
   return rebuild(to.value, epilogue, operands, to);
 }
 
-/// Codes with one scale and one zero point, both known.
+/// Quantised values with one scale and one zero point, both known.
 struct Term {
   Value codes;
   double scale;
@@ -145,7 +148,7 @@ std::optional<Term> read_term(const Site& site, Value value) {
   return Term{found->factor.codes, *scale, *zero_point, site.uses(value) == 1};
 }
 
-/// Lets a product that stores codes add a residual of codes to them.
+/// Makes a product that quantises its result add a quantised residual to that.
 Value quantize_sum(const Site& site, const Quantizing& to) {
   Value sum = to.value;
   const double floor = peel_number(site, sum, Fn::maximum).value_or(-HUGE_VAL);
@@ -159,11 +162,12 @@ Value quantize_sum(const Site& site, const Quantizing& to) {
       continue;
     ops::EpilogueSpec epilogue = product->epilogue;
     if (!epilogue.quantization || epilogue.has_residual) continue;
-    const double offset = (epilogue.quantization->result_zero_point - own->zero_point) * own->scale -
-                          other->zero_point * other->scale;
+    const double offset =
+        (epilogue.quantization->result_zero_point - own->zero_point) * own->scale -
+        other->zero_point * other->scale;
     const auto in_steps = [&](double number) { return static_cast<float>(number / to.step); };
     epilogue.quantization->sum = {in_steps(own->scale), in_steps(other->scale), in_steps(offset),
-                        to.bound(floor), to.bound(HUGE_VAL)};
+                                  to.bound(floor), to.bound(HUGE_VAL)};
     epilogue.has_residual = true;
     std::vector<Value> operands = own->codes.inputs();
     operands.push_back(other->codes);
@@ -175,7 +179,7 @@ Value quantize_sum(const Site& site, const Quantizing& to) {
 }  // namespace
 
 ir::Graph recognise_integer_products(const ir::Graph& graph) {
-  return rewrite(graph, [](const Site& site) -> Value {
+  return passes::rewrite(graph, [](const Site& site) -> Value {
     const std::vector<Value>& operands = site.operands();
     if (const auto* exact = site.node().as<ops::IntegerProduct>())
       return operands.front().graph().add(exact->product, operands);
@@ -186,7 +190,7 @@ ir::Graph recognise_integer_products(const ir::Graph& graph) {
 }
 
 ir::Graph fuse_quantizing(const ir::Graph& graph) {
-  return rewrite(graph, [](const Site& site) {
+  return passes::rewrite(graph, [](const Site& site) {
     const auto to = read_quantizing(site);
     if (!to) return Value();
     const Value product = quantize_product(*to);
@@ -194,4 +198,4 @@ ir::Graph fuse_quantizing(const ir::Graph& graph) {
   });
 }
 
-}  // namespace syclone::passes
+}  // namespace syclone::cpu

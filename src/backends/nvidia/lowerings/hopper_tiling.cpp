@@ -1,15 +1,25 @@
-#include "backends/nvidia/hopper_tiling.hpp"
-
+// Chooses, sizes and launches `gpu::HopperGemm`.
 #include <algorithm>
 #include <array>
 
+#include "backends/gpu/lowerings/products/launcher.hpp"
+#include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/products.hpp"
 
-namespace syclone::ops {
+namespace syclone::nvidia {
 namespace {
 
 using gpu::HopperSchedule;
 using gpu::TensorMap;
+using ops::PendingProduct;
+
+struct HopperTiling {
+  std::int32_t rows = 0;
+  std::int32_t columns = 0;
+  bool in_turns = false;  ///< See `gpu::HopperSchedule`.
+  bool is_light = false;  ///< Two work-groups fit a multiprocessor.
+  std::int32_t splits = 1;
+};
 
 constexpr std::array tilings{
     HopperTiling{.rows = 64, .columns = 64},
@@ -60,6 +70,7 @@ bool has_aligned_rows(const ProductProblem& p, const View& like_c) {
          (p.batches == 1 || p.c_batch_stride % width == 0);
 }
 
+/// Whether the copy engine (TMA) can read the operands.
 bool can_copy(const PendingProduct& product) {
   const ProductProblem& p = product.outline;
   const auto is_even = [](const Indexer& batches) {
@@ -73,8 +84,8 @@ bool can_copy(const PendingProduct& product) {
          (!residual || has_aligned_rows(p, *residual));
 }
 
-/// Stages come first, up to a depth that hides the memory's latency, and then slabs for a whole
-/// tile.
+/// Gives local memory first to as many pipeline stages as hide the latency of loads, then to slabs
+/// for up to a whole tile of results, and the rest to more stages.
 void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int result_bytes,
                          int budget) {
   constexpr int max_stages = 12;
@@ -215,24 +226,16 @@ void launch_instance(Emitter& emit, const PendingProduct& product, const HopperS
   const int bands = s.rows / HopperSchedule::band_rows / (s.in_turns ? 1 : s.warpgroups);
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
     emit.launch([=](Binder& bind) { return Kernel{with_maps(product(bind), s)}; },
-                work_of(product.outline));
+                ops::work_of(product.outline));
   };
   ((bands == Bands && s.columns == Columns ? launch(KernelList<gpu::HopperGemm<Bands, Columns>>{})
                                            : void()),
    ...);
 }
 
-}  // namespace
-
-std::string to_string(const HopperTiling& tiling) {
-  return concat(tiling.is_light ? "light " : "", tiling.rows, "x", tiling.columns, " tiles",
-                tiling.in_turns ? " in turns" : "",
-                tiling.splits > 1 ? concat(", k in ", tiling.splits) : "");
-}
-
+/// The tilings that can compute a product that `can_copy`, with the likely fastest first.
 std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, const Target& target) {
   std::vector<HopperTiling> found;
-  if (!can_copy(product)) return found;
   const ProductProblem& p = product.outline;
   const std::optional<View>& residual = product.epilogue.residual();
   const int steps = count_steps(product);
@@ -245,10 +248,10 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
     found.push_back(tiling);
     if (tiling.in_turns || std::max(tiling.rows, tiling.columns) > 128) continue;
     const std::int64_t tiles = count_tiles(p, tiling);
-    const int room = target.compute_units * (tiling.is_light ? 2 : 1);
+    const int capacity = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
          tiling.splits <= std::min(tiling.rows / HopperSchedule::slab_rows, steps / 2) &&
-         tiles * tiling.splits <= room;
+         tiles * tiling.splits <= capacity;
          tiling.splits *= 2)
       found.push_back(tiling);
   }
@@ -259,9 +262,47 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
   return found;
 }
 
-void launch_on_hopper(Emitter& emit, const PendingProduct& product,
-                      const HopperTiling& tiling) {
-  launch_instance(emit, product, schedule_of(product, tiling, emit.target()), gpu::hopper_gemms{});
+class TiledOnHopper final : public gpu::VendorGemm {
+ public:
+  explicit TiledOnHopper(const HopperTiling& tiling) : tiling_(tiling) {}
+
+  [[nodiscard]] std::string name() const override {
+    return concat(tiling_.is_light ? "light " : "", tiling_.rows, "x", tiling_.columns, " tiles",
+                  tiling_.in_turns ? " in turns" : "",
+                  tiling_.splits > 1 ? concat(", k in ", tiling_.splits) : "");
+  }
+
+  void launch(Emitter& emit, const PendingProduct& product) const override {
+    launch_instance(emit, product, schedule_of(product, tiling_, emit.target()),
+                    gpu::hopper_gemms{});
+  }
+
+ private:
+  HopperTiling tiling_;
+};
+
+/// The copy engine pads each tap to whole steps, which wastes work on few channels. And a cluster
+/// splits k in eight at most, which leaves the device idle if k is long and there are few tiles.
+bool beats_plain_tiles(const PendingProduct& product, const Target& target) {
+  const ProductProblem& p = product.outline;
+  const std::int32_t step = gpu::row_bytes / bytes_of(product.a.value());
+  const bool is_padded = p.window.taps() > 1 && 2 * p.depth < step;
+  const bool is_long =
+      p.k() > 256 * step && 8 * gpu::count_tiles<gpu::SmallTile>(p) < target.compute_units;
+  return !is_padded && !is_long;
 }
 
-}  // namespace syclone::ops
+std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
+                                                  const Target& target) {
+  if (!can_copy(product)) return std::nullopt;
+  gpu::VendorGemms gemms{.is_preferred = beats_plain_tiles(product, target)};
+  for (const HopperTiling& tiling : list_hopper_tilings(product, target))
+    gemms.methods.push_back(std::make_shared<TiledOnHopper>(tiling));
+  return gemms;
+}
+
+[[maybe_unused]] const bool has_hopper_gemms =
+    gpu::vendor_gemms.add(sm90_kernels, list_hopper_gemms);
+
+}  // namespace
+}  // namespace syclone::nvidia

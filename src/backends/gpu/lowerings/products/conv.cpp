@@ -1,0 +1,74 @@
+// Convolution and its filter's gradient on a GPU.
+#include "ops/nn/conv.hpp"
+#include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
+#include "backends/gpu/products.hpp"
+#include "device/lowerings.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/nn/conv_gradient.hpp"
+
+namespace syclone::gpu {
+namespace {
+
+/// The kernels read each tap in whole vectors, which a few channels would leave mostly empty. So
+/// all of a window's taps are laid side by side first.
+std::optional<View> convolve_unfolded(const ops::Conv& conv, Lowering& lowering, const View& image,
+                                      Window window) {
+  constexpr std::int64_t few_channels = 8;
+  if (conv.groups != 1 || image.layout.rank() != 4 || image.layout.size() == 0 ||
+      image.shape().back() >= few_channels)
+    return std::nullopt;
+  if (window.taps() == 1 || window.x.dilation != 1) return std::nullopt;
+  const Window::Axis x = window.x;
+  const auto lines = unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
+  if (!lines) return std::nullopt;
+
+  View result = lowering.allocate_result();
+  ProductProblem p;
+  p.n = p.c_row_stride = to_int32(result.shape().back());
+  p.m = to_int32(result.layout.size() / p.n);
+  p.a_row_stride = to_int32(lines->shape().back());
+  p.depth = p.a_row_stride / x.stride * x.kernel.value();
+  p.windowed = x.kernel.value() > x.stride;
+  p.window = window;
+  const ops::RightFactor filter{
+      .name = "unfolded filter",
+      .arrange = [](const View& view) { return view; },
+      .tap_axes = 1,
+      .regroup =
+          [](Emitter& emit, const View& view) {
+            const Extents& shape = view.shape();
+            const View dense =
+                ops::make_dense(emit, view.with(view.layout.transposed({0, 2, 1, 3})), view.dtype);
+            return dense.with(
+                dense.layout.reshaped({shape[0], shape[2], shape[1] * shape[3]}).value());
+          }};
+  ops::ProductLauncher::make(lowering, conv.epilogue)->launch(p, *lines, filter, result);
+  return result;
+}
+
+/// Whether the kernels can skip a window's padding by themselves.
+bool fits_padding_mask(const Window& window) {
+  return GemmSchedule::mask_bits(window.z) + GemmSchedule::mask_bits(window.y) +
+             GemmSchedule::mask_bits(window.x) <=
+         GemmSchedule::max_mask_bits;
+}
+
+View lower_conv(const ops::Conv& conv, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  View image = lowering.input(0);
+  Window window = conv.sliding.window(image.shape());
+  if (const auto result = convolve_unfolded(conv, lowering, image, window)) return *result;
+  if (!fits_padding_mask(window)) {
+    image = ops::write_padding(emit, image, window, image.layout.rank() - 2,
+                               ops::zero(emit, lowering.factor_type()));
+  }
+  return conv.lower_by_gemm(lowering, image, window);
+}
+
+[[maybe_unused]] const bool has_conv =
+    add_lowering(kernels, lower_conv, ops::is_tunable_gemm) &&
+    add_lowering(kernels, ops::lower_depthwise_gradient, ops::is_depthwise_gradient);
+
+}  // namespace
+}  // namespace syclone::gpu

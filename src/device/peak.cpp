@@ -1,0 +1,7 @@
+#include "device/peak.hpp"
+
+namespace syclone {
+
+constinit decltype(peak_launch) peak_launch;
+
+}  // namespace syclone
