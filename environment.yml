@@ -5,6 +5,7 @@ dependencies:
   - python=3.12
   - pip
   - numpy=2
+  - jinja2=3
   - tqdm=4
   - pillow
   - gxx_linux-64=14
