@@ -64,14 +64,14 @@ class Workload(rfm.RunOnlyRegressionTest):
     def lay_out_ranks(self) -> None:
         """Ranks have a GPU each, or divide a node's cores."""
         extras = self.current_partition.extras
-        room = extras["gpus" if self.device == "cuda" else "cores"]
+        capacity = extras["gpus" if self.device == "cuda" else "cores"]
         self.skip_if(
-            self.ranks > room * extras.get("nodes", 1), f"it has no room for {self.ranks} ranks"
+            self.ranks > capacity * extras.get("nodes", 1), f"it has no room for {self.ranks} ranks"
         )
         self.num_tasks = self.ranks
-        self.num_tasks_per_node = min(self.ranks, room)
+        self.num_tasks_per_node = min(self.ranks, capacity)
         # The same share for every count of ranks, or scaling would measure nothing.
-        most = max((count for count in type(self).ranks.values if count <= room), default=1)
+        most = max((count for count in type(self).ranks.values if count <= capacity), default=1)
         self.num_cpus_per_task = max(extras["cores"] // most, 1)
         if self.device == "cuda":
             self.num_gpus_per_node = self.num_tasks_per_node

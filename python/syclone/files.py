@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writing a file atomically: whole or not at all. All of the package's Python code writes here."""
 
 import os
 import secrets

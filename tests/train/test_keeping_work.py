@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -202,7 +203,7 @@ def test_the_command_finishes_without_a_reader(terminal):
         ("--checkpoint out.onnx", "both the output and the checkpoint"),
         ("--checkpoint absent/state", "cannot write 'absent/state'"),
         ("--accumulate 6", "5 steps give no update"),
-        ("", "cannot write 'out.onnx': File too large"),
+        ("", "a trial save of 'out.onnx' has failed: .*File too large"),
     ],
     ids=range(8),
 )
@@ -214,7 +215,7 @@ def test_what_cannot_be_saved_is_found_before_training(disturb, capsys, argument
         assert main([*TRAIN, *arguments.split()]) == 1
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert message in capsys.readouterr().err
+    assert re.search(message, capsys.readouterr().err)
     assert set(Path().iterdir()) == before
 
 

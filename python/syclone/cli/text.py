@@ -5,7 +5,7 @@ from typing import TextIO
 
 
 def printable(text: str) -> str:
-    """Keeps a name from a model file from steering the terminal."""
+    """Keeps a name from a model file from sending control characters to the terminal."""
     return text if text.isprintable() else repr(text)
 
 

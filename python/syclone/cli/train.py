@@ -150,8 +150,8 @@ def _check_paths(options: Namespace, checkpoint: Path) -> None:
     check_writable(options.output)
 
 
-def _reserve_room(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
-    """Saves the model on trial, and gives a nameless file that holds its room until it is closed.
+def _reserve_space(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
+    """Saves the model on trial, and gives a nameless file that holds that disk space until closed.
 
     So neither a checkpoint nor another program can fill the disk before the result is saved.
     """
@@ -160,14 +160,13 @@ def _reserve_room(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
         with tempfile.TemporaryDirectory(prefix=".syclone-", dir=folder) as trial:
             trainer.save(Path(trial, output.name))
             size = sum(file.stat().st_size for file in Path(trial).iterdir())
-        room = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        os.posix_fallocate(room.fileno(), 0, size)
+        placeholder = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        os.posix_fallocate(placeholder.fileno(), 0, size)
     except OSError as error:
         raise syclone.Error(f"cannot write '{output}': {error.strerror}") from error
     except syclone.Error as error:
-        cause = str(error).removeprefix(f"cannot write '{Path(trial, output.name)}': ")
-        raise syclone.Error(f"cannot write '{output}': {cause}") from error
-    return room
+        raise type(error)(f"a trial save of '{output}' has failed: {error}") from error
+    return placeholder
 
 
 def _make_trainer(options: Namespace) -> tuple[syclone.Trainer, syclone.Dataset]:
@@ -227,22 +226,22 @@ def _fit_and_save(
             say(_describe_epoch(number, epoch), sys.stdout)
 
     def rescue(has_checkpoint: bool) -> None:
-        room.close()
+        reserved.close()
         if has_checkpoint:
             _tell(f"the same command goes on from '{checkpoint}'")
         # An error may need a change of the data, after which the checkpoint does not fit.
         if not has_checkpoint or isinstance(sys.exception(), Exception):
             checkpoints.rescue(options.output)
 
-    with ExitStack() as room, run.keeping_work(rescue):
+    with ExitStack() as reserved, run.keeping_work(rescue):
         with failing_together(trainer):
             if speaks:
-                room.enter_context(_reserve_room(trainer, options.output))
+                reserved.enter_context(_reserve_space(trainer, options.output))
                 _say_what_trains(trainer)
                 if run.steps:
                     _tell(f"resuming from {checkpoint}")
         epochs = run.train(options.epochs, None, show)
-        room.close()
+        reserved.close()
         if speaks:
             trainer.save(options.output)
         if options.checkpoint:

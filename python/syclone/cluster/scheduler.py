@@ -21,6 +21,7 @@ from syclone.cluster.api import Api, ApiError, Object
 from syclone.cluster.manifest import JOB_LABEL, SESSION_LABEL
 from syclone.cluster.request import Options, Settings
 from syclone.cluster.status import Outcome
+from syclone.files import replacing
 
 _POLL_SECONDS = 0.5
 _DELETION_SECONDS = 60
@@ -61,6 +62,8 @@ def _belonging_to(job: _Job, objects: list[Object]) -> list[Object]:
 
 @register_scheduler("kubernetes")
 class KubernetesScheduler(JobScheduler):
+    """Runs each of ReFrame's jobs as a Kubernetes Job. Only ReFrame calls its methods."""
+
     def __init__(self) -> None:
         self._given = self.get_option("kubernetes") or {}
         self._session = secrets.token_hex(6)
@@ -179,7 +182,7 @@ class KubernetesScheduler(JobScheduler):
             parts = [
                 x for x in path.parent.iterdir() if x.stem == path.name and x.suffix[1:].isdecimal()
             ]
-            with path.open("wb") as whole:
+            with replacing(path) as whole:
                 for part in sorted(parts, key=lambda part: int(part.suffix[1:])):
                     with part.open("rb") as source:
                         shutil.copyfileobj(source, whole)

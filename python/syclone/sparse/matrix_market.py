@@ -155,30 +155,30 @@ def _parse(text: str, header: _Header) -> NDArray[np.float64]:
     return numbers
 
 
-def _find_fault(first: int, text: str, header: _Header, room: int) -> str:
+def _find_fault(first: int, text: str, header: _Header, remaining: int) -> str:
     """Goes through a block that has one line by line."""
     for number, line in enumerate(text.split("\n"), first):
         try:
-            room -= len(_parse(line, header))
+            remaining -= len(_parse(line, header))
         except ValueError as error:
             return f"line {number} is {line.strip()[:80]!r}: {error}"
-        if room < 0:
+        if remaining < 0:
             break
     return f"line {number} has an entry past the {header.count} that the header announces"
 
 
 def _read_entries(lines: _Lines, header: _Header) -> NDArray[np.float64]:
-    blocks, room = [np.empty((0, header.width))], header.count
+    blocks, remaining = [np.empty((0, header.width))], header.count
     for first, text in lines.blocks():
         try:
             blocks.append(_parse(text, header))
         except ValueError:
-            raise Error(_find_fault(first, text, header, room)) from None
-        if len(blocks[-1]) > room:
-            raise Error(_find_fault(first, text, header, room))
-        room -= len(blocks[-1])
-    if room:
-        raise Error(f"it ends after {header.count - room} of its {header.count} entries")
+            raise Error(_find_fault(first, text, header, remaining)) from None
+        if len(blocks[-1]) > remaining:
+            raise Error(_find_fault(first, text, header, remaining))
+        remaining -= len(blocks[-1])
+    if remaining:
+        raise Error(f"it ends after {header.count - remaining} of its {header.count} entries")
     return np.concatenate(blocks)
 
 

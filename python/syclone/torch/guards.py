@@ -30,6 +30,6 @@ def guard_hooks(*, has_gradients: bool) -> None:
     for guard in skipped:
         guards.inner.discard(guard)
     tables = [x.originating_source for x in skipped if x.name.endswith(tuple(names))]
-    home = InstructionTranslator.current_tx().import_source(module.__name__)
-    tables += [AttrSource(home, name) for name in _GLOBAL_HOOKS]
+    source = InstructionTranslator.current_tx().import_source(module.__name__)
+    tables += [AttrSource(source, name) for name in _GLOBAL_HOOKS]
     install_guard(*(table.make_guard(GuardBuilder.SEQUENCE_LENGTH) for table in tables))

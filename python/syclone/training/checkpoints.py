@@ -92,7 +92,7 @@ class Checkpoints:
         return True
 
     def rescue(self, beside: Path) -> None:
-        """Saves the weights of an unfinished run as a model, which takes less room.
+        """Saves the weights of an unfinished run as a model, which is smaller than a checkpoint.
 
         It goes beside a file, or else into a new temporary folder.
         """
