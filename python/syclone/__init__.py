@@ -2,14 +2,15 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from syclone import ops, ranks, sparse
-from syclone._core import Error, supported_operators
+from syclone._core import Error
 from syclone.data.datasets import Dataset
 from syclone.data.images import ImageFolder
 from syclone.device import Device, devices, missing_backends
 from syclone.gradient import grad, split_grad, vmap
-from syclone.graph import Graph, TensorInfo
+from syclone.graph import Graph, TensorInfo, supported_operators
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
@@ -19,6 +20,12 @@ from syclone.training.optimizers import SGD, AdamW, CosineSchedule, LinearSchedu
 from syclone.training.trainer import Score, Times, Trainer
 from syclone.training.validation import validate
 from syclone.tuning import TunedProblem, Tuning, tune
+
+if TYPE_CHECKING:  # For editors. A program gets them from `__getattr__`, below.
+    from syclone import backend as backend
+    from syclone import ort as ort
+    from syclone import reframe as reframe
+    from syclone import torch as torch
 
 __version__ = "0.1.0"
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-class Error(RuntimeError): ...
+class Error(RuntimeError):
+    """The base class of what Syclone raises."""
 
 class DeviceInfo:
     name: str
@@ -165,6 +166,16 @@ class AdamW:
     def __init__(self, lr: float, b1: float, b2: float, eps: float, decay: float, /) -> None: ...
 
 class TrainerOptions:
+    output: str
+    class_axis: int | None
+    schedule: Callable[[int], float] | None
+    clip_norm: float | None
+    accumulate: int
+    frozen: list[str]
+    trainable: list[str]
+    batch_statistics: bool | None
+    seed: int
+    distributed: bool
     def __init__(self, loss: str, optimizer: SGD | AdamW, session: SessionOptions, /) -> None: ...
 
 class Batch:

@@ -14,8 +14,12 @@ from syclone.device import devices
 from syclone.graph import Model
 from syclone.session import Session
 
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 
 class PreparedModel(base.BackendRep):
+    """A model that is ready to run, as `prepare` gives it."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
 
@@ -37,11 +41,13 @@ def _from_proto(value: Any) -> Any:
 
 
 def supports_device(device: str) -> bool:
+    """Whether this machine has the device."""
     names = {str(found) for found in devices()}
     return not names.isdisjoint({device.lower(), f"{device.lower()}:0"})
 
 
 def is_compatible(model: Model, device: str = "CPU", **kwargs: Any) -> bool:
+    """Whether the model can be opened on the device."""
     try:
         prepare(model, device, **kwargs)
     except Error:
@@ -56,6 +62,7 @@ def prepare(model: Model, device: str = "CPU", **kwargs: Any) -> PreparedModel:
 
 
 def run_model(model: Model, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    """Prepares the model, and runs it once."""
     return prepare(model, device, **kwargs).run(inputs)
 
 

@@ -61,6 +61,11 @@ def describe_tensors(
     ]
 
 
+def supported_operators() -> list[str]:
+    """The ONNX operators that models may use. Those of other domains read "DOMAIN.NAME"."""
+    return _core.supported_operators()
+
+
 def _import(model: Model) -> _core.Graph:
     if isinstance(model, Graph):
         return model._handle
@@ -96,14 +101,17 @@ class Graph:
 
     @property
     def inputs(self) -> list[TensorInfo]:
+        """The tensors that a run must be fed, in the model's order."""
         return describe_tensors(self._handle.inputs(), self._patterns)
 
     @property
     def outputs(self) -> list[TensorInfo]:
+        """The tensors that a run can give, in the model's order."""
         return describe_tensors(self._handle.outputs(), self._patterns)
 
     @property
     def weights(self) -> list[TensorInfo]:
+        """The named tensors that the model holds, which `Session.set_weight` can replace."""
         return describe_tensors(self._handle.weights())
 
     @property

@@ -11,6 +11,8 @@ from syclone.device import Device
 from syclone.graph import Graph, Model
 from syclone.session import Folder, make_options
 
+__all__ = ["PROVIDER", "library_path", "session"]
+
 PROVIDER = "SycloneExecutionProvider"
 
 _registering = threading.Lock()

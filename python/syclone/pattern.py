@@ -43,6 +43,7 @@ class Pattern:
 
     @property
     def row_indices(self) -> NDArray[np.int32]:
+        """Each entry's row."""
         return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.offsets))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -47,6 +47,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
+        """The time of all kernels together."""
         return sum(kernel.seconds for kernel in self.kernels)
 
 

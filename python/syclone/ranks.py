@@ -11,14 +11,18 @@ from syclone.graph import Model
 from syclone.session import Session, make_options
 from syclone.tensor import share, to_numpy
 
+__all__ = ["count", "part", "rank", "session", "sum"]
+
 atexit.register(_core.leave_ranks)
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return _core.rank()
 
 
 def count() -> int:
+    """How many processes were started together."""
     return _core.rank_count()
 
 

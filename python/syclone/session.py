@@ -96,20 +96,25 @@ class Session:
 
     @property
     def device(self) -> Device:
+        """The device that it runs on."""
         return describe(self._handle.device)
 
     @property
     def threads(self) -> int:
+        """The number of CPU threads that a run uses."""
         return self._handle.threads
 
     @property
     def precision(self) -> str:
+        """The lowest precision that its products may use."""
         return self._precision
 
     def get_inputs(self) -> list[TensorInfo]:
+        """Describes the model's inputs, in its order."""
         return list(self._inputs.values())
 
     def get_outputs(self) -> list[TensorInfo]:
+        """Describes the model's outputs, in its order."""
         return list(self._outputs)
 
     def run(

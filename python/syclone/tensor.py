@@ -28,6 +28,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return tuple(self._handle.shape)
 
     @property
@@ -37,6 +38,7 @@ class Tensor:
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it, such as "cpu" or "cuda:0"."""
         return self._handle.device
 
     def numpy(self) -> NDArray[Any]:

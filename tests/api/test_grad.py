@@ -302,7 +302,7 @@ def test_traced_outputs_attributes_and_types():
     [
         (lambda x: x @ np.ones([3, 3], "f"), "MatMul: cannot multiply"),
         (lambda x: x + np.ones(3, "f"), "Add"),
-        (lambda x: ops.relu(x, slope=2), "Relu: .*slope"),
+        (lambda x: ops.leaky_relu(x, alpha="steep"), "LeakyRelu: .*alpha"),
         (lambda x: x if x > 0 else -x, "use ops.where"),
         (lambda x: ops.weight("x", np.ones(2, "f")), "'x' is defined twice"),
         (lambda x: 3, "expected values"),

@@ -31,7 +31,9 @@ class Dataset(Protocol):
     """
 
     def __len__(self) -> int: ...
-    def read(self, indices: NDArray[np.int64]) -> Batch: ...
+
+    def read(self, indices: NDArray[np.int64]) -> Batch:
+        """Gives the samples with these numbers: a dict of the inputs, and the labels or None."""
 
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Dataset

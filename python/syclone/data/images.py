@@ -210,7 +210,7 @@ class ImageFolder:
         return digest.hexdigest()
 
     @functools.cached_property
-    def _surveyed(self) -> dict[str, Range]:
+    def _measured_ranges(self) -> dict[str, Range]:
         """By kind. It decodes every file, and so waits until a batch meets a deep image."""
         with ThreadPoolExecutor(4, "syclone-reader") as pool:
             paths = [path for path, _ in self._samples]
@@ -228,7 +228,9 @@ class ImageFolder:
         """Brings deep pixels to [0, 1]. Only a range that was given cuts any off."""
         kind = kind_of(pixels)
         black, white = self.ranges[kind] = (
-            self._range or (self._reference or self)._surveyed.get(kind) or self._surveyed[kind]
+            self._range
+            or (self._reference or self)._measured_ranges.get(kind)
+            or self._measured_ranges[kind]
         )
         colours = (pixels[..., :3].astype(np.float64) - black) / (white - black)
         if self._range:
@@ -254,6 +256,7 @@ class ImageFolder:
         return np.dstack([255 * self._fit(pillow().Image.fromarray(plane)) for plane in planes])
 
     def read(self, indices: NDArray[np.int64]) -> tuple[dict[str, Any], Any]:
+        """Decodes the samples with these numbers into a batch, and gives their labels."""
         samples = [self._samples[index] for index in indices]
         images: NDArray[Any] = np.empty((len(samples), *self._size[::-1], self._channels), "f")
         for place, (path, _) in zip(images, samples, strict=True):

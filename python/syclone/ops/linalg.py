@@ -7,6 +7,19 @@ from syclone._core import Error
 from syclone.pattern import Pattern
 from syclone.tracing.values import Value, as_value, call, call_all, with_pattern
 
+__all__ = [
+    "cholesky",
+    "diagonal",
+    "invert_triangular",
+    "matvec",
+    "sampled_matmul",
+    "solve",
+    "solve_triangular",
+    "sparse",
+    "to_dense",
+    "values",
+]
+
 
 @dataclass(frozen=True)
 class BlockJacobi:
@@ -32,6 +45,7 @@ def values(a: Any) -> Value:
 
 
 def to_dense(a: Any) -> Value:
+    """A sparse matrix as a dense one, with zeros where it has no entry."""
     return call("syclone.ToDense", a)
 
 

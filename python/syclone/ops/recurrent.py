@@ -9,6 +9,8 @@ import numpy as np
 from syclone._core import Error
 from syclone.tracing.values import Value, as_value, call, call_all
 
+__all__ = ["RecurrentLayer", "gru", "lstm", "rnn"]
+
 
 @dataclass(frozen=True)
 class RecurrentLayer:

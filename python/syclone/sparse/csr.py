@@ -69,6 +69,7 @@ class CSR(Matrix):
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: Any, **options: Any) -> Self:
+        """Takes a value for each entry of `pattern`. `options` are those of the constructor."""
         given = Structured()
         given.pattern, given.values = pattern, np.asarray(values)
         check_count(given.values, pattern.nnz)
@@ -83,6 +84,7 @@ class CSR(Matrix):
 
     @classmethod
     def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
+        """Takes each entry's row, column and value, in any order. Duplicates are summed."""
         return cls._assembled(assemble(shape, rows, columns, compressed=False), values, **options)
 
     @classmethod
@@ -93,6 +95,7 @@ class CSR(Matrix):
         return cls._assembled(assemble(shape, offsets, indices, compressed=True), values, **options)
 
     def to_coo(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]:
+        """Each entry's row, column and value, as three arrays."""
         return self.pattern.row_indices, self.pattern.indices, self.values
 
     def to_scipy(self, index_dtype: DTypeLike = np.int32) -> Any:

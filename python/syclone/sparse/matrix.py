@@ -29,6 +29,8 @@ _MAX_PROGRAMS = 64
 
 @dataclass(frozen=True)
 class Solution:
+    """A linear system's solution `x`, and what it took."""
+
     x: Any
     iterations: int  #: The most that a right side took. Zero for the direct method.
     formats: dict[str, int]  #: How many of block-Jacobi's blocks are stored in each.
@@ -39,6 +41,8 @@ def type_name(array: Any) -> str:
 
 
 class Matrix(Structured, ABC):
+    """What the sparse matrices of NumPy and of PyTorch have in common."""
+
     __array_ufunc__ = None  # An array on the left leaves the operator to this class.
 
     @abstractmethod
@@ -64,14 +68,17 @@ class Matrix(Structured, ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self.pattern.shape
 
     @property
     def nnz(self) -> int:
+        """The number of stored entries, explicit zeros included."""
         return self.pattern.nnz
 
     @property
     def dtype(self) -> Any:
+        """The type of the values."""
         return self.values.dtype
 
     def with_values(self, values: Any) -> Self:
@@ -96,19 +103,19 @@ class Matrix(Structured, ABC):
         pairs = list(zip(patterns, arrays, strict=True))
         key = name, self._setting(arrays), *[(p._id if p else x.shape, x.dtype) for p, x in pairs]
         # The newest pattern is likely to go first, and then takes the program with it.
-        home = max(filter(None, patterns), key=lambda pattern: pattern._id)
-        known = home._programs.get(key)
+        owner = max(filter(None, patterns), key=lambda pattern: pattern._id)
+        known = owner._programs.get(key)
         if known is None:
             specs = {
                 f"x{place}": (type_name(x), p or x.shape) for place, (p, x) in enumerate(pairs)
             }
             graph = trace(lambda **given: function(*given.values()), **specs)
-            for old in list(home._programs)[:-_MAX_PROGRAMS]:
-                home._programs.pop(old, None)
+            for old in list(owner._programs)[:-_MAX_PROGRAMS]:
+                owner._programs.pop(old, None)
             # A pattern that held itself would wait for the garbage collector.
-            results = [info.pattern is home or info.pattern for info in graph.outputs]
-            known = home._programs[key] = self._compile(graph, arrays), results
-        return known[0], [home if pattern is True else pattern for pattern in known[1]]
+            results = [info.pattern is owner or info.pattern for info in graph.outputs]
+            known = owner._programs[key] = self._compile(graph, arrays), results
+        return known[0], [owner if pattern is True else pattern for pattern in known[1]]
 
     def _apply(self, name: Hashable, function: Function, operands: Sequence[Any]) -> list[Any]:
         program, patterns = self._prepare(name, function, operands)
@@ -194,15 +201,19 @@ class Matrix(Structured, ABC):
 
     @property
     def T(self) -> Any:  # noqa: N802
+        """The transpose."""
         return self._linear("T", ops.transpose, self)
 
     def tril(self, offset: int = 0) -> Any:
+        """The entries on and below the diagonal `offset`. The main diagonal is 0."""
         return self._linear(("tril", offset), lambda a: ops.Trilu(a, offset, upper=False), self)
 
     def triu(self, offset: int = 0) -> Any:
+        """The entries on and above the diagonal `offset`. The main diagonal is 0."""
         return self._linear(("triu", offset), lambda a: ops.Trilu(a, offset, upper=True), self)
 
     def diagonal(self, offset: int = 0) -> Any:
+        """A diagonal as a dense vector. A positive `offset` lies above the main one."""
         return self._linear(("diagonal", offset), lambda a: ops.diagonal(a, offset), self)
 
     def sum(self, axis: int | None = None) -> Any:
@@ -210,6 +221,7 @@ class Matrix(Structured, ABC):
         return self._linear(("sum", axis), lambda a: ops.sum(a, axis), self)
 
     def to_dense(self) -> Any:
+        """A dense array, with zeros where the matrix has no entry."""
         return self._linear("dense", ops.to_dense, self)
 
     def sample(self, u: Any, v: Any) -> Any:

@@ -99,11 +99,12 @@ class CSR(Matrix):
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: Any, **options: Any) -> Self:
-        """Gradients reach `values`, here and in the next two."""
+        """Takes a value for each entry of `pattern`. Gradients reach `values`."""
         return object.__new__(cls)._fill((pattern, None), values, **options)
 
     @classmethod
     def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
+        """Takes each entry's row, column and value, in any order. Gradients reach `values`."""
         patterns = assemble(shape, _on_host(rows), _on_host(columns), compressed=False)
         return object.__new__(cls)._fill(patterns, values, **options)
 
@@ -111,22 +112,27 @@ class CSR(Matrix):
     def from_arrays(
         cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
     ) -> Self:
+        """Takes CSR's own three arrays. Gradients reach `values`."""
         patterns = assemble(shape, _on_host(offsets), _on_host(indices), compressed=True)
         return object.__new__(cls)._fill(patterns, values, **options)
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the values."""
         return self.values.device
 
     @property
     def requires_grad(self) -> bool:
+        """Whether autograd tracks the values."""
         return self.values.requires_grad
 
     @property
     def grad(self) -> Self | None:
+        """The gradient of the values as a matrix of this pattern, or None if they have none."""
         return None if self.values.grad is None else self.with_values(self.values.grad)
 
     def detach(self) -> Self:
+        """A matrix with the same values, which autograd does not track."""
         return self.with_values(self.values.detach())
 
     def to(self, *arguments: Any, **options: Any) -> Self:
@@ -134,19 +140,23 @@ class CSR(Matrix):
         return self.with_values(self.values.to(*arguments, **options))
 
     def numpy(self) -> sparse.CSR:
+        """A copy on the host, with NumPy values."""
         return sparse.CSR.from_pattern(self.pattern, self.values.numpy(force=True))
 
     def to_scipy(self, index_dtype: Any = np.int32) -> Any:
+        """A `csr_array` with copies of the arrays."""
         return self.numpy().to_scipy(index_dtype)
 
     def _indices(self, *arrays: Any, dtype: torch.dtype) -> list[torch.Tensor]:
         return [torch.tensor(x, dtype=dtype, device=self.device) for x in arrays]
 
     def to_coo(self) -> tuple[torch.Tensor, ...]:
+        """Each entry's row, column and value, as three tensors."""
         coordinates = self.pattern.row_indices, self.pattern.indices
         return *self._indices(*coordinates, dtype=torch.int64), self.values
 
     def to_torch(self, index_dtype: torch.dtype = torch.int64) -> torch.Tensor:
+        """A tensor of PyTorch's own `sparse_csr` layout."""
         offsets, indices = self._indices(
             self.pattern.offsets, self.pattern.indices, dtype=index_dtype
         )

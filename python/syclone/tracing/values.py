@@ -55,10 +55,12 @@ class Value:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def T(self) -> "Value":  # noqa: N802
+        """The same with its axes reversed."""
         return call("Transpose", self)
 
     __add__, __radd__ = _both_ways("add")
@@ -165,6 +167,8 @@ def call_all(name: str, operands: Sequence[Any], outputs: int, **attributes: Any
     typed = [x.dtype for x in operands if isinstance(x, Value) and x.dtype != "bool"]
     dtype = typed[0] if typed and name not in _TAKE_INTEGERS else None
     inputs = ["" if x is None else as_value(x, dtype)._name for x in operands]
+    while inputs and not inputs[-1]:
+        inputs.pop()
     given = {key: _as_attribute(x) for key, x in attributes.items() if x is not None}
     try:
         return [Value(info) for info in current_builder().call(name, inputs, given, outputs)]
@@ -174,6 +178,12 @@ def call_all(name: str, operands: Sequence[Any], outputs: int, **attributes: Any
 
 def call(name: str, *operands: Any, **attributes: Any) -> Value:
     return call_all(name, operands, 1, **attributes)[0]
+
+
+def call_some(name: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Any:
+    """Gives one value, or for several `outputs` a list."""
+    results = call_all(name, operands, outputs, **attributes)
+    return results[0] if outputs == 1 else results
 
 
 def convert(x: Value, dtype: str) -> Value:

@@ -138,10 +138,12 @@ class Trainer:
 
     @property
     def device(self) -> Device:
+        """The device that this rank trains on."""
         return describe(self._handle.device)
 
     @property
     def threads(self) -> int:
+        """The number of CPU threads that a step uses."""
         return self._handle.threads
 
     @property
@@ -156,18 +158,22 @@ class Trainer:
 
     @property
     def steps(self) -> int:
+        """How many batches it has trained on."""
         return self._handle.steps
 
     @property
     def updates(self) -> int:
+        """How often the optimizer has changed the weights: once in `accumulate` steps."""
         return self._handle.updates
 
     @property
     def rank(self) -> int:
+        """This process's number among those that train together, from 0."""
         return self._handle.rank
 
     @property
     def ranks(self) -> int:
+        """How many processes train together."""
         return self._handle.ranks
 
     @property
@@ -177,10 +183,12 @@ class Trainer:
 
     @property
     def times(self) -> Times:
+        """Where the time of the steps so far has gone."""
         times = self._handle.times
         return Times(times.compute, times.communication, self._io_seconds)
 
     def get_inputs(self) -> list[TensorInfo]:
+        """Describes the inputs that a batch must have, without the labels."""
         return list(self._inputs.values())
 
     def _batch(self, feeds: Mapping[str, Any], labels: Any, is_share: bool) -> _core.Batch:
