@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from layers import Layers
+from blocks import Layers
 from numpy.typing import NDArray
 
 import syclone

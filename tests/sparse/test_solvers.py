@@ -251,7 +251,7 @@ def test_solves_within_a_graph_are_profiled_and_repeated(device):
     for _ in range(3):
         b = numbers(rng, 25)
         assert_near(session.run(None, {"b": b})[0], linalg.spsolve(a, 2 * b + 1), 1e-8)
-    assert sum("Steered" in kernel.name for kernel in session.profile({"b": b}, 2).kernels) == 1
+    assert sum("HostDriven" in kernel.name for kernel in session.profile({"b": b}, 2).kernels) == 1
     with pytest.raises(syclone.Error, match="standard operators"):
         bytes(graph)
 
