@@ -50,7 +50,7 @@ run: .conda/ready
 	@$(call pip,$(INSTALL),$(PRESENT_GPUS),OFF)
 	$(PYTHON) examples/similar_sentences.py
 
-build: .conda/ready-test
+build: .conda/ready-test .conda/mpich/ready
 	$(call pip,$(INSTALL),$(TESTED_GPUS),ON)
 
 test: build
@@ -101,7 +101,7 @@ format: .conda/ready-test
 bench: build
 	$(PYTHON) -m bench $(ARGS)
 
-wheel: .conda/ready-wheel
+wheel: .conda/ready-wheel .conda/mpich/ready
 	rm -rf build/wheel dist
 	$(call pip,wheel -q -w build/wheel,$(WHEEL_GPUS),OFF)
 	$(TOOLS) $(PYTHON) tools/wheel.py build/wheel/*.whl dist
@@ -111,6 +111,10 @@ clean:
 
 .conda/ready: environment.yml
 	python3 tools/environment.py .conda $<
+	touch $@
+
+.conda/mpich/ready: environment-mpich.yml .conda/ready
+	python3 tools/environment.py .conda/mpich $<
 	touch $@
 
 .conda/ready-%: environment-%.yml .conda/ready

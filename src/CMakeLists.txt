@@ -13,6 +13,7 @@ set(onnx_libraries ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 syclone_layer(runtime USES passes)
 syclone_layer(onnx USES runtime LIBRARIES ${onnx_libraries})
 syclone_layer(distributed USES runtime backends/cpu)
+add_subdirectory(distributed/mpi)
 syclone_layer(train USES onnx distributed LIBRARIES ${onnx_libraries})
 syclone_layer(api USES train LIBRARIES ${onnx_libraries})
 

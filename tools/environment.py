@@ -110,6 +110,8 @@ def main(prefix: str, *files: str) -> None:
         conda = [f"python={version}" if spec.startswith("python=") else spec for spec in conda]
     print(f"Installing {', '.join(files)} into {prefix}", flush=True)
     install_conda(Path(prefix).absolute(), conda)
+    if not any(spec.startswith("python=") for spec in conda):
+        return
     prefer_own_libstdcxx(prefix)
     quiet = ["-q", "--root-user-action=ignore", "--no-warn-script-location"]
     subprocess.run([f"{prefix}/bin/python", "-m", "pip", "install", *quiet, *pip], check=True)

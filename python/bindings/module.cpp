@@ -25,15 +25,17 @@ namespace {
 namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-void bind_error(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc(
-      "syclone.Error", "The base class of what Syclone raises.", PyExc_RuntimeError, nullptr);
-  module.attr("Error") = nb::handle(type);
+/// Makes the Python class that `Class` is raised as. Later classes are tried first.
+template <class Class>
+PyObject* bind_error(nb::module_& module, const std::string& name, PyObject* base,
+                     const char* doc) {
+  PyObject* type = PyErr_NewExceptionWithDoc(("syclone." + name).c_str(), doc, base, nullptr);
+  module.attr(name.c_str()) = nb::handle(type);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* python_type) {
         try {
           std::rethrow_exception(thrown);
-        } catch (const Error& error) {
+        } catch (const Class& error) {
           // A message may quote a damaged file, and so need not be UTF-8.
           const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
           const nb::object message =
@@ -42,6 +44,22 @@ void bind_error(nb::module_& module) {
         }
       },
       type);
+  return type;
+}
+
+void bind_errors(nb::module_& module) {
+  PyObject* base = bind_error<Error>(module, "Error", PyExc_RuntimeError,
+                                     "The base class of what Syclone raises.");
+  bind_error<ModelError>(module, "ModelError", base,
+                         "A model cannot be read or built, or uses something that Syclone lacks.");
+  bind_error<InputError>(module, "InputError", base,
+                         "The data of a call do not fit: a name, a type, a shape or a value.");
+  bind_error<DeviceError>(module, "DeviceError", base,
+                          "A device is absent, or its driver has failed.");
+  bind_error<OutOfMemoryError>(module, "OutOfMemoryError", base,
+                               "The host or a device cannot supply the memory.");
+  bind_error<ConvergenceError>(module, "ConvergenceError", base,
+                               "An iterative solver has not reached its tolerance.");
 }
 
 void bind_devices(nb::module_& module) {
@@ -64,10 +82,10 @@ void bind_devices(nb::module_& module) {
 /// Some bytes of a dense tensor, as another one.
 Tensor view(const Tensor& whole, std::size_t offset, std::string_view dtype, Shape shape) {
   if (!whole.is_dense() || offset > whole.bytes())
-    throw Error("the view begins outside its tensor");
+    throw InputError("the view begins outside its tensor");
   Tensor part({std::make_shared<Tensor>(whole), whole.data<std::byte>() + offset},
               parse_dtype(dtype), std::move(shape), whole.device());
-  if (part.bytes() > whole.bytes() - offset) throw Error("the view ends outside its tensor");
+  if (part.bytes() > whole.bytes() - offset) throw InputError("the view ends outside its tensor");
   part.set_producer(whole.producer());
   return part;
 }
@@ -218,7 +236,7 @@ void bind_session(nb::module_& module) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature.
   using namespace syclone::python;
   nanobind::set_leak_warnings(false);  // Daemon threads may hold sessions at exit.
-  bind_error(module);
+  bind_errors(module);
   bind_devices(module);
   bind_tensor(module);
   bind_pattern(module);

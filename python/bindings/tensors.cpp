@@ -25,7 +25,8 @@ DLDataTypeCode dlpack_code(DType dtype) {
 }
 
 DLDataType to_dlpack_type(DType dtype) {
-  if (is_coded(dtype)) throw Error(std::string(to_string(dtype)) + " is shared through NumPy only");
+  if (is_coded(dtype))
+    throw InputError(std::string(to_string(dtype)) + " is shared through NumPy only");
   return {static_cast<std::uint8_t>(dlpack_code(dtype)), static_cast<std::uint8_t>(bits_of(dtype)),
           1};
 }
@@ -36,8 +37,8 @@ DType from_dlpack_type(DLDataType type) {
         type.lanes == 1)
       return traits.type;
   }
-  throw Error("its type is not supported (DLPack code " + std::to_string(type.code) + ", " +
-              std::to_string(type.bits) + " bits)");
+  throw InputError("its type is not supported (DLPack code " + std::to_string(type.code) + ", " +
+                   std::to_string(type.bits) + " bits)");
 }
 
 DeviceId from_dlpack_device(DLDevice device) {
@@ -47,8 +48,8 @@ DeviceId from_dlpack_device(DLDevice device) {
     case kDLCUDA:
     case kDLCUDAManaged: return {Backend::cuda, device.device_id};
     default:
-      throw Error("it is on DLPack device type " + std::to_string(device.device_type) +
-                  ": expected the CPU or a CUDA device");
+      throw InputError("it is on DLPack device type " + std::to_string(device.device_type) +
+                       ": expected the CPU or a CUDA device");
   }
 }
 
@@ -117,7 +118,8 @@ Tensor from_buffer(nb::handle array, DType dtype) {
     PyBuffer_Release(self);
     delete self;
   });
-  if (buffer->itemsize != size_of(dtype)) throw Error("its items do not have the size of its type");
+  if (buffer->itemsize != size_of(dtype))
+    throw InputError("its items do not have the size of its type");
   Strides strides(buffer->strides, buffer->strides + buffer->ndim);
   for (std::int64_t& stride : strides) stride /= buffer->itemsize;
   return {{buffer, buffer->buf},
@@ -128,7 +130,7 @@ Tensor from_buffer(nb::handle array, DType dtype) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.device() != DeviceId{}) throw Error("the tensor is not on the host");
+  if (tensor.device() != DeviceId{}) throw InputError("the tensor is not on the host");
   const nb::capsule owner(new Tensor(tensor),
                           [](void* self) noexcept { delete static_cast<Tensor*>(self); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
@@ -143,18 +145,18 @@ nb::object to_numpy(const Tensor& tensor) {
 Tensor from_dlpack(nb::handle capsule, bool writable) {
   if (auto* managed = contents<DLManagedTensorVersioned>(capsule.ptr())) {
     if (managed->version.major != DLPACK_MAJOR_VERSION)
-      throw Error("its DLPack version is not supported");
+      throw InputError("its DLPack version is not supported");
     if (writable && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
-      throw Error("it is read-only");
+      throw InputError("it is read-only");
     return consume(capsule, managed);
   }
   if (auto* managed = contents<DLManagedTensor>(capsule.ptr())) return consume(capsule, managed);
-  throw Error("its __dlpack__ gave no DLPack capsule");
+  throw InputError("its __dlpack__ gave no DLPack capsule");
 }
 
 nb::object to_dlpack(const Tensor& tensor, bool versioned) {
   if (tensor.device().backend == Backend::sycl) {
-    throw Error("other libraries cannot use a sycl tensor's memory: copy it with numpy()");
+    throw InputError("other libraries cannot use a sycl tensor's memory: copy it with numpy()");
   }
   return versioned ? produce<DLManagedTensorVersioned>(tensor) : produce<DLManagedTensor>(tensor);
 }

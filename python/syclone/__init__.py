@@ -5,7 +5,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from syclone import ops, ranks, sparse
-from syclone._core import Error
+from syclone._core import (
+    ConvergenceError,
+    DeviceError,
+    Error,
+    InputError,
+    ModelError,
+    OutOfMemoryError,
+)
 from syclone.data.datasets import Dataset
 from syclone.data.images import ImageFolder
 from syclone.device import Device, devices, missing_backends
@@ -32,15 +39,20 @@ __version__ = "0.1.0"
 __all__ = [
     "SGD",
     "AdamW",
+    "ConvergenceError",
     "CosineSchedule",
     "Dataset",
     "Device",
+    "DeviceError",
     "Epoch",
     "Error",
     "Graph",
     "ImageFolder",
+    "InputError",
     "Kernel",
     "LinearSchedule",
+    "ModelError",
+    "OutOfMemoryError",
     "Plan",
     "Profile",
     "Roofline",

@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 class Error(RuntimeError):
     """The base class of what Syclone raises."""
 
+class ModelError(Error):
+    """A model cannot be read or built, or uses something that Syclone lacks."""
+
+class InputError(Error):
+    """The data of a call do not fit: a name, a type, a shape or a value."""
+
+class DeviceError(Error):
+    """A device is absent, or its driver has failed."""
+
+class OutOfMemoryError(Error):
+    """The host or a device cannot supply the memory."""
+
+class ConvergenceError(Error):
+    """An iterative solver has not reached its tolerance."""
+
 class DeviceInfo:
     name: str
     description: str

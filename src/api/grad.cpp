@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "api/split_grad.hpp"
 #include "ir/gradient.hpp"
 #include "onnx/io/import.hpp"
 #include "onnx/io/ports.hpp"
@@ -9,7 +10,6 @@
 #include "passes/passes.hpp"
 #include "runtime/exec/declared.hpp"
 #include "runtime/plan/lowerer.hpp"
-#include "api/split_grad.hpp"
 
 namespace syclone {
 namespace {
@@ -161,15 +161,18 @@ std::shared_ptr<const ir::Model> adopt(ir::Graph graph) {
 
 Graph grad(const Graph& model, const std::vector<std::string>& of,
            const std::vector<std::string>& wrt) {
-  return Graph(adopt(differentiate(*model.model_, of, wrt)));
+  return failing_as(ErrorKind::model,
+                    [&] { return Graph(adopt(differentiate(*model.model_, of, wrt))); });
 }
 
 std::pair<Graph, Graph> split_grad(const Graph& model, const std::vector<std::string>& of,
                                    const std::vector<std::string>& wrt) {
-  require(std::set(wrt.begin(), wrt.end()).size() == wrt.size(), "`wrt` names a value twice");
-  auto [forward, backward] =
-      train::split(differentiate(*model.model_, of, wrt), of.size(), wrt.size());
-  return {Graph(adopt(std::move(forward))), Graph(adopt(std::move(backward)))};
+  return failing_as(ErrorKind::model, [&] {
+    require(std::set(wrt.begin(), wrt.end()).size() == wrt.size(), "`wrt` names a value twice");
+    auto [forward, backward] =
+        train::split(differentiate(*model.model_, of, wrt), of.size(), wrt.size());
+    return std::pair(Graph(adopt(std::move(forward))), Graph(adopt(std::move(backward))));
+  });
 }
 
 }  // namespace syclone

@@ -40,24 +40,30 @@ interchange::ParsedModel read_model(const std::filesystem::path& path) {
   return interchange::parse_model(stream, static_cast<int>(bytes));
 }
 
+/// What goes wrong in `action` is the fault of the model that `subject` names.
+template <class Action>
+auto reading(std::string_view subject, const Action& action) {
+  return failing_as(ErrorKind::model, [&] { return blaming(subject, action); });
+}
+
 }  // namespace
 
 Graph Graph::load(const std::filesystem::path& path) {
-  return blaming(concat("model '", path.string(), "'"), [&] {
+  return reading(concat("model '", path.string(), "'"), [&] {
     return Graph(std::make_shared<ir::Model>(interchange::import_model(
         std::make_shared<interchange::Source>(read_model(path), std::filesystem::absolute(path)))));
   });
 }
 
 std::vector<std::string> external_files(const std::filesystem::path& model) {
-  return blaming(concat("model '", model.string(), "'"),
+  return reading(concat("model '", model.string(), "'"),
                  [&] { return interchange::list_locations(read_model(model).proto); });
 }
 
 Graph Graph::parse(std::span<const std::byte> bytes) { return parse(bytes, {}); }
 
 Graph Graph::parse(std::span<const std::byte> bytes, const Tensors& initializers) {
-  return blaming("the model", [&] {
+  return reading("the model", [&] {
     interchange::Initializers given;
     for (const auto& [name, tensor] : initializers) {
       require(tensor.is_dense() && tensor.device() == DeviceId{}, "initializer '", name,
@@ -82,6 +88,9 @@ void Graph::save(const std::filesystem::path& path) const {
   interchange::save_model(*model_->source(), {}, path);
 }
 
-std::string Graph::serialize() const { return interchange::serialize_model(*model_->source()); }
+std::string Graph::serialize() const {
+  return failing_as(ErrorKind::model,
+                    [&] { return interchange::serialize_model(*model_->source()); });
+}
 
 }  // namespace syclone

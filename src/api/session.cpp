@@ -11,9 +11,9 @@
 #include "device/registry.hpp"
 #include "runtime/exec/declared.hpp"
 #include "runtime/exec/instance.hpp"
-#include "runtime/tuning/profiler.hpp"
 #include "runtime/exec/recycling.hpp"
 #include "runtime/exec/state.hpp"
+#include "runtime/tuning/profiler.hpp"
 #include "runtime/tuning/tuner.hpp"
 #include "runtime/tuning/tuning_cache.hpp"
 
@@ -63,7 +63,9 @@ struct Session::Parts {
         device(open_device(info.id)),
         settings{count_threads(device, options.threads), options.precision,
                  std::make_shared<const runtime::Methods>(std::move(methods))},
-        instance(std::make_shared<runtime::Instance>(model, device, settings)) {
+        instance(failing_as(ErrorKind::model, [&] {
+          return std::make_shared<runtime::Instance>(model, device, settings);
+        })) {
     std::ranges::copy(model.defaulted_inputs, std::back_inserter(feedable));
   }
 
@@ -166,85 +168,91 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
                                      const RunOptions& options) const {
   const auto instance = parts_->open_instance();
   const InterruptScope interruptible(options.poll);
-  runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options};
-  const std::size_t wanted = request.outputs.size();
-  request.on_device.assign(wanted, parts_->check_feeds(feeds));
-  runtime::check_out(options.out, parts_->info.id);
+  return failing_as(ErrorKind::input, [&] {
+    runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options};
+    const std::size_t wanted = request.outputs.size();
+    request.on_device.assign(wanted, parts_->check_feeds(feeds));
+    runtime::check_out(options.out, parts_->info.id);
 
-  State::Contents stateless;
-  State::Contents& state = options.state ? *options.state->contents_ : stateless;
-  const std::unique_lock in_use(state.in_use, std::try_to_lock);
-  require(in_use.owns_lock(), "the state is in use by another run");
-  state.settle(!options.stream);
-  auto& [values, capacities] = state.kept;
-  std::vector<runtime::Link> links;
-  for (const auto& [output, name] : state.links) {
-    require(!options.out.contains(output), "out '", output, "' belongs to the state");
-    const TensorInfo& input = find_port(name, parts_->feedable, "input");
-    links.push_back({request.outputs.size(),
-                     static_cast<std::size_t>(&input - parts_->feedable.data()),
-                     feeds.contains(name) ? std::nullopt : capacities[name]});
-    if (const auto kept = values.find(name); kept != values.end()) {
-      runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
-    } else if (!feeds.contains(name)) {
-      feeds[name] = runtime::initial_state(input, parts_->feedable, feeds);
+    State::Contents stateless;
+    State::Contents& state = options.state ? *options.state->contents_ : stateless;
+    const std::unique_lock in_use(state.in_use, std::try_to_lock);
+    require(in_use.owns_lock(), "the state is in use by another run");
+    state.settle(!options.stream);
+    auto& [values, capacities] = state.kept;
+    std::vector<runtime::Link> links;
+    for (const auto& [output, name] : state.links) {
+      require(!options.out.contains(output), "out '", output, "' belongs to the state");
+      const TensorInfo& input = find_port(name, parts_->feedable, "input");
+      links.push_back({request.outputs.size(),
+                       static_cast<std::size_t>(&input - parts_->feedable.data()),
+                       feeds.contains(name) ? std::nullopt : capacities[name]});
+      if (const auto kept = values.find(name); kept != values.end()) {
+        runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
+      } else if (!feeds.contains(name)) {
+        feeds[name] = runtime::initial_state(input, parts_->feedable, feeds);
+      }
+      request.outputs.push_back(parts_->output_position(output));
+      request.on_device.push_back(true);
     }
-    request.outputs.push_back(parts_->output_position(output));
-    request.on_device.push_back(true);
-  }
-  for (const TensorInfo& input : parts_->inputs) {
-    if (feeds.try_emplace(input.name).second)
-      require(input.is_optional, "input '", input.name, "' is missing");
-  }
+    for (const TensorInfo& input : parts_->inputs) {
+      if (feeds.try_emplace(input.name).second)
+        require(input.is_optional, "input '", input.name, "' is missing");
+    }
 
-  request.links = links;
-  std::vector<Datum> results = instance->run(request);
-  State::Contents::Kept next;
-  std::shared_ptr<runtime::QueuedRun> queued;
-  for (auto link = links.begin(); const auto& [output, name] : state.links) {
-    for (const Tensor& tensor : tensors_in(results[link->output])) queued = tensor.producer();
-    next.values[name] = std::move(results[link->output]);
-    next.capacities[name] = std::move(link++->capacity);
-  }
-  state.advance(std::move(next), queued);
-  results.resize(wanted);
-  return results;
+    request.links = links;
+    std::vector<Datum> results = instance->run(request);
+    State::Contents::Kept next;
+    std::shared_ptr<runtime::QueuedRun> queued;
+    for (auto link = links.begin(); const auto& [output, name] : state.links) {
+      for (const Tensor& tensor : tensors_in(results[link->output])) queued = tensor.producer();
+      next.values[name] = std::move(results[link->output]);
+      next.capacities[name] = std::move(link++->capacity);
+    }
+    state.advance(std::move(next), queued);
+    results.resize(wanted);
+    return results;
+  });
 }
 
 State Session::state(const std::map<std::string, std::string>& links) const {
-  std::map<std::string, std::string> sources;
-  for (const auto& [output, input] : links) {
-    const DType from = find_port(output, parts_->outputs, "output").dtype;
-    const DType to = find_port(input, parts_->feedable, "input").dtype;
-    require(from == to, "output '", output, "' is ", from, ", but input '", input, "' is ", to);
-    require(sources.emplace(input, output).second, "two outputs feed input '", input, "'");
-  }
-  State state(std::make_shared<State::Contents>());
-  state.contents_->links = links;
-  return state;
+  return failing_as(ErrorKind::input, [&] {
+    std::map<std::string, std::string> sources;
+    for (const auto& [output, input] : links) {
+      const DType from = find_port(output, parts_->outputs, "output").dtype;
+      const DType to = find_port(input, parts_->feedable, "input").dtype;
+      require(from == to, "output '", output, "' is ", from, ", but input '", input, "' is ", to);
+      require(sources.emplace(input, output).second, "two outputs feed input '", input, "'");
+    }
+    State state(std::make_shared<State::Contents>());
+    state.contents_->links = links;
+    return state;
+  });
 }
 
 PlanInfo Session::prepare(const Shapes& shapes) {
   const auto instance = parts_->open_instance();
-  for (const auto& [name, shape] : shapes) {
-    runtime::check_shape(find_port(name, parts_->feedable, "input"), shape);
-    blaming(concat("input '", name, "'"), [&given = shape] { element_count(given); });
-  }
-  std::vector<Shape> all;
-  for (const TensorInfo& input : parts_->inputs) {
-    Shape& shape = all.emplace_back();
-    if (const auto given = shapes.find(input.name); given != shapes.end()) {
-      shape = given->second;
-    } else if (!input.is_sequence && !input.is_optional) {
-      for (const auto& extent : input.shape) {
-        require(extent.index() == 0, "input '", input.name,
-                "' has no fixed shape, so one must be given");
-        shape.push_back(std::get<0>(extent));
+  return failing_as(ErrorKind::input, [&] {
+    for (const auto& [name, shape] : shapes) {
+      runtime::check_shape(find_port(name, parts_->feedable, "input"), shape);
+      blaming(concat("input '", name, "'"), [&given = shape] { element_count(given); });
+    }
+    std::vector<Shape> all;
+    for (const TensorInfo& input : parts_->inputs) {
+      Shape& shape = all.emplace_back();
+      if (const auto given = shapes.find(input.name); given != shapes.end()) {
+        shape = given->second;
+      } else if (!input.is_sequence && !input.is_optional) {
+        for (const auto& extent : input.shape) {
+          require(extent.index() == 0, "input '", input.name,
+                  "' has no fixed shape, so one must be given");
+          shape.push_back(std::get<0>(extent));
+        }
       }
     }
-  }
-  const auto plan = instance->prepare(all);
-  return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes} : PlanInfo{};
+    const auto plan = instance->prepare(all);
+    return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes} : PlanInfo{};
+  });
 }
 
 std::vector<KernelRecord> Session::profile(const Data& feeds) const {
@@ -275,11 +283,12 @@ Tuning tune(const Graph& graph, const Data& feeds, const SessionOptions& options
 }
 
 void Session::set_weight(const std::string& name, const Tensor& value) {
-  const TensorInfo& weight = find_port(name, parts_->weights, "weight");
+  const TensorInfo weight =
+      failing_as(ErrorKind::input, [&] { return find_port(name, parts_->weights, "weight"); });
   Shape shape;
   for (const auto& extent : weight.shape) shape.push_back(std::get<0>(extent));
-  require(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name, "' is ",
-          weight.dtype, shape, ", but got ", value.dtype(), value.shape());
+  require<InputError>(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name,
+                      "' is ", weight.dtype, shape, ", but got ", value.dtype(), value.shape());
   parts_->open_instance()->set_weight(name, value);
 }
 

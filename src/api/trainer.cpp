@@ -35,6 +35,11 @@ double number_in(const Tensor& tensor, std::int64_t index) {
   return syclone::Source{tensor.data(), tensor.dtype()}.load<double>(index);
 }
 
+template <class Action>
+auto as_input(const Action& action) {
+  return failing_as(ErrorKind::input, action);
+}
+
 }  // namespace
 
 class Trainer::Parts {
@@ -63,7 +68,7 @@ class Trainer::Parts {
       Checksum layout;
       for (const Variable& variable : state.variables)
         layout.add_field(concat(variable.name, variable.shape, variable.dtype, state.accumulate));
-      require(ranks->call_roll(Ranks::Errand::starting, layout.value()),
+      require(ranks->agree(Ranks::Call::start, layout.value()),
               "the ranks do not train the same weights in the same way");
     }
     for (const Variable& variable : state.variables) initialize(variable, owns_model);
@@ -73,8 +78,8 @@ class Trainer::Parts {
 
   double step(const Batch& batch) {
     const Stopwatch whole(times.compute);
-    std::vector<Tensor> tensors = check(batch);
-    const Step& program = step_for(loss.fit(batch.labels));
+    std::vector<Tensor> tensors = as_input([&] { return check(batch); });
+    const Step& program = step_for(as_input([&] { return loss.fit(batch.labels); }));
     if (ranks != nullptr) share(batch, tensors);
     WordChecksum tick;  // A run that resumes from format 1 draws as it would have.
     tick.add(concat(state.seed, " ", state.steps, " ", ranks != nullptr ? ranks->rank() : 0));
@@ -86,8 +91,8 @@ class Trainer::Parts {
   }
 
   Score evaluate(const Batch& batch) {
-    const std::vector<Tensor> tensors = check(batch);
-    const Loss::Labelling labelling = loss.fit(batch.labels);
+    const std::vector<Tensor> tensors = as_input([&] { return check(batch); });
+    const Loss::Labelling labelling = as_input([&] { return loss.fit(batch.labels); });
     if (!scorers_.contains(labelling)) {
       Objective objective(model.trace({.batch_statistics = false, .drops_out = false}), setting(),
                           labelling);
@@ -95,7 +100,7 @@ class Trainer::Parts {
       scorers_[labelling] = objective.program.compile(device, settings);
     }
     *tick_.data<std::uint64_t>() = state.seed;
-    const Tensor report = scorers_[labelling](tensors).front();
+    const Tensor report = as_input([&] { return scorers_[labelling](tensors).front(); });
     Score score{number_in(report, reported_loss), number_in(report, reported_count)};
     if (loss.has_accuracy())
       score.accuracy = number_in(report, reported_correct) / std::max(score.count, 1.0);
@@ -105,8 +110,7 @@ class Trainer::Parts {
   std::vector<double> sum_over_ranks(std::vector<double> numbers) {
     if (ranks == nullptr) return numbers;
     const Stopwatch waiting(times.communication);
-    require(ranks->call_roll(Ranks::Errand::summing, numbers.size()),
-            "the ranks do not sum as many numbers");
+    require(ranks->agree(Ranks::Call::sum, numbers.size()), "the ranks do not sum as many numbers");
     ranks->sum(Tensor::borrow(numbers.data(), DType::float64, {std::ssize(numbers)}));
     return numbers;
   }
@@ -192,7 +196,7 @@ class Trainer::Parts {
       first.release([variable] { return variable.weight(); });
     if (ranks != nullptr) {  // A script may have drawn other weights on each rank.
       const Tensor common = variable.read(variable.value);
-      ranks->take_from_first(common);
+      ranks->broadcast(common);
       variable.write(common, variable.value);
     }
   }
@@ -226,9 +230,12 @@ class Trainer::Parts {
   }
 
   const Step& step_for(const Loss::Labelling& labelling) {
-    if (!steps_.contains(labelling))
-      steps_[labelling] = compile_step(Objective(model.traced, setting(), labelling), state,
-                                       updater_, device, settings);
+    if (!steps_.contains(labelling)) {
+      steps_[labelling] = failing_as(ErrorKind::model, [&] {
+        return compile_step(Objective(model.traced, setting(), labelling), state, updater_, device,
+                            settings);
+      });
+    }
     return steps_[labelling];
   }
 
@@ -243,7 +250,7 @@ class Trainer::Parts {
     const std::uint64_t print =
         batch.is_share ? ranks->rank() : fingerprint(tensors, ranks->rank());
     bool is_common = false;
-    communicate([&] { is_common = ranks->call_roll(Ranks::Errand::stepping, print); });
+    communicate([&] { is_common = ranks->agree(Ranks::Call::step, print); });
     if (is_common) divide_batch(model.traced.graph, loss.output(), batch_axes, *ranks, tensors);
   }
 
@@ -261,9 +268,9 @@ class Trainer::Parts {
   }
 
   double step_at_once(const Step& program, const std::vector<Tensor>& tensors) {
-    require(has_samples(tensors), "the batch is empty");
+    require<InputError>(has_samples(tensors), "the batch is empty");
     updater_.prepare(state.updates, 1);
-    const Tensor report = program.run(tensors).front();
+    const Tensor report = as_input([&] { return program.run(tensors).front(); });
     require_success(number_in(report, reported_loss), number_in(report, report.size() - 1));
     ++state.updates;
     return number_in(report, reported_loss);
@@ -274,18 +281,23 @@ class Trainer::Parts {
     const bool is_last = state.pending + 1 >= state.accumulate;
     buckets.prepare(state.pending, updater_.limit(state.updates));
 
-    enum Total : std::uint8_t { weighted_loss, count, outcome, failures, totals };
+    // From `failures` on, the ranks count their errors of each kind.
+    enum Total : std::uint8_t { weighted_loss, count, outcome, failures };
+    constexpr int totals = failures + static_cast<int>(ErrorKind::convergence) + 1;
     std::array<double, totals> sums{};
     std::exception_ptr failure;
     const auto deposit = [&] {
       try {
         if (ranks != nullptr && !has_samples(tensors)) return buckets.deposit_nothing();
-        require(has_samples(tensors), "the batch is empty");
-        const Tensor report = program.run(tensors).front();
+        require<InputError>(has_samples(tensors), "the batch is empty");
+        const Tensor report = as_input([&] { return program.run(tensors).front(); });
         sums[count] = number_in(report, reported_count);
         sums[weighted_loss] = number_in(report, reported_loss) * sums[count];
         sums[outcome] = number_in(report, report.size() - 1);
-      } catch (...) {  // The other ranks must learn of it first.
+      } catch (const Error& error) {  // The other ranks must learn of it first.
+        failure = std::current_exception();
+        sums[failures + static_cast<int>(kind_of(error))] = 1;
+      } catch (...) {
         failure = std::current_exception();
         sums[failures] = 1;
       }
@@ -294,7 +306,10 @@ class Trainer::Parts {
     if (ranks != nullptr)
       communicate([&] { ranks->sum(Tensor::borrow(sums.data(), DType::float64, {totals})); });
     if (failure) std::rethrow_exception(failure);
-    require(sums[failures] == 0, "the step has failed on another rank");
+    for (int kind = 0; failures + kind < totals; ++kind) {
+      if (sums[failures + kind] != 0)
+        throw_error(static_cast<ErrorKind>(kind), "the step has failed on another rank");
+    }
     const double mean = sums[weighted_loss] / std::max(sums[count], 1.0);
     require_success(mean, sums[outcome]);
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <iterator>
+#include <typeinfo>
 
 namespace syclone {
 namespace {
@@ -84,7 +85,7 @@ void rethrow_blaming(std::string_view subject, const Error& error) {
 }
 
 void rethrow_as(ErrorKind kind, const Error& error) {
-  if (kind_of(error) != ErrorKind::other) throw;
+  if (typeid(error) != typeid(Error)) throw;  // A caller's own subclass passes too.
   throw_error(kind, error.what());
 }
 

@@ -9,6 +9,11 @@
 namespace syclone {
 namespace {
 
+/// A class of its own keeps `failing_as` from blaming the model or the input.
+struct ForkError : Error {
+  using Error::Error;
+};
+
 int depth = 0;        // Written only while the child has one thread.
 std::mutex adopting;  // So that a child's own threads are not taken for the parent's.
 
@@ -25,9 +30,11 @@ void Mutex::adopt() {
   if (depth_ == depth) return;
   const std::scoped_lock lock(adopting);
   if (depth_ == depth) return;
-  require(mutex_.try_lock(),
-          "this process was forked while another thread was changing what this call needs: open "
-          "the model anew, or start processes with 'spawn'");
+  if (!mutex_.try_lock()) {
+    throw ForkError(
+        "this process was forked while another thread was changing what this call needs: open "
+        "the model anew, or start processes with 'spawn'");
+  }
   mutex_.unlock();
   depth_ = depth;
 }

@@ -15,19 +15,19 @@ Tensor::Tensor(std::shared_ptr<void> data, DType dtype, Shape shape, DeviceId de
       shape_(std::move(shape)),
       strides_(strides.empty() ? Strides(dense_strides(shape_)) : std::move(strides)),
       device_(device) {
-  require(strides_.size() == shape_.size(), "the strides ", strides_, " do not fit the shape ",
-          shape_);
+  require<InputError>(strides_.size() == shape_.size(), "the strides ", strides_,
+                      " do not fit the shape ", shape_);
   if (size() == 0) return;
-  require(data_ != nullptr, "a tensor of shape ", shape_, " has no data");
-  require(reinterpret_cast<std::uintptr_t>(data_.get()) % size_of(dtype) == 0,
-          "a tensor's data is not aligned to its ", dtype, " elements");
+  require<InputError>(data_ != nullptr, "a tensor of shape ", shape_, " has no data");
+  require<InputError>(reinterpret_cast<std::uintptr_t>(data_.get()) % size_of(dtype) == 0,
+                      "a tensor's data is not aligned to its ", dtype, " elements");
   std::int64_t reach = 0;
   for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
     if (shape_[axis] == 1) continue;
     const bool in_range = -max_elements <= strides_[axis] && strides_[axis] <= max_elements;
     if (in_range) reach += (shape_[axis] - 1) * std::abs(strides_[axis]);
-    require(in_range && reach < max_elements, "the strides ", strides_, " reach past the limit of ",
-            max_elements, " elements");
+    require<InputError>(in_range && reach < max_elements, "the strides ", strides_,
+                        " reach past the limit of ", max_elements, " elements");
   }
 }
 

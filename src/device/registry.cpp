@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/fork.hpp"
+#include "core/module.hpp"
 
 namespace syclone {
 namespace {
@@ -28,13 +29,6 @@ struct Offer {
   bool has_failed = false;  ///< There may be a device, but its driver does not work.
   int fork_depth = syclone::fork_depth();
 };
-
-/// Modules lie beside the library.
-std::filesystem::path module_folder() {
-  Dl_info library{};
-  dladdr(&module_prefix, &library);
-  return std::filesystem::path(library.dli_fname).parent_path();
-}
 
 struct Slot {
   explicit Slot(std::string name) : name(std::move(name)) {}
@@ -83,8 +77,9 @@ void open_module(Backend backend, Devices& devices) {
   void* entry = module == nullptr ? nullptr : dlsym(module, "syclone_open_devices");
   if (entry == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread.
-    fail("its module does not load (", dlerror(), ")",
-         backend == Backend::sycl ? ": install the SYCL runtime, intel-sycl-rt 2025.3" : "");
+    fail<DeviceError>(
+        "its module does not load (", dlerror(), ")",
+        backend == Backend::sycl ? ": install the SYCL runtime, intel-sycl-rt 2025.3" : "");
   }
   reinterpret_cast<decltype(&syclone_open_devices)>(entry)(backend, devices);
 }
@@ -124,8 +119,8 @@ bool has_gpu_nodes() {
 DeviceId best_device() {
   // A missing SYCL runtime is no such fault: it is optional, and any display makes a GPU node.
   const Offer& cuda = offer_of(Backend::cuda);
-  require(!cuda.has_failed, "device 'auto' cannot use the GPU: ", cuda.reason,
-          ". Ask for device 'cpu' to do without it");
+  require<DeviceError>(!cuda.has_failed, "device 'auto' cannot use the GPU: ", cuda.reason,
+                       ". Ask for device 'cpu' to do without it");
   for (const Backend backend : {Backend::cuda, Backend::sycl}) {
     if (backend == Backend::sycl && !has_gpu_nodes()) continue;
     for (const auto& device : offer_of(backend).devices) {
@@ -148,7 +143,7 @@ DeviceId parse_device(std::string_view name) {
   std::string expected = "auto, cpu";
   for (std::size_t known = 1; known < slots().size(); ++known)
     expected += concat(known + 1 < slots().size() ? ", " : " or ", slots()[known].name, "[:N]");
-  fail("unknown device '", name, "': expected ", expected);
+  fail<DeviceError>("unknown device '", name, "': expected ", expected);
 }
 
 }  // namespace
@@ -174,16 +169,16 @@ bool is_inherited(DeviceId id) {
 }
 
 void check_not_inherited(DeviceId id) {
-  require(!is_inherited(id), "device ", id, " is not available: ", forked);
+  require<DeviceError>(!is_inherited(id), "device ", id, " is not available: ", forked);
 }
 
 Device& open_device(DeviceId id) {
   check_not_inherited(id);
   const Offer& offer = offer_of(id.backend);
-  require(!offer.devices.empty(), "device ", id, " is not available: ", offer.reason);
-  require(0 <= id.index && id.index < std::ssize(offer.devices), "device ", id.backend, ":",
-          id.index, " is not available: this machine has ", offer.devices.size(), " ", id.backend,
-          " device(s)");
+  require<DeviceError>(!offer.devices.empty(), "device ", id, " is not available: ", offer.reason);
+  require<DeviceError>(0 <= id.index && id.index < std::ssize(offer.devices), "device ", id.backend,
+                       ":", id.index, " is not available: this machine has ", offer.devices.size(),
+                       " ", id.backend, " device(s)");
   return *offer.devices[id.index];
 }
 

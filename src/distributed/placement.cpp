@@ -9,25 +9,24 @@
 #include <map>
 #include <mutex>
 
-#include "core/error.hpp"
 #include "backends/cpu/cores.hpp"
-#include "device/settings.hpp"
-#include "syclone/ranks.hpp"
+#include "core/error.hpp"
+#include "distributed/launcher.hpp"
 #include "distributed/ranks.hpp"
+#include "syclone/ranks.hpp"
 
 namespace syclone {
 namespace {
 
-using train::Ranks;
 using Cores = Ranks::Cores;
 
 /// SYCL lists CPUs too, and CUDA the GPUs that are too old.
-std::string deal_gpu(const DeviceInfo& first_choice) {
+std::string deal_gpu(const DeviceInfo& first_choice, int local_rank) {
   std::vector<DeviceInfo> gpus = devices();
   std::erase_if(gpus, [&](const DeviceInfo& info) {
     return !info.is_gpu || info.id.backend != first_choice.id.backend;
   });
-  return to_string(gpus.empty() ? first_choice.id : gpus[Ranks::local_rank() % gpus.size()].id);
+  return to_string(gpus.empty() ? first_choice.id : gpus[local_rank % gpus.size()].id);
 }
 
 /// All get as many, since each step waits for the slowest.
@@ -51,7 +50,7 @@ int count_unbound_cores() {
   return std::async(std::launch::async, ask).get();
 }
 
-/// By default `mpirun` binds each of a few ranks to a single core.
+/// By default Open MPI's `mpirun` binds each of a few ranks to a single core.
 void warn_of_idle_cores(const std::vector<Cores>& local, std::optional<int> quota) {
   std::map<std::int64_t, std::int64_t> counts;
   for (const Cores& cores : local) counts[cores.first] = cores.count;
@@ -69,17 +68,18 @@ void warn_of_idle_cores(const std::vector<Cores>& local, std::optional<int> quot
 
 SessionOptions place_rank(SessionOptions options) {
   const Ranks* ranks = Ranks::join();
-  const bool is_under_mpirun = !setting("OMPI_COMM_WORLD_SIZE").empty();
-  if (ranks == nullptr && !is_under_mpirun) return options;
+  const bool is_under_open_mpi = find_launcher() == Launcher::open_mpi;
+  if (ranks == nullptr && !is_under_open_mpi) return options;
+  const int local_rank = ranks != nullptr ? ranks->local_rank() : 0;
   const DeviceInfo device = find_device(options.device);
   if (device.id.backend != Backend::cpu && options.device.find(':') == std::string::npos)
-    options.device = deal_gpu(device);
+    options.device = deal_gpu(device, local_rank);
   if (options.threads != 0) return options;
 
   const auto local = ranks != nullptr ? ranks->local_cores() : std::vector{Ranks::own_cores()};
   const std::optional<int> quota = cpu::quota_cores("/");
   options.threads = deal_threads(local, quota);
-  if (is_under_mpirun && device.id.backend == Backend::cpu && Ranks::local_rank() == 0) {
+  if (is_under_open_mpi && device.id.backend == Backend::cpu && local_rank == 0) {
     static std::once_flag warned;
     std::call_once(warned, warn_of_idle_cores, local, quota);
   }

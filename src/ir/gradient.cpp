@@ -8,6 +8,11 @@
 namespace syclone::ir {
 namespace {
 
+/// The failure of a gradient rule. It names its node already, so the rules around it add nothing.
+struct RuleError : ModelError {
+  using ModelError::ModelError;
+};
+
 /// The nodes from the first source on that depend on a source's elements. That goes on through
 /// integers, so that rules can refuse them, and ends at bools, which only choose.
 class Dependants {
@@ -52,7 +57,6 @@ Type Conform::infer(const Operands& operands) const {
           "the shape is ", operands[0].shape, ": expected ", shape);
   return {operands[0].dtype, shape};
 }
-
 
 OpPtr Conform::permuted(const Axes& permutation) const {
   return std::make_shared<Conform>(permute(axes, permutation));
@@ -124,9 +128,13 @@ Values pull_back(const Values& outputs, const Values& seeds, const Values& sourc
     };
     try {
       apply_rule();
+    } catch (const RuleError&) {
+      throw;
     } catch (const Error& error) {
-      if (std::string_view(error.what()).starts_with(prefix)) throw;
-      fail(origin, ": ", error.what());
+      const std::string message = concat(origin, ": ", error.what());
+      const ErrorKind kind = kind_of(error);
+      if (kind == ErrorKind::other || kind == ErrorKind::model) throw RuleError(message);
+      throw_error(kind, message);
     }
   }
 

@@ -11,6 +11,16 @@ MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ
 #: The ranks talk through shared memory alone.
 OPTIONS = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split()
 
+#: MPICH has a prefix of its own, since its files have the same names as Open MPI's.
+MPICH = Path(sys.prefix, "mpich")
+MPICH_RUN = [
+    *(MPICH / "bin/mpiexec", "-launcher", "fork", "-iface", "lo"),
+    *("-genv", "LD_LIBRARY_PATH", MPICH / "lib"),
+    *("-genv", "UCX_TLS", "self,sm"),
+    *("-genv", "FI_TCP_IFACE", "lo"),
+]
+LAUNCHERS = {"openmpi": [MPIRUN, *OPTIONS], "mpich": MPICH_RUN}
+
 
 def output_of(*command, **environment):
     done = subprocess.run(
@@ -20,9 +30,9 @@ def output_of(*command, **environment):
     return done.stdout
 
 
-def launch(ranks, arguments, folder, **environment):
+def launch(ranks, arguments, folder, mpi="openmpi", **environment):
     command = [
-        *([MPIRUN, *OPTIONS, "-n", str(ranks)] if ranks > 1 else []),
+        *([*LAUNCHERS[mpi], "-n", str(ranks)] if ranks > 1 else []),
         sys.executable,
         *arguments,
     ]

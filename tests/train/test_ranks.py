@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from networks import relative_error
-from processes import MPIRUN, OPTIONS, launch
+from processes import MPICH, MPIRUN, OPTIONS, launch
 
 pytestmark = pytest.mark.skipif(MPIRUN is None, reason="needs Open MPI")
 
@@ -29,11 +29,20 @@ labels = np.where(np.arange(23) % 5, x[:, :3].argmax(1), -100)
 """
 
 
-def run(ranks, code, folder, **environment):
-    return launch(ranks, ["-c", START + code], folder, **environment)
+@pytest.fixture(params=["openmpi", "mpich"])
+def mpi(request):
+    if request.param == "mpich" and not MPICH.exists():
+        pytest.skip("needs MPICH, which `make build` installs")
+    return request.param
 
 
-def test_ranks_give_the_weights_of_one(tmp_path, device):
+def run(ranks, code, folder, mpi="openmpi", **environment):
+    return launch(ranks, ["-c", START + code], folder, mpi, **environment)
+
+
+def test_ranks_give_the_weights_of_one(tmp_path, device, mpi):
+    if mpi == "mpich" and device != "cpu":
+        pytest.skip("MPI sees only host memory, whatever the device")
     code = f"""
 optimizer, device = syclone.SGD(0.01, 0.9), "{device.split(":")[0]}"
 trainer = syclone.Trainer(graph, optimizer=optimizer, device=device, clip_norm=2, accumulate=2)
@@ -47,7 +56,7 @@ losses += [epoch.loss, epoch.validation.loss]
 np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=losses, **trainer.weights())
 """
     for ranks in (1, 2, 4) if device == "cpu" else (1, 2):
-        done = run(ranks, code, tmp_path)
+        done = run(ranks, code, tmp_path, mpi)
         assert done.returncode == 0, done.stderr
         alone, *each = (
             dict(np.load(tmp_path / f"{rank}.npz"))
@@ -58,13 +67,13 @@ np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=losses, **trainer.weig
         np.testing.assert_equal(each, [each[0]] * ranks)
 
 
-def test_ranks_start_from_the_first_ones_weights(tmp_path):
+def test_ranks_start_from_the_first_ones_weights(tmp_path, mpi):
     code = """
 rng = np.random.default_rng(os.getpid())
 trainer = syclone.Trainer(syclone.trace(model, x=("float32", ["n", 4])), device="cpu")
 np.savez(str(trainer.rank), **trainer.weights())
 """
-    assert run(2, code, tmp_path).returncode == 0
+    assert run(2, code, tmp_path, mpi).returncode == 0
     np.testing.assert_equal(*(dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)))
 
 
@@ -77,7 +86,7 @@ np.savez(str(trainer.rank), **trainer.weights())
         ("os.kill(os.getpid(), signal.SIGSTOP)", "has not answered in 3 s"),
     ],
 )
-def test_a_lost_rank_ends_the_job(tmp_path, fate, message):
+def test_a_lost_rank_ends_the_job(tmp_path, mpi, fate, message):
     code = f"""
 trainer = syclone.Trainer(graph, device="cpu")
 for step in range(3):
@@ -85,21 +94,21 @@ for step in range(3):
         {fate}
     trainer.step({{"x": x}}, labels)
 """
-    done = run(2, code, tmp_path, **({"SYCLONE_MPI_TIMEOUT": "3"} if "STOP" in fate else {}))
+    done = run(2, code, tmp_path, mpi, **({"SYCLONE_MPI_TIMEOUT": "3"} if "STOP" in fate else {}))
     assert done.returncode != 0
     assert message in done.stdout + done.stderr
 
 
-def test_a_step_that_fails_on_one_rank_fails_on_all(tmp_path):
+def test_a_step_that_fails_on_one_rank_fails_on_all(tmp_path, mpi):
     code = """
 trainer = syclone.Trainer(graph, device="cpu")
 try:
     trainer.step({"x": x}, np.where(np.arange(23) == 22, 7, labels))
-except syclone.Error as error:
+except syclone.InputError as error:
     print(error)
 assert trainer.updates == 0 < trainer.step({"x": x}, labels)
 """
-    done = run(2, code, tmp_path)
+    done = run(2, code, tmp_path, mpi)
     assert done.returncode == 0, done.stderr
     assert "failed on another rank" in done.stdout
     assert "index is out of range" in done.stdout
@@ -166,10 +175,26 @@ def test_mpi_is_loaded_only_for_several_ranks(tmp_path):
     code += "assert 'libmpi' not in open('/proc/self/maps').read()"
     assert run(1, code, tmp_path).returncode == 0
     done = run(1, code, tmp_path, SLURM_STEP_NUM_TASKS="2", SYCLONE_MPI_LIBRARY="absent.so")
-    assert "Open MPI does not load" in done.stderr
+    assert "MPI does not load (absent.so" in done.stderr
+    done = run(1, code, tmp_path, SLURM_STEP_NUM_TASKS="2", SYCLONE_MPI_LIBRARY="libm.so.6")
+    assert "neither Open MPI nor MPICH" in done.stderr
 
 
-def test_programs_sum_over_the_ranks(tmp_path):
+def test_a_program_may_start_and_end_mpi_itself(tmp_path, mpi):
+    """It loads the library for itself alone, as mpi4py does, and that one must be taken."""
+    library = MPICH / "lib/libmpi.so.12" if mpi == "mpich" else f"{sys.prefix}/lib/libmpi.so.40"
+    code = f"""
+import ctypes
+mpi, serialized = ctypes.CDLL("{library}"), 2
+assert mpi.MPI_Init_thread(None, None, serialized, ctypes.byref(ctypes.c_int())) == 0
+assert syclone.ranks.sum(np.ones(1)) == 2
+assert mpi.MPI_Finalize() == 0
+"""
+    done = run(2, code, tmp_path, mpi, SYCLONE_MPI_LIBRARY="absent.so")
+    assert done.returncode == 0, done.stderr
+
+
+def test_programs_sum_over_the_ranks(tmp_path, mpi):
     code = """
 from syclone import ranks
 assert ranks.sum(np.float32(ranks.part(10)).sum()) == 45
@@ -184,7 +209,7 @@ for bad in (np.ones(2, int), np.ones(1 + ranks.rank())):
         print(error)
 """
     for ranks in (1, 3):
-        done = run(ranks, code, tmp_path)
+        done = run(ranks, code, tmp_path, mpi)
         assert done.returncode == 0, done.stderr
         assert done.stdout.count("expected float32 or float64") == ranks
         assert done.stdout.count("another one something else") == (ranks > 1) * ranks

@@ -4,13 +4,13 @@
 #include <array>
 #include <mutex>
 
-#include "core/error.hpp"
+#include "backends/gpu/training.hpp"
 #include "backends/nvidia/allocator.hpp"
-#include "backends/nvidia/queue.hpp"
-#include "device/registry.hpp"
 #include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/products.hpp"
-#include "backends/gpu/training.hpp"
+#include "backends/nvidia/queue.hpp"
+#include "core/error.hpp"
+#include "device/registry.hpp"
 
 namespace syclone::cuda {
 namespace {
@@ -51,7 +51,11 @@ class CudaDevice final : public Device {
   [[nodiscard]] const KernelSet& kernels() const override {
     return has_hopper_kernels() ? nvidia::sm90_kernels : nvidia::kernels;
   }
-  void transitional(Target& t) const override { t.kernels = KernelFamily::gpu; t.tensor_cores = true; t.hopper = has_hopper_kernels(); }  // TRANSITIONAL
+  void transitional(Target& t) const override {
+    t.kernels = KernelFamily::gpu;
+    t.tensor_cores = true;
+    t.hopper = has_hopper_kernels();
+  }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
     return cuda::make_queue(context(), functions_);
@@ -109,8 +113,8 @@ class CudaDevice final : public Device {
   /// The context that other libraries use too. It takes memory, so listing devices leaves it alone.
   CUcontext context() const {
     std::call_once(started_, [&] {
-      require(is_supported(), id_, " (", description_,
-              ") is too old: it needs compute capability 8.0");
+      require<DeviceError>(is_supported(), id_, " (", description_,
+                           ") is too old: it needs compute capability 8.0");
       check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "start a device");
       allocator_ = std::make_unique<Allocator>(context_);
     });

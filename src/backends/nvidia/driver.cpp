@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "core/error.hpp"
 #include "backends/nvidia/presence.hpp"
+#include "core/error.hpp"
 #include "device/registry.hpp"
 
 namespace syclone::cuda {
@@ -12,8 +12,8 @@ namespace {
 template <class Function>
 void resolve(void* library, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
-  require(function != nullptr, "the NVIDIA driver is too old, as it lacks ", name,
-          ": install version 525 or later");
+  require<DeviceError>(function != nullptr, "the NVIDIA driver is too old, as it lacks ", name,
+                       ": install version 525 or later");
 }
 
 std::string describe(CUresult result, decltype(&cuGetErrorString) get_text) {
@@ -24,7 +24,7 @@ std::string describe(CUresult result, decltype(&cuGetErrorString) get_text) {
 
 /// For a driver that shows no GPU, which is at fault only if there is one.
 [[noreturn]] void fail_without_gpu(const std::string& reason) {
-  if (const auto evidence = find_gpu("/")) fail(reason, ", although ", *evidence);
+  if (const auto evidence = find_gpu("/")) fail<DeviceError>(reason, ", although ", *evidence);
   throw NoDevice(reason);
 }
 
@@ -38,10 +38,11 @@ void start(void* library) {
                                     describe(result, reinterpret_cast<decltype(&cuGetErrorString)>(
                                                          dlsym(library, "cuGetErrorString"))));
   if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) fail_without_gpu(reason);
-  fail(reason, result == CUDA_ERROR_NOT_INITIALIZED
-                   ? ", as happens in a process that was forked after its parent used CUDA: start "
-                     "processes with 'spawn'"
-                   : "");
+  fail<DeviceError>(
+      reason, result == CUDA_ERROR_NOT_INITIALIZED
+                  ? ", as happens in a process that was forked after its parent used CUDA: start "
+                    "processes with 'spawn'"
+                  : "");
 }
 
 Driver load_driver() {
@@ -68,7 +69,8 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view what) {
   if (result == CUDA_SUCCESS) return;
-  fail("CUDA cannot ", what, ": ", describe(result, driver().cuGetErrorString));
+  throw_error(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::out_of_memory : ErrorKind::device,
+              concat("CUDA cannot ", what, ": ", describe(result, driver().cuGetErrorString)));
 }
 
 }  // namespace syclone::cuda

@@ -37,7 +37,8 @@ bool Functions::has(const char* symbol) {
 Function Functions::find(const Launch& launch) {
   const std::scoped_lock lock(mutex_);
   Function& function = load(launch.symbol());
-  if (function.handle == nullptr) fail("the cuda module lacks the kernel ", launch.name());
+  if (function.handle == nullptr)
+    fail<DeviceError>("the cuda module lacks the kernel ", launch.name());
   if (const int bytes = launch.grid().local_bytes; bytes > function.allowed_local_bytes) {
     check(driver().cuFuncSetAttribute(function.handle,
                                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <sycl/sycl.hpp>
 
-#include "core/error.hpp"
-#include "core/memory.hpp"
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/table.hpp"
+#include "core/error.hpp"
+#include "core/memory.hpp"
 
 namespace syclone {
 namespace {
@@ -21,7 +21,9 @@ decltype(auto) checked(const Action& action) {
   try {
     return action();
   } catch (const sycl::exception& error) {
-    fail("SYCL failed: ", error.what());
+    const bool lacks_memory = error.code() == sycl::errc::memory_allocation;
+    throw_error(lacks_memory ? ErrorKind::out_of_memory : ErrorKind::device,
+                concat("SYCL failed: ", error.what()));
   }
 }
 
@@ -38,7 +40,7 @@ class SyclQueue final : public Queue {
     for (const Launch& launch : launches) {
       const auto found = gpu::kernel_table().find(launch.symbol());
       if (found == gpu::kernel_table().end())
-        fail("the sycl module lacks the kernel ", launch.name());
+        fail<DeviceError>("the sycl module lacks the kernel ", launch.name());
       checked([&] { found->second(queue_, launch); });
     }
   }
@@ -104,7 +106,8 @@ class SyclDevice final : public Device {
     void* data = checked([&] {
       return sycl::aligned_alloc(alignment, std::max(bytes, alignment), device_, context_, kind);
     });
-    require(data != nullptr, info_.id, " is out of memory: cannot allocate ", bytes, " bytes");
+    require<OutOfMemoryError>(data != nullptr, info_.id, " is out of memory: cannot allocate ",
+                              bytes, " bytes");
     return {data, [this](void* block) { sycl::free(block, context_); }};
   }
 
@@ -126,14 +129,15 @@ void syclone_open_devices(syclone::Backend /*backend*/, syclone::Devices& device
   using namespace syclone;
   checked([&] {
     std::vector<sycl::device> found = sycl::device::get_devices();
-    require(!found.empty(),
-            "the SYCL runtime finds no device: install a Level Zero or OpenCL driver "
-            "(intel-opencl-rt gives a device on any x86 machine)");
+    require<DeviceError>(!found.empty(),
+                         "the SYCL runtime finds no device: install a Level Zero or OpenCL driver "
+                         "(intel-opencl-rt gives a device on any x86 machine)");
     std::ranges::stable_partition(found, &sycl::device::is_gpu);
     for (const sycl::device& device : found) {
       if (runs_our_kernels(device))
         devices.push_back(std::make_unique<SyclDevice>(device, devices.size()));
     }
-    require(!devices.empty(), "no SYCL device here has both unified shared memory and fp64");
+    require<DeviceError>(!devices.empty(),
+                         "no SYCL device here has both unified shared memory and fp64");
   });
 }

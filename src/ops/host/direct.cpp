@@ -97,9 +97,10 @@ class Factorization final : public DirectSolver {
     is_ordered_ = true;
     lu_.factorize(matrix);
     if (lu_.info() != Eigen::Success) {
-      const std::string reason = lu_.lastErrorMessage();
-      fail(reason.find("MEMORY") != std::string::npos ? "cpu is out of memory for the factors"
-                                                      : "the matrix is singular: a pivot is zero");
+      // Eigen gives one status for both causes, and tells them apart only in its message.
+      require<OutOfMemoryError>(lu_.lastErrorMessage().find("MEMORY") == std::string::npos,
+                                "cpu is out of memory for the factors");
+      fail("the matrix is singular: a pivot is zero");
     }
     condition_ = estimate_condition(matrix);
     values_.assign(values.begin(), values.end());

@@ -58,9 +58,9 @@ class Solver {
 
  private:
   [[noreturn]] void give_up(std::string_view how, double left) const {
-    fail(options_.method, " ", how, ": after ", iterations_,
-         " iterations the relative residual is ", brief(left / space_.norm(right_side)),
-         ", and the tolerance ", brief(options_.tolerance));
+    fail<ConvergenceError>(
+        options_.method, " ", how, ": after ", iterations_, " iterations the relative residual is ",
+        brief(left / space_.norm(right_side)), ", and the tolerance ", brief(options_.tolerance));
   }
 
   /// For a singular matrix the solution grows until rounding decides its residual, which may then

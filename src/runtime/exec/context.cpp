@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "runtime/plan/order.hpp"
 #include "runtime/exec/overlap.hpp"
+#include "runtime/plan/order.hpp"
 #include "runtime/tuning/profiler.hpp"
 
 namespace syclone::runtime {
@@ -200,7 +200,7 @@ std::shared_ptr<QueuedRun> Context::run(const std::shared_ptr<const Plan>& plan,
   queue_->wait();
   await_producers(inputs, std::nullopt);
   if (const std::int32_t fault = std::exchange(*addresses_.fault_flag, 0); fault != 0)
-    fail(plan->faults.at(fault - 1));
+    fail<InputError>(plan->faults.at(fault - 1));
   return nullptr;
 }
 

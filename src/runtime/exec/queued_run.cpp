@@ -74,8 +74,9 @@ Status QueuedRun::finish() {
 void QueuedRun::wait() {
   if (finish() == Status::sound) return;
   is_reported_ = true;
-  fail(*verdict_ == Conclude::inherited ? "it read the results of a run that failed: " : "",
-       message_);
+  fail<InputError>(
+      *verdict_ == Conclude::inherited ? "it read the results of a run that failed: " : "",
+      message_);
 }
 
 std::shared_ptr<std::int32_t> RunLedger::allocate_verdict() {

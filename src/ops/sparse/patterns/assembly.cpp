@@ -15,17 +15,17 @@ using sparse::Memo;
 using sparse::span_of;
 
 void check_shape(std::int64_t rows, std::int64_t columns) {
-  require(0 <= rows && rows < max_elements && 0 <= columns && columns < max_elements,
-          "a sparse matrix has the shape ", Shape{rows, columns}, ": expected sizes from 0 to ",
-          max_elements - 1);
+  require<InputError>(0 <= rows && rows < max_elements && 0 <= columns && columns < max_elements,
+                      "a sparse matrix has the shape ", Shape{rows, columns},
+                      ": expected sizes from 0 to ", max_elements - 1);
 }
 
 /// An int32 copy of a vector of integers below `limit`.
 Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t limit) {
   const DType type = given.dtype();
-  require(given.shape().size() == 1 && is_integer(type), "the ", what, " are ", type, given.shape(),
-          ": expected a vector of integers");
-  Tensor indices = Tensor::empty(DType::int32, given.shape());
+  require<InputError>(given.shape().size() == 1 && is_integer(type), "the ", what, " are ", type,
+                      given.shape(), ": expected a vector of integers");
+  Tensor indices = Tensor::empty(DType::int32, {given.size()});
   auto* to = indices.data<std::int32_t>();
   visit_storage<false>(type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
@@ -33,7 +33,8 @@ Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t lim
       for (std::int64_t at = 0, step = given.strides()[0], size = given.size(); at < size; ++at) {
         const T index = from[at * step];
         if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, limit))
-          fail("the ", what, " have ", index, " at ", at, ": expected from 0 to ", limit - 1);
+          fail<InputError>("the ", what, " have ", index, " at ", at, ": expected from 0 to ",
+                           limit - 1);
         to[at] = static_cast<std::int32_t>(static_cast<std::make_unsigned_t<T>>(index));
       }
     }
@@ -70,8 +71,8 @@ Assembly sort_rows(std::int32_t columns, IndexSpan offsets, IndexSpan indices, I
 }
 
 void require_on_host(const Tensor& a, const Tensor& b) {
-  require(a.device() == DeviceId{} && b.device() == DeviceId{},
-          "a sparse matrix's indices must be on the host");
+  require<InputError>(a.device() == DeviceId{} && b.device() == DeviceId{},
+                      "a sparse matrix's indices must be on the host");
 }
 
 }  // namespace
@@ -83,12 +84,13 @@ Assembly Pattern::of_rows(std::int64_t rows, std::int64_t columns, const Tensor&
   const Tensor indices = read_indices("column indices", given_indices, columns);
   const Tensor offsets = read_indices("row offsets", given_offsets, indices.size() + 1);
   const IndexSpan starts = span_of(offsets);
-  require(std::ssize(starts) == rows + 1, "there are ", starts.size(), " row offsets for ", rows,
-          " rows: expected ", rows + 1);
-  require(starts.front() == 0 && starts.back() == indices.size(), "the row offsets run from ",
-          starts.front(), " to ", starts.back(), ": expected from 0 to ", indices.size());
+  require<InputError>(std::ssize(starts) == rows + 1, "there are ", starts.size(),
+                      " row offsets for ", rows, " rows: expected ", rows + 1);
+  require<InputError>(starts.front() == 0 && starts.back() == indices.size(),
+                      "the row offsets run from ", starts.front(), " to ", starts.back(),
+                      ": expected from 0 to ", indices.size());
   const auto drop = std::ranges::is_sorted_until(starts);
-  require(drop == starts.end(), "the row offsets decrease at ", drop - starts.begin());
+  require<InputError>(drop == starts.end(), "the row offsets decrease at ", drop - starts.begin());
 
   if (is_in_order(starts, span_of(indices)))
     return {Memo::intern(to_int32(columns), offsets, indices), std::nullopt};
@@ -103,8 +105,8 @@ Assembly Pattern::of_coordinates(std::int64_t rows, std::int64_t columns, const 
   require_on_host(row_indices, column_indices);
   const Tensor owners = read_indices("row indices", row_indices, rows);
   const Tensor indices = read_indices("column indices", column_indices, columns);
-  require(owners.size() == indices.size(), "there are ", owners.size(), " row indices and ",
-          indices.size(), " column indices");
+  require<InputError>(owners.size() == indices.size(), "there are ", owners.size(),
+                      " row indices and ", indices.size(), " column indices");
   Indices offsets(rows + 1);
   for (const std::int32_t row : span_of(owners)) ++offsets[row + 1];
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
