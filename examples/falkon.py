@@ -147,9 +147,9 @@ class System:
                 on_device = syclone.to_device(centers, matrix.device)
                 left = run(lambda x: factor(k(x), self.jitter), x=on_device)
                 break
-            except syclone.Error as error:  # Centres that nearly coincide need more.
+            except syclone.InputError:  # Not positive definite: near-equal centres need more.
                 self.jitter *= 100
-                if "positive definite" not in str(error) or self.jitter > 1:
+                if self.jitter > 1:
                     raise
         # The sample costs about as much as the iterations that remain.
         count = min(8 * m, (200 if eps > 1e-10 else 1000) * len(x) // m)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx.backend import base
 
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.device import devices
 from syclone.graph import Model
 from syclone.session import Session
@@ -29,7 +29,7 @@ class PreparedModel(base.BackendRep):
             names = [info.name for info in self.session.get_inputs()]
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(values) != len(names):
-                raise Error(f"got {len(values)} inputs: expected {len(names)}, {names}")
+                raise InputError(f"got {len(values)} inputs: expected {len(names)}, {names}")
             inputs = dict(zip(names, values, strict=True))
         feeds = {name: _from_proto(value) for name, value in inputs.items()}
         outputs = [info.name for info in self.session.get_outputs()]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.graph import TensorInfo
 from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
@@ -20,22 +20,24 @@ def _from_python(value: Any, dtype: str) -> Any:
     try:
         natural = np.asarray(value)
         if natural.size and natural.dtype.kind not in ("biu" if wanted.kind in "biu" else "biuf"):
-            raise Error(f"it holds {natural.dtype.name} values: expected {dtype}")
+            raise InputError(f"it holds {natural.dtype.name} values: expected {dtype}")
         return np.asarray(value, wanted)
     except (ValueError, OverflowError) as error:
-        raise Error(f"it is no {dtype} array: {error}") from error
+        raise InputError(f"it is no {dtype} array: {error}") from error
 
 
 def check_names(what: str, tensors: object) -> None:
     if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
-        raise Error(f"{what} must be a dict whose keys are names, not {type(tensors).__name__}")
+        raise InputError(
+            f"{what} must be a dict whose keys are names, not {type(tensors).__name__}"
+        )
 
 
 def list_names(what: str, names: object) -> list[str]:
     """Takes one name, or a list of them."""
     found = [names] if isinstance(names, str) else names
     if not isinstance(found, list | tuple) or not all(isinstance(name, str) for name in found):
-        raise Error(f"{what} is {names!r}: expected a name or a list of names")
+        raise InputError(f"{what} is {names!r}: expected a name or a list of names")
     return list(found)
 
 
@@ -48,7 +50,7 @@ def share_all(
         try:
             shared[name] = convert(name, value)
         except Error as error:
-            raise Error(f"{kind} '{name}': {error}") from error.__cause__
+            raise type(error)(f"{kind} '{name}': {error}") from error.__cause__
     return shared
 
 
@@ -62,9 +64,11 @@ def _share_feed(
 
     if info and not isinstance(value, np.ndarray) and (parts := split_sparse(value)):
         if info.pattern is None:
-            raise Error("it is a sparse matrix: trace the function with one, or feed its values")
+            raise InputError(
+                "it is a sparse matrix: trace the function with one, or feed its values"
+            )
         if parts[0] is not info.pattern:
-            raise Error("its pattern is not the one that the function was traced with")
+            raise InputError("its pattern is not the one that the function was traced with")
         value = parts[1]
     if info and info.is_optional and value is None:
         return None

@@ -19,7 +19,7 @@ def grad(model: Model, of: str | Sequence[str], wrt: str | Sequence[str]) -> Gra
 
     Each output Y adds the input "Y_grad", and each X adds the output "X_grad": the gradient of the
     sum of Y times Y_grad. An earlier output of that name gives way, so the result can be
-    differentiated again. A path that cannot be differentiated raises `Error`, which names the node.
+    differentiated again. A path that cannot be differentiated raises `ModelError` with the node.
     """
     graph = Graph(model)
     return _derived(_core.grad(graph._handle, list_names("of", of), list_names("wrt", wrt)), graph)

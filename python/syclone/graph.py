@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from syclone import _core, hub
-from syclone._core import Error
+from syclone._core import InputError, ModelError
 from syclone.pattern import Pattern
 
 
@@ -77,7 +77,7 @@ def _import(model: Model) -> _core.Graph:
         return _core.Graph.parse(bytes(model))
     if isinstance(model, ModelProto):
         return _core.Graph.parse(model.SerializeToString())
-    raise Error(
+    raise ModelError(
         f"the model is of type {type(model).__name__}: "
         "expected a path, bytes, an onnx.ModelProto or a syclone.Graph"
     )
@@ -97,7 +97,7 @@ class Graph:
         try:
             _ = self.inputs, self.outputs, self.operators
         except (UnicodeDecodeError, TypeError):
-            raise Error("the model is damaged: it has a name that is not UTF-8") from None
+            raise ModelError("the model is damaged: it has a name that is not UTF-8") from None
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -122,7 +122,7 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes standard ONNX, whole or not at all. Past 2 GiB, weights go to a file beside it."""
         if not isinstance(path, str | os.PathLike):
-            raise Error(f"{path!r} is no path")
+            raise InputError(f"{path!r} is no path")
         self._handle.save(path)
 
     def __bytes__(self) -> bytes:

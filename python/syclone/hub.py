@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import Error, ModelError
 
 PREFIX = "hf:"
 _USUAL_FILES = ("onnx/model.onnx", "model.onnx")
@@ -16,8 +16,8 @@ def _choose_model(files: Sequence[str]) -> str:
     if usual or len(models) == 1:
         return (usual or models)[0]
     if not models:
-        raise Error("it has no ONNX file: export the model first, as with torch.onnx.export")
-    raise Error(f"it has several ONNX files: add one of {', '.join(models)} to its name")
+        raise ModelError("it has no ONNX file: export the model first, as with torch.onnx.export")
+    raise ModelError(f"it has several ONNX files: add one of {', '.join(models)} to its name")
 
 
 def _cached_snapshot(repository: str) -> Path | None:
@@ -61,7 +61,7 @@ def download(name: str) -> Path:
     """
     parts = name.removeprefix(PREFIX).split("/", 2)
     if len(parts) < 2 or not all(parts):
-        raise Error(f"'{name}' names no model: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE")
+        raise ModelError(f"'{name}' names no model: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE")
     try:
         import huggingface_hub
     except ImportError:
@@ -78,11 +78,11 @@ def download(name: str) -> Path:
             file = str(PurePosixPath(wanted).parent / location)
             if file not in files:
                 place = "the cache, and the hub cannot be reached" if offline else "the repository"
-                raise Error(f"its external data {file!r} is not in {place}")
+                raise ModelError(f"its external data {file!r} is not in {place}")
             huggingface_hub.hf_hub_download(
                 repository, file, revision=commit, local_files_only=offline
             )
     except Exception as error:  # The client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
-        raise Error(f"cannot get '{name}' from the Hugging Face hub: {reason}") from error
+        raise ModelError(f"cannot get '{name}' from the Hugging Face hub: {reason}") from error
     return path

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from syclone import _core, hub
-from syclone._core import Error
+from syclone._core import Error, ModelError
 from syclone.device import Device
 from syclone.graph import Graph, Model
 from syclone.session import Folder, make_options
@@ -50,7 +50,9 @@ def _as_source(model: Model) -> str | bytes:
         return bytes(model)
     if hasattr(model, "SerializeToString"):
         return model.SerializeToString()
-    raise Error(f"the model is of type {type(model).__name__}: expected a path, bytes or a model")
+    raise ModelError(
+        f"the model is of type {type(model).__name__}: expected a path, bytes or a model"
+    )
 
 
 def session(

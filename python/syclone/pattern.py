@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.tensor import share
 
 _lock = threading.Lock()
@@ -80,18 +80,18 @@ def assemble(
     arrays = [np.asarray(given) for given in (rows, columns)]
     for array in arrays:
         if array.size and array.dtype.kind not in "iu":
-            raise Error(f"a sparse matrix's indices are {array.dtype}: expected integers")
+            raise InputError(f"a sparse matrix's indices are {array.dtype}: expected integers")
     try:
         height, width = map(operator.index, shape)
         found = make(height, width, *(share(x if x.size else x.astype(int)) for x in arrays))
     except (TypeError, ValueError):
-        raise Error(f"a sparse matrix has the shape {shape!r}: expected two sizes") from None
+        raise InputError(f"a sparse matrix has the shape {shape!r}: expected two sizes") from None
     return wrap_pattern(found.pattern), wrap_pattern(found.sources) if found.sources else None
 
 
 def check_count(values: Any, count: int) -> None:
     if tuple(values.shape) != (count,):
-        raise Error(f"the values have the shape {list(values.shape)}: expected [{count}]")
+        raise InputError(f"the values have the shape {list(values.shape)}: expected [{count}]")
 
 
 def put_in_order(values: NDArray[Any], pattern: Pattern, sources: Pattern | None) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.device import Device
 
 # DLPack's numbers for kinds of device, and for CUDA's default stream.
@@ -111,7 +111,7 @@ def stream_handle(stream: Any) -> int:
     except TypeError:
         handle = -1
     if not 0 <= handle < 2**64:
-        raise Error(f"stream is {stream!r}: expected a CUDA stream or its handle")
+        raise InputError(f"stream is {stream!r}: expected a CUDA stream or its handle")
     return handle or _DEFAULT_STREAM
 
 
@@ -124,10 +124,10 @@ def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
     dtype = _name_of(array.dtype)
     if not (array.flags.aligned and array.dtype.isnative):
         if writable:
-            raise Error("it is not aligned, or not in this machine's byte order")
+            raise InputError("it is not aligned, or not in this machine's byte order")
         array = array.astype(array.dtype.newbyteorder("="))
     if writable and not array.flags.writeable:
-        raise Error("it is read-only")
+        raise InputError("it is read-only")
     bits = array.view(f"u{array.itemsize}") if _is_foreign(dtype) else array
     return _core.Tensor.from_buffer(bits, dtype)
 
@@ -141,7 +141,7 @@ def _from_dlpack(value: Any, stream: int | None, writable: bool) -> _core.Tensor
         except TypeError:  # A producer from before DLPack 1.0.
             capsule = value.__dlpack__(**ordering)
     except (BufferError, RuntimeError, ValueError) as error:
-        raise Error(f"it cannot be shared through DLPack: {error}") from error
+        raise InputError(f"it cannot be shared through DLPack: {error}") from error
     return _core.Tensor.from_dlpack(capsule, writable)
 
 
@@ -154,7 +154,9 @@ def _from_torch(value: Any, stream: int | None, writable: bool) -> _core.Tensor:
     if not writable:
         value = resolve(value.detach())
     elif resolve(value) is not value:
-        raise Error("its memory does not hold its values, as after a lazy negation: pass a clone")
+        raise InputError(
+            "its memory does not hold its values, as after a lazy negation: pass a clone"
+        )
     if not value.is_cuda:
         return _from_dlpack(value, stream, writable)
     with sys.modules["torch"].cuda.device(value.device):  # PyTorch exports from no other.
@@ -175,7 +177,9 @@ def share(value: Any, stream: int | None = None, *, writable: bool = False) -> _
         return _from_torch(value, stream, writable)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, stream, writable)
-    raise Error(f"it is of type {type(value).__name__}: expected a NumPy array or a DLPack tensor")
+    raise InputError(
+        f"it is of type {type(value).__name__}: expected a NumPy array or a DLPack tensor"
+    )
 
 
 def to_device(value: Any, device: str | Device) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone import Error, TensorInfo
+from syclone import InputError, TensorInfo
 from syclone.data.datasets import map_npy
 from syclone.files import replacing
 from syclone.tensor import numpy_dtype
@@ -18,8 +18,8 @@ from syclone.tensor import numpy_dtype
 def load(name: str, path: Path) -> NDArray[Any]:
     try:
         return np.array(map_npy(path))
-    except Error as error:
-        raise Error(f"input '{name}': {error}") from error.__cause__
+    except InputError as error:
+        raise InputError(f"input '{name}': {error}") from error.__cause__
 
 
 def default_shape(info: TensorInfo, named: Mapping[Any, int] | None = None) -> tuple[int, ...]:
@@ -32,7 +32,7 @@ def default_shape(info: TensorInfo, named: Mapping[Any, int] | None = None) -> t
 def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
     """Makes seeded random floats, or else ones, which are valid as tokens and as masks."""
     if math.prod(shape) >= 2**31:
-        raise Error(f"input '{info.name}': the shape {list(shape)} has 2^31 elements or more")
+        raise InputError(f"input '{info.name}': the shape {list(shape)} has 2^31 elements or more")
     if "float" in info.dtype:
         return np.asarray(np.random.default_rng(0).standard_normal(shape), numpy_dtype(info.dtype))
     return np.ones(shape, info.dtype)

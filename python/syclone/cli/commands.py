@@ -54,9 +54,11 @@ def _gather_feeds(
     known = {info.name: info for info in inputs}
     for name, count in Counter(name for name, _ in (*options.input, *options.shape)).items():
         if name not in known:
-            raise syclone.Error(f"the model has no input '{name}': expected one of {list(known)}")
+            raise syclone.InputError(
+                f"the model has no input '{name}': expected one of {list(known)}"
+            )
         if count > 1:
-            raise syclone.Error(f"input '{name}' is given {count} times")
+            raise syclone.InputError(f"input '{name}' is given {count} times")
     feeds = {name: arrays.load(name, path) for name, path in options.input}
     shapes = dict(options.shape)
     given = shapes | {name: x.shape for name, x in feeds.items()}

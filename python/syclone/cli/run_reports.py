@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from syclone import Error
+from syclone import InputError
 
 _MAX_BYTES = 256 << 20
 
@@ -55,11 +55,13 @@ def _read_report(path: Path) -> tuple[str, list[Case]]:
     """Also gives what identifies its session. A test's last try counts."""
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise Error(f"'{path}' is past the limit of 256 MiB")
+            raise InputError(f"'{path}' is past the limit of 256 MiB")
         report = json.loads(path.read_bytes())
         session = report["session_info"]
         if not str(session["data_version"]).startswith("4."):
-            raise Error(f"'{path}' has ReFrame's format {session['data_version']}: expected 4.x")
+            raise InputError(
+                f"'{path}' has ReFrame's format {session['data_version']}: expected 4.x"
+            )
         time = datetime.fromtimestamp(session["time_start_unix"], UTC)
         tries = [
             _read_case(case, time)
@@ -69,7 +71,7 @@ def _read_report(path: Path) -> tuple[str, list[Case]]:
         ]
         return str(session["uuid"]), list({(x.system, x.title()): x for x in tries}.values())
     except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror}") from error
+        raise InputError(f"cannot read '{path}': {error.strerror}") from error
     except (
         ValueError,
         LookupError,
@@ -78,7 +80,7 @@ def _read_report(path: Path) -> tuple[str, list[Case]]:
         OverflowError,
         RecursionError,
     ) as error:
-        raise Error(f"'{path}' is not a whole run report of ReFrame: {error!r}") from error
+        raise InputError(f"'{path}' is not a whole run report of ReFrame: {error!r}") from error
 
 
 def _list_files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -91,5 +93,5 @@ def read_cases(paths: Iterable[Path]) -> list[Case]:
     sessions = dict(map(_read_report, _list_files(paths)))
     cases = sorted((case for each in sessions.values() for case in each), key=lambda x: x.time)
     if not cases:
-        raise Error("the reports hold no test that passed or failed")
+        raise InputError("the reports hold no test that passed or failed")
     return cases

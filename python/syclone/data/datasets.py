@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.data.fingerprints import fingerprint_array
 from syclone.data.images import ImageFolder
 from syclone.graph import TensorInfo
@@ -53,9 +53,9 @@ def map_npy(path: Path) -> NDArray[Any]:
         # Mapping refuses a header that promises more than the file holds.
         array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror}") from error
+        raise InputError(f"cannot read '{path}': {error.strerror}") from error
     except Exception as error:  # NumPy's header parser raises errors of many types.
-        raise Error(f"'{path}' is not a whole .npy file of numbers") from error
+        raise InputError(f"'{path}' is not a whole .npy file of numbers") from error
     return array
 
 
@@ -65,9 +65,9 @@ def _load_npz(path: Path) -> dict[str, NDArray[Any]]:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
             return {name[:-4]: np.lib.format.read_array(archive.open(name)) for name in names}
     except OSError as error:
-        raise Error(f"cannot read '{path}': {error.strerror or error}") from error
+        raise InputError(f"cannot read '{path}': {error.strerror or error}") from error
     except Exception as error:  # As above.
-        raise Error(f"'{path}' is not a whole .npz file of numbers") from error
+        raise InputError(f"'{path}' is not a whole .npz file of numbers") from error
 
 
 def _match_names(arrays: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _match_names(arrays: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, 
     if len(inputs) == len(spare) == 1 and inputs[0] not in found:
         found[inputs[0]] = arrays[spare[0]]
     if missing := [name for name in wanted if name not in found]:
-        raise Error(f"the data lacks {missing}: it has {list(arrays)}")
+        raise InputError(f"the data lacks {missing}: it has {list(arrays)}")
     return found
 
 
@@ -105,7 +105,7 @@ class Arrays:
             if array.dtype.kind not in (
                 "biu" if dtype.kind in "biu" else "biufV"
             ) or array.ndim != len(info.shape):
-                raise Error(
+                raise InputError(
                     f"the data for input '{info.name}' is {array.dtype}{list(array.shape)}: "
                     f"expected {info.dtype}{info.shape}"
                 )
@@ -116,7 +116,7 @@ class Arrays:
         self._label_axis = 0
         if self._labels is not None:
             if self._labels.dtype.kind not in "biuf" or self._labels.ndim == 0:
-                raise Error(
+                raise InputError(
                     f"the labels are {self._labels.dtype}{list(self._labels.shape)}: "
                     "expected an array of numbers"
                 )
@@ -126,7 +126,7 @@ class Arrays:
                 self._label_axis = axis
             sizes[LABELS] = self._labels.shape[self._label_axis]
         if len(set(sizes.values())) != 1:
-            raise Error(f"the arrays must have one number of samples, but have {sizes}")
+            raise InputError(f"the arrays must have one number of samples, but have {sizes}")
         self._size: int = next(iter(sizes.values()))
 
     def __len__(self) -> int:
@@ -153,7 +153,7 @@ def open_data(data: Data, needs: Needs, **image_options: Any) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if not isinstance(data, str | os.PathLike):
-        raise Error(
+        raise InputError(
             f"the data is of type {type(data).__name__}: expected a path or a dict of arrays"
         )
     path = Path(data)
@@ -162,10 +162,10 @@ def open_data(data: Data, needs: Needs, **image_options: Any) -> Dataset:
         if files:
             return Arrays({file.stem: map_npy(file) for file in sorted(files)}, needs)
         if len(needs.inputs) != 1 or not needs.takes_labels:
-            raise Error(
+            raise InputError(
                 f"'{path}' has no .npy files, and images need a model of one input and labels"
             )
         return ImageFolder(path, needs.inputs[0], **image_options)
     if not path.is_file():
-        raise Error(f"cannot read '{path}': there is no such file or folder")
+        raise InputError(f"cannot read '{path}': there is no such file or folder")
     return Arrays({path.stem: map_npy(path)} if path.suffix == ".npy" else _load_npz(path), needs)

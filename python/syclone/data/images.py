@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.data.fingerprints import spread_within_budget
 from syclone.data.pixels import (
     Range,
@@ -54,12 +54,14 @@ def _walk(folder: Path, outer: tuple[Path, ...] = ()) -> Iterator[Path]:
 def _is_sample(path: Path) -> bool:
     if has_image_suffix(path):
         if not path.is_file():
-            raise Error(f"cannot read the image '{path}': it is a broken link, or no regular file")
+            raise InputError(
+                f"cannot read the image '{path}': it is a broken link, or no regular file"
+            )
         return True
     if path.is_file() and is_image(path):
         return True
     if path.suffix.lower() in _OTHER_PICTURES:
-        raise Error(f"Pillow cannot read the image '{path}': convert it, or register a plugin")
+        raise InputError(f"Pillow cannot read the image '{path}': convert it, or register a plugin")
     return False
 
 
@@ -67,13 +69,13 @@ def _extremes(path: Path) -> tuple[str, float, float] | None:
     """The kind, the least and the greatest of an image's pixels, if they are deep."""
     try:
         pixels = decode(path)
-    except Error:
+    except InputError:
         return None  # Reading it for a batch will tell.
     if not isinstance(pixels, np.ndarray):
         return None
     least, most = float(pixels[..., :3].min()), float(pixels[..., :3].max())
     if not -_LARGEST_PIXEL < least <= most < _LARGEST_PIXEL:
-        raise Error(
+        raise InputError(
             f"the image '{path}' has pixels from {least:g} to {most:g}, which leave its scale "
             "open: fill those that have no data, or give the range from black to white"
         )
@@ -103,11 +105,13 @@ class ImageFolder:
     ) -> None:
         shape = info.shape
         if len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
-            raise Error(
+            raise InputError(
                 f"input '{info.name}' has the shape {shape}: expected images of 1 or 3 channels"
             )
         if info.dtype in ("bool", "int8"):
-            raise Error(f"input '{info.name}' is {info.dtype}, which cannot hold pixels up to 255")
+            raise InputError(
+                f"input '{info.name}' is {info.dtype}, which cannot hold pixels up to 255"
+            )
         self._root, self._info = Path(root), info
         self._is_planar = shape[1] in (1, 3)
         self._channels = int(shape[1 if self._is_planar else 3] or 0)
@@ -130,9 +134,9 @@ class ImageFolder:
                 elif has_image_suffix(entry) or not entry.exists():
                     skipped.append(entry)
         except OSError as error:
-            raise Error(f"cannot read '{error.filename}': {error.strerror}") from error
+            raise InputError(f"cannot read '{error.filename}': {error.strerror}") from error
         if not any(files.values()):
-            raise Error(f"'{self._root}' has neither .npy files nor folders of images")
+            raise InputError(f"'{self._root}' has neither .npy files nor folders of images")
         if skipped:
             warnings.warn(
                 f"{len(skipped)} file(s) are left out, as they are no images in a class's folder: "
@@ -152,7 +156,7 @@ class ImageFolder:
     ) -> None:
         self.classes: list[str] = list(self._files if classes is None else classes)
         if unknown := [name for name in self._files if name not in self.classes]:
-            raise Error(
+            raise InputError(
                 f"'{self._root}' has the classes {unknown}, which are not among {self.classes}"
             )
         self._samples = [
@@ -165,15 +169,17 @@ class ImageFolder:
         self._size = width, height
         self._mean, self._std = np.array(mean, np.float32), np.array(std, np.float32)
         if not {self._mean.size, self._std.size} <= {1, self._channels} or not self._std.all():
-            raise Error(f"mean and std must have 1 or {self._channels} numbers, and std no zero")
+            raise InputError(
+                f"mean and std must have 1 or {self._channels} numbers, and std no zero"
+            )
         if "float" not in self._info.dtype and (self._mean.any() or (self._std != 1).any()):
-            raise Error(f"input '{self._info.name}' takes integers, and so no mean and std")
+            raise InputError(f"input '{self._info.name}' takes integers, and so no mean and std")
         #: Black and white, for the deep "integer" and "float" images that have been read.
         self.ranges: dict[str, Range] = {}
         self._range: Range | None = None
         if pixel_range is not None:
             if len(pixel_range) != 2 or not 0 < pixel_range[1] - pixel_range[0] < math.inf:
-                raise Error(f"the pixel range is {pixel_range}: expected two rising numbers")
+                raise InputError(f"the pixel range is {pixel_range}: expected two rising numbers")
             self._range = float(pixel_range[0]), float(pixel_range[1])
         self._settings = {
             "classes": self.classes,
@@ -206,7 +212,7 @@ class ImageFolder:
             for index in spread_within_budget(len(sizes), sum(sizes)):
                 digest.update(self._samples[index][0].read_bytes())
         except OSError as error:
-            raise Error(f"cannot read '{error.filename}': {error.strerror}") from error
+            raise InputError(f"cannot read '{error.filename}': {error.strerror}") from error
         return digest.hexdigest()
 
     @functools.cached_property
@@ -252,7 +258,7 @@ class ImageFolder:
             return self._fit(image.convert("L" if self._channels == 1 else "RGB"))
         planes = self._scale(image).transpose(2, 0, 1)
         if not np.isfinite(planes).all():
-            raise Error(f"the image '{path}' has pixels that are NaN or infinite")
+            raise InputError(f"the image '{path}' has pixels that are NaN or infinite")
         return np.dstack([255 * self._fit(pillow().Image.fromarray(plane)) for plane in planes])
 
     def read(self, indices: NDArray[np.int64]) -> tuple[dict[str, Any], Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import Error, InputError
 
 #: The values of black and of white.
 Range = tuple[float, float]
@@ -107,7 +107,7 @@ def decode(path: Path) -> Any:
             image = image_module.alpha_composite(white, image.convert("RGBA"))
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
     except Exception as error:  # As above.
-        raise Error(f"cannot read the image '{path}': {error}") from error
+        raise InputError(f"cannot read the image '{path}': {error}") from error
 
 
 def kind_of(pixels: NDArray[Any]) -> str:

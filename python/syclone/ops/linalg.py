@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.pattern import Pattern
 from syclone.tracing.values import Value, as_value, call, call_all, with_pattern
 
@@ -35,7 +35,9 @@ class BlockJacobi:
 def sparse(pattern: Pattern, values: Any) -> Value:
     """The matrix that has the vector `values` as its entries."""
     if not isinstance(pattern, Pattern):
-        raise Error(f"the pattern is of type {type(pattern).__name__}: expected a matrix's pattern")
+        raise ModelError(
+            f"the pattern is of type {type(pattern).__name__}: expected a matrix's pattern"
+        )
     return with_pattern(pattern, as_value(values))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.tracing.values import Value, as_value, call, call_all
 
 __all__ = ["RecurrentLayer", "gru", "lstm", "rnn"]
@@ -29,7 +29,7 @@ class RecurrentLayer:
 
 def _check_choice(name: str, value: str, options: Sequence[str]) -> None:
     if value not in options:
-        raise Error(f"{name} is {value!r}: expected one of {list(options)}")
+        raise ModelError(f"{name} is {value!r}: expected one of {list(options)}")
 
 
 def _stack(
@@ -44,7 +44,7 @@ def _stack(
 ) -> tuple[Value, ...]:
     _check_choice("merge", merge, ("concat", "sum"))
     if not layers or not all(isinstance(layer, RecurrentLayer) for layer in layers):
-        raise Error("layers must be a list of one RecurrentLayer or more")
+        raise ModelError("layers must be a list of one RecurrentLayer or more")
     ways = 2 if direction == "bidirectional" else 1
     if lengths is not None:
         lengths = call("Cast", lengths, to=6)
@@ -58,7 +58,7 @@ def _stack(
         if operator == "LSTM":
             operands.append(layer.peepholes)
         elif layer.peepholes is not None or layer.projection is not None:
-            raise Error("only an LSTM has peepholes and a projection")
+            raise ModelError("only an LSTM has peepholes and a projection")
         if layer.projection is not None:
             name, operands = "syclone.ProjectedLSTM", [*operands, layer.projection]
         units = np.shape(layer.state_weights)[-1]

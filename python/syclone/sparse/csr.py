@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.device import Device
 from syclone.graph import Graph
 from syclone.pattern import Pattern, Structured, assemble, check_count, put_in_order, split_sparse
@@ -34,7 +34,9 @@ def _as_numbers(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
     array = np.asarray(values)
     wanted = np.dtype(dtype or (np.float64 if array.dtype.kind in "biu" else array.dtype))
     if wanted.name not in _TYPES or not np.can_cast(array.dtype, wanted, "same_kind"):
-        raise Error(f"cannot hold {array.dtype} values as {wanted}: expected one of {list(_TYPES)}")
+        raise InputError(
+            f"cannot hold {array.dtype} values as {wanted}: expected one of {list(_TYPES)}"
+        )
     return array.astype(wanted.name)
 
 
@@ -61,7 +63,7 @@ class CSR(Matrix):
         if parts is None:
             dense = _as_numbers(matrix, None)
             if dense.ndim != 2:
-                raise Error(f"the array has the shape {list(dense.shape)}: expected a matrix")
+                raise InputError(f"the array has the shape {list(dense.shape)}: expected a matrix")
             places = dense.nonzero()
             parts = assemble(dense.shape, *places, compressed=False)[0], dense[places]
         self.pattern, self.values = parts[0], _as_numbers(parts[1], dtype)
@@ -110,7 +112,7 @@ class CSR(Matrix):
 
     def _dense(self, x: Any) -> NDArray[Any]:
         if isinstance(x, Structured) or hasattr(x, "tocoo"):
-            raise Error(
+            raise InputError(
                 f"an operand is a {type(x).__name__}: expected an array or this kind of CSR"
             )
         array = np.asarray(x)

@@ -11,7 +11,7 @@ from numbers import Number
 from typing import Any, Self
 
 from syclone import ops
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.graph import Graph
 from syclone.ops.linalg import BlockJacobi, solve_parts
 from syclone.pattern import Pattern, Structured, check_count
@@ -184,7 +184,9 @@ class Matrix(Structured, ABC):
         for x in (left, right):
             if isinstance(x, Number):
                 if x:
-                    raise Error("adding a number would make the matrix dense: use map or to_dense")
+                    raise InputError(
+                        "adding a number would make the matrix dense: use map or to_dense"
+                    )
                 return -self if name == "-" and x is left else self
         return self._linear(name, function, left, right)
 
@@ -239,7 +241,7 @@ class Matrix(Structured, ABC):
         """Reads only that triangle. Raises `Error` for a zero on the diagonal."""
         operands = self, self._operand(b)
         if self._is_complex(operands):
-            raise Error("solve_triangular takes no complex numbers: use solve")
+            raise InputError("solve_triangular takes no complex numbers: use solve")
         return self._apply(
             ("triangular", lower, unit_diagonal),
             lambda a, side: ops.solve_triangular(a, side, lower, unit_diagonal),

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.files import replacing
 
 _MAX_LINE = 1 << 20
@@ -83,7 +83,7 @@ class _Lines:
     def _finish_line(self) -> str:
         line = self._file.readline(_MAX_LINE)
         if len(line) == _MAX_LINE:
-            raise Error(f"a line is past the limit of {_MAX_LINE:,} characters")
+            raise InputError(f"a line is past the limit of {_MAX_LINE:,} characters")
         return line
 
     def words(self, comment: str | None) -> list[str]:
@@ -92,7 +92,7 @@ class _Lines:
             self.number += 1
             if words := (line.partition(comment)[0] if comment else line).split():
                 return words
-        raise Error("it ends within its header")
+        raise InputError("it ends within its header")
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         """Each with the number of its first line."""
@@ -104,28 +104,28 @@ class _Lines:
 def _read_header(lines: _Lines) -> _Header:
     banner = [word.lower() for word in lines.words(None)]
     if banner[0].lstrip("%") != "matrixmarket" or len(banner) != 5:
-        raise Error(
+        raise InputError(
             f"line {lines.number} is no banner: expected one such as "
             "'%%MatrixMarket matrix coordinate real general', in UTF-8"
         )
     kinds = ["matrix"], ["coordinate", "array"], list(_FIELDS), list(_MIRRORS)
     for word, known in zip(banner[1:], kinds, strict=True):
         if word not in known:
-            raise Error(f"line {lines.number} has {word[:40]!r}: expected one of {known}")
+            raise InputError(f"line {lines.number} has {word[:40]!r}: expected one of {known}")
     is_array, field, symmetry = banner[2] == "array", banner[3], banner[4]
     if is_array and field == "pattern":
-        raise Error(f"line {lines.number}: an array cannot be a pattern")
+        raise InputError(f"line {lines.number}: an array cannot be a pattern")
 
     words, names = lines.words("%"), ["rows", "columns", "entries"][: 2 if is_array else 3]
     are_sizes = all(re.fullmatch(r"\+?[0-9]{1,20}", x) and int(x) <= _MAX_SIZE for x in words)
     if len(words) != len(names) or not are_sizes:
-        raise Error(
+        raise InputError(
             f"line {lines.number} is {' '.join(words)[:80]!r}: expected the numbers of "
             f"{', '.join(names)}, each under 2^31 - 1"
         )
     rows, columns, *count = map(int, words)
     if symmetry != "general" and rows != columns:
-        raise Error(f"line {lines.number}: a {symmetry} matrix must be square")
+        raise InputError(f"line {lines.number}: a {symmetry} matrix must be square")
     if is_array:
         side = rows - (symmetry == "skew-symmetric")
         count = [rows * columns if symmetry == "general" else side * (side + 1) // 2]
@@ -173,12 +173,12 @@ def _read_entries(lines: _Lines, header: _Header) -> NDArray[np.float64]:
         try:
             blocks.append(_parse(text, header))
         except ValueError:
-            raise Error(_find_fault(first, text, header, remaining)) from None
+            raise InputError(_find_fault(first, text, header, remaining)) from None
         if len(blocks[-1]) > remaining:
-            raise Error(_find_fault(first, text, header, remaining))
+            raise InputError(_find_fault(first, text, header, remaining))
         remaining -= len(blocks[-1])
     if remaining:
-        raise Error(f"it ends after {header.count - remaining} of its {header.count} entries")
+        raise InputError(f"it ends after {header.count - remaining} of its {header.count} entries")
     return np.concatenate(blocks)
 
 
@@ -208,7 +208,7 @@ def _mirror(given: Coordinates, symmetry: str) -> Coordinates:
     mirrored, size = _MIRRORS[symmetry](values), np.int64(given.shape[0])
     odd = (rows == columns) & (mirrored != values) & ~np.isnan(values)
     if odd.any():
-        raise Error(
+        raise InputError(
             f"it is {symmetry}, but has {values[odd][0]} in row {rows[odd][0] + 1}'s diagonal"
         )
     if (above := rows < columns).any():
@@ -217,7 +217,7 @@ def _mirror(given: Coordinates, symmetry: str) -> Coordinates:
         )
         if twice.size:
             row, column = (int(place) + 1 for place in divmod(twice[0], size))
-            raise Error(
+            raise InputError(
                 f"it is {symmetry}, but has both the entries {row} {column} and {column} {row}: "
                 "keep one triangle, or call it general"
             )
@@ -241,6 +241,6 @@ def read(path: Path) -> Coordinates:
                 header = _read_header(lines)
                 given = _locate(_read_entries(lines, header), header)
         return given if header.symmetry == "general" else _mirror(given, header.symmetry)
-    except (Error, OSError, EOFError, zlib.error) as error:
+    except (InputError, OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise Error(f"cannot read '{path}' as Matrix Market: {cause}") from error
+        raise InputError(f"cannot read '{path}' as Matrix Market: {cause}") from error

@@ -11,7 +11,7 @@ from torch import nn
 from torch._decomp import decompositions
 from torch._dynamo import config, exc
 
-from syclone._core import Error
+from syclone._core import Error, ModelError
 from syclone.session import Folder
 from syclone.torch.compiler import compile_graph
 from syclone.torch.differentiation import is_transformed
@@ -123,15 +123,17 @@ def convert(
     """Gives a module that shares all state with `module`, and runs and trains on Syclone.
 
     It computes where its tensors lie, or for those on the host on `device`. What cannot be
-    converted stays in PyTorch with a `FallbackWarning`, or if `strict` raises `Error`.
+    converted stays in PyTorch with a `FallbackWarning`, or if `strict` raises `ModelError`.
 
     Each call reads the weights where they lie. With `freeze`, calls without gradients use a packed
     snapshot, which is faster and which `weights_changed` renews.
     """
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise Error(
+        raise ModelError(
             f"the module is of type {type(module).__name__}: expected an eager torch.nn.Module"
         )
     if "forward" in vars(module):
-        raise Error("the module's `forward` is set on the instance: convert a module that holds it")
+        raise ModelError(
+            "the module's `forward` is set on the instance: convert a module that holds it"
+        )
     return _wrap(module, Settings(device, threads, precision, strict, tuning_cache, freeze))

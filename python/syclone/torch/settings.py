@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.session import Folder, make_options
 
 
@@ -34,7 +34,7 @@ class Settings:
 
     def report(self, name: str, reason: str) -> None:
         if self.strict:
-            raise Error(f"cannot convert {name}: {reason}")
+            raise ModelError(f"cannot convert {name}: {reason}")
         if name not in self.reported:
             self.reported.add(name)
             warnings.warn(f"{name} stays in PyTorch: {reason}", FallbackWarning, stacklevel=2)

@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from syclone import ops
-from syclone._core import Error
+from syclone._core import Error, ModelError
 from syclone.tracing.values import Value, call
 
 _OPERATORS = {
@@ -84,4 +84,4 @@ class Sizes:
             return functools.reduce(
                 functools.partial(call, "Mul"), [self._evaluate(size.args[0])] * int(size.args[1])
             )
-        raise Error(f"the size {size} is not supported")
+        raise ModelError(f"the size {size} is not supported")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from syclone import sparse
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.graph import Graph
 from syclone.pattern import Pattern, assemble, check_count
 from syclone.sparse.matrix import Matrix, Program
@@ -31,13 +31,15 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
         offsets, indices = matrix.crow_indices().cpu(), matrix.col_indices().cpu()
         return assemble(matrix.shape, offsets, indices, compressed=True), matrix.values()
     if matrix.ndim != 2:
-        raise Error(f"the tensor has the shape {list(matrix.shape)}: expected a matrix")
+        raise InputError(f"the tensor has the shape {list(matrix.shape)}: expected a matrix")
     if matrix.layout == torch.sparse_csc:
         rows = matrix.ccol_indices().cpu(), matrix.row_indices().cpu()
         assemble(matrix.shape[::-1], *rows, compressed=True)  # PyTorch would trust them.
     matrix = matrix if matrix.is_sparse else matrix.to_sparse()
     if matrix.sparse_dim() != 2:
-        raise Error("the tensor's rows are dense: expected a matrix that is sparse along both axes")
+        raise InputError(
+            "the tensor's rows are dense: expected a matrix that is sparse along both axes"
+        )
     patterns = assemble(matrix.shape, *matrix._indices().cpu(), compressed=False)
     if not matrix.requires_grad:
         return patterns, matrix._values()
@@ -85,7 +87,7 @@ class CSR(Matrix):
         is_whole = not (values.is_floating_point() or values.is_complex())
         dtype = dtype or (torch.float64 if is_whole else values.dtype)
         if dtype not in _TYPES or not torch.can_cast(values.dtype, dtype):
-            raise Error(
+            raise InputError(
                 f"cannot hold {values.dtype} values as {dtype}: expected one of {list(_TYPES)}"
             )
         check_count(values, (sources or self.pattern).nnz)
@@ -198,7 +200,7 @@ class CSR(Matrix):
                 else torch.tensor(x, dtype=dtype, device="cpu")
             )
         kind = "sparse tensor" if isinstance(x, torch.Tensor) else type(x).__name__
-        raise Error(f"an operand is a {kind}: expected a dense tensor or a syclone.torch.CSR")
+        raise InputError(f"an operand is a {kind}: expected a dense tensor or a syclone.torch.CSR")
 
     def _is_complex(self, operands: Sequence[Any]) -> bool:
         return any(x.dtype.is_complex for x in operands)
@@ -215,7 +217,7 @@ class CSR(Matrix):
     def _compile(self, graph: Graph, arrays: Sequence[Any]) -> Program:
         devices = {x.device for x in arrays if x.ndim > 0}
         if len(devices) > 1 or self.device.type not in ("cpu", "cuda"):
-            raise Error(
+            raise InputError(
                 f"the operands are on {sorted(map(str, devices))}: expected the CPU or one GPU"
             )
         device = self.device

@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from syclone import _core, ops
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.graph import Graph
 from syclone.tensor import Tensor
 from syclone.torch.lowerings import Site, lower
@@ -140,7 +140,7 @@ class _Replay:
                 source, place = recording.sources[tensor]
                 return self.values_of(source)[place]
             if isinstance(tensor, FakeTensor):
-                raise Error("it reads a tensor that is not among its operands")
+                raise ModelError("it reads a tensor that is not among its operands")
             return ops.constant(tensor)
 
         for step in recording.steps:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.pattern import Structured
 from syclone.tensor import numpy_dtype
 from syclone.tracing.values import Value, as_value, call, convert
@@ -138,9 +138,9 @@ def _operand(x: Any) -> Any:
     try:
         array = np.asarray(x)
     except ValueError:
-        raise Error(f"{x!r} is no array of numbers") from None
+        raise ModelError(f"{x!r} is no array of numbers") from None
     if array.dtype.kind not in "biufV":
-        raise Error(f"{x!r} is no array of real numbers")
+        raise ModelError(f"{x!r} is no array of real numbers")
     return array
 
 
@@ -161,7 +161,7 @@ def _loop_types(name: str, operands: list[Any]) -> list[str]:
     try:
         loop = getattr(np, name).resolve_dtypes((*given, None))
     except TypeError:
-        raise Error(f"NumPy has no {name} for {' and '.join(names)}") from None
+        raise ModelError(f"NumPy has no {name} for {' and '.join(names)}") from None
     return [names[0] if is_one_float else dtype.name for dtype in loop[:-1]]
 
 
@@ -171,7 +171,7 @@ def _as_type(x: Any, dtype: str) -> Value:
     if dtype == "bfloat16" and _is_weak(x):
         return convert(as_value(x, "float32"), dtype)
     if _is_weak(x) and "int" in dtype and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
-        raise Error(f"{x} is out of the range of {dtype}")
+        raise ModelError(f"{x} is out of the range of {dtype}")
     with np.errstate(over="ignore"):
         return as_value(np.asarray(x, numpy_dtype(dtype)))
 
@@ -197,7 +197,7 @@ def _check_exponent(exponent: Any) -> Any:
     """Integers have no negative powers."""
     if not isinstance(exponent, Value):
         if np.any(np.less(exponent, 0)):
-            raise Error("an integer cannot be raised to a negative power: cast it to floats")
+            raise ModelError("an integer cannot be raised to a negative power: cast it to floats")
         return exponent
     if not exponent.dtype.startswith("int"):
         return exponent

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.tracing.values import Value, as_value, call, convert
 
 _END = 2**63 - 1
@@ -35,11 +35,11 @@ def _read_key(key: Any) -> Any:
     try:
         array = key if isinstance(key, Value) else np.asarray(key)
     except ValueError:
-        raise Error(f"the index {key!r} is no array") from None
+        raise ModelError(f"the index {key!r} is no array") from None
     if isinstance(key, list | tuple | range) and array.size == 0:  # type: ignore[union-attr]
         array = np.zeros(np.shape(key), np.int64)
     if "int" not in str(array.dtype) and str(array.dtype) != "bool":
-        raise Error(f"the index {key!r} is neither integers nor a mask")
+        raise ModelError(f"the index {key!r} is neither integers nor a mask")
     return _Advanced(array)
 
 
@@ -49,13 +49,13 @@ def _bound(bound: Any) -> Any:
     try:
         return None if bound is None else max(-_END, min(operator.index(bound), _END - 1))
     except TypeError:
-        raise Error(f"a slice has {bound!r}: expected an integer") from None
+        raise ModelError(f"a slice has {bound!r}: expected an integer") from None
 
 
 def _slice(x: Value, axis: int, key: slice) -> Value:
     start, stop, step = map(_bound, (key.start, key.stop, key.step))
     if isinstance(step, Value) or step == 0:
-        raise Error(f"a slice has the step {step!r}: expected a number other than zero")
+        raise ModelError(f"a slice has the step {step!r}: expected a number other than zero")
     step = step or 1
     if step < 0 and (isinstance(start, Value) or (start or 0) < -1):
         # Going back from before the first element gives nothing, but in ONNX it gives that one.
@@ -74,7 +74,9 @@ def _positions(mask: Any, x: Value, axis: int) -> list[Any]:
     sizes = x.shape[axis : axis + mask.ndim]
     pairs = list(zip(mask.shape, sizes, strict=True))
     if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
-        raise Error(f"a mask of the shape {list(mask.shape)} does not fit the axes {list(sizes)}")
+        raise ModelError(
+            f"a mask of the shape {list(mask.shape)} does not fit the axes {list(sizes)}"
+        )
     if not all(a is not None and a == b for a, b in pairs):  # Then the run must check it.
         shape = call("Shape", x, start=axis, end=axis + mask.ndim)
         mask = call("Reshape", mask, shape, allowzero=1)
@@ -86,7 +88,7 @@ def _as_indices(array: Any, size: Any) -> Value:
         return array if array.dtype == "int32" else convert(array, "int64")
     limit = size if isinstance(size, int) else _END
     if array.size and not -limit <= int(array.min()) <= int(array.max()) < limit:
-        raise Error(f"an index is out of range for an axis of the size {size}: {array}")
+        raise ModelError(f"an index is out of range for an axis of the size {size}: {array}")
     return as_value(array if array.dtype == np.int32 else array.astype(np.int64))
 
 
@@ -113,7 +115,7 @@ def index(x: Value, key: Any) -> Value:
     keys = [_read_key(each) for each in (key if isinstance(key, tuple) else [key])]
     named = sum(k.axes if isinstance(k, _Advanced) else isinstance(k, slice) for k in keys)
     if named > x.ndim or sum(each is ... for each in keys) > 1:
-        raise Error(f"cannot index the shape {list(x.shape)} with {key!r}")
+        raise ModelError(f"cannot index the shape {list(x.shape)} with {key!r}")
 
     # Integers, slices and new axes come first, and leave the axes that arrays then look up.
     result, axis = x, 0

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from syclone import _core
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.graph import Graph
 from syclone.pattern import Pattern, split_sparse, wrap_pattern
 from syclone.tensor import numpy_dtype, share
@@ -20,7 +20,7 @@ _ONNX_BFLOAT16 = 16
 def current_builder() -> _core.Builder:
     builder = _builder.get(None)
     if builder is None:
-        raise Error("syclone.ops works only within a function that syclone.trace calls")
+        raise ModelError("syclone.ops works only within a function that syclone.trace calls")
     return builder
 
 
@@ -96,11 +96,11 @@ class Value:
     __hash__ = object.__hash__
 
     def __bool__(self) -> NoReturn:
-        raise Error("a traced value is not known until the graph runs: use ops.where")
+        raise ModelError("a traced value is not known until the graph runs: use ops.where")
 
     def __iter__(self) -> Any:
         if not self.shape or not isinstance(self.shape[0], int):
-            raise Error(f"cannot iterate over a traced value of the shape {list(self.shape)}")
+            raise ModelError(f"cannot iterate over a traced value of the shape {list(self.shape)}")
         return (self[index] for index in range(self.shape[0]))
 
     def __getitem__(self, key: Any) -> "Value":
@@ -127,7 +127,7 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
     """Makes a constant of an array. A Python number takes `dtype`, unless that would round it."""
     if isinstance(operand, Value):
         if operand._builder is not current_builder():
-            raise Error("a value of one trace cannot be used in another")
+            raise ModelError("a value of one trace cannot be used in another")
         return operand
     if parts := split_sparse(operand):
         return with_pattern(parts[0], as_value(parts[1]))
@@ -135,7 +135,7 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
         array = np.asarray(operand)
         has_floats = array.dtype.kind == "f" and array.size > 0
         if array.dtype.kind not in "biuf":
-            raise Error(f"{operand!r} is no array of numbers")
+            raise ModelError(f"{operand!r} is no array of numbers")
         if array.dtype.kind == "b":
             operand = array
         elif dtype and "float" in dtype and (has_floats or array.ndim == 0):
@@ -147,7 +147,7 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
                 dtype if dtype and "int" in dtype and not array.ndim else "int64"
             )
             if operand.tolist() != array.tolist():
-                raise Error(f"{array} is out of the range of {operand.dtype}")
+                raise ModelError(f"{array} is out of the range of {operand.dtype}")
     return Value(current_builder().constant(share(operand)))
 
 
@@ -173,7 +173,7 @@ def call_all(name: str, operands: Sequence[Any], outputs: int, **attributes: Any
     try:
         return [Value(info) for info in current_builder().call(name, inputs, given, outputs)]
     except TypeError:
-        raise Error(f"{name}: {attributes} are not numbers, text, arrays or lists") from None
+        raise ModelError(f"{name}: {attributes} are not numbers, text, arrays or lists") from None
 
 
 def call(name: str, *operands: Any, **attributes: Any) -> Value:
@@ -206,7 +206,7 @@ def _add_input(name: str, spec: Any) -> Value:
         ]
         type_name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     except (TypeError, ValueError):
-        raise Error(f"input '{name}' is {spec!r}: expected a type and a shape") from None
+        raise ModelError(f"input '{name}' is {spec!r}: expected a type and a shape") from None
     return Value(current_builder().input(name, type_name, sizes))
 
 
@@ -227,7 +227,7 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Graph:
         elif not isinstance(results, Mapping):
             results = {"y": results}
         if not all(isinstance(result, Value) for result in results.values()):
-            raise Error(f"the function returns {results}: expected values of syclone.ops")
+            raise ModelError(f"the function returns {results}: expected values of syclone.ops")
         outputs = [(str(name), as_value(result)._name) for name, result in results.items()]
         graph = Graph(builder.finish(outputs))
         ports = (*given.items(), *results.items())

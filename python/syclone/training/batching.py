@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.data.datasets import Batch, Dataset, Needs
 from syclone.training.trainer import Trainer
 
@@ -38,9 +38,9 @@ class Batching:
         fixed = self.fixed_share and self.fixed_share * self._ranks
         self.size = (fixed or _DEFAULT_BATCH_SIZE) if batch_size is None else batch_size
         if not isinstance(self.size, int) or self.size < 1:
-            raise Error(f"the batch size is {self.size!r}: expected a positive number")
+            raise InputError(f"the batch size is {self.size!r}: expected a positive number")
         if fixed not in (None, self.size):
-            raise Error(
+            raise InputError(
                 f"the model's shape fixes the batch size at {fixed}: use accumulate for more"
             )
 
@@ -48,7 +48,7 @@ class Batching:
         """A model of a fixed shape cannot train on a last, short batch."""
         count = samples // self.size if self.fixed_share else math.ceil(samples / self.size)
         if count == 0:
-            raise Error(f"the data has {samples} samples: too few for a batch")
+            raise InputError(f"the data has {samples} samples: too few for a batch")
         return count
 
     def shares(self, order: Indices) -> Iterator[Indices]:

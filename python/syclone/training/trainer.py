@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from syclone import _core, hub
-from syclone._core import Error
+from syclone._core import Error, InputError
 from syclone.device import Device, describe
 from syclone.feeds import list_names, share_feeds
 from syclone.graph import Graph, Model, TensorInfo, describe_tensors
@@ -46,12 +46,12 @@ def _convert(optimizer: SGD | AdamW) -> _core.SGD | _core.AdamW:
         )
     if isinstance(optimizer, AdamW):
         return _core.AdamW(optimizer.lr, *optimizer.betas, optimizer.eps, optimizer.weight_decay)
-    raise Error(f"optimizer is {optimizer!r}: expected a syclone.SGD or a syclone.AdamW")
+    raise InputError(f"optimizer is {optimizer!r}: expected a syclone.SGD or a syclone.AdamW")
 
 
 def _check_path(path: Path) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise Error(f"{path!r} is no path")
+        raise InputError(f"{path!r} is no path")
     return path
 
 
@@ -97,13 +97,17 @@ class Trainer:
         try:
             options = _core.TrainerOptions(loss, _convert(optimizer), session)
         except TypeError:
-            raise Error(
+            raise InputError(
                 f"expected the name of a loss and an optimizer of numbers: {loss!r}, {optimizer}"
             ) from None
         if not (schedule is None or callable(schedule)):
-            raise Error(f"schedule is {schedule!r}: expected a function of the number of updates")
+            raise InputError(
+                f"schedule is {schedule!r}: expected a function of the number of updates"
+            )
         if trainable is not None and not list_names("trainable", trainable):
-            raise Error("trainable is empty, so nothing would train: leave it out to train all")
+            raise InputError(
+                "trainable is empty, so nothing would train: leave it out to train all"
+            )
         settings = {
             "output": output or "",
             "class_axis": class_axis,
@@ -120,7 +124,9 @@ class Trainer:
             try:
                 setattr(options, name, value)
             except TypeError:
-                raise Error(f"{name} is {value!r}, which has the wrong type or range") from None
+                raise InputError(
+                    f"{name} is {value!r}, which has the wrong type or range"
+                ) from None
         if isinstance(model, str) and model.startswith(hub.PREFIX):
             model = hub.download(model)
         source = model if isinstance(model, str | os.PathLike) else Graph(model)._handle
@@ -196,8 +202,8 @@ class Trainer:
             if isinstance(labels, list | tuple | int | float):
                 labels = np.asarray(labels)
             shared = None if labels is None else share(labels)
-        except (Error, ValueError) as error:
-            raise Error(f"the labels: {error}") from None
+        except (InputError, ValueError) as error:
+            raise InputError(f"the labels: {error}") from None
         return _core.Batch(share_feeds(self._inputs, feeds, None), shared, is_share)
 
     def step(
@@ -213,7 +219,7 @@ class Trainer:
     def profile(self, feeds: Mapping[str, Any], labels: Any = None, runs: int = 10) -> Profile:
         """Trains for so many steps, and gives each kernel's median time."""
         if not isinstance(runs, int) or runs < 1:
-            raise Error(f"runs is {runs!r}: expected a positive number")
+            raise InputError(f"runs is {runs!r}: expected a positive number")
         batch = self._batch(feeds, labels, False)
         return summarise([self._handle.profile(batch) for _ in range(runs)])
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import Error
+from syclone._core import InputError
 from syclone.data.datasets import Batch, Data, Dataset, open_data
 from syclone.data.images import ImageFolder
 from syclone.training.batching import Batching, failing_together, needs_of, read_ahead
@@ -29,14 +29,14 @@ def open_training(trainer: Trainer, data: Data) -> Dataset:
 def open_validation(trainer: Trainer, data: Data) -> Dataset:
     dataset = open_data(data, needs_of(trainer))
     if len(dataset) == 0:
-        raise Error("the validation data has 0 samples")
+        raise InputError("the validation data has 0 samples")
     if not isinstance(dataset, ImageFolder):
         return dataset
     if trainer in _training_images:
         return dataset.like(_training_images[trainer])
     classes = trainer._handle.classes
     if dataset is not data and classes not in (None, len(dataset.classes)):
-        raise Error(
+        raise InputError(
             f"'{data}' has {len(dataset.classes)} classes and the model {classes}, so their "
             "numbers are not known: give an ImageFolder with the training images' classes"
         )

@@ -9,7 +9,7 @@ import torch
 from torch._ops import OpOverload
 
 from syclone import ops
-from syclone._core import Error
+from syclone._core import ModelError
 from syclone.torch.sizes import Sizes, expression_of
 from syclone.tracing.values import Value, call
 
@@ -45,7 +45,7 @@ def name_of(operator: OpOverload) -> str:
 
 def require(holds: Any, reason: str) -> None:
     if not holds:
-        raise Error(reason)
+        raise ModelError(reason)
 
 
 def type_name(dtype: torch.dtype) -> str:
