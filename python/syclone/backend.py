@@ -56,7 +56,7 @@ def is_compatible(model: Model, device: str = "CPU", **kwargs: Any) -> bool:
 
 
 def prepare(model: Model, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-    """Heeds `threads` and `precision`. ONNX's test runner passes other options too."""
+    """Compiles a model. Of the options that ONNX passes, it uses `threads` and `precision`."""
     options = {name: kwargs[name] for name in ("threads", "precision") if name in kwargs}
     return PreparedModel(Session(model, str(device).lower(), **options))
 

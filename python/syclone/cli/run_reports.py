@@ -52,7 +52,7 @@ def _read_case(case: Any, time: datetime) -> Case:
 
 
 def _read_report(path: Path) -> tuple[str, list[Case]]:
-    """Also gives what identifies its session. A test's last try counts."""
+    """Gives the session's id and its cases. Of a test's tries, the last counts."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"'{path}' is past the limit of 256 MiB")

@@ -19,7 +19,7 @@ def spread_within_budget(count: int, total_bytes: int) -> NDArray[np.int64]:
 
 
 def fingerprint_array(array: NDArray[Any], axis: int, dtype: np.dtype[Any]) -> bytes:
-    """Of its samples along `axis` as `dtype`, however they are stored."""
+    """A hash of the samples along `axis` as `dtype`, however they are stored."""
     samples = np.moveaxis(np.atleast_1d(array), axis, 0)
     sample_bytes = max(math.prod(samples.shape[1:]) * dtype.itemsize, 1)
     places = spread_within_budget(len(samples), len(samples) * sample_bytes)

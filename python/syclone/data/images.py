@@ -190,7 +190,7 @@ class ImageFolder:
         }
 
     def like(self, other: "ImageFolder") -> Self:
-        """These images, read as `other` reads its own in all that they were given no option for."""
+        """A copy that takes from `other` each option that this folder was not given."""
         if other is self:
             return self
         twin = copy.copy(self)
@@ -202,7 +202,7 @@ class ImageFolder:
         return len(self._samples)
 
     def fingerprint(self) -> str:
-        """Of the options, each file's name, class and size, and the contents of many or all."""
+        """A hash of the options, of each file's name, class and size, and of sampled contents."""
         options = self._size, self._mean.tolist(), self._std.tolist(), self._range
         digest = hashlib.sha256(repr(options).encode())
         try:
@@ -217,7 +217,7 @@ class ImageFolder:
 
     @functools.cached_property
     def _measured_ranges(self) -> dict[str, Range]:
-        """By kind. It decodes every file, and so waits until a batch meets a deep image."""
+        """The range of each kind of deep image. It is lazy, since it decodes every file."""
         with ThreadPoolExecutor(4, "syclone-reader") as pool:
             paths = [path for path, _ in self._samples]
             found = [extremes for extremes in pool.map(_extremes, paths) if extremes]
@@ -252,7 +252,7 @@ class ImageFolder:
         return np.atleast_3d(np.asarray(pillow().ImageOps.fit(image, self._size, bilinear)))
 
     def _load(self, path: Path) -> NDArray[Any]:
-        """With white at 255."""
+        """Decodes and resizes one image, on a scale where white is 255."""
         image = decode(path)
         if not isinstance(image, np.ndarray):
             return self._fit(image.convert("L" if self._channels == 1 else "RGB"))

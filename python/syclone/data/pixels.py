@@ -49,7 +49,7 @@ def has_image_suffix(path: Path) -> bool:
 
 
 def is_image(path: Path) -> bool:
-    """By its contents."""
+    """Whether Pillow can open the file, whatever its name."""
     try:
         with pillow().Image.open(path, formats=_formats()):
             return True

@@ -52,7 +52,7 @@ def to_dense(a: Any) -> Value:
 
 
 def diagonal(a: Any, offset: int = 0) -> Value:
-    """Of a sparse matrix, as a dense vector."""
+    """A diagonal of a sparse matrix, as a dense vector. The main diagonal is 0."""
     return call("syclone.Diagonal", a, offset=offset)
 
 
@@ -67,7 +67,10 @@ def matvec(a: Any, x: Any, arithmetic: str = "storage") -> Value:
 
 
 def solve_triangular(a: Any, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Value:
-    """Reads only that triangle of `a`: a sparse matrix, or dense ones. `b` may be a vector."""
+    """Solves `a @ x = b`, and reads only the lower, or the upper, triangle of `a`.
+
+    `a` is a sparse matrix or a stack of dense ones. `b` may be a vector.
+    """
     return call("syclone.SolveTriangular", a, b, lower=lower, unit_diagonal=unit_diagonal)
 
 
@@ -80,7 +83,7 @@ def cholesky(a: Any) -> Value:
 
 
 def invert_triangular(x: Any, lower: bool = True) -> Value:
-    """Of dense matrices of a fixed size, of which it reads only that triangle."""
+    """The inverses of dense triangular matrices of a fixed size. The other triangle is unread."""
     return call("syclone.InvertTriangular", x, lower=lower)
 
 

@@ -108,7 +108,10 @@ def gru(
     direction: str = "forward",
     merge: str = "concat",
 ) -> tuple[Value, ...]:
-    """As `rnn`. The reset gate scales the state's product as in PyTorch, or else the state."""
+    """Runs layers of gated recurrent units. Arguments and results are those of `rnn`.
+
+    The reset gate scales the state's product, as in PyTorch, or with `reset_first` the state.
+    """
     return _stack(
         "GRU", x, layers, [h], lengths, direction, merge, linear_before_reset=not reset_first
     )
@@ -124,5 +127,8 @@ def lstm(
     direction: str = "forward",
     merge: str = "concat",
 ) -> tuple[Value, ...]:
-    """As `rnn`. It also takes and gives the cells' memory, [layer * direction, sequence, unit]."""
+    """Runs LSTM layers. Arguments and results are those of `rnn`.
+
+    It also takes and gives the cells' memory `c`, [layer * direction, sequence, unit].
+    """
     return _stack("LSTM", x, layers, [h, c], lengths, direction, merge)

@@ -41,7 +41,9 @@ def _as_numbers(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
 
 
 class CSR(Matrix):
-    """`matrix` is one of SciPy's, a dense array, another CSR or the path of a Matrix Market file.
+    """A sparse matrix in compressed sparse row form, with NumPy values.
+
+    `matrix` is one of SciPy's, a dense array, another CSR or the path of a Matrix Market file.
 
     Duplicate entries are summed, and explicit zeros kept. Operations run on `device`.
     """
@@ -93,7 +95,7 @@ class CSR(Matrix):
     def from_arrays(
         cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
     ) -> Self:
-        """Takes CSR's own three arrays."""
+        """Takes where each row's entries begin, and each entry's column and value."""
         return cls._assembled(assemble(shape, offsets, indices, compressed=True), values, **options)
 
     def to_coo(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]:

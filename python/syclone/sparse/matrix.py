@@ -219,7 +219,7 @@ class Matrix(Structured, ABC):
         return self._linear(("diagonal", offset), lambda a: ops.diagonal(a, offset), self)
 
     def sum(self, axis: int | None = None) -> Any:
-        """With an axis of 1, the sum of each row."""
+        """The sum of all entries. Axis 0 gives that of each column, and 1 of each row."""
         return self._linear(("sum", axis), lambda a: ops.sum(a, axis), self)
 
     def to_dense(self) -> Any:
@@ -238,7 +238,7 @@ class Matrix(Structured, ABC):
         )
 
     def solve_triangular(self, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Any:
-        """Reads only that triangle. Raises `Error` for a zero on the diagonal."""
+        """Solves with the lower, or the upper, triangle. A zero on the diagonal is an error."""
         operands = self, self._operand(b)
         if self._is_complex(operands):
             raise InputError("solve_triangular takes no complex numbers: use solve")
@@ -277,7 +277,7 @@ class Matrix(Structured, ABC):
         max_iterations: int | None = None,
         restart: int | None = None,
     ) -> Any:
-        """See `syclone.ops.solve`. It also takes complex systems."""
+        """Solves `self @ x = b` as `syclone.ops.solve` does, also for complex numbers."""
         return self._solve(
             b,
             preconditioner,
@@ -290,7 +290,7 @@ class Matrix(Structured, ABC):
     def solve_and_report(
         self, b: Any, method: str = "direct", *, preconditioner: Any = None, **options: Any
     ) -> Solution:
-        """Takes what `solve` does."""
+        """Solves as `solve` does, and reports the iterations and the preconditioner's formats."""
         x, iterations, formats = self._solve(b, preconditioner, method=method, **options)
         counts = zip(FORMATS, formats.tolist(), strict=True)
         return Solution(x, int(iterations), {name: count for name, count in counts if count})

@@ -1,4 +1,4 @@
-"""Matrix Market files. SciPy's reader ends a number at the first odd letter, so NumPy's reads."""
+"""Matrix Market files. NumPy parses the numbers, as SciPy silently cuts a malformed one short."""
 
 import bz2
 import gzip
@@ -87,7 +87,7 @@ class _Lines:
         return line
 
     def words(self, comment: str | None) -> list[str]:
-        """Of the next line that has any."""
+        """The words of the next line that has any."""
         while line := self._finish_line():
             self.number += 1
             if words := (line.partition(comment)[0] if comment else line).split():
@@ -95,7 +95,7 @@ class _Lines:
         raise InputError("it ends within its header")
 
     def blocks(self) -> Iterator[tuple[int, str]]:
-        """Each with the number of its first line."""
+        """Gives the rest in blocks of whole lines, each with the number of its first."""
         while text := self._file.read(_MAX_LINE) + self._finish_line():
             yield self.number + 1, text
             self.number += text.count("\n")
@@ -156,7 +156,7 @@ def _parse(text: str, header: _Header) -> NDArray[np.float64]:
 
 
 def _find_fault(first: int, text: str, header: _Header, remaining: int) -> str:
-    """Goes through a block that has one line by line."""
+    """Parses a faulty block again line by line, to name the line at fault."""
     for number, line in enumerate(text.split("\n"), first):
         try:
             remaining -= len(_parse(line, header))

@@ -61,16 +61,18 @@ def _unwraps_number(node: fx.Node) -> bool:
 
 
 def _is_watched(node: fx.Node) -> bool:
-    """Whether others can ask for its gradient, which must then include the later nodes' shares."""
+    """Whether code outside can ask for its gradient. If so, its region must end with it."""
     return needs_gradient(node) and any(
         user.op == "output" or _name_of(user) in ("register_hook", "grad") for user in node.users
     )
 
 
-class _Division:
-    """Views and sizes belong to neither side: each computes those that it needs from their bases.
+class _Partition:
+    """Partitions a graph into regions for Syclone and nodes for PyTorch, in the order they run.
 
-    So what PyTorch writes through a view reaches later regions, and a returned view is one.
+    A node that only makes a view or reads a size is given to neither. Each side that needs it
+    computes it again from the base tensor. That way a later region sees what PyTorch has written
+    through a view, and a view that the graph returns still shares memory with its base.
     """
 
     def __init__(self, graph: fx.Graph, settings: Settings) -> None:
@@ -79,7 +81,7 @@ class _Division:
         self.views: dict[fx.Node, Recording] = {}
         self.symbols: dict[Any, fx.Node] = {}
         self._owners = Counter[int]()  #: How many of PyTorch's nodes show each storage.
-        self._last_writes: dict[int, int] = {}  #: How many parts there were, by storage.
+        self._last_writes: dict[int, int] = {}  #: By storage: the part that last wrote it.
         self._seen: set[fx.Node] = set()
         self._kept: set[fx.Node] = set()
         for node in graph.nodes:
@@ -144,7 +146,7 @@ class _Division:
         operands: list[torch.Tensor],
         results: list[torch.Tensor],
     ) -> bool:
-        """Reports a refusal, unless PyTorch then only makes a view or moves a tensor."""
+        """Whether Syclone can run the node. Warns if not, unless it is only a view or a copy."""
         moves = (
             bool(results)
             and len({x.device for x in (*operands, *results) if x.ndim > 0 or x is results[0]}) > 1
@@ -155,7 +157,7 @@ class _Division:
         return not reason
 
     def _pin_views(self) -> None:
-        """A view carries a gradient or not by the mode that it was made in."""
+        """Has PyTorch make the views now, as the grad mode decides whether they carry gradients."""
         for node in list(self.views):
             if tensors_in(example_of(node)) and not self._seen.issuperset(node.users):
                 del self.views[node]
@@ -188,7 +190,7 @@ class _Division:
         return any(self._owners[storage_of(x)] > shown for x in tensors_in(example_of(node)))
 
     def _bases(self, recording: Recording) -> Iterator[fx.Node]:
-        """What it reads and leaves as it is, directly or through views."""
+        """The nodes that a recording reads and does not write, directly or through views."""
         for node in recording.reads:
             if node in self.views:
                 yield from self._bases(self.views[node])
@@ -211,7 +213,7 @@ class _Division:
         return [*region.inputs, *(self.symbols[symbol] for symbol in region.open_symbols())]
 
     def overwritten_inputs(self, region: Region) -> list[fx.Node]:
-        """Those that the region or a later part writes."""
+        """The region's inputs that it, or a later part, writes."""
         place, written = self.parts.index(region), region.written_inputs
         return [
             node
@@ -238,7 +240,7 @@ class _Division:
         return wanted
 
 
-def _assemble(division: _Division, settings: Settings) -> fx.Graph:
+def _assemble(partition: _Partition, settings: Settings) -> fx.Graph:
     graph, images = fx.Graph(), dict[fx.Node, fx.Node]()
 
     def image(node: fx.Node) -> fx.Node:
@@ -247,14 +249,14 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
             images[node].meta = {}
         return images[node]
 
-    wanted = division.find_wanted()
+    wanted = partition.find_wanted()
     # What PyTorch reads itself, it may also write in every call.
     changing = {
         node
-        for part in division.parts
+        for part in partition.parts
         for node in (part.written_inputs if isinstance(part, Region) else part.all_input_nodes)
     }
-    for part in division.parts:
+    for part in partition.parts:
         if isinstance(part, fx.Node):
             image(part)
             continue
@@ -263,8 +265,8 @@ def _assemble(division: _Division, settings: Settings) -> fx.Graph:
             stored = [node for node in part.inputs if _is_stored(node) and node not in changing]
             frozen = stored if settings.freeze else []
             results = graph.call_function(
-                Runner(part, frozen, division.overwritten_inputs(part), settings).as_function(),
-                tuple(map(image, division.operands_of(part))),
+                Runner(part, frozen, partition.overwritten_inputs(part), settings).as_function(),
+                tuple(map(image, partition.operands_of(part))),
             )
             for place, node in enumerate(part.outputs):
                 images[node] = graph.call_function(operator.getitem, (results, place))
@@ -283,7 +285,7 @@ def compile_graph(
         if name in _TRANSFORMS:
             settings.report_transform()
             return module.forward
-    divided = fx.GraphModule(module, _assemble(_Division(module.graph, settings), settings))
+    divided = fx.GraphModule(module, _assemble(_Partition(module.graph, settings), settings))
 
     def run(*operands: Any) -> Any:
         if not is_transformed():

@@ -80,12 +80,12 @@ class Operation:
         return Caller(_core.Session(self._graph, self._options), self._device, self.outputs)
 
     def run(self, tensors: Tensors, sizes: Hashable) -> list[torch.Tensor]:
-        """Unseen by autograd."""
+        """Computes the outputs without recording anything for autograd."""
         feeds = dict(zip(self.inputs, map(share, tensors), strict=True))
         return self._once("run", self._compile)(feeds, sizes)[0]
 
     def _connected(self, of: Collection[str], wrt: Collection[str]) -> tuple[Names, Names]:
-        """Those of the outputs and inputs that have a path to one of the others."""
+        """Keeps the outputs that depend on one of these inputs, and the inputs that they use."""
         of = tuple(y for y in of if any(x in self.sources.get(y, ()) for x in wrt))
         return of, tuple(x for x in wrt if any(x in self.sources[y] for y in of))
 

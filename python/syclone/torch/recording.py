@@ -74,7 +74,7 @@ class Recording:
 
     @functools.cached_property
     def reads(self) -> list[fx.Node]:
-        """Without those that only lend their shape."""
+        """The operands whose elements it uses, rather than only their shape."""
         used = tensors_in([[step.arguments for step in self.steps], self.result])
         return list({self.sources[x][0]: None for x in used if x in self.sources})
 
@@ -92,7 +92,7 @@ class Recording:
 
     @property
     def writes_through_view(self) -> bool:
-        """A graph of values cannot tell the other views."""
+        """Whether it writes memory that another tensor shares, which a graph cannot express."""
         tensors = {*self.sources, *tensors_in([step.result for step in self.steps])}
         storages = [storage_of(x) for x in tensors]
         return any(storages.count(storage_of(x)) > 1 for step in self.steps for x in step.writes)
@@ -151,7 +151,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def _is_builtin(node: fx.Node) -> bool:
-    """Others may hold graphs, or gradient rules of their own."""
+    """Whether it is PyTorch's or Python's own. Other nodes may hide graphs or gradient rules."""
     if node.op != "call_function":
         return node.op == "call_method"
     package = (getattr(node.target, "__module__", None) or "").partition(".")[0]

@@ -47,7 +47,9 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
 
 
 class CSR(Matrix):
-    """`matrix` is one of torch.sparse, a dense tensor, or what `syclone.sparse.CSR` takes.
+    """A sparse matrix in compressed sparse row form, whose values are a tensor with autograd.
+
+    `matrix` is one of torch.sparse, a dense tensor, or what `syclone.sparse.CSR` takes.
 
     With `requires_grad`, `values` is a new leaf, whose gradient lies on the same pattern. `device`
     is PyTorch's; with "sycl", the values stay on the host and that device computes.

@@ -66,7 +66,7 @@ class Region:
         return [node for node in self.inputs if node in written]
 
     def open_symbols(self) -> list[sympy.Symbol]:
-        """Those that no input has as a size. The graph takes them as numbers."""
+        """The symbolic sizes that no input's shape tells. The graph takes them as inputs."""
         steps = [step for each in (self.members | self.views).values() for step in each.steps]
         numbers = tree_leaves(
             [[s.arguments, [list(x.shape) for x in tensors_in(s.result)]] for s in steps]

@@ -44,7 +44,7 @@ def _negative(x: Value) -> Value:
 
 
 def _truncated_remainder(a: Value, b: Value) -> tuple[Value, Value]:
-    """Of floats. Also says where its sign is not the divisor's."""
+    """C's `fmod`, and a mask of where its sign differs from the divisor's."""
     rest = call("Mod", a, b, fmod=1)
     return rest, ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
 

@@ -25,7 +25,7 @@ class _Advanced:
 
     @property
     def axes(self) -> int:
-        """How many of the indexed value's it stands for."""
+        """How many axes of the indexed value it uses up."""
         return int(self.array.ndim) if self.is_mask else 1
 
 
