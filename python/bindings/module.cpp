@@ -90,11 +90,20 @@ Tensor view(const Tensor& whole, std::size_t offset, std::string_view dtype, Sha
   return part;
 }
 
+/// Here, a type that Syclone lacks is a fault of the caller's data.
+DType parse_array_dtype(std::string_view name) {
+  try {
+    return parse_dtype(name);
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+}
+
 void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("from_buffer",
                   [](nb::handle array, std::string_view dtype) {
-                    return from_buffer(array, parse_dtype(dtype));
+                    return from_buffer(array, parse_array_dtype(dtype));
                   })
       .def_static("from_dlpack", from_dlpack)
       .def("to_numpy", to_numpy)

@@ -37,7 +37,7 @@ def list_names(what: str, names: object) -> list[str]:
     """Takes one name, or a list of them."""
     found = [names] if isinstance(names, str) else names
     if not isinstance(found, list | tuple) or not all(isinstance(name, str) for name in found):
-        raise InputError(f"{what} is {names!r}: expected a name or a list of names")
+        raise Error(f"{what} is {names!r}: expected a name or a list of names")
     return list(found)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from syclone import _core, hub
-from syclone._core import InputError, ModelError
+from syclone._core import Error, ModelError
 from syclone.pattern import Pattern
 
 
@@ -122,7 +122,7 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes standard ONNX, whole or not at all. Past 2 GiB, weights go to a file beside it."""
         if not isinstance(path, str | os.PathLike):
-            raise InputError(f"{path!r} is no path")
+            raise Error(f"{path!r} is no path")
         self._handle.save(path)
 
     def __bytes__(self) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from syclone import _core
-from syclone._core import InputError
+from syclone._core import Error, InputError
 from syclone.device import Device, describe
 from syclone.feeds import check_names, share_all, share_feeds
 from syclone.graph import Graph, Model, TensorInfo
@@ -33,9 +33,9 @@ def make_options(
     device: str | Device, threads: int | None, precision: str, tuning_cache: Folder | None
 ) -> _core.SessionOptions:
     if threads is not None and threads not in range(1, _MAX_THREADS + 1):
-        raise InputError(f"threads is {threads!r}: expected a number from 1 to {_MAX_THREADS}")
+        raise Error(f"threads is {threads!r}: expected a number from 1 to {_MAX_THREADS}")
     if not isinstance(tuning_cache, str | os.PathLike | None):
-        raise InputError(f"tuning_cache is {tuning_cache!r}: expected the path of a folder")
+        raise Error(f"tuning_cache is {tuning_cache!r}: expected the path of a folder")
     folder = os.fspath(tuning_cache or "")
     return _core.SessionOptions(str(device), int(threads or 0), str(precision), folder)
 
@@ -136,9 +136,7 @@ class Session:
         None. A `state` feeds the inputs that it keeps, unless the call does.
         """
         if not isinstance(state, State | None):
-            raise InputError(
-                f"state is of type {type(state).__name__}: expected one from Session.state"
-            )
+            raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")
         if isinstance(output_names, str) or not all(isinstance(n, str) for n in output_names or ()):
             raise InputError(f"output_names is {output_names!r}: expected a list of names, or None")
         names = list(output_names or (info.name for info in self._outputs))
@@ -183,7 +181,7 @@ class Session:
     def profile(self, input_feed: Mapping[str, Any], runs: int = 10) -> Profile:
         """Gives each kernel's median time in so many runs, after one that warms up."""
         if not isinstance(runs, int) or runs < 1:
-            raise InputError(f"runs is {runs!r}: expected a positive number")
+            raise Error(f"runs is {runs!r}: expected a positive number")
         feeds = share_feeds(self._inputs, input_feed, None)
         self._handle.profile(feeds)
         return summarise([self._handle.profile(feeds) for _ in range(runs)])

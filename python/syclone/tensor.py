@@ -111,7 +111,7 @@ def stream_handle(stream: Any) -> int:
     except TypeError:
         handle = -1
     if not 0 <= handle < 2**64:
-        raise InputError(f"stream is {stream!r}: expected a CUDA stream or its handle")
+        raise Error(f"stream is {stream!r}: expected a CUDA stream or its handle")
     return handle or _DEFAULT_STREAM
 
 

@@ -25,6 +25,11 @@ def lookup():
     return syclone.trace(lambda at: ops.weight("table", TABLE)[at], at=("int64", ["n"]))
 
 
+def line():
+    graph = syclone.trace(lambda x: x * ops.weight("w", TABLE), x=("float32", ["n", 3]))
+    return syclone.Trainer(graph, "mse", device="cpu")
+
+
 @pytest.mark.parametrize("kind", CLASSES)
 def test_each_class_is_an_error_and_no_other_class(kind):
     assert kind.__bases__ == (Error,)
@@ -54,6 +59,7 @@ def test_a_model_that_cannot_be_built():
         ({}, "missing"),
         ({"at": np.int64([0]), "other": np.int64([0])}, "other"),
         ({"at": np.int64([[0]])}, "shape|dimensions"),
+        ({"at": np.complex64([0])}, "complex64"),
         ({"at": np.int64([3])}, "out of range"),
     ],
 )
@@ -105,7 +111,7 @@ except syclone.Error as error:
 def test_a_solver_that_does_not_converge():
     """The error passes through the node's name and the run, which must both leave its class."""
     matrix = syclone.sparse.CSR(scipy.sparse.diags_array(np.arange(1.0, 41)).tocsr())
-    with pytest.raises(ConvergenceError, match="Solve node.*: CG did not converge"):
+    with pytest.raises(ConvergenceError, match=r"Solve node.*: CG did not converge"):
         matrix.solve(np.ones(40), "cg", max_iterations=2)
 
 
@@ -113,3 +119,28 @@ def test_an_option_that_is_wrong_has_no_special_class():
     with pytest.raises(Error, match="unknown precision") as caught:
         syclone.Session(lookup(), "cpu", precision="fp7")
     assert type(caught.value) is Error
+
+
+ROW = ("float32", [3])
+
+
+@pytest.mark.parametrize(
+    ("kind", "action", "cause"),
+    [
+        (ModelError, lambda: syclone.Graph(3), "of type int"),
+        (ModelError, lambda: syclone.Graph("hf:owner"), "names no model"),
+        (ModelError, lambda: syclone.trace(lambda x: x[0, 0], x=ROW), "cannot index"),
+        (ModelError, lambda: syclone.trace(lambda x: 3, x=ROW), "expected values"),
+        (InputError, lambda: syclone.Session(lookup(), "cpu").run(None, {"at": "one"}), "'at'"),
+        (InputError, lambda: syclone.sparse.CSR(TABLE), "expected a matrix"),
+        (InputError, lambda: syclone.sparse.CSR("absent.mtx"), "absent.mtx"),
+        (InputError, lambda: syclone.fit(line(), {"z": TABLE}), "lacks"),
+        (InputError, lambda: line().step({"x": TABLE[None]}, "one"), "the labels"),
+        (Error, lambda: syclone.Session(lookup(), "cpu", threads=0), "threads is 0"),
+        (Error, lambda: syclone.fit(line(), {}, epochs=0), "epochs is 0"),
+    ],
+)
+def test_python_code_chooses_classes_by_the_same_rules(kind, action, cause):
+    with pytest.raises(Error, match=cause) as caught:
+        action()
+    assert type(caught.value) is kind

@@ -143,10 +143,10 @@ def _tell(message: object) -> None:
 def _check_paths(options: Namespace, checkpoint: Path) -> None:
     written = [os.path.realpath(path) for path in (options.output, checkpoint)]
     if written[0] == written[1]:
-        raise syclone.InputError(f"'{options.output}' cannot be both the output and the checkpoint")
+        raise syclone.Error(f"'{options.output}' cannot be both the output and the checkpoint")
     for path in filter(None, (options.data, options.validation)):
         if os.path.realpath(path) == written[0]:
-            raise syclone.InputError(f"the output '{options.output}' would replace the data")
+            raise syclone.Error(f"the output '{options.output}' would replace the data")
     check_writable(options.output)
 
 
@@ -205,14 +205,12 @@ def _resume(run: Run, checkpoints: Checkpoints, options: Namespace) -> None:
     run.resume(checkpoints, {} if options.checkpoint else settings)
     steps = options.epochs * run.steps_per_epoch
     if run.steps > steps:
-        raise syclone.InputError(
+        raise syclone.Error(
             f"checkpoint '{checkpoints.path}' is past epoch {options.epochs}: "
             "ask for more epochs, or remove it to start anew"
         )
     if steps < options.accumulate:
-        raise syclone.InputError(
-            f"{steps} steps give no update with --accumulate {options.accumulate}"
-        )
+        raise syclone.Error(f"{steps} steps give no update with --accumulate {options.accumulate}")
 
 
 def _fit_and_save(

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from syclone._core import InputError
+from syclone._core import Error
 from syclone.cluster.api import Object
 from syclone.cluster.request import Options, Settings
 
@@ -37,22 +37,22 @@ def count_pods(job: Any) -> int:
 def _as_job(template: Any) -> Object:
     """Takes a Job, a Pod, or a pod's template."""
     if not isinstance(template, Mapping) or not isinstance(template.get("spec"), Mapping):
-        raise InputError("the template has no spec: expected a Job, a Pod or a pod's template")
+        raise Error("the template has no spec: expected a Job, a Pod or a pod's template")
     found = copy.deepcopy(dict(template))
     kind = found.pop("kind", "Pod")
     found.pop("apiVersion", None)
     if kind not in ("Job", "Pod"):
-        raise InputError(f"the template is a {kind}: expected a Job, a Pod or a pod's template")
+        raise Error(f"the template is a {kind}: expected a Job, a Pod or a pod's template")
     return found if kind == "Job" else {"spec": {"template": found}}
 
 
 def _read_template(path: Path) -> Any:
     try:
         if path.stat().st_size > _MAX_TEMPLATE_BYTES:
-            raise InputError(f"the template '{path}' is past the limit of 1 MiB")
+            raise Error(f"the template '{path}' is past the limit of 1 MiB")
         return yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"cannot read the template '{path}': {error}") from None
+        raise Error(f"cannot read the template '{path}': {error}") from None
 
 
 def _merge(base: Any, top: Any, key: str = "") -> Any:
@@ -75,9 +75,7 @@ def _resources(job: Any, options: Options, settings: Settings) -> Object:
     if options.memory:
         size = re.fullmatch(r"([0-9]+)([kMGT]|[KMGT]i)?", options.memory)
         if not size:
-            raise InputError(
-                f"the memory is {options.memory!r}: expected a size such as 512Mi or 4G"
-            )
+            raise Error(f"the memory is {options.memory!r}: expected a size such as 512Mi or 4G")
         requests["memory"] = limits["memory"] = f"{own * int(size[1])}{size[2] or ''}"
     if options.gpus_per_node:
         sharers = job.num_tasks_per_node or own
@@ -102,7 +100,7 @@ def _defaults(job: Any, settings: Settings, stage_root: str) -> Object:
     """What a template may replace."""
     root = settings.stage_root or stage_root
     if not Path(job.workdir).is_relative_to(root):
-        raise InputError(f"the stage folder '{job.workdir}' is not within the stage_root '{root}'")
+        raise Error(f"the stage folder '{job.workdir}' is not within the stage_root '{root}'")
     volume = settings.stage_volume or {"hostPath": {"path": root, "type": "Directory"}}
     container = {
         "name": "test",
@@ -159,7 +157,7 @@ def write(
     manifest = _merge(manifest, _demands(job, options, settings, labels))
     container = manifest["spec"]["template"]["spec"]["containers"][0]
     if not container["image"]:
-        raise InputError("there is no image: name one in the partition's settings, or with --image")
+        raise Error("there is no image: name one in the partition's settings, or with --image")
     if "command" not in container and "args" not in container:
         # Kubernetes would expand $(NAME) in them.
         files = [name.replace("$", "$$") for name in (job.script_filename, job.stdout, job.stderr)]

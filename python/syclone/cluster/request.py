@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from syclone._core import InputError
+from syclone._core import Error
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Settings:
     def read(cls, given: Mapping[str, Any]) -> Self:
         known = [each.name for each in fields(cls)]
         if unknown := sorted(set(given) - set(known)):
-            raise InputError(f"unknown settings {unknown} for Kubernetes: expected some of {known}")
+            raise Error(f"unknown settings {unknown} for Kubernetes: expected some of {known}")
         return cls(**given)
 
 
@@ -52,7 +52,7 @@ class Options:
             elif name == "selector" and equals:
                 options.selector[key] = label
             else:
-                raise InputError(
+                raise Error(
                     f"unknown job option {option!r}: expected --image=NAME, --memory=SIZE, "
                     "--gpus-per-node=N, --selector=KEY=VALUE or --template=FILE"
                 )

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from syclone._core import InputError
+from syclone._core import Error, InputError
 from syclone.data.fingerprints import spread_within_budget
 from syclone.data.pixels import (
     Range,
@@ -169,17 +169,15 @@ class ImageFolder:
         self._size = width, height
         self._mean, self._std = np.array(mean, np.float32), np.array(std, np.float32)
         if not {self._mean.size, self._std.size} <= {1, self._channels} or not self._std.all():
-            raise InputError(
-                f"mean and std must have 1 or {self._channels} numbers, and std no zero"
-            )
+            raise Error(f"mean and std must have 1 or {self._channels} numbers, and std no zero")
         if "float" not in self._info.dtype and (self._mean.any() or (self._std != 1).any()):
-            raise InputError(f"input '{self._info.name}' takes integers, and so no mean and std")
+            raise Error(f"input '{self._info.name}' takes integers, and so no mean and std")
         #: Black and white, for the deep "integer" and "float" images that have been read.
         self.ranges: dict[str, Range] = {}
         self._range: Range | None = None
         if pixel_range is not None:
             if len(pixel_range) != 2 or not 0 < pixel_range[1] - pixel_range[0] < math.inf:
-                raise InputError(f"the pixel range is {pixel_range}: expected two rising numbers")
+                raise Error(f"the pixel range is {pixel_range}: expected two rising numbers")
             self._range = float(pixel_range[0]), float(pixel_range[1])
         self._settings = {
             "classes": self.classes,

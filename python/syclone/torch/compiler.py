@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from syclone._core import Error, InputError
+from syclone._core import Error
 from syclone.torch.differentiation import is_transformed
 from syclone.torch.guards import guard_hooks
 from syclone.torch.recording import (
@@ -304,5 +304,5 @@ def backend(
 ) -> Callable[..., Any]:
     """The back end "syclone" of `torch.compile`. `options` are those of `convert`."""
     if unknown := sorted(set(options or {}) - set(_BACKEND_OPTIONS)):
-        raise InputError(f"unknown options {unknown}: expected some of {list(_BACKEND_OPTIONS)}")
+        raise Error(f"unknown options {unknown}: expected some of {list(_BACKEND_OPTIONS)}")
     return compile_graph(module, inputs, Settings(**(options or {}), reported=_reported_by_backend))

@@ -38,9 +38,9 @@ class Batching:
         fixed = self.fixed_share and self.fixed_share * self._ranks
         self.size = (fixed or _DEFAULT_BATCH_SIZE) if batch_size is None else batch_size
         if not isinstance(self.size, int) or self.size < 1:
-            raise InputError(f"the batch size is {self.size!r}: expected a positive number")
+            raise Error(f"the batch size is {self.size!r}: expected a positive number")
         if fixed not in (None, self.size):
-            raise InputError(
+            raise Error(
                 f"the model's shape fixes the batch size at {fixed}: use accumulate for more"
             )
 

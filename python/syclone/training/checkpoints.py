@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from syclone._core import Error, InputError
+from syclone._core import Error
 from syclone.files import check_writable
 from syclone.training.batching import counting_io
 from syclone.training.trainer import Trainer
@@ -65,11 +65,9 @@ class Checkpoints:
             try:
                 difference = Position(**json.loads(note)).difference(start)
             except (ValueError, TypeError):
-                raise InputError(
-                    f"checkpoint '{self.path}' holds no position in the data"
-                ) from None
+                raise Error(f"checkpoint '{self.path}' holds no position in the data") from None
             if difference:
-                raise InputError(
+                raise Error(
                     f"checkpoint '{self.path}' was made {difference}: remove it to start anew"
                 )
 

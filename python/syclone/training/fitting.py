@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from syclone._core import Error, InputError
+from syclone._core import Error
 from syclone.data.datasets import Batch, Data
 from syclone.training import trainer as training
 from syclone.training.batching import Batching, Indices, failing_together, read_ahead
@@ -204,7 +204,7 @@ def fit(
     `progress` says otherwise.
     """
     if not isinstance(epochs, int) or epochs < 1:
-        raise InputError(f"epochs is {epochs!r}: expected a positive number")
+        raise Error(f"epochs is {epochs!r}: expected a positive number")
     run = Run(trainer, data, batch_size, validation, shuffle)
     if checkpoint is None:
         return run.train(epochs, progress, on_epoch)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from syclone._core import InputError
+from syclone._core import Error
 
 #: Gives the factor of the learning rate, from the number of updates so far.
 Schedule = Callable[[int], float]
@@ -40,7 +40,7 @@ class LinearSchedule:
 
     def __post_init__(self) -> None:
         if not 0 <= self.warmup <= self.updates:
-            raise InputError(f"warmup is {self.warmup}: expected a number from 0 to {self.updates}")
+            raise Error(f"warmup is {self.warmup}: expected a number from 0 to {self.updates}")
 
     def __call__(self, update: int) -> float:
         if update < self.warmup:
@@ -68,7 +68,7 @@ class StepSchedule:
 
     def __post_init__(self) -> None:
         if self.every < 1:
-            raise InputError(f"every is {self.every}: expected a positive number")
+            raise Error(f"every is {self.every}: expected a positive number")
 
     def __call__(self, update: int) -> float:
         return self.factor ** (update // self.every)

@@ -46,12 +46,12 @@ def _convert(optimizer: SGD | AdamW) -> _core.SGD | _core.AdamW:
         )
     if isinstance(optimizer, AdamW):
         return _core.AdamW(optimizer.lr, *optimizer.betas, optimizer.eps, optimizer.weight_decay)
-    raise InputError(f"optimizer is {optimizer!r}: expected a syclone.SGD or a syclone.AdamW")
+    raise Error(f"optimizer is {optimizer!r}: expected a syclone.SGD or a syclone.AdamW")
 
 
 def _check_path(path: Path) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{path!r} is no path")
+        raise Error(f"{path!r} is no path")
     return path
 
 
@@ -97,17 +97,13 @@ class Trainer:
         try:
             options = _core.TrainerOptions(loss, _convert(optimizer), session)
         except TypeError:
-            raise InputError(
+            raise Error(
                 f"expected the name of a loss and an optimizer of numbers: {loss!r}, {optimizer}"
             ) from None
         if not (schedule is None or callable(schedule)):
-            raise InputError(
-                f"schedule is {schedule!r}: expected a function of the number of updates"
-            )
+            raise Error(f"schedule is {schedule!r}: expected a function of the number of updates")
         if trainable is not None and not list_names("trainable", trainable):
-            raise InputError(
-                "trainable is empty, so nothing would train: leave it out to train all"
-            )
+            raise Error("trainable is empty, so nothing would train: leave it out to train all")
         settings = {
             "output": output or "",
             "class_axis": class_axis,
@@ -124,9 +120,7 @@ class Trainer:
             try:
                 setattr(options, name, value)
             except TypeError:
-                raise InputError(
-                    f"{name} is {value!r}, which has the wrong type or range"
-                ) from None
+                raise Error(f"{name} is {value!r}, which has the wrong type or range") from None
         if isinstance(model, str) and model.startswith(hub.PREFIX):
             model = hub.download(model)
         source = model if isinstance(model, str | os.PathLike) else Graph(model)._handle
@@ -202,7 +196,9 @@ class Trainer:
             if isinstance(labels, list | tuple | int | float):
                 labels = np.asarray(labels)
             shared = None if labels is None else share(labels)
-        except (InputError, ValueError) as error:
+        except Error as error:
+            raise type(error)(f"the labels: {error}") from None
+        except ValueError as error:
             raise InputError(f"the labels: {error}") from None
         return _core.Batch(share_feeds(self._inputs, feeds, None), shared, is_share)
 
@@ -219,7 +215,7 @@ class Trainer:
     def profile(self, feeds: Mapping[str, Any], labels: Any = None, runs: int = 10) -> Profile:
         """Trains for so many steps, and gives each kernel's median time."""
         if not isinstance(runs, int) or runs < 1:
-            raise InputError(f"runs is {runs!r}: expected a positive number")
+            raise Error(f"runs is {runs!r}: expected a positive number")
         batch = self._batch(feeds, labels, False)
         return summarise([self._handle.profile(batch) for _ in range(runs)])
 
