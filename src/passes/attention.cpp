@@ -1,6 +1,7 @@
-// Finds attention where a model spells it out.
-#include "ops/build.hpp"
+// Finds attention where a model has it in decomposed form.
 #include "ops/nn/attention.hpp"
+#include "device/lowerings.hpp"
+#include "ops/build.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/nn/normalize.hpp"
 #include "passes/passes.hpp"
@@ -24,7 +25,8 @@ struct Scores {
 std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) {
   constexpr int max_depth = 5;
   if (site.uses(value) != 1 || depth > max_depth) return std::nullopt;
-  if (const auto* product = value.as<ops::MatMul>()) return Scores{value, {product->epilogue.scale}};
+  if (const auto* product = value.as<ops::MatMul>())
+    return Scores{value, {product->epilogue.scale}};
   const bool selects = is(value, Fn::select);
   const bool divides = is(value, Fn::div);
   if (!selects && !divides && !is(value, Fn::mul) && !is(value, Fn::add)) return std::nullopt;
@@ -66,7 +68,8 @@ Value guarded_weights(const Site& site, Value value) {
 }  // namespace
 
 ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision) {
-  // A GPU's kernel rounds otherwise than a 16-bit model's own steps, so the session must allow it.
+  // A kernel for 16-bit factors rounds differently from a 16-bit model's own steps, so it is the
+  // session's precision that must allow it, and not the model's type.
   const DType factor_type = Storage(target, precision).factor_type(DType::float32);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
@@ -79,16 +82,18 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
         site.uses(weights) != (guarded ? 3 : 1))
       return {};
     auto scores = read_scores(site, weights.input(0));
-    if (!scores ||
-        !ops::Attention::has_kernel(target, factor_type, scores->product.input(0).type(), v.type()))
-      return {};
+    if (!scores) return {};
 
     if (guarded) scores->scoring.zeroes = Scoring::Zeroes::nan_rows;
     std::vector<Value> operands{scores->product.input(0), scores->product.input(1), v};
     if (scores->bias) operands.push_back(scores->bias);
     if (scores->mask) operands.push_back(scores->mask);
-    return ir::make<ops::Attention>(operands, scores->scoring, static_cast<bool>(scores->bias),
-                                    static_cast<bool>(scores->mask));
+    const ops::Attention attention(scores->scoring, static_cast<bool>(scores->bias),
+                                   static_cast<bool>(scores->mask));
+    ir::Operands types;
+    for (const Value operand : operands) types.push_back(operand.type());
+    if (!has_tuned_lowering(attention, {target, v.dtype(), factor_type, types})) return {};
+    return ir::make<ops::Attention>(operands, attention);
   });
 }
 

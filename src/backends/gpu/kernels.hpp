@@ -1,11 +1,11 @@
-// The tuned GPU kernels other than products, as the host sees them. Their SYCL bodies are in this
-// folder's sources. They compute in float, and read and write floats of 32 or 16 bits.
+// The tuned GPU kernels other than products, as the host sees them. Their SYCL bodies are in
+// kernels/. They compute in float, and read and write floats of 32 or 16 bits.
 #pragma once
 
 #include <cstdint>
 
-#include "device/launch.hpp"
 #include "core/memory.hpp"
+#include "device/launch.hpp"
 #include "ops/kernels/attention.hpp"
 #include "ops/kernels/map.hpp"
 #include "ops/kernels/reduce.hpp"
@@ -106,7 +106,7 @@ struct ReduceRows : ReduceProblem {
   [[nodiscard]] Grid grid() const { return RowSchedule::grid(outer, length); }
 };
 
-/// Needs whole quads along `inner`. A work-group folds a strip of them, with `slices` work-items
+/// Needs whole quads along `inner`. A work-group reduces a strip of them, with `slices` work-items
 /// for each.
 struct ReduceColumns : ReduceProblem {
   static constexpr int strip_quads = 8;
@@ -119,75 +119,13 @@ struct ReduceColumns : ReduceProblem {
   }
 };
 
-struct AttentionSchedule {
-  static constexpr int group_size = 128;
-  static constexpr int block = 64;        ///< Queries of a work-group, and keys of a step.
-  static constexpr int panel_width = 64;  ///< Elements in 128 bytes.
-  static constexpr int max_depth = 2 * panel_width;
-};
-
-/// What a bias or a mask does to a block of queries, with a bit for each span of keys.
-struct BlockMask {
-  static constexpr int spans = 64;
-
-  /// A score this low gets no weight beside one that is above `visible`.
-  static constexpr float hidden = -1e30F;
-  static constexpr float visible = -1e20F;
-
-  /// A span is a power of two of whole blocks.
-  static constexpr int span_shift(int keys) {
-    int shift = 0;
-    while ((1 << shift) < AttentionSchedule::block || (keys - 1) >> shift >= spans) ++shift;
-    return shift;
-  }
-
-  std::uint64_t needed;   ///< Some key of the span has weight.
-  std::uint64_t altered;  ///< Some score of it is changed.
-};
-
-/// Makes a `BlockMask` for each batch and block of queries, of float32 `values`.
-struct FindBlockMask {
-  static constexpr int row_threads = 4;
-
-  AttentionProblem::Matrices values;
-  BlockMask* surveys;
-  bool is_mask;
-  float filler;
-  std::int32_t batches;
-  std::int32_t queries;
-  std::int32_t keys;
-  Divisor query_blocks;
-
-  [[nodiscard]] Grid grid() const {
-    return {std::int64_t{batches} * query_blocks.value(), row_threads * AttentionSchedule::block,
-            AttentionSchedule::block * sizeof(BlockMask)};
-  }
-};
-
-/// Needs tensor cores, and q, k and v of type `T` in aligned rows of whole vectors, which fit
-/// `Panels` panels. A bias and a mask are float32.
-template <class T, int Panels>
-struct Attention {
-  static constexpr int max_registers = Panels == 1 ? 128 : 168;
-
-  AttentionProblem problem;
-  Divisor query_blocks;
-  const BlockMask* surveys;  ///< Or null.
-  Indexer block_mask_at;      ///< For each batch and block of queries.
-
-  [[nodiscard]] Grid grid() const {
-    constexpr int blocks = 5;  // Of queries, and two each of keys and values.
-    return {std::int64_t{problem.batches} * query_blocks.value(), AttentionSchedule::group_size,
-            blocks * Panels * AttentionSchedule::block * row_bytes};
-  }
-};
-
-/// Gives each query a work-group, as decoding has too few of them for tensor cores. Needs q, k and
+/// Gives each query a work-group, as decoding has too few of them for matrix units. Needs q, k and
 /// v in aligned rows of whole parts, of any float type. A bias and a mask are float32.
 struct AttendAlone {
   static constexpr int group_size = 256;
+  static constexpr int max_depth = 128;
   static constexpr int part_width = 2 * quad;  ///< Of a row, for one work-item.
-  static constexpr int part_stride = AttentionSchedule::max_depth / part_width + 1;
+  static constexpr int part_stride = max_depth / part_width + 1;
   static constexpr int max_registers = 128;
 
   AttentionProblem problem;
@@ -197,13 +135,6 @@ struct AttendAlone {
     return {std::int64_t{problem.batches} * problem.queries, group_size,
             (2 + part_stride) * group_size * sizeof(float)};
   }
-};
-
-/// Holds an NVIDIA GPU's stream up.
-struct Pause {
-  std::uint64_t nanoseconds;
-
-  [[nodiscard]] static Grid grid() { return {1}; }
 };
 
 }  // namespace syclone::gpu

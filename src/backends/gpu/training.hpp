@@ -5,8 +5,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "ops/kernels/cell.hpp"
 #include "backends/gpu/kernels.hpp"
+#include "ops/kernels/cell.hpp"
 #include "ops/kernels/outer.hpp"
 
 namespace syclone::gpu {
@@ -34,12 +34,12 @@ struct PartialSums : PartialSumProblem {
 
 /// Needs factors of type `T` in aligned rows, and `n` and the splits to be whole vectors and steps.
 /// A step's rows lie in local memory as they do in the factors, in panels of 128 bytes.
-template <class T, bool TensorCores>
+template <class T, bool MatrixUnit>
 struct Outer {
   static constexpr int group_size = 128;
   static constexpr int side = 128;  ///< Of a work-group's tile.
-  static constexpr int step_rows = TensorCores ? 64 : 16;
-  static constexpr int stages = TensorCores ? 3 : 2;
+  static constexpr int step_rows = MatrixUnit ? 64 : 16;
+  static constexpr int stages = MatrixUnit ? 3 : 2;
   static constexpr int factor_bytes = step_rows * side * sizeof(T);
 
   OuterProblem problem;
@@ -53,30 +53,6 @@ struct Outer {
   }
   [[nodiscard]] Grid grid() const {
     return {tiles() * problem.splits(), group_size, stages * 2 * factor_bytes};
-  }
-};
-
-/// What the gradient of a softmax needs to know of one query's row.
-struct alignas(vector_bytes) RowSummary {
-  float top;     ///< The greatest score.
-  float factor;  ///< What turns a power into a weight. Zero if the row has no weights.
-  float mean;    ///< Of the weights' gradients, by their weights.
-};
-
-/// Needs what `Attention` does. A work-group owns a block of queries, and gives their gradients and
-/// summaries. In a second launch, `ByKey`, it owns a block of keys and values. No two groups add
-/// to one sum, so the bits repeat.
-template <class T, int Panels, bool ByKey>
-struct AttentionGradient {
-  AttentionGradientProblem problem;
-  RowSummary* summaries;  ///< [batch, query]
-  Divisor blocks{
-      ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block)};
-
-  [[nodiscard]] Grid grid() const {
-    constexpr int matrices = 6;  // Two that it owns, and two stages of the other two.
-    return {std::int64_t{problem.forward.batches} * blocks.value(), AttentionSchedule::group_size,
-            matrices * Panels * AttentionSchedule::block * row_bytes};
   }
 };
 
@@ -99,30 +75,6 @@ struct Recur : RecurProblem {
   [[nodiscard]] Grid grid() const {
     return {cell.batch, round_up(cell.units, 32),
             2 * passed() * cell.units * static_cast<int>(sizeof(float))};
-  }
-};
-
-/// A cluster has eight sequences. Each of its work-groups has 32 units, holds their weights in
-/// registers, and sends its part of each left factor to the local memory of all.
-/// The weights are halves of the type `T`, as [sum][unit][passed value][unit] with padded units.
-template <class T>
-struct HopperRecur : RecurProblem {
-  static constexpr int sequences = 8;
-  static constexpr int group_units = 32;
-  static constexpr int group_size = sequences * group_units;
-  static constexpr int max_cluster = 16;
-  static constexpr int sum_stride = group_units + 4;  // Spreads the sequences over the banks.
-  static constexpr int sum_bytes = 4 * sequences * sum_stride * sizeof(float);
-
-  [[nodiscard]] int cluster() const { return std::max(ceil_div(cell.units, group_units), 2); }
-
-  /// Of one sequence's left factor. Two neighbours cover all banks.
-  [[nodiscard]] int left_bytes() const { return ((passed() * cluster()) | 1) * group_units * 2; }
-  [[nodiscard]] Grid grid() const {
-    return {.groups = std::int64_t{ceil_div(cell.batch, sequences)} * cluster(),
-            .group_size = group_size,
-            .local_bytes = 2 * sequences * left_bytes() + sum_bytes + vector_bytes,
-            .cluster_size = cluster()};
   }
 };
 

@@ -4,11 +4,11 @@
 #include <array>
 #include <mutex>
 
-#include "backends/gpu/training.hpp"
 #include "backends/nvidia/allocator.hpp"
 #include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/products.hpp"
 #include "backends/nvidia/queue.hpp"
+#include "backends/nvidia/sm90/recurrent.hpp"
 #include "core/error.hpp"
 #include "device/registry.hpp"
 

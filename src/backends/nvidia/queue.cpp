@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/nvidia/call.hpp"
-#include "backends/gpu/kernels.hpp"
+#include "backends/nvidia/pause.hpp"
 
 namespace syclone::cuda {
 namespace {

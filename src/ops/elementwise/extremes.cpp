@@ -15,7 +15,6 @@ struct Piecewise : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return Elementwise(Fn::maximum, operands[0].dtype).infer(operands);
   }
-  [[nodiscard]] bool has_kernel(const ir::Fit& /*fit*/) const override { return false; }
   [[nodiscard]] ir::OpPtr permuted(const Axes& /*permutation*/) const override {
     return std::make_shared<Self>(static_cast<const Self&>(*this));
   }

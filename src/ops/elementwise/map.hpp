@@ -31,19 +31,18 @@ void visit_wide(DType type, const Visitor& visitor) {
   visitor(float{});
 }
 
-/// Calls `visitor` with the width of the runs that a portable kernel takes rows of `size` in. Only
-/// the CPU has the widest.
+/// Calls `visitor` with the width of the runs that a portable kernel takes rows of `size` in.
 template <class Visitor>
 void visit_width(const Target& target, std::int64_t size, const Visitor& visitor) {
-  if (target.kernels == KernelFamily::cpu && size % 32 == 0)
+  if (target.prefers().takes_long_runs && size % 32 == 0)
     return visitor(std::integral_constant<int, 32>());
   if (size % 8 == 0) return visitor(std::integral_constant<int, 8>());
   visitor(std::integral_constant<int, 1>());
 }
 
 /// Runs `program`, in the arithmetic of `type`, on `inputs` broadcast to `output`.
-void launch_map(Emitter& emit, const Program& program, DType type,
-                const std::vector<View>& inputs, const View& output);
+void launch_map(Emitter& emit, const Program& program, DType type, const std::vector<View>& inputs,
+                const View& output);
 
 /// Broadcasts and converts as needed.
 void copy(Emitter& emit, const View& from, const View& to);
@@ -53,12 +52,12 @@ View make_dense(Emitter& emit, const View& view, DType dtype);
 
 /// A dense operand, converted to `dtype` or, without one, of the type that it is stored in.
 View dense_input(Lowering& lowering, std::size_t operand,
-                     std::optional<DType> dtype = std::nullopt);
+                 std::optional<DType> dtype = std::nullopt);
 
 /// A dense copy of `view` with the given numbers of elements added around each axis, which hold
 /// `filler`'s one element.
 View pad(Emitter& emit, const View& view, const Shape& before, const Shape& after,
-             const View& filler, DType dtype);
+         const View& filler, DType dtype);
 
 /// Constant zeros, by default a scalar.
 View zero(Emitter& emit, DType dtype, const Shape& shape = {});

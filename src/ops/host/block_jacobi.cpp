@@ -1,15 +1,14 @@
 #include "ops/host/block_jacobi.hpp"
 
-#include "backends/cpu/sparse/accessor.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 namespace {
 
-constexpr std::int32_t warp_size = 32;
-
-/// What `cpu::ApplyBlocks` may read past the end.
-constexpr std::int64_t spare_words = 8;
+/// A work-item inverts one block. Unless it is best given adjacent elements, the blocks of so many
+/// neighbours are interleaved, so that their loads coalesce.
+constexpr std::int32_t interleaved_blocks = 32;
 
 }  // namespace
 
@@ -22,9 +21,9 @@ BlockJacobi::BlockJacobi(Emitter& emit, const Pattern& pattern, const Numbers& n
       parts_(numbers.is_complex ? 2 : 1),
       size_(options.block_size * parts_),
       blocks_(ceil_div(rows_, options.block_size)),
-      interleaved_(target_.kernels == KernelFamily::gpu ? warp_size : 1),
+      interleaved_(target_.prefers().takes_long_runs ? 1 : interleaved_blocks),
       inverses_(emit.allocate(DType::float64, {round_up(blocks_, interleaved_), size_, size_})),
-      words_(emit.allocate(DType::uint64, {inverses_.layout.size() + spare_words})),
+      words_(emit.allocate(DType::uint64, {inverses_.layout.size() + block_jacobi_padding})),
       starts_(emit.allocate(DType::int32, {blocks_})),
       formats_(emit.allocate(DType::uint8, {blocks_})) {}
 
@@ -37,8 +36,7 @@ PackedBlocks BlockJacobi::packed(Binder& bind) const {
           bind.read(formats_).as<BlockFormat>(), size_};
 }
 
-BlockJacobi::FormatCounts BlockJacobi::set_up(HostDriver& driver,
-                                              const View& values) const {
+BlockJacobi::FormatCounts BlockJacobi::set_up(HostDriver& driver, const View& values) const {
   visit_wide(values.dtype, [&]<class T>(T) {
     driver.launch([&](Binder& bind) {
       return portable::InvertBlocks<T>{matrix_.with(bind, bind.read(values).as<T>()),
@@ -76,8 +74,7 @@ void BlockJacobi::apply(Launcher& launcher, const View& x, const View& result) c
     launcher.launch([=, *this](Binder& bind) {
       const BlockJacobiProblem<T> p{packed(bind), bind.read(x).as<T>(), bind.write(result).as<T>(),
                                     rows_ * parts_};
-      if (target_.kernels == KernelFamily::cpu && size_ > 2)
-        return Launch(cpu::ApplyBlocks<T>{{p, {blocks_, size_ * size_, target_.compute_units}}});
+      if (auto tuned = tuned_block_jacobi<T>(target_, p, blocks_)) return *std::move(tuned);
       return Launch(
           portable::ApplyBlocks<T>{p, Divisor(size_), static_cast<std::uint32_t>(p.length)});
     });

@@ -99,7 +99,7 @@ class Factorization final : public DirectSolver {
     if (lu_.info() != Eigen::Success) {
       // Eigen gives one status for both causes, and tells them apart only in its message.
       require<OutOfMemoryError>(lu_.lastErrorMessage().find("MEMORY") == std::string::npos,
-                                "cpu is out of memory for the factors");
+                                "the host is out of memory for the factors");
       fail("the matrix is singular: a pivot is zero");
     }
     condition_ = estimate_condition(matrix);

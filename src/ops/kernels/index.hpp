@@ -9,7 +9,7 @@
 
 namespace syclone {
 
-/// Names the instances of a kernel template that the GPU modules hold.
+/// Names the instances of a kernel template that the device modules hold.
 template <class... Kernels>
 struct KernelList {};
 

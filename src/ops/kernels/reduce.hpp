@@ -10,7 +10,7 @@
 
 namespace syclone {
 
-/// Folds the middle axis of a dense [outer, length, inner] array.
+/// Reduces the middle axis of a dense [outer, length, inner] array.
 struct ReduceProblem {
   Fn fn = Fn::add;    ///< `add`, `mul`, `maximum` or `minimum`.
   bool mean = false;  ///< Divides by `length`.
@@ -28,8 +28,9 @@ struct PartialSumProblem {
     plain,
     products,  ///< With `factors`, which have the input's shape.
 
-    /// Of the differences from the first row, and of their squares: partial[outer, part, 2, inner].
-    /// The mean is near that row, so little cancels in a variance.
+    /// Of the differences from a pivot (see pivot.hpp), and of their squares, as
+    /// partial[outer, part, 2, inner]. With `factors`, the two sums are of those and of their
+    /// products with the differences.
     moments,
   };
 
@@ -47,7 +48,7 @@ struct PartialSumProblem {
   [[nodiscard]] std::int32_t sums() const { return kind == Kind::moments ? 2 : 1; }
 };
 
-/// What folding nothing with `fn` gives.
+/// What reducing no elements with `fn` gives.
 template <class T>
 constexpr T neutral_element(Fn fn) {
   using Limits = std::numeric_limits<T>;

@@ -9,7 +9,7 @@
 #include "core/scalar.hpp"
 #include "ops/kernels/visit_float.hpp"
 
-// A GPU keeps a run in registers only if its loops are unrolled. The host vectorises them.
+// Device code keeps a run in registers only if its loops are unrolled. Host code vectorises them.
 #ifdef __SYCL_DEVICE_ONLY__
 #define SYCLONE_UNROLL _Pragma("unroll")
 #else

@@ -13,7 +13,7 @@
 
 namespace syclone::portable {
 
-/// The compilers' own vector, whose arithmetic is one instruction on any CPU.
+/// The compilers' own vector, whose arithmetic is one SIMD instruction.
 using FourFloats = float __attribute__((vector_size(4 * sizeof(float))));
 
 /// Comparing vectors gives a lane of all ones for each that holds.
@@ -43,7 +43,7 @@ struct Alarm {
 };
 
 /// How the indices of one launch divide several dense arrays. An index has `run` vectors, which lie
-/// `spread` apart: neighbours on a GPU read neighbouring addresses.
+/// `spread` apart: the work-items of a sub-group then read neighbouring addresses.
 struct ArrayShares {
   static constexpr int capacity = 48;  ///< OpenCL promises a kernel only 1 KiB of arguments.
   static constexpr std::uint32_t run = 32;

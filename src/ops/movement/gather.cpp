@@ -1,12 +1,12 @@
 // Ops that read or write elements by index. They differ only in how the axes line up.
-#include "ops/movement/portable/gather.hpp"
+#include "ops/movement/gather.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/basic/copy.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/portable/gather.hpp"
 #include "ops/movement/selection.hpp"
 
 namespace syclone::ops {
@@ -31,6 +31,24 @@ int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis
     width *= 2;
   }
   return width;
+}
+
+void gather_portably(Emitter& emit, PendingGather gather) {
+  auto& layouts = gather.layouts;
+  portable::Gather outline{
+      .width = widen_units(layouts, gather.lookup.axes, size_of(gather.data.dtype))};
+  outline.data_at = Indexer(layouts[0]);
+  outline.tuple_at = Indexer(layouts[1]);
+  outline.count = static_cast<std::uint32_t>(layouts[0].size());
+  emit.launch(
+      [=](Binder& bind) {
+        portable::Gather kernel = outline;
+        kernel.data = bind.read(gather.data);
+        kernel.output = bind.write(gather.result);
+        kernel.lookup = bound(gather.lookup, bind, gather.indices);
+        return kernel;
+      },
+      gather.work());
 }
 
 struct Gather final : ir::Op {
@@ -78,43 +96,9 @@ struct Gather final : ir::Op {
     auto layouts = selection.layouts(result.shape(), data.layout, indices.layout);
     merge_axes(layouts);
 
-    portable::Lookup lookup = selection.lookup(emit, data.layout, indices.layout);
-    const Work work{.bytes = 2.0 * static_cast<double>(byte_count(data.dtype, result.shape()))};
-
-    const std::int64_t run_bytes = layouts[0].shape.back() * size_of(data.dtype);
-    if (emit.target().kernels == KernelFamily::cpu && layouts[0].strides.back() == 1 &&
-        layouts[1].strides.back() == 0 && run_bytes >= cpu::Copy::min_run_bytes) {
-      const auto runs = [](const Layout& layout) { return layout.axes(0, layout.rank() - 1); };
-      const cpu::CopyProblem outline{.input_at = Indexer(runs(layouts[0])),
-                                     .output_at = Indexer(runs(Layout::dense(layouts[0].shape))),
-                                     .tuple_at = Indexer(runs(layouts[1])),
-                                     .runs = static_cast<std::int32_t>(runs(layouts[0]).size()),
-                                     .run_bytes = run_bytes};
-      emit.launch(
-          [=, threads = emit.target().compute_units](Binder& bind) {
-            cpu::CopyProblem problem = outline;
-            problem.input = bind.read(data);
-            problem.output = bind.write(result);
-            problem.lookup = bound(lookup, bind, indices);
-            return cpu::Copy(problem, threads);
-          },
-          work);
-      return result;
-    }
-
-    portable::Gather outline{.width = widen_units(layouts, lookup.axes, size_of(data.dtype))};
-    outline.data_at = Indexer(layouts[0]);
-    outline.tuple_at = Indexer(layouts[1]);
-    outline.count = static_cast<std::uint32_t>(layouts[0].size());
-    emit.launch(
-        [=](Binder& bind) {
-          portable::Gather kernel = outline;
-          kernel.data = bind.read(data);
-          kernel.output = bind.write(result);
-          kernel.lookup = bound(lookup, bind, indices);
-          return kernel;
-        },
-        work);
+    const PendingGather gather{data, indices, result, layouts,
+                               selection.lookup(emit, data.layout, indices.layout)};
+    if (!tuned_gather(emit.target(), emit, gather)) gather_portably(emit, gather);
     return result;
   }
 

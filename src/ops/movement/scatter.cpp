@@ -1,9 +1,9 @@
 // Writing elements by index.
 #include <algorithm>
 
-#include "ops/movement/portable/embed.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/portable/embed.hpp"
 #include "ops/movement/selection.hpp"
 #include "ops/reduce/sort.hpp"
 
@@ -75,8 +75,8 @@ struct Scatter final : ir::Op {
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
     if (fn == Fn::add && selection.takes_slices() && selection.looked_up.front() == 0 &&
-        emit.target().kernels != KernelFamily::portable &&
-        computes_in_float(lowering.type().dtype) && product(lowering.operands()[2].shape) != 0)
+        emit.target().is_tuned() && computes_in_float(lowering.type().dtype) &&
+        product(lowering.operands()[2].shape) != 0)
       return add_rows(lowering, selection);
     const View indices = lowering.input(1);
     const View updates = lowering.input(2);

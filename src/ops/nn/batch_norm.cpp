@@ -1,100 +1,33 @@
 // Batch normalisation. The mean is taken off before the scale is applied: folded into the shift, it
 // would cancel against the data and take the digits of a small spread along.
-#include "backends/gpu/kernels.hpp"
+#include "ops/nn/batch_norm.hpp"
+
 #include "ops/build.hpp"
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
-#include "ops/nn/normalize.hpp"
 #include "ops/elementwise/retype.hpp"
+#include "ops/nn/normalize.hpp"
+#include "ops/reduce/reducer.hpp"
+#include "ops/reduce/reduction.hpp"
 #include "ops/reduce/statistics.hpp"
 
 namespace syclone::ops {
 namespace {
 
-
 Axes leading_axes(Value x) { return all_axes(x.rank() - 1); }
 
-/// Gives some sums for each channel of its first operand, a channels-last image.
-struct ChannelSums : ir::FusedOp {
-  explicit ChannelSums(std::size_t results) : results(results) {}
+/// An image, with a row for each pixel.
+View pixel_rows(Lowering& lowering, std::size_t operand) {
+  const Reducer* reducer = tuned_reducer(lowering.emitter().target());
+  const View x = dense_input(lowering, operand, reducer->input_type());
+  const std::int64_t channels = x.shape().back();
+  return x.with({{x.layout.size() / channels, channels}, {channels, 1}, x.layout.offset});
+}
 
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    const ir::Type vector{operands[0].dtype, {operands[0].shape.back()}};
-    return {.dtype = vector.dtype, .items = std::vector(results, vector)};
-  }
-
-  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override {
-    const ir::Dim& channels = fit.operands[0].shape.back();
-    const bool has_quads = channels.is_constant() && channels.value() % gpu::quad == 0;
-    return fit.dtype == DType::float32 && (fit.target.kernels == KernelFamily::cpu ||
-                                           (fit.target.kernels == KernelFamily::gpu && has_quads));
-  }
-
-  /// An image, with a row for each pixel.
-  static View as_matrix(Lowering& lowering, std::size_t operand) {
-    const bool on_cpu = lowering.emitter().target().kernels == KernelFamily::cpu;
-    const View x =
-        dense_input(lowering, operand, on_cpu ? std::optional(DType::float32) : std::nullopt);
-    const std::int64_t channels = x.shape().back();
-    return x.with({{x.layout.size() / channels, channels}, {channels, 1}, x.layout.offset});
-  }
-
-  static View give(Lowering& lowering, std::span<const View> items) {
-    for (std::size_t index = 0; index < items.size(); ++index)
-      lowering.give_item(index, items[index]);
-    return items.front();
-  }
-
-  std::size_t results;
-};
-
-/// The mean, the variance, and the residue: what rounding took from the mean.
-struct Moments final : ChannelSums {
-  Moments() : ChannelSums(3) {}
-
-  [[nodiscard]] Value expand(std::span<const Value> operands) const override {
-    const Axes axes = leading_axes(operands[0]);
-    const Value pivot = find_pivot(operands[0], axes);
-    const Value differences = operands[0] - pivot;
-    const Value offset = mean(differences, axes);
-    const Value centred = differences - offset;
-    const Value average = pivot + offset;
-    return ir::make<ir::Tuple>({flatten(average), flatten(mean(centred * centred, axes)),
-                                flatten(pivot - average + offset)});
-  }
-
-  View lower(Lowering& lowering) const override {
-    return give(lowering, launch_moments(lowering.emitter(), as_matrix(lowering, 0)));
-  }
-
-  [[nodiscard]] Values gradients(const Pullback& p) const override {
-    const Value x = p.operand(0);
-    const Values found = results_of(p.result);
-    const Value count = count_along(x, leading_axes(x));
-    const Value slope = or_zeros(p.seeds[1], found[0]) * -2 / count;
-    // Turned this way, the difference is not the forward pass's, which would then be stored.
-    return {(found[0] - x) * slope + (or_zeros(p.seeds[0], found[0]) / count + slope * found[2])};
-  }
-};
-
-/// Of an image x, weights w of its shape and a vector c: the sums of w, and of w (x - c).
-struct WeightedSums final : ChannelSums {
-  WeightedSums() : ChannelSums(2) {}
-
-  [[nodiscard]] Value expand(std::span<const Value> operands) const override {
-    const Value weights = operands[1];
-    const Value centres = operands[2];
-    return ir::make<ir::Tuple>(
-        {sum_like(weights, centres), sum_like(weights, centres, operands[0] - centres)});
-  }
-
-  View lower(Lowering& lowering) const override {
-    const View image = as_matrix(lowering, 0);
-    const View weights = as_matrix(lowering, 1);
-    return give(lowering, launch_weighted_sums(lowering.emitter(), image, weights,
-                                               dense_input(lowering, 2, DType::float32)));
-  }
-};
+View give_items(Lowering& lowering, std::span<const View> items) {
+  for (std::size_t index = 0; index < items.size(); ++index)
+    lowering.give_item(index, items[index]);
+  return items.front();
+}
 
 /// (x - centre) * scale + shift, for a channels-last x and three vectors. It is one op until it has
 /// been differentiated, so that the backward pass does not need the difference stored.
@@ -102,7 +35,6 @@ struct Rescale final : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     return Elementwise(Fn::add, operands[0].dtype).infer(operands);
   }
-  [[nodiscard]] bool has_kernel(const ir::Fit& /*fit*/) const override { return false; }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
     return (operands[0] - operands[1]) * operands[2] + operands[3];
@@ -161,4 +93,48 @@ Values define_batch_norm(const Call& call) {
 });
 
 }  // namespace
+
+ir::Type ChannelSums::infer(const ir::Operands& operands) const {
+  const ir::Type vector{operands[0].dtype, {operands[0].shape.back()}};
+  return {.dtype = vector.dtype, .items = std::vector(results, vector)};
+}
+
+Value Moments::expand(std::span<const Value> operands) const {
+  const Axes axes = leading_axes(operands[0]);
+  const Value pivot = find_pivot(operands[0], axes);
+  const Value differences = operands[0] - pivot;
+  const Value offset = mean(differences, axes);
+  const Value centred = differences - offset;
+  const Value average = pivot + offset;
+  return ir::make<ir::Tuple>({flatten(average), flatten(mean(centred * centred, axes)),
+                              flatten(pivot - average + offset)});
+}
+
+Values Moments::gradients(const Pullback& p) const {
+  const Value x = p.operand(0);
+  const Values found = results_of(p.result);
+  const Value count = count_along(x, leading_axes(x));
+  const Value slope = or_zeros(p.seeds[1], found[0]) * -2 / count;
+  // The forward pass has x - mean. With the opposite sign, that one need not be kept until here.
+  return {(found[0] - x) * slope + (or_zeros(p.seeds[0], found[0]) / count + slope * found[2])};
+}
+
+Value WeightedSums::expand(std::span<const Value> operands) const {
+  const Value weights = operands[1];
+  const Value centres = operands[2];
+  return ir::make<ir::Tuple>(
+      {sum_like(weights, centres), sum_like(weights, centres, operands[0] - centres)});
+}
+
+View lower_moments(const Moments& /*op*/, Lowering& lowering) {
+  return give_items(lowering, launch_moments(lowering.emitter(), pixel_rows(lowering, 0)));
+}
+
+View lower_weighted_sums(const WeightedSums& /*op*/, Lowering& lowering) {
+  const View image = pixel_rows(lowering, 0);
+  const View weights = pixel_rows(lowering, 1);
+  return give_items(lowering, launch_weighted_sums(lowering.emitter(), image, weights,
+                                                   dense_input(lowering, 2, DType::float32)));
+}
+
 }  // namespace syclone::ops

@@ -2,13 +2,11 @@
 #include "ops/nn/normalize.hpp"
 
 #include "ir/registry.hpp"
-#include "backends/cpu/kernels.hpp"
-#include "backends/gpu/kernels.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/view.hpp"
 #include "ops/reduce/reduce.hpp"
 #include "ops/reduce/statistics.hpp"
-#include "ops/movement/view.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -35,16 +33,6 @@ Value standardize(Value given, const Axes& axes, float epsilon) {
   return ir::make<Normalize>({x, row(1), row(0)}, Kind::layer_norm, epsilon);
 }
 
-template <bool IsLayerNorm, class Problem>
-void launch_on_gpu(Emitter& emit, std::int32_t columns, const Problem& problem) {
-  if (columns % gpu::quad == 0) {
-    emit.launch(
-        [=](Binder& bind) { return gpu::Normalize<gpu::quad, IsLayerNorm>{problem(bind)}; });
-  } else {
-    emit.launch([=](Binder& bind) { return gpu::Normalize<1, IsLayerNorm>{problem(bind)}; });
-  }
-}
-
 }  // namespace
 
 ir::Type Normalize::infer(const ir::Operands& operands) const {
@@ -54,10 +42,6 @@ ir::Type Normalize::infer(const ir::Operands& operands) const {
             "the scale and the bias must be ", x.dtype, " and have ", x.shape.back(), " elements");
   }
   return {x.dtype, x.shape};
-}
-
-bool Normalize::has_kernel(const ir::Fit& fit) const {
-  return fit.target.kernels != KernelFamily::portable && computes_in_float(fit.dtype);
 }
 
 Value Normalize::decompose(Value result) const {
@@ -81,37 +65,30 @@ Value Normalize::expand(std::span<const Value> operands) const {
   return cast(kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum}), dtype);
 }
 
-View Normalize::lower(Lowering& lowering) const {
-  Emitter& emit = lowering.emitter();
-  const Target target = emit.target();
-  const bool on_cpu = target.kernels == KernelFamily::cpu;
-  const View x =
-      dense_input(lowering, 0, on_cpu ? std::optional(DType::float32) : std::nullopt);
-  std::vector<View> affine;
-  for (std::size_t index = 1; index < lowering.operands().size(); ++index) {
-    affine.push_back(dense_input(lowering, index, DType::float32));
+NormalizeProblem Normalize::outline(const Extents& shape) const {
+  return {.kind = kind,
+          .rows = to_int32(element_count(shape) / shape.back()),
+          .columns = to_int32(shape.back()),
+          .epsilon = epsilon};
+}
+
+PendingNormalize::PendingNormalize(const Normalize& op, Lowering& lowering,
+                                   std::optional<DType> input_type)
+    : outline(op.outline(lowering.shape())), input(dense_input(lowering, 0, input_type)) {
+  if (op.kind == Kind::layer_norm) {
+    scale = dense_input(lowering, 1, DType::float32);
+    bias = dense_input(lowering, 2, DType::float32);
   }
-  View result = lowering.allocate_result();
-  const auto columns = static_cast<std::int32_t>(x.shape().back());
-  const auto rows = static_cast<std::int32_t>(x.layout.size() / columns);
-  const auto problem = [=, kind = kind, epsilon = epsilon](Binder& bind) {
-    NormalizeProblem bound{kind, bind.read(x), bind.write(result), rows, columns};
-    if (kind == Kind::layer_norm) {
-      bound.scale = bind.read(affine[0]).as<float>();
-      bound.bias = bind.read(affine[1]).as<float>();
-      bound.epsilon = epsilon;
-    }
-    return bound;
-  };
-  if (on_cpu) {
-    emit.launch(
-        [=](Binder& bind) { return cpu::Normalize(problem(bind), target.compute_units); });
-  } else if (kind == Kind::layer_norm) {
-    launch_on_gpu<true>(emit, columns, problem);
-  } else {
-    launch_on_gpu<false>(emit, columns, problem);
-  }
-  return result;
+  result = lowering.allocate_result();
+}
+
+NormalizeProblem PendingNormalize::operator()(Binder& bind) const {
+  NormalizeProblem problem = outline;
+  problem.input = bind.read(input);
+  problem.output = bind.write(result);
+  if (scale) problem.scale = bind.read(*scale).as<float>();
+  if (bias) problem.bias = bind.read(*bias).as<float>();
+  return problem;
 }
 
 Value per_channel(Value vector, std::int64_t rank) {

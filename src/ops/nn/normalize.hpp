@@ -1,7 +1,10 @@
+// Softmax and layer norm, and their gradients.
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "device/lowering.hpp"
 #include "ir/batching.hpp"
 #include "ops/kernels/reduce.hpp"
 
@@ -14,17 +17,56 @@ struct Normalize final : ir::FusedOp {
   Normalize(Kind kind, float epsilon) : kind(kind), epsilon(epsilon) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
-  [[nodiscard]] bool has_kernel(const ir::Fit& fit) const override;
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
-  View lower(Lowering& lowering) const override;
   [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value decompose(ir::Value result) const override;
   [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
     return kind == Kind::layer_norm ? ir::Value() : batch.as_it_is();
   }
 
+  /// The kernels' problem for rows of this shape, without addresses.
+  [[nodiscard]] NormalizeProblem outline(const Extents& shape) const;
+
   Kind kind;
   float epsilon;
+};
+
+/// Operands: a softmax's result or a layer norm's operand, the seed, and a layer norm's scale.
+struct NormalizeGradient final : ir::FusedOp {
+  explicit NormalizeGradient(Normalize forward) : forward(std::move(forward)) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[0].shape};
+  }
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+
+  Normalize forward;
+};
+
+/// A node's dense operands and its result, ready to be bound.
+struct PendingNormalize {
+  /// With `input_type`, the rows are converted to it.
+  PendingNormalize(const Normalize& op, Lowering& lowering, std::optional<DType> input_type = {});
+  NormalizeProblem operator()(Binder& bind) const;
+
+  NormalizeProblem outline;
+  View input;
+  std::optional<View> scale;
+  std::optional<View> bias;
+  View result;
+};
+
+/// The same for the gradient.
+struct PendingNormalizeGradient {
+  PendingNormalizeGradient(const NormalizeGradient& op, Lowering& lowering,
+                           std::optional<DType> input_type = {});
+  NormalizeGradientProblem operator()(Binder& bind) const;
+
+  NormalizeProblem outline;
+  View input;
+  View seed;
+  std::optional<View> scale;
+  View result;
 };
 
 ir::Value softmax_gradient(ir::Value result, ir::Value seed);

@@ -1,9 +1,9 @@
 // The arrays of a recurrence and of its gradient, and the sums over all steps.
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/outer.hpp"
 #include "ops/recurrent/recurrence.hpp"
 #include "ops/recurrent/recurrence_pass.hpp"
+#include "ops/reduce/reduction.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -22,9 +22,10 @@ PendingCell outline_cell(Lowering& lowering, const CellRule& rule) {
   const DType type = operands[Recurrence::inputs].dtype;
   const Shape inputs = ir::to_shape(operands[Recurrence::inputs].shape);
   require(inputs[0] <= max_steps, "the sequence is past the limit of ", max_steps, " steps");
-  const bool on_gpu = lowering.emitter().target().kernels == KernelFamily::gpu;
+  // States and gates are the factors of products, and are stored as those are.
+  const bool narrows = lowering.emitter().target().prefers().half_storage == HalfStorage::preferred;
   PendingCell cell({.rule = rule,
-                    .stored = on_gpu ? lowering.factor_type() : type,
+                    .stored = narrows ? lowering.factor_type() : type,
                     .steps = to_int32(inputs[0]),
                     .batch = to_int32(inputs[1]),
                     .units = to_int32(inputs[2] / rule.gates()),

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
-#include "backends/cpu/sparse/accessor.hpp"
-#include "backends/gpu/sparse.hpp"
-#include "ops/sparse/portable/solvers.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/portable/solvers.hpp"
 #include "ops/sparse/sparse_operators.hpp"
 
 namespace syclone::ops {
 namespace {
-
 
 /// Parts are many enough to fill the device, and short enough to keep rounding errors small.
 std::int64_t choose_part_length(const Target& target, std::int64_t rows, std::int64_t length) {
@@ -72,8 +69,7 @@ Value define_mat_vec(const Call& call) {
 
 }  // namespace
 
-DotsLauncher::DotsLauncher(Emitter& emit, std::int64_t rows, std::int64_t length,
-                           DType arithmetic)
+DotsLauncher::DotsLauncher(Emitter& emit, std::int64_t rows, std::int64_t length, DType arithmetic)
     : target_(emit.target()), arithmetic_(arithmetic) {
   constexpr std::int64_t short_row = 2048;
   while (length > short_row) {
@@ -101,13 +97,9 @@ void DotsLauncher::launch_parts(Launcher& launcher, const View& matrix,
           length,
           parts,
           to_int32(part_length)};
-      if (target.kernels == KernelFamily::gpu) return Launch(gpu::Dots<Arithmetic, Storage>{p});
-      if (target.kernels == KernelFamily::portable)
-        return Launch(
-            portable::Dots<Arithmetic, Storage>{p, static_cast<std::uint32_t>(rows * parts)});
-      using Kernel = cpu::Dots<Arithmetic, Storage>;
-      const std::int64_t items = ceil_div(rows, Kernel::item_rows) * parts;
-      return Launch(Kernel{{p, {items, length / parts, target.compute_units}}});
+      if (auto tuned = tuned_dots<Arithmetic, Storage>(target, p)) return *std::move(tuned);
+      return Launch(
+          portable::Dots<Arithmetic, Storage>{p, static_cast<std::uint32_t>(rows * parts)});
     };
     launcher.launch(make, {2.0 * rows * length});
   };
@@ -115,12 +107,12 @@ void DotsLauncher::launch_parts(Launcher& launcher, const View& matrix,
   visit_wide(matrix.dtype, [&]<class T>(T) { launch(T{}, T{}); });
 }
 
-void DotsLauncher::launch(Launcher& launcher, const View& matrix,
-                          const std::optional<View>& vector, const View& result) const {
+void DotsLauncher::launch(Launcher& launcher, const View& matrix, const std::optional<View>& vector,
+                          const View& result) const {
   View terms = matrix;
   std::optional factors = vector;
-  for (const auto& [part_length, room] : stages_) {
-    const View sums = room.with(room.layout.sliced(0, 0, matrix.shape()[0]));
+  for (const auto& [part_length, buffer] : stages_) {
+    const View sums = buffer.with(buffer.layout.sliced(0, 0, matrix.shape()[0]));
     launch_parts(launcher, terms, factors, sums, part_length);
     terms = sums;
     factors.reset();

@@ -14,17 +14,18 @@ struct Reduction {
   bool mean = false;
 };
 
-/// Folds `given`, times `given_factors` of the same shape, along rising `axes`, which stay with an
-/// extent of one. It computes in the arithmetic of `type`, and stores in `storage`.
-View launch_reduction(Emitter& emit, const Reduction& fold, const View& given, const Axes& axes,
-                     DType type, DType storage, const std::optional<View>& given_factors = {});
+/// Reduces `given`, times `given_factors` of the same shape, along rising `axes`, which stay with
+/// an extent of one. It computes in the arithmetic of `type`, and stores in `storage`.
+View launch_reduction(Emitter& emit, const Reduction& reduction, const View& given,
+                      const Axes& axes, DType type, DType storage,
+                      const std::optional<View>& given_factors = {});
 
 /// For each column of a dense matrix: the mean, the variance, and what rounding took from the mean.
-/// Needs tuned kernels, and on a GPU whole quads of columns.
+/// Needs a `Reducer` whose partial sums take so many columns.
 std::array<View, 3> launch_moments(Emitter& emit, const View& matrix);
 
 /// Likewise the sum of `weights`, and that of `weights * (matrix - centres)`.
-std::array<View, 2> launch_weighted_sums(Emitter& emit, const View& matrix,
-                                             const View& weights, const View& centres);
+std::array<View, 2> launch_weighted_sums(Emitter& emit, const View& matrix, const View& weights,
+                                         const View& centres);
 
 }  // namespace syclone::ops

@@ -1,10 +1,9 @@
 #include "ops/sparse/sparse.hpp"
 
-#include "backends/cpu/sparse/sparse.hpp"
-#include "backends/gpu/sparse.hpp"
-#include "ops/sparse/portable/sparse.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/portable/sparse.hpp"
 #include "ops/sparse/sparse_launch.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -31,21 +30,14 @@ View launch_selected(Emitter& emit, const std::array<SelectedView, Terms>& terms
       const auto read = [&](const std::optional<View>& view) {
         return view ? bind.read(*view) : Source{};
       };
-      const auto fill = [&](auto& terms_of_kernel) {
-        for (auto term = terms_of_kernel.begin(); const auto& [values, places, factor] : views) {
-          *term++ = {read(values).template as<T>(), read(places).template as<std::int32_t>(),
-                     read(factor).template as<T>()};
-        }
-      };
-      T* const to = bind.write(result).as<T>();
-      const std::int64_t size = result.layout.size();
-      if (target.kernels == KernelFamily::cpu) {
-        cpu::SumSelected<T> kernel{{{{}, Terms, to}, {size, 1, target.compute_units}}};
-        fill(kernel.problem.terms);
-        return Launch(kernel);
+      portable::SumSelected<T, Terms> kernel{
+          {}, bind.write(result).as<T>(), static_cast<std::uint32_t>(result.layout.size())};
+      for (auto term = kernel.terms.begin(); const auto& [values, places, factor] : views) {
+        *term++ = {read(values).template as<T>(), read(places).template as<std::int32_t>(),
+                   read(factor).template as<T>()};
       }
-      portable::SumSelected<T, Terms> kernel{{}, to, static_cast<std::uint32_t>(size)};
-      fill(kernel.terms);
+      if (auto tuned = tuned_sum_selected<T>(target, kernel.terms, {kernel.result, kernel.count}))
+        return *std::move(tuned);
       return Launch(kernel);
     });
   });
@@ -139,7 +131,7 @@ struct TimesDense final : ir::Op {
     const DType type = is_wide ? DType::float64 : result.dtype();
     const Value rows = gather(result.input(1), result.graph().constant(pattern.indices()), 0);
     return cast(decompose_row_sums(cast(unsqueeze(result.input(0), {1}), type) * cast(rows, type),
-                               sparse::row_indices(pattern), pattern.rows()),
+                                   sparse::row_indices(pattern), pattern.rows()),
                 result.dtype());
   }
 
@@ -170,8 +162,6 @@ struct SampleProduct final : ir::Op {
     const std::int32_t depth = to_int32(u.shape()[1]);
     View result = emit.allocate(type, {entries});
     visit_wide(type, [&]<class T>(T) {
-      constexpr int lanes = vector_bytes / sizeof(T);
-      constexpr unsigned max_team = 32;
       const auto make = [=](Binder& bind) {
         const SampleProblem<T> p{bind.read(rows).as<std::int32_t>(),
                                  bind.read(columns).as<std::int32_t>(),
@@ -180,12 +170,7 @@ struct SampleProduct final : ir::Op {
                                  bind.write(result).as<T>(),
                                  depth,
                                  entries};
-        if (target.kernels == KernelFamily::cpu && depth >= 4)
-          return Launch(cpu::SampleProduct<T>{{p, {entries, depth, target.compute_units}}});
-        if (target.kernels == KernelFamily::gpu && depth > 0 && depth % lanes == 0) {
-          const auto team = std::min(std::bit_floor<unsigned>(depth / lanes), max_team);
-          return Launch(gpu::SampleProduct<T>{p, static_cast<int>(team)});
-        }
+        if (auto tuned = tuned_sample_product<T>(target, p)) return *std::move(tuned);
         return Launch(portable::SampleProduct<T>{p, static_cast<std::uint32_t>(entries)});
       };
       emit.launch(make, {2.0 * entries * depth});

@@ -1,25 +1,16 @@
 #include "ops/sparse/sparse_launch.hpp"
 
-#include "backends/cpu/sparse/sparse.hpp"
-#include "backends/gpu/sparse.hpp"
-#include "ops/sparse/portable/sparse.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/portable/sparse.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 
-
 sparse::BlockLimits RowSums::limits(const Target& target, std::int64_t entries,
                                     std::int64_t columns) {
-  const bool of_vector = columns == 1;
-  if (target.kernels == KernelFamily::cpu) {
-    const std::int32_t size = of_vector ? 16384 : 2048;
-    return {size, size};
-  }
-  if (target.kernels == KernelFamily::gpu && of_vector) {
-    constexpr std::int32_t capacity = gpu::SumRows<PairedEntries<float>>::capacity;
-    return {capacity, capacity, 16 * capacity};
-  }
-  // Short pieces let a small product fill a GPU, and long ones leave less to add up afterwards.
+  if (const auto tuned = tuned_block_limits(target, columns)) return *tuned;
+  // Short pieces let a small product fill the device, and long ones leave less to add up
+  // afterwards.
   constexpr std::uint64_t columns_in_flight = 8192;
   const std::uint64_t share = entries * columns / (columns_in_flight * target.compute_units);
   return {32, to_int32(std::clamp<std::int64_t>(std::bit_floor(share), 32, 256))};
@@ -27,7 +18,7 @@ sparse::BlockLimits RowSums::limits(const Target& target, std::int64_t entries,
 
 RowSums::RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
                  DType sum_type, std::int64_t columns)
-    : kernels_(emit.target().kernels),
+    : target_(emit.target()),
       blocks_(emit.shared_constant(schedule.blocks)),
       long_rows_(emit.shared_constant(schedule.long_rows)),
       offsets_(emit.shared_constant(offsets)),
@@ -66,17 +57,16 @@ void RowSums::launch(Launcher& launcher, const MakeTerm& term, const View& resul
         const RowSumsProblem<Term> problem{rows(bind), term(bind),
                                            bind.write(result).as<typename Term::Result>(),
                                            bind.write(pieces_).as<typename Term::Sum>()};
-        if (kernels_ == KernelFamily::cpu) return Launch(cpu::SumRows<Term>{problem});
-        if (kernels_ == KernelFamily::gpu) return Launch(gpu::SumRows<Term>{problem});
+        if (auto tuned = tuned_row_sums<Term>(target_, problem)) return *std::move(tuned);
         return Launch(portable::SumRows<Term>{problem, static_cast<std::uint32_t>(block_count_)});
       },
       work);
   add_pieces(launcher, result, pieces_.shape().back());
 }
 
-SparseMultiplier::SparseMultiplier(Emitter& emit, const Pattern& pattern,
-                                   const Numbers& numbers, std::int64_t columns)
-    : kernels_(emit.target().kernels),
+SparseMultiplier::SparseMultiplier(Emitter& emit, const Pattern& pattern, const Numbers& numbers,
+                                   std::int64_t columns)
+    : target_(emit.target()),
       numbers_(numbers),
       columns_(columns),
       indices_(emit.shared_constant(pattern.indices())),
@@ -89,14 +79,10 @@ template <class T>
 void SparseMultiplier::launch_dense(Launcher& launcher, const View& values, const View& x,
                                     const View& result) const {
   constexpr int width = vector_bytes / sizeof(T);
-  constexpr std::int64_t panel_bytes = 256;
-  constexpr std::int64_t cached_bytes = 1 << 20;
   const std::int32_t columns = to_int32(columns_);
   const std::int32_t x_stride = to_int32(x.layout.strides.front());
   const std::int32_t result_stride = to_int32(result.layout.strides.front());
   const bool has_runs = (columns | x_stride | result_stride) % width == 0 && x.is_aligned();
-  const bool is_cached =
-      x.shape().front() * std::min<std::int64_t>(columns_ * sizeof(T), panel_bytes) <= cached_bytes;
   launcher.launch(
       [=, *this](Binder& bind) {
         const TimesDenseProblem<T> p{sums_.rows(bind),
@@ -108,10 +94,8 @@ void SparseMultiplier::launch_dense(Launcher& launcher, const View& values, cons
                                      columns,
                                      x_stride,
                                      result_stride};
-        if (kernels_ == KernelFamily::cpu) {
-          return Launch(cpu::TimesDense<T>{
-              p, is_cached ? to_int32(panel_bytes / sizeof(T)) : columns, !is_cached});
-        }
+        if (auto tuned = tuned_times_dense<T>(target_, p, x.shape().front()))
+          return *std::move(tuned);
         const std::int64_t runs = has_runs ? columns / width : columns;
         const auto count = static_cast<std::uint32_t>(element_count(Shape{p.rows.count, runs}));
         return has_runs ? Launch(portable::TimesDense<T, width>{p, Divisor(runs), count})

@@ -30,26 +30,25 @@ struct PatternViews {
   View indices;
 };
 
-/// A schedule on the device, with room for the sums of its pieces.
+/// A schedule on the device, with a buffer for the sums of its pieces.
 class RowSums {
  public:
   static sparse::BlockLimits limits(const Target& target, std::int64_t entries,
                                     std::int64_t columns);
 
-  RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
-          DType sum_type, std::int64_t columns);
+  RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets, DType sum_type,
+          std::int64_t columns);
 
   /// `term(bind)` gives a `Term`.
   template <class MakeTerm>
-  void launch(Launcher& launcher, const MakeTerm& term, const View& result,
-              const Work& work) const;
+  void launch(Launcher& launcher, const MakeTerm& term, const View& result, const Work& work) const;
 
   [[nodiscard]] BlockedRows rows(Binder& bind) const;
   [[nodiscard]] const View& pieces() const { return pieces_; }
   void add_pieces(Launcher& launcher, const View& result, std::int64_t stride) const;
 
  private:
-  KernelFamily kernels_;
+  Target target_;
   View blocks_;
   View long_rows_;
   View offsets_;
@@ -66,15 +65,14 @@ class SparseMultiplier {
                    std::int64_t columns);
 
   /// The rows of `x` and of `result` are contiguous and evenly spaced.
-  void launch(Launcher& launcher, const View& values, const View& x,
-              const View& result) const;
+  void launch(Launcher& launcher, const View& values, const View& x, const View& result) const;
 
  private:
   template <class T>
   void launch_dense(Launcher& launcher, const View& values, const View& x,
                     const View& result) const;
 
-  KernelFamily kernels_;
+  Target target_;
   Numbers numbers_;
   std::int64_t columns_;
   View indices_;

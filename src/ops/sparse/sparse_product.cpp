@@ -1,11 +1,11 @@
 // The product of two sparse matrices, whose pattern is known before it runs.
 #include <algorithm>
 
-#include "backends/cpu/sparse/sparse.hpp"
-#include "ops/sparse/portable/sparse.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/portable/sparse.hpp"
 #include "ops/sparse/sparse.hpp"
 #include "ops/sparse/sparse_launch.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -13,16 +13,6 @@ namespace {
 using sparse::Product;
 
 Value multiply_on(const Pattern& result, const Sparse& a, const Sparse& b, bool transposes);
-
-/// Where so many ranges of rows of about equal work begin.
-Tensor divide_rows(const Product& product, int ranges) {
-  const std::vector<std::int64_t>& work = product.work();
-  sparse::Indices starts;
-  for (int range = 0; range < ranges; ++range)
-    starts.push_back(std::ranges::lower_bound(work, work.back() / ranges * range) - work.begin());
-  starts.push_back(product.result.rows());
-  return sparse::tensor_of(starts);
-}
 
 class TimesSparse final : public ir::Op {
  public:
@@ -35,7 +25,7 @@ class TimesSparse final : public ir::Op {
   }
 
   View lower(Lowering& lowering) const override {
-    // A list of the terms is fastest on a GPU, but must stay in proportion to the matrices.
+    // A list of all terms is faster than a search, but its memory must stay in proportion.
     constexpr std::int64_t max_terms_per_entry = 8;
     Emitter& emit = lowering.emitter();
     const Product& p = *product_;
@@ -43,10 +33,9 @@ class TimesSparse final : public ir::Op {
     const View a = dense_input(lowering, 0, type);
     const View b = dense_input(lowering, 1, type);
     View result = emit.allocate(type, lowering.shape());
+    if (tuned_times_sparse(emit.target(), emit, p, a, b, result)) return result;
     const std::int64_t entries = std::int64_t{p.left.size()} + p.right.size() + p.result.size();
-    if (emit.target().kernels == KernelFamily::cpu) {
-      accumulate_rows(emit, a, b, result);
-    } else if (p.work().back() <= std::min(max_terms_per_entry * entries, max_elements)) {
+    if (p.work().back() <= std::min(max_terms_per_entry * entries, max_elements)) {
       const sparse::BlockLimits limits = RowSums::limits(emit.target(), p.work().back(), 1);
       launch_terms(emit, p.terms(), p.schedule(limits), a, b, result);
     } else {
@@ -74,41 +63,12 @@ class TimesSparse final : public ir::Op {
       owners.resize(sparse::span_of(offsets)[entry + 1], entry);
     ir::Graph& graph = result.graph();
     return decompose_row_sums(gather(result.input(0), graph.constant(left), 0) *
-                              gather(result.input(1), graph.constant(right), 0),
-                          sparse::tensor_of(owners), product_->result.size());
+                                  gather(result.input(1), graph.constant(right), 0),
+                              sparse::tensor_of(owners), product_->result.size());
   }
 
  private:
   [[nodiscard]] Work work() const { return {2.0 * product_->work().back()}; }
-
-  void accumulate_rows(Emitter& emit, const View& a, const View& b, const View& result) const {
-    constexpr std::int64_t min_range_work = 4096;
-    const Product& p = *product_;
-    const std::int32_t columns = p.right.columns();
-    // Each range clears a dense row, which should be the lesser part of its work.
-    const auto ranges = to_int32(
-        std::clamp<std::int64_t>(p.work().back() / std::max<std::int64_t>(columns, min_range_work),
-                                 1, emit.target().compute_units));
-    const View starts = emit.constant(divide_rows(p, ranges));
-    const View dense_rows = emit.allocate(result.dtype, {ranges, columns});
-    const PatternViews left(emit, p.left);
-    const PatternViews right(emit, p.right);
-    const PatternViews pattern(emit, p.result);
-    visit_wide(result.dtype, [&]<class T>(T) {
-      const auto make = [=, transposes = p.transposes](Binder& bind) {
-        return cpu::TimesSparse<T>{left.with(bind, bind.read(a).as<T>()),
-                                   right.with(bind, bind.read(b).as<T>()),
-                                   pattern.with<T>(bind, nullptr),
-                                   bind.write(result).as<T>(),
-                                   bind.write(dense_rows).as<T>(),
-                                   bind.read(starts).as<std::int32_t>(),
-                                   ranges,
-                                   columns,
-                                   transposes};
-      };
-      emit.launch(make, work());
-    });
-  }
 
   void match_rows(Emitter& emit, const View& a, const View& given, const View& result) const {
     const Product& p = *product_;

@@ -1,18 +1,16 @@
 // Solving with a sparse triangular matrix, and inverting a dense one.
 #include <algorithm>
 
-#include "backends/cpu/sparse/sparse.hpp"
-#include "backends/gpu/sparse.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/linalg/cholesky.hpp"
 #include "ops/sparse/portable/solvers.hpp"
 #include "ops/sparse/portable/sparse.hpp"
-#include "ops/linalg/cholesky.hpp"
-#include "ops/elementwise/map.hpp"
 #include "ops/sparse/sparse_launch.hpp"
 #include "ops/sparse/sparse_operators.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 namespace {
-
 
 /// Lets `launch` start kernels, and gives the position of a zero pivot if they stored one in
 /// `flag`.
@@ -26,18 +24,9 @@ std::optional<std::int32_t> find_zero_pivot(HostDriver& driver, const View& flag
   return position < 0 ? std::nullopt : std::optional(position);
 }
 
-/// One level that is worth a launch, or the narrow ones between two such.
-struct Stage {
-  std::int32_t level;
-  std::int32_t levels;
-  std::int32_t first;  ///< Of the positions.
-  std::int32_t end;
-  bool is_wide;
-};
-
-std::vector<Stage> group_levels(const sparse::Levels& levels, std::int32_t wide) {
+std::vector<SolveStage> group_levels(const sparse::Levels& levels, std::int32_t wide) {
   const sparse::IndexSpan starts = sparse::span_of(levels.starts);
-  std::vector<Stage> stages;
+  std::vector<SolveStage> stages;
   for (std::int32_t level = 0; level < levels.count(); ++level) {
     const bool is_wide = starts[level + 1] - starts[level] >= wide;
     if (is_wide || stages.empty() || stages.back().is_wide)
@@ -48,32 +37,11 @@ std::vector<Stage> group_levels(const sparse::Levels& levels, std::int32_t wide)
   return stages;
 }
 
-/// Null where the rows' own order is faster. That streams the matrix, so threads must be many and
-/// levels wide to beat it.
-const sparse::Levels* choose_levels(const Target& target, const Pattern& pattern, bool lower,
-                                    std::int64_t columns) {
-  constexpr int min_threads = 4;
-  constexpr int min_level_size = 4096;
-  constexpr int columns_per_thread = 16;
-  if (target.kernels != KernelFamily::cpu) return &sparse::levels(pattern, lower);
-  if (target.compute_units < min_threads || columns >= columns_per_thread * target.compute_units)
-    return nullptr;
-  const sparse::Levels& levels = sparse::levels(pattern, lower);
-  return pattern.rows() * columns / levels.count() >= min_level_size ? &levels : nullptr;
-}
-
 template <class T>
-Launch launch_for(const Target& target, const TriangularProblem<T>& p, const Stage& stage,
+Launch launch_for(const Target& target, const TriangularProblem<T>& p, const SolveStage& stage,
                   const std::int32_t* starts) {
+  if (auto tuned = tuned_substitution<T>(target, p, stage, starts)) return *std::move(tuned);
   const std::int32_t size = stage.end - stage.first;
-  if (target.kernels == KernelFamily::cpu) {
-    constexpr int line = cpu::cache_line / sizeof(T);
-    const int parts = stage.is_wide ? 4 * target.compute_units
-                                    : std::min(target.compute_units, ceil_div(p.columns, line));
-    return Launch(cpu::Substitute<T>{p, stage.first, stage.end, parts, stage.is_wide});
-  }
-  if (target.kernels == KernelFamily::gpu && !stage.is_wide)
-    return Launch(gpu::SolveLevels<T>{p, starts + stage.level, stage.levels});
   return Launch(
       portable::Substitute<T>{p, stage.first, stage.is_wide ? 1 : size,
                               static_cast<std::uint32_t>(stage.is_wide ? size : 1) * p.columns});
@@ -103,13 +71,15 @@ struct SolveTriangular final : ir::Op {
     emit.drive_from_host({values, b, x}, [&]() -> Procedure {
       const PatternViews matrix(emit, pattern);
       const View flag = emit.allocate(DType::int32, {});
-      const sparse::Levels* levels = choose_levels(target, pattern, is_lower, columns);
+      const sparse::Levels* levels = solves_row_by_row(target, target, pattern, is_lower, columns)
+                                         ? nullptr
+                                         : &sparse::levels(pattern, is_lower);
       const View order = levels ? emit.shared_constant(levels->order) : flag;
       const View starts = levels ? emit.shared_constant(levels->starts) : flag;
       const auto stages = levels ? group_levels(*levels, wide_level / std::min(columns, 4))
-                                 : std::vector<Stage>{{0, 0, 0, size, false}};
-      const auto make = [=, lower = is_lower, unit = unit_diagonal]<class T>(T, const Stage& stage,
-                                                                             Binder& bind) {
+                                 : std::vector<SolveStage>{{0, 0, 0, size, false}};
+      const auto make = [=, lower = is_lower, unit = unit_diagonal]<class T>(
+                            T, const SolveStage& stage, Binder& bind) {
         const TriangularProblem<T> p{matrix.with(bind, bind.read(values).as<T>()),
                                      bind.read(b).as<T>(),
                                      bind.write(x).as<T>(),
@@ -123,7 +93,7 @@ struct SolveTriangular final : ir::Op {
       };
       return [=](HostDriver& driver) {
         const auto row = find_zero_pivot(driver, flag, [&] {
-          for (const Stage& stage : stages) {
+          for (const SolveStage& stage : stages) {
             driver.launch([&](Binder& bind) {
               return type == DType::float64 ? make(double{}, stage, bind)
                                             : make(float{}, stage, bind);

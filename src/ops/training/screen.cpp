@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "ops/build.hpp"
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
+#include "ops/reduce/reduction.hpp"
 #include "ops/training/update.hpp"
 
 namespace syclone::ops {
@@ -32,7 +32,8 @@ struct Group {
 
 /// The operands from `first` up to but not including `end`, in the form that updates read them in.
 std::vector<Group> make_groups(Lowering& lowering, std::size_t first, std::size_t end) {
-  const bool on_cpu = lowering.emitter().target().kernels == KernelFamily::cpu;
+  const std::uint32_t spread =
+      lowering.emitter().target().prefers().takes_long_runs ? 1 : ArrayShares::block;
   std::vector<Group> groups;
   for (const DType dtype : {DType::float32, DType::float64}) {
     for (std::size_t operand = first; operand < end; ++operand) {
@@ -41,7 +42,7 @@ std::vector<Group> make_groups(Lowering& lowering, std::size_t first, std::size_
       if (view.layout.size() == 0) continue;
       if (groups.empty() || groups.back().dtype != dtype ||
           groups.back().shares.length == ArrayShares::capacity)
-        groups.push_back({dtype, {.spread = on_cpu ? 1U : ArrayShares::block}});
+        groups.push_back({dtype, {.spread = spread}});
       visit_wide(dtype, [&]<class T>(T) {
         groups.back().shares.append(view.layout.size(), portable::Arrays<T>::width);
       });

@@ -7,7 +7,6 @@
 namespace syclone::ops {
 namespace {
 
-
 View token(const View& view) { return view.with({{}, {}, view.layout.offset}); }
 
 struct After final : ir::Op {
@@ -23,11 +22,10 @@ struct UnlessFaulted final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     View result = lowering.emitter().allocate(DType::float32, {});
-    lowering.emitter().launch(
-        [result, x = dense_input(lowering, 0, DType::float32)](Binder& bind) {
-          return portable::UnlessFaulted{bind.fault_flag(), bind.read(x).as<float>(),
-                                         bind.write(result).as<float>()};
-        });
+    lowering.emitter().launch([result, x = dense_input(lowering, 0, DType::float32)](Binder& bind) {
+      return portable::UnlessFaulted{bind.fault_flag(), bind.read(x).as<float>(),
+                                     bind.write(result).as<float>()};
+    });
     return result;
   }
 };
@@ -41,11 +39,10 @@ struct Announce final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     const View flags = lowering.input(0);
-    lowering.emitter().launch(
-        [flags, variable = lowering.input(1), index = index](Binder& bind) {
-          bind.read(variable);  // Orders this launch after all that write to it.
-          return portable::Announce{bind.write(flags).as<std::int32_t>() + index};
-        });
+    lowering.emitter().launch([flags, variable = lowering.input(1), index = index](Binder& bind) {
+      bind.read(variable);  // Orders this launch after all that write to it.
+      return portable::Announce{bind.write(flags).as<std::int32_t>() + index};
+    });
     return token(flags);
   }
 
@@ -105,7 +102,7 @@ void launch_run(Emitter& emit, Run run, std::int64_t first, std::int64_t end) {
   if (first == end) return;
   for (View& array : run.arrays) array.layout = {{end - first}, {1}, array.layout.offset + first};
   if (run.alarm) {
-    const std::uint32_t share = emit.target().kernels == KernelFamily::cpu ? 32 : 1;
+    const std::uint32_t share = emit.target().prefers().takes_long_runs ? 32 : 1;
     emit.launch([run, share](Binder& bind) { return run.deposit<T, Values>(bind, share); });
   } else {
     emit.launch([run](Binder& bind) { return run.update<T, Values>(bind); });

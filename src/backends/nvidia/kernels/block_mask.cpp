@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/kernels.hpp"
+#include "backends/nvidia/attention.hpp"
 
 namespace syclone::gpu {
 
@@ -19,7 +19,7 @@ void run(const FindBlockMask& p, const WorkItem& item) {
       p.values.data.as<float>() + p.values.batch_at(batch) + query * p.values.row_stride;
   const int span_shift = BlockMask::span_shift(p.keys);
 
-  BlockMask survey{};
+  BlockMask block_mask{};
   int sees = 0;
 #pragma nounroll
   for (int first = 0; first < p.keys; first += block) {
@@ -33,27 +33,27 @@ void run(const FindBlockMask& p, const WorkItem& item) {
       is_altered |= (x == 0) == p.is_mask;
       sees |= bias > BlockMask::visible ? 1 : 0;
     }
-    survey.needed |= std::uint64_t{is_needed} << (first >> span_shift);
-    survey.altered |= std::uint64_t{is_altered} << (first >> span_shift);
+    block_mask.needed |= std::uint64_t{is_needed} << (first >> span_shift);
+    block_mask.altered |= std::uint64_t{is_altered} << (first >> span_shift);
   }
   for (int distance = 1; distance < row_threads; distance *= 2)
     sees |= sycl::permute_group_by_xor(sub_group, sees, distance);
   // A query that sees nothing spreads its weight over the hidden keys.
-  if (sees == 0) survey.needed = ~0ULL;
+  if (sees == 0) block_mask.needed = ~0ULL;
 
   for (int distance = 1; distance < item.sub_group_size(); distance *= 2) {
-    survey.needed |= sycl::permute_group_by_xor(sub_group, survey.needed, distance);
-    survey.altered |= sycl::permute_group_by_xor(sub_group, survey.altered, distance);
+    block_mask.needed |= sycl::permute_group_by_xor(sub_group, block_mask.needed, distance);
+    block_mask.altered |= sycl::permute_group_by_xor(sub_group, block_mask.altered, distance);
   }
   auto* const parts = item.local<BlockMask>();
-  if (item.lane() == 0) parts[item.sub_group()] = survey;
+  if (item.lane() == 0) parts[item.sub_group()] = block_mask;
   item.barrier();
   if (!group.leader()) return;
   for (int part = 1; part < item.group_size() / item.sub_group_size(); ++part) {
-    survey.needed |= parts[part].needed;
-    survey.altered |= parts[part].altered;
+    block_mask.needed |= parts[part].needed;
+    block_mask.altered |= parts[part].altered;
   }
-  p.surveys[item.group()] = survey;
+  p.block_masks[item.group()] = block_mask;
 }
 
 namespace {

@@ -1,7 +1,7 @@
 #include <cstdint>
 
 #include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/kernels.hpp"
+#include "backends/nvidia/pause.hpp"
 
 namespace syclone::gpu {
 

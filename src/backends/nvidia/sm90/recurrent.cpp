@@ -4,7 +4,7 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/recurrent_steps.hpp"
-#include "backends/gpu/training.hpp"
+#include "backends/nvidia/sm90/recurrent.hpp"
 #include "backends/nvidia/sm90/tma.hpp"
 #include "backends/nvidia/sm90/wgmma.hpp"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/kernels.hpp"
+#include "backends/nvidia/attention.hpp"
 #include "backends/nvidia/tiled/attention_block.hpp"
 
 namespace syclone::gpu {
@@ -139,10 +139,10 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   Chunk* const queries = stage(2);
   BlockLoader<T, Panels>(p.q, batch).load(queries, query_block * block, p.queries, p.depth);
 
-  const BlockMask survey =
-      kernel.surveys != nullptr
-          ? kernel.surveys[kernel.block_mask_at(batch * kernel.query_blocks.value() + query_block)]
-          : BlockMask{~0ULL, p.bias.data || p.mask.data ? ~0ULL : 0};
+  const BlockMask block_mask = kernel.block_masks != nullptr
+                                   ? kernel.block_masks[kernel.block_mask_at(
+                                         batch * kernel.query_blocks.value() + query_block)]
+                                   : BlockMask{~0ULL, p.bias.data || p.mask.data ? ~0ULL : 0};
   const int span_shift = BlockMask::span_shift(p.keys);
   const auto has = [&](std::uint64_t spans, int key) {
     return (spans >> (key >> span_shift) & 1) != 0;
@@ -150,7 +150,7 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   const BlockLoader<T, Panels> keys(p.k, batch);
   const BlockLoader<T, Panels> values(p.v, batch);
   const auto find_needed = [&](int key) {
-    while (key < p.keys && !has(survey.needed, key)) key += block;
+    while (key < p.keys && !has(block_mask.needed, key)) key += block;
     return key;
   };
   const auto fetch = [&](int key, Chunk* to) {
@@ -175,7 +175,7 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
     Factor weights;
     if (first_query < p.queries) {
       const float scale =
-          adjust(p, {batch, query_block * block, key}, has(survey.altered, key), scores);
+          adjust(p, {batch, query_block * block, key}, has(block_mask.altered, key), scores);
       if (const int left = p.keys - key; left <= 16) {
         softmax.template weigh<T, 16>(item, scores, scale, left, weights);
       } else {

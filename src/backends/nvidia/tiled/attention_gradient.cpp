@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/training.hpp"
+#include "backends/nvidia/attention.hpp"
 #include "backends/nvidia/tiled/attention_block.hpp"
 
 namespace syclone::gpu {
@@ -217,7 +217,8 @@ bool register_type() {
                  AttentionGradient<T, 2, false>, AttentionGradient<T, 2, true>>{});
 }
 
-[[maybe_unused]] const bool has_attention_gradient_kernels = register_type<Float16>() && register_type<BFloat16>();
+[[maybe_unused]] const bool has_attention_gradient_kernels =
+    register_type<Float16>() && register_type<BFloat16>();
 }  // namespace
 
 }  // namespace syclone::gpu

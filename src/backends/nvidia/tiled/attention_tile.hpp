@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "backends/nvidia/attention.hpp"
 #include "backends/nvidia/tiled/tile.hpp"
 #ifdef SYCLONE_HOPPER
 #include "backends/nvidia/sm90/tile.hpp"

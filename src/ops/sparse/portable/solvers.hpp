@@ -56,7 +56,7 @@ struct Combine {
 };
 
 /// A small square matrix in memory, whose elements lie `step` apart, so that neighbouring
-/// work-items of a GPU can have neighbouring elements.
+/// work-items can read neighbouring addresses.
 struct SmallMatrix {
   double& operator()(int row, int column) const { return data[(row * size + column) * step]; }
 

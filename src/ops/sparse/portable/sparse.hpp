@@ -19,7 +19,7 @@ struct SumRows {
 };
 
 /// An index is a block, and a run of `Width` columns. It needs no help from its neighbours, which
-/// read the same entries and the rest of the same rows, and so serves GPUs as it is.
+/// read the same entries and the rest of the same rows, so their loads coalesce.
 template <class T, int Width>
 struct TimesDense {
   using Lanes = Run<T, Width>;

@@ -1,0 +1,40 @@
+// Softmax and layer norm on the CPU, and their gradients.
+#include "ops/nn/normalize.hpp"
+
+#include "backends/cpu/kernel_set.hpp"
+#include "backends/cpu/kernels.hpp"
+#include "device/lowerings.hpp"
+#include "ops/elementwise/map.hpp"
+
+namespace syclone::cpu {
+namespace {
+
+template <class Op>
+bool supports_normalizing(const Op& /*op*/, const ir::Fit& fit) {
+  return ops::computes_in_float(fit.dtype);
+}
+
+View lower_normalize(const ops::Normalize& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const ops::PendingNormalize pending(op, lowering, DType::float32);
+  emit.launch([pending, threads = emit.target().compute_units](Binder& bind) {
+    return Normalize(pending(bind), threads);
+  });
+  return pending.result;
+}
+
+View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const ops::PendingNormalizeGradient pending(op, lowering, DType::float32);
+  emit.launch([pending, threads = emit.target().compute_units](Binder& bind) {
+    return NormalizeGradient(pending(bind), threads);
+  });
+  return pending.result;
+}
+
+[[maybe_unused]] const bool has_normalizing =
+    add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
+    add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);
+
+}  // namespace
+}  // namespace syclone::cpu
