@@ -1,11 +1,11 @@
 // Passes that replace one node at a time with something that means the same.
 #include <algorithm>
 
-#include "ir/gradient.hpp"
 #include "device/lowerings.hpp"
+#include "ir/gradient.hpp"
 #include "ops/elementwise/elementwise.hpp"
-#include "ops/linalg/matmul.hpp"
 #include "ops/elementwise/retype.hpp"
+#include "ops/linalg/matmul.hpp"
 #include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -75,7 +75,6 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precisi
     ir::Operands types;
     for (const Value operand : site.operands()) types.push_back(operand.type());
     const ir::Fit fit{target, site.node().type.dtype, factor_type, types};
-    if (fused->has_kernel(fit)) return Value();  // TRANSITIONAL
     if (has_tuned_lowering(*fused, fit)) return Value();
     has_expanded = true;
     return fused->expand(site.operands());
