@@ -77,8 +77,9 @@ void open_module(Backend backend, Devices& devices) {
   void* entry = module == nullptr ? nullptr : dlsym(module, "syclone_open_devices");
   if (entry == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread.
+    const char* reason = dlerror();
     fail<DeviceError>(
-        "its module does not load (", dlerror(), ")",
+        "its module does not load (", reason, ")",
         backend == Backend::sycl ? ": install the SYCL runtime, intel-sycl-rt 2025.3" : "");
   }
   reinterpret_cast<decltype(&syclone_open_devices)>(entry)(backend, devices);

@@ -27,7 +27,7 @@ class CudaDevice final : public Device {
     check(driver().cuDeviceGet(&device_, index), "open a device");
     std::array<char, 256> name{};
     check(driver().cuDeviceGetName(name.data(), name.size(), device_), "name a device");
-    description_ = concat(name.data(), ", compute capability ", capability(), ".",
+    description_ = concat(std::string_view(name.data()), ", compute capability ", capability(), ".",
                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   }
 

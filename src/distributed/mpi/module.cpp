@@ -15,7 +15,7 @@ void check(int status, std::string_view action) {
   std::array<char, MPI_MAX_ERROR_STRING> reason{};
   int length = 0;
   MPI_Error_string(status, reason.data(), &length);
-  fail("MPI failed to ", action, ": ", reason.data());
+  fail("MPI failed to ", action, ": ", std::string_view(reason.data(), length));
 }
 
 MPI_Datatype datatype_of(DType dtype) {
