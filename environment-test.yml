@@ -20,5 +20,6 @@ dependencies:
       - reframe-hpc==4.10.4
       - kubernetes==37.0.3
       - pytest==9.2.0
+      - pytest-xdist==3.9.0
       - mypy==2.5.0
       - ruff==0.17.8

@@ -7,7 +7,8 @@ import torch
 from onnx import TensorProto, helper
 
 import syclone
-from gradients import assert_all_close, check_gradients, widened
+from gradients import assert_all_close
+from harness import Case
 from networks import Draw, Net, oracle
 from syclone import Error, ops
 
@@ -24,20 +25,17 @@ def body(nodes, inputs, outputs):
     )
 
 
-def compare(net, outputs, function, monkeypatch):
-    model = net.model(*outputs)
-    check_gradients(model, widened(model), net.feeds, function, monkeypatch)
-
-
 @pytest.mark.parametrize("holds", [False, True])
-def test_if(monkeypatch, holds):
+def test_if(holds):
     draw, net = Draw(0), Net()
     net.input(draw.array([3, 4]), ["n", 4], "a")
     net.input(draw.array([4]), name="b")
     then = body([("Mul", "a b", "p"), ("Tanh", "p", "t")], {}, "t")
     otherwise = body([("Mul", "a a", "e")], {}, "e")
     y = net.If(net.input(holds), then_branch=then, else_branch=otherwise)
-    compare(net, [net.Sin(y)], lambda a, b, c: ((a * b).tanh() if c else a * a).sin(), monkeypatch)
+    Case.of(
+        net, [net.Sin(y)], lambda a, b, c: ((a * b).tanh() if c else a * a).sin()
+    ).check_gradients()
 
 
 LOOP_INPUTS = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "h": TensorProto.FLOAT}
@@ -45,7 +43,7 @@ LOOP_INPUTS = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "h": TensorProto.
 
 @pytest.mark.parametrize("count", [0, 1, 4])
 @pytest.mark.parametrize("has_condition", [False, True])
-def test_counted_loop(monkeypatch, count, has_condition):
+def test_counted_loop(count, has_condition):
     draw, net = Draw(0), Net()
     first, _ = net.input(draw.array([2, 3]), ["n", 3]), net.input(draw.array([3, 3]), name="w")
     net.input(draw.array([4, 3]), name="rows")
@@ -71,11 +69,11 @@ def test_counted_loop(monkeypatch, count, has_condition):
             h = sums[-1].tanh()
         return (h, torch.stack(sums)) if count else h * 1
 
-    compare(net, [last, stacked] if count else [last], function, monkeypatch)
+    Case.of(net, [last, stacked] if count else [last], function).check_gradients()
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_scan_around_a_branch(monkeypatch, seed):
+def test_scan_around_a_branch(seed):
     draw, net = Draw(seed), Net()
     axis, turns_in, turns_out = seed % 2, seed // 2, int(draw.flag())
     first, xs = net.input(draw.array([4])), net.input(draw.array([4, 4]), ["a", "b"])
@@ -109,7 +107,7 @@ def test_scan_around_a_branch(monkeypatch, seed):
             h = ys[-1] + x
         return h, torch.stack(ys[:: -1 if turns_out else 1], axis)
 
-    compare(net, outputs, function, monkeypatch)
+    Case.of(net, outputs, function).check_gradients()
 
 
 def halving_loop(net, first):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import syclone
+from harness import Case
 from networks import Draw, Net, add_tail, assert_close, oracle, relative_error
 from paths import SUPPORT
 
@@ -32,7 +33,7 @@ def draw_precision(device, seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_matmul(check_all_methods, device, seed):
+def test_matmul(device, seed):
     draw, net = Draw(seed), Net()
     m, n = draw.choice(1, 3, 70, 130, 390), draw.choice(7, 64, 201, 264)
     k = draw.choice(8, 64, 200, 1100, 2600)
@@ -42,11 +43,12 @@ def test_matmul(check_all_methods, device, seed):
         y = net.Mul(y, np.float32(1 / 64))
     if draw.flag():
         y = net.Add(y, draw.eighths([n]))
-    assert check_all_methods(net, add_tail(net, draw, y), device, draw_precision(device, seed))
+    case = Case.of(net, add_tail(net, draw, y), precision=draw_precision(device, seed))
+    assert case.compare_methods(device)
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_conv(check_all_methods, device, seed):
+def test_conv(device, seed):
     draw, net = Draw(seed), Net()
     inputs, outputs = draw.choice(1, 3, 24, 64, 136), draw.choice(7, 64, 200)
     kernel, groups = [draw.choice(1, 2, 3, 5) for _ in range(2)], draw.choice(1, 1, 1, 2)
@@ -59,11 +61,12 @@ def test_conv(check_all_methods, device, seed):
         dilations=draw.integers(1, draw.choice(1, 2), 2),
         pads=[draw.integer(0, size) for size in kernel * 2],
     )
-    assert check_all_methods(net, add_tail(net, draw, y), device, draw_precision(device, seed))
+    case = Case.of(net, add_tail(net, draw, y), precision=draw_precision(device, seed))
+    assert case.compare_methods(device)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_many_tiles_for_each_work_group(check_all_methods, cuda, seed):
+def test_many_tiles_for_each_work_group(cuda, seed):
     """The middle product's residual and result are stored in the session's precision."""
     draw, net = Draw(seed), Net()
     precision = draw_precision(cuda, seed)
@@ -76,24 +79,25 @@ def test_many_tiles_for_each_work_group(check_all_methods, cuda, seed):
         else net.Gelu(y, approximate=draw.choice("none", "tanh"))
     )
     y = net.MatMul(y, draw.eighths([width, 9]))
-    assert "large" in str(check_all_methods(net, y, cuda, precision, ROUNDED[precision]))
+    case = Case.of(net, y, precision=precision, tolerance=ROUNDED[precision])
+    assert "large" in str(case.compare_methods(cuda))
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16"])
-def test_gelu_after_tensor_cores(check_all_methods, cuda, precision):
+def test_gelu_after_tensor_cores(cuda, precision):
     net = Net()
     x = np.zeros([256, 8], np.float32)
     x[:, 0] = np.r_[np.arange(-126, 126) / 16, -1000, 1000, np.inf, np.nan]
     y = net.Gelu(net.MatMul(net.input(x), np.ones([8, 8], np.float32)))
     # The tails are within 1e-6 of the truth, and the norm is that of the row for 1,000.
-    check_all_methods(net, y, cuda, precision, 1e-8, magnitude=100)
+    Case.of(net, y, precision=precision, tolerance=1e-8, magnitude=100).compare_methods(cuda)
 
 
-def test_tf32_rounds_to_nearest(check_all_methods, cuda):
+def test_tf32_rounds_to_nearest(cuda):
     """Cutting the low bits off would give an error of about 7e-4."""
     draw, net = Draw(0), Net()
     y = net.MatMul(net.input(np.abs(draw.array([90, 256]))), np.abs(draw.array([256, 72])))
-    check_all_methods(net, y, cuda, "tf32", 6e-5)
+    Case.of(net, y, precision="tf32", tolerance=6e-5).compare_methods(cuda)
     model = net.model(y)
     (result,) = syclone.Session(model, cuda, precision="tf32").run(None, net.feeds)
     assert relative_error(result, oracle(model, net.feeds)[0]) > 5e-6
@@ -185,6 +189,7 @@ def test_a_thousand_runs_of_branches_give_the_same_bits(cuda, precision):
 )
 def test_other_sub_groups_and_less_local_memory(python, monkeypatch, setting, value, is_tuned):
     monkeypatch.setenv(f"CL_CONFIG_CPU_{setting}", value)
+    monkeypatch.setenv("SYCL_CACHE_PERSISTENT", "0")  # Its keys do not hold these settings.
     code = """
 import sys; sys.path.insert(0, sys.argv[1])
 import syclone

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import syclone
+from harness import Case
 from networks import Draw, Net, add_tail, assert_close, oracle
 
 
@@ -26,18 +27,18 @@ def with_outliers(draw, x, value):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_winograd(check_all_methods, seed):
+def test_winograd(seed):
     draw, net = Draw(seed), Net()
     size = draw.choice(3, 3, 5)
     inputs, outputs = (draw.choice(16, 19, 32, 70, 132) for _ in range(2))
     x = net.input(draw.array([draw.integer(1, 3), inputs, *draw.integers(size, 30, 2)]))
     y = convolve(net, draw, x, inputs, outputs, size, pads=draw.integers(0, size, 4))
-    assert "Winograd 4" in check_all_methods(net, add_tail(net, draw, y))
+    assert "Winograd 4" in Case.of(net, add_tail(net, draw, y)).compare_methods("cpu")
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e7, 3e30, 0])
 @pytest.mark.parametrize("seed", range(6))
-def test_an_outlier_reaches_only_the_windows_that_hold_it(check_all_methods, seed, value):
+def test_an_outlier_reaches_only_the_windows_that_hold_it(seed, value):
     """For 0, whole regions are blank, and their outputs must be exactly zero."""
     draw, net = Draw(seed), Net()
     size, inputs, outputs = draw.choice(3, 3, 5), draw.choice(16, 19, 70), draw.choice(16, 40, 70)
@@ -49,7 +50,7 @@ def test_an_outlier_reaches_only_the_windows_that_hold_it(check_all_methods, see
     (magnitude,) = oracle(terms.model(sizes), terms.feeds)
     y = net.Conv(net.input(x), draw.choice(net.weight, net.input)(w), pads=pads)
     y = net.Relu(y) if np.isfinite(value) and draw.flag() else y
-    assert "Winograd 4" in check_all_methods(net, y, magnitude=magnitude)
+    assert "Winograd 4" in Case.of(net, y, magnitude=magnitude).compare_methods("cpu")
 
 
 @pytest.mark.parametrize("value", [np.nan, -1e7, 0])
@@ -76,15 +77,15 @@ def test_a_filters_gradient_beside_outliers(size, value):
     assert_close(found, wanted.astype("f"), 2e-5)  # As for the forward pass's transforms.
 
 
-def test_winograd_with_the_most_channels(check_all_methods):
+def test_winograd_with_the_most_channels():
     draw, net = Draw(0), Net()
     y = convolve(net, draw, net.input(draw.array([1, 2048, 34, 34])), 2048, 16, 3)
     # The sizes of an output's 18,432 terms add up to 86.
-    assert "Winograd 6" in check_all_methods(net, y, magnitude=86)
+    assert "Winograd 6" in Case.of(net, y, magnitude=86).compare_methods("cpu")
 
 
 @pytest.mark.parametrize("seed", range(36))
-def test_separable_convolutions(check_all_methods, seed):
+def test_separable_convolutions(seed):
     draw, net = Draw(seed), Net()
     first, last = ((True, True), (True, False), (False, True))[seed % 3]
     wide = draw.choice(16, 24, 43, 96)
@@ -98,29 +99,29 @@ def test_separable_convolutions(check_all_methods, seed):
     y = add_tail(net, draw, convolve(net, draw, y, wide, wide, size, group=wide, **window))
     if last:
         y = add_tail(net, draw, convolve(net, draw, y, wide, draw.choice(5, 24, 32), 1))
-    assert check_all_methods(net, y) == {"in bands", "in turn"}
+    assert Case.of(net, y).compare_methods("cpu") == {"in bands", "in turn"}
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_few_rows(check_all_methods, seed):
+def test_few_rows(seed):
     draw, net = Draw(seed), Net()
     m, n, k = seed % 3 + 1, draw.choice(3, 67, 256, 1001), draw.choice(5, 64, 333)
     x, flips = net.input(draw.array([m, k])), seed % 2
     y = net.Gemm(x, draw.array([n, k] if flips else [k, n]), draw.array([n]), transB=flips)
-    methods = check_all_methods(net, add_tail(net, draw, y))
+    methods = Case.of(net, add_tail(net, draw, y)).compare_methods("cpu")
     assert "streamed" in methods
     assert ("streamed unpacked" in methods) == bool(flips)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(31, 200, 1024), (500, 131, 1300), (7, 600, 20)])
-def test_blockings(check_all_methods, m, n, k):
+def test_blockings(m, n, k):
     draw, net = Draw(0), Net()
     y = net.MatMul(net.input(draw.array([m, k])), draw.array([k, n]))
-    assert len(check_all_methods(net, add_tail(net, draw, y))) > 3
+    assert len(Case.of(net, add_tail(net, draw, y)).compare_methods("cpu")) > 3
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_convolutions_read_and_write_within_concatenations(check_all_methods, seed):
+def test_convolutions_read_and_write_within_concatenations(seed):
     draw, net = Draw(seed), Net()
     parts = [convolve(net, draw, net.input(draw.array([2, 5, 11, 9])), 5, 20, 1)]
     for _ in range(3):
@@ -128,4 +129,4 @@ def test_convolutions_read_and_write_within_concatenations(check_all_methods, se
         x, inputs = draw.choice((net.Concat(*parts, axis=1), 20 * len(parts)), (parts[-1], 20))
         y = convolve(net, draw, x, inputs, 20, size, pads=[size // 2] * 4)
         parts.insert(draw.choice(0, len(parts), len(parts)), add_tail(net, draw, y))
-    check_all_methods(net, net.Concat(*parts, parts[0], axis=1))
+    Case.of(net, net.Concat(*parts, parts[0], axis=1)).compare_methods("cpu")

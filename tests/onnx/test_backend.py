@@ -47,9 +47,9 @@ def marks_for(name):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_for(name)) for name in CASES])
-def test_suite(name, device, monkeypatch, tmp_path):
+def test_suite(name, device, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(BACKEND, "device", device)
-    monkeypatch.setenv("ONNX_HOME", str(tmp_path))
+    monkeypatch.setenv("ONNX_HOME", str(tmp_path_factory.getbasetemp() / "onnx" / device))
     CASES[name].debug()
 
 

@@ -44,7 +44,7 @@ def reference(q, k, v, mask=None, past_k=None, past_v=None, lengths=None, **attr
     return y, *presents, stages[attributes.get("qk_matmul_output_mode", 0)]
 
 
-class Case:
+class Node:
     """One node with seeded operands and attributes. Masks hide whole rows, and caches hold NaN."""
 
     def __init__(self, seed, dtype="float32", keys=(1, 5, 9), queries=(1, 2, 7), fusible=False):
@@ -121,13 +121,13 @@ class Case:
 
 @pytest.mark.parametrize("seed", range(24))
 def test_all_inputs_and_attributes(check, seed):
-    case = Case(seed, ("float32", "float32", "float32", "float32", "float64", "float16")[seed // 4])
+    case = Node(seed, ("float32", "float32", "float32", "float32", "float64", "float16")[seed // 4])
     check(case.net, *case.results, expected=case.expected())
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_the_provider_and_onnx_runtime_agree(seed):
-    case = Case(seed)
+    case = Node(seed)
     model, feeds = case.net.model(*case.results), case.net.feeds
     session = syclone.ort.session(model.SerializeToString(), device="cpu", strict=True)
     found = session.run(None, feeds)
@@ -141,7 +141,7 @@ def test_the_provider_and_onnx_runtime_agree(seed):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", None), ("fp16", 2e-3)])
 @pytest.mark.parametrize("seed", range(6))
 def test_it_runs_on_the_fused_kernels(check, device, kernels, precision, tolerance, seed):
-    case = Case(seed, keys=(70, 300), queries=(1,) if seed % 2 else (70,), fusible=True)
+    case = Node(seed, keys=(70, 300), queries=(1,) if seed % 2 else (70,), fusible=True)
     launched = check(
         case.net, *case.results, expected=case.expected(), precision=precision, tolerance=tolerance
     )
@@ -154,7 +154,7 @@ def test_it_runs_on_the_fused_kernels(check, device, kernels, precision, toleran
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])
 @pytest.mark.parametrize("seed", range(12))
 def test_gradients(device, precision, tolerance, seed):
-    case = Case(seed, keys=(5, 70), fusible=seed < 8)
+    case = Node(seed, keys=(5, 70), fusible=seed < 8)
     case.outputs, feeds = 1, case.net.feeds
     floats = [name for name, x in feeds.items() if x.dtype.kind == "f"]
     wrt = [name for name in floats if name != "mask" or seed % 2]

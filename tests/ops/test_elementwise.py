@@ -1,4 +1,4 @@
-"""Element-wise operators, alone and in fused chains."""
+"""Element-wise operators, over types and ranges, and in fused chains."""
 
 import numpy as np
 import pytest
@@ -6,20 +6,8 @@ import pytest
 import syclone
 from networks import Draw, Net
 
-UNARY = (
-    "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Relu "
-    "Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"
-).split()
 BINARY = "Add Sub Mul Div Max Min Equal Less Greater LessOrEqual GreaterOrEqual".split()
 TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
-
-
-@pytest.mark.parametrize("operator", UNARY)
-def test_unary(check, operator):
-    draw, net = Draw(0), Net()
-    check(
-        net, *(getattr(net, operator)(net.input(draw.array([size]) * 3)) for size in (1031, 1032))
-    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +97,7 @@ def test_random_expression(check, seed):
         operator = draw.choice("Add", "Sub", "Mul", "Max", "Min", "Tanh", "Sigmoid", "Neg", "Where")
         if operator == "Where":
             values.append(net.Where(net.Less(values[0], np.float32(0.1)), draw.choice(a, b), c))
-        elif operator in UNARY:
+        elif operator in ("Tanh", "Sigmoid", "Neg"):
             values.append(getattr(net, operator)(a))
         else:
             values.append(getattr(net, operator)(*draw.choice((a, b), (b, a))))

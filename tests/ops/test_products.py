@@ -46,23 +46,6 @@ def test_matmul_types(check, dtype):
     check(net, net.MatMul(net.input(draw.array([2, 9, 20], dtype)), draw.array([20, 7], dtype)))
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_gemm(check, seed):
-    draw, net = Draw(seed), Net()
-    m, n, k = draw.integers(1, 70, 3)
-    flip_a, flip_b = draw.flag(), draw.flag()
-    y = net.Gemm(
-        net.input(draw.array([k, m] if flip_a else [m, k])),
-        draw.choice(net.input, net.weight)(draw.array([n, k] if flip_b else [k, n])),
-        *[draw.array(draw.broadcastable([m, n]))] * draw.flag(),
-        transA=int(flip_a),
-        transB=int(flip_b),
-        alpha=draw.choice(1.0, 0.3),
-        beta=draw.choice(1.0, -2.0),
-    )
-    check(net, y)
-
-
 def draw_window(draw, rank, *, dilated):
     """Gives a window's attributes, and an image size that it fits."""
     kernel = [draw.choice(1, 2, 3, 3, 5) for _ in range(rank)]

@@ -9,12 +9,12 @@ from gradients import (
     as_wide,
     assert_all_close,
     check_finite_differences,
-    check_gradients,
     differentiate,
     pytorch_gradients,
     run_gradients,
     widened,
 )
+from harness import Case
 from networks import Draw, Net, oracle, relative_error
 from syclone import ops
 
@@ -146,7 +146,7 @@ class Stack:
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("seed", range(4))
-def test_cells(monkeypatch, cell, seed):
+def test_cells(cell, seed):
     draw = Draw(seed)
     direction, merge = [
         ("forward", "concat"),
@@ -169,7 +169,7 @@ def test_cells(monkeypatch, cell, seed):
     assert_all_close(
         syclone.Session(graph, "cpu").run(None, stack.feeds), [y.numpy() for y in expected], 1e-5
     )
-    check_gradients(graph, stack.trace("float64"), stack.feeds, stack.in_pytorch, monkeypatch)
+    Case(graph, stack.feeds, stack.in_pytorch, wide=stack.trace("float64")).check_gradients()
 
 
 def autocast_error(stack, seeds, wanted, dtype):

@@ -49,21 +49,6 @@ def test_older_resizing(check, opset, mode):
     )
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_grid_sample(check, seed):
-    draw, net = Draw(seed), Net()
-    mode = draw.choice("linear", "nearest", "cubic")
-    rank = 2 if mode == "cubic" else draw.integer(2, 3)
-    padding = draw.choice("zeros", "reflection", "zeros" if mode == "cubic" else "border")
-    x = net.input(draw.array([2, 3, *draw.integers(2, 7, rank)]))
-    grid = net.input(draw.array([2, *draw.integers(1, 5, rank), rank]) * 0.8)
-    check(
-        net,
-        net.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=int(draw.flag())),
-        tolerance=2e-5,
-    )
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_regions(check, seed):
     draw = Draw(seed)
@@ -89,24 +74,6 @@ def test_regions(check, seed):
         spatial_scale=0.5,
     )
     check(net, aligned, pooled, tolerance=2e-5)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_conv_transpose(check, seed):
-    draw, net = Draw(seed), Net()
-    rank, groups = draw.integer(1, 3), draw.integer(1, 2)
-    kernel, strides = draw.integers(1, 4, rank), draw.integers(1, 3, rank)
-    x = draw.array([2, 3 * groups, *draw.integers(4, 6, rank)])
-    y = net.ConvTranspose(
-        net.input(x, draw.choice(x.shape, ["n", x.shape[1], *"abc"[:rank]])),
-        draw.array([3 * groups, draw.integer(1, 4), *kernel]),
-        group=groups,
-        strides=strides,
-        dilations=draw.integers(1, 2, rank),
-        pads=draw.integers(0, 1, 2 * rank),
-        output_padding=[draw.integer(0, stride - 1) for stride in strides],
-    )
-    check(net, y)
 
 
 @pytest.mark.parametrize("seed", range(12))

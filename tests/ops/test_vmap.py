@@ -1,4 +1,4 @@
-"""Many samples at once. `check_gradients` also maps every operator and its gradient."""
+"""Many samples at once. `Case.check_gradients` also maps every operator and its gradient."""
 
 import numpy as np
 import onnx

@@ -168,7 +168,7 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_kernels_of_lesser_instruction_sets(isa):
     names = "products elementwise reductions attention quantized methods sparse solvers".split()
-    names += ["gradient_kernels", "dense_algebra"]
+    names += ["cases", "gradient_kernels", "dense_algebra"]
     files = [next(TESTS.glob(f"*/test_{name}.py")) for name in names]
     command = [
         sys.executable,

@@ -1,12 +1,11 @@
-"""Checking a model's gradients: against finite differences, PyTorch and ONNX Runtime."""
+"""The parts of a gradient check: finite differences, PyTorch's gradients, and vmap."""
 
 import numpy as np
 import onnx
-import torch
 from onnx import TensorProto, numpy_helper
 
 import syclone
-from networks import assert_close, oracle
+from networks import Net, assert_close
 
 DEVICES = [str(device) for device in syclone.devices()]
 
@@ -46,6 +45,23 @@ def widened(model):
 
     widen(wide.graph)
     return wide
+
+
+def with_inputs(model, feeds, names):
+    """Gives a model with just these inputs, and its feeds. Its other inputs become weights."""
+    weights = {weight.name: numpy_helper.to_array(weight) for weight in model.graph.initializer}
+    arrays, declared = weights | feeds, {port.name: port for port in model.graph.input}
+    net = Net()
+    for name, array in arrays.items():
+        if name not in names:
+            net.weight(array, name)
+    for name in names:
+        net.input(arrays[name], name=name)
+    changed = onnx.ModelProto.FromString(model.SerializeToString())
+    del changed.graph.input[:], changed.graph.initializer[:]
+    changed.graph.input.extend(declared.get(port.name, port) for port in net.inputs)
+    changed.graph.initializer.extend(net.initializers)
+    return changed, net.feeds
 
 
 def as_wide(feeds):
@@ -100,6 +116,8 @@ def check_finite_differences(
 
 def pytorch_gradients(function, arrays, seeds):
     """`function` takes tensors, and gives one or several. Only those of floats get a gradient."""
+    import torch  # Loading it takes seconds, and most tests can do without.
+
     tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in arrays]
     outputs = function(*tensors)
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
@@ -129,43 +147,3 @@ def check_vmap(graph, feeds, over):
     found = syclone.Session(syclone.vmap(graph, over), "cpu").run(None, both)
     for ours, theirs in zip(found, wanted, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-9, 1e-9, strict=True)
-
-
-def check_gradients(
-    graph, wide, feeds, function, monkeypatch, *, smooth=True, saves=True, tolerance=2e-5
-):
-    """Holds the gradients of all outputs for all float inputs against every oracle, everywhere.
-
-    `wide` is `graph` in float64, and `function` the same in PyTorch. Unless `smooth`, finite
-    differences are left out, as at ties. Unless it `saves`, ONNX Runtime is.
-    """
-    of = [info.name for info in syclone.Graph(graph).outputs]
-    wrt = [name for name, x in feeds.items() if x.dtype.kind == "f"]
-    wide_feeds = as_wide(feeds)
-    if smooth:
-        first, seeded, found = check_finite_differences(wide, wide_feeds, of, wrt)
-    else:
-        first, seeded = differentiate(wide, wide_feeds, of, wrt)
-        found = run_gradients(first, seeded, wrt)
-    wanted = pytorch_gradients(
-        function, wide_feeds.values(), [seeded[f"{name}_grad"] for name in of]
-    )
-    assert_all_close(found, wanted, 1e-6)
-    for over in (wrt[:1], [*wrt[1:], f"{of[0]}_grad"]):
-        check_vmap(first, seeded, over)
-    if smooth:
-        check_finite_differences(
-            first, seeded, [f"{name}_grad" for name in wrt], wrt, tolerance=1e-5, seed=3
-        )
-
-    gradient, seeded = differentiate(graph, feeds, of, wrt)
-    for device in DEVICES:
-        for kernels in ("tuned", "portable") if device == "cpu" else ("tuned",):
-            monkeypatch.setenv("SYCLONE_KERNELS", kernels)
-            assert_all_close(run_gradients(gradient, seeded, wrt, device), wanted, tolerance)
-    monkeypatch.delenv("SYCLONE_KERNELS")
-    saved = bytes(gradient)
-    onnx.checker.check_model(saved, full_check=True)
-    assert_all_close(run_gradients(saved, seeded, wrt), wanted, tolerance)
-    if saves:
-        assert_all_close(oracle(saved, seeded)[-len(wrt) :], wanted, tolerance)

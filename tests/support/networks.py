@@ -54,7 +54,7 @@ class Draw:
     """Seeded choices and arrays."""
 
     def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
+        self.seed, self.rng = seed, np.random.default_rng(seed)
 
     def choice(self, *options):
         return options[self.rng.integers(len(options))]
@@ -94,6 +94,7 @@ def oracle(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.intra_op_num_threads = 1  # A pool for each small model costs more than it saves.
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
 

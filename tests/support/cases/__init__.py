@@ -1,0 +1,6 @@
+"""The operators' cases. Each is compared, differentiated and, by `bench.operators`, timed."""
+
+from cases import elementwise, linalg, movement, nn, reduce  # noqa: F401
+from cases.registry import CASES
+
+__all__ = ["CASES"]
