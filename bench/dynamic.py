@@ -42,14 +42,18 @@ def new_lengths(devices: list[str]) -> None:
     for device in devices:
         session = syclone.Session(graph, device, precision="fp16")
         session.run(None, {name: np.ones([1, 4], np.int64) for name in feeds})
-        added = []
-        for length in range(5, 66):
+        added, lengths = [], range(5, 66)
+        for length in lengths:
             inputs = {name: np.ones([1, length], np.int64) for name in feeds}
             first, _, *later = (milliseconds(session.run, None, inputs) for _ in range(5))
             added.append(first - statistics.median(later))
+        session.close()
+
+        # The same lengths, in a session that has no plan for them.
+        session = syclone.Session(graph, device, precision="fp16")
+        session.prepare(dict.fromkeys(feeds, (1, 4)))
         planning = [
-            milliseconds(session.prepare, dict.fromkeys(feeds, (1, length)))
-            for length in range(66, 128)
+            milliseconds(session.prepare, dict.fromkeys(feeds, (1, length))) for length in lengths
         ]
         print(
             f"{device}: a new length adds {statistics.median(added):.2f} ms to BERT-base; "

@@ -15,14 +15,14 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   if (bytes < huge_page / 2) {
     void* data = std::aligned_alloc(
         allocation_alignment, round_up(std::max<std::size_t>(bytes, 1), allocation_alignment));
-    require<OutOfMemoryError>(data != nullptr, "cpu is out of memory: cannot allocate ", bytes,
+    require<OutOfMemoryError>(data != nullptr, "the host is out of memory: cannot allocate ", bytes,
                               " bytes");
     return {data, std::free};
   }
   // Large blocks are mapped, so that they go back to the system when freed and can use huge pages.
   const std::size_t mapped = bytes + huge_page;
   void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require<OutOfMemoryError>(base != MAP_FAILED, "cpu is out of memory: cannot allocate ", bytes,
+  require<OutOfMemoryError>(base != MAP_FAILED, "the host is out of memory: cannot allocate ", bytes,
                             " bytes");
   void* data = base;
   std::size_t space = mapped;

@@ -11,7 +11,7 @@ namespace syclone {
 /// What every allocation, and every buffer inside an arena, is aligned to.
 inline constexpr std::size_t allocation_alignment = 256;
 
-/// What kernels may assume of a dense operand: the width of a GPU's widest load.
+/// What kernels may assume of a dense operand: the widest load that a work-item makes.
 inline constexpr int vector_bytes = 16;
 
 /// Uninitialised host memory. Throws `OutOfMemoryError` if there is not enough.

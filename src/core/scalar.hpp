@@ -62,7 +62,7 @@ struct BFloat16 {
 };
 
 /// Calls `visitor` with a value of the C++ type that stores `type`, unless that is bool. Kernels
-/// that do not compute in double leave it out, as some GPUs refuse code that mentions it.
+/// that do not compute in double leave it out, as some devices refuse code that mentions it.
 template <bool WithDouble, class Visitor>
 constexpr void visit_storage(DType type, const Visitor& visitor) {
   switch (type) {
