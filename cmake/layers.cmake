@@ -13,8 +13,8 @@ target_link_libraries(syclone_host_flags INTERFACE absl::inlined_vector Threads:
 file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
 add_library(syclone_standard_headers OBJECT ${PROJECT_BINARY_DIR}/nothing.cpp)
 target_link_libraries(syclone_standard_headers PRIVATE syclone_host_flags)
-target_precompile_headers(syclone_standard_headers PRIVATE
-                          ${CMAKE_CURRENT_LIST_DIR}/standard_headers.hpp)
+# By a path that is the same in every clone, so that clones share ccache's results.
+target_precompile_headers(syclone_standard_headers PRIVATE <../cmake/standard_headers.hpp>)
 
 # Compiles the files of each folder as one. Most of a file's time goes into headers and templates
 # that its neighbours need too. So names in unnamed namespaces must differ within a folder.
@@ -25,7 +25,8 @@ function(syclone_compile_by_folder target)
     cmake_path(GET folder FILENAME folder)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${folder}")
   endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SYCLONE_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SYCLONE_UNITY} UNITY_BUILD_MODE GROUP
+                                             UNITY_BUILD_RELOCATABLE ON)
 endfunction()
 
 # Gives `target` the host code of `folder`, and records which folders of src/ that may include, for

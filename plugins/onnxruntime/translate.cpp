@@ -140,7 +140,7 @@ void write_node(Ort::ConstNode node, onnx::NodeProto& proto) {
     proto.add_input(input == nullptr ? "" : input.GetName());
   for (const Ort::ConstValueInfo& output : node.GetOutputs())
     proto.add_output(output == nullptr ? "" : output.GetName());
-  for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+  for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     if (attribute.GetType() != ORT_OP_ATTR_GRAPH)
       write_attribute(attribute, *proto.add_attribute());
   }

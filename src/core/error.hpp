@@ -34,7 +34,8 @@ class MessagePart {
   MessagePart(const char* text) : value_(text), append_(append_characters) {}
 
   template <class T>
-  MessagePart(const T& value) : value_(&value), append_(append_value<T>) {}
+  MessagePart(const T& value)
+      : value_(static_cast<const void*>(&value)), append_(append_value<T>) {}
   // NOLINTEND(google-explicit-constructor)
 
   void append_to(std::string& message) const { append_(message, value_); }

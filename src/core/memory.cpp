@@ -22,8 +22,8 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   // Large blocks are mapped, so that they go back to the system when freed and can use huge pages.
   const std::size_t mapped = bytes + huge_page;
   void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require<OutOfMemoryError>(base != MAP_FAILED, "the host is out of memory: cannot allocate ", bytes,
-                            " bytes");
+  require<OutOfMemoryError>(base != MAP_FAILED, "the host is out of memory: cannot allocate ",
+                            bytes, " bytes");
   void* data = base;
   std::size_t space = mapped;
   std::align(huge_page, bytes, data, space);

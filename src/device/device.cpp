@@ -13,10 +13,7 @@ Target Device::target(int threads) const {
   const std::string choice = setting("SYCLONE_KERNELS");
   require(choice.empty() || choice == "tuned" || choice == "portable", "SYCLONE_KERNELS is '",
           choice, "': expected tuned or portable");
-  Target target{capabilities(threads), choice == "portable" ? &portable_kernels : &kernels()};
-  transitional(target);                                            // TRANSITIONAL
-  if (!target.is_tuned()) target.kernels = KernelFamily::portable;  // TRANSITIONAL
-  return target;
+  return {capabilities(threads), choice == "portable" ? &portable_kernels : &kernels()};
 }
 
 std::vector<double> Queue::time(std::span<const Launch> launches) {

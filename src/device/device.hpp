@@ -89,8 +89,6 @@ class Device {
   /// Both of those, unless SYCLONE_KERNELS asks for the portable kernels.
   [[nodiscard]] Target target(int threads) const;
 
-  virtual void transitional(Target& /*target*/) const {}  // TRANSITIONAL
-
   virtual std::unique_ptr<Queue> make_queue(int threads) = 0;
 
   /// Uninitialised device memory. Throws `Error` if there is not enough.
@@ -110,7 +108,7 @@ using Devices = std::vector<std::unique_ptr<Device>>;
 
 }  // namespace syclone
 
-/// The entry point of a back end's module, libsyclone_backend_NAME.so, whose devices are to have ids
-/// of `backend`. Throws `Error`, with the reason, if it finds no device.
+/// The entry point of a back end's module, libsyclone_backend_NAME.so, whose devices are to have
+/// ids of `backend`. Throws `Error`, with the reason, if it finds no device.
 extern "C" [[gnu::visibility("default")]] void syclone_open_devices(syclone::Backend backend,
- syclone::Devices& devices);
+                                                                    syclone::Devices& devices);

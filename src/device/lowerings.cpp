@@ -9,7 +9,7 @@ namespace {
 
 constinit PerKernelSet<const TunedLowering*> lowerings;
 
-const TunedLowering* find_lowering(const ir::Op& op, const ir::Fit& fit) {
+const TunedLowering* find_lowering(const ir::Op& op, const Fit& fit) {
   const std::string_view kind = op.kind();
   return lowerings.first(fit.target, [&](const TunedLowering* lowering) {
     return lowering->kind == kind && lowering->supports(op, fit) ? lowering : nullptr;
@@ -23,13 +23,14 @@ bool add_lowering(const KernelSet& set, TunedLowering lowering) {
   return true;
 }
 
-bool has_tuned_lowering(const ir::Op& op, const ir::Fit& fit) {
+bool has_tuned_lowering(const ir::Op& op, const Fit& fit) {
   return find_lowering(op, fit) != nullptr;
 }
 
 View lower_op(const ir::Op& op, Lowering& lowering) {
-  const TunedLowering* tuned = find_lowering(op, {lowering.emitter().target(), lowering.type().dtype,
-                                                  lowering.factor_type(), lowering.operands()});
+  const TunedLowering* tuned =
+      find_lowering(op, {lowering.emitter().target(), lowering.type().dtype, lowering.factor_type(),
+                         lowering.operands()});
   return tuned != nullptr ? tuned->lower(op, lowering) : op.lower(lowering);
 }
 

@@ -159,9 +159,7 @@ std::string to_string(DeviceId device) {
 
 Target host_target() {
   const Device& host = open_device({});
-  Target target{host.capabilities(1), &host.kernels()};
-  host.transitional(target);  // TRANSITIONAL
-  return target;
+  return {host.capabilities(1), &host.kernels()};
 }
 
 bool is_inherited(DeviceId id) {

@@ -42,14 +42,8 @@ struct KernelSet {
 /// Holds no tuned kernel. All others are tested against it.
 extern const KernelSet portable_kernels;
 
-enum class KernelFamily : std::uint8_t { portable, cpu, gpu };  // TRANSITIONAL
-
 struct Target : Capabilities {
   const KernelSet* kernel_set = &portable_kernels;
-
-  KernelFamily kernels = KernelFamily::portable;  // TRANSITIONAL
-  bool tensor_cores = false;                      // TRANSITIONAL
-  bool hopper = false;                            // TRANSITIONAL
 
   [[nodiscard]] const Preferences& prefers() const { return kernel_set->preferences; }
 

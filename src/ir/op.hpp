@@ -16,7 +16,6 @@
 
 namespace syclone {
 class Lowering;
-struct Target;
 }  // namespace syclone
 
 namespace syclone::ir {
@@ -89,8 +88,8 @@ class Op {
   /// is wanted. By default, `decompose` is differentiated.
   [[nodiscard]] virtual Values gradients(const Pullback& p) const;
 
-  /// The result for many samples at once. Null, as by default, has `vmap` take the op's decomposition,
-  /// or else loop over the samples.
+  /// The result for many samples at once. Null, as by default, has `vmap` take the op's
+  /// decomposition, or else loop over the samples.
   [[nodiscard]] virtual Value batched(const Batching& batch) const;
 
   /// Builds the same result from other ops, which lead to `Standard` ones in the end. `result` is a
@@ -124,20 +123,10 @@ class Op {
   }
 };
 
-/// What decides whether a back end has a kernel for an op.
-struct Fit {
-  const Target& target;
-  DType dtype;        ///< Of the result.
-  DType factor_type;  ///< What the session rounds float32 factors to.
-  const Operands& operands;
-};
-
-/// An op that stands for a composition of others. It stays whole where a back end has a lowering for
-/// it, and is replaced by the composition elsewhere.
+/// An op that stands for a composition of others. It stays whole where a back end has a lowering
+/// for it, and is replaced by the composition elsewhere.
 class FusedOp : public Op {
  public:
-  [[nodiscard]] virtual bool has_kernel(const Fit&) const { return false; }  // TRANSITIONAL
-
   /// Builds the composition, which defines what the op means.
   [[nodiscard]] virtual Value expand(std::span<const Value> operands) const = 0;
 

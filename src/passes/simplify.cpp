@@ -74,7 +74,7 @@ ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precisi
     if (fused == nullptr) return Value();
     ir::Operands types;
     for (const Value operand : site.operands()) types.push_back(operand.type());
-    const ir::Fit fit{target, site.node().type.dtype, factor_type, types};
+    const Fit fit{target, site.node().type.dtype, factor_type, types};
     if (has_tuned_lowering(*fused, fit)) return Value();
     has_expanded = true;
     return fused->expand(site.operands());

@@ -3,15 +3,15 @@
 
 #include <cstring>
 
+#include "backends/cpu/cores.hpp"
+#include "backends/cpu/kernel_set.hpp"
+#include "backends/cpu/kernels.hpp"
+#include "backends/cpu/products/gemm.hpp"
+#include "backends/cpu/thread_pool.hpp"
 #include "core/error.hpp"
 #include "core/memory.hpp"
-#include "backends/cpu/cores.hpp"
-#include "backends/cpu/thread_pool.hpp"
-#include "device/settings.hpp"
 #include "device/registry.hpp"
-#include "backends/cpu/kernel_set.hpp"
-#include "backends/cpu/products/gemm.hpp"
-#include "backends/cpu/kernels.hpp"
+#include "device/settings.hpp"
 
 namespace syclone {
 namespace {
@@ -46,7 +46,6 @@ class CpuDevice final : public Device {
     return {.compute_units = threads > 0 ? threads : cpu::usable_cores()};
   }
   [[nodiscard]] const KernelSet& kernels() const override { return cpu::kernels; }
-  void transitional(Target& t) const override { t.kernels = KernelFamily::cpu; }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int threads) override {
     return std::make_unique<CpuQueue>(threads);

@@ -51,11 +51,6 @@ class CudaDevice final : public Device {
   [[nodiscard]] const KernelSet& kernels() const override {
     return has_hopper_kernels() ? nvidia::sm90_kernels : nvidia::kernels;
   }
-  void transitional(Target& t) const override {
-    t.kernels = KernelFamily::gpu;
-    t.tensor_cores = true;
-    t.hopper = has_hopper_kernels();
-  }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
     return cuda::make_queue(context(), functions_);

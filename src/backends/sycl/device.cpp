@@ -87,7 +87,6 @@ class SyclDevice final : public Device {
                       device_.get_info<query::local_mem_size>() >= gpu::min_local_bytes;
     return fits ? gpu::kernels : portable_kernels;
   }
-  void transitional(Target& t) const override { t.kernels = KernelFamily::gpu; }  // TRANSITIONAL
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
     return checked([&] { return std::make_unique<SyclQueue>(context_, device_); });

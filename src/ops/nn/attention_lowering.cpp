@@ -38,7 +38,7 @@ View allocate_by_query(Emitter& emit, DType dtype, const Extents& shape, bool is
 
 constinit const RowFormat float_rows{"rows", make_rows_contiguous, DType::float32};
 
-bool heads_fit(const ir::Fit& fit, std::int64_t max_depth, std::int64_t unit) {
+bool heads_fit(const Fit& fit, std::int64_t max_depth, std::int64_t unit) {
   const auto fits = [&](const ir::Dim& depth) {
     return depth.is_constant() && depth.value() != 0 && depth.value() <= max_depth &&
            depth.value() % unit == 0;

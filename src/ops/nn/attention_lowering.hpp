@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "device/lowering.hpp"
+#include "device/lowerings.hpp"
 #include "ops/nn/attention.hpp"
 
 namespace syclone::ops {
 
 /// Whether attention or its gradient can compute in float, and the heads of q and of v have known
 /// sizes: multiples of `unit`, up to `max_depth`.
-bool heads_fit(const ir::Fit& fit, std::int64_t max_depth, std::int64_t unit = 1);
+bool heads_fit(const Fit& fit, std::int64_t max_depth, std::int64_t unit = 1);
 
 /// The form in which a kernel reads matrices.
 struct RowFormat {

@@ -12,7 +12,7 @@ std::optional<std::int32_t> even_stride(const Layout& layout) {
   return run ? std::optional(static_cast<std::int32_t>(run->strides.front())) : std::nullopt;
 }
 
-bool is_tunable_gemm(const Conv& conv, const ir::Fit& fit) {
+bool is_tunable_gemm(const Conv& conv, const Fit& fit) {
   const ir::Type& filter = fit.operands[1];
   return conv.uses_gemm(filter.shape) && is_tunable(conv.epilogue, fit.dtype, filter);
 }

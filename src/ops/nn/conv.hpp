@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "device/lowerings.hpp"
 #include "ops/nn/window.hpp"
 
 namespace syclone::ops {
@@ -48,7 +49,7 @@ struct Conv final : Product {
 };
 
 /// Whether a back end's `ProductLauncher` computes this case.
-bool is_tunable_gemm(const Conv& conv, const ir::Fit& fit);
+bool is_tunable_gemm(const Conv& conv, const Fit& fit);
 
 /// The distance between the elements of a layout, if they are evenly spaced.
 std::optional<std::int32_t> even_stride(const Layout& layout);

@@ -97,7 +97,7 @@ Value FilterGradient::decompose(Value result) const {
                       result);
 }
 
-bool is_depthwise_gradient(const FilterGradient& op, const ir::Fit& fit) {
+bool is_depthwise_gradient(const FilterGradient& op, const Fit& fit) {
   return computes_in_float(fit.dtype) && product(fit.operands[1].shape) != 0 &&
          !op.conv.uses_gemm(op.infer(fit.operands).shape);
 }

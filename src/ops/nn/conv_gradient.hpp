@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "device/lowerings.hpp"
 #include "ops/nn/conv.hpp"
 
 namespace syclone::ops {
@@ -27,7 +28,7 @@ struct FilterGradient final : ir::Op {
 
 /// A lowering for back ends to register. Outer products of single channels would waste their tiles,
 /// so this one sums all of a depthwise filter's channels side by side.
-bool is_depthwise_gradient(const FilterGradient& op, const ir::Fit& fit);
+bool is_depthwise_gradient(const FilterGradient& op, const Fit& fit);
 View lower_depthwise_gradient(const FilterGradient& op, Lowering& lowering);
 
 }  // namespace syclone::ops

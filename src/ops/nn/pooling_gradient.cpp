@@ -38,7 +38,7 @@ Value PoolingGradient::expand(std::span<const Value> operands) const {
   return reshape_like(narrow(sums, 1, 0, extent(flat, 1)), image);
 }
 
-bool PendingPoolingGradient::supports(const PoolingGradient& op, const ir::Fit& fit) {
+bool PendingPoolingGradient::supports(const PoolingGradient& op, const Fit& fit) {
   const bool is_maximum = op.kind == StencilProblem::Kind::maximum;
   return computes_in_float(fit.dtype) &&
          op.sliding.taps() <= (is_maximum ? max_taps_of_maximum : max_taps);

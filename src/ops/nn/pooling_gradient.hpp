@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "device/lowerings.hpp"
 #include "ops/nn/window.hpp"
 
 namespace syclone::ops {
@@ -34,7 +35,7 @@ struct PendingPoolingGradient {
   static constexpr int max_taps_of_maximum = 256;
 
   /// Whether it can describe this case for a kernel that computes in float.
-  static bool supports(const PoolingGradient& op, const ir::Fit& fit);
+  static bool supports(const PoolingGradient& op, const Fit& fit);
 
   /// With `input_type`, the seed and the image are converted to it.
   PendingPoolingGradient(const PoolingGradient& op, Lowering& lowering,

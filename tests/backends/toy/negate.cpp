@@ -21,7 +21,7 @@ struct Negate {
 
 namespace {
 
-bool negates_floats(const ops::Elementwise& op, const ir::Fit& fit) {
+bool negates_floats(const ops::Elementwise& op, const Fit& fit) {
   return op.fn == Fn::neg && fit.dtype == DType::float32;
 }
 

@@ -8,7 +8,7 @@
 namespace syclone::cpu {
 namespace {
 
-bool supports_attention(const ops::Attention& /*op*/, const ir::Fit& fit) {
+bool supports_attention(const ops::Attention& /*op*/, const Fit& fit) {
   return ops::heads_fit(fit, Attention::max_depth);
 }
 
@@ -21,7 +21,7 @@ View attend(const ops::Attention& op, Lowering& lowering) {
   return ops::lower_attention(op, lowering, ops::float_rows, launch);
 }
 
-bool supports_attention_gradient(const ops::AttentionGradient& op, const ir::Fit& fit) {
+bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fit) {
   return !op.gives_scores && supports_attention(op.forward, fit);
 }
 

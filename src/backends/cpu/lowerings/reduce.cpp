@@ -60,7 +60,7 @@ const ops::Reducer* get_reducer() {
 }
 
 template <class Op>
-bool supports_channel_sums(const Op& /*op*/, const ir::Fit& fit) {
+bool supports_channel_sums(const Op& /*op*/, const Fit& fit) {
   return fit.dtype == DType::float32;
 }
 

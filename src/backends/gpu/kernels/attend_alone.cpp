@@ -21,8 +21,8 @@ std::int32_t row_at(const AttentionProblem::Matrices& matrices, int batch, int r
 }
 
 /// A work-item has the same part of every `slices`th row.
-struct Share {
-  Share(int thread, int columns)
+struct RowShare {
+  RowShare(int thread, int columns)
       : parts(columns / width),
         slices(group_size / parts),
         part(thread % parts),
@@ -96,8 +96,8 @@ void run(const AttendAlone& kernel, const WorkItem& item) {
   const Team team = Team::whole_group(item);
   float* const weights = item.local<float>() + group_size;
   float* const parts = weights + group_size;
-  const Share keys(thread, p.depth);
-  const Share values(thread, p.value_depth);
+  const RowShare keys(thread, p.depth);
+  const RowShare values(thread, p.value_depth);
   const Part q = load_run<width>(p.q.data, row_at(p.q, batch, query) + keys.part * width);
 
   float top = -infinity;

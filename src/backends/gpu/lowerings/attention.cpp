@@ -19,7 +19,7 @@ namespace {
 
 /// The kernel does not round where a 16-bit model's own steps do, so such a model gets it only if
 /// the session's precision is 16 bits too.
-bool supports_single_query(const ops::Attention& /*op*/, const ir::Fit& fit) {
+bool supports_single_query(const ops::Attention& /*op*/, const Fit& fit) {
   const ir::Type& q = fit.operands[0];
   return q.shape.end()[-2] == 1 && (q.dtype == DType::float32 || is_half(fit.factor_type)) &&
          ops::heads_fit(fit, AttendAlone::max_depth, AttendAlone::part_width);

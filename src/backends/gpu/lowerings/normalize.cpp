@@ -10,7 +10,7 @@ namespace syclone::gpu {
 namespace {
 
 template <class Op>
-bool supports_normalizing(const Op& /*op*/, const ir::Fit& fit) {
+bool supports_normalizing(const Op& /*op*/, const Fit& fit) {
   return ops::computes_in_float(fit.dtype);
 }
 

@@ -57,7 +57,7 @@ const ops::Reducer* get_reducer() {
 }
 
 template <class Op>
-bool supports_channel_sums(const Op& /*op*/, const ir::Fit& fit) {
+bool supports_channel_sums(const Op& /*op*/, const Fit& fit) {
   const ir::Dim& channels = fit.operands[0].shape.back();
   return fit.dtype == DType::float32 && channels.is_constant() && channels.value() % quad == 0;
 }

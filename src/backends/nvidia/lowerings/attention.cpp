@@ -93,7 +93,7 @@ void launch_attention(const ops::Attention& op, Lowering& lowering,
       });
 }
 
-bool supports_attention(const ops::Attention& /*op*/, const ir::Fit& fit) {
+bool supports_attention(const ops::Attention& /*op*/, const Fit& fit) {
   return is_half(fit.factor_type) &&
          ops::heads_fit(fit, AttentionSchedule::max_depth, vector_bytes / sizeof(Float16));
 }
@@ -130,7 +130,7 @@ void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradien
       pending.forward.work(1, 1));
 }
 
-bool supports_attention_gradient(const ops::AttentionGradient& op, const ir::Fit& fit) {
+bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fit) {
   return !op.gives_scores && supports_attention(op.forward, fit);
 }
 

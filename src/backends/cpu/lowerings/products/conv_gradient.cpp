@@ -74,7 +74,7 @@ std::optional<View> correlate_in_tiles(Lowering& lowering, const Window& window)
   return result;
 }
 
-bool is_ungrouped_gradient(const ops::FilterGradient& op, const ir::Fit& fit) {
+bool is_ungrouped_gradient(const ops::FilterGradient& op, const Fit& fit) {
   return ops::computes_in_float(fit.dtype) && op.conv.groups == 1;
 }
 

@@ -12,7 +12,7 @@
 namespace syclone::cpu {
 namespace {
 
-bool suits_nibble_product(const ops::Composite& op, const ir::Fit& fit) {
+bool suits_nibble_product(const ops::Composite& op, const Fit& fit) {
   const std::int64_t block = op.integer("block_size");
   return ops::computes_in_float(fit.dtype) && op.integer("bits") == 4 &&
          op.integer("K") % block == 0 && std::has_single_bit(static_cast<std::uint64_t>(block)) &&
