@@ -47,9 +47,13 @@ class Hook;
 /// A step that several ops share, such as a copy or a reduction, and that a back end may do its own
 /// way. It declines a case by returning false, null or nothing.
 ///
-///     inline constinit Hook<bool(Emitter&, const View&, const View&)> tuned_copy;  // In ops.
-///     const bool has_copy = ops::tuned_copy.add(kernels, copy_rows);               // In a back end.
+///     extern Hook<bool(Emitter&, const View&, const View&)> tuned_copy;   // In an op's header.
+///     constinit decltype(tuned_copy) tuned_copy;                          // In its source.
+///     const bool has_copy = ops::tuned_copy.add(kernels, copy_rows);      // In a back end.
 ///     if (!tuned_copy(emit.target(), emit, from, to)) copy_portably(emit, from, to);
+///
+/// Only GCC lets a module share an inline variable with the library, so a hook is one only if it
+/// must be a template.
 template <class Result, class... Arguments>
 class Hook<Result(Arguments...)> {
  public:

@@ -11,6 +11,9 @@
 
 namespace syclone::ops {
 
+constinit decltype(tuned_map) tuned_map;
+constinit decltype(tuned_copy) tuned_copy;
+
 PendingMap::PendingMap(const Program& program, DType type, std::vector<View> inputs, View output)
     : outline{.program = program, .output = {}, .output_at = Indexer(output.layout)},
       type(type),

@@ -28,9 +28,9 @@ struct PendingMap {
 };
 
 /// The map is not empty, and its axes are merged as far as possible.
-inline constinit Hook<bool(Emitter&, const PendingMap&)> tuned_map;
+extern Hook<bool(Emitter&, const PendingMap&)> tuned_map;
 
 /// See `copy`. What a back end declines becomes a map.
-inline constinit Hook<bool(Emitter&, const View& from, const View& to)> tuned_copy;
+extern Hook<bool(Emitter&, const View& from, const View& to)> tuned_copy;
 
 }  // namespace syclone::ops

@@ -204,6 +204,8 @@ auto scattering(Selection (*select)(const Call&)) {
 
 }  // namespace
 
+constinit decltype(tuned_gather) tuned_gather;
+
 std::pair<Selection, Value> select_in_batch(const Selection& selection, const ir::Batching& batch) {
   constexpr std::int64_t none = Selection::AxisPair::none;
   const bool shares_indices = selection.takes_slices() && !batch.batches[1];

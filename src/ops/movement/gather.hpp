@@ -23,6 +23,6 @@ struct PendingGather {
   portable::Lookup lookup;
 };
 
-inline constinit Hook<bool(Emitter&, const PendingGather&)> tuned_gather;
+extern Hook<bool(Emitter&, const PendingGather&)> tuned_gather;
 
 }  // namespace syclone::ops

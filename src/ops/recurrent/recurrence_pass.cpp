@@ -68,6 +68,8 @@ void launch_stage(Lowering& lowering, const RecurrentPass& pass, const CellStage
 
 }  // namespace
 
+constinit decltype(tuned_recurrent_pass) tuned_recurrent_pass;
+
 View CellStage::arrange(const View& given) const {
   const std::int64_t rows = given.shape()[0];
   const Layout taken = given.layout.sliced(0, rows * first_third / 3, rows * thirds / 3);

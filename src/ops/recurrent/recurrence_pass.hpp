@@ -74,7 +74,7 @@ struct RecurrentPass {
 };
 
 /// Launches a whole pass. Asked only for float32 and the common gate functions.
-inline constinit Hook<bool(Lowering&, const RecurrentPass&)> tuned_recurrent_pass;
+extern Hook<bool(Lowering&, const RecurrentPass&)> tuned_recurrent_pass;
 
 /// Runs all steps, for a node whose first operands are a `Recurrence`'s.
 void launch_pass(Lowering& lowering, const PendingCell& cell, DType type, bool is_backward);

@@ -40,6 +40,6 @@ class Reducer {
 };
 
 /// Gives an object that lives as long as the process.
-inline constinit Hook<const Reducer*()> tuned_reducer;
+extern Hook<const Reducer*()> tuned_reducer;
 
 }  // namespace syclone::ops

@@ -113,6 +113,8 @@ View multiply(Emitter& emit, const View& a, const View& b, DType type) {
 
 }  // namespace
 
+constinit decltype(tuned_reducer) tuned_reducer;
+
 View launch_reduction(Emitter& emit, const Reduction& reduction, const View& given,
                       const Axes& axes, DType type, DType storage,
                       const std::optional<View>& given_factors) {

@@ -6,6 +6,10 @@
 
 namespace syclone::ops {
 
+constinit decltype(tuned_block_limits) tuned_block_limits;
+constinit decltype(tuned_times_sparse) tuned_times_sparse;
+constinit decltype(solves_row_by_row) solves_row_by_row;
+
 sparse::BlockLimits RowSums::limits(const Target& target, std::int64_t entries,
                                     std::int64_t columns) {
   if (const auto tuned = tuned_block_limits(target, columns)) return *tuned;

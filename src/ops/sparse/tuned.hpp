@@ -15,7 +15,7 @@
 namespace syclone::ops {
 
 /// The blocks of rows that the kernels for a dense operand of so many columns want.
-inline constinit Hook<std::optional<sparse::BlockLimits>(std::int64_t columns)> tuned_block_limits;
+extern Hook<std::optional<sparse::BlockLimits>(std::int64_t columns)> tuned_block_limits;
 
 /// Asked for each of the terms that `ForEachTerm` names.
 template <class Term>
@@ -34,8 +34,8 @@ inline constinit KernelHook<std::span<const portable::SelectedTerm<T>>, std::spa
     tuned_sum_selected;
 
 /// Computes the values of a product of two sparse matrices from theirs.
-inline constinit Hook<bool(Emitter&, const sparse::Product&, const View& a, const View& b,
-                           const View& result)>
+extern Hook<bool(Emitter&, const sparse::Product&, const View& a, const View& b,
+                 const View& result)>
     tuned_times_sparse;
 
 /// One launch of a triangular solve: a level that is wide enough to be shared among work-items, or
@@ -50,7 +50,7 @@ struct SolveStage {
 
 /// Whether a triangle is solved faster from its first row to its last than level by level. There is
 /// then a single stage.
-inline constinit Hook<bool(const Target&, const Pattern&, bool lower, std::int64_t columns)>
+extern Hook<bool(const Target&, const Pattern&, bool lower, std::int64_t columns)>
     solves_row_by_row;
 
 /// The last argument is `sparse::Levels::starts` on the device.
