@@ -1,19 +1,20 @@
+import ctypes
 import gc
 import itertools
 import os
 import subprocess
 import sys
-import tempfile
 
 import pytest
+
+from paths import ROOT
 
 # PyTorch's OpenMP threads otherwise spin for 200 ms after each operator, on another worker's core.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
-# All processes of a run share what SYCL compiles. The first one owns the folder.
-if "SYCL_CACHE_DIR" not in os.environ:
-    _compiled_kernels = tempfile.TemporaryDirectory(prefix="syclone-kernels-")
-    os.environ |= {"SYCL_CACHE_PERSISTENT": "1", "SYCL_CACHE_DIR": _compiled_kernels.name}
+# SYCL takes seconds to compile a kernel, so all processes share the results, kept by content.
+os.environ.setdefault("SYCL_CACHE_PERSISTENT", "1")
+os.environ.setdefault("SYCL_CACHE_DIR", str(ROOT / "build" / "sycl-cache"))
 
 from gradients import DEVICES
 from harness import Case
@@ -21,9 +22,17 @@ from harness import Case
 _test_numbers = itertools.count()
 
 
+def pytest_configure():
+    """Has malloc reuse large blocks. Mapping them anew for each array takes a tenth of the time."""
+    trim_threshold, most_mappings = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX of <malloc.h>.
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def pytest_collection_finish():
     """Keeps the garbage collector from walking the libraries and the tests again and again."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

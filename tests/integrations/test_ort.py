@@ -27,6 +27,13 @@ def parse(text, opsets='"" : 20'):
     return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]>\n{text}")
 
 
+def one_thread():
+    """Starting a pool of threads takes longer than a small model's run."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return options
+
+
 def providers_of(model, feeds, folder, device="cpu"):
     """Gives the results, and the provider of each node that ran."""
     options = onnxruntime.SessionOptions()
@@ -45,15 +52,20 @@ MLP = """g (float[n, 2] x) => (float[n, 3] y) <float[2, 3] w = {1, -2, 3, 4, 5, 
 }"""
 
 
+@pytest.fixture(scope="module", params=["resnet18", "minilm"])
+def network(request, tmp_path_factory):
+    """A file, and two batches with their results."""
+    built, path = models.build(request.param), tmp_path_factory.mktemp("network") / "model.onnx"
+    models.export(built.module, built.draw(2), path, dynamic=True)
+    batches = [{key: x.numpy() for key, x in built.draw(size).items()} for size in (1, 2)]
+    return path, [(feeds, oracle(path, feeds)[0]) for feeds in batches]
+
+
 @pytest.mark.models
-@pytest.mark.parametrize("name", ["resnet18", "minilm"])
-def test_a_network_runs_whole(name, device, tmp_path):
-    built = models.build(name)
-    path = models.export(built.module, built.draw(2), tmp_path / "model.onnx", dynamic=True)
+def test_a_network_runs_whole(network, device):
+    path, batches = network
     session = syclone.ort.session(path, device, strict=True)
-    for batch in (1, 2):
-        feeds = {key: x.numpy() for key, x in built.draw(batch).items()}
-        expected = onnxruntime.InferenceSession(path).run(None, feeds)[0]
+    for feeds, expected in batches:
         assert relative_error(session.run(None, feeds)[0], expected) < 3e-4
 
 
@@ -218,7 +230,9 @@ def check_case(session, model, case):
 def test_node_tests_that_pass_alone(case):
     model = onnx.load(Path(case.model_dir, "model.onnx"))
     try:
-        check_case(onnxruntime.InferenceSession(model.SerializeToString()), model, case)
+        check_case(
+            onnxruntime.InferenceSession(model.SerializeToString(), one_thread()), model, case
+        )
     except Exception:
         pytest.skip("ONNX Runtime does not pass it alone")
     is_ours = not any(
@@ -226,4 +240,7 @@ def test_node_tests_that_pass_alone(case):
         for pattern in REFUSED
     )
     gives_tensors = all(port.type.HasField("tensor_type") for port in model.graph.output)
-    check_case(syclone.ort.session(model, "cpu", strict=is_ours and gives_tensors), model, case)
+    strict = is_ours and gives_tensors
+    check_case(
+        syclone.ort.session(model, "cpu", strict=strict, sess_options=one_thread()), model, case
+    )

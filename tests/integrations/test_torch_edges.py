@@ -157,7 +157,9 @@ def find_differences(table, inputs, place, tolerance=1e-4):
     [(UNARY, [torch.tensor(POINTS)]), (BINARY, list(PAIRS)), (REDUCING, [ROWS])],
     ids=["unary", "binary", "reducing"],
 )
-def test_special_points(table, inputs, place):
+def test_special_points(table, inputs, place, monkeypatch):
+    # On some processors oneDNN's GELU of infinity is NaN. PyTorch's own is infinity.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert not "\n".join(find_differences(table, inputs, place))
 
 

@@ -38,10 +38,14 @@ CASES = {
 }
 
 
+def is_listed(line):
+    return any(re.fullmatch(pattern, line) for pattern in PATTERNS)
+
+
 def marks_for(name):
-    if any(re.fullmatch(pattern, f"skip {name}") for pattern in PATTERNS):
+    if is_listed(f"skip {name}"):
         return [pytest.mark.skip]
-    if any(re.fullmatch(pattern, name) for pattern in PATTERNS):
+    if is_listed(name):
         return [pytest.mark.xfail(strict=True)]
     return [pytest.mark.models] if "RealModel" in type(CASES[name]).__name__ else []
 
@@ -50,7 +54,12 @@ def marks_for(name):
 def test_suite(name, device, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(BACKEND, "device", device)
     monkeypatch.setenv("ONNX_HOME", str(tmp_path_factory.getbasetemp() / "onnx" / device))
-    CASES[name].debug()
+    try:
+        CASES[name].debug()
+    except Exception as error:
+        if not is_listed(name):
+            raise
+        pytest.fail(str(error), pytrace=False)  # Nobody reads its traceback, which is slow to make.
 
 
 def test_run_node_and_device_names():

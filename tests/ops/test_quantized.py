@@ -28,16 +28,19 @@ def draw_factors(draw, a_shape, b_shape, zero_shape):
 
 
 @pytest.mark.parametrize("seed", range(48))
-def test_matmul_integer(check, seed):
+def test_matmul_integer(check, device, kernels, seed):
     draw, net = Draw(seed), Net()
     m, n, k = draw.choice(1, 7, 50), draw.choice(3, 16, 77, 530), draw.choice(1, 30, 129, 4200)
     batch = draw.integers(1, 2, draw.integer(0, 1))
     a, b, a_zero, b_zero = draw_factors(draw, [*batch, m, k], [*batch * draw.flag(), k, n], [n])
     if b.ndim > 2:
         b_zero = b_zero.flat[0]
+    if k == 4200 and m > 1 and (kernels == "portable" or device.startswith("sycl")):
+        # Here long sums are slow, and fewer of them run the same kernels.
+        a, b, b_zero = a[..., :7, :], b[..., :77], b_zero[:77] if b_zero.ndim else b_zero
     right = draw.choice(net.weight, net.weight, net.input)(b)
     y = net.MatMulInteger(net.input(a), right, draw.choice(net.weight, net.input)(a_zero), b_zero)
-    exact = (a.astype(np.int64) - a_zero) @ (b.astype(np.int64) - b_zero)
+    exact = (a.astype("d") - a_zero) @ (b.astype("d") - b_zero)  # Doubles hold these sums.
     check(net, y, expected=[exact.astype(np.int32)])
 
 

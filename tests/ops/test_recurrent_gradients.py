@@ -1,5 +1,7 @@
 """Every cell, through time and back: against a loop in PyTorch, and PyTorch's own layers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -30,8 +32,10 @@ CELLS = {
 }
 
 
-def step_in_pytorch(cell, x, h, c, w, r, b, peepholes=None, projection=None):
+def step_in_pytorch(cell, x, h, c, w, r, b, peepholes=None, projection=None, is_on=None):
     ours, theirs = x @ w.T + b.chunk(2)[0], h @ r.T + b.chunk(2)[1]
+    if is_on is not None:
+        return (ours + theirs) * is_on, c
     if CELLS[cell][1] == 1:
         return getattr(torch, cell)(ours + theirs), c
     if CELLS[cell][1] == 3:
@@ -115,7 +119,8 @@ class Stack:
         shapes["x"] = ["steps", *shapes["x"][1:]]
         return syclone.trace(run, **{name: (dtype, shape) for name, shape in shapes.items()})
 
-    def in_pytorch(self, *tensors):
+    def in_pytorch(self, *tensors, is_on=None):
+        """`is_on` says where the ReLUs of a single layer pass their input."""
         values = dict(zip(self.feeds, tensors, strict=True))
         x, lengths, finals = values["x"], self.options["lengths"], []
         for layer in range(self.layers):
@@ -134,6 +139,8 @@ class Stack:
                     :: -1 if way or self.options["direction"] == "reverse" else 1
                 ]:
                     active = torch.tensor([True] if lengths is None else time < lengths)[:, None]
+                    if is_on is not None:
+                        extras["is_on"] = is_on[time].chunk(self.ways, 1)[way]
                     new_h, new_c = step_in_pytorch(self.cell, x[time], h, c, *own, **extras)
                     h, c, ys[time] = new_h.where(active, h), new_c.where(active, c), new_h * active
                 outputs.append(torch.stack(ys))
@@ -197,6 +204,13 @@ def test_wide_cells_in_each_precision(device, cell, precision, batch, units, dir
     wanted = pytorch_gradients(stack.in_pytorch, map(np.float64, stack.feeds.values()), seeds)
     dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
     bound = 2 * autocast_error(stack, seeds, wanted, dtype) if dtype else 2e-5
+    if dtype and cell == "relu":
+        # Rounding can move a ReLU across zero, which changes a whole path of the gradient.
+        y = syclone.Session(gradient, device, 3, precision).run(of[:1], seeded)[0]
+        is_on, tensors = torch.tensor(y > 0), map(torch.tensor, stack.feeds.values())
+        assert (is_on != (stack.in_pytorch(*tensors)[0] > 0)).float().mean() < 0.01
+        function = partial(stack.in_pytorch, is_on=is_on)
+        wanted = pytorch_gradients(function, map(np.float64, stack.feeds.values()), seeds)
     assert_all_close(run_gradients(gradient, seeded, wrt, device, precision), wanted, bound)
 
 
