@@ -100,19 +100,27 @@ ir::Graph simplify_views(const ir::Graph& graph) {
 }
 
 ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate) {
-  return rewrite(graph, [&](const Site& site) {
+  bool has_expanded = false;
+  const auto fold = [&](const Site& site) {
     Value value = site.keep();
     // Not every fused op has a kernel, and constants need no gradient rule.
     if (const auto* fused = value.as<ir::FusedOp>();
-        fused != nullptr && value.node().stage == ir::Stage::constant)
-      value = fused->expand(site.operands());
+        fused != nullptr && value.node().stage == ir::Stage::constant) {
+      has_expanded = true;
+      return fused->expand(site.operands());
+    }
+    // A definition may hold fused ops itself, so what follows one waits for the next round.
+    if (has_expanded) return value;
     // A constant has its own type, and so would round what is only retyped.
     const bool folds = value.node().stage == ir::Stage::constant &&
                        value.as<ir::Leaf>() == nullptr && value.as<ops::Retype>() == nullptr &&
                        value.type().items.empty() && all_constant(value.shape()) &&
                        product(value.shape()).value() <= ir::max_tracked_elements;
     return folds ? value.graph().constant(evaluate(value)) : value;
-  });
+  };
+  ir::Graph folded = rewrite(graph, fold);
+  while (std::exchange(has_expanded, false)) folded = rewrite(folded, fold);
+  return folded;
 }
 
 }  // namespace syclone::passes

@@ -337,3 +337,16 @@ def test_split_passes_give_the_whole_gradient(device, rows):
         values["y_grad"] / np.cosh(np.sin(values["x"]) @ values["w"]) ** 2
     )
     np.testing.assert_allclose(values["w_grad"], wanted, atol=1e-5)
+
+
+def test_attention_of_constants_is_folded_in_float64():
+    """Its definition holds a softmax, another fused op, which has no kernel for this type."""
+    draw, net = Draw(0), Net(opset=23)
+    q, k, v = (draw.array([1, 1, 3, 4], "float64") for _ in range(3))
+    constants = [net.Constant(value=onnx.numpy_helper.from_array(x)) for x in (q, k, v)]
+    y = net.Mul(net.input(np.ones_like(q), name="x"), net.Attention(*constants))
+    gradient = syclone.grad(syclone.Graph(net.model(y)), [y], ["x"])
+    feeds = net.feeds | {f"{y}_grad": np.ones_like(q)}
+    found = syclone.Session(gradient, "cpu").run(["x_grad"], feeds)
+    wanted = torch.nn.functional.scaled_dot_product_attention(*map(torch.from_numpy, (q, k, v)))
+    np.testing.assert_allclose(found[0], wanted.numpy(), rtol=0, atol=1e-14)
