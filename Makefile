@@ -55,7 +55,7 @@ build: .conda/ready-test .conda/mpich/ready
 
 test: build
 	build/tests/cpp/unit_tests --gtest_brief=1
-	$(TOOLS) $(PYTHON) -m pytest -n logical
+	$(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal
 
 # Debian's packages for Slurm and for Kubernetes' pods.
 CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge containerd runc busybox-static iproute2 openssl

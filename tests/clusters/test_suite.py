@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from running import HERE, finish, start
 
 from syclone import cli
@@ -41,6 +42,7 @@ def test_the_configuration_loads_as_it_is(tmp_path):
     assert all("--device=cuda" in script for script in scripts)
 
 
+@pytest.mark.skipif("CLUSTER" in os.environ, reason="it uses no cluster, and has run without one")
 def test_the_users_own_files_and_what_is_wrong_with_them(tmp_path):
     """No network can lower its loss on labels that it already meets, and DeepCAM has no files."""
     root, rng = tmp_path / "my 'data'", np.random.default_rng(0)

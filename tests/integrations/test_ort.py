@@ -13,7 +13,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import syclone
 from bench import models
-from networks import Draw, Net, assert_close, oracle, relative_error
+from networks import Draw, Net, assert_close, empty_tuning_cache, oracle, relative_error
 from paths import SUPPORT
 
 REFUSED = [
@@ -168,14 +168,14 @@ def test_the_tuning_cache_is_the_one_named(tmp_path):
     """Methods differ in their rounding."""
     draw, net = Draw(0), Net()
     model = net.model(net.Conv(net.input(draw.array([1, 32, 24, 24])), draw.array([32, 32, 3, 3])))
-    tuning = syclone.tune(model, net.feeds, "cpu", 1, tuning_cache=tmp_path)
-    header = "".join(tuning.file.read_text().splitlines(keepends=True)[:2])
+    cache = empty_tuning_cache("cpu", 1, tuning_cache=tmp_path)
+    header = cache.read_text()
     kernel = next(
         k for k in syclone.Session(model, "cpu", 1).profile(net.feeds, 1).kernels if k.problem
     )
     found = set()
     for method in kernel.methods:
-        tuning.file.write_text(f"{header}{kernel.problem}\t{method}\n")
+        cache.write_text(f"{header}{kernel.problem}\t{method}\n")
         hosted, native = (
             make(model, "cpu", 1, tuning_cache=tmp_path).run(None, net.feeds)[0]
             for make in (syclone.ort.session, syclone.Session)

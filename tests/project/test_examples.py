@@ -1,6 +1,7 @@
 """The examples, run as their users run them."""
 
 import re
+import runpy
 import shutil
 import sys
 
@@ -11,6 +12,20 @@ import syclone
 from networks import download, oracle
 from paths import EXAMPLES
 from processes import output_of
+
+
+@pytest.fixture
+def run_here(monkeypatch, capsys):
+    """Runs a script in this process, which has PyTorch loaded already, and gives what it prints."""
+
+    def run(script):
+        monkeypatch.setattr(sys, "argv", [str(script)])
+        monkeypatch.syspath_prepend(script.parent)
+        sys.modules.pop("common", None)  # The sparse examples' module, which sets the seed.
+        runpy.run_path(str(script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 def test_without_the_hub_the_kept_model_runs(tmp_path):
@@ -50,8 +65,8 @@ def test_a_cnn_learns_the_digits():
     assert float(re.search(r"digits: ([\d.]+)%", printed)[1]) >= 97
 
 
-def test_character_models_follow_pytorchs_losses():
-    printed = output_of(sys.executable, EXAMPLES / "train_characters.py")
+def test_character_models_follow_pytorchs_losses(run_here):
+    printed = run_here(EXAMPLES / "train_characters.py")
     for cell in ("RNN", "LSTM"):
         found = re.findall(rf"{cell} .* Syclone ([\d.]+), PyTorch ([\d.]+)", printed)
         ours, theirs = np.array(found, float).T
@@ -90,9 +105,9 @@ def test_a_cpp_program_finds_the_package(tmp_path):
 @pytest.mark.parametrize(
     "name", ["jacobi_weights", "learned_preconditioner", "approximate_inverse", "graph_convolution"]
 )
-def test_sparse_examples_improve_and_plot(name, tmp_path, monkeypatch):
+def test_sparse_examples_improve_and_plot(run_here, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    printed = output_of(sys.executable, EXAMPLES / "sparse" / f"{name}.py")
+    printed = run_here(EXAMPLES / "sparse" / f"{name}.py")
     before, after = map(float, re.search(r"(\S+) before, (\S+) after", printed).groups())
     assert after < 0.6 * before
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")

@@ -170,16 +170,9 @@ def test_the_kernels_of_lesser_instruction_sets(isa):
     names = "products elementwise reductions attention quantized methods sparse solvers".split()
     names += ["cases", "gradient_kernels", "dense_algebra"]
     files = [next(TESTS.glob(f"*/test_{name}.py")) for name in names]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-p",
-        "no:cacheprovider",
-        "-k",
-        "(cpu and (tuned or test_dense_algebra) and not portable) or test_methods",
-        *files,
-    ]
+    is_tuned = "(tuned or test_dense_algebra or test_gradient_kernels) and not portable"
+    selection = f"(cpu and {is_tuned}) or test_methods"
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", selection, *files]
     done = subprocess.run(
         command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True
     )

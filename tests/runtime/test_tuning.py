@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import syclone
-from networks import Draw, Net
+from networks import Draw, Net, empty_tuning_cache
 
 #: What a cache in format 1 holds after its two lines of header.
 FORMAT_1 = "64x16x16 floats, window 3 of 8 by 3 of 8\tWinograd 6\n"
@@ -25,9 +25,8 @@ def method_in_use(threads=1, **options):
     return next(kernel.method for kernel in kernels if kernel.problem)
 
 
-def store_nothing(**options):
-    net = Net()
-    return syclone.tune(net.model(net.Neg(net.input([1.0]))), net.feeds, "cpu", 1, **options).file
+def store_nothing():
+    return empty_tuning_cache("cpu", 1)
 
 
 @pytest.fixture

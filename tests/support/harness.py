@@ -21,7 +21,7 @@ from gradients import (
     widened,
     with_inputs,
 )
-from networks import Net, assert_close, oracle, run_guarded
+from networks import assert_close, empty_tuning_cache, oracle, run_guarded
 
 #: An odd number, so that the work divides unevenly.
 THREADS = 3
@@ -75,8 +75,8 @@ class Case:
 
         It overwrites the tuning cache, of which each test has its own.
         """
-        setup, wanted, empty = (device, THREADS, self.precision), self._wanted(), Net()
-        cache = syclone.tune(empty.model(empty.Neg(empty.input([1.0]))), empty.feeds, *setup).file
+        setup, wanted = (device, THREADS, self.precision), self._wanted()
+        cache = empty_tuning_cache(*setup)
         header = cache.read_text()
         kernels = syclone.Session(self.model, *setup).profile(self.feeds, 1).kernels
         offers = {kernel.problem: kernel.methods for kernel in kernels if kernel.problem}

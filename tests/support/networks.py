@@ -181,6 +181,12 @@ def run_guarded(session, feeds, like):
     return list(map(np.asarray, results))
 
 
+def empty_tuning_cache(*setup, **options):
+    """Tunes a model that leaves nothing to choose, and gives the cache's file."""
+    net = Net()
+    return syclone.tune(net.model(net.Neg(net.input([1.0]))), net.feeds, *setup, **options).file
+
+
 def download(name):
     try:
         return hub.download(name)

@@ -76,6 +76,7 @@ def approximate_gelu_and_clip(draw, scale):
     return Case.of(net, y, lambda x: F.gelu(x, approximate="tanh").clamp(-0.1, 1.5))
 
 
+add("prelu", lambda n, x, a: n.PRelu(x, a), F.prelu, [N, 8], [8])
 add(
     "where_and_casts",
     lambda n, a, b: n.Cast(n.Cast(n.Where(n.Less(a, b), a, n.Mul(b, b)), to=11), to=1),
