@@ -9,13 +9,12 @@ syclone_layer(passes USES ops)
 add_subdirectory(backends/gpu)  # First, as it defines how vendors' folders compile kernels.
 syclone_add_backends(${CMAKE_CURRENT_SOURCE_DIR}/backends gpu)
 
-set(onnx_libraries ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 syclone_layer(runtime USES passes)
-syclone_layer(onnx USES runtime LIBRARIES ${onnx_libraries})
+syclone_layer(onnx USES runtime LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 syclone_layer(distributed USES runtime backends/cpu)
 add_subdirectory(distributed/mpi)
-syclone_layer(train USES onnx distributed LIBRARIES ${onnx_libraries})
-syclone_layer(api USES train LIBRARIES ${onnx_libraries})
+syclone_layer(train USES onnx distributed)
+syclone_layer(api USES train)
 
 target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
 
@@ -23,7 +22,5 @@ target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE}
 set_source_files_properties(ops/host/direct.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(SYCLONE_SANITIZE)
-  foreach(layer onnx train api)
-    target_compile_options(syclone_${layer} PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp)
-  endforeach()
+  target_compile_options(syclone_onnx PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp)
 endif()

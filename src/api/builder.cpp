@@ -1,16 +1,14 @@
 #include "syclone/builder.hpp"
 
-#include <onnx/defs/schema.h>
-
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
+#include "ir/ports.hpp"
 #include "onnx/io/import.hpp"
-#include "onnx/io/nodes.hpp"
-#include "onnx/io/ports.hpp"
-#include "onnx/trace/schema.hpp"
-#include "onnx/trace/tracer.hpp"
+#include "onnx/io/model_writer.hpp"
 #include "ops/sparse/sparse_operators.hpp"
+#include "ops/trace.hpp"
 
 namespace syclone {
 namespace {
@@ -19,25 +17,6 @@ using namespace interchange;
 
 constexpr std::string_view own_prefix = "#";
 
-/// Whole numbers may stand for floats.
-void fit_to_schema(onnx::NodeProto& node, const onnx::OpSchema& schema) {
-  using Proto = onnx::AttributeProto;
-  for (Proto& attribute : *node.mutable_attribute()) {
-    const auto found = schema.attributes().find(attribute.name());
-    if (found == schema.attributes().end()) continue;
-    if (found->second.type == Proto::FLOAT && attribute.type() == Proto::INT) {
-      attribute.set_f(static_cast<float>(attribute.i()));
-      attribute.clear_i();
-      attribute.set_type(Proto::FLOAT);
-    } else if (found->second.type == Proto::FLOATS && attribute.type() == Proto::INTS) {
-      for (const std::int64_t number : attribute.ints())
-        attribute.add_floats(static_cast<float>(number));
-      attribute.clear_ints();
-      attribute.set_type(Proto::FLOATS);
-    }
-  }
-}
-
 }  // namespace
 
 /// Nodes are traced as they come, which checks them and tells their types.
@@ -45,32 +24,39 @@ struct Builder::Parts {
   void check_name(const std::string& name) const {
     require(!name.empty() && !name.starts_with(own_prefix), "the name '", name,
             "' is empty or begins with '", own_prefix, "'");
-    require(!scope.values.contains(name), "'", name, "' is defined twice");
+    require(!values.contains(name), "'", name, "' is defined twice");
   }
 
-  TensorInfo describe(const std::string& name) {
-    const ir::Value value = item_in(scope.find(name));
+  /// Nothing for "", which is an input that is left out.
+  [[nodiscard]] ir::Traced find(const std::string& name) const {
+    if (name.empty()) return {};
+    const auto found = values.find(name);
+    require(found != values.end(), "'", name,
+            "' is not an input, an initializer or a node's output");
+    return found->second;
+  }
+
+  [[nodiscard]] TensorInfo describe(const std::string& name) const {
+    const ir::Value value = ir::tensor_in(find(name));
     ir::Type type = value.type();
     if (const auto matrix = ops::as_sparse(value))
       type.shape = ir::to_dims(sparse::shape_of(matrix->pattern));
-    return interchange::describe(name, type);
+    return ir::describe(name, type);
   }
 
   /// Names a tensor that never changes, and so need not be copied.
   std::string share(const Tensor& tensor) {
     std::string name = concat(own_prefix, count++);
-    scope.define(name, graph.constant(tensor));
+    values[name] = graph.constant(tensor);
     weights.emplace(name, ir::StoredTensor(tensor));
     return name;
   }
 
-  onnx::ModelProto model = make_model();
+  ModelWriter writer;
   Initializers weights;
-  const interchange::Source blank{{make_model()}, std::nullopt};
   ir::Graph graph;
-  InputReader reader{graph};
-  Tracer tracer{graph, blank};
-  Scope scope{blank.opsets};
+  ir::InputShapes shapes;
+  std::unordered_map<std::string, ir::Value> values;
   std::int64_t count = 0;
 };
 
@@ -85,8 +71,8 @@ TensorInfo Builder::input(const TensorInfo& info) {
       parts_->check_name(info.name);
       require(info.has_shape && !info.is_sequence && !info.is_optional,
               "expected a tensor of a known rank");
-      parts_->scope.define(info.name, parts_->reader.add(info));
-      *parts_->model.mutable_graph()->add_input() = declare(info);
+      parts_->values[info.name] = parts_->graph.add_input(info, parts_->shapes.of(info));
+      parts_->writer.add_input(info);
       return info;
     });
   });
@@ -98,7 +84,7 @@ TensorInfo Builder::weight(const std::string& name, const Tensor& value) {
     require(is_float(value.dtype()) && !value.shape().empty(), "weight '", name, "' is ",
             value.dtype(), value.shape(), ": expected floats with at least one axis");
     const ir::StoredTensor stored(copy_to(value, {}));
-    parts_->scope.define(name, parts_->graph.add(std::make_shared<ir::Parameter>(name, stored)));
+    parts_->values[name] = parts_->graph.add(std::make_shared<ir::Parameter>(name, stored));
     parts_->weights.emplace(name, stored);
     return parts_->describe(name);
   });
@@ -116,7 +102,7 @@ TensorInfo Builder::sparse(const Pattern& pattern, const std::string& values) {
 }
 
 std::optional<Pattern> Builder::pattern_of(const std::string& value) const {
-  const auto matrix = ops::as_sparse(item_in(parts_->scope.find(value)));
+  const auto matrix = ops::as_sparse(ir::tensor_in(parts_->find(value)));
   return matrix ? std::optional(matrix->pattern) : std::nullopt;
 }
 
@@ -134,46 +120,34 @@ std::vector<TensorInfo> Builder::call(const std::string& name,
     for (auto& [key, value] : dense) {
       if (auto* tensor = std::get_if<Tensor>(&value)) *tensor = copy_to(*tensor, {});
     }
-    onnx::NodeProto node = make_node(name, inputs, names, dense);
-    Opsets& opsets = parts_->scope.opsets;
-    if (!node.domain().empty()) opsets.emplace(node.domain(), 1);
-    const std::string reason = why_unsupported(node, opsets);
-    require(reason.empty(), name, ": ", reason);
-    if (const auto* schema = find_schema(node, opsets)) fit_to_schema(node, *schema);
-
+    const auto trace = [&](const ir::Block& node) {
+      std::vector<ir::Traced> operands;
+      for (const std::string& input : inputs) operands.push_back(parts_->find(input));
+      const std::vector<ir::Traced> traced = ops::Tracer(parts_->graph).trace(node, operands);
+      for (auto result = traced.begin(); const std::string& output : names)
+        parts_->values[output] = ir::tensor_in(*result++);
+    };
     std::vector<TensorInfo> results;
     blaming(name, [&] {
-      parts_->tracer.add_node(node, parts_->scope);
+      parts_->writer.add_node(name, inputs, names, dense, trace);
       for (const std::string& output : names) results.push_back(parts_->describe(output));
     });
-    *parts_->model.mutable_graph()->add_node() = std::move(node);
     return results;
   });
 }
 
 Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& outputs) const {
   return failing_as(ErrorKind::model, [&] {
-    onnx::ModelProto model = parts_->model;
-    onnx::GraphProto& graph = *model.mutable_graph();
-    Opsets imported{{"", ir::exported_opset}};
-    for (const onnx::NodeProto& node : graph.node()) {
-      if (!imported.emplace(node.domain(), 1).second) continue;
-      auto& opset = *model.add_opset_import();
-      opset.set_domain(node.domain());
-      opset.set_version(1);
-    }
+    std::vector<ModelWriter::Output> ports;
     for (const auto& [name, value] : outputs) {
       TensorInfo info = blaming(concat("output '", name, "'"), [&, &given = name, &source = value] {
         if (given != source) parts_->check_name(given);
-        return interchange::describe(given, item_in(parts_->scope.find(source)).type());
+        return ir::describe(given, ir::tensor_in(parts_->find(source)).type());
       });
-      if (name != value)
-        *graph.add_node() =
-            make_node(pattern_of(value) ? "syclone.Values" : "Identity", {value}, {name}, {});
-      *graph.add_output() = declare(info);
+      ports.push_back({std::move(info), value, pattern_of(value).has_value()});
     }
-    return Graph(std::make_shared<ir::Model>(import_model(std::make_shared<interchange::Source>(
-        ParsedModel{std::move(model)}, std::nullopt, parts_->weights))));
+    return Graph(
+        std::make_shared<ir::Model>(import_model(parts_->writer.finish(ports, parts_->weights))));
   });
 }
 
@@ -181,8 +155,7 @@ Graph Builder::with_ports(const Graph& model, const std::vector<std::string>& in
                           const std::vector<std::pair<std::string, std::string>>& outputs) {
   return failing_as(ErrorKind::model, [&] {
     const ir::Model& given = *model.model_;
-    const ir::Graph old =
-        given.graph ? *given.graph : trace_model(*given.source(), TraceOptions{}).graph;
+    const ir::Graph old = given.graph ? *given.graph : trace_model(*given.source(), {}).graph;
     require(inputs.size() == old.inputs().size(), "the model has ", old.inputs().size(),
             " inputs, but there are ", inputs.size(), " names");
     std::set<std::string> taken;

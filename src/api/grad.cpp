@@ -4,8 +4,8 @@
 
 #include "api/split_grad.hpp"
 #include "ir/gradient.hpp"
+#include "ir/ports.hpp"
 #include "onnx/io/import.hpp"
-#include "onnx/io/ports.hpp"
 #include "ops/build.hpp"
 #include "passes/passes.hpp"
 #include "runtime/exec/declared.hpp"
@@ -96,7 +96,7 @@ class Differentiation {
     const ir::Values found = pull_back(ends_, seeds_, sources);
     for (std::size_t index = 0; index < found.size(); ++index) {
       if (!found[index] && !has_gradient_end_) refuse_broken_path(wrt_[index], sources[index]);
-      TensorInfo info = interchange::describe(concat(wrt_[index], suffix), sources[index].type());
+      TensorInfo info = ir::describe(concat(wrt_[index], suffix), sources[index].type());
       if (const ir::Port* input = find_named(graph_.inputs(), wrt_[index]))
         info.shape = input->info.shape;
       require(!values_.contains(info.name), "the model already has a value '", info.name, "'");

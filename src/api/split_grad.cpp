@@ -5,7 +5,7 @@
 #include <map>
 
 #include "ir/gradient.hpp"
-#include "onnx/io/ports.hpp"
+#include "ir/ports.hpp"
 
 namespace syclone::train {
 namespace {
@@ -46,7 +46,7 @@ std::vector<NodeId> find_saved(const ir::Graph& graph, std::span<const ir::Port>
 }
 
 TensorInfo describe_saved(std::size_t position, const ir::Type& type) {
-  TensorInfo info = interchange::describe(concat("saved ", position), type);
+  TensorInfo info = ir::describe(concat("saved ", position), type);
   for (auto& size : info.shape) {
     if (size.index() != 0) size = "";
   }
@@ -76,9 +76,9 @@ ir::Graph extract(const ir::Graph& whole, std::span<const ir::Port> inputs,
     for (const NodeId input : node.inputs) operands.push_back(images[input]);
     if (std::ranges::count(operands, Value()) != 0) continue;  // It needs a seed.
     const auto* weight = node.as<ir::Parameter>();
-    images[id] = weight != nullptr ? graph.add_input(interchange::describe(weight->name, node.type),
-                                                     node.type.shape)
-                                   : graph.add(node.op, operands);
+    images[id] = weight != nullptr
+                     ? graph.add_input(ir::describe(weight->name, node.type), node.type.shape)
+                     : graph.add(node.op, operands);
     if (const auto found = stand_ins.find(id); found != stand_ins.end())
       images[id] = conform(found->second, images[id]);
   }

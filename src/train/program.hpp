@@ -12,7 +12,7 @@
 
 namespace syclone::train {
 
-/// Takes the open inputs. The first output comes to the host, and the others stay on the device.
+/// Takes the open inputs. The outputs come to the host.
 using Runner = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
 
 class Program {

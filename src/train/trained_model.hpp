@@ -13,12 +13,12 @@ struct TrainedModel {
         selection(*file.source, options),
         traced(trace({.batch_statistics = options.batch_statistics})) {}
 
-  [[nodiscard]] interchange::TracedModel trace(const interchange::TraceOptions& mode) const {
+  [[nodiscard]] interchange::TracedModel trace(const interchange::Mode& mode) const {
     return interchange::trace_model(*file.source, mode, selection.trained);
   }
 
   [[nodiscard]] const interchange::Initializers& initializers() const {
-    return file.source->initializers;
+    return initializers_of(*file.source);
   }
 
   interchange::Separated file;

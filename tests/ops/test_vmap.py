@@ -143,6 +143,28 @@ def test_it_nests_and_has_gradients(device):
     assert_all_close(session.run(None, {"a": a, "b": b, "y_grad": seed}), wanted, 1e-13)
 
 
+def test_an_op_that_onnx_lacks_beside_a_loop_over_the_samples(device):
+    def factor_and_filter(x, w, a):
+        return ops.cholesky(a), ops.Conv(x, w)
+
+    rng = np.random.default_rng(0)
+    x, w, root = map(rng.standard_normal, ([4, 1, 1, 6], [4, 1, 1, 3], [4, 3, 3]))
+    feeds = {"x": x, "w": w, "a": root @ root.mT + np.eye(3)}
+    one = syclone.trace(factor_and_filter, **{name: value[0] for name, value in feeds.items()})
+    many = syclone.vmap(one, list(feeds))
+    filtered = [np.correlate(p.ravel(), q.ravel()) for p, q in zip(x, w, strict=True)]
+    wanted = [np.linalg.cholesky(feeds["a"]), np.stack(filtered)[:, None, None]]
+    assert_all_close(syclone.Session(many, device).run(None, feeds), wanted, 1e-13)
+
+    name = many.outputs[1].name
+    session = syclone.Session(syclone.grad(many, name, "w"), device)
+    factor, w_grad = session.run(
+        [many.outputs[0].name, "w_grad"], feeds | {f"{name}_grad": np.ones([4, 1, 1, 4])}
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(x, 4, axis=-1)
+    assert_all_close([factor, w_grad], [wanted[0], windows.sum(-1)], 1e-13)
+
+
 def test_no_samples_and_unequal_counts(device):
     graph = syclone.trace(lambda a, b, c: (a + b, -c), a=np.ones(2), b=np.ones(2), c=np.ones(3))
     session = syclone.Session(syclone.vmap(graph, ["a", "b"]), device)

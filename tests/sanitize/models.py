@@ -17,7 +17,7 @@ WAYS = {
         product = MatMul(x, w)
         y = Softmax(product) }""",
     "segments": "main (float[n] x) => (int64 y) { places = NonZero(x)  y = Neg(places) }",
-    "interpreter": """main (int64 count, float[n] x) => (float y) {
+    "loop": """main (int64 count, float[n] x) => (float y) {
         y = Loop(count, "", x) <body = body (int64 i, bool go, float v) => (bool go, float w) {
             w = Add(v, x) }> }""",
 }

@@ -5,9 +5,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "ir/ports.hpp"
 #include "ir/registry.hpp"
 #include "onnx/io/nodes.hpp"
-#include "onnx/io/ports.hpp"
 #include "ops/control.hpp"
 
 namespace syclone::interchange {
@@ -41,7 +41,7 @@ struct Export {
   Initializers weights;
 };
 
-/// Twins leave nodes behind that nothing reads.
+/// Decompositions leave nodes behind that nothing reads.
 void drop_unread(onnx::GraphProto& graph) {
   std::set<std::string> read;
   for (const auto& output : graph.output()) read.insert(output.name());
@@ -58,14 +58,14 @@ void drop_unread(onnx::GraphProto& graph) {
 
 /// For a value within a body, where ONNX would take equal names of sizes to hold in every step.
 TensorInfo describe_loosely(const std::string& name, const ir::Type& type) {
-  TensorInfo info = describe(name, type);
+  TensorInfo info = ir::describe(name, type);
   for (auto& extent : info.shape) {
     if (extent.index() != 0) extent = "";
   }
   return info;
 }
 
-/// Writes one graph's nodes. It spells them out in a copy of that graph.
+/// Writes one graph's nodes. It decomposes them in a copy of that graph.
 class Writer {
  public:
   Writer(Export& shared, ir::Graph graph, onnx::GraphProto& proto)

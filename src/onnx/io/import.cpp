@@ -3,10 +3,12 @@
 #include <mutex>
 
 #include "core/fork.hpp"
+#include "ir/ports.hpp"
 #include "onnx/io/export.hpp"
-#include "onnx/trace/interpreter.hpp"
 #include "onnx/io/ports.hpp"
-#include "onnx/trace/tracer.hpp"
+#include "onnx/translate/translator.hpp"
+#include "ops/outline.hpp"
+#include "ops/trace.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -32,57 +34,77 @@ bool holds_codes(const ir::StoredTensor& tensor) {
          tensor.shape().size() > 1 && element_count(tensor.shape()) >= min_elements;
 }
 
-/// Traces the whole model as one graph. Throws `Undecided` if its structure depends on a run.
-void trace_whole(const Source& source, const std::set<std::string>& weights,
-                 const TraceOptions& options, ir::Graph& graph) {
-  Scope scope{source.opsets};
+/// The main graph's inputs that have no initializer.
+std::vector<TensorInfo> required_inputs(const Source& source) {
+  std::vector<TensorInfo> inputs;
+  for (const auto& declared : source.model.graph().input()) {
+    if (!source.initializers.contains(declared.name())) inputs.push_back(read_port(declared));
+  }
+  return inputs;
+}
+
+/// The program refers to `source`.
+std::shared_ptr<const ir::Program> translate_model(const Source& source,
+                                                   const std::set<std::string>& weights,
+                                                   Mode mode = {}) {
+  const auto program = std::make_shared<ir::Program>();
+  Translator translator(
+      std::make_shared<const Dialect>(Dialect{source, source.opsets, std::move(mode)}));
+  ir::InputShapes shapes;
+  for (const TensorInfo& input : required_inputs(source)) {
+    blaming(concat("input '", input.name, "'"), [&] { translator.add_input(input.name); });
+    program->input_shapes.push_back(input.has_shape ? std::optional(shapes.of(input))
+                                                    : std::nullopt);
+  }
+  for (const auto& [name, tensor] : source.initializers) {
+    translator.add_input(name);
+    const bool is_parameter = weights.contains(name) || holds_codes(tensor);
+    program->initializers.push_back(
+        {name, is_parameter ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
+                            : std::make_shared<ir::Constant>(tensor.get())});
+  }
+  for (const auto& node : source.model.graph().node()) translator.add_node(node);
+  for (const auto& output : source.model.graph().output())
+    blaming(concat("output '", output.name(), "'"), [&] { translator.add_output(output.name()); });
+  program->main = std::move(translator).finish();
+  return program;
+}
+
+/// Traces a whole model as one graph. Throws `Undecided` if its structure depends on a run.
+void trace_whole(const Source& source, const ir::Program& program,
+                 ops::Tracer::ControlFlow control_flow, ir::Graph& graph) {
   const auto about = [&](const std::string& origin, const auto& action) {
     graph.set_origin(origin);
     blaming(origin, action);
   };
-  for (const auto& initializer : source.initializers) {
-    const std::string& name = initializer.first;
-    about(concat("initializer '", name, "'"), [&] {
-      scope.define(name, weights.contains(name) || holds_codes(initializer.second)
-                             ? graph.add(std::make_shared<ir::Parameter>(name, initializer.second))
-                             : graph.constant(initializer.second.get()));
-    });
+  std::vector<ir::Traced> arguments(program.input_shapes.size());
+  for (const ir::Program::Initializer& initializer : program.initializers) {
+    about(concat("initializer '", initializer.name, "'"),
+          [&] { arguments.emplace_back(graph.add(initializer.leaf)); });
   }
-  InputReader reader(graph);
-  for (const auto& declared : source.model.graph().input()) {
-    if (source.initializers.contains(declared.name())) continue;
-    about(concat("input '", declared.name(), "'"), [&] {
-      const TensorInfo input = read_port(declared);
-      if (!input.has_shape || input.is_sequence || input.is_optional)
+  for (std::size_t index = 0; const TensorInfo& input : required_inputs(source)) {
+    about(concat("input '", input.name, "'"), [&] {
+      const std::optional<ir::Dims>& shape = program.input_shapes[index];
+      if (!shape || input.is_sequence || input.is_optional)
         throw Undecided("it is no tensor of a known rank");
-      scope.define(input.name, reader.add(input));
+      arguments[index++] = graph.add_input(input, *shape);
     });
   }
-  Tracer tracer(graph, source, options);
-  for (const auto& node : source.model.graph().node())
-    about(origin_of(node), [&] { tracer.add_node(node, scope); });
-  for (const auto& output : source.model.graph().output()) {
+  const std::vector<ir::Traced> results =
+      ops::Tracer(graph, control_flow).trace(program.main, std::move(arguments));
+  for (auto result = results.begin(); const auto& output : source.model.graph().output()) {
     about(concat("output '", output.name(), "'"), [&] {
-      const Traced traced = scope.find(output.name());
-      if (!std::holds_alternative<ir::Value>(traced)) throw Undecided("an output is no tensor");
-      add_output(output, item_in(traced));
+      if (!std::holds_alternative<ir::Value>(*result)) throw Undecided("an output is no tensor");
+      add_output(output, ir::tensor_in(*result++));
     });
   }
-}
-
-/// Gives a model its source, and the interpreter of that.
-void attach(ir::Model& model, const SourceProvider& source) {
-  model.source = source;
-  model.make_interpreter = [source](ir::Executor& executor) {
-    return make_interpreter(source, executor);
-  };
 }
 
 }  // namespace
 
 ir::Model import_model(const std::shared_ptr<const Source>& source) {
   ir::Model model;
-  attach(model, [source] { return source; });
+  model.source = [source] { return source; };
   for (const auto& input : source->model.graph().input()) {
     blaming(concat("input '", input.name(), "'"), [&] {
       const bool has_default = source->initializers.contains(input.name());
@@ -102,25 +124,28 @@ ir::Model import_model(const std::shared_ptr<const Source>& source) {
     model.weights.push_back({name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
   }
 
+  const auto program = translate_model(*source, weights);
   try {
     ir::Graph graph;
-    trace_whole(*source, weights, {}, graph);
+    trace_whole(*source, *program, ops::Tracer::ControlFlow::undecided, graph);
     model.graph = std::move(graph);
     std::ranges::transform(model.graph->outputs(), model.outputs.begin(), &ir::Port::info);
-  } catch (const Undecided&) {  // NOLINT(bugprone-empty-catch): the interpreter takes all runs.
+    // Few runs of such a model need the program, so it is not worth keeping.
+    model.program = [source] { return translate_model(*source, find_weights(*source)); };
+  } catch (const Undecided&) {
+    model.program = [source, program] { return program; };
   }
   return model;
 }
 
 ir::Model adopt_graph(ir::Graph graph) {
-  if (graph.needs(&ir::Op::is_control_flow)) return import_model(export_graph(graph));
   ir::Model model;
   for (const ir::Port& input : graph.inputs()) model.inputs.push_back(input.info);
   for (const ir::Port& output : graph.outputs()) model.outputs.push_back(output.info);
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const auto* parameter = graph[id].as<ir::Parameter>();
     if (parameter != nullptr && is_float(graph[id].type.dtype))
-      model.weights.push_back(describe(parameter->name, graph[id].type));
+      model.weights.push_back(ir::describe(parameter->name, graph[id].type));
   }
   std::ranges::sort(model.weights, {}, &TensorInfo::name);
 
@@ -129,21 +154,23 @@ ir::Model adopt_graph(ir::Graph graph) {
     Mutex mutex{};
     std::shared_ptr<const Source> source{};
   };
-  attach(model, [written = std::make_shared<Written>(graph)] {
+  const auto written = std::make_shared<Written>(graph);
+  model.program = [written] {
+    return std::make_shared<const ir::Program>(ops::outline(written->graph));
+  };
+  model.source = [written] {
     const std::scoped_lock lock(written->mutex);
     if (!written->source) written->source = export_graph(written->graph);
     return written->source;
-  });
+  };
   model.graph = std::move(graph);
   return model;
 }
 
-TracedModel trace_model(const Source& source, TraceOptions options,
+TracedModel trace_model(const Source& source, Mode mode,
                         const std::set<std::string>& more_weights) {
   TracedModel traced;
-
-  options.keeps_control_flow = true;
-  options.visit_statistic = [&](const std::string& name, ir::Value next) {
+  mode.visit_statistic = [&](const std::string& name, ir::Value next) {
     traced.statistics.insert(name);
     // A layer that is applied again keeps the statistics of its first batch.
     if (next) traced.updates.emplace(name, next.id());
@@ -151,12 +178,12 @@ TracedModel trace_model(const Source& source, TraceOptions options,
   std::set<std::string> weights = find_weights(source);
   weights.insert(more_weights.begin(), more_weights.end());
   try {
-    trace_whole(source, weights, options, traced.graph);
+    trace_whole(source, *translate_model(source, weights, std::move(mode)),
+                ops::Tracer::ControlFlow::as_ops, traced.graph);
   } catch (const Undecided& undecided) {
     fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ",
          undecided.what());
   }
-
   return traced;
 }
 

@@ -1,13 +1,29 @@
+// Reading ONNX models into the IR. This header does not include protobuf.
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
+#include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "ir/model.hpp"
-#include "onnx/trace/tracer.hpp"
+#include "onnx/io/opaque.hpp"
+#include "onnx/translate/mode.hpp"
 
 namespace syclone::interchange {
+
+/// Reads a file, and its external data from the same folder.
+std::shared_ptr<const Source> read_source(const std::filesystem::path& path);
+
+/// Reads a serialised model that holds all its data, apart from the initializers `given`.
+std::shared_ptr<const Source> parse_source(std::span<const std::byte> bytes, Initializers given);
+
+/// The files of all external data that a model refers to, in order and each once.
+std::vector<std::string> list_external_files(const std::filesystem::path& path);
 
 ir::Model import_model(const std::shared_ptr<const Source>& source);
 
@@ -26,7 +42,7 @@ struct TracedModel {
 
 /// Traces a whole model with its control flow, and with `more_weights` as parameters too. Throws
 /// `Error`, with the node's name, if its structure depends on a run in another way.
-TracedModel trace_model(const Source& source, TraceOptions options,
+TracedModel trace_model(const Source& source, Mode mode,
                         const std::set<std::string>& more_weights = {});
 
 }  // namespace syclone::interchange

@@ -1,10 +1,8 @@
 #include "onnx/io/ports.hpp"
 
-#include <algorithm>
-#include <cctype>
-
 #include "core/dtype.hpp"
 #include "core/error.hpp"
+#include "ir/ports.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -27,46 +25,8 @@ DeclaredShape read_extents(const onnx::TensorShapeProto& shape) {
 
 }  // namespace
 
-TensorInfo describe(const std::string& name, const ir::Type& type) {
-  TensorInfo info{name, type.dtype, {}};
-  for (const ir::Dim& extent : type.shape) {
-    if (extent.is_constant()) {
-      info.shape.emplace_back(extent.value());
-    } else {
-      info.shape.emplace_back(extent.is_evaluable() ? to_string(extent) : "");
-    }
-  }
-  return info;
-}
-
-ir::Dim InputReader::new_symbol(const std::string& hint) {
-  std::string name = hint;
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
-  if (std::isdigit(name.front()) != 0) name.insert(0, "_");
-  if (identifiers_.contains(name)) name += concat("_", identifiers_.size());
-  while (!identifiers_.insert(name).second) name += "_";
-  return ir::Dim::symbol(name);
-}
-
-ir::Value InputReader::add(const TensorInfo& info) {
-  ir::Dims shape;
-  for (const auto& extent : info.shape) {
-    const auto* name = std::get_if<std::string>(&extent);
-    if (name == nullptr) {
-      shape.emplace_back(std::get<std::int64_t>(extent));
-    } else if (name->empty()) {
-      shape.push_back(new_symbol(concat(info.name, "_", shape.size())));
-    } else {
-      if (!named_.contains(*name)) named_.emplace(*name, new_symbol(*name));
-      shape.push_back(named_.at(*name));
-    }
-  }
-  return graph_.add_input(info, shape);
-}
-
 void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
-  TensorInfo info = describe(declared.name(), value.type());
+  TensorInfo info = ir::describe(declared.name(), value.type());
   const auto& type = declared.type().tensor_type();
   if (type.elem_type() != onnx::TensorProto::UNDEFINED) {
     require(dtype_from_onnx(type.elem_type()) == info.dtype, "it is declared as ",

@@ -10,8 +10,8 @@
 #include "core/memory.hpp"
 #include "onnx/io/export.hpp"
 #include "onnx/io/import.hpp"
-#include "onnx/training/mode.hpp"
 #include "onnx/io/nodes.hpp"
+#include "onnx/training/mode.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -42,8 +42,7 @@ struct Draft {
       : weights(std::move(replaced)) {
     // No other runtime knows Syclone's own operators.
     const auto is_own = [](const auto& entry) { return entry.first.starts_with("syclone."); };
-    const TraceOptions mode =
-        keeps_mode ? TraceOptions{} : TraceOptions{.batch_statistics = false, .drops_out = false};
+    const Mode mode = keeps_mode ? Mode{} : Mode{.batch_statistics = false, .drops_out = false};
     const auto exported = std::ranges::any_of(source.operators, is_own)
                               ? export_graph(trace_model(source, mode, weight_names()).graph)
                               : nullptr;

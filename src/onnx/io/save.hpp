@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "onnx/io/source.hpp"
+#include "onnx/io/opaque.hpp"
 
 namespace syclone::interchange {
 

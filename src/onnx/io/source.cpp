@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
-#include "onnx/trace/schema.hpp"
 #include "onnx/io/sparse.hpp"
+#include "onnx/translate/schema.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -131,6 +131,9 @@ const onnx::FunctionProto* Source::local_function(const onnx::NodeProto& node) c
   const auto found = functions_.find({domain_of(node), node.op_type(), node.overload()});
   return found == functions_.end() ? nullptr : found->second;
 }
+
+const Initializers& initializers_of(const Source& source) { return source.initializers; }
+const std::map<std::string, int>& operators_of(const Source& source) { return source.operators; }
 
 std::string domain_of(const onnx::NodeProto& node) { return canonical(node.domain()); }
 

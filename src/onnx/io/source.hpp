@@ -1,4 +1,4 @@
-// An ONNX file, checked and put in order, from which graphs are traced.
+// An ONNX file, checked and put in order, from which programs are translated.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ir/stored.hpp"
+#include "onnx/io/opaque.hpp"
 #include "onnx/io/parse.hpp"
 #include "onnx/io/tensors.hpp"
 
@@ -16,8 +16,6 @@ namespace syclone::interchange {
 
 /// Each domain's version. The default domain is "".
 using Opsets = std::map<std::string, int>;
-
-using Initializers = std::map<std::string, ir::StoredTensor>;
 
 struct Source {
   /// Throws `Error` for cycles, and for unsupported operators, which it names all at once.

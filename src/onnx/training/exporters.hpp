@@ -1,24 +1,14 @@
 // What exporters leave in a file of the module that it was made from.
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "onnx/io/source.hpp"
+#include "onnx/training/provenance.hpp"
 
 namespace syclone::interchange {
-
-/// What an initializer was before the export.
-enum class Provenance : std::uint8_t {
-  unknown,
-  attribute,  ///< A parameter or a buffer of a module, and so no literal.
-  parameter,
-  derived,  ///< Computed from parameters, or from their shapes.
-  constant,
-};
 
 /// PyTorch's exporter lists the module's tensors, and marks the initializers that they became. Its
 /// TorchScript exporter leaves only names.
@@ -56,11 +46,5 @@ class ExportNotes {
 
 /// The module that a node was called in, such as "encoder.layer.0". Empty if the file does not say.
 std::string module_of(const onnx::NodeProto& node);
-
-/// Whether a tool made the name up, as "onnx::MatMul_7" or "val_92".
-bool is_generated(std::string_view name);
-
-/// What follows the last dot or slash.
-std::string_view leaf_of(std::string_view name);
 
 }  // namespace syclone::interchange

@@ -2,6 +2,7 @@
 
 #include "core/checksum.hpp"
 #include "core/error.hpp"
+#include "onnx/io/source.hpp"
 #include "onnx/training/mode.hpp"
 
 namespace syclone::interchange {

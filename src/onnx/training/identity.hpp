@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "onnx/io/source.hpp"
+#include "onnx/io/opaque.hpp"
 
 namespace syclone::interchange {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "onnx/io/source.hpp"
+#include "onnx/io/opaque.hpp"
 
 namespace syclone::interchange {
 

@@ -4,7 +4,9 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "onnx/trace/tracer.hpp"
+#include "core/error.hpp"
+#include "ir/program.hpp"
+#include "onnx/training/exporters.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -78,8 +80,7 @@ class Walk {
 
   /// Subgraphs share the scope around them, whose names they cannot reuse.
   void visit(const Nodes& nodes, Scope& scope, int depth) {
-    require(depth <= max_call_depth, "functions and graphs are nested past the limit of ",
-            max_call_depth);
+    ir::check_depth(depth);
     for (const onnx::NodeProto& node : nodes) {
       require(++count_ <= max_nodes, "the model is past the limit of ", max_nodes, " nodes");
       std::vector<Known> inputs;

@@ -6,7 +6,8 @@
 #include <set>
 #include <string>
 
-#include "onnx/training/exporters.hpp"
+#include "onnx/io/opaque.hpp"
+#include "onnx/training/provenance.hpp"
 
 namespace syclone::interchange {
 

@@ -129,14 +129,8 @@ std::vector<Value> define_split_to_sequence(const Call& call) {
   return parts;
 }
 
-Value define_concat_from_sequence(const Call& call) {
-  const auto axis = call.get<std::int64_t>("axis");
-  return call.flag("new_axis") ? stack(call.inputs, axis) : join(call.inputs, axis);
-}
-
 [[maybe_unused]] const bool has_rearrange_operators = ir::register_operators({
     {"CenterCropPad", define_center_crop_pad},
-    {"ConcatFromSequence", define_concat_from_sequence},
     {"DepthToSpace", define_depth_to_space},
     {"EyeLike", define_eye_like},
     {"OneHot", define_one_hot},

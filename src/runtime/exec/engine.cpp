@@ -1,6 +1,7 @@
 #include "runtime/exec/engine.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
@@ -45,8 +46,8 @@ std::optional<PlanKey> guess_next(PlanKey key, const Plan& plan) {
   for (Feedback& feedback : key.feedback) {
     const Plan::Output& output = plan.outputs[feedback.output];
     feedback.capacity = output.capacity;
-    key.imports[feedback.input] = {output.shape,
-                                   dense_strides(output.capacity.empty() ? output.shape : output.capacity)};
+    key.imports[feedback.input] = {
+        output.shape, dense_strides(output.capacity.empty() ? output.shape : output.capacity)};
   }
   return key;
 }
@@ -101,7 +102,7 @@ void Engine::with_context(const std::function<void(Context&)>& action) {
   std::unique_ptr<Context> context;
   std::uint32_t serial = 0;
   if (const std::scoped_lock lock(mutex_); idle_.empty()) {
-    serial = contexts_made_++;
+    serial = next_serial_++;
   } else {
     context = std::move(idle_.back());
     idle_.pop_back();
@@ -173,7 +174,8 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
 
     const std::span<Link> own_links = is_last ? links : std::span<Link>();
     for (const Link& link : own_links)
-      key.feedback.push_back({link.output, link.input, link.capacity ? link.capacity->shape() : Shape()});
+      key.feedback.push_back(
+          {link.output, link.input, link.capacity ? link.capacity->shape() : Shape()});
 
     const Planned planned = plan(key);
     const bool grows =
@@ -199,11 +201,21 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
   }
 }
 
-std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes,
-                                            const std::vector<std::size_t>& outputs) {
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
+  const auto anywhere = [&](std::size_t, const Plan::Output& output) { return allocate(output); };
+  return run(inputs, all_outputs(), anywhere, std::nullopt);
+}
+
+std::vector<std::size_t> Engine::all_outputs() const {
+  std::vector<std::size_t> positions(output_count_);
+  std::iota(positions.begin(), positions.end(), 0);
+  return positions;
+}
+
+std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes) {
   const std::vector<Segment>& segments = planner_.segments();
   if (!segments.front().deciders.empty()) return nullptr;
-  PlanKey key{.outputs = segments.size() == 1 ? outputs : std::vector<std::size_t>()};
+  PlanKey key{.outputs = segments.size() == 1 ? all_outputs() : std::vector<std::size_t>()};
   for (const Shape& shape : shapes) key.imports.push_back(Layout::dense(shape));
   auto first = plan(key).plan;
   with_context([&](Context& context) { context.reserve(*first); });

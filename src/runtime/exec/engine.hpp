@@ -29,20 +29,26 @@ class Engine {
   /// Gives the dense tensor that receives the output at an index among those asked for.
   using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
 
-  Engine(const ir::Graph& model, Device& device, const Settings& settings)
+  /// Its contexts are numbered from `first_serial` on, which decides their random numbers.
+  Engine(const ir::Graph& model, Device& device, const Settings& settings,
+         std::uint32_t first_serial = 0)
       : device_(device),
         id_(device.info().id),
         threads_(settings.threads),
-        planner_(model, device, settings) {}
+        output_count_(model.outputs().size()),
+        planner_(model, device, settings),
+        next_serial_(first_serial) {}
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
                           const Destination& destination, std::optional<Stream> stream,
                           std::span<Link> links = {});
 
+  /// Gives all outputs, as new tensors on the device.
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+
   /// Plans as much of a run as shapes alone decide. Null if that is nothing.
-  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes,
-                                      const std::vector<std::size_t>& outputs);
+  std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes);
 
   /// A new tensor on the device.
   [[nodiscard]] Tensor allocate(const Plan::Output& output) const;
@@ -59,6 +65,8 @@ class Engine {
   std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination,
                                     std::span<Link> links) const;
 
+  [[nodiscard]] std::vector<std::size_t> all_outputs() const;
+
   std::optional<Planned> find_plan(const PlanKey& key);
   Planned plan(const PlanKey& key);
 
@@ -71,6 +79,7 @@ class Engine {
   Device& device_;
   DeviceId id_;
   int threads_;
+  std::size_t output_count_;
 
   Mutex planning_;  // Taken before `mutex_`, so planning does not hold up other runs.
   Planner planner_;
@@ -78,7 +87,7 @@ class Engine {
   Mutex mutex_;
   std::map<PlanKey, CachedPlan> plans_;
   std::uint64_t clock_ = 0;
-  std::uint32_t contexts_made_ = 0;
+  std::uint32_t next_serial_;
   std::vector<std::unique_ptr<Context>> idle_;
 
   std::deque<std::shared_ptr<const Plan>> served_;  ///< Belongs to the background thread.

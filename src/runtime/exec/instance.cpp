@@ -3,15 +3,16 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "ops/outline.hpp"
 #include "runtime/exec/declared.hpp"
 
 namespace syclone::runtime {
 namespace {
 
-std::vector<std::size_t> first_positions(std::size_t count) {
-  std::vector<std::size_t> positions(count);
-  std::iota(positions.begin(), positions.end(), 0);
-  return positions;
+/// A graph without a model needs a program only for its control flow.
+control::Executor::Provider program_of(const ir::Graph& graph) {
+  if (!graph.needs(&ir::Op::is_control_flow)) return nullptr;
+  return [program = std::make_shared<const ir::Program>(ops::outline(graph))] { return program; };
 }
 
 /// Says how the feeds give two sizes to one name of a dimension. Empty if they do not.
@@ -39,38 +40,16 @@ Instance::Instance(const ir::Model& model, Device& device, const Settings& setti
       outputs_(model.outputs),
       device_(device),
       id_(device.info().id),
-      settings_(settings),
-      interpreter_(model.make_interpreter(*this)) {
-  if (model.graph) engine_.emplace(*model.graph, device, settings);
+      executor_(model.program, device, settings) {
+  if (model.graph && !model.graph->needs(&ir::Op::is_control_flow))
+    engine_.emplace(*model.graph, device, settings);
 }
 
-ir::Executor::Compiled Instance::compile(const ir::Graph& graph) {
-  return [engine = std::make_shared<Engine>(graph, device_, settings_),
-          outputs = first_positions(graph.outputs().size())](std::span<const Tensor> inputs) {
-    const auto allocate = [&](std::size_t, const Plan::Output& output) {
-      return engine->allocate(output);
-    };
-    return engine->run(inputs, outputs, allocate, std::nullopt);
-  };
-}
-
-Tensor Instance::read(const Tensor& tensor) { return copy_to(tensor, DeviceId{}); }
-
-Tensor Instance::stack(std::span<const Tensor> tensors) {
-  const Tensor& first = tensors.front();
-  Shape shape = first.shape();
-  shape.insert(shape.begin(), std::ssize(tensors));
-  Tensor stacked(device_.allocate(byte_count(first.dtype(), shape)), first.dtype(), shape, id_);
-  const auto queue = device_.make_queue(1);
-  for (auto* to = stacked.data<std::byte>(); const Tensor& tensor : tensors) {
-    require(tensor.dtype() == first.dtype() && tensor.shape() == first.shape(), "cannot stack ",
-            first.dtype(), first.shape(), " and ", tensor.dtype(), tensor.shape());
-    const Tensor dense = tensor.is_dense() ? tensor : copy_to(tensor, id_);
-    queue->copy(std::exchange(to, to + first.bytes()), dense.data(), first.bytes());
-    if (!tensor.is_dense()) queue->wait();
-  }
-  queue->wait();
-  return stacked;
+Instance::Instance(const ir::Graph& graph, Device& device, const Settings& settings)
+    : device_(device), id_(device.info().id), executor_(program_of(graph), device, settings) {
+  for (const ir::Port& input : graph.inputs()) inputs_.push_back(input.info);
+  for (const ir::Port& output : graph.outputs()) outputs_.push_back(output.info);
+  if (!graph.needs(&ir::Op::is_control_flow)) engine_.emplace(graph, device, settings);
 }
 
 std::optional<Tensor> Instance::given_for(const Request& request, std::size_t index, DType dtype,
@@ -110,18 +89,17 @@ std::vector<Datum> Instance::run_graph(const Request& request) {
   return {results.begin(), results.end()};
 }
 
-std::vector<Datum> Instance::interpret(const Request& request) {
+std::vector<Datum> Instance::run_program(const Request& request) {
   if (request.options.stream) device_.order_streams(*request.options.stream, std::nullopt);
   for (const auto& [name, feed] : request.feeds) await_producers(tensors_in(feed), std::nullopt);
   for (Link& link : request.links) link.capacity.reset();
-  const std::vector<Datum> all = interpreter_->run(request.feeds);
-  std::vector<Datum> results;
-  for (const std::size_t position : request.outputs) {
-    const DeviceId to = request.on_device[results.size()] ? id_ : DeviceId{};
-    Datum& result = results.emplace_back(all[position]);
-    for (Tensor& tensor : tensors_in(result)) tensor = copy_to(tensor, to);
-  }
-  // Only now is the caller's memory written, as results may have shared it.
+  std::vector<Datum> inputs;
+  Data for_initializers = request.feeds;
+  for (const TensorInfo& input : inputs_)
+    inputs.push_back(std::move(for_initializers.extract(input.name).mapped()));
+  std::vector<Datum> results =
+      executor_.run(inputs, for_initializers, request.outputs, request.on_device);
+  // The caller's memory is written last, as it may be that of an input.
   for (std::size_t index = 0; index < results.size(); ++index) {
     auto* tensor = std::get_if<Tensor>(&results[index]);
     const std::optional<Tensor> given =
@@ -138,21 +116,38 @@ std::vector<Datum> Instance::interpret(const Request& request) {
 }
 
 std::vector<Datum> Instance::run(const Request& request) {
-  if (!engine_ || request.feeds.size() != inputs_.size()) return interpret(request);
+  if (!engine_ || request.feeds.size() != inputs_.size()) return run_program(request);
   // Exporters give one name to sizes that need not be equal, but the graph relies on the names.
   const std::string conflict = find_conflict(inputs_, request.feeds);
   return conflict.empty() ? run_graph(request)
-                          : blaming(conflict, [&] { return interpret(request); });
+                          : blaming(conflict, [&] { return run_program(request); });
+}
+
+std::vector<Tensor> Instance::run(std::span<const Tensor> inputs) {
+  std::vector<std::size_t> outputs(outputs_.size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  if (engine_) {
+    const auto on_host = [](std::size_t, const Plan::Output& output) {
+      return Tensor::empty(output.dtype, output.shape);
+    };
+    return engine_->run(inputs, outputs, on_host, std::nullopt);
+  }
+  await_producers(inputs, std::nullopt);
+  std::vector<Tensor> results;
+  for (Datum& result : executor_.run(std::vector<Datum>(inputs.begin(), inputs.end()), {}, outputs,
+                                     std::vector<bool>(outputs.size(), false)))
+    results.push_back(std::get<Tensor>(std::move(result)));
+  return results;
 }
 
 std::shared_ptr<const Plan> Instance::prepare(const std::vector<Shape>& shapes) {
-  return engine_ ? engine_->prepare(shapes, first_positions(outputs_.size())) : nullptr;
+  return engine_ ? engine_->prepare(shapes) : nullptr;
 }
 
 void Instance::set_weight(const std::string& name, const Tensor& value) {
   const Tensor copy = copy_to(value, DeviceId{});
   if (engine_) engine_->set_weight(name, copy);
-  interpreter_->set_weight(name, copy);
+  executor_.set_weight(name, copy);
 }
 
 }  // namespace syclone::runtime

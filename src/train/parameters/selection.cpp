@@ -104,15 +104,16 @@ class Aliases {
 }  // namespace
 
 Selection::Selection(const interchange::Source& source, const TrainerOptions& options) {
+  const interchange::Initializers& initializers = initializers_of(source);
   const interchange::WeightUses uses = find_weight_uses(source);
   require(options.batch_statistics != true || uses.has_batch_norms,
           "batch_statistics is set, but the model has no batch norms. An export for inference "
           "folds them into its convolutions: export it in training mode");
   Names parameters;
   for (const auto& [name, use] : uses.weights) {
-    if (is_parameter(name, use, source.initializers.at(name))) parameters.insert(name);
+    if (is_parameter(name, use, initializers.at(name))) parameters.insert(name);
   }
-  ties = find_ties(parameters, uses, source.initializers);
+  ties = find_ties(parameters, uses, initializers);
 
   const Aliases aliases(uses, ties);
   Names allowed;
@@ -133,7 +134,7 @@ Selection::Selection(const interchange::Source& source, const TrainerOptions& op
       constants.insert(name);
     } else if (!left_alone.contains(name)) {
       trained.insert(name);
-      expanded_axes[name] = find_expanded_axes(use, source.initializers.at(name));
+      expanded_axes[name] = find_expanded_axes(use, initializers.at(name));
     }
   }
 }

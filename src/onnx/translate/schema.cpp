@@ -1,4 +1,4 @@
-#include "onnx/trace/schema.hpp"
+#include "onnx/translate/schema.hpp"
 
 #include <onnx/defs/schema.h>
 
@@ -8,13 +8,12 @@
 
 #include "core/error.hpp"
 #include "ir/registry.hpp"
+#include "onnx/translate/translator.hpp"
 
 namespace syclone::interchange {
 namespace {
 
-using Input = Holder<ir::Value>;
-
-void describe(ir::Value value, onnx::TypeProto& proto) {
+void describe_tensor(ir::Value value, onnx::TypeProto& proto) {
   proto.mutable_tensor_type()->set_elem_type(static_cast<int>(value.dtype()));
   auto* shape = proto.mutable_tensor_type()->mutable_shape();
   for (const ir::Dim& extent : value.shape()) {
@@ -23,13 +22,13 @@ void describe(ir::Value value, onnx::TypeProto& proto) {
   }
 }
 
-onnx::TypeProto to_proto(const Input& input) {
+onnx::TypeProto to_proto(const ir::Traced& input) {
   onnx::TypeProto proto;
   if (const auto* value = std::get_if<ir::Value>(&input)) {
-    describe(*value, proto);
+    describe_tensor(*value, proto);
   } else if (const auto* items = std::get_if<std::vector<ir::Value>>(&input)) {
     auto* element = proto.mutable_sequence_type()->mutable_elem_type();
-    if (!items->empty()) describe(items->front(), *element);
+    if (!items->empty()) describe_tensor(items->front(), *element);
   }
   return proto;
 }
@@ -53,28 +52,6 @@ decltype(auto) checked(const Action& action) {
   }
 }
 
-void check_types(const onnx::OpSchema& schema, std::span<const Input> inputs) {
-  std::map<std::string, DType> bound;
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const auto* value = std::get_if<ir::Value>(&inputs[index]);
-    if (value == nullptr) continue;
-    const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
-    const DType dtype = value->dtype();
-    const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) {
-      return *name == wanted;
-    };
-    if (std::ranges::none_of(formal.GetTypes(), is_this_type)) {
-      std::set<std::string> allowed;
-      for (const std::string* name : formal.GetTypes()) allowed.insert(*name);
-      fail("its input ", formal.GetName(), " is ", dtype, ": expected one of ", allowed);
-    }
-    if (!formal.GetIsHomogeneous()) continue;
-    const DType expected = bound.emplace(formal.GetTypeStr(), dtype).first->second;
-    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ",
-            expected, ", like the others");
-  }
-}
-
 /// An operator without a schema may gain inputs from release to release, which must not be ignored.
 void check_input_count(const onnx::NodeProto& node) {
   const int known = ir::max_inputs(operator_of(node)).value_or(node.input_size());
@@ -83,8 +60,7 @@ void check_input_count(const onnx::NodeProto& node) {
 }
 
 bool is_defined(const std::string& name, const onnx::OpSchema* schema) {
-  return ir::find_operator(name) != nullptr || is_container_operator(name) || name == "If" ||
-         name == "Loop" || name == "Scan" ||
+  return ir::find_operator(name) != nullptr || is_structural(name) ||
          (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()));
 }
 
@@ -121,10 +97,10 @@ std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets) {
                            : concat("the operator ", name, " is not supported");
 }
 
-void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, const Opsets& opsets) {
+const onnx::OpSchema* check_node(const onnx::NodeProto& node, const Opsets& opsets) {
   const onnx::OpSchema* schema = find_schema(node, opsets);
   check_input_count(node);
-  if (schema == nullptr) return;
+  if (schema == nullptr) return nullptr;
   // Deprecated operators are still in use, and libonnx would refuse them outright.
   if (schema->Deprecated()) {
     const onnx::OpSchema* before =
@@ -133,11 +109,33 @@ void check_node(const onnx::NodeProto& node, std::span<const Input> inputs, cons
                                : onnx::OpSchemaRegistry::Schema(node.op_type(), domain_of(node));
   }
   checked([&] { schema->Verify(node); });
-  if (!is_container_operator(node.op_type())) check_types(*schema, inputs);
+  return schema;
+}
+
+void check_types(const onnx::OpSchema& schema, std::span<const ir::Traced> inputs) {
+  std::map<std::string, DType> bound;
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const auto* value = std::get_if<ir::Value>(&inputs[index]);
+    if (value == nullptr) continue;
+    const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
+    const DType dtype = value->dtype();
+    const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) {
+      return *name == wanted;
+    };
+    if (std::ranges::none_of(formal.GetTypes(), is_this_type)) {
+      std::set<std::string> allowed;
+      for (const std::string* name : formal.GetTypes()) allowed.insert(*name);
+      fail("its input ", formal.GetName(), " is ", dtype, ": expected one of ", allowed);
+    }
+    if (!formal.GetIsHomogeneous()) continue;
+    const DType expected = bound.emplace(formal.GetTypeStr(), dtype).first->second;
+    require(dtype == expected, "its input ", formal.GetName(), " is ", dtype, ": expected ",
+            expected, ", like the others");
+  }
 }
 
 std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node,
-                                                     std::span<const Input> inputs,
+                                                     std::span<const ir::Traced> inputs,
                                                      const Opsets& opsets) {
   const onnx::OpSchema* schema = find_schema(node, opsets);
   if (schema == nullptr) return std::nullopt;
@@ -147,7 +145,7 @@ std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node
       *complete.add_attribute() = attribute.default_value;
   }
   std::vector<onnx::TypeProto> types;
-  for (const Input& input : inputs) {
+  for (const ir::Traced& input : inputs) {
     if (input.index() == 0) complete.set_input(static_cast<int>(types.size()), "");
     types.push_back(to_proto(input));
   }

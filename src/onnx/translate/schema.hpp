@@ -6,8 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "ir/graph.hpp"
-#include "onnx/trace/containers.hpp"
+#include "ir/program.hpp"
 #include "onnx/io/source.hpp"
 
 namespace onnx {
@@ -29,13 +28,16 @@ const onnx::OpSchema* find_schema(const onnx::NodeProto& node, const Opsets& ops
 /// Empty if the node's operator is supported.
 std::string why_unsupported(const onnx::NodeProto& node, const Opsets& opsets);
 
-/// Throws `Error` unless the node's attributes, and its inputs' number and types, fit its schema.
-void check_node(const onnx::NodeProto& node, std::span<const Holder<ir::Value>> inputs,
-                const Opsets& opsets);
+/// Throws `Error` unless the node's attributes, and the number of its inputs, fit its schema. Gives
+/// that schema, or null if it has none.
+const onnx::OpSchema* check_node(const onnx::NodeProto& node, const Opsets& opsets);
+
+/// Throws `Error` unless the tensors among `inputs` have types that `schema` allows.
+void check_types(const onnx::OpSchema& schema, std::span<const ir::Traced> inputs);
 
 /// The standard's definition of the node in other operators, if it has one.
 std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node,
-                                                     std::span<const Holder<ir::Value>> inputs,
+                                                     std::span<const ir::Traced> inputs,
                                                      const Opsets& opsets);
 
 }  // namespace syclone::interchange

@@ -1,0 +1,22 @@
+// What the layers above may know of a model's file. Like the other headers that they use, this one
+// does not include protobuf.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ir/stored.hpp"
+
+namespace syclone::interchange {
+
+struct Source;
+
+using Initializers = std::map<std::string, ir::StoredTensor>;
+
+/// Those of the main graph.
+const Initializers& initializers_of(const Source& source);
+
+/// How often it uses each operator.
+const std::map<std::string, int>& operators_of(const Source& source);
+
+}  // namespace syclone::interchange

@@ -1,0 +1,20 @@
+// The instructions for operators that compute: by a definition of Syclone's own, or by a function.
+#pragma once
+
+#include "onnx/translate/translator.hpp"
+
+namespace onnx {
+class OpSchema;
+}
+
+namespace syclone::interchange {
+
+/// `schema` is null for an operator outside the standard.
+ir::Apply translate_operator(const onnx::NodeProto& node, const onnx::OpSchema* schema,
+                             const DialectPtr& dialect);
+
+/// For a function of the model's own, or else the one that the standard defines the operator by.
+ir::Invoke translate_call(const onnx::NodeProto& node, const onnx::OpSchema* schema,
+                          const DialectPtr& dialect);
+
+}  // namespace syclone::interchange
