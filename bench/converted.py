@@ -17,7 +17,8 @@ from torch import nn
 from torch._inductor import config
 
 import syclone.torch
-from bench import architectures, measure
+from bench import measure
+from bench.models import architectures
 from bench.train import MEANINGFUL_ERROR, Task
 
 MODELS = ("alexnet", "vgg11", "googlenet", "resnet50", "bert", "lstm")

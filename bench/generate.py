@@ -15,7 +15,8 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 import syclone
-from bench import architectures, measure, models, sides
+from bench import measure, models, sides
+from bench.models import architectures
 
 LINKS = {f"present.{index}": f"past.{index}" for index in range(24)}
 PROMPT_TOKENS = 8

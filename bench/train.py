@@ -20,7 +20,8 @@ from torch import nn
 from torchvision.models import resnet
 
 import syclone
-from bench import architectures, measure, models
+from bench import measure, models
+from bench.models import architectures
 
 CPU_BATCHES = {"resnet18": 16, "alexnet": 32, "minilm": 16}
 GPU_BATCHES = {"resnet50": 64, "bert": 32}

@@ -62,11 +62,12 @@ def test_general_solves(csr, method, dtype):
     a = dominant(rng, 1100, 0.01, dtype)
     a = sp.csr_array(a + a.conj().T) if method == "cg" else a
     helpers = [None, BlockJacobi(1), BlockJacobi(7), csr(sp.diags_array(1 / a.diagonal()))]
+    factors = scipy.linalg.lu_factor(a.toarray())  # Sparse ones would fill up, and take far longer.
     for helper, sides in zip(helpers, ((), (3,), (), (2,)), strict=True):
         b = numbers(rng, (1100, *sides), dtype)
         x = csr(a).solve(b, method, preconditioner=None if method == "direct" else helper)
         tolerance = 1e-3 if np.finfo(dtype).bits == 32 else 1e-9
-        wanted = linalg.spsolve(a.tocsc(), b)
+        wanted = scipy.linalg.lu_solve(factors, b)
         assert (x.shape, x.dtype) == (wanted.shape, wanted.dtype)
         # An iterative method stops by a norm, so only that is bounded.
         assert np.linalg.norm(x - wanted) <= tolerance * np.linalg.norm(wanted)

@@ -9,7 +9,7 @@ import torch
 import torchvision
 import transformers
 
-from bench import architectures
+from bench.models import architectures
 
 Feeds = dict[str, torch.Tensor]
 
