@@ -139,7 +139,7 @@ def training(options: argparse.Namespace) -> Figures:
         options.threads,
         options.precision,
         class_axis=1 if network.classes else None,
-        batch_statistics=True,
+        batch_statistics="BatchNormalization" in graph.operators,
     )
     batch = network.batch * trainer.ranks
     data = open_data(
