@@ -89,9 +89,9 @@ def run_gradients(graph, feeds, wrt, device="cpu", precision="fp32"):
 
 
 def check_finite_differences(
-    graph, feeds, of, wrt, weights=None, tolerance=1e-6, step=1e-6, seed=1
+    graph, feeds, of, wrt, weights=None, tolerance=1e-6, step=1e-6, seed=1, probed=None
 ):
-    """Compares a float64 model's slope along a random direction of each of `wrt`."""
+    """Compares a float64 model's slope along a random direction of each of `wrt`, or `probed`."""
     gradient, seeded = differentiate(graph, feeds, of, wrt, seed)
     found = run_gradients(gradient, seeded, wrt)
     session, rng = syclone.Session(graph, "cpu"), np.random.default_rng(2)
@@ -102,7 +102,9 @@ def check_finite_differences(
         outputs = session.run(of, feeds | ({name: value} if name in feeds else {}))
         return sum(np.vdot(y, seeded[f"{key}_grad"]) for key, y in zip(of, outputs, strict=True))
 
-    for name, slope in zip(wrt, found, strict=True):
+    slopes = dict(zip(wrt, found, strict=True))
+    for name in probed or wrt:
+        slope = slopes[name]
         start = feeds[name] if name in feeds else weights[name]
         assert slope.shape == start.shape
         direction = rng.standard_normal(start.shape)

@@ -64,15 +64,15 @@ def test_whole_model(name, tmp_path):
     wide = syclone.Graph(widened(model))
     sample = wrt[:: len(wrt) // 4]
     weights = {key: parameters[key].detach().numpy() for key in sample}
-    check_finite_differences(wide, wide_feeds, ["y"], sample, weights, tolerance=1e-5, step=1e-8)
-
-    gradient, seeded = differentiate(wide, wide_feeds, ["y"], wrt)
+    _, seeded, found = check_finite_differences(
+        wide, wide_feeds, ["y"], wrt, weights, tolerance=1e-5, step=1e-8, probed=sample
+    )
     y = module(*map(torch.tensor, wide_feeds.values()))
     wanted = joined(
         x.numpy()
         for x in torch.autograd.grad(y, list(parameters.values()), torch.tensor(seeded["y_grad"]))
     )
-    assert relative_error(joined(run_gradients(gradient, seeded, wrt)), wanted) < 1e-6
+    assert relative_error(joined(found), wanted) < 1e-6
 
     gradient, seeded = differentiate(syclone.Graph(model), feeds, ["y"], wrt)
     for device in DEVICES:
