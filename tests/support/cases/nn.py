@@ -138,7 +138,9 @@ def norm(draw, scale, kind, channels):
         "layer": lambda: net.LayerNormalization(*operands),
         "group": lambda: net.GroupNormalization(*operands, num_groups=2),
     }[kind]()
-    return Case.of(net, y, NORMS[kind])
+    # ONNX Runtime's group norm loses digits to the mean, so PyTorch in float64 is the oracle.
+    exact = NORMS[kind](*(torch.tensor(x).double() for x in net.feeds.values()))
+    return Case.of(net, y, NORMS[kind], expected=[exact.float().numpy()])
 
 
 @cases(mode=["nearest", "linear", "cubic"])
