@@ -116,6 +116,7 @@ Tracer::List Tracer::apply(const ir::If& action, List operands) {
 Tracer::List Tracer::apply(const ir::Loop& action, List operands) {
   const auto given = std::span<const Traced>(operands).subspan(ir::Loop::first_carried);
   const auto captured = given.subspan(action.carried + action.scanned);
+  // A sparse matrix is an error whether or not the loop is left to the runtime.
   for (const Traced& operand : given.first(action.carried + action.scanned)) {
     if (std::holds_alternative<Value>(operand)) dense_tensor(operand);
   }

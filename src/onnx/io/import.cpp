@@ -47,7 +47,7 @@ std::vector<TensorInfo> required_inputs(const Source& source) {
 std::shared_ptr<const ir::Program> translate_model(const Source& source,
                                                    const std::set<std::string>& weights,
                                                    Mode mode = {}) {
-  const auto program = std::make_shared<ir::Program>();
+  auto program = std::make_shared<ir::Program>();
   Translator translator(
       std::make_shared<const Dialect>(Dialect{source, source.opsets, std::move(mode)}));
   ir::InputShapes shapes;

@@ -148,14 +148,15 @@ ir::Value Importer::import_tensor(const RunValue& given, Pin pin, Guard& guard) 
   return graph_.add_input({"", tensor.dtype(), {}}, dims_of(guard.shape));
 }
 
-Pattern Importer::generalise(const History::key_type& key, const Shape& sizes,
-                             const ir::Dims* expected) {
+Pattern Importer::generalise(const HistoryKey& key, const Shape& sizes, const ir::Dims* expected) {
   const auto earlier = history_.find(key);
   Pattern pattern = earlier == history_.end() ? exactly(sizes) : earlier->second;
   const bool has_expected = expected != nullptr && expected->size() == sizes.size();
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     const bool is_open = has_expected && !(*expected)[axis].is_constant();
-    if (!is_open && pattern[axis] == SizePattern{sizes[axis]}) continue;
+    // An empty axis, such as that of a new cache, is about to grow.
+    const bool is_empty_axis = heeds_expected_ && !key.of_elements && sizes[axis] == 0;
+    if (!is_open && !is_empty_axis && pattern[axis] == SizePattern{sizes[axis]}) continue;
     const auto [symbol, is_new] = symbols_.try_emplace(
         {pattern[axis], is_open ? to_string((*expected)[axis]) : "", sizes[axis]},
         std::ssize(symbols_));

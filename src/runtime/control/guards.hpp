@@ -56,9 +56,16 @@ struct Guard {
   bool is_pinned = false;
 };
 
-/// The patterns that the regions at one place were compiled for: by slot, by whether they are of
-/// elements and not of a shape, and by their length.
-using History = std::map<std::tuple<ir::Slot, bool, std::size_t>, Pattern>;
+struct HistoryKey {
+  auto operator<=>(const HistoryKey&) const = default;
+
+  ir::Slot slot;
+  bool of_elements;  ///< Else of the shape.
+  std::size_t length;
+};
+
+/// The patterns that the regions at one site were last compiled for.
+using History = std::map<HistoryKey, Pattern>;
 
 /// Brings the values of a run into a graph, and writes the guards under which that graph serves
 /// other runs.
@@ -88,7 +95,7 @@ class Importer {
 
  private:
   ir::Value import_tensor(const RunValue& given, Pin pin, Guard& guard);
-  Pattern generalise(const History::key_type& key, const Shape& sizes, const ir::Dims* expected);
+  Pattern generalise(const HistoryKey& key, const Shape& sizes, const ir::Dims* expected);
 
   ir::Graph& graph_;
   const History& history_;
