@@ -61,7 +61,6 @@ std::optional<double> Node::scalar() const {
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
 }
 
-
 Type Tuple::infer(const Operands& operands) const {
   Type type;
   for (std::size_t index = 0; index < operands.size(); ++index)

@@ -163,9 +163,9 @@ class Mapper {
     const Values decomposed = results_of(blaming(batch.sample.node().origin, [&] {
       return fused != nullptr ? fused->expand(batch.sample.inputs()) : op.decompose(batch.sample);
     }));
-    const bool is_primitive = std::ranges::any_of(find_ancestors(decomposed, first), [&](NodeId id) {
-      return graph_[id].as<ir::Standard>() != nullptr;
-    });
+    const bool is_primitive =
+        std::ranges::any_of(find_ancestors(decomposed, first),
+                            [&](NodeId id) { return graph_[id].as<ir::Standard>() != nullptr; });
     return is_primitive ? one_by_one(batch) : map(decomposed, first);
   }
 

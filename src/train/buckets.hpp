@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "train/program.hpp"
 #include "distributed/ranks.hpp"
+#include "train/program.hpp"
 #include "train/variables.hpp"
 
 namespace syclone::train {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "ir/graph.hpp"
 #include "distributed/ranks.hpp"
+#include "ir/graph.hpp"
 
 namespace syclone::train {
 

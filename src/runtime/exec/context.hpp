@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
-#include "runtime/plan/plan.hpp"
 #include "runtime/exec/queued_run.hpp"
+#include "runtime/plan/plan.hpp"
 
 namespace syclone::runtime {
 

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "device/device.hpp"
 #include "core/fork.hpp"
+#include "device/device.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone::runtime {
