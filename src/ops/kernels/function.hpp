@@ -41,7 +41,7 @@ enum class Fn : std::uint8_t {
   less_equal,
   when,    ///< b if a is not zero, else -0, which adding leaves without trace.
   unless,  ///< b if a is zero, else -0.
-  select,  ///< b if a is not zero, else c. Programs spell it as `when` plus `unless`.
+  select,  ///< b if a is not zero, else c. Programs write it as `when` plus `unless`.
 
   // Functions that only the portable kernel has.
   pow,

@@ -47,7 +47,7 @@ class Grouped {
   [[nodiscard]] Value fused() const {
     const auto [q, scale] = scaled_query();
     Values operands{q, swap_last(shared(attention_.key)), values()};
-    // One operand for both lets a GPU skip the blocks that are hidden.
+    // One operand for both lets a kernel skip the blocks that are hidden.
     const Value bias = attention_.bias ? hide(widen(attention_.bias), attention_.mask) : Value();
     const Value mask = bias ? Value() : attention_.mask;
     if (bias || mask) operands.push_back(split(bias ? bias : mask));
