@@ -13,7 +13,8 @@
 
 namespace syclone {
 
-/// Building a graph needs a size or a value that only a run will tell. The executor of programs can go on.
+/// Building a graph needs a size or a value that only a run will tell. The executor of programs can
+/// go on.
 class Undecided : public ModelError {
  public:
   using ModelError::ModelError;

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include "device/device.hpp"
 #include "core/memory.hpp"
 #include "core/scalar.hpp"
 #include "core/view.hpp"
+#include "device/device.hpp"
 #include "ir/op.hpp"
 
 namespace syclone::sparse {
@@ -99,7 +99,8 @@ class Emitter : public Launcher {
 
   /// Appends the procedure that `prepare` gives. It may touch `views`, and what `prepare`
   /// allocates.
-  virtual void drive_from_host(const std::vector<View>& views, const std::function<Procedure()>& prepare) = 0;
+  virtual void drive_from_host(const std::vector<View>& views,
+                               const std::function<Procedure()>& prepare) = 0;
 
   /// The number by which a kernel makes the run fail with `message`.
   virtual std::int32_t fault(const std::string& message) = 0;
@@ -133,10 +134,10 @@ using Undo = std::function<void(Emitter&, const View& made, const View& original
 
 /// What is known of an operand without fetching it.
 struct OperandFacts {
-  std::int32_t identity = -1;    ///< Equal for operands that are the same value.
-  bool is_fixed = false;         ///< `prepared` does its work once, and not in each run.
-  std::int64_t dense_axis = -1;  ///< If known, an axis along which it lies as adjacent floats.
-  std::optional<View> destination{};    ///< The part of a concatenation that already holds it.
+  std::int32_t identity = -1;         ///< Equal for operands that are the same value.
+  bool is_fixed = false;              ///< `prepared` does its work once, and not in each run.
+  std::int64_t dense_axis = -1;       ///< If known, an axis along which it lies as adjacent floats.
+  std::optional<View> destination{};  ///< The part of a concatenation that already holds it.
 };
 
 /// One node's operands and result.

@@ -6,8 +6,8 @@
 
 #include "ir/registry.hpp"
 #include "ops/elementwise/elementwise.hpp"
-#include "ops/reduce/reduce.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/reduce/reduce.hpp"
 
 namespace syclone::ops {
 

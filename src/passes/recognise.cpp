@@ -1,4 +1,4 @@
-// Finds GELU, layer norm and centring where a model spells them out.
+// Finds GELU, layer norm and centring where a model writes them out.
 #include <algorithm>
 #include <array>
 #include <cmath>

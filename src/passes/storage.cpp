@@ -4,8 +4,8 @@
 
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/product.hpp"
-#include "ops/training/update.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/training/update.hpp"
 
 namespace syclone::passes {
 
@@ -89,8 +89,9 @@ DType Storage::of(const ir::Graph& graph, ir::NodeId id) const {
   if (id < std::ssize(narrowed_) && narrowed_[id]) return narrow_type_;
   // Element-wise kernels can always write 16-bit floats, as casts must.
   const bool is_map = node.as<ops::Elementwise>() != nullptr || node.as<ops::Chain>() != nullptr;
-  const bool widened = is_half(node.type.dtype) && ((half_storage_ == HalfStorage::widened && !is_map) ||
-                                                    multiplies_by_itself(graph, node));
+  const bool widened =
+      is_half(node.type.dtype) &&
+      ((half_storage_ == HalfStorage::widened && !is_map) || multiplies_by_itself(graph, node));
   return widened ? DType::float32 : node.type.dtype;
 }
 

@@ -24,6 +24,7 @@ def is_traceable(schema):
 
 
 def test_the_generated_files_are_current():
+    pytest.importorskip("ruff")
     stored = {path: path.read_text() for path in generate_ops.FOLDER.glob("*.py")}
     assert stored == generate_ops.generate(), "run tools/generate_ops.py"
 

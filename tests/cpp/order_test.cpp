@@ -17,7 +17,8 @@ void add_step(Plan& plan, std::vector<Plan::Use> uses) {
 
 TEST(Order, LetsBranchesRunAtOnce) {
   Plan plan;
-  for (std::size_t index = 0; index < 4; ++index) plan.buffers.push_back({Location::arena, index, 1});
+  for (std::size_t index = 0; index < 4; ++index)
+    plan.buffers.push_back({Location::arena, index, 1});
   add_step(plan, {{0, true}});
   add_step(plan, {{0, false}, {1, true}});
   add_step(plan, {{0, false}, {2, true}});
@@ -32,9 +33,7 @@ TEST(Order, KeepsEveryWriteApartFromOtherUsesOfItsBytes) {
     Plan plan;
     for (int index = 0; index < 100; ++index)
       plan.buffers.push_back({Location::arena, random() % bytes, 1 + random() % 4});
-    const auto any_buffer = [&] {
-      return static_cast<BufferId>(random() % plan.buffers.size());
-    };
+    const auto any_buffer = [&] { return static_cast<BufferId>(random() % plan.buffers.size()); };
     for (int step = 0; step < 200; ++step)
       add_step(plan, {{any_buffer(), false}, {any_buffer(), true}});
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "backends/cpu/nn/attention.hpp"
 #include "backends/cpu/conv/winograd.hpp"
+#include "backends/cpu/nn/attention.hpp"
 
 namespace syclone::cpu {
 namespace {

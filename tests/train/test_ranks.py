@@ -182,7 +182,7 @@ def test_mpi_is_loaded_only_for_several_ranks(tmp_path):
 
 def test_a_program_may_start_and_end_mpi_itself(tmp_path, mpi):
     """It loads the library for itself alone, as mpi4py does, and that one must be taken."""
-    library = MPICH / "lib/libmpi.so.12" if mpi == "mpich" else f"{sys.prefix}/lib/libmpi.so.40"
+    library = MPICH / "lib/libmpi.so.12" if mpi == "mpich" else "libmpi.so.40"
     code = f"""
 import ctypes
 mpi, serialized = ctypes.CDLL("{library}"), 2

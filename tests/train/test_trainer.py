@@ -162,6 +162,7 @@ LOSSES = {
 @pytest.mark.parametrize("case", LOSSES)
 def test_losses(device, case):
     name, tail, make_labels, function = LOSSES[case]
+    torch.manual_seed(0)
     draw, module = Draw(0), copy.deepcopy(nn.Sequential(nn.Linear(3, 6), *tail))
     x, labels = draw.array([4, 3]), make_labels(draw)
     trainer = Trainer(export(module, torch.tensor(x)), name, SGD(1), device)

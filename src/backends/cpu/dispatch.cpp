@@ -7,8 +7,8 @@
 #include <sys/auxv.h>
 #endif
 
-#include "core/error.hpp"
 #include "backends/cpu/products/gemm.hpp"
+#include "core/error.hpp"
 
 namespace syclone::cpu {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "core/memory.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "core/memory.hpp"
 
 namespace syclone::cpu {
 

@@ -14,9 +14,9 @@
 #include <thread>
 #include <vector>
 
-#include "core/interrupt.hpp"
 #include "backends/cpu/cores.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "core/interrupt.hpp"
 
 namespace syclone::cpu {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.hpp"
 #include "backends/gpu/kernels.hpp"
 #include "backends/nvidia/tensor_map.hpp"
+#include "core/error.hpp"
 
 namespace syclone::cuda {
 namespace {

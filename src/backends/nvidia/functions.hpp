@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "device/launch.hpp"
 #include "backends/nvidia/driver.hpp"
+#include "device/launch.hpp"
 
 namespace syclone::cuda {
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "device/device.hpp"
 #include "backends/nvidia/driver.hpp"
 #include "backends/nvidia/functions.hpp"
+#include "device/device.hpp"
 
 namespace syclone::cuda {
 

@@ -30,19 +30,19 @@ struct Header {
     return ceil_div<std::size_t>(element_count(shape) * bits_of(dtype), 8);
   }
 
-  /// A tensor from `bytes()` bytes, which `read(char*)` provides. Packed codes get a byte each.
+  /// A tensor from `bytes()` bytes, which `read(char*)` provides. Packed values get a byte each.
   template <class Read>
   [[nodiscard]] Tensor fill(const Read& read) const {
     Tensor tensor = Tensor::empty(dtype, shape);
     read(tensor.data<char>());
-    auto* codes = tensor.data<std::uint8_t>();
+    auto* quantized = tensor.data<std::uint8_t>();
     if (const int bits = bits_of(dtype); bits < 8) {
       for (std::int64_t index = tensor.size(); index-- > 0;) {
-        codes[index] = codes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
+        quantized[index] = quantized[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
       }
     }
     if (dtype == DType::boolean)
-      std::for_each_n(codes, tensor.size(), [](auto& code) { code = code != 0; });
+      std::for_each_n(quantized, tensor.size(), [](auto& code) { code = code != 0; });
     return tensor;
   }
 

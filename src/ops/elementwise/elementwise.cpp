@@ -7,9 +7,9 @@
 
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
-#include "ops/elementwise/quantized.hpp"
 #include "ops/elementwise/expression.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/elementwise/quantized.hpp"
 #include "ops/elementwise/retype.hpp"
 
 namespace syclone::ops {
@@ -106,9 +106,7 @@ ir::Type Chain::infer(const ir::Operands& operands) const {
   return {result, broadcast_all(operands, Dims(rank, 1))};
 }
 
-View Chain::lower(Lowering& lowering) const {
-  return lower_program(lowering, program, arithmetic);
-}
+View Chain::lower(Lowering& lowering) const { return lower_program(lowering, program, arithmetic); }
 
 Value apply(Fn fn, const std::vector<Value>& operands) {
   return ir::make<Elementwise>(operands, fn,

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "ir/registry.hpp"
-#include "ops/elementwise/portable/map.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/elementwise/portable/map.hpp"
 #include "ops/movement/view.hpp"
 
 namespace syclone::ops {

@@ -33,14 +33,14 @@ struct Reinterpret final : ir::Op {
     return view;
   }
 
-  /// Only stored codes can be written under another type.
+  /// Only stored quantised values can be written under another type.
   [[nodiscard]] Value decompose(Value result) const override {
     const auto* constant = result.input(0).as<ir::Constant>();
     const auto* parameter = result.input(0).as<ir::Parameter>();
     if (constant == nullptr && parameter == nullptr) return Op::decompose(result);
-    const auto codes =
+    const auto quantized =
         std::make_shared<Tensor>(constant != nullptr ? constant->tensor : parameter->initial.get());
-    return result.graph().constant({{codes, codes->data()}, type, codes->shape()});
+    return result.graph().constant({{quantized, quantized->data()}, type, quantized->shape()});
   }
 
   DType type;
@@ -112,18 +112,18 @@ Value reinterpret(Value x, DType type) {
   return x.dtype() == type ? x : ir::make<Reinterpret>({x}, type);
 }
 
-Value decode(Value codes) {
+Value decode(Value quantized) {
   constexpr int code_count = 256;
-  const auto format = float_code(codes.dtype());
-  const int mask = (1 << bits_of(codes.dtype())) - 1;
-  const double highest = integer_range(codes.dtype()).second;
+  const auto format = float_code(quantized.dtype());
+  const int mask = (1 << bits_of(quantized.dtype())) - 1;
+  const double highest = integer_range(quantized.dtype()).second;
   const Tensor table = Tensor::empty(DType::float32, {code_count});
   for (int byte = 0; byte < code_count; ++byte) {
     const int code = byte & mask;
     table.data<float>()[byte] =
         format ? format->decode(code) : static_cast<float>(code > highest ? code - mask - 1 : code);
   }
-  return gather(codes.graph().constant(table), reinterpret(codes, DType::uint8), 0);
+  return gather(quantized.graph().constant(table), reinterpret(quantized, DType::uint8), 0);
 }
 
 Value encode(Value x, DType type, const Rounding& rounding) {

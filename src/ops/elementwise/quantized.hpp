@@ -15,7 +15,7 @@ struct Rounding {
 };
 
 /// Gives float32, which holds every code's value.
-ir::Value decode(ir::Value codes);
+ir::Value decode(ir::Value quantized);
 ir::Value encode(ir::Value x, DType type, const Rounding& rounding = {});
 
 /// The same bits as another type of the same size.

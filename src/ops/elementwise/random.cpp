@@ -6,8 +6,8 @@
 #include <random>
 
 #include "device/lowering.hpp"
-#include "ops/elementwise/portable/random.hpp"
 #include "ops/build.hpp"
+#include "ops/elementwise/portable/random.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -1,6 +1,6 @@
 // An operator that gives its input, and takes no gradient back to it.
-#include "ir/gradient.hpp"
 #include "device/lowering.hpp"
+#include "ir/gradient.hpp"
 #include "ops/build.hpp"
 
 namespace syclone::ops {

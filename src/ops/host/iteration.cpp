@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "ops/reduce/dots.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/reduce/dots.hpp"
 
 namespace syclone::ops {
 namespace {
-
 
 /// What the plan sets aside for a solver.
 struct Workspace {
@@ -34,8 +33,7 @@ struct Workspace {
 
 class DeviceSpace final : public sparse::VectorSpace {
  public:
-  DeviceSpace(const Workspace& workspace, HostDriver& driver)
-      : own_(workspace), driver_(driver) {}
+  DeviceSpace(const Workspace& workspace, HostDriver& driver) : own_(workspace), driver_(driver) {}
 
   void combine(Vector to, const std::vector<Term>& terms) override {
     visit_wide(own_.vectors.dtype, [&]<class T>(T) {
@@ -124,8 +122,8 @@ class DeviceSpace final : public sparse::VectorSpace {
 
 }  // namespace
 
-SolvedViews iterate(Emitter& emit, const LinearSystem& system,
-                    const sparse::KrylovOptions& options, const View& b) {
+SolvedViews iterate(Emitter& emit, const LinearSystem& system, const sparse::KrylovOptions& options,
+                    const View& b) {
   const std::int64_t sides = b.shape()[1];
   const std::int64_t parts = b.shape()[2];
   const std::int64_t length = b.shape()[0] * parts;

@@ -28,7 +28,7 @@ struct SolvedViews {
 };
 
 /// Solves for one right side after the other.
-SolvedViews iterate(Emitter& emit, const LinearSystem& system,
-                    const sparse::KrylovOptions& options, const View& b);
+SolvedViews iterate(Emitter& emit, const LinearSystem& system, const sparse::KrylovOptions& options,
+                    const View& b);
 
 }  // namespace syclone::ops

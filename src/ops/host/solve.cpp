@@ -2,14 +2,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/host/iteration.hpp"
 #include "ops/elementwise/map.hpp"
-#include "ops/sparse/sparse_operators.hpp"
 #include "ops/host/direct.hpp"
+#include "ops/host/iteration.hpp"
+#include "ops/sparse/sparse_operators.hpp"
 
 namespace syclone::ops {
 namespace {
-
 
 /// Numbers lie along a last axis, of one part or of a real and an imaginary one.
 Value join_parts(Value real, Value imaginary) {
@@ -233,7 +232,8 @@ Values define_solve(const Call& call) {
   return results;
 }
 
-[[maybe_unused]] const bool has_solve_operators = ir::register_operators({{"syclone.Solve", define_solve}});
+[[maybe_unused]] const bool has_solve_operators =
+    ir::register_operators({{"syclone.Solve", define_solve}});
 
 }  // namespace
 }  // namespace syclone::ops

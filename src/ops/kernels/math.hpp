@@ -50,7 +50,8 @@ inline void raise_flag(std::int32_t* flag, std::int32_t number) {
 #endif
 }
 
-/// Sets a flag in the host's memory, which sees all earlier writes by the time that it sees this one.
+/// Sets a flag in the host's memory, which sees all earlier writes by the time that it sees this
+/// one.
 template <class T>
 void release_to_host(T* flag) {
 #ifdef __SYCL_DEVICE_ONLY__

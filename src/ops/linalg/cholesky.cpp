@@ -4,15 +4,14 @@
 
 #include <algorithm>
 
-#include "ops/linalg/portable/strided.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
+#include "ops/linalg/portable/strided.hpp"
 #include "ops/linalg/strided.hpp"
 
 namespace syclone::ops {
 namespace {
-
 
 struct Range {
   std::int64_t first;

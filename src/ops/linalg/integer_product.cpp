@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/build.hpp"
-#include "ops/elementwise/quantized.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/elementwise/quantized.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -31,11 +31,11 @@ bool lies_in(Value value, double lowest, double highest) {
 }
 
 bool is_well_formed(const QuantizedFactor& factor) {
-  const DType type = factor.codes.dtype();
+  const DType type = factor.quantized.dtype();
   if (!is_byte_integer(type)) return false;
   const Value zero = factor.zero_point;
   const auto [lowest, highest] = integer_range(type);
-  return !zero || (zero.rank() <= factor.codes.rank() &&
+  return !zero || (zero.rank() <= factor.quantized.rank() &&
                    (source_of(zero).dtype() == type || lies_in(zero, lowest, highest)));
 }
 
@@ -53,26 +53,27 @@ Value per_column(const Product& product, Value right, Value value) {
   return expand(flatten(raised), extent(right, axis));
 }
 
-std::optional<std::pair<EpilogueSpec, std::vector<Value>>> quantized_product(const Product& op,
-                                                                const QuantizedFactor& a,
-                                                                const QuantizedFactor& b) {
-  const ir::Dims& right = b.codes.shape();
+std::optional<std::pair<EpilogueSpec, std::vector<Value>>> quantized_product(
+    const Product& op, const QuantizedFactor& a, const QuantizedFactor& b) {
+  const ir::Dims& right = b.quantized.shape();
   if (!is_well_formed(a) || !is_well_formed(b) || !all_constant(right) || product(right) == 0 ||
       !op.uses_gemm(right) || (a.zero_point && product(a.zero_point.shape()) != 1)) {
     return std::nullopt;
   }
-  const Value b_zero = per_column(op, b.codes, b.zero_point ? b.zero_point : like(b.codes, 0));
+  const Value b_zero =
+      per_column(op, b.quantized, b.zero_point ? b.zero_point : like(b.quantized, 0));
   if (!b_zero) return std::nullopt;
   EpilogueSpec epilogue = op.epilogue;
   const Value a_zero =
-      a.zero_point ? cast(as_scalar(a.zero_point), a.codes.dtype()) : like(a.codes, 0);
-  const double least = integer_range(a.codes.dtype()).first;
+      a.zero_point ? cast(as_scalar(a.zero_point), a.quantized.dtype()) : like(a.quantized, 0);
+  const double least = integer_range(a.quantized.dtype()).first;
   const bool follows_relu = lies_in(a.zero_point ? a.zero_point : a_zero, least, least);
-  epilogue.quantization =
-      Quantization{.is_symmetric = b.codes.dtype() == DType::int8 && lies_in(b_zero, 0, 0),
-             .is_mild = follows_relu || (b.zero_point && product(b.zero_point.shape()) == 1) ||
-                        b.has_one_scale};
-  return std::pair(epilogue, std::vector{a.codes, b.codes, a_zero, cast(b_zero, DType::int32)});
+  epilogue.quantization = Quantization{
+      .is_symmetric = b.quantized.dtype() == DType::int8 && lies_in(b_zero, 0, 0),
+      .is_mild =
+          follows_relu || (b.zero_point && product(b.zero_point.shape()) == 1) || b.has_one_scale};
+  return std::pair(epilogue,
+                   std::vector{a.quantized, b.quantized, a_zero, cast(b_zero, DType::int32)});
 }
 
 }  // namespace syclone::ops

@@ -29,7 +29,7 @@ struct IntegerProduct final : ir::FusedOp {
 
 /// A factor as quantised values, less a zero point that broadcasts against them and may be null.
 struct QuantizedFactor {
-  ir::Value codes;
+  ir::Value quantized;
   ir::Value zero_point{};
   bool has_one_scale = false;  ///< For all its elements, as far as is known.
 };

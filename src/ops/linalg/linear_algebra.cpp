@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ops/linalg/portable/determinant.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/linalg/portable/determinant.hpp"
 
 namespace syclone::ops {
 namespace {

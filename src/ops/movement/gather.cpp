@@ -105,7 +105,7 @@ struct Gather final : ir::Op {
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     // Only decoding has indices of this type.
     require(!p.wanted[1] || p.operand(1).dtype() != DType::uint8,
-            "it converts codes that depend on what is differentiated");
+            "it converts quantised values that depend on what is differentiated");
     return {scatter(selection, Fn::add, zeros_like(p.operand(0)), p.operand(1), p.seed())};
   }
 

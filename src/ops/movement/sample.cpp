@@ -1,8 +1,8 @@
 #include "ops/movement/sample.hpp"
 
-#include "ops/movement/portable/sample.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/portable/sample.hpp"
 
 namespace syclone::ops {
 namespace {

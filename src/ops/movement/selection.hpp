@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "ir/gradient.hpp"
 #include "device/lowering.hpp"
+#include "ir/gradient.hpp"
 #include "ops/movement/portable/gather.hpp"
 
 namespace syclone::ops {

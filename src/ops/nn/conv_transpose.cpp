@@ -42,7 +42,8 @@ class Phases {
 
   /// Takes the axes up to `index` apart, and interleaves their phases again.
   Value convolve(Value w, std::int64_t index) {
-    if (index < 0) return ir::make<Conv>({x_, merge(w, 0, 2)}, Sliding(windows_), groups_, EpilogueSpec{});
+    if (index < 0)
+      return ir::make<Conv>({x_, merge(w, 0, 2)}, Sliding(windows_), groups_, EpilogueSpec{});
     const TransposedAxis& each = axes_[index];
     const std::int64_t axis = index + 2;
     const std::int64_t length = w.shape()[axis].value();

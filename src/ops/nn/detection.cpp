@@ -1,8 +1,8 @@
 // Operators on boxes and regions of interest.
-#include "ops/nn/portable/suppress.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/sample.hpp"
+#include "ops/nn/portable/suppress.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "ops/build.hpp"
 #include "ops/nn/pooling_gradient.hpp"
-#include "ops/reduce/statistics.hpp"
 #include "ops/nn/window.hpp"
+#include "ops/reduce/statistics.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -152,8 +152,9 @@ Value define_col2im(const Call& call) {
 [[maybe_unused]] const bool has_pool_operators = ir::register_operators({
     {"AveragePool",
      [](const Call& call) {
-       return pool(call, call[0],
-                   call.flag("count_include_pad") ? Pooling::average_with_padding : Pooling::average);
+       return pool(
+           call, call[0],
+           call.flag("count_include_pad") ? Pooling::average_with_padding : Pooling::average);
      }},
     {"Col2Im", define_col2im},
     {"GlobalLpPool",

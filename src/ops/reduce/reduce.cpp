@@ -4,11 +4,11 @@
 
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
-#include "ops/reduce/reduction.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/elementwise/retype.hpp"
-#include "ops/reduce/statistics.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/reduce/reduction.hpp"
+#include "ops/reduce/statistics.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -116,7 +116,7 @@ struct SumTo final : ir::Op {
                   [&](std::int64_t axis) { return lowering.shape()[axis] == x.shape()[axis]; });
     return axes.empty() ? x
                         : launch_reduction(lowering.emitter(), {}, x, axes, lowering.type().dtype,
-                                      lowering.storage());
+                                           lowering.storage());
   }
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {

@@ -1,9 +1,9 @@
 // Operators that order or rank elements.
 #include "ops/reduce/sort.hpp"
 
-#include "ops/reduce/portable/sort.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/reduce/portable/sort.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/reduce/statistics.hpp"
 
-#include "ops/kernels/pivot.hpp"
 #include "ops/build.hpp"
+#include "ops/kernels/pivot.hpp"
 
 namespace syclone::ops {
 

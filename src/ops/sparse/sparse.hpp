@@ -44,8 +44,7 @@ void check_values(const ir::Type& values, std::int64_t size);
 void check_dense(const ir::Type& x, DType dtype, std::int64_t rows);
 
 /// Launches `sum_selected` of one term without a factor, unless that takes all in order.
-View launch_selection(Emitter& emit, const sparse::Selection& selection,
-                          const View& values);
+View launch_selection(Emitter& emit, const sparse::Selection& selection, const View& values);
 
 /// Sums `terms` along its first axis, in ONNX's operators, into the rows that `owners` name.
 Value decompose_row_sums(Value terms, const Tensor& owners, std::int64_t rows);

@@ -43,8 +43,8 @@ void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
     if (!destinations_.contains(id)) {
       const auto adjacent = find_adjacent(id, *axis);
       destinations_[id] = adjacent ? *adjacent
-                            : builder_.allocate(storage_.of(graph_.graph, id),
-                                                ir::to_extents(graph_.type(id).shape));
+                                   : builder_.allocate(storage_.of(graph_.graph, id),
+                                                       ir::to_extents(graph_.type(id).shape));
     }
     const View whole = destinations_[id];
     std::int64_t start = 0;
@@ -62,7 +62,8 @@ void Lowerer::place(ir::NodeId id, const View& destination, bool holds_first) {
   destinations_[id] = destination;
   if (!holds_first) return;
   const ir::NodeId first = graph_.graph[id].inputs.front();
-  destinations_[first] = destination.with({ir::to_extents(graph_.type(first).shape), destination.layout.strides});
+  destinations_[first] =
+      destination.with({ir::to_extents(graph_.type(first).shape), destination.layout.strides});
 }
 
 void Lowerer::keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged) {
@@ -124,8 +125,8 @@ std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   if (builder_.target().prefers().concatenates_in_place) place_parts(needed);
   decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
   for (const ir::NodeId id : needed) {
-    // Destinations are not in the journal, nor is which items are needed. A node without a destination is alike
-    // whether or not its operands have one.
+    // Destinations are not in the journal, nor is which items are needed. A node without a
+    // destination is alike whether or not its operands have one.
     if (journal_ == nullptr || destinations_.contains(id) || !graph_.type(id).items.empty()) {
       lower_node(id);
     } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
@@ -173,8 +174,7 @@ void Lowerer::enter(ir::NodeId id, const std::string& key, const View& view) {
   (key.empty() ? views_[id] : prepared_[{id, key}]) = view;
 }
 
-View Lowerer::look_up(ir::NodeId id, const std::string& key,
-                          const std::function<View()>& make) {
+View Lowerer::look_up(ir::NodeId id, const std::string& key, const std::function<View()>& make) {
   const View* found = find(id, key);
   View view = found != nullptr ? *found : make();
   if (found == nullptr) enter(id, key, view);
@@ -214,7 +214,8 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   const ir::Node& node = graph_.graph[id];
   OperandFacts facts{id, is_weight(id)};
-  if (const auto found = destinations_.find(id); found != destinations_.end()) facts.destination = found->second;
+  if (const auto found = destinations_.find(id); found != destinations_.end())
+    facts.destination = found->second;
   if (const auto found = views_.find(id); found != views_.end()) {
     const Extents& strides = found->second.layout.strides;
     for (std::int64_t axis = 0; axis < std::ssize(strides) && found->second.dtype == DType::float32;
@@ -230,7 +231,7 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
 }
 
 View Lowerer::prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
-                           const Undo& undo) {
+                       const Undo& undo) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
   return look_up(id, key, [&] { return recipe(builder_, view_of(id)); });

@@ -51,8 +51,8 @@ struct Journal {
 class Lowerer final : private Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
-  using WeightSource = std::function<Resident(ir::NodeId, const std::string& key, const Recipe&,
-                                              const Undo&)>;
+  using WeightSource =
+      std::function<Resident(ir::NodeId, const std::string& key, const Recipe&, const Undo&)>;
 
   /// See `Lowering::pruned`.
   using PrunedSource = std::function<const sparse::Matrix*(ir::NodeId, bool transposed)>;
@@ -69,7 +69,8 @@ class Lowerer final : private Lowering {
   /// Says where a node's value already lies.
   void provide(ir::NodeId id, const View& view) { views_[id] = view; }
 
-  /// Has a concatenation write to `destination`. If `holds_first`, its first part already lies there.
+  /// Has a concatenation write to `destination`. If `holds_first`, its first part already lies
+  /// there.
   void place(ir::NodeId id, const View& destination, bool holds_first);
 
   /// Repeats entries of `journal` for nodes of which `is_unchanged` holds, and replaces the others.
@@ -87,7 +88,7 @@ class Lowerer final : private Lowering {
   [[nodiscard]] bool allows_tf32() const override { return storage_.allows_tf32(); }
   View input(std::size_t operand) override;
   View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
-                    const Undo& undo) override;
+                const Undo& undo) override;
   const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
   [[nodiscard]] OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<View> destination() const override;

@@ -95,7 +95,7 @@ Resident Planner::derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
 }
 
 Shape Planner::choose_capacity(ir::NodeId id, const Feedback& feedback,
-                           const ConcreteGraph& concrete) const {
+                               const ConcreteGraph& concrete) const {
   constexpr std::int64_t small_bytes = 256 << 10;
   const ir::Node& node = graph_[id];
   const ir::Type& type = concrete.type(id);
@@ -136,9 +136,9 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
     const Shape capacity = choose_capacity(id, feedback, concrete);
     if (capacity.empty() || !placed.insert(id).second) continue;
     const ir::Type& type = concrete.type(id);
-    lowerer.place(id,
-                  builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), capacity),
-                  capacity == feedback.capacity);
+    lowerer.place(
+        id, builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), capacity),
+        capacity == feedback.capacity);
     capacities[feedback.output] = capacity;
   }
 

@@ -74,7 +74,7 @@ class Planner {
 
   /// The capacity for the output `id`, or an empty shape if it does not extend the input.
   [[nodiscard]] Shape choose_capacity(ir::NodeId id, const Feedback& feedback,
-                                  const ConcreteGraph& concrete) const;
+                                      const ConcreteGraph& concrete) const;
   Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete,
              Journal& journal, const std::function<bool(ir::NodeId)>& is_unchanged);
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "runtime/plan/lowerer.hpp"
 #include "ops/sparse/patterns/pattern.hpp"
+#include "runtime/plan/lowerer.hpp"
 
 namespace syclone::runtime {
 

@@ -21,11 +21,13 @@ struct Negate {
 
 namespace {
 
-bool negates_floats(const ops::Elementwise& op, const Fit& fit) {
-  return op.fn == Fn::neg && fit.dtype == DType::float32;
+/// Passes turn element-wise ops into chains. This one loads its input, and negates it.
+bool negates_floats(const ops::Chain& op, const Fit& fit) {
+  return op.program.length == 2 && op.program.steps[1].fn == Fn::neg &&
+         fit.operands[0].dtype == DType::float32 && fit.dtype == DType::float32;
 }
 
-View lower_negation(const ops::Elementwise& /*op*/, Lowering& lowering) {
+View lower_negation(const ops::Chain& /*op*/, Lowering& lowering) {
   const View x = ops::dense_input(lowering, 0);
   View y = lowering.allocate_result();
   lowering.emitter().launch([=](Binder& bind) {

@@ -6,8 +6,8 @@
 #define SYCLONE_CPU_WINOGRAD_INL
 #endif
 
-#include "backends/cpu/products/strips-inl.hpp"
 #include "backends/cpu/conv/winograd.hpp"
+#include "backends/cpu/products/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {

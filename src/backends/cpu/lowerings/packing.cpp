@@ -21,17 +21,17 @@ View pack(Emitter& emit, const View& given, std::int64_t tap_axes, Words words,
   const Layout taps = layout.axes(n_axis + 1, layout.rank() - 1);
   const auto tap_run = taps.reshaped({taps.size()});
   const PackProblem outline{.words = words,
-                                 .has_adjacent_taps = taps.size() > 1 && tap_run &&
-                                                      tap_run->strides.front() == 1 &&
-                                                      layout.strides.back() == taps.size(),
-                                 .batch_at = Indexer(batch),
-                                 .tap_at = Indexer(taps),
-                                 .channel_stride = to_int32(layout.strides.back()),
-                                 .column_stride = to_int32(layout.strides[n_axis]),
-                                 .batches = to_int32(batch.size()),
-                                 .n = to_int32(layout.shape[n_axis]),
-                                 .taps = to_int32(taps.size()),
-                                 .channels = to_int32(layout.shape.back())};
+                            .has_adjacent_taps = taps.size() > 1 && tap_run &&
+                                                 tap_run->strides.front() == 1 &&
+                                                 layout.strides.back() == taps.size(),
+                            .batch_at = Indexer(batch),
+                            .tap_at = Indexer(taps),
+                            .channel_stride = to_int32(layout.strides.back()),
+                            .column_stride = to_int32(layout.strides[n_axis]),
+                            .batches = to_int32(batch.size()),
+                            .n = to_int32(layout.shape[n_axis]),
+                            .taps = to_int32(taps.size()),
+                            .channels = to_int32(layout.shape.back())};
   Shape shape = batch.shape;
   shape.insert(shape.end(), {round_up(outline.n, panel_width()), outline.panel_rows()});
   View packed = emit.allocate(packed_type(words), shape);
@@ -45,8 +45,7 @@ View pack(Emitter& emit, const View& given, std::int64_t tap_axes, Words words,
   return packed;
 }
 
-void unpack(Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes,
-            Words words) {
+void unpack(Emitter& emit, const View& packed, const View& to, std::int64_t tap_axes, Words words) {
   const std::int64_t n_axis = to.layout.rank() - tap_axes - 2;
   const std::int64_t batches = to.layout.axes(0, n_axis).size();
   const std::int64_t taps = to.layout.axes(n_axis + 1, to.layout.rank() - 1).size();

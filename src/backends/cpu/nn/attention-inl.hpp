@@ -6,8 +6,8 @@
 #define SYCLONE_CPU_ATTENTION_INL
 #endif
 
-#include "ops/kernels/attention.hpp"
 #include "backends/cpu/products/strips-inl.hpp"
+#include "ops/kernels/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <numeric>
 
-#include "ops/kernels/attention.hpp"
 #include "backends/cpu/products/gemm.hpp"
+#include "ops/kernels/attention.hpp"
 
 namespace syclone::cpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/kernels/cell.hpp"
 #include "backends/cpu/products/gemm.hpp"
+#include "ops/kernels/cell.hpp"
 
 namespace syclone::cpu {
 

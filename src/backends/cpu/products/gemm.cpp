@@ -75,7 +75,7 @@ class RowFinder {
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> pointers_;
 };
 
-/// The thread's scratch memory, as a product of codes or of an unpacked b divides it.
+/// The thread's scratch memory, as a product of quantised values or of an unpacked b divides it.
 struct Workspace {
   std::array<float, Gemm::max_block_depth> padding;
   std::array<Hazard, 1024> hazards;
@@ -96,36 +96,36 @@ const std::byte* find_panels(const Gemm& gemm, const Block& block, std::int64_t 
   return p.b.as<std::byte>() + word * size_of(p.b.type);
 }
 
-/// Makes int16 pairs of a block of int8 codes, and takes the zero points off.
+/// Makes int16 pairs of a block of int8 values, and takes the zero points off.
 void widen_block(const Gemm& gemm, const Block& block, int k, int depth, float* to) {
   const hn::Repartition<std::int16_t, Tag> wide;
   const hn::Rebind<std::int8_t, decltype(wide)> narrow;
   const ProductProblem& p = gemm.problem;
-  const std::int32_t* zero_points = gemm.codes.b_zero_points +
+  const std::int32_t* zero_points = gemm.quantized.b_zero_points +
                                     std::int64_t{block.batch} * p.bias_batch_stride +
                                     block.first_column;
   for (int column = 0; column < block.columns; column += panel) {
     HWY_ALIGN std::array<std::int16_t, std::size_t{2} * panel> offsets{};
     for (int lane = 0; lane < 2 * std::min(panel, block.columns - column); ++lane)
       offsets[lane] =
-          static_cast<std::int16_t>(zero_points[column + lane / 2] - gemm.codes.b_shift);
+          static_cast<std::int16_t>(zero_points[column + lane / 2] - gemm.quantized.b_shift);
     const auto* from = reinterpret_cast<const std::int8_t*>(find_panels(gemm, block, k)) +
                        std::int64_t{2} * column * p.b_row_stride;
     for (int step = 0; step < depth; ++step) {
       HWY_UNROLL(4)
       for (int lane = 0; lane < 2 * panel; lane += 2 * lanes, from += 2 * lanes, to += lanes) {
-        const auto codes = hn::PromoteTo(wide, hn::Load(narrow, from));
-        hn::Store(hn::BitCast(tag, hn::Sub(codes, hn::Load(wide, &offsets[lane]))), tag, to);
+        const auto quantized = hn::PromoteTo(wide, hn::Load(narrow, from));
+        hn::Store(hn::BitCast(tag, hn::Sub(quantized, hn::Load(wide, &offsets[lane]))), tag, to);
       }
     }
   }
 }
 
 /// The left factor's zero point, as its words hold it.
-std::int32_t zero_point_in_quads(const Codes& codes) {
+std::int32_t zero_point_in_quads(const QuantizedProduct& quantized) {
   const auto is_unsigned = [](DType type) { return type == DType::uint8 ? 1 : 0; };
-  return codes.a_zero_point.load<std::int32_t>(0) +
-         128 * (is_unsigned(quad_code_type()) - is_unsigned(codes.a_zero_point.type));
+  return quantized.a_zero_point.load<std::int32_t>(0) +
+         128 * (is_unsigned(quad_code_type()) - is_unsigned(quantized.a_zero_point.type));
 }
 
 Finish make_finish(const Gemm& gemm, const Block& block) {
@@ -138,9 +138,9 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
                 .highest = epilogue.activation.highest};
   if (holds_quads(gemm.words)) {
     finish.column_sums = reinterpret_cast<const std::int32_t*>(find_panels(gemm, block, p.k()));
-    finish.a_zero_point = zero_point_in_quads(gemm.codes);
+    finish.a_zero_point = zero_point_in_quads(gemm.quantized);
   }
-  if (gemm.codes.scales != nullptr) finish.scales = gemm.codes.scales + column;
+  if (gemm.quantized.scales != nullptr) finish.scales = gemm.quantized.scales + column;
   if (gemm.b_scales != nullptr) finish.scales = gemm.b_scales + column;
   if (epilogue.bias != nullptr) finish.bias = epilogue.bias + column;
   if (epilogue.residual && epilogue.residual.type == DType::float32) {
@@ -150,7 +150,7 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
   return finish;
 }
 
-/// Stores `steps(index, count)`, which lie in the range of the codes, rounded.
+/// Stores `steps(index, count)`, which lie in the range of the quantised values, rounded.
 template <class Steps>
 HWY_INLINE void store_rounded(const Steps& steps, int size, std::int32_t zero_point,
                               std::uint8_t* to) {
@@ -170,27 +170,27 @@ HWY_INLINE void store_rounded(const Steps& steps, int size, std::int32_t zero_po
         few, to + index, size - index);
 }
 
-/// Stores one row of results, which the epilogue has clamped, as codes. `position` is its place in
-/// c.
+/// Stores one row of results, which the epilogue has clamped, as quantised values. `position` is
+/// its place in c.
 void store_codes(const Gemm& gemm, const float* results, int size, std::int64_t position) {
   const Source residual = gemm.problem.epilogue.residual;
-  const QuantizedSum sum = gemm.codes.sum;
+  const QuantizedSum sum = gemm.quantized.sum;
   std::uint8_t* const to = gemm.problem.c.as<std::uint8_t>() + position;
   const auto add = [&]<class Code>(const Code* other) SYCLONE_INLINE_LAMBDA {
-    const hn::Rebind<Code, Tag> codes;
+    const hn::Rebind<Code, Tag> quantized;
     const auto total = [&](int index, int count) SYCLONE_INLINE_LAMBDA {
-      const auto narrow =
-          count >= lanes ? hn::LoadU(codes, other + index) : hn::LoadN(codes, other + index, count);
+      const auto narrow = count >= lanes ? hn::LoadU(quantized, other + index)
+                                         : hn::LoadN(quantized, other + index, count);
       const Vec theirs = hn::MulAdd(hn::ConvertTo(tag, hn::PromoteTo(int_tag, narrow)),
                                     splat(sum.scale), splat(sum.offset));
       return clamp(hn::MulAdd(hn::Round(load(results + index)), splat(sum.own_scale), theirs),
                    splat(sum.lowest), splat(sum.highest));
     };
-    store_rounded(total, size, gemm.codes.c_zero_point, to);
+    store_rounded(total, size, gemm.quantized.c_zero_point, to);
   };
   if (!residual) {
     store_rounded([&](int index, int) SYCLONE_INLINE_LAMBDA { return load(results + index); }, size,
-                  gemm.codes.c_zero_point, to);
+                  gemm.quantized.c_zero_point, to);
   } else if (residual.type == DType::uint8) {
     add(residual.as<std::uint8_t>() + position);
   } else {
@@ -230,7 +230,7 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
   Workspace* workspace = holds_codes(gemm.words) || packs ? scratch<Workspace>() : nullptr;
   const float* padding = zeros();
   if (holds_quads(gemm.words) && p.windowed) {
-    std::memset(workspace->padding.data(), zero_point_in_quads(gemm.codes),
+    std::memset(workspace->padding.data(), zero_point_in_quads(gemm.quantized),
                 sizeof(workspace->padding));
     padding = workspace->padding.data();
   }

@@ -19,7 +19,7 @@ enum class Words : std::uint8_t {
   int16_pairs,  ///< Codes less their zero points.
   int8_quads,   ///< Codes as they are. The right factor's zero point must be 0.
 
-  /// The same on AVX2 without dot products, whose instruction saturates where two large codes meet
+  /// The same on AVX2 without dot products, whose instruction saturates where two large values meet
   /// two large weights. Such places are found and put right, so it is exact, and fast if they are
   /// rare.
   checked_quads,
@@ -34,7 +34,7 @@ constexpr int elements_per_word(Words words) {
 /// Whether this processor has the instructions. Floats and int16 pairs need none.
 bool can_multiply(Words words);
 
-/// The type of the left factor's codes in int8 quads.
+/// The type of the left factor's quantised values in int8 quads.
 DType quad_code_type();
 
 /// The number of columns in a panel, which is the width of the register tile.
@@ -88,14 +88,15 @@ struct Recode : Chunked<RecodeProblem> {
   void run(std::int64_t task) const;
 };
 
-/// What a product of codes needs beside them. Vectors are indexed like the bias.
-struct Codes {
+/// What a product of quantised values needs beside them. Vectors are indexed like the bias.
+struct QuantizedProduct {
   Source a_zero_point;
   const std::int32_t* b_zero_points = nullptr;
   std::int32_t b_shift = 0;       ///< What packing took from each code to make it an int8.
   const float* scales = nullptr;  ///< Turn sums into floats for the epilogue. Without, c is int32.
-  std::int32_t c_zero_point = 0;  ///< If c holds codes, this is added to the rounded results.
-  QuantizedSum sum{};                  ///< If c and the residual hold codes.
+  std::int32_t c_zero_point =
+      0;               ///< If c holds quantised values, this is added to the rounded results.
+  QuantizedSum sum{};  ///< If c and the residual hold quantised values.
 };
 
 /// How much of c one task computes, and how much of k it takes at once, at most.
@@ -126,7 +127,7 @@ struct Gemm {
 
   ProductProblem problem;
   Words words = Words::floats;
-  Codes codes;
+  QuantizedProduct quantized;
 
   /// Unless zero, b is not packed: it is floats, which lie this far apart along k. A task then
   /// packs each block as it comes to it.

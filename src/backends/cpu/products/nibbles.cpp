@@ -30,7 +30,7 @@ struct Column {
   Column(const NibbleProblem& p, std::int64_t column, std::int64_t block) : problem(p) {
     const std::int64_t start = column / panel * panel;
     place = start * (p.k / p.block) + block * panel + column % panel;
-    codes = p.codes + (start * p.k + block * p.block * panel) / per_word + column % panel;
+    quantized = p.quantized + (start * p.k + block * p.block * panel) / per_word + column % panel;
   }
 
   [[nodiscard]] Vec scale() const { return load(problem.scales + place); }
@@ -38,12 +38,12 @@ struct Column {
     return problem.zeros == nullptr ? splat(8) : load(problem.zeros + place);
   }
 
-  /// Calls `body(index, code)` for the block's codes, each over `place_factor(index)`, and moves
-  /// on.
+  /// Calls `body(index, code)` for the block's quantised values, each over `place_factor(index)`,
+  /// and moves on.
   template <class Body>
   HWY_INLINE void take_block(const Body& body) {
-    for (int k = 0; k < problem.block; k += per_word, codes += panel) {
-      const auto low = hn::Load(int_tag, reinterpret_cast<const std::int32_t*>(codes));
+    for (int k = 0; k < problem.block; k += per_word, quantized += panel) {
+      const auto low = hn::Load(int_tag, reinterpret_cast<const std::int32_t*>(quantized));
       const auto high = hn::ShiftRight<16>(low);
       HWY_UNROLL(8)
       for (int index = 0; index < per_word; ++index)
@@ -54,7 +54,7 @@ struct Column {
   }
 
   const NibbleProblem& problem;
-  const std::uint32_t* codes;
+  const std::uint32_t* quantized;
   std::int64_t place;
 };
 

@@ -7,14 +7,15 @@
 
 namespace syclone::cpu {
 
-/// c = a ((codes - zero) * scale), with a scale and a zero for each column and block of k.
-/// `Pack` has laid all three out, the codes as words of eight with the first in the lowest bits.
+/// c = a ((quantized - zero) * scale), with a scale and a zero for each column and block of k.
+/// `Pack` has laid all three out, the quantised values as words of eight with the first in the
+/// lowest bits.
 struct NibbleProblem {
   static constexpr int codes_per_word = 8;
   static constexpr int max_block = 256;
 
   const float* a = nullptr;  ///< Dense, as is c.
-  const std::uint32_t* codes = nullptr;
+  const std::uint32_t* quantized = nullptr;
   const float* scales = nullptr;
   const float* zeros = nullptr;  ///< Null if all are 8.
   float* c = nullptr;

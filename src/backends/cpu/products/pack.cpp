@@ -141,7 +141,7 @@ void pack_one(const PackProblem& p, std::int64_t position, int columns, const fl
   const auto to_int8 = [flip](std::uint8_t code, std::int64_t /*column*/) {
     return static_cast<std::int8_t>(code ^ flip);
   };
-  auto* const codes = reinterpret_cast<std::int8_t*>(p.output);
+  auto* const quantized = reinterpret_cast<std::int8_t*>(p.output);
   if (p.words == Words::floats) {
     pack_floats(p, p.input.as<float>() + position, columns, factors.data(),
                 reinterpret_cast<float*>(p.output) + first_word);
@@ -152,15 +152,15 @@ void pack_one(const PackProblem& p, std::int64_t position, int columns, const fl
                     return convert<BFloat16>(value * factors[column]);
                   });
   } else if (p.words == Words::int16_pairs) {
-    pack_words<2>(p, p.input.as<std::uint8_t>() + position, columns, codes + 2 * first_word,
+    pack_words<2>(p, p.input.as<std::uint8_t>() + position, columns, quantized + 2 * first_word,
                   to_int8);
   } else {
     std::int8_t* end = pack_words<4>(p, p.input.as<std::uint8_t>() + position, columns,
-                                     codes + 4 * first_word, to_int8);
+                                     quantized + 4 * first_word, to_int8);
     const hn::Repartition<std::int8_t, Tag> bytes;
     for (int column = 0; column < 4 * panel; column += 4 * lanes) {
       auto sums = hn::Zero(int_tag);
-      for (const std::int8_t* row = codes + 4 * first_word; row != end;
+      for (const std::int8_t* row = quantized + 4 * first_word; row != end;
            row += std::ptrdiff_t{4} * panel)
         sums = hn::Add(sums, hn::SumsOf4(hn::Load(bytes, row + column)));
       hn::Store(hn::BitCast(bytes, sums), bytes, end + column);

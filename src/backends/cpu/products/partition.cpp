@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.hpp"
-#include "backends/cpu/nn/attention.hpp"
 #include "backends/cpu/conv/depthwise.hpp"
-#include "backends/cpu/products/gemm.hpp"
 #include "backends/cpu/conv/winograd.hpp"
+#include "backends/cpu/nn/attention.hpp"
+#include "backends/cpu/products/gemm.hpp"
+#include "core/error.hpp"
 
 namespace syclone::cpu {
 namespace {

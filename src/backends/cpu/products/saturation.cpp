@@ -1,6 +1,6 @@
 // Makes checked quads exact. Their instruction adds two products of a uint8 and an int8 in an
-// int16, which can overflow only if the codes add up to more than 256 and the weights to more than
-// 128 in size. Either is rare, so the rarer is searched for, and each find is put right.
+// int16, which can overflow only if the quantised values add up to more than 256 and the weights to
+// more than 128 in size. Either is rare, so the rarer is searched for, and each find is put right.
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -17,15 +17,15 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Repartition<std::uint8_t, Tag> codes;
+constexpr hn::Repartition<std::uint8_t, Tag> quantized;
 constexpr hn::Repartition<std::int8_t, Tag> weights;
 constexpr hn::Repartition<std::int16_t, Tag> pairs;
 
 HWY_INLINE auto multiply_pairs(Vec a, Vec b) {
-  return hn::SatWidenMulPairwiseAdd(pairs, hn::BitCast(codes, a), hn::BitCast(weights, b));
+  return hn::SatWidenMulPairwiseAdd(pairs, hn::BitCast(quantized, a), hn::BitCast(weights, b));
 }
 
-HWY_INLINE Vec ones() { return hn::BitCast(tag, hn::Set(codes, 1)); }
+HWY_INLINE Vec ones() { return hn::BitCast(tag, hn::Set(quantized, 1)); }
 
 /// The exact product of a word of a and a vector of b, less the saturated one.
 HWY_INLINE auto shortfall(const float* word, const float* vector) {

@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
-#include "backends/cpu/products/gemm.hpp"
 #include "backends/cpu/math-inl.hpp"
+#include "backends/cpu/products/gemm.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
@@ -118,9 +118,9 @@ struct Block {
   int columns;
 };
 
-/// Computes a block into `c`, which is its first element, or null if the product stores codes. `a`
-/// is the batch's first row for a windowed product, and else the block's. `next` is the part of b
-/// that will be needed afterwards, or null if all of b stays in the cache.
+/// Computes a block into `c`, which is its first element, or null if the product stores quantised
+/// values. `a` is the batch's first row for a windowed product, and else the block's. `next` is the
+/// part of b that will be needed afterwards, or null if all of b stays in the cache.
 void multiply_block(const Gemm& gemm, const Block& block, const float* a, float* c,
                     const void* next);
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "ops/kernels/block_jacobi.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "ops/kernels/block_jacobi.hpp"
 
 namespace syclone::cpu {
 

@@ -9,9 +9,9 @@
 #include <type_traits>
 #include <typeinfo>
 
-#include "device/launch.hpp"
-#include "core/memory.hpp"
 #include "backends/gpu/kernels/table.hpp"
+#include "core/memory.hpp"
+#include "device/launch.hpp"
 #include "ops/kernels/index.hpp"
 
 namespace syclone::gpu {

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <sycl/sycl.hpp>
 
+#include "backends/gpu/kernels.hpp"
 #include "core/scalar.hpp"
 #include "ops/kernels/epilogue.hpp"
-#include "backends/gpu/kernels.hpp"
 #include "ops/kernels/run.hpp"
 
 namespace syclone::gpu {

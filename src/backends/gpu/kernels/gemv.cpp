@@ -2,9 +2,9 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/gpu/products.hpp"
 #include "backends/gpu/kernels/team.hpp"
 #include "backends/gpu/kernels/tile.hpp"
+#include "backends/gpu/products.hpp"
 
 namespace syclone::gpu {
 namespace {

@@ -6,9 +6,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
-#include "backends/gpu/kernels.hpp"
 
 namespace syclone::gpu {
 namespace {

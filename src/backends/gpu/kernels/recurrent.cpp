@@ -4,8 +4,8 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
-#include "backends/gpu/training.hpp"
 #include "backends/gpu/kernels/recurrent_steps.hpp"
+#include "backends/gpu/training.hpp"
 
 namespace syclone::gpu {
 namespace {

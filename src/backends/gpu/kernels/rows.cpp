@@ -2,10 +2,10 @@
 // Unless a row fits the registers, each pass reads it again, which the L1 cache serves.
 #include <cstdint>
 
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/centre.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
-#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/team.hpp"
 #include "ops/kernels/pivot.hpp"
 

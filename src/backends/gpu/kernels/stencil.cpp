@@ -1,9 +1,9 @@
 // Pooling and depthwise convolution: a work-item computes four channels of one pixel.
 #include <cstdint>
 
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
-#include "backends/gpu/kernels.hpp"
 
 namespace syclone::gpu {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
-#include "backends/gpu/kernels.hpp"
 
 namespace syclone::gpu {
 

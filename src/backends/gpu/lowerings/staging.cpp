@@ -9,7 +9,6 @@
 
 namespace syclone::gpu {
 
-
 View stage(Emitter& emit, const View& view, DType dtype) {
   const std::int64_t width = vector_bytes / size_of(dtype);
   const std::int64_t columns = view.shape().back();

@@ -17,7 +17,6 @@ View align_rows(Emitter& emit, const View& view, DType type);
 /// Copies the rows of each window side by side (a partial im2col), and makes `window` one of a
 /// single tap, which reads on from its pixel over the next ones. Does nothing if the copy would be
 /// too large.
-std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& window,
-                                     DType type);
+std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& window, DType type);
 
 }  // namespace syclone::gpu

@@ -5,10 +5,10 @@
 #include <limits>
 #include <type_traits>
 
-#include "backends/gpu/tiled/matrix_unit.hpp"
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/kernels/floats.hpp"
 #include "backends/gpu/products.hpp"
+#include "backends/gpu/tiled/matrix_unit.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -280,8 +280,8 @@ bool register_tiles() {
 }
 
 [[maybe_unused]] const bool has_gemm_kernels =
-    register_gemms<float, FmaTile, TallFmaTile, LargeFmaTile>() && register_tiles<has_matrix_unit>() &&
-    register_kernels(KernelList<SumSplits>{});
+    register_gemms<float, FmaTile, TallFmaTile, LargeFmaTile>() &&
+    register_tiles<has_matrix_unit>() && register_kernels(KernelList<SumSplits>{});
 
 }  // namespace
 }  // namespace syclone::gpu

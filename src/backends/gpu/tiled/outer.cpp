@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/tiled/matrix_unit.hpp"
 #include "backends/gpu/tiled/panels.hpp"
-#include "backends/gpu/kernels/entry.hpp"
 #include "backends/gpu/training.hpp"
 
 namespace syclone::gpu {

@@ -1,4 +1,5 @@
-// How the factors of an outer product lie in local memory: in panels that are one swizzled row wide.
+// How the factors of an outer product lie in local memory: in panels that are one swizzled row
+// wide.
 #pragma once
 
 #include "backends/gpu/kernels/tile.hpp"

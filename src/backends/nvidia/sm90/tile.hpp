@@ -65,11 +65,10 @@ class WgmmaOuter : public nvidia::OuterSums<T> {
     for (int k = 0; k < step_rows; k += 16) {
 #pragma unroll
       for (int band = 0; band < 2; ++band) {
-        wgmma_across<T>(
-            sums_[band],
-            describe_panels(nvidia::shared_address(a), band * panel_chunks + k * row_chunks,
-                                    panel_chunks),
-            describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
+        wgmma_across<T>(sums_[band],
+                        describe_panels(nvidia::shared_address(a),
+                                        band * panel_chunks + k * row_chunks, panel_chunks),
+                        describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
       }
     }
     end_products();

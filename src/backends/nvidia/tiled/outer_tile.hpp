@@ -48,8 +48,7 @@ class MmaOuter : public OuterSums<T> {
   void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
     meanwhile();
     const auto load = [](const Chunk* factor, int row, int chunk) {
-      return load_transposed(
-          shared_address(factor + in_panels<step_rows>(row, chunk)));
+      return load_transposed(shared_address(factor + in_panels<step_rows>(row, chunk)));
     };
 #pragma unroll
     for (int k = 0; k < step_rows; k += 16) {

@@ -81,23 +81,28 @@ std::vector<Value> define_embed_layer_norm(const Call& call) {
 }
 
 [[maybe_unused]] const bool has_fused_operators = ir::register_operators({
-    {"com.microsoft.BiasGelu",
-     [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); }, MaxInputs{2}},
+    {"com.microsoft.BiasGelu", [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); },
+     MaxInputs{2}},
     {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm, MaxInputs{9}},
     {"com.microsoft.FastGelu",
      [](const Call& call) {
        return invoke("Gelu", {plus(call[0], call[1])}, {{"approximate", "tanh"}});
-     }, MaxInputs{2}},
+     },
+     MaxInputs{2}},
     {"com.microsoft.FusedConv", define_fused_conv, MaxInputs{4}},
     {"com.microsoft.FusedGemm", define_fused_gemm, MaxInputs{3}},
     {"com.microsoft.FusedMatMul", define_fused_matmul, MaxInputs{2}},
-    {"com.microsoft.Gelu", [](const Call& call) { return invoke("Gelu", {call[0]}); }, MaxInputs{1}},
+    {"com.microsoft.Gelu", [](const Call& call) { return invoke("Gelu", {call[0]}); },
+     MaxInputs{1}},
     {"com.microsoft.QuickGelu",
      [](const Call& call) {
        return call[0] * apply(Fn::sigmoid, {call[0] * call.get("alpha", 1.702F)});
-     }, MaxInputs{1}},
-    {"com.microsoft.SkipLayerNormalization", skip_normalization("LayerNormalization", 4), MaxInputs{5}},
-    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization("RMSNormalization", 3), MaxInputs{4}},
+     },
+     MaxInputs{1}},
+    {"com.microsoft.SkipLayerNormalization", skip_normalization("LayerNormalization", 4),
+     MaxInputs{5}},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization("RMSNormalization", 3),
+     MaxInputs{4}},
 });
 
 }  // namespace

@@ -51,7 +51,7 @@ Value define_dequantize(const Call& call) {
   return cast(steps * spread_input(call, 1, DType::float32), type);
 }
 
-/// The codes, their scale and their zero point.
+/// The quantised values, their scale and their zero point.
 std::vector<Value> quantize_dynamically(Value x) {
   const Value zero = like(x, 0);
   const Value lowest = minimum(as_scalar(reduce(Fn::minimum, flatten(x), {0})), zero);
@@ -64,8 +64,8 @@ std::vector<Value> quantize_dynamically(Value x) {
 /// Sums of these in float32 are exact below 2^24, and so over this many terms.
 constexpr std::int64_t exact_terms = 256;
 
-Value centred(Value codes, Value zero_point, DType type) {
-  return zero_point ? cast(codes, type) - cast(zero_point, type) : cast(codes, type);
+Value centred(Value quantized, Value zero_point, DType type) {
+  return zero_point ? cast(quantized, type) - cast(zero_point, type) : cast(quantized, type);
 }
 
 /// A parameter of each row of a left factor, as a column.
@@ -98,18 +98,20 @@ using Multiply = std::function<Value(Value a, Value a_zero, Value b, Value b_zer
 /// `product` on the integer kernels where there are any, and else `multiply`.
 Value multiply_exactly(const Product& product, const QuantizedFactor& a, const QuantizedFactor& b,
                        const Multiply& multiply) {
-  const auto coded =
-      std::min(a.codes.rank(), b.codes.rank()) < 2 ? std::nullopt : quantized_product(product, a, b);
-  if (!coded) return multiply(a.codes, a.zero_point, b.codes, b.zero_point);
+  const auto coded = std::min(a.quantized.rank(), b.quantized.rank()) < 2
+                         ? std::nullopt
+                         : quantized_product(product, a, b);
+  if (!coded) return multiply(a.quantized, a.zero_point, b.quantized, b.zero_point);
   return ir::make<IntegerProduct>(
       coded->second, product.with(coded->first),
-      [multiply, axis = product.column_axis(b.codes.rank())](std::span<const Value> parts) {
+      [multiply, axis = product.column_axis(b.quantized.rank())](std::span<const Value> parts) {
         return multiply(parts[0], parts[2], parts[1], along(parts[3], axis, parts[1].rank()));
       });
 }
 
 Value multiply_integers(Value a, Value a_zero, Value b, Value b_zero) {
-  return multiply_exactly(MatMul(EpilogueSpec{}), {a, per_row(a_zero, a)}, {b, b_zero}, multiply_in_slices);
+  return multiply_exactly(MatMul(EpilogueSpec{}), {a, per_row(a_zero, a)}, {b, b_zero},
+                          multiply_in_slices);
 }
 
 Value convolve_integers(const Call& call, Value x, Value x_zero, Value w, Value w_zero,
@@ -214,7 +216,8 @@ Value define_qgemm(const Call& call) {
     {"com.microsoft.MatMulIntegerToFloat",
      [](const Call& call) {
        return multiply_to_float(call[0], call[1], call[2], call[3], call[4], call[5], call[6]);
-     }, MaxInputs{7}},
+     },
+     MaxInputs{7}},
     {"com.microsoft.QGemm", define_qgemm, MaxInputs{9}},
     {"com.microsoft.QLinearAdd", quantized_binary(Fn::add), MaxInputs{8}},
     {"com.microsoft.QLinearGlobalAveragePool", define_qlinear_global_average_pool, MaxInputs{5}},

@@ -13,7 +13,8 @@ Value define_shrink(const Call& call) {
       call[0].dtype());
 }
 
-[[maybe_unused]] const bool has_shrink_operators = ir::register_operators({{"Shrink", define_shrink}});
+[[maybe_unused]] const bool has_shrink_operators =
+    ir::register_operators({{"Shrink", define_shrink}});
 
 }  // namespace
 }  // namespace syclone::ops

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "ops/movement/portable/gather.hpp"
 #include "ops/kernels/run.hpp"
+#include "ops/movement/portable/gather.hpp"
 
 namespace syclone::portable {
 

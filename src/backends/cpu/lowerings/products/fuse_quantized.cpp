@@ -19,7 +19,7 @@ using passes::Site;
 /// Longer sums of 8-bit products might not fit an int32.
 constexpr std::int64_t max_terms = 1 << 15;
 
-/// A factor read as `(codes - zero point) * scale`. The scale may be null too.
+/// A factor read as `(quantized - zero point) * scale`. The scale may be null too.
 struct Dequantized {
   ops::QuantizedFactor factor;
   Value scale;
@@ -132,7 +132,7 @@ Value quantize_product(const Quantizing& to) {
 
 /// Quantised values with one scale and one zero point, both known.
 struct Term {
-  Value codes;
+  Value quantized;
   double scale;
   double zero_point;
   bool has_one_user;
@@ -140,12 +140,12 @@ struct Term {
 
 std::optional<Term> read_term(const Site& site, Value value) {
   const auto found = value.as<ops::Transpose>() == nullptr ? read_dequantized(value) : std::nullopt;
-  if (!found || !ops::is_byte_integer(found->factor.codes.dtype())) return std::nullopt;
+  if (!found || !ops::is_byte_integer(found->factor.quantized.dtype())) return std::nullopt;
   const auto scale = found->scale ? found->scale.scalar() : 1;
   const auto zero_point = found->factor.zero_point ? found->factor.zero_point.scalar() : 0;
   if (!scale || !zero_point) return std::nullopt;
-  while (site.uses(value) == 1 && value != found->factor.codes) value = value.input(0);
-  return Term{found->factor.codes, *scale, *zero_point, site.uses(value) == 1};
+  while (site.uses(value) == 1 && value != found->factor.quantized) value = value.input(0);
+  return Term{found->factor.quantized, *scale, *zero_point, site.uses(value) == 1};
 }
 
 /// Makes a product that quantises its result add a quantised residual to that.
@@ -156,9 +156,9 @@ Value quantize_sum(const Site& site, const Quantizing& to) {
   for (const std::size_t side : {1, 0}) {
     const auto own = read_term(site, sum.input(side));
     const auto other = read_term(site, sum.input(1 - side));
-    const auto* product = own ? own->codes.as<ops::Product>() : nullptr;
+    const auto* product = own ? own->quantized.as<ops::Product>() : nullptr;
     if (!own || !other || product == nullptr || !own->has_one_user ||
-        other->codes.shape() != own->codes.shape())
+        other->quantized.shape() != own->quantized.shape())
       continue;
     ops::EpilogueSpec epilogue = product->epilogue;
     if (!epilogue.quantization || epilogue.has_residual) continue;
@@ -169,9 +169,9 @@ Value quantize_sum(const Site& site, const Quantizing& to) {
     epilogue.quantization->sum = {in_steps(own->scale), in_steps(other->scale), in_steps(offset),
                                   to.bound(floor), to.bound(HUGE_VAL)};
     epilogue.has_residual = true;
-    std::vector<Value> operands = own->codes.inputs();
-    operands.push_back(other->codes);
-    return rebuild(own->codes, epilogue, operands, to);
+    std::vector<Value> operands = own->quantized.inputs();
+    operands.push_back(other->quantized);
+    return rebuild(own->quantized, epilogue, operands, to);
   }
   return {};
 }

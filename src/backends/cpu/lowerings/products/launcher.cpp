@@ -222,12 +222,12 @@ void GemmLauncher::launch_gemm(const ops::PendingProduct& product, const Blockin
         Gemm kernel(product(bind), blocking, threads);
         kernel.words = words;
         if (!parts.empty()) {
-          kernel.codes = {bind.read(parts[0]),
-                          bind.read(parts[1]).as<std::int32_t>(),
-                          shift,
-                          parts.size() > 2 ? bind.read(parts[2]).as<float>() : nullptr,
-                          quantization.result_zero_point,
-                          quantization.sum};
+          kernel.quantized = {bind.read(parts[0]),
+                              bind.read(parts[1]).as<std::int32_t>(),
+                              shift,
+                              parts.size() > 2 ? bind.read(parts[2]).as<float>() : nullptr,
+                              quantization.result_zero_point,
+                              quantization.sum};
         }
         return kernel;
       },

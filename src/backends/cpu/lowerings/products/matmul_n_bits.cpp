@@ -51,7 +51,7 @@ View lower_nibble_product(const ops::Composite& op, Lowering& lowering) {
       [=, threads = emit.target().compute_units](Binder& bind) {
         NibbleProblem problem = outline;
         problem.a = bind.read(a).as<float>();
-        problem.codes = bind.read(packed[0]).as<std::uint32_t>();
+        problem.quantized = bind.read(packed[0]).as<std::uint32_t>();
         problem.scales = bind.read(packed[1]).as<float>();
         if (packed.size() > 2) problem.zeros = bind.read(packed[2]).as<float>();
         problem.c = bind.write(result).as<float>();
