@@ -22,11 +22,11 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "syclone"
 TRIPLE = "x86_64-conda-linux-gnu"
 FOLDERS = ("bench", "cmake", "examples", "include", "plugins", "python", "src", "tests")
 
-# Inline PTX is valid only for that target, while the system's headers are the host's.
+# Clang finds fault with inline PTX on the host, unless it takes the file for SYCL device code. The
+# headers must still see the host, and then know no numbered address spaces.
 FOR_NVIDIA = [
-    *("-Xclang", "-triple", "-Xclang", "nvptx64-nvidia-cuda"),
-    *("-Xclang", "-aux-triple", "-Xclang", TRIPLE),
-    "-DSYCLONE_HOPPER",
+    *("-Xclang=-fsycl-is-device", "-U__SYCL_DEVICE_ONLY__", "-USYCL_LANGUAGE_VERSION"),
+    *("-Daddress_space(n)=", "-DSYCLONE_HOPPER"),
     '-DSYCLONE_MATRIX_UNIT="backends/nvidia/sm90/matrix_unit.hpp"',
 ]
 
@@ -41,7 +41,7 @@ def with_includes(path: Path, found: set[Path]) -> set[Path]:
     """Adds a file, and the project's files that it includes, to `found`."""
     found.add(path)
     for name in INCLUDE.findall(path.read_text()):
-        for header in (path.parent / name, ROOT / "src" / name, ROOT / "include" / name):
+        for header in (base / name for base in (path.parent, ROOT, ROOT / "src", ROOT / "include")):
             if header.is_file() and header not in found:
                 with_includes(header, found)
     return found
@@ -101,10 +101,13 @@ def tidy(path: Path, flags: list[str]) -> bool:
     stamp = CACHE / digest.hexdigest()
     if stamp.exists():
         return True
+    # This check takes any two asm statements for the same.
+    waived = ["--checks=-bugprone-branch-clone"] if FOR_NVIDIA[0] in flags else []
     done = subprocess.run(
         [
             TOOLS / "clang-tidy",
             "--quiet",
+            *waived,
             f"--config-file={ROOT / '.clang-tidy'}",
             path,
             "--",

@@ -111,7 +111,7 @@ class Emitter : public Launcher {
   template <class Method>
   Method choose(std::string problem, std::vector<Method> methods) {
     // Ops list their default first, and again in its own place.
-    const Method usual = methods.front();
+    Method usual = methods.front();
     methods.erase(std::remove(methods.begin() + 1, methods.end(), usual), methods.end());
     if (methods.size() == 1) return usual;
     return methods[choose_by_name(std::move(problem), [methods] {

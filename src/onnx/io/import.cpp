@@ -124,7 +124,7 @@ ir::Model import_model(const std::shared_ptr<const Source>& source) {
     model.weights.push_back({name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
   }
 
-  const auto program = translate_model(*source, weights);
+  auto program = translate_model(*source, weights);
   try {
     ir::Graph graph;
     trace_whole(*source, *program, ops::Tracer::ControlFlow::undecided, graph);

@@ -73,7 +73,7 @@ struct ArrayShares {
 template <class T>
 struct Arrays {
   using Values = std::conditional_t<std::is_same_v<T, float>, FourFloats, T>;
-  static constexpr int width = sizeof(Values) / sizeof(T);
+  static constexpr int width = std::is_same_v<Values, FourFloats> ? 4 : 1;
 
   /// Vectors that are loaded at once.
   using Batch = std::array<Values, 8>;

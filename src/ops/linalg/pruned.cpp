@@ -125,8 +125,7 @@ std::optional<View> multiply_pruned(Lowering& lowering, const EpilogueSpec& epil
       .launch(emit, emit.shared_constant(weight->values), x, sums);
   restore_nans(emit, weight->pattern, x, sums);
   --sums.layout.shape[0];
-  const View result =
-      is_right ? sums.with(turned(sums).layout.reshaped(lowering.shape()).value()) : sums;
+  View result = is_right ? sums.with(turned(sums).layout.reshaped(lowering.shape()).value()) : sums;
   apply_epilogue(lowering, epilogue, result);
   return result;
 }

@@ -17,6 +17,7 @@ using Band = std::array<nvidia::Fragment, Columns / 8>;
 /// What lies at a `nvidia::shared_address`.
 template <class T>
 T* local(std::uint32_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): local addresses are held as 32 bits.
   return (T*)reinterpret_cast<__attribute__((address_space(3))) T*>(std::uintptr_t{address});
 }
 
