@@ -14,10 +14,10 @@ from syclone._core import (
     OutOfMemoryError,
 )
 from syclone.data.datasets import Dataset
-from syclone.data.images import ImageFolder
 from syclone.device import Device, devices, missing_backends
 from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo, supported_operators
+from syclone.images import ImageFolder
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device

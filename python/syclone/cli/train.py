@@ -16,8 +16,8 @@ import syclone
 from syclone.cli.commands import Report
 from syclone.cli.text import printable, say
 from syclone.data.datasets import open_data
-from syclone.data.images import ImageFolder
 from syclone.files import check_writable
+from syclone.images import ImageFolder
 from syclone.training.batching import Batching, failing_together, needs_of
 from syclone.training.checkpoints import Checkpoints
 from syclone.training.fitting import Run

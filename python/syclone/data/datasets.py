@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from syclone._core import InputError
 from syclone.data.fingerprints import fingerprint_array
-from syclone.data.images import ImageFolder
 from syclone.graph import TensorInfo
+from syclone.images import ImageFolder
 from syclone.tensor import numpy_dtype
 
 LABELS = "labels"

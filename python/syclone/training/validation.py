@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from syclone._core import InputError
 from syclone.data.datasets import Batch, Data, Dataset, open_data
-from syclone.data.images import ImageFolder
+from syclone.images import ImageFolder
 from syclone.training.batching import Batching, failing_together, needs_of, read_ahead
 from syclone.training.trainer import Score, Trainer
 
