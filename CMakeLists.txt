@@ -31,6 +31,10 @@ if(SYCLONE_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${SYCLONE_CCACHE} depend_mode=true sloppiness=pch_defines,time_macros)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+# GCC otherwise spends a tenth of its time collecting garbage, to save a few hundred megabytes.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(--param=ggc-min-heapsize=800000)
+endif()
 
 if(SYCLONE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")

@@ -7,6 +7,8 @@ MACHINE := $(shell uname -m)
 # Only the toolchain's compilers, flags and packages are used.
 unexport CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH CUDA_HOME CUDA_PATH PYTHONPATH
 export PYTHONNOUSERSITE := 1
+# Ninja would start two more jobs than there are cores, which only crowd the caches.
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 export CCACHE_BASEDIR := $(CURDIR)
 TOOLS := PATH="$(PREFIX)/bin:$$PATH" CMAKE_PREFIX_PATH="$(PREFIX)" CXX=$(MACHINE)-conda-linux-gnu-g++
 
