@@ -1,6 +1,7 @@
 """Models on the Hugging Face hub, named "hf:OWNER/NAME[/FILE]"."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from syclone import _core
@@ -53,36 +54,70 @@ def _external_files(path: Path) -> list[str]:
         return []  # Other files, such as a tokenizer, have none.
 
 
-def download(name: str) -> Path:
-    """Fetches a file and its external data into the hub's cache, and returns the file's path.
+class Repository:
+    """The files of the repository that a name points to. `file` is the name's FILE, or empty.
 
-    Without FILE, it is the repository's ONNX model. Where the hub cannot be reached, an earlier
-    download serves.
+    Where the hub cannot be reached, an earlier download serves.
     """
-    parts = name.removeprefix(PREFIX).split("/", 2)
-    if len(parts) < 2 or not all(parts):
-        raise ModelError(f"'{name}' names no model: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE")
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise Error(f"'{name}' needs the hub's client: pip install huggingface_hub") from None
 
-    repository = "/".join(parts[:2])
-    try:
-        files, offline = _list_files(repository)
-        wanted = parts[2] if len(parts) == 3 else _choose_model(files)
-        path = Path(huggingface_hub.hf_hub_download(repository, wanted, local_files_only=offline))
-        # The branch may move on between two downloads.
-        commit = path.parents[len(PurePosixPath(wanted).parts) - 1].name
-        for location in _external_files(path):
-            file = str(PurePosixPath(wanted).parent / location)
-            if file not in files:
-                place = "the cache, and the hub cannot be reached" if offline else "the repository"
-                raise ModelError(f"its external data {file!r} is not in {place}")
-            huggingface_hub.hf_hub_download(
-                repository, file, revision=commit, local_files_only=offline
+    def __init__(self, name: str) -> None:
+        parts = name.removeprefix(PREFIX).split("/", 2)
+        if len(parts) < 2 or not all(parts):
+            raise ModelError(
+                f"'{name}' names no model: expected hf:OWNER/NAME or hf:OWNER/NAME/FILE"
             )
-    except Exception as error:  # The client raises its own errors, and its HTTP library's.
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(f"cannot get '{name}' from the Hugging Face hub: {reason}") from error
-    return path
+        try:
+            import huggingface_hub  # noqa: F401
+        except ImportError:
+            raise Error(f"'{name}' needs the hub's client: pip install huggingface_hub") from None
+
+        self._name = name
+        self._commit: str | None = None
+        self.id, self.file = "/".join(parts[:2]), "".join(parts[2:])
+        with self.explaining():
+            self.files, self._offline = _list_files(self.id)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns the client's errors, and its HTTP library's, into one that names the model."""
+        try:
+            yield
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise ModelError(
+                f"cannot get '{self._name}' from the Hugging Face hub: {reason}"
+            ) from error
+
+    def _fetch_one(self, file: str) -> Path:
+        import huggingface_hub
+
+        path = Path(
+            huggingface_hub.hf_hub_download(
+                self.id, file, revision=self._commit, local_files_only=self._offline
+            )
+        )
+        # The branch may move on between two downloads.
+        self._commit = path.parents[len(PurePosixPath(file).parts) - 1].name
+        return path
+
+    def fetch(self, file: str) -> Path:
+        """Fetches a file and its external data into the hub's cache, and returns its path."""
+        with self.explaining():
+            path = self._fetch_one(file)
+            for location in _external_files(path):
+                data = str(PurePosixPath(file).parent / location)
+                if data not in self.files:
+                    place = "the repository"
+                    if self._offline:
+                        place = "the cache, and the hub cannot be reached"
+                    raise ModelError(f"its external data {data!r} is not in {place}")
+                self._fetch_one(data)
+        return path
+
+
+def download(name: str) -> Path:
+    """Fetches the file of that name, and returns its path. Without FILE, it is the ONNX model."""
+    repository = Repository(name)
+    with repository.explaining():
+        file = repository.file or _choose_model(repository.files)
+    return repository.fetch(file)
