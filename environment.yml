@@ -31,5 +31,6 @@ dependencies:
   - cuda-nvcc-tools=12.9  # x86_64
   - cuda-cudart-dev=12.9  # x86_64
   - pip:
+      - av==19.1.0
       - huggingface_hub==2.8.0
       - tokenizers==0.23.3

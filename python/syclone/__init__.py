@@ -15,6 +15,7 @@ from syclone._core import (
 )
 from syclone.data.datasets import Dataset
 from syclone.device import Device, devices, missing_backends
+from syclone.generation.generator import Generator
 from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo, supported_operators
 from syclone.images import ImageFolder
@@ -46,6 +47,7 @@ __all__ = [
     "DeviceError",
     "Epoch",
     "Error",
+    "Generator",
     "Graph",
     "ImageFolder",
     "InputError",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import syclone
-from syclone.cli import commands, report, train
+from syclone.cli import commands, generate, report, train
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -52,13 +52,20 @@ def make_parser() -> argparse.ArgumentParser:
     training = add("train", train.train)
     train.add_arguments(training)
     report.add_arguments(add("report", report.report))
-    for sub in (inspect, run, bench, profile, tune, training):
-        sub.add_argument("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/NAME[/FILE]")
+    generating = (
+        add("chat", generate.chat),
+        add("generate", generate.generate),
+        add("transcribe", generate.transcribe),
+    )
+    for sub in (inspect, run, bench, profile, tune, training, *generating):
+        local = "a folder, a decoder's ONNX file" if sub in generating else "an ONNX file"
+        sub.add_argument("model", metavar="MODEL", help=f"{local}, or hf:OWNER/NAME[/FILE]")
         sub.add_argument(
             "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
         )
         sub.add_argument("--threads", type=int, help="CPU threads (default: the usable cores)")
         sub.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
+    generate.add_arguments(*generating)
     for sub in (inspect, run, bench, profile, tune):
         sub.add_argument(
             "--shape",

@@ -22,11 +22,34 @@ def load(name: str, path: Path) -> NDArray[Any]:
         raise InputError(f"input '{name}': {error}") from error.__cause__
 
 
-def default_shape(info: TensorInfo, named: Mapping[Any, int] | None = None) -> tuple[int, ...]:
-    """An open size is 1, unless `named` has its name."""
-    return tuple(
-        size if isinstance(size, int) else (named or {}).get(size, 1) for size in info.shape
-    )
+def _terms(axis: str) -> list[str]:
+    """Optimum names an axis by the sum that it is, and onnxruntime-genai has a word for it."""
+    if axis == "total_sequence_length":
+        return ["past_sequence_length", "sequence_length"]
+    return [term.strip() for term in axis.split("+")]
+
+
+def _size(axis: int | str | None, named: Mapping[str, int]) -> int:
+    if not isinstance(axis, str):
+        return 1 if axis is None else axis
+    if axis in named:
+        return named[axis]
+    return sum(int(term) if term.isdecimal() else named.get(term, 1) for term in _terms(axis))
+
+
+def with_terms(named: Mapping[str, int]) -> dict[str, int]:
+    """Where the size of a sum is given, its first open term takes what the others leave."""
+    solved = dict(named)
+    for axis, size in named.items():
+        terms = _terms(axis)
+        if unknown := [term for term in terms if term not in solved and not term.isdecimal()]:
+            solved[unknown[0]] = max(0, size + 1 - sum(_size(term, solved) for term in terms))
+    return solved
+
+
+def default_shape(info: TensorInfo, named: Mapping[str, int] | None = None) -> tuple[int, ...]:
+    """An open size is 1, unless `named` has its name or it is named as a sum."""
+    return tuple(_size(axis, named or {}) for axis in info.shape)
 
 
 def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:

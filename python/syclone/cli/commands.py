@@ -15,9 +15,12 @@ import syclone
 from syclone import files
 from syclone.cli import arrays, profile_page, profile_report
 from syclone.cli.text import printable
+from syclone.generation.config import Config
+from syclone.generation.folder import open_folder
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS = 5
+_HEAD = "kv_cache_dim"
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ def _gather_feeds(
         for axis, size in zip(known[name].shape, shape, strict=False)
         if isinstance(axis, str)
     }
+    named = arrays.with_terms(named)
+    # onnxruntime-genai's builder leaves the size of a head open, and writes it beside the model.
+    if complete and _HEAD not in named and any(_HEAD in info.shape for info in inputs):
+        named[_HEAD] = Config(open_folder(options.model)[1]).number("decoder.head_size") or 1
     for name, info in known.items():
         if name in shapes or (complete and name not in feeds):
             feeds[name] = arrays.make_up(info, shapes.get(name, arrays.default_shape(info, named)))
