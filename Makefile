@@ -55,7 +55,7 @@ run: .conda/ready
 build: .conda/ready-test .conda/mpich/ready
 	$(call pip,$(INSTALL),$(TESTED_GPUS),ON)
 
-test: build
+test: build .conda/optimum/ready
 	build/tests/cpp/unit_tests --gtest_brief=1
 	$(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal
 
@@ -82,7 +82,7 @@ test-arm: .conda/ready-arm
 amd: build
 	$(TOOLS) cmake --build build --target amd_kernels
 
-pretrained: build
+pretrained: build .conda/optimum/ready
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)
 
 fuzz: .conda/ready-test
@@ -117,6 +117,12 @@ clean:
 
 .conda/mpich/ready: environment-mpich.yml .conda/ready
 	python3 tools/environment.py .conda/mpich $<
+	touch $@
+
+# Optimum's exporter needs an older transformers than the tests' oracle, so it gets a folder of its own.
+.conda/optimum/ready: requirements-optimum.txt .conda/ready-test
+	rm -rf $(@D)
+	$(PYTHON) -m pip $(INSTALL) --no-deps --no-compile --target $(@D) -r $<
 	touch $@
 
 .conda/ready-%: environment-%.yml .conda/ready

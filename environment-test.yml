@@ -11,8 +11,10 @@ dependencies:
   - pytorch-cpu=2.13
   - torchvision=*=cpu*
   - pip:
+      - gguf==0.19.0
       - onnx==1.22.0
       - onnxruntime==1.32.0
+      - onnxruntime-genai==0.18.0
       - onnxscript==0.7.2
       - openvino==2026.5.1
       - timm==1.0.32
