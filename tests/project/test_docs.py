@@ -2,12 +2,15 @@
 
 import re
 import textwrap
+import wave
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+import bigrams
+import exporters
 from networks import Draw, Net
 from paths import ROOT
 
@@ -54,7 +57,7 @@ def anchors(page):
 
 
 @pytest.fixture
-def users_folder(tmp_path, monkeypatch):
+def users_folder(page, tmp_path, monkeypatch):
     """A working folder with small stand-ins for the files that the samples name."""
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
@@ -67,6 +70,12 @@ def users_folder(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(DECODER), "decoder.onnx")
     for name in ("train.npz", "test.npz"):
         np.savez(name, x=images, labels=[3, 7])
+    if page.name == "generation.md":
+        bigrams.save_folder(Path("smol"), ":OK.")
+        Path("whisper").symlink_to(exporters.optimum() / "whisper-onnx")
+        with wave.open("talk.wav", "wb") as file:
+            file.setparams((1, 2, 8000, 0, "NONE", ""))
+            file.writeframes(np.random.default_rng(0).bytes(8000))
 
 
 @pytest.mark.usefixtures("users_folder")
