@@ -14,7 +14,8 @@ syclone_layer(onnx USES runtime LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::
 syclone_layer(distributed USES runtime backends/cpu)
 add_subdirectory(distributed/mpi)
 syclone_layer(train USES onnx distributed)
-syclone_layer(api USES train)
+syclone_layer(generate USES runtime)
+syclone_layer(api USES train generate)
 
 target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
 

@@ -57,6 +57,7 @@ class Graph {
 
  private:
   friend class Builder;
+  friend class Generator;
   friend class Session;
   friend class Trainer;
   friend Graph grad(const Graph&, const std::vector<std::string>&, const std::vector<std::string>&);

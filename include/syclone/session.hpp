@@ -42,6 +42,9 @@ class State {
   /// Forgets them, so that the next run starts anew.
   void reset();
 
+  /// Drops the last `count` positions of its caches, as if they had not been run.
+  void rewind(std::int64_t count);
+
   /// What the next run gets, by the inputs' names.
   [[nodiscard]] Data values() const;
 

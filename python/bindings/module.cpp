@@ -14,6 +14,7 @@
 
 #include <cstring>
 
+#include "generation.hpp"
 #include "syclone/external_data.hpp"
 #include "syclone/syclone.hpp"
 #include "tensors.hpp"
@@ -214,6 +215,7 @@ void bind_measures(nb::module_& module) {
 void bind_session(nb::module_& module) {
   nb::class_<State>(module, "State")
       .def("reset", &State::reset, WithoutGil())
+      .def("rewind", &State::rewind, WithoutGil())
       .def("values", &State::values, WithoutGil());
   nb::class_<PlanInfo>(module, "PlanInfo")
       .def_ro("kernels", &PlanInfo::kernels)
@@ -253,4 +255,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_session(module);
   bind_measures(module);
   bind_training(module);
+  bind_generation(module, check_signals);
 }

@@ -63,6 +63,12 @@ class State:
         """Forgets them, so that the next run starts anew."""
         self._handle.reset()
 
+    def rewind(self, count: int) -> None:
+        """Drops the last `count` positions of its caches, as if they had not been run."""
+        if not isinstance(count, int | np.integer) or abs(count) >= 2**63:
+            raise InputError(f"count is {count!r}: expected a number of positions")
+        self._handle.rewind(int(count))
+
     def values(self) -> dict[str, Any]:
         """Gives what the next run gets, by the inputs' names."""
         return {name: _present(kept, False) for name, kept in self._handle.values().items()}

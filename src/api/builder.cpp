@@ -13,8 +13,6 @@
 namespace syclone {
 namespace {
 
-using namespace interchange;
-
 constexpr std::string_view own_prefix = "#";
 
 }  // namespace
@@ -52,8 +50,8 @@ struct Builder::Parts {
     return name;
   }
 
-  ModelWriter writer;
-  Initializers weights;
+  interchange::ModelWriter writer;
+  interchange::Initializers weights;
   ir::Graph graph;
   ir::InputShapes shapes;
   std::unordered_map<std::string, ir::Value> values;
@@ -138,7 +136,7 @@ std::vector<TensorInfo> Builder::call(const std::string& name,
 
 Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& outputs) const {
   return failing_as(ErrorKind::model, [&] {
-    std::vector<ModelWriter::Output> ports;
+    std::vector<interchange::ModelWriter::Output> ports;
     for (const auto& [name, value] : outputs) {
       TensorInfo info = blaming(concat("output '", name, "'"), [&, &given = name, &source = value] {
         if (given != source) parts_->check_name(given);
@@ -146,8 +144,8 @@ Graph Builder::finish(const std::vector<std::pair<std::string, std::string>>& ou
       });
       ports.push_back({std::move(info), value, pattern_of(value).has_value()});
     }
-    return Graph(
-        std::make_shared<ir::Model>(import_model(parts_->writer.finish(ports, parts_->weights))));
+    return Graph(std::make_shared<ir::Model>(
+        interchange::import_model(parts_->writer.finish(ports, parts_->weights))));
   });
 }
 
@@ -155,7 +153,8 @@ Graph Builder::with_ports(const Graph& model, const std::vector<std::string>& in
                           const std::vector<std::pair<std::string, std::string>>& outputs) {
   return failing_as(ErrorKind::model, [&] {
     const ir::Model& given = *model.model_;
-    const ir::Graph old = given.graph ? *given.graph : trace_model(*given.source(), {}).graph;
+    const ir::Graph old =
+        given.graph ? *given.graph : interchange::trace_model(*given.source(), {}).graph;
     require(inputs.size() == old.inputs().size(), "the model has ", old.inputs().size(),
             " inputs, but there are ", inputs.size(), " names");
     std::set<std::string> taken;
@@ -176,7 +175,7 @@ Graph Builder::with_ports(const Graph& model, const std::vector<std::string>& in
       require(port != old.outputs().end(), "the model has no output '", old_name, "'");
       graph.add_output(renamed(port->info, name), results[port - old.outputs().begin()]);
     }
-    return Graph(std::make_shared<ir::Model>(adopt_graph(std::move(graph))));
+    return Graph(std::make_shared<ir::Model>(interchange::adopt_graph(std::move(graph))));
   });
 }
 

@@ -12,7 +12,7 @@
 #include "runtime/exec/declared.hpp"
 #include "runtime/exec/instance.hpp"
 #include "runtime/exec/recycling.hpp"
-#include "runtime/exec/state.hpp"
+#include "runtime/state/state.hpp"
 #include "runtime/tuning/profiler.hpp"
 #include "runtime/tuning/tuner.hpp"
 #include "runtime/tuning/tuning_cache.hpp"
@@ -54,11 +54,12 @@ Precision parse_precision(std::string_view name) {
 }
 
 struct Session::Parts {
-  Parts(const ir::Model& model, const SessionOptions& options, runtime::Methods methods)
-      : inputs(model.inputs),
-        feedable(model.inputs),
-        outputs(model.outputs),
-        weights(model.weights),
+  Parts(const std::shared_ptr<const ir::Model>& model, const SessionOptions& options,
+        runtime::Methods methods)
+      : inputs(model->inputs),
+        feedable(model->inputs),
+        outputs(model->outputs),
+        weights(model->weights),
         info(find_device(options.device)),
         device(open_device(info.id)),
         settings{count_threads(device, options.threads), options.precision,
@@ -66,7 +67,7 @@ struct Session::Parts {
         instance(failing_as(ErrorKind::model, [&] {
           return std::make_shared<runtime::Instance>(model, device, settings);
         })) {
-    std::ranges::copy(model.defaulted_inputs, std::back_inserter(feedable));
+    std::ranges::copy(model->defaulted_inputs, std::back_inserter(feedable));
   }
 
   /// Keeps the instance alive through a call, even if another thread closes the session.
@@ -132,7 +133,7 @@ struct Session::Parts {
 
 Session::Session(const Graph& graph, const SessionOptions& options,
                  std::optional<runtime::Methods> methods)
-    : parts_(std::make_unique<Parts>(*graph.model_, options,
+    : parts_(std::make_unique<Parts>(graph.model_, options,
                                      methods ? *std::move(methods) : cache_for(options).load())) {}
 
 Session::Session(const Graph& graph, const SessionOptions& options)
@@ -179,15 +180,20 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
     const std::unique_lock in_use(state.in_use, std::try_to_lock);
     require(in_use.owns_lock(), "the state is in use by another run");
     state.settle(!options.stream);
-    auto& [values, capacities] = state.kept;
+    const auto& [values, caches, unchanged] = state.kept;
     std::vector<runtime::Link> links;
     for (const auto& [output, name] : state.links) {
       require(!options.out.contains(output), "out '", output, "' belongs to the state");
       const TensorInfo& input = find_port(name, parts_->feedable, "input");
-      links.push_back({request.outputs.size(),
-                       static_cast<std::size_t>(&input - parts_->feedable.data()),
-                       feeds.contains(name) ? std::nullopt : capacities[name]});
-      if (const auto kept = values.find(name); kept != values.end()) {
+      runtime::Link& link = links.emplace_back(
+          request.outputs.size(), static_cast<std::size_t>(&input - parts_->feedable.data()),
+          feeds.contains(name), std::nullopt);
+      if (const auto cache = caches.find(name); cache != caches.end() && !link.is_fed) {
+        require(cache->second.dtype == input.dtype && link.input < parts_->inputs.size(),
+                "the state's '", name, "' does not fit this session");
+        runtime::check_shape(input, std::get<Tensor>(feeds[name] = values.at(name)).shape());
+        link.cache = cache->second;
+      } else if (const auto kept = values.find(name); kept != values.end()) {
         runtime::check_feed(input, feeds.insert(*kept).first->second, parts_->info.id);
       } else if (!feeds.contains(name)) {
         feeds[name] = runtime::initial_state(input, parts_->feedable, feeds);
@@ -205,9 +211,12 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
     State::Contents::Kept next;
     std::shared_ptr<runtime::QueuedRun> queued;
     for (auto link = links.begin(); const auto& [output, name] : state.links) {
-      for (const Tensor& tensor : tensors_in(results[link->output])) queued = tensor.producer();
+      for (const Tensor& tensor : tensors_in(results[link->output])) {
+        if (!link->is_unchanged) queued = tensor.producer();
+      }
       next.values[name] = std::move(results[link->output]);
-      next.capacities[name] = std::move(link++->capacity);
+      if (link->cache) next.caches.emplace(name, *std::move(link->cache));
+      if (link++->is_unchanged) next.unchanged.insert(name);
     }
     state.advance(std::move(next), queued);
     results.resize(wanted);

@@ -80,6 +80,9 @@ class Device {
   /// Whether its kernels work on the host's memory.
   [[nodiscard]] virtual bool is_host() const { return false; }
 
+  /// Whether `Queue::mark` gives events.
+  [[nodiscard]] virtual bool has_events() const { return false; }
+
   /// `threads` is the session's option, which only the CPU heeds.
   [[nodiscard]] virtual Capabilities capabilities(int threads) const = 0;
 

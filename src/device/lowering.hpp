@@ -36,6 +36,10 @@ class Binder {
   /// A number that random kernels advance, and that outlives the run.
   virtual std::uint64_t* draw_counter() = 0;
 
+  /// Zeros, by which work-groups learn which of them is the last. A kernel must leave them zero.
+  static constexpr int arrival_counter_count = 1024;
+  virtual std::int32_t* arrival_counters() = 0;
+
  private:
   /// Of the buffer that `view` lies in.
   virtual std::byte* address(const View& view, bool written) = 0;

@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -22,6 +23,17 @@ namespace {
 std::mutex joining;
 Ranks* joined = nullptr;
 pid_t joined_by = 0;
+bool has_left_early = false;
+
+/// MPICH's launcher may kill the other ranks before they report the loss, and would then take the
+/// job's status from this rank alone.
+void leave_at_exit(int status, void* /*argument*/) {
+  Ranks::leave();
+  if (status != 0 || !has_left_early || joined_by != getpid()) return;
+  std::fputs("syclone: this rank has ended while others go on\n", stderr);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
 
 Collectives::Buffer buffer_of(const Tensor& tensor) {
   return {tensor.data(), to_int32(tensor.size()), tensor.dtype()};
@@ -55,7 +67,7 @@ Ranks* Ranks::join() {
   if (joined == nullptr) {
     joined = new Ranks(size);  // MPI cannot begin twice, so this is for good.
     joined_by = getpid();
-    require(std::atexit(leave) == 0, "cannot have MPI end at exit");
+    require(on_exit(leave_at_exit, nullptr) == 0, "cannot have MPI end at exit");
   }
   return joined;
 }
@@ -70,7 +82,8 @@ void Ranks::leave() {
     if (find_launcher() != Launcher::other) joined->timeout_ = HUGE_VAL;
     joined->agree(Call::leave, 0);
     joined->collectives_->shut_down();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the ranks that go on report it.
+  } catch (const Error&) {
+    has_left_early = true;
   }
   joined->is_broken_ = true;
 }

@@ -41,6 +41,7 @@ struct Dim::Atom {
   Dim (*function)(const Dim&, const Dim&) = nullptr;
   Dim left{};
   Dim right{};
+  bool positive = false;
 
   static Dim apply(const char* name, Dim (*function)(const Dim&, const Dim&), const Dim& left,
                    const Dim& right, bool nonnegative) {
@@ -94,6 +95,8 @@ Dim Dim::of(Atom atom) { return {0, {{1, {std::make_shared<const Atom>(std::move
 
 Dim Dim::symbol(const std::string& name) { return of({.key = name}); }
 
+Dim Dim::positive_symbol(const std::string& name) { return of({.key = name, .positive = true}); }
+
 Dim Dim::unknown() {
   static std::atomic<std::int64_t> count = 0;
   return of({.key = concat("?", count++), .evaluable = false, .nonnegative = false});
@@ -117,10 +120,28 @@ bool Dim::is_evaluable() const {
 }
 
 bool Dim::is_nonnegative() const {
-  return constant_ >= 0 && (is_constant() || std::ranges::all_of(*terms_, [](const Term& term) {
-                              return term.coefficient > 0 &&
-                                     std::ranges::all_of(term.factors, &Atom::nonnegative);
-                            }));
+  if (is_constant()) return constant_ >= 0;
+  std::int64_t least = constant_;
+  for (const Term& term : *terms_) {
+    if (term.coefficient < 0 || !std::ranges::all_of(term.factors, &Atom::nonnegative))
+      return false;
+    if (least < 0 && std::ranges::all_of(term.factors, &Atom::positive)) least += term.coefficient;
+  }
+  return least >= 0;
+}
+
+bool Dim::is_symbol() const {
+  if (is_constant() || terms_->front().factors.front()->function != nullptr) return false;
+  return is_evaluable() && *this == symbol(terms_->front().factors.front()->key);
+}
+
+bool Dim::mentions(const std::string& name) const {
+  const auto is_in = [&](const Term::Factor& atom) {
+    return atom->key == name || atom->left.mentions(name) || atom->right.mentions(name);
+  };
+  return !is_constant() && std::ranges::any_of(*terms_, [&](const Term& term) {
+    return std::ranges::any_of(term.factors, is_in);
+  });
 }
 
 std::int64_t Dim::evaluate(const SymbolValues& symbols) const {
@@ -140,15 +161,19 @@ std::int64_t Dim::evaluate(const SymbolValues& symbols) const {
   return sum;
 }
 
-Dim Dim::substitute(const std::function<Dim(const std::string&)>& replacement) const {
+Dim Dim::substitute(const std::function<Dim(const std::string&)>& replacement,
+                    const std::function<Dim(const Dim&, const Dim&)>& minimum) const {
   if (is_constant()) return *this;
   Dim sum = constant_;
   for (const Term& term : *terms_) {
     Dim product = term.coefficient;
     for (const auto& atom : term.factors) {
       if (atom->function != nullptr) {
-        product = product * atom->function(atom->left.substitute(replacement),
-                                           atom->right.substitute(replacement));
+        const Dim left = atom->left.substitute(replacement, minimum);
+        const Dim right = atom->right.substitute(replacement, minimum);
+        product =
+            product * (minimum && atom->key.starts_with("min(") ? minimum(left, right)
+                                                                : atom->function(left, right));
       } else {
         product = product * (atom->evaluable ? replacement(atom->key) : Dim(0, {{1, {atom}}}));
       }

@@ -27,10 +27,14 @@ class Dim {
   /// The size of an input's axis. `name` is an identifier.
   static Dim symbol(const std::string& name);
 
+  /// The same for an axis that is known not to be empty.
+  static Dim positive_symbol(const std::string& name);
+
   /// A value that only planning will tell. It equals nothing but its own copies.
   static Dim unknown();
 
   [[nodiscard]] bool is_constant() const { return terms_ == nullptr; }
+  [[nodiscard]] bool is_symbol() const;
 
   /// Throws `Undecided` unless `is_constant`.
   [[nodiscard]] std::int64_t value() const;
@@ -40,7 +44,13 @@ class Dim {
   [[nodiscard]] std::int64_t evaluate(const SymbolValues& symbols) const;
 
   /// The same formula with `replacement(name)` for each symbol. Unknowns stay as they are.
-  [[nodiscard]] Dim substitute(const std::function<Dim(const std::string&)>& replacement) const;
+  /// `minimum`, if given, stands in for `min`.
+  [[nodiscard]] Dim substitute(
+      const std::function<Dim(const std::string&)>& replacement,
+      const std::function<Dim(const Dim&, const Dim&)>& minimum = nullptr) const;
+
+  /// Whether the formula has this symbol in it.
+  [[nodiscard]] bool mentions(const std::string& name) const;
 
   /// Writes an evaluable one out, in names that `writer` chooses.
   struct Writer {

@@ -5,6 +5,7 @@
 
 #include "ir/batching.hpp"
 #include "ir/graph.hpp"
+#include "ir/padding.hpp"
 
 namespace syclone::ir {
 
@@ -38,6 +39,7 @@ struct Conform final : Op {
   [[nodiscard]] OpPtr permuted(const Axes& permutation) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override { return {p.seed()}; }
   [[nodiscard]] Value batched(const Batching& batch) const override { return batch.batches[0]; }
+  [[nodiscard]] Value padded(Padding& padding) const override { return padding.as_it_is(); }
   [[nodiscard]] Value decompose(Value result) const override;
 
   Axes axes;

@@ -119,6 +119,11 @@ Value Graph::integers(const std::vector<std::int64_t>& values) {
   return constant(tensor_of({DType::int64, {std::ssize(values)}, to_dims(values)}));
 }
 
+Value Graph::sizes(const Dims& values) {
+  if (all_constant(values)) return integers(to_shape(values));
+  return add(std::make_shared<Sizes>(Type{DType::int64, {std::ssize(values)}, values}));
+}
+
 std::vector<int> Graph::use_counts() const {
   std::vector<int> uses(nodes_.size());
   for (const Port& output : outputs_) ++uses[output.node];

@@ -149,6 +149,8 @@ class Graph {
 
   /// An int64 vector.
   Value integers(const std::vector<std::int64_t>& values);
+  /// The same of sizes that the symbols decide.
+  Value sizes(const Dims& values);
 
   /// Sets the origin of the nodes that are added from now on.
   void set_origin(std::string origin) { origin_ = std::move(origin); }

@@ -29,6 +29,8 @@ View Op::lower(Lowering& /*lowering*/) const { fail("internal error: this op has
 
 Value Op::batched(const Batching& /*batch*/) const { return {}; }
 
+Value Op::padded(Padding& /*padding*/) const { return {}; }
+
 Value Op::decompose(Value /*result*/) const {
   fail("Syclone can neither differentiate it nor write it in ONNX's standard operators");
 }

@@ -21,6 +21,7 @@ class Lowering;
 namespace syclone::ir {
 
 class Value;
+class Padding;
 struct Batching;
 struct Pullback;
 
@@ -91,6 +92,10 @@ class Op {
   /// The result for many samples at once. Null, as by default, has `vmap` take the op's
   /// decomposition, or else loop over the samples.
   [[nodiscard]] virtual Value batched(const Batching& batch) const;
+
+  /// The result for operands that are padded along an axis whose size only the device knows. Null,
+  /// as by default, has each size planned on its own.
+  [[nodiscard]] virtual Value padded(Padding& padding) const;
 
   /// Builds the same result from other ops, which lead to `Standard` ones in the end. `result` is a
   /// node of this op.

@@ -106,6 +106,8 @@ Tracer::List Tracer::apply(const ir::If& action, List operands) {
   operands.erase(operands.begin());
   if (const auto known = condition.scalar())
     return trace(*known != 0 ? *action.then : *action.otherwise, std::move(operands));
+  if (const auto assumed = assume ? assume(condition) : std::nullopt)
+    return trace(*assumed ? *action.then : *action.otherwise, std::move(operands));
   require_control_flow();
   const Values results = branch(condition, [&](Body& body, bool holds) {
     return trace_body(holds ? *action.then : *action.otherwise, body, {}, operands);

@@ -24,6 +24,9 @@ class Tracer {
   explicit Tracer(ir::Graph& graph, ControlFlow control_flow = ControlFlow::undecided)
       : graph_(graph), control_flow_(control_flow) {}
 
+  /// Asked for the condition of a branch that is not known, it may settle it.
+  std::function<std::optional<bool>(ir::Value condition)> assume;
+
   /// Gives the block's outputs.
   std::vector<ir::Traced> trace(const ir::Block& block, std::vector<ir::Traced> arguments);
 

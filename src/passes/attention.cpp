@@ -1,5 +1,5 @@
 // Finds attention where a model has it in decomposed form.
-#include "ops/nn/attention.hpp"
+#include "ops/attention/attention.hpp"
 #include "device/lowerings.hpp"
 #include "ops/build.hpp"
 #include "ops/linalg/matmul.hpp"
@@ -65,6 +65,45 @@ Value guarded_weights(const Site& site, Value value) {
   return is_guard ? weights : Value();
 }
 
+/// The x of [batch, head, 1, token, size] that is repeated for each of the heads that share it, and
+/// then has those two axes merged. Else null.
+Value unrepeated(Value merged) {
+  if (merged.rank() != 4 || !ops::is_reshaping(merged.node())) return {};
+  const Value repeated = merged.input(0);
+  if (repeated.rank() != 5 || !ops::is_expansion(repeated.node())) return {};
+  const ir::Dims& shape = repeated.shape();
+  const bool fits =
+      repeated.input(0).shape() == ir::Dims{shape[0], shape[1], 1, shape[3], shape[4]} &&
+      merged.shape() == ir::Dims{shape[0], shape[1] * shape[2], shape[3], shape[4]};
+  return fits ? repeated.input(0) : Value();
+}
+
+/// Has grouped heads read their keys and values where they lie. Gives the node, or null.
+Value attend_grouped(const ops::Attention& op, ir::Values operands) {
+  const auto* turn = operands[1].as<ops::Transpose>();
+  if (turn == nullptr || turn->permutation != Axes{0, 1, 3, 2} || operands[0].rank() != 4)
+    return {};
+  const Value k = unrepeated(operands[1].input(0));
+  const Value v = unrepeated(operands[2]);
+  const ir::Dim heads = operands[0].shape()[1];
+  if (!k || !v || k.shape()[1] != v.shape()[1] || heads != operands[1].shape()[1] ||
+      heads != operands[2].shape()[1])
+    return {};
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    if (index == 1 || index == 2) continue;
+    if (operands[index].rank() > 4) return {};
+    const Value x = ops::raise_rank(operands[index], 4);
+    if (x.shape()[1] != 1 && x.shape()[1] != heads) return {};
+    const Value groups = ops::extent(k, 1);
+    operands[index] = x.shape()[1] == 1
+                          ? ops::unsqueeze(x, {2})
+                          : ops::split_axis(x, 1, {groups, ops::extent(x, 1) / groups});
+  }
+  operands[1] = ops::swap_last(k);
+  operands[2] = v;
+  return ops::merge(ir::make<ops::Attention>(operands, op), 1, 3);
+}
+
 }  // namespace
 
 ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Precision precision) {
@@ -93,7 +132,8 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
     ir::Operands types;
     for (const Value operand : operands) types.push_back(operand.type());
     if (!has_tuned_lowering(attention, {target, v.dtype(), factor_type, types})) return {};
-    return ir::make<ops::Attention>(operands, attention);
+    const Value grouped = attend_grouped(attention, operands);
+    return grouped ? grouped : ir::make<ops::Attention>(operands, attention);
   });
 }
 

@@ -26,7 +26,7 @@ ir::Graph merge_repeated_functions(const ir::Graph& graph);
 /// Drops reshapes that undo each other, and applies functions before a value is expanded.
 ir::Graph simplify_views(const ir::Graph& graph);
 
-/// Finds GELU and layer norm where a model decomposes them.
+/// Finds GELU, layer norm and RMS norm where a model decomposes them.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
 
 /// Computes `x - mean(x)` so that equal elements give zero, and close ones keep their digits.
@@ -45,6 +45,10 @@ ir::Graph sink_transposes(const ir::Graph& graph);
 /// Folds scales (and so batch norm), biases, residuals and activations into products.
 ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target);
 
+/// Folds RMS norms, gates, biases and residuals into projections, where `target` has kernels for
+/// that.
+ir::Graph fuse_projections(const ir::Graph& graph, const Target& target, Precision precision);
+
 /// Computes the powers and sums of a 16-bit model in float32, and what follows from them up to the
 /// next product, cast or output.
 ir::Graph widen_statistics(const ir::Graph& graph);
@@ -52,8 +56,15 @@ ir::Graph widen_statistics(const ir::Graph& graph);
 /// Turns connected element-wise ops into one kernel each.
 ir::Graph fuse_chains(const ir::Graph& graph);
 
+/// The last position along the second axis of `value`, which has three. Whatever serves only the
+/// earlier positions is left out. `kept` are the other values that are needed.
+ir::Value last_position(ir::Value value, const ir::Values& kept);
+
 /// Moves each node from `first` on up to where its operands are ready.
 ir::Graph hoist(const ir::Graph& graph, ir::NodeId first);
+
+/// The passes that find fused ops where a model writes them out, for any device.
+ir::Graph recognise_layers(const ir::Graph& model, const Evaluator& evaluate);
 
 /// The passes whose results have gradient rules, and suit any device. After them the backward pass
 /// is channels-last too, and has fused ops where the forward one has.

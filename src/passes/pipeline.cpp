@@ -27,12 +27,16 @@ bool add_pass(const KernelSet& set, Slot slot, Pass pass) {
   return true;
 }
 
-ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate) {
+ir::Graph recognise_layers(const ir::Graph& model, const Evaluator& evaluate) {
   // The host has the most fused ops. Another device will expand those that it lacks.
   const Target target = host_target();
   ir::Graph graph = simplify_views(merge_repeated_functions(fold_constants(model, evaluate)));
   graph = fold_factor_scales(refine_centring(recognise_functions(graph, target)));
-  return sink_transposes(recognise_attention(graph, target, Precision::fp32));
+  return recognise_attention(graph, target, Precision::fp32);
+}
+
+ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& evaluate) {
+  return sink_transposes(recognise_layers(model, evaluate));
 }
 
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
@@ -46,7 +50,7 @@ ir::Graph optimize(const ir::Graph& model, const Target& target, Precision preci
   run_added_passes(graph, target, Slot::before_epilogues);
   graph = fuse_epilogues(graph, target);
   run_added_passes(graph, target, Slot::after_epilogues);
-  return fuse_chains(widen_statistics(graph));
+  return fuse_chains(widen_statistics(fuse_projections(graph, target, precision)));
 }
 
 }  // namespace syclone::passes

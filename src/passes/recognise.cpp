@@ -1,4 +1,4 @@
-// Finds GELU, layer norm and centring where a model writes them out.
+// Finds GELU, norms and centring where a model writes them out.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,6 +8,7 @@
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/nn/normalize.hpp"
+#include "ops/nn/rms_norm.hpp"
 #include "ops/reduce/statistics.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -117,6 +118,33 @@ Value recognise_standardizing(Value whole) {
                                   static_cast<float>(*epsilon));
 }
 
+/// An RMS norm, for `x / sqrt(mean(x^2) + epsilon) * scale`. It may multiply by the reciprocal.
+Value recognise_rms_norm(const Site& site, Value whole) {
+  if (!is(whole, Fn::mul)) return {};
+  const std::size_t side = whole.input(0).node().is_fixed() ? 0 : 1;
+  const Value scale = whole.input(side);
+  Value quotient = whole.input(1 - side);
+  if (is(quotient, Fn::identity) && site.uses(quotient) == 1) quotient = quotient.input(0);
+  const bool divides = is(quotient, Fn::div);
+  if (site.uses(quotient) != 1 || !scale.node().is_fixed() || !(divides || is(quotient, Fn::mul)))
+    return {};
+  const Value x = quotient.input(0);
+  Value root = quotient.input(1);
+  if (!divides) root = is(root, Fn::div) && root.input(0).scalar() == 1 ? root.input(1) : Value();
+  if (!root || !is(root, Fn::sqrt) || !is(root.input(0), Fn::add)) return {};
+  const auto epsilon = root.input(0).input(1).scalar();
+  const Value squares = averaged(root.input(0).input(0));
+  // A 16-bit model may have widened its input once for the squares alone.
+  const auto is_x = [&](Value y) {
+    return y == x || (is(y, Fn::identity) && y.input(0) == x && y.dtype() == DType::float32);
+  };
+  if (!epsilon || !squares || !is(squares, Fn::mul) ||
+      !std::ranges::all_of(squares.inputs(), is_x) || !ops::computes_in_float(x.dtype()) ||
+      x.rank() != whole.rank() || scale.shape() != ir::Dims{x.shape().back()})
+    return {};
+  return ops::rms_norm(x, scale, static_cast<float>(*epsilon));
+}
+
 /// Takes a product or a sum with a vector of weights into the layer norm before it.
 Value extend_layer_norm(const Site& site, Value whole) {
   const bool scales = is(whole, Fn::mul);
@@ -144,6 +172,7 @@ ir::Graph recognise_functions(const ir::Graph& graph, const Target& target) {
     if (!ops::computes_in_float(whole.dtype())) return whole;
     Value found = recognise_gelu(whole);
     if (!found && target.is_tuned()) found = recognise_standardizing(whole);
+    if (!found && target.is_tuned()) found = recognise_rms_norm(site, whole);
     if (!found) found = extend_layer_norm(site, whole);
     return found ? found : whole;
   });

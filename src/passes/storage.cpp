@@ -2,8 +2,10 @@
 
 #include "ops/elementwise/elementwise.hpp"
 
+#include "ops/attention/cached.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/product.hpp"
+#include "ops/linalg/projection.hpp"
 #include "ops/movement/view.hpp"
 #include "ops/training/update.hpp"
 
@@ -14,6 +16,13 @@ namespace {
 bool is_cast(const ir::Node& node) {
   const auto* op = node.as<ops::Elementwise>();
   return op != nullptr && op->fn == Fn::identity;
+}
+
+/// Whether it is the result proper of a `CachedAttention`, whose storage is that of the op's node.
+bool is_attended(const ir::Graph& graph, const ir::Node& node) {
+  const auto* item = node.as<ir::Item>();
+  return item != nullptr && item->index == 0 &&
+         graph[node.inputs[0]].as<ops::CachedAttention>() != nullptr;
 }
 
 /// The operand of which a node only zeroes some elements, as the gradient of a ReLU does.
@@ -59,7 +68,7 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     } else if (node.as<ops::Update>() != nullptr || (!is_float(node.type.dtype) && is_cast(node))) {
       // Optimizers need all digits, and quantised operators rely on exact sums of integers.
       stays_wide[node.inputs[0]] = true;
-    } else if (node.op->only_moves()) {
+    } else if (is_attended(graph, node) || node.op->only_moves()) {
       if (is_factor[id]) is_factor[node.inputs[0]] = true;
       if (stays_wide[id]) stays_wide[node.inputs[0]] = true;
     }
@@ -77,6 +86,10 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
                product != nullptr && !is_factor[id]) {
       // A residual stream that is wide stays wide, or its rounding errors would add up.
       narrowed_[id] = !product->epilogue.has_residual || narrowed_[node.inputs.back()];
+    } else if (const auto* projection = node.as<ops::Projection>();
+               projection != nullptr && !is_factor[id]) {
+      narrowed_[id] =
+          !projection->has_residual || narrowed_[node.inputs[projection->residual_at()]];
     } else {
       const auto masked = find_masked(node);
       narrowed_[id] = is_factor[id] || (masked && narrowed_[*masked]);

@@ -11,8 +11,7 @@ namespace {
 using Location = Plan::Buffer::Location;
 
 void add_step(Plan& plan, std::vector<Plan::Use> uses) {
-  plan.steps.push_back(
-      std::make_shared<const Plan::Step>(Plan::Step{.uses = std::move(uses), .signals = false}));
+  plan.steps.push_back({.uses = std::move(uses), .signals = false});
 }
 
 TEST(Order, LetsBranchesRunAtOnce) {
@@ -44,7 +43,7 @@ TEST(Order, KeepsEveryWriteApartFromOtherUsesOfItsBytes) {
       earlier[step] = {step};
       for (const std::size_t before : order[step])
         earlier[step].insert(earlier[before].begin(), earlier[before].end());
-      for (const auto& [id, writes] : plan.steps[step]->uses) {
+      for (const auto& [id, writes] : plan.steps[step].uses) {
         const Plan::Buffer& buffer = plan.buffers[id];
         for (std::size_t byte = buffer.position; byte < buffer.position + buffer.bytes; ++byte) {
           for (const auto& [other, wrote] : users[byte])

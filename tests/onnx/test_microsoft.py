@@ -295,7 +295,6 @@ HEADS = {"num_heads": 2, "kv_num_heads": 2}
         ("MultiHeadAttention", [X] * 3 + [None] * 5 + [X], {"num_heads": 2}, "past_sequence"),
         ("GroupQueryAttention", GROUPED + [None] * 4 + [X], HEADS, "head_sink"),
         ("GroupQueryAttention", GROUPED + [None] * 9 + [X], HEADS, "query_seqlens"),
-        ("GroupQueryAttention", GROUPED, HEADS | {"smooth_softmax": 1}, "smooth_softmax"),
         ("GroupQueryAttention", GROUPED, HEADS | {"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
         ("FusedConv", [X, X], {"activation": "Clip"}, "activation_params"),
         ("Gelu", [X, X], {}, "input 'x1' is not supported"),

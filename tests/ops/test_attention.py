@@ -94,4 +94,4 @@ def test_in_lower_precision(check, device, kernels, precision, tolerance, seed):
     y = attend(net, scores, net.input(draw.eighths([2, 1, keys, value_depth])), guarded=draw.flag())
     launched = check(net, y, precision=precision, tolerance=tolerance)
     if device.startswith("cuda") and kernels == "tuned":
-        assert any(name.startswith("gpu::Atten") for name in launched)
+        assert any("Atten" in name for name in launched)

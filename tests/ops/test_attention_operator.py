@@ -148,7 +148,7 @@ def test_it_runs_on_the_fused_kernels(check, device, kernels, precision, toleran
     is_alone = seed in (1, 3)  # One query, by the model's own shapes.
     has_kernel = device == "cpu" or is_alone or (device.startswith("cuda") and precision == "fp16")
     if has_kernel and kernels == "tuned":
-        assert any("::Atten" in name for name in launched)
+        assert any("Atten" in name for name in launched)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])

@@ -151,4 +151,4 @@ def test_four_bit_weights(check, device, kernels, seed):
     )
     launched = check(net, y, tolerance=1e-5)
     if (device, kernels) == ("cpu", "tuned"):
-        assert launched == ["cpu::NibbleProduct"]
+        assert launched == ["cpu::Projection"]

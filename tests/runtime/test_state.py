@@ -1,4 +1,4 @@
-"""States that grow in place, and plans that take over from the one before."""
+"""States whose caches grow in place, under one plan."""
 
 import numpy as np
 import pytest

@@ -81,7 +81,7 @@ np.savez(str(trainer.rank), **trainer.weights())
     ("fate", "message"),
     [
         ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
-        ("sys.exit(0)", "another rank has ended"),
+        ("sys.exit(0)", "rank has ended"),  # Either rank may be the first to say so.
         ("1 / 0", "ZeroDivisionError"),
         ("os.kill(os.getpid(), signal.SIGSTOP)", "has not answered in 3 s"),
     ],

@@ -137,6 +137,12 @@ struct Normalize : Chunked<NormalizeProblem> {
   void run(std::int64_t task) const;
 };
 
+struct RmsNorm : Chunked<RmsNormProblem> {
+  RmsNorm(const RmsNormProblem& problem, int threads)
+      : Chunked{problem, {problem.rows, problem.columns, threads}} {}
+  void run(std::int64_t task) const;
+};
+
 struct NormalizeGradient : Chunked<NormalizeGradientProblem> {
   NormalizeGradient(const NormalizeGradientProblem& problem, int threads)
       : Chunked{problem, {problem.forward.rows, problem.forward.columns, threads}} {}

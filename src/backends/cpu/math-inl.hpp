@@ -411,6 +411,20 @@ HWY_INLINE void dot_rows(Matrix a, Matrix b, int count, std::int64_t size, float
   for (int row = 4 * gap; row < count; ++row) dot(Registers<Rows, 1>{}, row);
 }
 
+inline void rms_norm_row(const float* x, const float* scale, int size, float epsilon, float* y) {
+  Vec squares = splat(0);
+  for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    const Vec value = load(x + index, count);
+    squares = hn::MulAdd(value, value, squares);
+  });
+  const Vec factor =
+      splat(1 / std::sqrt(hn::ReduceSum(tag, squares) / static_cast<float>(size) + epsilon));
+  for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    store(hn::Mul(hn::Mul(load(x + index, count), factor), load(scale + index, count)), y + index,
+          count);
+  });
+}
+
 /// The rest of an epilogue, on results that `Registers` has just finished and stored.
 HWY_INLINE void finish_stored(const Epilogue& epilogue, float* results, std::int64_t size) {
   const auto finish = [&](Activation::Kind kind) SYCLONE_INLINE_LAMBDA {

@@ -119,21 +119,46 @@ struct ReduceColumns : ReduceProblem {
   }
 };
 
-/// Gives each query a work-group, as decoding has too few of them for matrix units. Needs q, k and
-/// v in aligned rows of whole parts, of any float type. A bias and a mask are float32.
-struct AttendAlone {
-  static constexpr int group_size = 256;
-  static constexpr int max_depth = 128;
+/// `Width` is 1 or 8, and divides the length of a row.
+template <int Width>
+struct RmsNorm : RmsNormProblem {
+  [[nodiscard]] Grid grid() const { return RowSchedule::grid(rows, columns); }
+};
+
+/// The rows of attention are the queries of all heads that share their keys, query by query. A
+/// work-group has a tile of them, and a split of the keys.
+struct RowTiles {
+  RowTiles(const AttentionProblem& p, int tile_rows, const AttentionSplits& splits)
+      : sharing(p.sharing),
+        tiles(ceil_div(p.queries * p.sharing, tile_rows)),
+        split_count(splits.count),
+        splits(splits) {}
+
+  [[nodiscard]] std::int64_t groups(const AttentionProblem& p) const {
+    return std::int64_t{p.batches / p.sharing} * tiles.value() * splits.count;
+  }
+
+  Divisor sharing;
+  Divisor tiles;
+  Divisor split_count;
+  AttentionSplits splits;
+};
+
+/// Attention without matrix units. Needs q, k and v in aligned rows of whole parts, of any float
+/// type. A bias and a mask are float32.
+template <int Rows>
+struct AttendRows {
+  static constexpr int group_size = 128;  ///< And keys of a round.
+  static constexpr int max_depth = 256;
   static constexpr int part_width = 2 * quad;  ///< Of a row, for one work-item.
-  static constexpr int part_stride = max_depth / part_width + 1;
   static constexpr int max_registers = 128;
 
   AttentionProblem problem;
-  Divisor queries;
+  RowTiles tiles;
 
   [[nodiscard]] Grid grid() const {
-    return {std::int64_t{problem.batches} * problem.queries, group_size,
-            (2 + part_stride) * group_size * sizeof(float)};
+    return {tiles.groups(problem), group_size,
+            (group_size * (1 + Rows + part_width) + Rows * max_depth) * sizeof(float)};
   }
 };
 

@@ -2,9 +2,11 @@
 # that chooses and launches them. A kernel's folder says what it is compiled for:
 #
 #   kernels/, and gpu/kernels/   once, for sm_80 and later
+#   tokens/                      the same, for the steps of decoding
 #   tiled/, and gpu/tiled/       the same on mma.sync, and again for sm_90a on wgmma
 #   sm90/                        for sm_90a alone
 syclone_gpu_kernels(nvidia_bundles 5 kernels/*.cpp)
+syclone_gpu_kernels(token_bundles 1 tokens/*.cpp)
 syclone_gpu_kernels(nvidia_tiled_bundles 1 tiled/*.cpp)
 syclone_gpu_kernels(sm90_bundles 1 sm90/*.cpp)
 
@@ -17,7 +19,7 @@ include(fatbins.cmake)
 include(sm90/flags.cmake)
 set(mma_flags "-DSYCLONE_MATRIX_UNIT=\"backends/nvidia/tiled/matrix_unit.hpp\"")
 
-foreach(source IN LISTS portable_bundles gpu_bundles nvidia_bundles)
+foreach(source IN LISTS portable_bundles gpu_bundles nvidia_bundles token_bundles)
   compile_ptx(ptx ${source} ${oldest})
   add_fatbin(${source} ${ptx} "")
 endforeach()

@@ -24,18 +24,19 @@ CUtensorMap encode(const TensorMap& map) {
   std::ranges::copy(map.extents, extents.begin());
   std::ranges::transform(map.strides, strides.begin(),
                          [&](std::int64_t stride) { return stride * size; });
-  const std::array<cuuint32_t, 3> box{gpu::row_bytes / size, static_cast<cuuint32_t>(map.box_rows),
-                                      1};
+  const std::array<cuuint32_t, 4> box{gpu::row_bytes / size, static_cast<cuuint32_t>(map.box_rows),
+                                      1, 1};
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   void* const data = const_cast<void*>(map.data);
   constexpr auto interleave = CU_TENSOR_MAP_INTERLEAVE_NONE;
   constexpr auto swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
   constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   constexpr auto zeros = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
-  if (map.kind == TensorMap::Kind::matrices) {
-    check(driver().cuTensorMapEncodeTiled(&encoded, type, 3, data, extents.data(), strides.data(),
-                                          box.data(), steps.data(), interleave, swizzle, promotion,
-                                          zeros),
+  if (map.kind != TensorMap::Kind::windows) {
+    const cuuint32_t rank = map.kind == TensorMap::Kind::stacks ? 4 : 3;
+    check(driver().cuTensorMapEncodeTiled(&encoded, type, rank, data, extents.data(),
+                                          strides.data(), box.data(), steps.data(), interleave,
+                                          swizzle, promotion, zeros),
           "describe a matrix");
   } else {
     std::ranges::copy(map.step, steps.begin() + 1);

@@ -48,6 +48,8 @@ class CudaDevice final : public Device {
             .max_allocation_bytes = memory};
   }
 
+  [[nodiscard]] bool has_events() const override { return true; }
+
   [[nodiscard]] const KernelSet& kernels() const override {
     return has_hopper_kernels() ? nvidia::sm90_kernels : nvidia::kernels;
   }

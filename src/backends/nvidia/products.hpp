@@ -18,6 +18,7 @@ struct HopperSchedule {
   static constexpr int slab_rows = 16;  ///< A warp's part of a band.
   static constexpr int slab_bytes = slab_rows * row_bytes;
   static constexpr int stage_barrier_bytes = 16;
+  static constexpr int gated_columns = 128;  ///< With a gate, a tile's columns are a multiple.
 
   std::int32_t rows = 0;  ///< Of a tile.
   std::int32_t columns = 0;
@@ -28,6 +29,7 @@ struct HopperSchedule {
   Divisor stages;
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
+  Activation::Kind gate = Activation::Kind::none;  ///< See `ProductTraits`. Needs `stores_boxes`.
 
   std::int32_t clusters = 0;
   std::int32_t tiles = 0;

@@ -15,6 +15,7 @@ struct alignas(64) TensorMap {
   enum class Kind : std::uint8_t {
     absent,
     matrices,  ///< The axes are column, row and batch.
+    stacks,    ///< They are column, row and two of batches.
     windows,   ///< They are channel, x, y and image. A box's rows are consecutive windows' taps.
   };
 

@@ -25,6 +25,9 @@ struct Elementwise final : ir::Op {
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {
     return batch.by_broadcasting();
   }
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    return padding.by_broadcasting();
+  }
 
   Fn fn;
   DType result;

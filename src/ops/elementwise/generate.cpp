@@ -23,6 +23,8 @@ struct Iota final : ir::Op {
   }
   [[nodiscard]] ir::Role role(std::size_t /*operand*/) const override { return ir::Role::integers; }
 
+  [[nodiscard]] Value padded(ir::Padding& padding) const override { return padding.as_it_is(); }
+
   [[nodiscard]] Value decompose(Value result) const override {
     const Value count = cast(as_scalar(result.input(0)), DType::int64);
     return ir::standard("Range", {like(count, 0), count, like(count, 1)}, result.type());

@@ -21,6 +21,8 @@ struct Retype final : ir::Op {
   [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
     return batch.as_it_is();
   }
+  [[nodiscard]] ir::Value padded(ir::Padding& padding) const override { return padding.as_it_is(); }
+
   [[nodiscard]] ir::Value decompose(ir::Value result) const override;
 
   DType dtype;

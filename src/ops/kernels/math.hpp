@@ -50,6 +50,14 @@ inline void raise_flag(std::int32_t* flag, std::int32_t number) {
 #endif
 }
 
+/// The output of SplitMix64 at `position` of the stream that starts from `state`.
+inline std::uint64_t split_mix(std::uint64_t state, std::uint64_t position) {
+  std::uint64_t x = state + (position + 1) * 0x9E3779B97F4A7C15;
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x ^ x >> 31;
+}
+
 /// Sets a flag in the host's memory, which sees all earlier writes by the time that it sees this
 /// one.
 template <class T>

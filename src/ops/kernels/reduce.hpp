@@ -83,4 +83,15 @@ struct NormalizeGradientProblem {
   Source seed;
 };
 
+/// See `ops::RmsNorm`. All is dense.
+struct RmsNormProblem {
+  Source input;
+  const float* scale = nullptr;
+  Source residual;  ///< Or null.
+  Sink output;
+  std::int32_t rows = 0;
+  std::int32_t columns = 0;
+  float epsilon = 0;
+};
+
 }  // namespace syclone

@@ -6,6 +6,7 @@
 #include "ops/linalg/outer.hpp"
 #include "ops/linalg/pruned.hpp"
 #include "ops/linalg/strided.hpp"
+#include "ops/movement/padding.hpp"
 
 namespace syclone::ops {
 
@@ -120,6 +121,18 @@ Values MatMul::gradients(const Pullback& p) const {
   const Value of_b = is_turned ? swap_last(multiply(swap_last(rows(p.seed())), rows(a)))
                                : multiply(swap_last(rows(a)), rows(p.seed()));
   return {sum_like(multiply(p.seed(), swap_last(b)), a), sum_like(of_b, b)};
+}
+
+Value MatMul::padded(ir::Padding& padding) const {
+  const Value a = padding.operand(0);
+  const Value b = padding.operand(1);
+  const auto batch = [](Value x) { return Dims(x.shape().begin(), x.shape().end() - 2); };
+  for (const Value factor : {a, b})
+    padding.assume_aligned(batch(factor), batch(padding.as_it_is()));
+  padding.assume_equal(a.shape().back(), b.shape().end()[-2]);
+  return ir::make<MatMul>(
+      {fill_padding(padding, a, {a.rank() - 1}, 0), fill_padding(padding, b, {b.rank() - 2}, 0)},
+      epilogue);
 }
 
 Value MatMul::decompose(Value result) const {

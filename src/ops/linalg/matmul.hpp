@@ -24,6 +24,7 @@ struct MatMul final : Product {
   [[nodiscard]] ir::Value batched(const ir::Batching& batch) const override {
     return batch.by_broadcasting();
   }
+  [[nodiscard]] ir::Value padded(ir::Padding& padding) const override;
 };
 
 /// Lowers any `MatMul`: prepares both factors for the target's `ProductLauncher`, and launches it.

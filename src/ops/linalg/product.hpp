@@ -73,6 +73,10 @@ class PendingEpilogue {
   /// With `float_type`, a residual of any other float type is converted to it.
   PendingEpilogue(Lowering& lowering, const EpilogueSpec& epilogue,
                   std::optional<DType> float_type = std::nullopt);
+  /// A float32 bias and a residual, and nothing else.
+  PendingEpilogue(std::optional<View> bias, std::optional<View> residual)
+      : bias_(std::move(bias)), residual_(std::move(residual)) {}
+
   Epilogue operator()(Binder& bind) const;
   [[nodiscard]] const std::optional<View>& residual() const { return residual_; }
   [[nodiscard]] bool has_costly_activation() const {

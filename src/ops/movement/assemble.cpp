@@ -71,6 +71,18 @@ struct Concat final : ir::Op {
     return ir::standard("Concat", result.inputs(), result.type(), {{"axis", axis}});
   }
 
+  /// Only the last part may be padded along the axis.
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    const Value whole = padding.as_it_is();
+    for (const Value part : whole.inputs()) {
+      if (padding.varies(whole.shape()[axis] - whole.inputs().back().shape()[axis])) return {};
+      for (std::int64_t other = 0; other < whole.rank(); ++other) {
+        if (other != axis) padding.assume_equal(part.shape()[other], whole.shape()[other]);
+      }
+    }
+    return whole;
+  }
+
   [[nodiscard]] std::optional<std::int64_t> joined_axis() const override { return axis; }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {

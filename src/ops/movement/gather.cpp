@@ -6,6 +6,7 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/padding.hpp"
 #include "ops/movement/portable/gather.hpp"
 #include "ops/movement/selection.hpp"
 
@@ -107,6 +108,12 @@ struct Gather final : ir::Op {
     require(!p.wanted[1] || p.operand(1).dtype() != DType::uint8,
             "it converts quantised values that depend on what is differentiated");
     return {scatter(selection, Fn::add, zeros_like(p.operand(0)), p.operand(1), p.seed())};
+  }
+
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    const Value indices = indices_within(padding, selection);
+    return gather(selection, padding.operand(0),
+                  fill_padding(padding, indices, all_axes(indices.rank()), 0));
   }
 
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {

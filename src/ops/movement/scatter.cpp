@@ -3,6 +3,7 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/padding.hpp"
 #include "ops/movement/portable/embed.hpp"
 #include "ops/movement/selection.hpp"
 #include "ops/reduce/sort.hpp"
@@ -158,6 +159,21 @@ struct Scatter final : ir::Op {
     const Value data = batch.stacked(0);
     return scatter(wide, fn, data, indices,
                    reshape_like(batch.stacked(2), gather(wide, data, indices)));
+  }
+
+  /// Updates in the padding go to one more slice along each axis, which is then cut off.
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    const Value data = padding.operand(0);
+
+    const Value indices = indices_within(padding, selection, true);
+    Value wider = data;
+    for (const std::int64_t each : selection.looked_up) wider = pad_axis(wider, each, 0, 1);
+    Value result =
+        scatter(selection, fn, wider, fill_padding(padding, indices, all_axes(indices.rank()), -1),
+                padding.operand(2));
+    for (const std::int64_t each : selection.looked_up)
+      result = narrow(result, each, 0, extent(data, each));
+    return result;
   }
 
   /// ONNX Runtime's ScatterND folds repeated indices in no fixed order, so all are ScatterElements.

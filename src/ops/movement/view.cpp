@@ -6,6 +6,7 @@
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/padding.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -34,6 +35,10 @@ struct Reshaping : ViewOp {
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     return {reshape_like(p.seed(), p.operand(0))};
+  }
+
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    return reshape_padded(padding);
   }
 
   static ir::Type reshaped(const ir::Type& x, const Dims& shape) {
@@ -139,6 +144,10 @@ struct Expand final : ViewOp {
     return {sum_like(p.seed(), p.operand(0))};
   }
 
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    return padding.by_broadcasting();
+  }
+
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {
     return expand(batch.aligned(0), batch.shape());
   }
@@ -171,9 +180,10 @@ struct Slice final : ViewOp {
       const auto place = [&](const Dim& bound, const Dim& lowest, const Dim& highest) -> Dim {
         if ((bound - max_elements).is_nonnegative() && bound.is_nonnegative()) return highest;
         if (bound.is_nonnegative()) return min(bound, highest);
-        if (!bound.is_constant()) return Dim::unknown();
-        return bound.value() < -max_elements ? min(lowest, highest)
-                                             : min(max(bound + extent, lowest), highest);
+        if (!(bound * -1 - 1).is_nonnegative() && !bound.is_constant()) return Dim::unknown();
+        return bound.is_constant() && bound.value() < -max_elements
+                   ? min(lowest, highest)
+                   : min(max(bound + extent, lowest), highest);
       };
       const Dim last = step > 0 ? extent : extent - 1;
       const Dim start = place(starts[index], 0, last);
@@ -213,6 +223,27 @@ struct Slice final : ViewOp {
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     return {unslice(p.seed(), p.operand(1), p.operand(2), axes, steps, shape_of(p.operand(0)))};
+  }
+
+  /// A range that moves from run to run is gathered.
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    Value x = padding.operand(0);
+    ir::Operands operands;
+    for (const Value operand : padding.as_it_is().inputs()) operands.push_back(operand.type());
+    ir::Graph& graph = x.graph();
+    for (std::size_t index = 0; const Range& range : ranges(x.shape(), operands)) {
+      const std::int64_t axis = axes[index];
+      const Dim start = padding.within_limits(range.start);
+      const Dim count = padding.within_limits(range.count);
+      if (steps[index++] != 1 || !start.is_evaluable() || !count.is_evaluable()) return {};
+      if (!padding.varies(start) && count == range.count) {
+        x = narrow(x, axis, graph.sizes({start}), graph.sizes({start + count}));
+        continue;
+      }
+      const Value places = iota(graph.sizes({count})) + padding.actual({start});
+      x = gather(x, fill_padding(padding, places, {0}, 0), axis);
+    }
+    return x;
   }
 
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {

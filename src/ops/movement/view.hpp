@@ -26,6 +26,8 @@ struct Transpose final : ViewOp {
   View lower(Lowering& lowering) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override;
   [[nodiscard]] Value decompose(Value result) const override;
+  [[nodiscard]] Value padded(ir::Padding& padding) const override { return padding.as_it_is(); }
+
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {
     Axes whole = ir::past_batch(permutation);
     whole.insert(whole.begin(), 0);

@@ -4,7 +4,9 @@
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/padding.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/nn/rms_norm.hpp"
 #include "ops/reduce/reduce.hpp"
 #include "ops/reduce/statistics.hpp"
 
@@ -50,6 +52,13 @@ Value Normalize::decompose(Value result) const {
                         {{"epsilon", epsilon}});
   return ir::standard(kind == Kind::softmax ? "Softmax" : "LogSoftmax", result.inputs(),
                       result.type());
+}
+
+Value Normalize::padded(ir::Padding& padding) const {
+  if (const Value result = padding.by_rows(); result || kind == Kind::layer_norm) return result;
+  const Value x = padding.operand(0);
+  return ir::make<Normalize>(
+      {fill_padding(padding, x, {x.rank() - 1}, -std::numeric_limits<double>::infinity())}, *this);
 }
 
 Value Normalize::expand(std::span<const Value> operands) const {
@@ -162,8 +171,13 @@ std::vector<Value> define_rms_norm(const Call& call) {
   const Value x = widen(call[0]);
   Axes axes = all_axes(x.rank());
   axes.erase(axes.begin(), axes.begin() + normalize_axis(call.integer("axis", -1), x.rank()));
-  const Value root = standard_deviation(mean(x * x, axes), call.get("epsilon", 1e-5F));
-  return {cast(x / root, call[1].dtype()) * call[1], like(x, 1) / root};
+  const float epsilon = call.get("epsilon", 1e-5F);
+  const Value root = standard_deviation(mean(x * x, axes), epsilon);
+  const bool is_usual = axes.size() == 1 && call[1].rank() == 1 && differ(call[1].shape()[0], 1) &&
+                        is_float(call[0].dtype()) && is_float(call[1].dtype());
+  return {
+      is_usual ? rms_norm(call[0], call[1], epsilon) : cast(x / root, call[1].dtype()) * call[1],
+      like(x, 1) / root};
 }
 
 Value define_lp_normalization(const Call& call) {

@@ -24,6 +24,8 @@ struct Normalize final : ir::FusedOp {
     return kind == Kind::layer_norm ? ir::Value() : batch.as_it_is();
   }
 
+  [[nodiscard]] ir::Value padded(ir::Padding& padding) const override;
+
   /// The kernels' problem for rows of this shape, without addresses.
   [[nodiscard]] NormalizeProblem outline(const Extents& shape) const;
 

@@ -31,6 +31,8 @@ struct Cumulate final : ir::Op {
     return result;
   }
 
+  [[nodiscard]] Value padded(ir::Padding& padding) const override { return padding.as_it_is(); }
+
   [[nodiscard]] Values gradients(const Pullback& p) const override {
     const auto sum_onwards = [&](Value terms) {
       return flip(cumulate(Fn::add, flip(terms, axis), axis, exclusive), axis);

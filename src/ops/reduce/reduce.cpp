@@ -9,6 +9,7 @@
 #include "ops/movement/view.hpp"
 #include "ops/reduce/reduction.hpp"
 #include "ops/reduce/statistics.hpp"
+#include "ops/movement/padding.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -42,8 +43,15 @@ struct Reduce final : ir::Op {
                                     first_wins);
   }
 
-  View lower(Lowering& lowering) const override {
-    return launch_reduction(
+  [[nodiscard]] Value padded(ir::Padding& padding) const override {
+    const Value x = padding.operand(0);
+    const auto is_padded = [&](std::int64_t axis) { return padding.varies(x.shape()[axis]); };
+    if (std::ranges::none_of(axes, is_padded)) return padding.as_it_is();
+    if (fn != Fn::add || mean || padding.as_it_is().inputs().size() > 1) return {};
+    return reduce(fn, fill_padding(padding, x, axes, 0), axes);
+  }
+
+View lower(Lowering& lowering) const override { return launch_reduction(
         lowering.emitter(), {fn, mean}, lowering.input(0), axes, lowering.type().dtype,
         lowering.storage(),
         lowering.operands().size() > 1 ? std::optional(lowering.input(1)) : std::nullopt);

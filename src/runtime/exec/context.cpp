@@ -19,15 +19,6 @@ struct Signals {
   std::uint64_t draws;
 };
 
-/// Whether they differ in few steps, as those for one token and the next do.
-bool are_alike(const Plan& a, const Plan& b) {
-  if (a.steps.size() != b.steps.size()) return false;
-  std::size_t shared = 0;
-  for (std::size_t step = 0; step < a.steps.size(); ++step)
-    shared += a.steps[step] == b.steps[step] ? 1 : 0;
-  return 4 * shared > a.steps.size();
-}
-
 }  // namespace
 
 Context::Context(Device& device, int threads, std::uint32_t serial)
@@ -59,6 +50,10 @@ bool Context::grow(Block& block, std::size_t bytes) {
 }
 
 void Context::reserve(const Plan& plan) {
+  if (plan.counts_arrivals && !arrival_counters_) {
+    arrival_counters_ = allocate_arrival_counters(device_, *queue_);
+    addresses_.arrival_counters = static_cast<std::int32_t*>(arrival_counters_.get());
+  }
   if (!grow(arena_, plan.arena_bytes)) return;
   bound_.clear();
   addresses_.arena = static_cast<std::byte*>(arena_.memory.get());
@@ -78,28 +73,6 @@ void Context::rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const
   if (bound.recording) bound.recording->update(step, launch);
 }
 
-bool Context::can_hand_on(const std::shared_ptr<const Plan>& plan) const {
-  // A plan that comes back does better with launches of its own.
-  return !bound_.empty() && bound_.front().runs == 1 && are_alike(*bound_.front().plan, *plan) &&
-         std::ranges::none_of(left_behind_, [&](const auto& left) { return left.lock() == plan; });
-}
-
-void Context::hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan) {
-  const auto stays = [&](const Plan::Use& use) {
-    return plan->address(use.buffer, addresses_) ==
-           bound.plan->address(use.buffer, bound.addresses);
-  };
-  for (std::size_t step = 0; step < plan->steps.size(); ++step) {
-    if (plan->steps[step] != bound.plan->steps[step] ||
-        !std::ranges::all_of(plan->steps[step]->uses, stays))
-      rebind(bound, *plan, step);
-  }
-  if (left_behind_.size() == max_bound_plans) left_behind_.pop_front();
-  left_behind_.push_back(std::exchange(bound.plan, plan));
-  bound.runs = 0;
-  bound.is_handed_on = true;
-}
-
 Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
   if (const auto found = std::ranges::find(bound_, plan, &BoundPlan::plan); found != bound_.end()) {
     bound_.splice(bound_.begin(), bound_, found);
@@ -107,8 +80,6 @@ Context::BoundPlan& Context::bind(const std::shared_ptr<const Plan>& plan) {
       if (found->addresses.ports[port] == addresses_.ports[port]) continue;
       for (const std::size_t step : plan->steps_of_port[port]) rebind(*found, *plan, step);
     }
-  } else if (can_hand_on(plan)) {
-    hand_on(bound_.front(), plan);
   } else {
     if (bound_.size() == max_bound_plans) {
       queue_->wait();
@@ -128,6 +99,8 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   for (const Tensor& input : inputs) {
     if (input.device() == id_) {
       ports.push_back(input.data<std::byte>() - misalignment(input.data()));
+    } else if (plan->steps_of_port[ports.size()].empty() && !plan->is_host_driven) {
+      ports.push_back(nullptr);
     } else {
       ports.push_back(staging(ports.size(), input.bytes()));
       queue_->copy(ports.back(), input.data(), input.bytes());
@@ -136,23 +109,15 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   const std::vector<bool> is_overlapped = find_overlapped(outputs, inputs, id_);
   for (const Tensor& output : outputs) {
     const std::size_t index = ports.size() - inputs.size();
-    // An input lies in an output's capacity on purpose.
     const bool in_place =
-        !plan->outputs[index].capacity.empty() ||
-        (output.device() == id_ && misalignment(output.data()) == 0 && !is_overlapped[index]);
+        output.device() == id_ && misalignment(output.data()) == 0 && !is_overlapped[index];
     ports.push_back(in_place ? output.data() : staging(ports.size(), output.bytes()));
   }
 
   // Recording costs more than one run saves, so it waits until the launches are used again.
   BoundPlan& bound = bind(plan);
-  bound.runs = std::min(bound.runs + 1, 2);
-  if (plan->is_host_driven) {
-    bound.recording = nullptr;
-  } else if (!bound.recording && (bound.runs > 1 || bound.is_handed_on)) {
-    bound.recording = queue_->record(bound.launches, [&] {
-      return bound.is_handed_on ? in_sequence(plan->steps.size()) : find_order(*plan);
-    });
-  }
+  if (std::exchange(bound.has_run, true) && !bound.recording && !plan->is_host_driven)
+    bound.recording = queue_->record(bound.launches, [&] { return find_order(*plan); });
   if (Profiler* profiler = Profiler::current()) {
     profiler->run(*queue_, *plan, bound.launches, addresses_);
   } else if (bound.recording) {
@@ -168,28 +133,19 @@ void Context::enqueue(const std::shared_ptr<const Plan>& plan, std::span<const T
   }
 }
 
-std::shared_ptr<QueuedRun> Context::conclude(const Plan& plan, std::span<const Tensor> inputs,
-                                             std::span<const Tensor> outputs) {
-  // A cache that grows in place also holds what the state goes back to after a failure.
-  std::vector<Tensor> whole;
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    if (plan.outputs[index].capacity.empty()) whole.push_back(outputs[index]);
-  }
-  return ledger_.conclude(*queue_, addresses_.fault_flag, plan.faults, inputs, whole);
-}
-
 std::shared_ptr<QueuedRun> Context::run(const std::shared_ptr<const Plan>& plan,
                                         std::span<const Tensor> inputs,
-                                        std::span<const Tensor> outputs,
-                                        std::optional<Stream> stream) {
-  const bool stays_queued = stream && std::ranges::all_of(outputs, [&](const Tensor& output) {
-                              return output.device() == id_;
-                            });
+                                        std::span<const Tensor> outputs, const Ordering& ordering) {
+  const std::optional<Stream>& stream = ordering.stream;
+  const bool stays_queued =
+      (stream || (ordering.is_detached && device_.has_events())) &&
+      std::ranges::all_of(outputs, [&](const Tensor& output) { return output.device() == id_; });
   std::shared_ptr<QueuedRun> queued;
   queue_->use_stream(stream);
   try {
     enqueue(plan, inputs, outputs);
-    if (stays_queued) queued = conclude(*plan, inputs, outputs);
+    if (stays_queued)
+      queued = ledger_.conclude(*queue_, addresses_.fault_flag, plan->faults, inputs, outputs);
   } catch (...) {
     queue_->use_stream(std::nullopt);
     throw;

@@ -14,6 +14,15 @@
 
 namespace syclone::runtime {
 
+/// When a run's call returns. By default that is once the run has ended.
+struct Ordering {
+  /// The run is in order with this stream, and goes on after the call.
+  std::optional<Stream> stream{};
+  /// It goes on after the call on the engine's own queue, if the device has events. That is for an
+  /// engine that one thread uses at a time: its runs then follow each other.
+  bool is_detached = false;
+};
+
 class Context {
  public:
   /// Contexts with different serial numbers draw different random numbers.
@@ -26,7 +35,7 @@ class Context {
   /// `outputs` are dense, and may lie anywhere. Gives the run if it is still under way.
   std::shared_ptr<QueuedRun> run(const std::shared_ptr<const Plan>& plan,
                                  std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                                 std::optional<Stream> stream);
+                                 const Ordering& ordering);
 
   /// Makes space for the plan's intermediate values.
   void reserve(const Plan& plan);
@@ -42,33 +51,27 @@ class Context {
     Addresses addresses;
     std::vector<Launch> launches;
     std::unique_ptr<Recording> recording{};
-    int runs = 0;               ///< Of this plan, up to two.
-    bool is_handed_on = false;  ///< It has served other plans, and may serve more.
+    bool has_run = false;
   };
 
   bool grow(Block& block, std::size_t bytes);
   void* staging(std::size_t port, std::size_t bytes);
   void rebind(BoundPlan& bound, const Plan& plan, std::size_t step) const;
 
-  /// Makes the latest launches those of a similar plan, which costs less than new ones.
-  [[nodiscard]] bool can_hand_on(const std::shared_ptr<const Plan>& plan) const;
-  void hand_on(BoundPlan& bound, const std::shared_ptr<const Plan>& plan);
-
   BoundPlan& bind(const std::shared_ptr<const Plan>& plan);
   void enqueue(const std::shared_ptr<const Plan>& plan, std::span<const Tensor> inputs,
                std::span<const Tensor> outputs);
-  std::shared_ptr<QueuedRun> conclude(const Plan& plan, std::span<const Tensor> inputs,
-                                      std::span<const Tensor> outputs);
 
   Device& device_;
   DeviceId id_;
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<void> signals_;
+  std::shared_ptr<void> arrival_counters_;
   Block arena_;
   std::vector<Block> staging_;
   Addresses addresses_;
   std::list<BoundPlan> bound_;  ///< The most recently used first.
-  std::deque<std::weak_ptr<const Plan>> left_behind_;
+
   RunLedger ledger_;
 };
 

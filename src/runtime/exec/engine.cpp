@@ -24,42 +24,6 @@ std::vector<std::int64_t> read_integers(const Tensor& tensor) {
   return values;
 }
 
-/// The key of the next run, if a state grows by as much again. So do the axes of other inputs that
-/// are as long as its own, such as a mask's. There is none unless it is growing in place.
-std::optional<PlanKey> guess_next(PlanKey key, const Plan& plan) {
-  std::int64_t length = 0;
-  std::int64_t growth = 0;
-  for (const Feedback& feedback : key.feedback) {
-    if (feedback.capacity.empty()) continue;
-    const Shape& after = plan.outputs[feedback.output].shape;
-    const auto [now, before] = std::ranges::mismatch(after, key.imports[feedback.input].shape);
-    if (now == after.end()) continue;
-    length = *now;
-    growth = *now - *before;
-  }
-  if (growth == 0) return std::nullopt;
-  for (Layout& layout : key.imports) {
-    Extents shape = layout.shape;
-    std::ranges::replace(shape, length, length + growth);
-    if (shape != layout.shape) layout = Layout::dense(shape);
-  }
-  for (Feedback& feedback : key.feedback) {
-    const Plan::Output& output = plan.outputs[feedback.output];
-    feedback.capacity = output.capacity;
-    key.imports[feedback.input] = {
-        output.shape, dense_strides(output.capacity.empty() ? output.shape : output.capacity)};
-  }
-  return key;
-}
-
-Tensor corner_of(const Tensor& whole, const Shape& shape) {
-  return {{std::make_shared<Tensor>(whole), whole.data()},
-          whole.dtype(),
-          shape,
-          whole.device(),
-          whole.strides()};
-}
-
 }  // namespace
 
 std::optional<Planned> Engine::find_plan(const PlanKey& key) {
@@ -85,19 +49,6 @@ Planned Engine::plan(const PlanKey& key) {
   return planned;
 }
 
-void Engine::plan_next(const PlanKey& key, const Planned& planned) {
-  constexpr std::size_t plans_in_use = 2;
-  const std::optional<PlanKey> next = guess_next(key, *planned.plan);
-  if (!next) return;
-  // Being two ahead, this thread need not keep step with the runs.
-  if (const auto after = guess_next(*next, *plan(*next).plan)) plan(*after);
-  // A growing state's plans serve once. They should neither crowd others out nor be freed by a run.
-  served_.push_back(planned.plan);
-  if (served_.size() > plans_in_use) served_.pop_front();
-  const std::scoped_lock lock(mutex_);
-  plans_.erase(key);
-}
-
 void Engine::with_context(const std::function<void(Context&)>& action) {
   std::unique_ptr<Context> context;
   std::uint32_t serial = 0;
@@ -119,41 +70,20 @@ Tensor Engine::allocate(const Plan::Output& output) const {
           output.shape, id_};
 }
 
-std::vector<Tensor> Engine::place_outputs(const Plan& plan, const Destination& destination,
-                                          std::span<Link> links) const {
-  std::vector<Tensor> places;
-  for (const Plan::Output& output : plan.outputs)
-    places.push_back(output.capacity.empty() ? destination(places.size(), output) : Tensor());
-  for (Link& link : links) {
-    const Plan::Output& output = plan.outputs[link.output];
-    if (output.capacity.empty()) {
-      link.capacity.reset();
-      continue;
-    }
-    if (!link.capacity || link.capacity->shape() != output.capacity)
-      link.capacity = allocate({.dtype = output.dtype, .shape = output.capacity});
-    places[link.output] = *link.capacity;
-  }
-  return places;
-}
-
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
                                 const std::vector<std::size_t>& outputs,
-                                const Destination& destination, std::optional<Stream> stream,
-                                std::span<Link> links) {
+                                const Destination& destination, const Ordering& ordering) {
+  const std::optional<Stream>& stream = ordering.stream;
   const std::vector<Segment>& segments = planner_.segments();
   check_not_inherited(id_);
   const bool host_reads = segments.size() > 1 || !segments.front().deciders.empty();
   if (stream && host_reads) device_.order_streams(*stream, std::nullopt);
-  await_producers(inputs, host_reads ? std::nullopt : stream);
+  if (host_reads || !ordering.is_detached)
+    await_producers(inputs, host_reads ? std::nullopt : stream);
   std::unordered_map<ir::NodeId, Tensor> values;
   for (auto id = segments.front().imports.begin(); const Tensor& input : inputs) {
     values[*id++] =
         input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
-  }
-
-  for (Link& link : links) {
-    if (link.capacity && link.capacity->device() != id_) link.capacity.reset();
   }
 
   const Destination anywhere = [&](std::size_t, const Plan::Output& output) {
@@ -172,26 +102,14 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
     for (const ir::NodeId id : segment->deciders)
       key.deciders.push_back(read_integers(values.at(id)));
 
-    const std::span<Link> own_links = is_last ? links : std::span<Link>();
-    for (const Link& link : own_links)
-      key.feedback.push_back(
-          {link.output, link.input, link.capacity ? link.capacity->shape() : Shape()});
-
     const Planned planned = plan(key);
-    const bool grows =
-        std::ranges::any_of(links, [](const Link& link) { return link.capacity.has_value(); });
-    if (grows && segments.size() == 1 && !device_.is_host())
-      planning_ahead_.offer([this, key = std::move(key), planned] { plan_next(key, planned); });
-    std::vector<Tensor> results =
-        place_outputs(*planned.plan, is_last ? destination : anywhere, own_links);
+    std::vector<Tensor> results;
+    for (const Plan::Output& output : planned.plan->outputs)
+      results.push_back((is_last ? destination : anywhere)(results.size(), output));
     std::shared_ptr<QueuedRun> queued;
     with_context([&](Context& context) {
-      queued = context.run(planned.plan, imports, results, is_last ? stream : std::nullopt);
+      queued = context.run(planned.plan, imports, results, is_last ? ordering : Ordering{});
     });
-    for (const Link& link : own_links) {
-      if (link.capacity)
-        results[link.output] = corner_of(*link.capacity, planned.plan->outputs[link.output].shape);
-    }
     for (Tensor& result : results) result.set_producer(queued);
     if (is_last) return results;
     for (auto result = results.begin(); const ir::NodeId id : segment->exports)
@@ -203,7 +121,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
 
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
   const auto anywhere = [&](std::size_t, const Plan::Output& output) { return allocate(output); };
-  return run(inputs, all_outputs(), anywhere, std::nullopt);
+  return run(inputs, all_outputs(), anywhere);
 }
 
 std::vector<std::size_t> Engine::all_outputs() const {

@@ -8,20 +8,11 @@
 #include <vector>
 
 #include "core/fork.hpp"
-#include "runtime/exec/background.hpp"
+
 #include "runtime/exec/context.hpp"
 #include "runtime/plan/planner.hpp"
 
 namespace syclone::runtime {
-
-/// An output that a state keeps, and the input that it feeds.
-struct Link {
-  std::size_t output;  ///< Among those that are asked for.
-  std::size_t input;
-
-  /// The dense tensor at whose start the input lies, if it may grow there. A run sets it anew.
-  std::optional<Tensor> capacity;
-};
 
 /// Any number of threads may call it at once.
 class Engine {
@@ -29,20 +20,20 @@ class Engine {
   /// Gives the dense tensor that receives the output at an index among those asked for.
   using Destination = std::function<Tensor(std::size_t index, const Plan::Output&)>;
 
-  /// Its contexts are numbered from `first_serial` on, which decides their random numbers.
+  /// Its contexts are numbered from `first_serial` on, which decides their random numbers. See
+  /// `Planner` for `effects`.
   Engine(const ir::Graph& model, Device& device, const Settings& settings,
-         std::uint32_t first_serial = 0)
+         std::uint32_t first_serial = 0, std::vector<std::size_t> effects = {})
       : device_(device),
         id_(device.info().id),
         threads_(settings.threads),
         output_count_(model.outputs().size()),
-        planner_(model, device, settings),
+        planner_(model, device, settings, std::move(effects)),
         next_serial_(first_serial) {}
 
   /// `inputs` lie on the host or the device. `outputs` are positions among the graph's.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::size_t>& outputs,
-                          const Destination& destination, std::optional<Stream> stream,
-                          std::span<Link> links = {});
+                          const Destination& destination, const Ordering& ordering = {});
 
   /// Gives all outputs, as new tensors on the device.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
@@ -61,17 +52,10 @@ class Engine {
     std::uint64_t last_use;
   };
 
-  /// Gives each output a tensor for the kernels to write to, which is its capacity if it has one.
-  std::vector<Tensor> place_outputs(const Plan& plan, const Destination& destination,
-                                    std::span<Link> links) const;
-
   [[nodiscard]] std::vector<std::size_t> all_outputs() const;
 
   std::optional<Planned> find_plan(const PlanKey& key);
   Planned plan(const PlanKey& key);
-
-  /// Plans what a growing state will ask for after `key`, while the device works on that.
-  void plan_next(const PlanKey& key, const Planned& planned);
 
   /// Calls `action` with a context that no other thread uses meanwhile.
   void with_context(const std::function<void(Context&)>& action);
@@ -89,9 +73,6 @@ class Engine {
   std::uint64_t clock_ = 0;
   std::uint32_t next_serial_;
   std::vector<std::unique_ptr<Context>> idle_;
-
-  std::deque<std::shared_ptr<const Plan>> served_;  ///< Belongs to the background thread.
-  Background planning_ahead_;                       // Last, as its jobs use the other members.
 };
 
 }  // namespace syclone::runtime

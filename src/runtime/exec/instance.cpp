@@ -35,18 +35,23 @@ std::string find_conflict(const std::vector<TensorInfo>& inputs, const Data& fee
 
 }  // namespace
 
-Instance::Instance(const ir::Model& model, Device& device, const Settings& settings)
-    : inputs_(model.inputs),
-      outputs_(model.outputs),
+Instance::Instance(const std::shared_ptr<const ir::Model>& model, Device& device,
+                   const Settings& settings)
+    : inputs_(model->inputs),
+      outputs_(model->outputs),
       device_(device),
       id_(device.info().id),
-      executor_(model.program, device, settings) {
-  if (model.graph && !model.graph->needs(&ir::Op::is_control_flow))
-    engine_.emplace(*model.graph, device, settings);
+      executor_(model->program, device, settings),
+      steppers_(model, device, settings) {
+  if (model->graph && !model->graph->needs(&ir::Op::is_control_flow))
+    engine_.emplace(*model->graph, device, settings);
 }
 
 Instance::Instance(const ir::Graph& graph, Device& device, const Settings& settings)
-    : device_(device), id_(device.info().id), executor_(program_of(graph), device, settings) {
+    : device_(device),
+      id_(device.info().id),
+      executor_(program_of(graph), device, settings),
+      steppers_(nullptr, device, settings) {
   for (const ir::Port& input : graph.inputs()) inputs_.push_back(input.info);
   for (const ir::Port& output : graph.outputs()) outputs_.push_back(output.info);
   if (!graph.needs(&ir::Op::is_control_flow)) engine_.emplace(graph, device, settings);
@@ -75,24 +80,76 @@ std::optional<Tensor> Instance::given_for(const Request& request, std::size_t in
   return given;
 }
 
+Tensor Instance::destination(const Request& request, std::size_t index, const Plan::Output& output,
+                             const Engine& engine) const {
+  if (const auto given = given_for(request, index, output.dtype, output.shape)) return *given;
+  return request.on_device[index] ? engine.allocate(output)
+                                  : Tensor::empty(output.dtype, output.shape);
+}
+
+std::optional<std::vector<Datum>> Instance::run_step(const Request& request) {
+  if (request.feeds.size() != inputs_.size()) return std::nullopt;
+  StepInputs inputs;
+  for (const TensorInfo& input : inputs_) {
+    const auto* tensor = std::get_if<Tensor>(&request.feeds.at(input.name));
+    if (tensor == nullptr) return std::nullopt;
+    inputs.tensors.push_back(*tensor);
+  }
+  std::vector<passes::Feedback> links;
+  for (const Link& link : request.links) {
+    links.push_back({request.outputs[link.output], link.input});
+    if (link.cache) inputs.caches.emplace(link.input, *link.cache);
+  }
+  const auto [stepper, stand_ins] = steppers_.find(links, inputs);
+  if (!stepper) return std::nullopt;
+
+  std::vector<std::size_t> asked(request.outputs.size() - links.size());
+  std::iota(asked.begin(), asked.end(), 0);
+  for (auto ports = links.begin(); const Link& link : request.links) {
+    if (!stepper->keeps(*ports) && !stand_ins.contains(ports->output)) asked.push_back(link.output);
+    ++ports;
+  }
+  const auto place = [&](std::size_t index, const Plan::Output& output) {
+    return destination(request, asked[index], output, stepper->engine());
+  };
+  std::vector<std::size_t> positions;
+  for (const std::size_t index : asked) positions.push_back(request.outputs[index]);
+  std::vector<Datum> results(request.outputs.size());
+  for (auto index = asked.begin();
+       Tensor& result : stepper->run(inputs, positions, place, {request.options.stream}))
+    results[*index++] = std::move(result);
+
+  for (auto ports = links.begin(); Link& link : request.links) {
+    if (stepper->keeps(*ports)) {
+      results[link.output] = link.cache.emplace(inputs.caches.at(link.input)).view();
+    } else if (stand_ins.contains(ports->output)) {
+      link.is_unchanged = true;
+      results[link.output] =
+          link.is_fed ? copy_to(inputs.tensors[link.input], id_) : inputs.tensors[link.input];
+    } else {
+      link.cache.reset();
+    }
+    ++ports;
+  }
+  return results;
+}
+
 std::vector<Datum> Instance::run_graph(const Request& request) {
   std::vector<Tensor> inputs;
   for (const TensorInfo& input : inputs_)
     inputs.push_back(std::get<Tensor>(request.feeds.at(input.name)));
-  const auto destination = [&](std::size_t index, const Plan::Output& output) {
-    if (const auto given = given_for(request, index, output.dtype, output.shape)) return *given;
-    return request.on_device[index] ? engine_->allocate(output)
-                                    : Tensor::empty(output.dtype, output.shape);
+  const auto place = [&](std::size_t index, const Plan::Output& output) {
+    return destination(request, index, output, *engine_);
   };
   const std::vector<Tensor> results =
-      engine_->run(inputs, request.outputs, destination, request.options.stream, request.links);
+      engine_->run(inputs, request.outputs, place, {request.options.stream});
   return {results.begin(), results.end()};
 }
 
 std::vector<Datum> Instance::run_program(const Request& request) {
   if (request.options.stream) device_.order_streams(*request.options.stream, std::nullopt);
   for (const auto& [name, feed] : request.feeds) await_producers(tensors_in(feed), std::nullopt);
-  for (Link& link : request.links) link.capacity.reset();
+
   std::vector<Datum> inputs;
   Data for_initializers = request.feeds;
   for (const TensorInfo& input : inputs_)
@@ -116,6 +173,17 @@ std::vector<Datum> Instance::run_program(const Request& request) {
 }
 
 std::vector<Datum> Instance::run(const Request& request) {
+  if (request.links.empty()) return run_whole(request);
+  if (auto results = run_step(request)) return *std::move(results);
+  Data feeds = request.feeds;
+  for (Link& link : request.links) {
+    if (const auto cache = std::exchange(link.cache, std::nullopt))
+      feeds[inputs_[link.input].name] = cache->value();
+  }
+  return run_whole({feeds, request.outputs, request.on_device, request.options, request.links});
+}
+
+std::vector<Datum> Instance::run_whole(const Request& request) {
   if (!engine_ || request.feeds.size() != inputs_.size()) return run_program(request);
   // Exporters give one name to sizes that need not be equal, but the graph relies on the names.
   const std::string conflict = find_conflict(inputs_, request.feeds);
@@ -130,7 +198,7 @@ std::vector<Tensor> Instance::run(std::span<const Tensor> inputs) {
     const auto on_host = [](std::size_t, const Plan::Output& output) {
       return Tensor::empty(output.dtype, output.shape);
     };
-    return engine_->run(inputs, outputs, on_host, std::nullopt);
+    return engine_->run(inputs, outputs, on_host);
   }
   await_producers(inputs, std::nullopt);
   std::vector<Tensor> results;
@@ -148,6 +216,7 @@ void Instance::set_weight(const std::string& name, const Tensor& value) {
   const Tensor copy = copy_to(value, DeviceId{});
   if (engine_) engine_->set_weight(name, copy);
   executor_.set_weight(name, copy);
+  steppers_.set_weight(name, copy);
 }
 
 }  // namespace syclone::runtime

@@ -8,8 +8,19 @@
 #include "ir/model.hpp"
 #include "runtime/control/executor.hpp"
 #include "runtime/exec/engine.hpp"
+#include "runtime/state/steppers.hpp"
 
 namespace syclone::runtime {
+
+/// An output that a state keeps, and the input that it feeds.
+struct Link {
+  std::size_t output;  ///< Among those that are asked for.
+  std::size_t input;
+  bool is_fed;  ///< The call feeds the input itself.
+  /// If set, it stands in for the input's feed before a run, and for the output after it.
+  std::optional<Cache> cache;
+  bool is_unchanged = false;  ///< A run sets it if its output only stands in for the input.
+};
 
 /// A call whose names, types and devices have been checked.
 struct Request {
@@ -23,7 +34,7 @@ struct Request {
 /// Any number of threads may call it at once.
 class Instance {
  public:
-  Instance(const ir::Model& model, Device& device, const Settings& settings);
+  Instance(const std::shared_ptr<const ir::Model>& model, Device& device, const Settings& settings);
 
   /// For a graph that belongs to no model, such as a step of training.
   Instance(const ir::Graph& graph, Device& device, const Settings& settings);
@@ -43,6 +54,11 @@ class Instance {
   /// The caller's own tensor for an output, checked against it.
   [[nodiscard]] std::optional<Tensor> given_for(const Request& request, std::size_t index,
                                                 DType dtype, const Shape& shape) const;
+  [[nodiscard]] Tensor destination(const Request& request, std::size_t index,
+                                   const Plan::Output& output, const Engine& engine) const;
+  /// Nothing if no stepper serves it.
+  std::optional<std::vector<Datum>> run_step(const Request& request);
+  std::vector<Datum> run_whole(const Request& request);
   std::vector<Datum> run_graph(const Request& request);
   std::vector<Datum> run_program(const Request& request);
 
@@ -52,6 +68,7 @@ class Instance {
   DeviceId id_;
   std::optional<Engine> engine_;
   control::Executor executor_;
+  Steppers steppers_;
 };
 
 }  // namespace syclone::runtime

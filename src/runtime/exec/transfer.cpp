@@ -1,4 +1,5 @@
 // Moving tensors between devices.
+#include "runtime/exec/transfer.hpp"
 #include "core/error.hpp"
 #include "device/registry.hpp"
 #include "ops/elementwise/map.hpp"
@@ -7,19 +8,40 @@
 namespace syclone {
 namespace {
 
-/// A dense copy on the tensor's own device.
-Tensor gather(const Tensor& tensor) {
-  Device& device = open_device(tensor.device());
-  const auto queue = device.make_queue(1);
-  runtime::PlanBuilder builder(device, *queue, device.target(1));
+View view_in(runtime::PlanBuilder& builder, const Tensor& tensor) {
   const std::shared_ptr<void> base(std::shared_ptr<void>(),
                                    tensor.data<std::byte>() - misalignment(tensor.data()));
-  const View dense = builder.allocate(tensor.dtype(), tensor.shape());
-  ops::copy(builder, builder.resident({base, tensor.dtype(), layout_of(tensor)}), dense);
-  return {builder.compute(dense).memory, tensor.dtype(), tensor.shape(), tensor.device()};
+  return builder.resident({base, tensor.dtype(), layout_of(tensor)});
+}
+
+/// A dense copy on the tensor's own device.
+Tensor gather(const Tensor& tensor) {
+  Tensor dense(open_device(tensor.device()).allocate(tensor.bytes()), tensor.dtype(),
+               tensor.shape(), tensor.device());
+  runtime::copy_into(tensor, dense);
+  return dense;
 }
 
 }  // namespace
+
+void runtime::copy_into(const Tensor& from, const Tensor& to) {
+  from.wait();
+  if (to.size() == 0) return;
+  const Tensor source = from.device() == to.device() ? from : copy_to(from, to.device());
+  Device& device = open_device(to.device());
+  const auto queue = device.make_queue(1);
+  PlanBuilder builder(device, *queue, device.target(1));
+  const View result = view_in(builder, to);
+  ops::copy(builder, view_in(builder, source), result);
+  builder.compute(result);
+}
+
+Tensor runtime::corner_of(const Tensor& whole, const Shape& shape) {
+  Tensor corner({std::make_shared<Tensor>(whole), whole.data()}, whole.dtype(), shape,
+                whole.device(), whole.strides());
+  corner.set_producer(whole.producer());
+  return corner;
+}
 
 Tensor copy_to(const Tensor& tensor, DeviceId device) {
   constexpr DeviceId host;

@@ -58,19 +58,6 @@ void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
   }
 }
 
-void Lowerer::place(ir::NodeId id, const View& destination, bool holds_first) {
-  destinations_[id] = destination;
-  if (!holds_first) return;
-  const ir::NodeId first = graph_.graph[id].inputs.front();
-  destinations_[first] =
-      destination.with({ir::to_extents(graph_.type(first).shape), destination.layout.strides});
-}
-
-void Lowerer::keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged) {
-  journal_ = &journal;
-  is_unchanged_ = std::move(is_unchanged);
-}
-
 std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) {
   std::vector<ir::NodeId> needed;
   std::pmr::unordered_set<ir::NodeId> seen(&memory_);
@@ -89,27 +76,12 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
   return needed;
 }
 
-bool Lowerer::can_repeat(ir::NodeId id, const Journal::Entry& entry) const {
-  const auto holds = [&](const Journal::Lookup& lookup) {
-    const View* view = find(lookup.node, lookup.key);
-    return lookup.is_made ? view == nullptr : view != nullptr && *view == lookup.view;
-  };
-  return entry.start == builder_.mark() && is_unchanged_(id) &&
-         std::ranges::all_of(graph_.graph[id].inputs, std::cref(is_unchanged_)) &&
-         std::ranges::all_of(entry.lookups, holds);
-}
-
 void Lowerer::lower_node(ir::NodeId id) {
   const ir::Node& node = graph_.graph[id];
   current_ = id;
-  lookups_.clear();
+
   operands_.clear();
   for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
-  // An op may learn how an operand lies from `facts` alone.
-  for (const ir::NodeId input : node.inputs) {
-    if (journal_ != nullptr && views_.contains(input))
-      lookups_.push_back({input, "", views_.at(input), false});
-  }
   builder_.set_origin(node.origin);
   provide(id, blaming(node.origin, [&] {
             if (const auto* picked = node.as<ir::Item>()) return item(picked->index);
@@ -123,27 +95,7 @@ std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   const std::vector<ir::NodeId> needed = find_needed(roots);
   views_.reserve(2 * needed.size());
   if (builder_.target().prefers().concatenates_in_place) place_parts(needed);
-  decltype(Journal::entries) entries(journal_ != nullptr ? needed.size() : 0);
-  for (const ir::NodeId id : needed) {
-    // Destinations are not in the journal, nor is which items are needed. A node without a
-    // destination is alike whether or not its operands have one.
-    if (journal_ == nullptr || destinations_.contains(id) || !graph_.type(id).items.empty()) {
-      lower_node(id);
-    } else if (auto kept = journal_->entries.extract(id); kept && can_repeat(id, kept.mapped())) {
-      const Journal::Entry& entry = kept.mapped();
-      builder_.repeat(*journal_->plan, entry.end);
-      for (const Journal::Lookup& lookup : entry.lookups) {
-        if (lookup.is_made) enter(lookup.node, lookup.key, lookup.view);
-      }
-      provide(id, entry.result);
-      entries.insert(std::move(kept));
-    } else {
-      const PlanBuilder::Mark start = builder_.mark();
-      lower_node(id);
-      entries[id] = {start, builder_.mark(), std::move(lookups_), views_.at(id)};
-    }
-  }
-  if (journal_ != nullptr) journal_->entries = std::move(entries);
+  for (const ir::NodeId id : needed) lower_node(id);
   std::vector<View> views;
   for (const ir::NodeId id : roots) views.push_back(view_of(id));
   return views;
@@ -162,34 +114,9 @@ View Lowerer::fetch(ir::NodeId id) {
                        : builder_.constant(graph_.value(node));
 }
 
-const View* Lowerer::find(ir::NodeId id, const std::string& key) const {
-  const auto in = [](const auto& views, const auto& name) {
-    const auto found = views.find(name);
-    return found == views.end() ? nullptr : &found->second;
-  };
-  return key.empty() ? in(views_, id) : in(prepared_, std::pair(id, key));
-}
-
-void Lowerer::enter(ir::NodeId id, const std::string& key, const View& view) {
-  (key.empty() ? views_[id] : prepared_[{id, key}]) = view;
-}
-
-View Lowerer::look_up(ir::NodeId id, const std::string& key, const std::function<View()>& make) {
-  const View* found = find(id, key);
-  View view = found != nullptr ? *found : make();
-  if (found == nullptr) enter(id, key, view);
-  // An operand as it lies was noted before the node began, or when it was made.
-  const bool is_noted =
-      found != nullptr &&
-      (key.empty() || std::ranges::any_of(lookups_, [&](const Journal::Lookup& other) {
-         return other.key == key && other.node == id;
-       }));
-  if (journal_ != nullptr && !is_noted) lookups_.push_back({id, key, view, found == nullptr});
-  return view;
-}
-
 View Lowerer::view_of(ir::NodeId id) {
-  return look_up(id, "", [&] { return fetch(id); });
+  const auto found = views_.find(id);
+  return found != views_.end() ? found->second : views_[id] = fetch(id);
 }
 
 View Lowerer::input(std::size_t operand) {
@@ -197,12 +124,14 @@ View Lowerer::input(std::size_t operand) {
 }
 
 void Lowerer::give_item(std::size_t index, const View& view) {
-  enter(current_, concat("item ", index), view);
+  prepared_[{current_, concat("item ", index)}] = view;
 }
 
 View Lowerer::item(std::size_t index) {
-  return look_up(graph_.graph[current_].inputs.front(), concat("item ", index),
-                 []() -> View { fail("internal error: an op has left a result out"); });
+  const auto found =
+      prepared_.find({graph_.graph[current_].inputs.front(), concat("item ", index)});
+  require(found != prepared_.end(), "internal error: an op has left a result out");
+  return found->second;
 }
 
 std::optional<View> Lowerer::destination() const {
@@ -234,7 +163,9 @@ View Lowerer::prepared(std::size_t operand, const std::string& key, const Recipe
                        const Undo& undo) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
-  return look_up(id, key, [&] { return recipe(builder_, view_of(id)); });
+  const auto found = prepared_.find({id, key});
+  return found != prepared_.end() ? found->second
+                                  : prepared_[{id, key}] = recipe(builder_, view_of(id));
 }
 
 const sparse::Matrix* Lowerer::pruned(std::size_t operand, bool transposed) {

@@ -26,28 +26,6 @@ struct ConcreteGraph {
   std::function<Tensor(const ir::Node&)> value;
 };
 
-/// What lowering each node took and gave. The next plan repeats the nodes for which nothing has
-/// changed, as most have not from one token to the next.
-struct Journal {
-  /// A view that a node asked for: of another node as it lies, or after the recipe `key`.
-  struct Lookup {
-    ir::NodeId node;
-    std::string key;
-    View view;
-    bool is_made;  ///< It did not exist before.
-  };
-
-  struct Entry {
-    PlanBuilder::Mark start;
-    PlanBuilder::Mark end;
-    std::vector<Lookup> lookups;
-    View result;
-  };
-
-  std::shared_ptr<const Plan> plan;
-  std::unordered_map<ir::NodeId, Entry> entries;
-};
-
 class Lowerer final : private Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
@@ -68,13 +46,6 @@ class Lowerer final : private Lowering {
 
   /// Says where a node's value already lies.
   void provide(ir::NodeId id, const View& view) { views_[id] = view; }
-
-  /// Has a concatenation write to `destination`. If `holds_first`, its first part already lies
-  /// there.
-  void place(ir::NodeId id, const View& destination, bool holds_first);
-
-  /// Repeats entries of `journal` for nodes of which `is_unchanged` holds, and replaces the others.
-  void keep(Journal& journal, std::function<bool(ir::NodeId)> is_unchanged);
 
   /// Lowers what `roots` need, in the graph's order.
   std::vector<View> lower(std::span<const ir::NodeId> roots);
@@ -110,14 +81,7 @@ class Lowerer final : private Lowering {
   [[nodiscard]] std::optional<View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
 
   [[nodiscard]] std::vector<ir::NodeId> find_needed(std::span<const ir::NodeId> roots);
-  [[nodiscard]] const View* find(ir::NodeId id, const std::string& key) const;
-  [[nodiscard]] bool can_repeat(ir::NodeId id, const Journal::Entry& entry) const;
   void lower_node(ir::NodeId id);
-
-  /// What `find` gives, or else what `make` does. The journal learns of both.
-  View look_up(ir::NodeId id, const std::string& key, const std::function<View()>& make);
-  void enter(ir::NodeId id, const std::string& key, const View& view);
-
   View view_of(ir::NodeId id);
   View fetch(ir::NodeId id);
 
@@ -131,9 +95,6 @@ class Lowerer final : private Lowering {
   std::pmr::unordered_map<ir::NodeId, View> destinations_{&memory_};
   std::pmr::map<std::pair<ir::NodeId, std::string>, View> prepared_{&memory_};
   std::set<std::pair<ir::NodeId, std::size_t>> needed_items_;
-  Journal* journal_ = nullptr;
-  std::function<bool(ir::NodeId)> is_unchanged_;
-  std::vector<Journal::Lookup> lookups_;  ///< Of the current node.
   ir::NodeId current_ = 0;
   ir::Operands operands_;
 };

@@ -36,7 +36,7 @@ Precedence find_order(const Plan& plan) {
     for (std::size_t before = step; before-- > start;) {
       if (reached[before - start]) continue;
       const bool is_needed = is_alone || (before == start && start > 0) ||
-                             conflict(plan, *plan.steps[before], *plan.steps[step]);
+                             conflict(plan, plan.steps[before], plan.steps[step]);
       if (!is_needed) continue;
       order[step].push_back(before);
       reached |= follows[before];
@@ -44,12 +44,6 @@ Precedence find_order(const Plan& plan) {
     }
     if (!is_alone) follows[step] = reached;
   }
-  return order;
-}
-
-Precedence in_sequence(std::size_t steps) {
-  Precedence order(steps);
-  for (std::size_t step = 1; step < steps; ++step) order[step] = {step - 1};
   return order;
 }
 

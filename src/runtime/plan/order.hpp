@@ -8,7 +8,4 @@ namespace syclone::runtime {
 /// Orders only the steps of which one writes what the other touches.
 Precedence find_order(const Plan& plan);
 
-/// Each step after the one before it, which suits any plan.
-Precedence in_sequence(std::size_t steps);
-
 }  // namespace syclone::runtime

@@ -22,6 +22,7 @@ class AddressBinder final : public Binder {
 
   std::int32_t* fault_flag() override { return addresses_.fault_flag; }
   std::uint64_t* draw_counter() override { return addresses_.draw_counter; }
+  std::int32_t* arrival_counters() override { return addresses_.arrival_counters; }
 
  private:
   std::byte* address(const View& view, bool /*written*/) override {
@@ -44,8 +45,14 @@ class Probe final : public Binder {
     return nullptr;
   }
 
+  std::int32_t* arrival_counters() override {
+    signals = counts_arrivals = true;
+    return nullptr;
+  }
+
   std::vector<Plan::Use> uses;
   bool signals = false;
+  bool counts_arrivals = false;
   double bytes = 0;
 
  private:
@@ -63,6 +70,13 @@ class Probe final : public Binder {
 
 }  // namespace
 
+std::shared_ptr<void> allocate_arrival_counters(Device& device, Queue& queue) {
+  static constexpr std::array<std::int32_t, Binder::arrival_counter_count> zeros{};
+  std::shared_ptr<void> counters = device.allocate(sizeof(zeros));
+  queue.copy(counters.get(), zeros.data(), sizeof(zeros));
+  return counters;
+}
+
 std::byte* Plan::address(BufferId id, const Addresses& addresses) const {
   const Buffer& buffer = buffers[id];
   if (buffer.location == Location::arena) return addresses.arena + buffer.position;
@@ -72,7 +86,7 @@ std::byte* Plan::address(BufferId id, const Addresses& addresses) const {
 
 Launch Plan::bind(std::size_t step, const Addresses& addresses) const {
   AddressBinder binder(*this, addresses);
-  return steps[step]->make(binder);
+  return steps[step].make(binder);
 }
 
 std::vector<Launch> Plan::bind(const Addresses& addresses) const {
@@ -86,7 +100,7 @@ void Plan::submit(Queue& queue, std::span<const Launch> launches, const Addresse
                   std::size_t first) const {
   std::size_t done = 0;
   for (std::size_t index = 0; is_host_driven && index < launches.size(); ++index) {
-    const Step& step = *steps[first + index];
+    const Step& step = steps[first + index];
     if (!step.procedure) continue;
     queue.submit(launches.subspan(done, index - done));
     AddressBinder binder(*this, addresses);
@@ -99,12 +113,12 @@ void Plan::submit(Queue& queue, std::span<const Launch> launches, const Addresse
 std::vector<std::string> Plan::kernel_names() const {
   Probe probe;
   std::vector<std::string> names;
-  for (const auto& step : steps) names.push_back(step->make(probe).name());
+  for (const auto& step : steps) names.push_back(step.make(probe).name());
   return names;
 }
 
 KernelRecord Plan::describe(std::size_t step) const {
-  const auto& [make, work, source, uses, signals, procedure] = *steps[step];
+  const auto& [make, work, source, uses, signals, procedure] = steps[step];
   const Origin& origin = *source;
   const auto methods = origin.methods ? origin.methods() : std::vector<std::string>();
   Probe probe;
@@ -130,13 +144,13 @@ Plan::Origin& PlanBuilder::origin() {
 void PlanBuilder::append(LaunchMaker make, const Work& work) {
   Probe probe;
   make(probe);
+  plan_.counts_arrivals |= probe.counts_arrivals;
   origin();
-  plan_.steps.push_back(std::make_shared<const Plan::Step>(
-      Plan::Step{std::move(make),
-                 {work.operations, work.bytes != 0 ? work.bytes : probe.bytes},
-                 origin_,
-                 std::move(probe.uses),
-                 probe.signals}));
+  plan_.steps.push_back({std::move(make),
+                         {work.operations, work.bytes != 0 ? work.bytes : probe.bytes},
+                         origin_,
+                         std::move(probe.uses),
+                         probe.signals});
 }
 
 void PlanBuilder::drive_from_host(const std::vector<View>& views,
@@ -147,26 +161,12 @@ void PlanBuilder::drive_from_host(const std::vector<View>& views,
   for (const View& view : views) uses.push_back({view.buffer, true});
   for (BufferId id = first_own; id < std::ssize(plan_.buffers); ++id) uses.push_back({id, true});
   origin();
-  plan_.steps.push_back(
-      std::make_shared<const Plan::Step>(Plan::Step{[](Binder&) { return Launch(HostDriven{}); },
-                                                    {},
-                                                    origin_,
-                                                    std::move(uses),
-                                                    false,
-                                                    std::move(procedure)}));
-}
-
-void PlanBuilder::repeat(const Plan& earlier, const Mark& end) {
-  plan_.buffers.reserve(earlier.buffers.size());
-  plan_.steps.reserve(earlier.steps.size());
-  while (plan_.buffers.size() < end.buffers) {
-    Plan::Buffer& buffer = plan_.buffers.emplace_back(earlier.buffers[plan_.buffers.size()]);
-    if (buffer.location == Location::port)
-      buffer.location = Location::arena;  // It became an output later.
-  }
-  while (plan_.steps.size() < end.steps) plan_.steps.push_back(earlier.steps[plan_.steps.size()]);
-  while (plan_.faults.size() < end.faults)
-    plan_.faults.push_back(earlier.faults[plan_.faults.size()]);
+  plan_.steps.push_back({[](Binder&) { return Launch(HostDriven{}); },
+                         {},
+                         origin_,
+                         std::move(uses),
+                         false,
+                         std::move(procedure)});
 }
 
 std::size_t PlanBuilder::choose_by_name(std::string problem, MethodNames methods) {
@@ -265,22 +265,12 @@ void PlanBuilder::add_output(const View& view, DType dtype) {
   plan_.outputs.push_back({port, dtype, view.shape()});
 }
 
-View PlanBuilder::place_output(std::size_t ahead, DType dtype, const Shape& shape,
-                               const Shape& capacity) {
-  return add_buffer({.location = Location::port, .position = plan_.steps_of_port.size() + ahead},
-                    dtype, {shape, dense_strides(capacity)});
-}
-
-void PlanBuilder::add_placed_output(const View& view, const Shape& capacity) {
-  plan_.outputs.push_back({add_port(), view.dtype, view.shape(), capacity});
-}
-
 Plan PlanBuilder::finish() {
   constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
   std::vector<Lifetime> lifetimes(plan_.buffers.size(), {0, never, 0});
   for (std::size_t step = 0; step < plan_.steps.size(); ++step) {
-    if (plan_.steps[step]->procedure) plan_.is_host_driven = true;
-    for (const auto& [id, writes] : plan_.steps[step]->uses) {
+    if (plan_.steps[step].procedure) plan_.is_host_driven = true;
+    for (const auto& [id, writes] : plan_.steps[step].uses) {
       const Plan::Buffer& buffer = plan_.buffers[id];
       if (buffer.location == Location::arena)
         lifetimes[id] = {buffer.bytes, std::min(lifetimes[id].first, step), step};
@@ -308,8 +298,10 @@ Resident PlanBuilder::compute(const View& result) {
   if (plan.steps.empty()) return kept;
   const auto arena = device_.allocate(plan.arena_bytes);
   const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
-  const Addresses addresses{static_cast<std::byte*>(arena.get()),
-                            static_cast<std::int32_t*>(flag.get())};
+  const auto counters = plan.counts_arrivals ? allocate_arrival_counters(device_, queue_) : nullptr;
+  const Addresses addresses{.arena = static_cast<std::byte*>(arena.get()),
+                            .fault_flag = static_cast<std::int32_t*>(flag.get()),
+                            .arrival_counters = static_cast<std::int32_t*>(counters.get())};
   if (flag) *addresses.fault_flag = 0;
   plan.submit(queue_, plan.bind(addresses), addresses);
   queue_.wait();

@@ -24,8 +24,12 @@ struct Addresses {
   std::byte* arena = nullptr;
   std::int32_t* fault_flag = nullptr;
   std::uint64_t* draw_counter = nullptr;
+  std::int32_t* arrival_counters = nullptr;
   std::vector<void*> ports;  ///< Of inputs and outputs. Aligned to `vector_bytes`.
 };
+
+/// Memory for `Binder::arrival_counters`.
+std::shared_ptr<void> allocate_arrival_counters(Device& device, Queue& queue);
 
 /// Immutable, and shared by all runs with its shapes.
 struct Plan {
@@ -42,9 +46,6 @@ struct Plan {
     std::size_t port;
     DType dtype;
     Shape shape;
-
-    /// Empty if it is dense. Else it lies at the start of a dense tensor of this shape.
-    Shape capacity{};
   };
 
   /// The node that some steps come from, and the choice that it made.
@@ -60,13 +61,12 @@ struct Plan {
     bool writes;
   };
 
-  /// Plans that were made one after the other share the steps that are the same.
   struct Step {
     LaunchMaker make;
     Work work;
     std::shared_ptr<const Origin> origin;
     std::vector<Use> uses;
-    bool signals;           ///< It touches the fault flag or the draw counter.
+    bool signals;           ///< It touches the fault flag or a counter.
     Procedure procedure{};  ///< If set, it runs in place of the launch.
   };
 
@@ -83,11 +83,12 @@ struct Plan {
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
 
   std::vector<Buffer> buffers;
-  std::vector<std::shared_ptr<const Step>> steps;
+  std::vector<Step> steps;
   std::vector<std::vector<std::size_t>> steps_of_port;
   std::vector<Output> outputs;
   std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
   std::size_t arena_bytes = 0;
+  bool counts_arrivals = false;
   bool is_host_driven = false;  ///< Some step has a procedure, so it cannot be recorded.
 };
 
@@ -117,25 +118,6 @@ class PlanBuilder final : public Emitter {
   /// These two take the next port.
   View add_input(DType dtype, const Layout& layout);
   void add_output(const View& view, DType dtype);
-
-  /// A view of the capacity of the output that comes after `ahead` others, for its op to write to.
-  View place_output(std::size_t ahead, DType dtype, const Shape& shape, const Shape& capacity);
-  void add_placed_output(const View& view, const Shape& capacity);
-
-  /// How much the plan holds so far.
-  struct Mark {
-    bool operator==(const Mark&) const = default;
-
-    std::size_t buffers = 0;
-    std::size_t steps = 0;
-    std::size_t faults = 0;
-  };
-  [[nodiscard]] Mark mark() const {
-    return {plan_.buffers.size(), plan_.steps.size(), plan_.faults.size()};
-  }
-
-  /// Takes over what an earlier plan has from the present mark up to `end`.
-  void repeat(const Plan& earlier, const Mark& end);
 
   /// Places the buffers. This ends the builder's use.
   Plan finish();

@@ -10,7 +10,8 @@
 
 namespace syclone::runtime {
 
-Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings)
+Planner::Planner(const ir::Graph& model, Device& device, const Settings& settings,
+                 std::vector<std::size_t> effects)
     : device_(device),
       queue_(device.make_queue(settings.threads)),
       target_(device.target(settings.threads)),
@@ -19,7 +20,8 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
       uses_(graph_.use_counts()),
       storage_(graph_, target_, settings.precision),
       weights_(model),
-      split_(graph_) {}
+      split_(graph_),
+      effects_(std::move(effects)) {}
 
 ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   ir::SymbolValues symbols;
@@ -35,7 +37,7 @@ ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       if (expected[axis].is_constant()) {
         check(expected[axis] == shape[axis]);
-      } else {
+      } else if (expected[axis].is_symbol()) {
         const auto& [name, size] = *symbols.emplace(to_string(expected[axis]), shape[axis]).first;
         check(size == shape[axis], ", where ", name, " is ", size, " elsewhere");
       }
@@ -72,7 +74,12 @@ Resident Planner::derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
                          const ConcreteGraph& concrete) {
   // A weight is folded and packed by a plan of its own, whose temporaries go at once.
   PlanBuilder once(device_, *queue_, target_);
-  const View given = Lowerer(concrete, storage_, once).lower({&id, 1}).front();
+  Lowerer lowerer(concrete, storage_, once);
+  ir::NodeId source = id;
+  while (graph_[source].as<ops::ViewOp>() != nullptr) source = graph_[source].inputs.front();
+  if (graph_[source].as<ir::Parameter>() != nullptr && !device_.is_host())
+    lowerer.provide(source, once.resident(upload(source, concrete)));
+  const View given = lowerer.lower({&id, 1}).front();
   const bool is_view = once.is_empty();
   Resident made = once.compute(recipe(once, given));
 
@@ -94,28 +101,17 @@ Resident Planner::derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
   return made;
 }
 
-Shape Planner::choose_capacity(ir::NodeId id, const Feedback& feedback,
-                               const ConcreteGraph& concrete) const {
-  constexpr std::int64_t small_bytes = 256 << 10;
-  const ir::Node& node = graph_[id];
-  const ir::Type& type = concrete.type(id);
-  const auto axis = node.op->joined_axis();
-  Shape capacity = ir::to_shape(type.shape);
-  const std::int64_t size = element_count(capacity);
-  if (!axis || node.inputs.front() != graph_.inputs()[feedback.input].node || size == 0 ||
-      type.elements || split_.places[id].segment + 1 != std::ssize(split_.segments) ||
-      storage_.of(graph_, id) != type.dtype)
-    return {};
-  std::int64_t& extent = capacity[*axis];
-  if (!feedback.capacity.empty() && extent <= feedback.capacity[*axis]) return feedback.capacity;
-  const std::int64_t slice = size / extent;
-  extent = std::min(std::max(2 * extent, small_bytes / (slice * size_of(type.dtype))),
-                    max_elements / slice);
-  return capacity;
+Resident Planner::upload(ir::NodeId parameter, const ConcreteGraph& concrete) {
+  const ir::Type& type = graph_[parameter].type;
+  Resident value{uploads_[parameter].lock(), type.dtype, Layout::dense(ir::to_extents(type.shape))};
+  if (value.memory) return value;
+  PlanBuilder once(device_, *queue_, target_);
+  value = once.compute(once.constant(concrete.value(graph_[parameter])));
+  uploads_[parameter] = value.memory;
+  return value;
 }
 
-Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete,
-                    Journal& journal, const std::function<bool(ir::NodeId)>& is_unchanged) {
+Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
   const auto weight = [&](ir::NodeId id, const std::string& name, const Recipe& recipe,
                           const Undo& undo) {
     return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
@@ -129,28 +125,11 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
   }
   std::vector<ir::NodeId> roots = segment.exports;
   for (const std::size_t position : key.outputs) roots.push_back(graph_.outputs()[position].node);
-  std::vector<Shape> capacities(roots.size());
-  std::unordered_set<ir::NodeId> placed;
-  for (const Feedback& feedback : key.feedback) {
-    const ir::NodeId id = roots[feedback.output];
-    const Shape capacity = choose_capacity(id, feedback, concrete);
-    if (capacity.empty() || !placed.insert(id).second) continue;
-    const ir::Type& type = concrete.type(id);
-    lowerer.place(
-        id, builder.place_output(feedback.output, type.dtype, ir::to_shape(type.shape), capacity),
-        capacity == feedback.capacity);
-    capacities[feedback.output] = capacity;
-  }
-
-  if (split_.segments.size() == 1) lowerer.keep(journal, is_unchanged);
-  for (std::size_t index = 0; const View& result : lowerer.lower(roots)) {
-    if (capacities[index].empty()) {
-      builder.add_output(result, graph_[roots[index]].type.dtype);
-    } else {
-      builder.add_placed_output(result, capacities[index]);
-    }
-    ++index;
-  }
+  const std::size_t wanted = roots.size();
+  for (const std::size_t position : effects_) roots.push_back(graph_.outputs()[position].node);
+  const std::vector<View> results = lowerer.lower(roots);
+  for (std::size_t index = 0; index < wanted; ++index)
+    builder.add_output(results[index], graph_[roots[index]].type.dtype);
   return builder.finish();
 }
 
@@ -170,45 +149,23 @@ Planned Planner::plan(const PlanKey& key) {
     const auto& place = split_.places[id];
     const auto found = place.is_integers ? decided.find(id) : decided.end();
     return found != decided.end() ? found->second
-                                  : *(*typing->segments[place.segment])[place.position];
+                                  : (*typing->segments[place.segment])[place.position];
   };
   const auto value_of = [&](const ir::Node& node) {
     return weights_.value(node.as<ir::Parameter>()->name).get();
   };
   const ConcreteGraph concrete{graph_, type_of, value_of};
 
-  Latest latest = std::exchange(latest_, {});  // A plan that fails leaves nothing half changed.
-  const auto earlier_type = [&](ir::NodeId id) {
-    return (*latest.types)[split_.places[id].position];
-  };
-  const auto is_unchanged = [&](ir::NodeId id) {
-    const int position = split_.places[id].position;
-    return latest.types && (*latest.types)[position] == (*types)[position];
-  };
-  for (auto slot = types->begin(); const ir::NodeId id : segment.nodes) {
+  for (auto type = types->begin(); const ir::NodeId id : segment.nodes) {
     const ir::Node& node = graph_[id];
     const bool is_read = split_.places[id].is_integers && node.stage != ir::Stage::run;
-    // Equal types of operands say nothing of values that they do not track.
-    const bool is_known =
-        latest.types && (node.is_fixed() || (!is_read && !node.inputs.empty() &&
-                                             std::ranges::all_of(node.inputs, is_unchanged)));
-    if (is_known) {
-      *slot++ = earlier_type(id);
-      continue;
-    }
-    const auto type = std::make_shared<ir::Type>();
-    *slot = type;
     blaming(node.origin, [&] {
       *type = infer(id, typing->symbols, concrete);
       if (is_read && !type->elements) *type = ir::type_of(evaluate_on_host(concrete, id));
     });
-    if (latest.types && *type == *earlier_type(id)) *slot = earlier_type(id);
-    ++slot;
+    ++type;
   }
-  auto plan =
-      std::make_shared<const Plan>(lower(segment, key, concrete, latest.journal, is_unchanged));
-  if (split_.segments.size() == 1 && segment.deciders.empty())
-    latest_ = {types, {plan, std::move(latest.journal.entries)}};
+  auto plan = std::make_shared<const Plan>(lower(segment, key, concrete));
   return {std::move(plan), &segment == &split_.segments.back() ? nullptr : std::move(typing)};
 }
 

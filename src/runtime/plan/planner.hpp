@@ -12,23 +12,13 @@
 
 namespace syclone::runtime {
 
-/// Of a segment's nodes. Plans that were made one after the other share the types that are equal.
-using Types = std::vector<std::shared_ptr<const ir::Type>>;
+/// Of a segment's nodes.
+using Types = std::vector<ir::Type>;
 
 /// The concrete types of the nodes, in the segments that have been planned.
 struct Typing {
   ir::SymbolValues symbols;
   std::vector<std::shared_ptr<const Types>> segments;
-};
-
-/// Says that an output will feed an input in the next run. If it is that input with more joined on,
-/// it gets space to grow in, so that later runs write only what is new.
-struct Feedback {
-  auto operator<=>(const Feedback&) const = default;
-
-  std::size_t output;  ///< Among those that are asked for.
-  std::size_t input;
-  Shape capacity;  ///< The shape of the tensor at whose start the input lies, if it may grow there.
 };
 
 /// All that a segment's plan depends on, apart from the weights.
@@ -37,7 +27,6 @@ struct PlanKey {
   std::vector<Layout> imports;
   std::vector<std::vector<std::int64_t>> deciders;
   std::vector<std::size_t> outputs;  ///< For the last segment: positions among the model's.
-  std::vector<Feedback> feedback{};  ///< The same.
 
   auto operator<=>(const PlanKey&) const = default;
 };
@@ -50,8 +39,10 @@ struct Planned {
 /// One thread at a time may call the members that are not const.
 class Planner {
  public:
-  /// Runs the passes.
-  Planner(const ir::Graph& model, Device& device, const Settings& settings);
+  /// Runs the passes. `effects` are the outputs whose ops write to inputs: every plan computes
+  /// them.
+  Planner(const ir::Graph& model, Device& device, const Settings& settings,
+          std::vector<std::size_t> effects);
 
   [[nodiscard]] const std::vector<Segment>& segments() const { return split_.segments; }
 
@@ -59,7 +50,7 @@ class Planner {
 
   void set_weight(const std::string& name, const Tensor& value) {
     weights_.replace(graph_, name, value);
-    latest_ = {};
+    uploads_.clear();
   }
 
  private:
@@ -72,11 +63,9 @@ class Planner {
   Resident derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
                   const ConcreteGraph& concrete);
 
-  /// The capacity for the output `id`, or an empty shape if it does not extend the input.
-  [[nodiscard]] Shape choose_capacity(ir::NodeId id, const Feedback& feedback,
-                                      const ConcreteGraph& concrete) const;
-  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete,
-             Journal& journal, const std::function<bool(ir::NodeId)>& is_unchanged);
+  /// A parameter on the device, in one copy for all the views of it that are in use.
+  Resident upload(ir::NodeId parameter, const ConcreteGraph& concrete);
+  Plan lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete);
 
   Device& device_;
   std::unique_ptr<Queue> queue_;
@@ -89,11 +78,8 @@ class Planner {
   Segmentation split_;
   ir::Operands operands_;  // Kept for its memory.
 
-  /// What the next plan may take over, if the graph is one segment.
-  struct Latest {
-    std::shared_ptr<const Types> types;
-    Journal journal;
-  } latest_;
+  std::vector<std::size_t> effects_;
+  std::map<ir::NodeId, std::weak_ptr<void>> uploads_;
 };
 
 }  // namespace syclone::runtime

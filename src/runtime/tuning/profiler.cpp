@@ -31,7 +31,7 @@ double measure_rate(Device& device, const Settings& settings, std::int64_t size,
     const auto allocate = [&](std::size_t, const Plan::Output& output) {
       return engine.allocate(output);
     };
-    return engine.run(inputs, {0}, allocate, std::nullopt);
+    return engine.run(inputs, {0}, allocate);
   };
   ir::Graph fill;
   fill.add_output({}, ops::filled(fill, 1, DType::float32, {size, size}));
@@ -60,7 +60,7 @@ void Profiler::run(Queue& queue, const Plan& plan, std::span<const Launch> launc
                    const Addresses& addresses) {
   using Clock = std::chrono::steady_clock;
   const auto is_host_driven = [&](std::size_t step) {
-    return static_cast<bool>(plan.steps[step]->procedure);
+    return static_cast<bool>(plan.steps[step].procedure);
   };
   for (std::size_t step = 0; step < launches.size();) {
     std::size_t end = step;

@@ -169,6 +169,19 @@ void run_normalize(const Normalize& normalize, std::int64_t task) {
   }
 }
 
+void run_rms_norm(const RmsNorm& kernel, std::int64_t task) {
+  const RmsNormProblem& p = kernel.problem;
+  for (std::int64_t row = kernel.chunks.begin(task); row < kernel.chunks.end(task); ++row) {
+    float* const y = p.output.as<float>() + row * p.columns;
+    rms_norm_row(p.input.as<float>() + row * p.columns, p.scale, p.columns, p.epsilon, y);
+    if (!p.residual) continue;
+    const float* const residual = p.residual.as<float>() + row * p.columns;
+    for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
+      store(hn::Add(load(y + index, count), load(residual + index, count)), y + index, count);
+    });
+  }
+}
+
 void softmax_gradient_row(const NormalizeProblem& p, const float* y, const float* seed, float* to) {
   const bool logarithm = p.kind == NormalizeProblem::Kind::log_softmax;
   const Vec sum =
@@ -275,11 +288,14 @@ namespace syclone::cpu {
 
 HWY_EXPORT(run_reduce);
 HWY_EXPORT(run_normalize);
+HWY_EXPORT(run_rms_norm);
 HWY_EXPORT(run_normalize_gradient);
 HWY_EXPORT(run_partial_sums);
 
 void Reduce::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_reduce)(*this, task); }
 void Normalize::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_normalize)(*this, task); }
+void RmsNorm::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_rms_norm)(*this, task); }
+
 void NormalizeGradient::run(std::int64_t task) const {
   HWY_DYNAMIC_DISPATCH(run_normalize_gradient)(*this, task);
 }

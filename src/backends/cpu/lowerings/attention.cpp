@@ -1,9 +1,11 @@
 // Attention and its gradient on the CPU.
 #include "backends/cpu/nn/attention.hpp"
 
+#include <numeric>
 #include "backends/cpu/kernel_set.hpp"
 #include "device/lowerings.hpp"
-#include "ops/nn/attention_lowering.hpp"
+#include "ops/attention/cached_lowering.hpp"
+#include "ops/attention/lowering.hpp"
 
 namespace syclone::cpu {
 namespace {
@@ -12,13 +14,39 @@ bool supports_attention(const ops::Attention& /*op*/, const Fit& fit) {
   return ops::heads_fit(fit, Attention::max_depth);
 }
 
-View attend(const ops::Attention& op, Lowering& lowering) {
-  Emitter& emit = lowering.emitter();
+void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
+  constexpr int min_split_keys = 128;
+  const AttentionProblem& p = pending.outline;
   const int threads = emit.target().compute_units;
-  const auto launch = [&](const ops::PendingAttention& pending) {
-    emit.launch([=](Binder& bind) { return Attention(pending(bind), threads); }, pending.work());
-  };
-  return ops::lower_attention(op, lowering, ops::float_rows, launch);
+  // A token has too few heads to keep all threads equally busy.
+  const int groups = p.batches / p.sharing;
+  const bool is_uneven =
+      p.queries * p.sharing <= Attention::max_streamed_rows && groups < 4 * threads;
+  const ops::PendingSplits splits(
+      emit, p,
+      is_uneven ? std::min(threads / std::gcd(groups, threads), p.keys / min_split_keys) : 1);
+  emit.launch([=](Binder& bind) { return Attention(pending(bind), threads, splits(bind)); },
+              pending.work());
+  splits.join(emit, pending);
+}
+
+View attend(const ops::Attention& op, Lowering& lowering) {
+  return ops::lower_attention(
+      op, lowering, ops::float_rows,
+      [&](const ops::PendingAttention& pending) { launch_attention(lowering.emitter(), pending); });
+}
+
+bool supports_cached_attention(const ops::CachedAttention& op, const Fit& fit) {
+  return ops::cached_heads_fit(op, fit, Attention::max_depth);
+}
+
+View attend_to_cache(const ops::CachedAttention& op, Lowering& lowering) {
+  return ops::lower_cached_attention(
+      op, lowering, DType::float32,
+      [&](const ops::PendingHeads& heads, const ops::PendingAttention& pending) {
+        heads.launch(lowering.emitter());
+        launch_attention(lowering.emitter(), pending);
+      });
 }
 
 bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fit) {
@@ -43,6 +71,7 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
 
 [[maybe_unused]] const bool has_attention =
     add_lowering(kernels, attend, supports_attention) &&
+    add_lowering(kernels, attend_to_cache, supports_cached_attention) &&
     add_lowering(kernels, attend_backward, supports_attention_gradient);
 
 }  // namespace

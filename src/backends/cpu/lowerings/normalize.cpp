@@ -1,10 +1,11 @@
-// Softmax and layer norm on the CPU, and their gradients.
+// Softmax and norms on the CPU, and their gradients.
 #include "ops/nn/normalize.hpp"
 
 #include "backends/cpu/kernel_set.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/nn/rms_norm.hpp"
 
 namespace syclone::cpu {
 namespace {
@@ -32,7 +33,21 @@ View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& loweri
   return pending.result;
 }
 
+bool supports_rms_norm(const ops::RmsNorm& /*op*/, const Fit& fit) {
+  return ops::computes_in_float(fit.dtype) && ops::computes_in_float(fit.operands[0].dtype);
+}
+
+View lower_rms_norm(const ops::RmsNorm& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const auto pending = ops::PendingRmsNorm::of(op, lowering, DType::float32);
+  emit.launch([pending, threads = emit.target().compute_units](Binder& bind) {
+    return RmsNorm(pending(bind), threads);
+  });
+  return pending.result;
+}
+
 [[maybe_unused]] const bool has_normalizing =
+    add_lowering(kernels, lower_rms_norm, supports_rms_norm) &&
     add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
     add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);
 

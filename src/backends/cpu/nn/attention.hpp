@@ -11,18 +11,26 @@
 
 namespace syclone::cpu {
 
-/// A task takes some queries of one head through the keys, a block at a time, and rescales what it
-/// has summed whenever a row's maximum grows. The scores never leave the L1 cache.
+/// A task takes some rows through its split of the keys, a block at a time, and rescales what it
+/// has summed whenever a row's maximum grows. The scores never leave the L1 cache. The rows are the
+/// queries of all heads that share those keys, query by query.
 struct Attention {
   static constexpr int max_depth = 512;
-  static constexpr int max_task_queries = 384;
+  static constexpr int max_task_rows = 384;
+  /// With so few rows, packing the keys and values would cost more than it saves.
+  static constexpr int max_streamed_rows = 8;
 
-  Attention(const AttentionProblem& problem, int threads);
-  [[nodiscard]] std::int64_t tasks() const { return std::int64_t{problem.batches} * query_blocks; }
+  Attention(const AttentionProblem& problem, int threads, const AttentionSplits& splits = {});
+
+  [[nodiscard]] int rows() const { return problem.queries * problem.sharing; }
+  [[nodiscard]] std::int64_t tasks() const {
+    return std::int64_t{problem.batches / problem.sharing} * row_blocks * splits.count;
+  }
   void run(std::int64_t task) const;
 
   AttentionProblem problem;
-  std::int32_t query_blocks = 1;
+  AttentionSplits splits;
+  std::int32_t row_blocks = 1;
 };
 
 /// The gradients of q, k and v. A task has whole heads, and makes their weights again for a block

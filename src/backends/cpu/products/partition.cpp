@@ -165,14 +165,14 @@ bool Separable::pays(const Window& window, std::int64_t images, int threads) {
          lines >= tasks_per_thread * threads;
 }
 
-Attention::Attention(const AttentionProblem& problem, int threads)
-    : problem(problem), query_blocks(ceil_div(problem.queries, max_task_queries)) {
-  // Each task packs all keys, so queries are split only as far as the threads need.
-  constexpr int min_task_queries = 24;
+Attention::Attention(const AttentionProblem& problem, int threads, const AttentionSplits& splits)
+    : problem(problem), splits(splits), row_blocks(ceil_div(rows(), max_task_rows)) {
+  // Each task packs all keys, so rows are split only as far as the threads need.
+  constexpr int min_task_rows = 24;
   const auto is_balanced = [&] {
     return tasks() * 8 >= round_up<std::int64_t>(tasks(), threads) * 7;
   };
-  while (!is_balanced() && problem.queries / (query_blocks + 1) >= min_task_queries) ++query_blocks;
+  while (!is_balanced() && rows() / (row_blocks + 1) >= min_task_rows) ++row_blocks;
 }
 
 }  // namespace syclone::cpu

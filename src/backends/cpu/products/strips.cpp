@@ -17,21 +17,6 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
-// Highway ties dot products to targets of their own, for which every kernel would be compiled
-// again. `can_multiply` guards these instead.
-#if HWY_TARGET == HWY_AVX3
-#define SYCLONE_DOT_QUADS "vpdpbusd %2, %1, %0"
-#define SYCLONE_DOT_BFLOAT16 "vdpbf16ps %2, %1, %0"
-#define SYCLONE_VECTOR "v"
-#elif HWY_TARGET == HWY_AVX2
-#define SYCLONE_DOT_QUADS "%{vex%} vpdpbusd %2, %1, %0"
-#define SYCLONE_VECTOR "x"
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON_WITHOUT_AES
-#define SYCLONE_DOT_QUADS ".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-#define SYCLONE_DOT_BFLOAT16 ".arch armv8.2-a+bf16\n bfdot %0.4s, %1.8h, %2.8h"
-#define SYCLONE_VECTOR "w"
-#endif
-
 template <Words W>
 constexpr bool is_compiled = W == Words::floats || W == Words::int16_pairs;
 
@@ -105,10 +90,6 @@ HWY_INLINE void multiply_add<Words::bfloat16_pairs>(Vec& sum, Vec a, const float
       : SYCLONE_VECTOR(a.raw), SYCLONE_VECTOR(b.raw));
 }
 #endif
-
-#undef SYCLONE_DOT_QUADS
-#undef SYCLONE_DOT_BFLOAT16
-#undef SYCLONE_VECTOR
 
 /// Which tile of `Strips` is meant, and where its operands begin.
 struct Place {

@@ -1,4 +1,4 @@
-// Reductions along rows, softmax and layer normalisation, for any size of sub-group.
+// Reductions along rows, softmax and norms, for any size of sub-group.
 // Unless a row fits the registers, each pass reads it again, which the L1 cache serves.
 #include <cstdint>
 
@@ -166,10 +166,38 @@ void run(const ReduceColumns& p, const WorkItem& item) {
   store_run(p.output, outer * p.inner + column, totals);
 }
 
+template <int Width>
+void run(const RmsNorm<Width>& p, const WorkItem& item) {
+  const Team team(item, p.columns);
+  team.for_each_row(p.rows, [&](std::uint32_t /*row*/, std::int64_t start) {
+    const float squares =
+        team.fold_row<Width>(Fn::add, p.input, start, [](float x) { return x * x; });
+    const float factor = 1 / square_root(squares / static_cast<float>(p.columns) + p.epsilon);
+    team.for_each_run<Width>([&](std::uint32_t column) {
+      Floats<Width> values = load_run<Width>(p.input, start + column);
+      const Floats<Width> scale = load_run<Width>(p.scale + column);
+      const Floats<Width> residual =
+          p.residual ? load_run<Width>(p.residual, start + column) : Floats<Width>{};
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane)
+        values[lane] = values[lane] * factor * scale[lane] + residual[lane];
+      store_run(p.output, start + column, values);
+    });
+  });
+}
+
+template <int Width>
+void prefetch(const RmsNorm<Width>& p, const WorkItem& item) {
+  constexpr int line = row_bytes / sizeof(float);
+  for (int column = item.thread() * line; item.group() == 0 && column < p.columns;
+       column += item.group_size() * line)
+    WorkItem::prefetch(p.scale + column);
+}
+
 namespace {
-[[maybe_unused]] const bool has_rows_kernels =
-    register_kernels(KernelList<Normalize<1, false>, Normalize<quad, false>, Normalize<1, true>,
-                                Normalize<quad, true>, ReduceRows, ReduceColumns>{});
+[[maybe_unused]] const bool has_rows_kernels = register_kernels(
+    KernelList<Normalize<1, false>, Normalize<quad, false>, Normalize<1, true>,
+               Normalize<quad, true>, RmsNorm<1>, RmsNorm<8>, ReduceRows, ReduceColumns>{});
 }
 
 }  // namespace syclone::gpu

@@ -1,10 +1,11 @@
-// Attention on any GPU, which has a kernel for single queries, as decoding has them.
+// Attention on any GPU, which has a kernel for the few queries of decoding.
 #pragma once
 
 #include <optional>
 
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
-#include "ops/nn/attention_lowering.hpp"
+#include "ops/attention/lowering.hpp"
 
 namespace syclone::gpu {
 
@@ -13,7 +14,11 @@ inline ops::RowFormat aligned_rows(std::optional<DType> type = std::nullopt) {
   return {"aligned rows", align_rows, type};
 }
 
-/// Lowers to `AttendAlone`, whose limits on the size of a head must hold.
-View attend_alone(const ops::Attention& op, Lowering& lowering);
+/// How many splits of `unit` keys or more give `wanted` work-groups, if each has `tile_rows` rows.
+inline std::int64_t count_splits(const AttentionProblem& p, int tile_rows, int unit, int wanted) {
+  constexpr std::int64_t most = 64;
+  return std::min(
+      {wanted / RowTiles(p, tile_rows, {}).groups(p), std::int64_t{ceil_div(p.keys, unit)}, most});
+}
 
 }  // namespace syclone::gpu

@@ -1,7 +1,8 @@
-// Softmax and layer norm on a GPU, and their gradients.
+// Softmax and norms on a GPU, and their gradients.
 #include "ops/nn/normalize.hpp"
 
 #include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/normalize.hpp"
 #include "backends/gpu/training.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
@@ -44,9 +45,29 @@ View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& loweri
   return pending.result;
 }
 
+bool supports_rms_norm(const ops::RmsNorm& /*op*/, const Fit& fit) {
+  return ops::computes_in_float(fit.dtype) && ops::computes_in_float(fit.operands[0].dtype);
+}
+
+View lower_rms_norm(const ops::RmsNorm& op, Lowering& lowering) {
+  const auto pending = ops::PendingRmsNorm::of(op, lowering);
+  launch_rms_norm(lowering.emitter(), pending);
+  return pending.result;
+}
+
 [[maybe_unused]] const bool has_normalizing =
+    add_lowering(kernels, lower_rms_norm, supports_rms_norm) &&
     add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
     add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);
 
 }  // namespace
+
+void launch_rms_norm(Emitter& emit, const ops::PendingRmsNorm& pending) {
+  if (pending.input.shape().back() % 8 == 0) {
+    emit.launch([pending](Binder& bind) { return RmsNorm<8>{pending(bind)}; });
+  } else {
+    emit.launch([pending](Binder& bind) { return RmsNorm<1>{pending(bind)}; });
+  }
+}
+
 }  // namespace syclone::gpu

@@ -6,7 +6,10 @@
 
 #include "backends/gpu/lowerings/attention.hpp"
 #include "backends/nvidia/kernel_set.hpp"
+#include "backends/nvidia/lowerings/attention.hpp"
+#include "backends/nvidia/tokens/kernels.hpp"
 #include "device/lowerings.hpp"
+#include "ops/attention/cached_lowering.hpp"
 
 namespace syclone::nvidia {
 namespace {
@@ -65,14 +68,15 @@ View find_block_masks(Lowering& lowering, const ops::PendingAttention& pending, 
       make);
 }
 
-void launch_attention(const ops::Attention& op, Lowering& lowering,
-                      const ops::PendingAttention& pending) {
+/// `op` is null unless the node is of that kind, and its bias or mask is all that hides keys.
+void launch_blocks(const ops::Attention* op, Lowering& lowering,
+                   const ops::PendingAttention& pending) {
   const AttentionProblem& p = pending.outline;
   const Divisor blocks(ceil_div(p.queries, AttentionSchedule::block));
   std::optional<View> block_masks;
   Indexer block_mask_at;
-  if (op.has_bias != op.has_mask && p.keys > AttentionSchedule::block) {
-    block_masks = find_block_masks(lowering, pending, op.has_mask);
+  if (op != nullptr && op->has_bias != op->has_mask && p.keys > AttentionSchedule::block) {
+    block_masks = find_block_masks(lowering, pending, op->has_mask);
     const auto without_columns = [](const Extents& shape) {
       return Extents(shape.begin(), shape.end() - 1);
     };
@@ -93,19 +97,83 @@ void launch_attention(const ops::Attention& op, Lowering& lowering,
       });
 }
 
-bool supports_attention(const ops::Attention& /*op*/, const Fit& fit) {
-  return is_half(fit.factor_type) &&
-         ops::heads_fit(fit, AttentionSchedule::max_depth, vector_bytes / sizeof(Float16));
+constexpr int max_depth = gpu::Decode<Float16, 4>::depth;
+constexpr int depth_unit = vector_bytes / sizeof(Float16);
+
+/// With `heads`, the kernel places those itself.
+template <class T, int Panels>
+void launch_decode_as(Emitter& emit, const ops::PendingAttention& pending,
+                      const std::optional<ops::PendingHeads>& heads) {
+  using Kernel = gpu::Decode<T, Panels>;
+  const int wanted = std::min(emit.target().compute_units, Binder::arrival_counter_count);
+  const ops::PendingSplits splits(
+      emit, pending.outline,
+      gpu::count_splits(pending.outline, Kernel::rows, Kernel::round_keys, wanted));
+  ops::PendingAttention attention = pending;
+  if (heads) attention.inputs.erase(attention.inputs.begin());
+  emit.launch(
+      [=](Binder& bind) {
+        return Kernel{attention(bind),
+                      {attention.outline, Kernel::rows, splits(bind)},
+                      splits.parts ? bind.arrival_counters() : nullptr,
+                      heads.has_value(),
+                      heads ? (*heads)(bind, false) : HeadsProblem{}};
+      },
+      pending.work());
+}
+
+template <class T>
+void launch_decode(Emitter& emit, const ops::PendingAttention& pending,
+                   const std::optional<ops::PendingHeads>& heads) {
+  const int depth = std::max(pending.outline.depth, pending.outline.value_depth);
+  (depth <= 64    ? launch_decode_as<T, 1>
+   : depth <= 128 ? launch_decode_as<T, 2>
+                  : launch_decode_as<T, 4>)(emit, pending, heads);
+}
+
+void launch_attention(const ops::Attention* op, Lowering& lowering,
+                      const ops::PendingAttention& pending,
+                      std::optional<ops::PendingHeads> heads = {}) {
+  constexpr int max_decoded_queries = 4;  // So few would leave a block almost empty.
+  Emitter& emit = lowering.emitter();
+  const AttentionProblem& p = pending.outline;
+  if (heads && (p.queries > 1 || !heads->has_wide_runs()))
+    std::exchange(heads, std::nullopt)->launch(emit);
+  if (p.queries > max_decoded_queries) {
+    if (faster_attention(emit.target(), emit, pending)) return;
+    if (std::max(p.depth, p.value_depth) <= AttentionSchedule::max_depth)
+      return launch_blocks(op, lowering, pending);
+  }
+  (lowering.factor_type() == DType::float16 ? launch_decode<Float16>
+                                            : launch_decode<BFloat16>)(emit, pending, heads);
+}
+
+/// A kernel does not round where a 16-bit model's own steps do. So that such a model gets one, the
+/// session's precision must be 16 bits too, unless the attention is a decoder's.
+bool supports_attention(const ops::Attention& op, const Fit& fit) {
+  return (is_half(fit.factor_type) || (op.has_ranges() && is_half(fit.dtype))) &&
+         ops::heads_fit(fit, max_depth, depth_unit);
 }
 
 View attend(const ops::Attention& op, Lowering& lowering) {
-  // One query would leave a tile almost empty. It is the result's rows that count: a bias or a mask
-  // may give the scores more than q has.
-  static_assert(AttentionSchedule::max_depth <= gpu::AttendAlone::max_depth);
-  if (lowering.type().shape.end()[-2] == 1) return gpu::attend_alone(op, lowering);
-  return ops::lower_attention(
-      op, lowering, gpu::aligned_rows(lowering.factor_type()),
-      [&](const ops::PendingAttention& pending) { launch_attention(op, lowering, pending); });
+  return ops::lower_attention(op, lowering, gpu::aligned_rows(lowering.factor_type()),
+                              [&](const ops::PendingAttention& pending) {
+                                launch_attention(op.has_ranges() ? nullptr : &op, lowering,
+                                                 pending);
+                              });
+}
+
+bool supports_cached_attention(const ops::CachedAttention& op, const Fit& fit) {
+  return (is_half(fit.factor_type) || is_half(fit.dtype)) &&
+         ops::cached_heads_fit(op, fit, max_depth, depth_unit);
+}
+
+View attend_to_cache(const ops::CachedAttention& op, Lowering& lowering) {
+  return ops::lower_cached_attention(
+      op, lowering, lowering.factor_type(),
+      [&](const ops::PendingHeads& heads, const ops::PendingAttention& pending) {
+        launch_attention(nullptr, lowering, pending, heads);
+      });
 }
 
 /// The first launch gives the gradient of q and a summary of each query's softmax. The second reads
@@ -131,7 +199,8 @@ void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradien
 }
 
 bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fit) {
-  return !op.gives_scores && supports_attention(op.forward, fit);
+  return !op.gives_scores && is_half(fit.factor_type) &&
+         ops::heads_fit(fit, AttentionSchedule::max_depth, depth_unit);
 }
 
 View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
@@ -147,7 +216,11 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
 
 [[maybe_unused]] const bool has_attention =
     add_lowering(kernels, attend, supports_attention) &&
+    add_lowering(kernels, attend_to_cache, supports_cached_attention) &&
     add_lowering(kernels, attend_backward, supports_attention_gradient);
 
 }  // namespace
+
+constinit decltype(faster_attention) faster_attention;
+
 }  // namespace syclone::nvidia

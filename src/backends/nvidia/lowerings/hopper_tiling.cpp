@@ -4,6 +4,7 @@
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/nvidia/kernel_set.hpp"
+#include "backends/nvidia/lowerings/few_rows.hpp"
 #include "backends/nvidia/products.hpp"
 
 namespace syclone::nvidia {
@@ -19,6 +20,7 @@ struct HopperTiling {
   bool in_turns = false;  ///< See `gpu::HopperSchedule`.
   bool is_light = false;  ///< Two work-groups fit a multiprocessor.
   std::int32_t splits = 1;
+  Activation::Kind gate = Activation::Kind::none;
 };
 
 constexpr std::array tilings{
@@ -117,7 +119,8 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .warpgroups = tiling.in_turns || tiling.rows > HopperSchedule::band_rows ? 2 : 1,
                    .in_turns = tiling.in_turns,
                    .splits = tiling.splits,
-                   .stores_boxes = has_aligned_rows(p, c)};
+                   .stores_boxes = has_aligned_rows(p, c),
+                   .gate = tiling.gate};
   const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
@@ -213,7 +216,8 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   }
   product.a.rounds_to_tf32 = product.b.rounds_to_tf32 = p.a.type == DType::float32;
   const auto like_c = [&](Source data, std::int32_t box_rows) {
-    return map_matrices(data, {p.n, p.m, p.batches}, p.c_row_stride, p.c_batch_stride, box_rows);
+    return map_matrices(data, {s.gate == Activation::Kind::none ? p.n : p.n / 2, p.m, p.batches},
+                        p.c_row_stride, p.c_batch_stride, box_rows);
   };
   if (s.stores_boxes) product.c = like_c({p.c.data, p.c.type}, HopperSchedule::slab_rows);
   if (p.epilogue.residual) product.residual = like_c(p.epilogue.residual, s.rows);
@@ -234,12 +238,16 @@ void launch_instance(Emitter& emit, const PendingProduct& product, const HopperS
 }
 
 /// The tilings that can compute a product that `can_copy`, with the likely fastest first.
-std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, const Target& target) {
+std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, Activation::Kind gate,
+                                              const Target& target) {
   std::vector<HopperTiling> found;
   const ProductProblem& p = product.outline;
   const std::optional<View>& residual = product.epilogue.residual();
   const int steps = count_steps(product);
   for (HopperTiling tiling : tilings) {
+    tiling.gate = gate;
+    if (gate != Activation::Kind::none && tiling.columns % HopperSchedule::gated_columns != 0)
+      continue;
     // All the residual's steps must fit the ring when a turn is passed on.
     if (tiling.in_turns && residual) {
       const HopperSchedule s = schedule_of(product, tiling, target);
@@ -293,11 +301,15 @@ bool beats_plain_tiles(const PendingProduct& product, const Target& target) {
 }
 
 std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
+                                                  const gpu::ProductTraits& traits,
                                                   const Target& target) {
-  if (!can_copy(product)) return std::nullopt;
+  if (!can_copy(product) || (traits.gate != Activation::Kind::none &&
+                             !has_aligned_rows(product.outline, product.c.value())))
+    return std::nullopt;
   gpu::VendorGemms gemms{.is_preferred = beats_plain_tiles(product, target)};
-  for (const HopperTiling& tiling : list_hopper_tilings(product, target))
+  for (const HopperTiling& tiling : list_hopper_tilings(product, traits.gate, target))
     gemms.methods.push_back(std::make_shared<TiledOnHopper>(tiling));
+  add_few_rows(gemms, product, traits, target);
   return gemms;
 }
 

@@ -198,7 +198,7 @@ class Warp {
         visit_float(product_.problem.epilogue.residual.type,
                     [&]<class Stored>(Stored) { add_residual<Stored>(); });
       if (schedule_.splits > 1 && !join_splits()) break;
-      activate();
+      is_gated() ? apply_gate() : activate();
       visit_float(product_.problem.c.type,
                   [&]<class Stored>(Stored) { store<Stored>(share_.locate(schedule_, tile)); });
     }
@@ -364,6 +364,27 @@ class Warp {
     return true;
   }
 
+  [[nodiscard]] bool is_gated() const {
+    return Columns % HopperSchedule::gated_columns == 0 && schedule_.gate != Activation::Kind::none;
+  }
+
+  /// A lane has both factors, four fragments apart. Their products go to the first half of a band.
+  void apply_gate() {
+    const auto apply = [&](const auto& open) {
+#pragma unroll
+      for (int index = 0; index < Bands * Columns / 4; ++index) {
+        auto& band = sums_[index / (Columns / 4)];
+        const int to = index / 4 % (fragments / 2);
+        const int from = to + to / 4 * 4;
+        hopper::pin(band[to][index % 4] = open(band[from][index % 4]) * band[from + 4][index % 4]);
+      }
+    };
+    using Kind = Activation::Kind;
+    if (schedule_.gate == Kind::silu) return apply(Activation{Kind::silu});
+    schedule_.gate == Kind::gelu ? apply([](float x) { return quick_gelu(x); })
+                                 : apply(Activation{Kind::gelu_tanh});
+  }
+
   void activate() {
     using Kind = Activation::Kind;
     const Activation& activation = product_.problem.epilogue.activation;
@@ -382,7 +403,8 @@ class Warp {
     const ProductProblem& p = product_.problem;
     int used = 0;
 #pragma unroll
-    for (int first = 0; first < Bands * fragments; first += Slab::fragments, ++used) {
+    for (int first = 0; first < Bands * fragments; first += Slab::fragments) {
+      if (is_gated() && first % fragments >= fragments / 2) continue;
       if (used == schedule_.slabs) {
         used = 0;
         hopper::await_stores();
@@ -392,8 +414,8 @@ class Warp {
       buffer.write(&sums_[first / fragments][first % fragments]);
       hopper::publish_writes();
       hopper::sync_warp();
-      const Corner at{tile.column + first % fragments * 8, tile.row + slab_row(first / fragments),
-                      tile.batch};
+      const Corner at{(is_gated() ? tile.column / 2 : tile.column) + first % fragments * 8,
+                      tile.row + slab_row(first / fragments), tile.batch};
       if (!schedule_.stores_boxes) {
         buffer.copy_to(
             p.c.as<Stored>() + (at.batch * p.c_batch_stride + at.row * p.c_row_stride + at.column),
@@ -401,6 +423,7 @@ class Warp {
       } else if (hopper::is_elected()) {
         hopper::store_box(slab(used), product_.c, at);
       }
+      ++used;
     }
   }
 

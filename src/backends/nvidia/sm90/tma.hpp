@@ -99,6 +99,16 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, B
       : "memory");
 }
 
+/// The same for `TensorMap::Kind::stacks`.
+inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, int stack,
+                     Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(stack), "r"(arrived.address)
+      : "memory");
+}
+
 /// Loads one tap of the windows from `origin` on.
 inline void load_taps(std::uint32_t to, const TensorMap& map, const Window::Point& origin,
                       const Window::Point& shift, int channel, Barrier arrived) {

@@ -76,6 +76,9 @@ void await_products() {
   if constexpr (Count == 8) { \
     asm volatile(SYCLONE_WGMMA "64" kind " {" SYCLONE_TO_32 "}, %32, %33, " flags \
                  : SYCLONE_32(0) : "l"(a), "l"(b)); \
+  } else if constexpr (Count == 10) { \
+    asm volatile(SYCLONE_WGMMA "80" kind " {" SYCLONE_TO_32 ", %32, %33, %34, %35, %36, %37, %38, %39}, %40, %41, " flags \
+                 : SYCLONE_32(0), SYCLONE_4(8), SYCLONE_4(9) : "l"(a), "l"(b)); \
   } else if constexpr (Count == 16) { \
     asm volatile(SYCLONE_WGMMA "128" kind " {" SYCLONE_TO_64 "}, %64, %65, " flags \
                  : SYCLONE_32(0), SYCLONE_32(8) : "l"(a), "l"(b)); \
@@ -87,10 +90,19 @@ void await_products() {
     asm volatile(SYCLONE_WGMMA "256" kind " {" SYCLONE_TO_128 "}, %128, %129, " flags \
                  : SYCLONE_32(0), SYCLONE_32(8), SYCLONE_32(16), SYCLONE_32(24) : "l"(a), "l"(b)); \
   }
+#define SYCLONE_A "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 #define SYCLONE_FROM_REGISTERS(kind) \
-  asm volatile(SYCLONE_WGMMA "64" kind " {" SYCLONE_TO_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;" \
-               : SYCLONE_32(0) \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+  if constexpr (Count == 8) { \
+    asm volatile(SYCLONE_WGMMA "64" kind " {" SYCLONE_TO_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;" \
+                 : SYCLONE_32(0) : SYCLONE_A); \
+  } else if constexpr (Count == 16) { \
+    asm volatile(SYCLONE_WGMMA "128" kind " {" SYCLONE_TO_64 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;" \
+                 : SYCLONE_32(0), SYCLONE_32(8) : SYCLONE_A); \
+  } else { \
+    static_assert(Count == 32); \
+    asm volatile(SYCLONE_WGMMA "256" kind " {" SYCLONE_TO_128 "}, {%128, %129, %130, %131}, %132, 1, 1, 1, 1;" \
+                 : SYCLONE_32(0), SYCLONE_32(8), SYCLONE_32(16), SYCLONE_32(24) : SYCLONE_A); \
+  }
 // clang-format on
 
 /// c += a b, over two chunks of k. Floats count as tf32.
@@ -105,7 +117,17 @@ void wgmma(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_
   }
 }
 
-/// The same for halves, where each factor is sixteen whole rows, one for each k.
+/// c = a b, for halves.
+template <class T, std::size_t Count>
+void wgmma_anew(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_t b) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    SYCLONE_FROM_MEMORY("k16.f32.f16.f16", "0, 1, 1, 0, 0;")
+  } else {
+    SYCLONE_FROM_MEMORY("k16.f32.bf16.bf16", "0, 1, 1, 0, 0;")
+  }
+}
+
+/// c += a b for halves, where each factor is sixteen whole rows, one for each k.
 template <class T, std::size_t Count>
 void wgmma_across(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_t b) {
   if constexpr (std::is_same_v<T, Float16>) {
@@ -116,16 +138,17 @@ void wgmma_across(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::
 }
 
 /// The same for halves with `a` in registers. Here `b` is sixteen whole rows, one for each k.
-template <class T>
-void wgmma(Band<64>& c, const nvidia::Matrices& a, std::uint64_t b) {
+template <class T, std::size_t Count>
+void wgmma(std::array<nvidia::Fragment, Count>& c, const nvidia::Matrices& a, std::uint64_t b) {
   if constexpr (std::is_same_v<T, Float16>) {
-    SYCLONE_FROM_REGISTERS("k16.f32.f16.f16");
+    SYCLONE_FROM_REGISTERS("k16.f32.f16.f16")
   } else {
-    SYCLONE_FROM_REGISTERS("k16.f32.bf16.bf16");
+    SYCLONE_FROM_REGISTERS("k16.f32.bf16.bf16")
   }
 }
 
 #undef SYCLONE_FROM_REGISTERS
+#undef SYCLONE_A
 #undef SYCLONE_FROM_MEMORY
 #undef SYCLONE_WGMMA
 #undef SYCLONE_TO_128

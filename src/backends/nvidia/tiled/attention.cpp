@@ -48,8 +48,15 @@ void alter_scores(const AttentionProblem& p, const AttentionProblem::Matrices& m
 
 /// Gives the positive factor that the scores still lack, which the exponential takes in for free.
 float adjust(const AttentionProblem& p, const Position& at, bool is_altered, Panel& scores) {
-  const bool is_scaled = is_altered || !(p.scoring.scale > 0);
-  if (is_scaled) for_each(scores, [&](float& x, int, int) { x *= p.scoring.scale; });
+  const float cap = p.scoring.softcap;
+  const bool is_scaled = is_altered || !(p.scoring.scale > 0) || cap != 0;
+  if (cap != 0) {
+    for_each(scores, [&, slope = p.scoring.scale / cap](float& x, int, int) {
+      x = cap * nvidia::quick_tanh(x * slope);
+    });
+  } else if (is_scaled) {
+    for_each(scores, [&](float& x, int, int) { x *= p.scoring.scale; });
+  }
   // The mask comes before the bias or after it.
 #pragma nounroll
   for (int pass = 0; is_altered && pass < 2; ++pass) {
@@ -62,6 +69,17 @@ float adjust(const AttentionProblem& p, const Position& at, bool is_altered, Pan
     }
   }
   return is_scaled ? 1 : p.scoring.scale;
+}
+
+/// Hides the keys that the warp's queries, from `at` on, do not see by their positions.
+void hide_unseen(const Scoring& scoring, const Alignment& alignment, const Position& at,
+                 Panel& scores) {
+  const int query = at.query + static_cast<int>(nvidia::fresh_lane() / 4);
+  const std::array seen{alignment.seen_by(scoring, query, query),
+                        alignment.seen_by(scoring, query + 8, query + 8)};
+  for_each(scores, [&](float& x, int half, int column) {
+    x = seen[half].first <= at.key + column && at.key + column < seen[half].end ? x : -infinity;
+  });
 }
 
 /// A lane's share of sixteen queries' results, over the keys so far.
@@ -100,6 +118,12 @@ class RunningSoftmax {
       weights[step] = step < Columns / 16
                           ? nvidia::narrow<T>(scores[2 * step], scores[2 * step + 1])
                           : Matrices{};
+  }
+
+  /// It must come before any keys.
+  void add_sink(float score) {
+    tops_ = {score, score};
+    if (nvidia::fresh_lane() % 4 == 0 && score != -infinity) totals_ = {1, 1};
   }
 
   void normalize(const WorkItem& item, const Scoring& scoring) {
@@ -147,28 +171,33 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
   const auto has = [&](std::uint64_t spans, int key) {
     return (spans >> (key >> span_shift) & 1) != 0;
   };
+  const Alignment alignment = p.align(batch);
+  const KeyRange seen = alignment.seen_by(p.scoring, query_block * block,
+                                          sycl::min(query_block * block + block, p.queries) - 1);
   const BlockLoader<T, Panels> keys(p.k, batch);
   const BlockLoader<T, Panels> values(p.v, batch);
   const auto find_needed = [&](int key) {
-    while (key < p.keys && !has(block_mask.needed, key)) key += block;
+    while (key < seen.end && !has(block_mask.needed, key)) key += block;
     return key;
   };
   const auto fetch = [&](int key, Chunk* to) {
-    if (key >= p.keys) return;
-    keys.load(to, key, p.keys, p.depth);
-    values.load(to + matrix_chunks, key, p.keys, p.value_depth);
+    if (key >= seen.end) return;
+    keys.load(to, key, seen.end, p.depth);
+    values.load(to + matrix_chunks, key, seen.end, p.value_depth);
     Copier::end_batch();
   };
 
-  int key = find_needed(0);
+  Copier::end_batch();
+  int key = find_needed(seen.first / block * block);
   fetch(key, stage(0));
   Copier::wait<0>();
   item.barrier();
 
   const int first_query = query_block * block + item.sub_group() * 16;
   RunningSoftmax<Panels> softmax;
+  softmax.add_sink(p.sink(batch));
 #pragma nounroll
-  for (int current = 0; key < p.keys; current ^= 1) {
+  for (int current = 0; key < seen.end; current ^= 1) {
     const int next = find_needed(key + block);
     Panel scores =
         score<T, Panels>(queries, stage(current), item, [&] { fetch(next, stage(current ^ 1)); });
@@ -176,7 +205,11 @@ void run(const Attention<T, Panels>& kernel, const WorkItem& item) {
     if (first_query < p.queries) {
       const float scale =
           adjust(p, {batch, query_block * block, key}, has(block_mask.altered, key), scores);
-      if (const int left = p.keys - key; left <= 16) {
+      // Given the other way round, these are the keys that all of the warp's queries see.
+      if (const KeyRange common = alignment.seen_by(p.scoring, first_query + 15, first_query);
+          key < common.first || common.end < sycl::min(key + block, seen.end))
+        hide_unseen(p.scoring, alignment, {batch, first_query, key}, scores);
+      if (const int left = seen.end - key; left <= 16) {
         softmax.template weigh<T, 16>(item, scores, scale, left, weights);
       } else {
         softmax.template weigh<T, block>(item, scores, scale, left, weights);

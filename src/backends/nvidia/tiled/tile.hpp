@@ -119,6 +119,9 @@ inline float power_of_two(float x) {
   return x;
 }
 
+/// Within 2e-7 of tanh, which the instruction of that name is far from.
+inline float quick_tanh(float x) { return 2 * logistic(2 * x) - 1; }
+
 /// Four warps each hold a quarter of the tile, as 16 x 8 fragments.
 template <class T, class TileShape>
 class MmaMultiplier {

@@ -5,7 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "onnx/operators/standard/attention.hpp"
+#include "ops/attention/cached.hpp"
+#include "ops/attention/dot_product.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/expect.hpp"
 
@@ -72,7 +73,12 @@ Value attend(const Call& call, const std::array<Value, 3>& parts, Value past, Va
     const Value penalty = select(kept_keys(mask, query, key), zero, like(zero, filter));
     attention.bias = bias ? attention.bias + penalty : penalty;
   }
-  if (call.flag("unidirectional")) {
+  const bool is_causal = call.flag("unidirectional");
+  if (is_causal && !attention.bias &&
+      key.shape()[2] == past.type().integers().at(0) + query.shape()[2]) {
+    attention.is_causal = true;
+    attention.extras.starts = past;
+  } else if (is_causal) {
     // The last query sees all keys, also where there are more of them than queries.
     const Value rows = unsqueeze(iota(extent(query, 2)), {1});
     const Value total = extent(key, 2);
@@ -174,14 +180,11 @@ Value define_rotary_embedding(const Call& call) {
 }
 
 void refuse_extensions_of_group_query_attention(const Call& call) {
-  refuse_inputs(
-      call, 11,
-      {"head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"});
-  refuse_flags(call, {"smooth_softmax", "qk_output", "sliding_window_cache"});
+  refuse_inputs(call, 12, {"k_scale", "v_scale"});
+  refuse_inputs(call, 16, {"query_seqlens"});
+  refuse_flags(call, {"qk_output"});
   for (const char* name : {"k_quant_type", "v_quant_type"}) choice(call, name, {"NONE"});
-  for (const char* name :
-       {"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"})
-    call.ignore(name);  // They qualify what was refused.
+  call.ignore("kv_cache_bit_width");  // It qualifies what was refused.
 }
 
 /// In a first prompt, all sequences count on from the very first id.
@@ -191,56 +194,61 @@ Value given_positions(const Call& call, Value tokens) {
                 count_from(narrow(flatten(ids), 0, 0, 1), tokens), narrow(ids, 1, 0, tokens));
 }
 
-/// Each sequence's new keys and values go behind its own past, in a cache that may have room.
+CachedAttention cached_attention_of(const Call& call) {
+  const std::int64_t window =
+      std::clamp<std::int64_t>(call.integer("local_window_size", -1), -1, 1 << 30);
+  const float epsilon = call.get("qk_norm_epsilon", 1e-6F);
+  CachedAttention op;
+  // The window of a padding token may lie past the last key.
+  op.scoring = {.scale = call.get("scale", 0.0F),
+                .zeroes = window >= 0 ? Scoring::Zeroes::masked_rows : Scoring::Zeroes::none,
+                .softcap = std::max(call.get("softcap", 0.0F), 0.0F),
+                .is_causal = call.flag("causal", true),
+                .window = to_int32(window)};
+  op.is_interleaved = call.flag("rotary_interleaved");
+  op.epsilons = {call.get("q_norm_epsilon", epsilon), call.get("k_norm_epsilon", epsilon)};
+  if (call.flag("sliding_window_cache")) {
+    require(window > 0 && call[3],
+            "sliding_window_cache needs a positive local_window_size, and past_key");
+    op.cache = CachedAttention::Cache::sliding;
+  }
+  return op;
+}
+
 std::vector<Value> define_group_query_attention(const Call& call) {
+  using enum CachedAttention::Operand;
   refuse_extensions_of_group_query_attention(call);
   require(bool(call[3]) == bool(call[4]), "past_key and past_value must be given together");
+  require(bool(call[14]) == bool(call[15]),
+          "q_norm_weight and k_norm_weight must be given together");
   const std::int64_t heads = head_count(call, "num_heads");
   const std::int64_t shared = head_count(call, "kv_num_heads");
   const Value packed = call[1] ? Value() : split_heads(call[0], heads + 2 * shared);
-  Value query = packed ? narrow(packed, 1, 0, heads) : split_heads(call[0], heads);
-  Value key = packed ? narrow(packed, 1, heads, heads + shared) : split_heads(call[1], shared);
-  const Value value =
+
+  CachedAttention::Given given;
+  given[query] = packed ? narrow(packed, 1, 0, heads) : split_heads(call[0], heads);
+  given[key] = packed ? narrow(packed, 1, heads, heads + shared) : split_heads(call[1], shared);
+  given[value] =
       packed ? narrow(packed, 1, heads + shared, heads + 2 * shared) : split_heads(call[2], shared);
-
-  const Value tokens = extent(query, 2);
-  const Value lengths = along(cast(flatten(call[5]), DType::int64) + 1, 0, 4);
-  const Value places = maximum(lengths - tokens, like(tokens, 0)) + positions_along(query, 2);
-  // A layer that shares another's cache brings no keys.
-  const Value added = extent(key, 2);
-  key = expect(key, either(equal(added, tokens), equal(added, like(added, 0))),
-               "the key needs as many tokens as the query, or none");
-  const Value cached = maximum(lengths - added, like(added, 0));
+  require(!is_float(call[5].dtype()), "seqlens_k is ", call[5].dtype(), ": expected int32");
+  given[last] = flatten(call[5].dtype() == DType::int32 ? call[5] : cast(call[5], DType::int64));
+  given[total] = list_of(call.graph, {call[6]});
+  given[past_key] = call[3];
+  given[past_value] = call[4];
   if (call.flag("do_rotary")) {
-    const Value positions = call[9] ? given_positions(call, tokens) : squeeze(places, {1, 3});
-    for (Value* x : {&query, &key})
-      *x = rotate(*x, narrow(positions, 1, 0, extent(*x, 2)), call[7], call[8],
-                  call.flag("rotary_interleaved"));
+    given[cosines] = input_of_rank(call, 7, 2);
+    given[sines] = input_of_rank(call, 8, 2);
+    if (call[9]) given[positions] = given_positions(call, extent(given[query], 2));
   }
-  call.ignore("rotary_interleaved");
-  const auto append = [&](Value past, Value fresh) {
-    if (!past) return fresh;
-    // The rest of a cache may hold anything, and zero times NaN is not zero.
-    const Value kept = keep_if(less(positions_along(past, 2), cached), past);
-    const Value room = pad_axis(
-        kept, 2, 0, maximum(list_of(call.graph, {call[6]}) - extent(past, 2), like(tokens, 0)));
-    const Value targets = expand(cached + positions_along(fresh, 2), shape_of(fresh));
-    return invoke("ScatterElements", {room, targets, fresh}, {{"axis", std::int64_t{2}}});
-  };
-  const Value keys = append(call[3], key);
-  const Value values = append(call[4], value);
+  given[bias] = call[10];
+  const bool is_smooth = call.integer("smooth_softmax", 0) > 0;
+  given[sinks] = call[11] || !is_smooth ? call[11] : filled(call.graph, 0, DType::float32, {heads});
+  given[query_scale] = call[14];
+  given[key_scale] = call[15];
 
-  DotProductAttention attention = attention_of(call, query, keys, values);
-  attention.softcap = call.get("softcap", 0.0F);
-  if (call[10]) attention.bias = pad_axis(call[10], 3, 0, extent(keys, 2) - extent(call[10], 3));
-  const Value columns = iota(extent(keys, 2));
-  attention.mask =
-      less(columns, call.flag("causal", true) ? minimum(places + 1, lengths) : lengths);
-  if (const std::int64_t window = call.integer("local_window_size", -1); window >= 0) {
-    attention.mask = both(attention.mask, less(places - columns, call.graph.integers({window})));
-    attention.may_hide_all = true;  // The window of a padding token may lie past the last key.
-  }
-  return {join_heads(attention.result()), keys, values};
+  Values results = results_of(cached_attention_of(call).of(given));
+  results[0] = join_heads(results[0]);
+  return results;
 }
 
 [[maybe_unused]] const bool has_attention_operators = ir::register_operators({

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "ir/registry.hpp"
-#include "ops/nn/attention.hpp"
+#include "ops/attention/attention.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "core/scalar.hpp"
 #include "ops/kernels/index.hpp"
+#include "ops/kernels/math.hpp"
 
 namespace syclone::portable {
 
@@ -24,17 +25,8 @@ struct Uniform {
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    const std::uint64_t bits = mix(mix(mix(seed, 0), *tick), index);
+    const std::uint64_t bits = split_mix(split_mix(split_mix(seed, 0), *tick), index);
     output.store(index, (static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F);
-  }
-
- private:
-  /// The output of SplitMix64 at `position` of the stream that starts from `state`.
-  static std::uint64_t mix(std::uint64_t state, std::uint64_t position) {
-    std::uint64_t x = state + (position + 1) * 0x9E3779B97F4A7C15;
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
-    x = (x ^ x >> 27) * 0x94D049BB133111EB;
-    return x ^ x >> 31;
   }
 };
 

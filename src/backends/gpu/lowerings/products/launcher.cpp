@@ -16,12 +16,13 @@ namespace {
 template <class T, class TileShape>
 void launch_tiles(Emitter& emit, const ops::PendingProduct& problem) {
   const ProductProblem& outline = problem.outline;
-  // A problem with too few tiles to fill the device is also split along k.
+  // A problem with too few tiles to fill the device is also split along k, unless c has gaps.
   constexpr std::int32_t min_split_steps = 4;
   const auto steps = ceil_div<std::int32_t>(outline.k(), row_bytes / sizeof(T));
   const std::int64_t capacity = 2 * emit.target().compute_units / count_tiles<TileShape>(outline);
   const auto wanted =
-      capacity < 3 || steps < 3 * min_split_steps
+      capacity < 3 || steps < 3 * min_split_steps ||
+              outline.c_row_stride > outline.batches * outline.n
           ? 1
           : static_cast<std::int32_t>(std::min<std::int64_t>(capacity, steps / min_split_steps));
   const std::int32_t steps_per_split = ceil_div(steps, wanted);
@@ -111,7 +112,7 @@ std::vector<Method> list_methods(const ProductProblem& p, DType type, bool on_ma
   if (vendor.is_preferred) methods.front() = {vendor.methods.front()};
   if (!p.windowed && p.m <= max_streamed_rows) {
     methods.push_back({Plain::streamed});
-    if (p.m == 1 || !on_matrix_unit) methods.front() = methods.back();
+    if (!vendor.streams && (p.m == 1 || !on_matrix_unit)) methods.front() = methods.back();
   }
   return methods;
 }
@@ -135,6 +136,25 @@ void launch_plain(Emitter& emit, const ops::PendingProduct& product, Plain kerne
   }
 }
 
+bool uses_matrix_unit(const Target& target, DType type, bool allows_tf32) {
+  return target.has_matrix_unit(type) && (is_half(type) || allows_tf32);
+}
+
+Method choose_method(Emitter& emit, const ops::PendingProduct& product,
+                     const std::vector<Method>& methods, bool is_gated = false) {
+  return emit.choose(
+      ops::describe(product.outline, concat(is_half(product.a.value().dtype) ? "halves" : "floats",
+                                            is_gated ? ", gated" : "")),
+      methods);
+}
+
+void launch_method(Emitter& emit, const ops::PendingProduct& product, const Method& method) {
+  if (const auto* kernel = std::get_if<Vendor>(&method.kernel))
+    return (*kernel)->launch(emit, product);
+  visit_float(product.a.value().dtype,
+              [&]<class T>(T) { launch_plain<T>(emit, product, std::get<Plain>(method.kernel)); });
+}
+
 class GemmLauncher final : public ops::ProductLauncher {
  public:
   GemmLauncher(Lowering& lowering, const ops::EpilogueSpec& epilogue)
@@ -151,8 +171,6 @@ class GemmLauncher final : public ops::ProductLauncher {
               const View& result) const override {
     Emitter& emit = lowering_.emitter();
     const Target& target = emit.target();
-    const bool on_matrix_unit =
-        target.has_matrix_unit(a.dtype) && (is_half(a.dtype) || lowering_.allows_tf32());
     ops::PendingProduct product{outline, a, {}, result, {lowering_, epilogue_}};
     const auto& residual = product.epilogue.residual();
     // The direct kernel lays b out in its own way, so where it may be chosen, b waits for the
@@ -160,22 +178,19 @@ class GemmLauncher final : public ops::ProductLauncher {
     const bool may_be_direct = !target.local_memory_is_fast && a.dtype == DType::float32 &&
                                result.dtype == DType::float32 &&
                                (!residual || residual->dtype == DType::float32);
-    if (!may_be_direct) product.b = prepare_right(lowering_, factor.name, factor, product.outline);
-
-    const auto vendor =
-        on_matrix_unit && !may_be_direct ? vendor_gemms(target, product, target) : std::nullopt;
-    std::vector<Method> methods =
-        list_methods(outline, a.dtype, on_matrix_unit, vendor.value_or(VendorGemms{}), target);
-    if (may_be_direct) methods.insert(methods.begin(), {Plain::direct});
-    const Method method =
-        emit.choose(ops::describe(outline, is_half(a.dtype) ? "halves" : "floats"), methods);
+    if (!may_be_direct) {
+      product.b = prepare_right(lowering_, factor.name, factor, product.outline);
+      launch_product(emit, product, {lowering_.facts(factor.operand).is_fixed},
+                     lowering_.allows_tf32());
+      return;
+    }
+    std::vector<Method> methods = list_methods(
+        outline, a.dtype, uses_matrix_unit(target, a.dtype, lowering_.allows_tf32()), {}, target);
+    methods.insert(methods.begin(), {Plain::direct});
+    const Method method = choose_method(emit, product, methods);
     if (method == Method{Plain::direct}) return launch_direct(product, factor);
-    if (may_be_direct) product.b = prepare_right(lowering_, factor.name, factor, product.outline);
-    if (const auto* kernel = std::get_if<Vendor>(&method.kernel))
-      return (*kernel)->launch(emit, product);
-    visit_float(a.dtype, [&]<class T>(T) {
-      launch_plain<T>(emit, product, std::get<Plain>(method.kernel));
-    });
+    product.b = prepare_right(lowering_, factor.name, factor, product.outline);
+    launch_method(emit, product, method);
   }
 
  private:
@@ -224,6 +239,25 @@ std::unique_ptr<ops::ProductLauncher> make_gemm_launcher(Lowering& lowering,
     ops::tuned_launcher.add(kernels, make_gemm_launcher);
 
 }  // namespace
+
+bool launch_product(Emitter& emit, const ops::PendingProduct& product, const ProductTraits& traits,
+                    bool allows_tf32) {
+  const Target& target = emit.target();
+  const DType type = product.a.value().dtype;
+  const bool on_matrix_unit = uses_matrix_unit(target, type, allows_tf32);
+  const VendorGemms vendor =
+      (on_matrix_unit ? vendor_gemms(target, product, traits, target) : std::nullopt)
+          .value_or(VendorGemms{});
+  const bool is_gated = traits.gate != Activation::Kind::none;
+  std::vector<Method> methods =
+      is_gated ? std::vector<Method>()
+               : list_methods(product.outline, type, on_matrix_unit, vendor, target);
+  for (std::size_t index = 0; is_gated && index < vendor.methods.size(); ++index)
+    methods.push_back({vendor.methods[index]});
+  if (methods.empty()) return false;
+  launch_method(emit, product, choose_method(emit, product, methods, is_gated));
+  return true;
+}
 
 constinit decltype(vendor_gemms) vendor_gemms;
 

@@ -22,11 +22,26 @@ class VendorGemm {
 
 struct VendorGemms {
   std::vector<std::shared_ptr<const VendorGemm>> methods;  ///< The likely fastest comes first.
+  bool streams = false;       ///< The first is made for few rows, and beats `Gemv`.
   bool is_preferred = false;  ///< The first is likely to beat the tiles for any GPU too.
 };
 
+/// What a product is beside its `PendingProduct`.
+struct ProductTraits {
+  bool has_fixed_weights = false;  ///< No launch of the plan writes b.
+  /// As in `ops::Projection`. Then c has half of the n columns, and there is no residual.
+  Activation::Kind gate = Activation::Kind::none;
+};
+
+/// Launches a product whose factors lie as `Gemm` needs them. With a gate, it does nothing and
+/// gives false unless a vendor's kernel can apply that.
+bool launch_product(Emitter& emit, const ops::PendingProduct& product, const ProductTraits& traits,
+                    bool allows_tf32);
+
 /// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them.
-extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const Target&)> vendor_gemms;
+extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const ProductTraits&,
+                                       const Target&)>
+    vendor_gemms;
 
 template <class TileShape>
 std::int64_t count_tiles(const ProductProblem& p) {

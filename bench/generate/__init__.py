@@ -1,0 +1,1 @@
+"""Language and speech models, each beside its peers."""
