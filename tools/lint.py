@@ -59,7 +59,7 @@ def translation_units() -> dict[Path, list[str]]:
             word for word in words if word.startswith(("-D", "-I", "-isystem"))
         ]
     for bundle in (BUILD / "gpu").glob("*.cpp"):
-        units[bundle] = FOR_NVIDIA if bundle.name.startswith(("nvidia", "sm90")) else []
+        units[bundle] = FOR_NVIDIA if bundle.name.startswith(("nvidia", "sm90", "token")) else []
 
     ours = set(sources(".cpp"))
     contents = {unit: with_includes(unit, set()) & ours for unit in units}

@@ -1,4 +1,4 @@
-"""Times attention alone in fp16 on an NVIDIA GPU, against each of PyTorch's fused kernels."""
+"""Times attention alone in fp16 on an NVIDIA GPU, against PyTorch's kernels as CUDA graphs."""
 
 import argparse
 import itertools
@@ -13,7 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import syclone
 from bench import measure
-from bench.sides import Run
+from bench.generate.pytorch import Replayed
+from bench.sides import Run, in_place
 
 HIDDEN = 2048
 PEERS = {
@@ -38,21 +39,21 @@ def _attend(backend: SDPBackend, operands: list[torch.Tensor], is_causal: bool) 
 
 def _compare(shape: tuple[int, ...], is_causal: bool) -> bool:
     operands = [torch.randn(shape, device="cuda", dtype=torch.float16) for _ in "qkv"]
-    result = torch.empty_like(operands[0])
     session = syclone.Session(_model(shape, is_causal), "cuda", precision="fp16")
-    feeds, stream = dict(zip("qkv", operands, strict=True)), torch.cuda.current_stream()
-    sides: dict[str, Run] = {"": lambda: session.run(None, feeds, out={"y": result}, stream=stream)}
+    feeds = {name: syclone.to_device(x, "cuda") for name, x in zip("qkv", operands, strict=True)}
+    sides: dict[str, Run] = {"": in_place(session, feeds)}
     for name, backend in PEERS.items():
         try:
             _attend(backend, operands, is_causal)
         except RuntimeError:
             continue  # It has no kernel for such heads.
-        sides[name] = partial(_attend, backend, operands, is_causal)
+        sides[name] = Replayed(partial(_attend, backend, operands, is_causal))
     times = measure.take_turns(sides, measure.time_on_gpu, 5, 0.02)
     ours = times.pop("")
     best = min(times, key=lambda name: float(np.median(times[name])))
 
     reference = _attend(SDPBackend.MATH, [x[-1:, -2:].float() for x in operands], is_causal)
+    result = torch.from_dlpack(sides[""]())
     error, peer_error = (
         measure.relative_error(y[-1:, -2:], reference.cpu().double())
         for y in (result, _attend(PEERS[best], operands, is_causal))

@@ -67,9 +67,11 @@ def main() -> int:
     sound = audio.read(options.recording, None, 16000)[: 30 * 16000]
     features = processor(sound, sampling_rate=16000, return_tensors="np").input_features
     tokens = peer.transcribe(features)
-    is_right = ours.transcribe(sound, 16000, "en") == processor.decode(tokens, True).lstrip()
+    is_right = (
+        ours.transcribe(sound, 16000, language="en") == processor.decode(tokens, True).lstrip()
+    )
     sides = {
-        "ours": lambda: ours.transcribe(sound, 16000, "en"),
+        "ours": lambda: ours.transcribe(sound, 16000, language="en"),
         "theirs": lambda: peer.transcribe(features),
     }
     own, theirs = measure.take_turns(sides, measure.time_on_host, 3, 0).values()

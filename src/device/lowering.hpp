@@ -176,6 +176,9 @@ class Lowering {
     return prepared(operand, key, recipe, nullptr);
   }
 
+  /// A type of 16 bits that holds all of an operand exactly, if it is a weight that has one.
+  virtual std::optional<DType> exact_half(std::size_t /*operand*/) { return std::nullopt; }
+
   /// The non-zeros of a float32 matrix or of its transpose, if it is a weight that has few.
   virtual const sparse::Matrix* pruned(std::size_t /*operand*/, bool /*transposed*/) {
     return nullptr;

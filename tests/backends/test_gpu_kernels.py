@@ -158,7 +158,7 @@ def test_attention_of_one_query(check, kernels, keys, depth):
     draw, net = Draw(0), Net()
     bias = np.where(np.arange(keys) < keys // 2, -np.inf, draw.array([2, 1, 1, keys]))
     y = attention(net, draw, 1, keys, lambda scores: net.Add(scores, net.input(bias)), depth)
-    assert ("gpu::AttendRows" in check(net, y)) == (kernels == "tuned")
+    assert ("gpu::AttendRows<1>" in check(net, y)) == (kernels == "tuned")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

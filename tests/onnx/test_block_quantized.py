@@ -92,6 +92,21 @@ def test_a_gated_layer(check, seed, precision):
     check(net, y, precision=precision, tolerance=TOLERANCES[precision])
 
 
+@pytest.mark.parametrize("bits", [None, 4])
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth"),
+    [(1, 17_000, 160), (3, 4200, 544), (16, 600, 8224), (12, 8500, 288), (40, 272, 4096)],
+)
+def test_shapes_that_gpus_share_out_differently(device, rows, columns, depth, bits):
+    draw, net = Draw(0), Net()
+    weights, x = Blocks.draw(draw, columns, depth), draw.eighths([rows, depth])
+    added, given = draw.eighths([rows, columns]), net.input(x)
+    y = weights.multiply(net, given) if bits else net.MatMul(given, np.float32(weights.values.T))
+    expected = [np.float32(x @ weights.values.T + added)]
+    y = net.Add(y, net.input(added))
+    Case.of(net, y, expected=expected, precision="fp16", tolerance=3e-3).compare(device)
+
+
 def test_weights_stay_packed(device):
     draw, net = Draw(0), Net()
     weights = Blocks.draw(draw, 2048, 2048)

@@ -1,8 +1,10 @@
 """Matrix products and convolutions, with what is fused into them."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import syclone
 from networks import Draw, Net, add_tail
 
 PRECISIONS = ("fp32", "fp16", "bf16")
@@ -125,3 +127,19 @@ def test_depthwise_three_by_three(check, seed):
         pads=draw.integers(0, 2, 4),
     )
     check(net, add_tail(net, draw, y), precision=PRECISIONS[seed % 3])
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("odd", [0, 2.0**-24, 2.0**-25, 65504, 65536, 1 + 2.0**-11, -np.inf])
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_weights_from_a_checkpoint_in_halves_lose_nothing(half, odd, rows):
+    """The cpu reads them as halves, unless the odd one forbids it."""
+    net, weights = Net(), np.float32(Draw(0).array([rows, 300]).astype(half))
+    weights[0, -1] = odd
+    y = net.MatMul(net.input(np.eye(rows, dtype="f"), ["rows", rows]), net.weight(weights, "w"))
+    session = syclone.Session(net.model(y), "cpu")
+    np.testing.assert_array_equal(session.run(None, net.feeds)[0][0], weights[0])
+    many = np.eye(rows, dtype="f")[[0] * 9]
+    np.testing.assert_array_equal(session.run(None, {"x0": many})[0][8], weights[0])
+    session.set_weight("w", finer := weights * np.float32(1.0001))
+    np.testing.assert_array_equal(session.run(None, net.feeds)[0][0], finer[0])

@@ -28,7 +28,9 @@ PADDED = {
     "softmax": lambda n, x, _: n.Softmax(x, axis=1),
     "log softmax": lambda n, x, _: n.LogSoftmax(x, axis=1),
     "cumulative sum": lambda n, x, _: n.CumSum(x, np.int64(1)),
-    "inner product": lambda n, x, _: n.MatMul(n.Transpose(n.Reciprocal(n.Exp(x)), perm=[0, 2, 1]), x),
+    "inner product": lambda n, x, _: n.MatMul(
+        n.Transpose(n.Reciprocal(n.Exp(x)), perm=[0, 2, 1]), x
+    ),
     "outer product": lambda n, x, _: gram(n, x),
     "triangle": lambda n, x, _: n.Trilu(gram(n, x), upper=0),
     "positions": lambda n, x, _: n.ReduceSum(counting(n, x)),
@@ -59,11 +61,17 @@ OTHERS = {
     "padded": lambda n, x, _: n.Pad(x, [0, 1, 0, 0, 2, 0], np.float32(3)),
     "reflected": lambda n, x, _: n.Pad(x, [0, 0, 0, 0, 1, 0], mode="reflect"),
     "top": lambda n, x, _: n.TopK(x, [2], axis=1, outputs=2)[0],
-    "convolved": lambda n, x, _: n.Conv(n.Transpose(x, perm=[0, 2, 1]), np.ones([1, 4, 3], "f"), pads=[1, 1]),
+    "convolved": lambda n, x, _: n.Conv(
+        n.Transpose(x, perm=[0, 2, 1]), np.ones([1, 4, 3], "f"), pads=[1, 1]
+    ),
     "normalised along": lambda n, x, _: n.MeanVarianceNormalization(x, axes=[1]),
-    "instance norm": lambda n, x, _: n.InstanceNormalization(n.Transpose(x, perm=[0, 2, 1]), np.ones(4, "f"), np.ones(4, "f")),
+    "instance norm": lambda n, x, _: n.InstanceNormalization(
+        n.Transpose(x, perm=[0, 2, 1]), np.ones(4, "f"), np.ones(4, "f")
+    ),
     "elements": lambda n, x, _: n.GatherElements(x, np.full([2, 1, 4], -2), axis=1),
-    "scattered": lambda n, x, _: n.ScatterElements(x, np.full([2, 1, 4], -1), np.ones([2, 1, 4], "f"), axis=1),
+    "scattered": lambda n, x, _: n.ScatterElements(
+        x, np.full([2, 1, 4], -1), np.ones([2, 1, 4], "f"), axis=1
+    ),
     "nonzero": lambda n, x, _: n.NonZero(n.Relu(x)),
     "shape": lambda n, x, _: n.Shape(x),
     "size": lambda n, x, _: n.Size(x),

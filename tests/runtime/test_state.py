@@ -41,7 +41,7 @@ def test_generation(device, kernels, precision, tolerance):
     model, feeds, links = decoder(draw)
     session = syclone.Session(model, device, precision=precision)
     state, name = session.state(links), model.graph.output[0].name
-    # The room holds 1,024 tokens at first.
+    # The capacity is 128 at first, and then a power of two.
     for tokens in [5, *[1] * 6, 2, 1, 1, 1005, *[1] * 9]:
         feeds["x"] = draw.array([2, tokens, 32])
         expected, *present = oracle(model, feeds)

@@ -6,10 +6,10 @@
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/elementwise/retype.hpp"
+#include "ops/movement/padding.hpp"
 #include "ops/movement/view.hpp"
 #include "ops/reduce/reduction.hpp"
 #include "ops/reduce/statistics.hpp"
-#include "ops/movement/padding.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -51,7 +51,8 @@ struct Reduce final : ir::Op {
     return reduce(fn, fill_padding(padding, x, axes, 0), axes);
   }
 
-View lower(Lowering& lowering) const override { return launch_reduction(
+  View lower(Lowering& lowering) const override {
+    return launch_reduction(
         lowering.emitter(), {fn, mean}, lowering.input(0), axes, lowering.type().dtype,
         lowering.storage(),
         lowering.operands().size() > 1 ? std::optional(lowering.input(1)) : std::nullopt);

@@ -10,6 +10,8 @@
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/view.hpp"
 
+#include "runtime/plan/weights.hpp"
+
 namespace syclone::runtime {
 
 bool Lowerer::needs_lowering(ir::NodeId id) const {
@@ -170,7 +172,12 @@ View Lowerer::prepared(std::size_t operand, const std::string& key, const Recipe
 
 const sparse::Matrix* Lowerer::pruned(std::size_t operand, bool transposed) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
-  return pruned_ && is_weight(id) ? pruned_(id, transposed) : nullptr;
+  return values_ != nullptr && is_weight(id) ? values_->pruned(graph_, id, transposed) : nullptr;
+}
+
+std::optional<DType> Lowerer::exact_half(std::size_t operand) {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  return values_ != nullptr && is_weight(id) ? values_->exact_half(graph_, id) : std::nullopt;
 }
 
 Tensor compute_on_host(const std::function<View(PlanBuilder&)>& build) {

@@ -26,23 +26,22 @@ struct ConcreteGraph {
   std::function<Tensor(const ir::Node&)> value;
 };
 
+class Weights;
+
 class Lowerer final : private Lowering {
  public:
   /// Gives a value that depends on weights alone, after a recipe.
   using WeightSource =
       std::function<Resident(ir::NodeId, const std::string& key, const Recipe&, const Undo&)>;
 
-  /// See `Lowering::pruned`.
-  using PrunedSource = std::function<const sparse::Matrix*(ir::NodeId, bool transposed)>;
-
   /// Without `weights`, such values are computed by the plan like any other.
   Lowerer(const ConcreteGraph& graph, const passes::Storage& storage, PlanBuilder& builder,
-          WeightSource weights = nullptr, PrunedSource pruned = nullptr)
+          WeightSource weights = nullptr, Weights* values = nullptr)
       : graph_(graph),
         storage_(storage),
         builder_(builder),
         weights_(std::move(weights)),
-        pruned_(std::move(pruned)) {}
+        values_(values) {}
 
   /// Says where a node's value already lies.
   void provide(ir::NodeId id, const View& view) { views_[id] = view; }
@@ -61,6 +60,7 @@ class Lowerer final : private Lowering {
   View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
                 const Undo& undo) override;
   const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
+  std::optional<DType> exact_half(std::size_t operand) override;
   [[nodiscard]] OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<View> destination() const override;
   [[nodiscard]] bool needs_item(std::size_t index) const override {
@@ -89,7 +89,7 @@ class Lowerer final : private Lowering {
   const passes::Storage& storage_;
   PlanBuilder& builder_;
   WeightSource weights_;
-  PrunedSource pruned_;
+  Weights* values_;  ///< What is known of the weights' values.
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<ir::NodeId, View> views_{&memory_};
   std::pmr::unordered_map<ir::NodeId, View> destinations_{&memory_};

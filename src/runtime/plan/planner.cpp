@@ -117,9 +117,7 @@ Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGr
     return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
   };
   PlanBuilder builder(device_, *queue_, target_, methods_.get());
-  Lowerer lowerer(concrete, storage_, builder, weight, [&](ir::NodeId id, bool transposed) {
-    return weights_.pruned(concrete, id, transposed);
-  });
+  Lowerer lowerer(concrete, storage_, builder, weight, &weights_);
   for (auto layout = key.imports.begin(); const ir::NodeId id : segment.imports) {
     lowerer.provide(id, builder.add_input(graph_[id].type.dtype, *layout++));
   }

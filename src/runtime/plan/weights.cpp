@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "runtime/plan/narrowing.hpp"
 
 namespace syclone::runtime {
 
@@ -33,6 +34,7 @@ void Weights::replace(const ir::Graph& graph, const std::string& name, const Ten
   const auto is_stale = [&](const auto& entry) { return stale[entry.first.first]; };
   std::erase_if(derived_, is_stale);
   std::erase_if(pruned_, is_stale);
+  std::erase_if(exact_halves_, [&](const auto& entry) { return stale[entry.first]; });
 }
 
 const Resident& Weights::derived(ir::NodeId id, const std::string& key,
@@ -47,6 +49,12 @@ const sparse::Matrix* Weights::pruned(const ConcreteGraph& graph, ir::NodeId id,
     found =
         pruned_.emplace(std::pair(id, transposed), compress_weight(graph, id, transposed)).first;
   return found->second ? &*found->second : nullptr;
+}
+
+std::optional<DType> Weights::exact_half(const ConcreteGraph& graph, ir::NodeId id) {
+  const auto found = exact_halves_.find(id);
+  return found != exact_halves_.end() ? found->second
+                                      : exact_halves_[id] = find_exact_half(graph, id);
 }
 
 }  // namespace syclone::runtime

@@ -27,10 +27,14 @@ class Weights {
   /// What `compress_weight` gives for the current versions, or null.
   const sparse::Matrix* pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed);
 
+  /// What `find_exact_half` gives for the current versions.
+  std::optional<DType> exact_half(const ConcreteGraph& graph, ir::NodeId id);
+
  private:
   std::map<std::string, ir::StoredTensor> values_;
   std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
   std::map<std::pair<ir::NodeId, bool>, std::optional<sparse::Matrix>> pruned_;
+  std::map<ir::NodeId, std::optional<DType>> exact_halves_;
 };
 
 }  // namespace syclone::runtime

@@ -113,7 +113,7 @@ const ir::Type& Stepper::input_type(std::size_t input) const {
 
 std::int64_t Stepper::choose_capacity(const StepInputs& inputs,
                                       const ir::SymbolValues& actual) const {
-  constexpr std::int64_t small_bytes = 256 << 10;
+  constexpr std::int64_t first_capacity = 128;
   const std::int64_t needed = actual.at(past_symbol) + padded_.growth.evaluate(actual);
   if (const auto own = inputs.caches.find(caches_.front().input); own != inputs.caches.end()) {
     const std::int64_t capacity = own->second.buffer.shape()[own->second.axis];
@@ -125,8 +125,7 @@ std::int64_t Stepper::choose_capacity(const StepInputs& inputs,
     shape[cache.axis] = 1;
     slice = std::max(slice, element_count(shape));
   }
-  const std::int64_t wanted = std::max(
-      {needed, inputs.least_capacity, small_bytes / (slice * std::int64_t{sizeof(float)})});
+  const std::int64_t wanted = std::max({needed, inputs.least_capacity, first_capacity});
   return std::max(
       needed, std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(wanted), max_elements / slice));
 }

@@ -155,8 +155,8 @@ struct Outer {
   std::int32_t column_blocks;
 };
 
-/// A few rows of floats times a right factor, as fast as memory delivers that. It is packed, or is
-/// read where it lies with k contiguous.
+/// A few rows of floats times a right factor, as fast as memory delivers that. It is packed,
+/// perhaps in halves, or is read where it lies with k contiguous.
 struct Gemv {
   static constexpr int max_rows = 3;
 

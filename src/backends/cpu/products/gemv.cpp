@@ -15,9 +15,18 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
+template <class T>
+HWY_INLINE Vec load_widened(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::Load(tag, from);
+  } else {
+    return hn::PromoteTo(tag, hn::Load(hn::Rebind<T, Tag>(), from));
+  }
+}
+
 /// Multiplies by `Runs` panels, which lie `gap` columns apart. `columns` counts from the first.
-template <int Rows, int Runs>
-HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const float* b,
+template <int Rows, int Runs, class T>
+HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const T* b,
                                   std::int64_t gap, float* c, std::int64_t columns) {
   Registers<Rows * Runs, tile_vectors> sums;
   sums.fill(0);
@@ -26,7 +35,7 @@ HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const
   for (std::int64_t k = 0, depth = p.depth; k < depth; ++k, b += panel) {
     sums.for_each([&](Vec& sum, int index, int lane) SYCLONE_INLINE_LAMBDA {
       accumulate(sum, splat(a[index / Runs * a_stride + k]),
-                 hn::Load(tag, b + index % Runs * b_gap + lane));
+                 load_widened(b + index % Runs * b_gap + lane));
     });
   }
   sums.for_each([&](Vec& sum, int index, int lane) SYCLONE_INLINE_LAMBDA {
@@ -36,12 +45,8 @@ HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const
   });
 }
 
-template <int Rows>
-void multiply(const Gemv& gemv, const float* a, const float* b, float* c, int columns) {
-  const ProductProblem& p = gemv.problem;
-  if (!gemv.is_packed)
-    return dot_rows<Rows>({a, p.a_row_stride}, {b, p.b_row_stride}, columns, p.depth, c,
-                          p.c_row_stride);
+template <int Rows, class T>
+void multiply_packed(const ProductProblem& p, const float* a, const T* b, float* c, int columns) {
   constexpr int runs = Rows == 1 ? 4 : 2;
   const int gap = ceil_div(columns, panel) / runs * panel;
   for (std::int64_t column = 0; column < gap; column += panel)
@@ -49,6 +54,20 @@ void multiply(const Gemv& gemv, const float* a, const float* b, float* c, int co
                                 columns - column);
   for (std::int64_t column = std::int64_t{runs} * gap; column < columns; column += panel)
     multiply_panels<Rows, 1>(p, a, b + column * p.b_row_stride, 0, c + column, columns - column);
+}
+
+/// `first` is the position in b of the first column.
+template <int Rows>
+void multiply(const Gemv& gemv, const float* a, std::int64_t first, float* c, int columns) {
+  const ProductProblem& p = gemv.problem;
+  if (!gemv.is_packed)
+    return dot_rows<Rows>({a, p.a_row_stride}, {p.b.as<float>() + first, p.b_row_stride}, columns,
+                          p.depth, c, p.c_row_stride);
+  if (p.b.type == DType::float16)
+    return multiply_packed<Rows>(p, a, p.b.as<hwy::float16_t>() + first, c, columns);
+  if (p.b.type == DType::bfloat16)
+    return multiply_packed<Rows>(p, a, p.b.as<hwy::bfloat16_t>() + first, c, columns);
+  multiply_packed<Rows>(p, a, p.b.as<float>() + first, c, columns);
 }
 
 void run_gemv(const Gemv& gemv, std::int64_t task) {
@@ -59,8 +78,7 @@ void run_gemv(const Gemv& gemv, std::int64_t task) {
   float* const c = p.c.as<float>() + position;
   const auto kernel = std::array{multiply<1>, multiply<2>, multiply<Gemv::max_rows>}[p.m - 1];
   kernel(gemv, p.a.as<float>() + p.a_batch(batch),
-         p.b.as<float>() + p.b_batch(batch) + std::int64_t{columns.first} * p.b_row_stride, c,
-         columns.size);
+         p.b_batch(batch) + std::int64_t{columns.first} * p.b_row_stride, c, columns.size);
 
   for (std::int64_t start = 0, row = 0; row < p.m; ++row, start += p.c_row_stride) {
     for_each_vector(columns.size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {

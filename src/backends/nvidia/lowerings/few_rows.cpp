@@ -1,6 +1,9 @@
 // Chooses and launches `gpu::FewRows`, for projections and for plain products.
 #include "backends/nvidia/lowerings/few_rows.hpp"
 
+#include <bit>
+#include <utility>
+
 #include "backends/gpu/lowerings/products/projection.hpp"
 #include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/tokens/kernels.hpp"
@@ -25,8 +28,12 @@ std::int64_t staged_bytes(const Target& target) {
 /// Shares each tile among as few warps as give every multiprocessor a work-group.
 FewRowsSchedule schedule_few_rows(int m, std::int64_t weight_rows, int k, const Target& target) {
   constexpr int step = FewRowsSchedule::step_depth;
-  const int most_steps = to_int32(staged_bytes(target) / (2 * std::min(m, max_rows)) / step);
   const int steps = ceil_div(k, step);
+  const auto fitting =
+      static_cast<unsigned>(staged_bytes(target) / (2 * std::min(m, max_rows)) / step);
+  // Once k is split at all, smaller parts read x less often.
+  const auto most_steps =
+      static_cast<int>(std::cmp_less_equal(steps, fitting) ? fitting : std::bit_floor(fitting));
   FewRowsSchedule schedule{.row_groups = Divisor(ceil_div(m, max_rows))};
   for (int& shift = schedule.sharing_shift;; ++shift) {
     const int parts = ceil_div(steps, most_steps >> shift << shift);

@@ -211,7 +211,7 @@ class Warpgroup {
 
     Scores scores;
     int key = tile.first_key;
-    const int last_key = key + (hopper::uniform(tile.blocks) - 1) * block_keys;
+    const int last_key = key + (nvidia::uniform(tile.blocks) - 1) * block_keys;
     start_scores(scores);
     pass_turn();
 #pragma unroll
@@ -431,8 +431,8 @@ template <class T, int Depth>
 void run(const HopperAttention<T, Depth>& kernel, const WorkItem& item) {
   using Kernel = HopperAttention<T, Depth>;
   const Stages<Kernel> stages{static_cast<std::uint32_t>(
-      hopper::uniform(static_cast<int>(nvidia::shared_address(item.local_memory))))};
-  const int warpgroup = hopper::uniform(item.thread() / 128);
+      nvidia::uniform(static_cast<int>(nvidia::shared_address(item.local_memory))))};
+  const int warpgroup = nvidia::uniform(item.thread() / 128);
   if (item.thread() == 0) {
     for (const TensorMap& map : kernel.maps) hopper::prefetch_map(map);
     stages.initialize();
@@ -442,7 +442,7 @@ void run(const HopperAttention<T, Depth>& kernel, const WorkItem& item) {
   // The loading warpgroup gives its registers to the others.
   if (warpgroup == 0) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Kernel::warpgroups == 3 ? 32 : 40));
-    if (hopper::uniform(item.thread() / 32) == 0 && hopper::is_elected())
+    if (nvidia::uniform(item.thread() / 32) == 0 && hopper::is_elected())
       load_tiles(kernel, stages, item.group());
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Kernel::warpgroups == 3 ? 160 : 232));

@@ -442,9 +442,9 @@ template <int Bands, int Columns>
 void run(const HopperGemm<Bands, Columns>& gemm, const WorkItem& item) {
   const HopperSchedule& schedule = gemm.schedule;
   const Share share(schedule, item.group());
-  const int warp = hopper::uniform(item.thread() / warp_size);
+  const int warp = nvidia::uniform(item.thread() / warp_size);
   const std::uint32_t memory =
-      hopper::uniform(static_cast<int>(nvidia::shared_address(item.local_memory)));
+      nvidia::uniform(static_cast<int>(nvidia::shared_address(item.local_memory)));
   Ring ring(schedule, memory);
   if (warp == schedule.warps() && hopper::is_elected()) {
     hopper::prefetch_map(gemm.a);

@@ -17,12 +17,6 @@ inline bool is_elected() {
   return elected != 0;
 }
 
-/// The first lane's value, which the compiler then knows to be the same in all.
-inline int uniform(int value) {
-  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(value));
-  return value;
-}
-
 inline void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 /// Waits for all work-items of the cluster that have not ended.

@@ -15,6 +15,12 @@ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>((Shared)pointer));
 }
 
+/// The first lane's value, which the compiler then knows to be the same in all.
+inline int uniform(int value) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
 /// The work-item's number. What follows from it is not moved out of a loop, to hold registers
 /// there.
 inline unsigned fresh_thread() {

@@ -40,7 +40,8 @@ struct RowStager {
     const int stride = 32 * 8 << team_shift;
     const int depth = problem.schedule.group_depth();
 #pragma nounroll
-    for (int first = item.thread() * 8 & (stride - 1); first < depth; first += in_flight * stride) {
+    for (int first = static_cast<int>(nvidia::fresh_thread()) * 8 & (stride - 1); first < depth;
+         first += in_flight * stride) {
       std::array<std::array<Words, sizeof(Stored) / 2>, in_flight> runs{};
 #pragma unroll
       for (int index = 0; index < in_flight; ++index) {
@@ -53,8 +54,8 @@ struct RowStager {
       }
 #pragma unroll
       for (int index = 0; index < in_flight; ++index) {
-        alignas(vector_bytes) const auto run = sycl::bit_cast<std::array<Stored, 8>>(runs[index]);
-        if (first + index * stride < depth) body(first + index * stride, load_run<8>(run.data()));
+        if (first + index * stride < depth)
+          body(first + index * stride, nvidia::widen_words<Stored>(runs[index]));
       }
     }
   }
@@ -63,8 +64,7 @@ struct RowStager {
   template <class Body>
   void for_own_rows(const Body& body) const {
 #pragma nounroll
-    for (int row = item.sub_group() >> team_shift; row < rows; row += group_warps >> team_shift)
-      body(row);
+    for (int row = warp >> team_shift; row < rows; row += group_warps >> team_shift) body(row);
   }
 
   template <class Stored>
@@ -79,8 +79,7 @@ struct RowStager {
       for (int distance = 16; distance > 0; distance /= 2)
         total += nvidia::shuffle_xor(total, distance);
       if (item.lane() < group_warps &&
-          (item.lane() >> team_shift != 0 ||
-           item.lane() == (item.sub_group() & ((1 << team_shift) - 1))))
+          (item.lane() >> team_shift != 0 || item.lane() == (warp & ((1 << team_shift) - 1))))
         squares[row * group_warps + item.lane()] = item.lane() >> team_shift != 0 ? 0 : total;
     });
     item.barrier();
@@ -90,7 +89,8 @@ struct RowStager {
     float total = 0;
 #pragma unroll
     for (const float part : load_run<group_warps>(squares + row * group_warps)) total += part;
-    return sycl::rsqrt(total / static_cast<float>(problem.projection.k) + problem.epsilon);
+    return sycl::rsqrt(sycl::native::divide(total, static_cast<float>(problem.projection.k)) +
+                       problem.epsilon);
   }
 
   void run() const {
@@ -115,6 +115,7 @@ struct RowStager {
 
   const FewRowsProblem& problem;
   const WorkItem& item;
+  int warp;
   int first_row;
   int rows;
   int first_k;
@@ -150,9 +151,8 @@ class FewRowsGroup {
     first_k_ = schedule_.parts.peel(group) * schedule_.group_depth();
     first_row_ = schedule_.row_groups.peel(group) * Kernel::rows;
     first_column_ = static_cast<int>(group) * columns();
-    const int column = first_column_ +
-                       (item.sub_group() >> schedule_.sharing_shift) * tile_columns() +
-                       item.lane() / 4;
+    const int column =
+        first_column_ + (warp_ >> schedule_.sharing_shift) * tile_columns() + item.lane() / 4;
     if (p_.is_gated()) {
       const int row = p_.weight_row(sycl::min(column, p_.n - 1));
       weight_rows_ = {row, row + ProjectionProblem::gate_group};
@@ -165,8 +165,7 @@ class FewRowsGroup {
     float* const sums = item_.local<float>();
     T* const staged = reinterpret_cast<T*>(sums + Kernel::sum_bytes / sizeof(float));
     auto* const norm_scale = reinterpret_cast<float*>(staged + rows() * schedule_.x_stride());
-    const int offset =
-        (item_.sub_group() & ((1 << schedule_.sharing_shift) - 1)) * schedule_.warp_depth;
+    const int offset = (warp_ & ((1 << schedule_.sharing_shift) - 1)) * schedule_.warp_depth;
     const int first = first_k_ + offset;
     const int end = sycl::min(first + schedule_.warp_depth, p_.k);
 
@@ -189,8 +188,9 @@ class FewRowsGroup {
     nvidia::AsyncCopier::wait<0>();
     if (problem_.has_fixed_weights) WorkItem::await_inputs();
 
-    const float first_addend = addend(item_.thread());
-    RowStager<T, Bits>{problem_, item_, first_row_, rows(), first_k_, norm_scale, sums, staged}
+    const Addends first_addends = fetch_addends(item_.thread());
+    RowStager<T, Bits>{problem_, item_,      warp_, first_row_, rows(),
+                       first_k_, norm_scale, sums,  staged}
         .run();
     std::array<const T*, Groups> x;
 #pragma unroll
@@ -211,7 +211,7 @@ class FewRowsGroup {
     }
     spill(sums);
     item_.barrier();
-    if (schedule_.parts.value() == 1 || gather_parts(sums)) finish(sums, first_addend);
+    if (schedule_.parts.value() == 1 || gather_parts(sums)) finish(sums, first_addends);
   }
 
  private:
@@ -328,7 +328,7 @@ class FewRowsGroup {
       const float sum =
           Groups == 1 ? sums_[0][index % 4] + sums_[1][index % 4] : sums_[index / 4][index % 4];
       if (row < rows())
-        to[(item_.sub_group() * Kernel::rows + row) * Kernel::sum_stride + index / 2 % 2 * 8 +
+        to[(warp_ * Kernel::rows + row) * Kernel::sum_stride + index / 2 % 2 * 8 +
            item_.lane() / 4] = sum;
     }
   }
@@ -395,15 +395,35 @@ class FewRowsGroup {
     return (first_row_ + place.row) * problem_.output_stride + first_column_ + place.column;
   }
 
-  /// What is added last: the residual, and without a gate the bias.
-  [[nodiscard]] float addend(int index) const {
+  /// What is added last: the residual, and without a gate the bias. They are kept as they were
+  /// loaded, so that nothing waits for them before the end.
+  struct Addends {
+    std::uint32_t residual = 0;
+    float bias = 0;
+  };
+
+  [[nodiscard]] Addends fetch_addends(int index) const {
     const Place place = locate(index);
-    if (!exists(place)) return 0;
-    return (p_.residual ? load_run<1>(p_.residual, position(place))[0] : 0) +
-           (p_.bias != nullptr && !p_.is_gated() ? p_.bias[first_column_ + place.column] : 0);
+    Addends found;
+    if (!exists(place)) return found;
+    if (p_.residual.type == DType::float32) {
+      if (p_.residual) found.residual = p_.residual.as<std::uint32_t>()[position(place)];
+    } else if (p_.residual) {
+      found.residual = p_.residual.as<std::uint16_t>()[position(place)];
+    }
+    if (p_.bias != nullptr && !p_.is_gated()) found.bias = p_.bias[first_column_ + place.column];
+    return found;
   }
 
-  void finish(const float* sums, float first_addend) const {
+  [[nodiscard]] float sum_of(const Addends& addends) const {
+    const DType type = p_.residual.type;
+    const std::uint32_t bits = addends.residual;
+    return addends.bias + (type == DType::float16
+                               ? nvidia::widen_words<Float16>({Words{bits}})[0]
+                               : sycl::bit_cast<float>(type == DType::float32 ? bits : bits << 16));
+  }
+
+  void finish(const float* sums, const Addends& first_addends) const {
     const int count = schedule_.parts.value() == 1 ? 1 << schedule_.sharing_shift : 1;
 #pragma nounroll
     for (int index = item_.thread(); index < rows() * columns(); index += group_threads) {
@@ -412,7 +432,7 @@ class FewRowsGroup {
       const auto total = [&](int at) {
         return total_of(sums + sum_at(place.row, at), count) * problem_.scale;
       };
-      float y = index < group_threads ? first_addend : addend(index);
+      float y = sum_of(index < group_threads ? first_addends : fetch_addends(index));
       if (p_.is_gated()) {
         const int at = place.column / 8 * 16 + place.column % 8;
         const float* const bias =
@@ -430,6 +450,7 @@ class FewRowsGroup {
   const ProjectionProblem& p_;
   const FewRowsSchedule& schedule_;
   const WorkItem& item_;
+  int warp_ = nvidia::uniform(item_.sub_group());
   int first_k_;
   int first_row_;
   int first_column_;

@@ -37,6 +37,27 @@ std::uint32_t fma_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
   return a;
 }
 
+/// The eight elements that these words hold.
+template <class T>
+Floats<8> widen_words(const std::array<Words, sizeof(T) / 2>& words) {
+  Floats<8> x;
+#pragma unroll
+  for (int index = 0; index < 8; index += 2) {
+    if constexpr (std::is_same_v<T, Float16>) {
+      asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+          : "=f"(x[index]), "=f"(x[index + 1])
+          : "r"(words[0][index / 2]));
+    } else {
+      constexpr bool is_whole = sizeof(T) == 4;
+      const Words& own = words[is_whole ? index / 4 : 0];
+      x[index] = sycl::bit_cast<float>(is_whole ? own[index % 4] : own[index / 2] << 16);
+      x[index + 1] =
+          sycl::bit_cast<float>(is_whole ? own[index % 4 + 1] : own[index / 2] & 0xFFFF0000);
+    }
+  }
+  return x;
+}
+
 /// Both halves hold `value`, which is exact in them.
 template <class T>
 constexpr std::uint32_t exact_pair(float value) {

@@ -143,20 +143,22 @@ std::string GemmLauncher::scaled_name(const std::string& name) const {
   return epilogue_.has_column_scales ? concat(name, " times ", lowering_.facts(2).identity) : name;
 }
 
-View GemmLauncher::packed(const ops::RightFactor& factor) const {
+View GemmLauncher::packed(const ops::RightFactor& factor, std::optional<DType> half) const {
   const std::optional<View> scales = column_scales();
   const DType type = lowering_.operands()[factor.operand].dtype;
   Undo undo;
   if (!factor.is_shared && words_ != Words::bfloat16_pairs &&
       (type == DType::float32 || type == DType::int8)) {
-    undo = [factor, words = words_](Emitter& emit, const View& packed, const View& to) {
-      unpack(emit, packed, factor.arrange(to), factor.tap_axes, words);
+    undo = [factor, half, words = words_](Emitter& emit, const View& packed, const View& to) {
+      unpack(emit, half ? ops::make_dense(emit, packed, DType::float32) : packed,
+             factor.arrange(to), factor.tap_axes, words);
     };
   }
   return lowering_.prepared(
-      factor.operand, scaled_name(concat(factor.name, " in ", name_of(words_))),
+      factor.operand, scaled_name(concat(factor.name, " in ", half ? "halves" : name_of(words_))),
       [&](Emitter& emit, const View& view) {
-        return pack(emit, factor.arrange(view), factor.tap_axes, words_, scales);
+        const View panels = pack(emit, factor.arrange(view), factor.tap_axes, words_, scales);
+        return half ? ops::make_dense(emit, panels, *half) : panels;
       },
       undo);
 }
@@ -263,7 +265,10 @@ void GemmLauncher::launch(ProductProblem outline, const View& a, const ops::Righ
         ops::work_of(outline));
   } else if (method.kind != Method::Kind::winograd) {
     const bool packs = method.kind == Method::Kind::gemv;
-    const View b = packs ? packed(factor) : factor.arrange(lowering_.input(1));
+    // Memory bounds it, so a weight that loses nothing in 16 bits is read as those.
+    const auto half =
+        packs && !epilogue_.has_column_scales ? lowering_.exact_half(factor.operand) : std::nullopt;
+    const View b = packs ? packed(factor, half) : factor.arrange(lowering_.input(1));
     factor.describe(b, packs ? 1 : factor.tap_axes + 1, outline);
     const ops::PendingProduct product{
         outline, a, b, result, {lowering_, epilogue_, DType::float32}};

@@ -34,7 +34,8 @@ class GemmLauncher final : public ops::ProductLauncher {
 
   /// The key under which something made of the right factor and those scales is prepared.
   [[nodiscard]] std::string scaled_name(const std::string& name) const;
-  [[nodiscard]] View packed(const ops::RightFactor& factor) const;
+  /// With `half`, panels of floats are narrowed to that type.
+  [[nodiscard]] View packed(const ops::RightFactor& factor, std::optional<DType> half = {}) const;
   [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& p,
                                                  const ops::RightFactor& factor) const;
   void launch_gemm(const ops::PendingProduct& product, const Blocking& blocking) const;
