@@ -73,6 +73,20 @@ def _state_seconds(session: syclone.Session, sizes: decoder.Sizes, ids: np.ndarr
     return float(np.median(times))
 
 
+def _queued_state_seconds(session: syclone.Session, sizes: decoder.Sizes) -> float:
+    """The same on a stream, where the host prepares a token while the one before it runs."""
+    state, stream = session.state(decoder.cache_links(sizes)), torch.cuda.current_stream()
+    ids = syclone.to_device(np.ones((1, 1), np.int64), "cuda")
+
+    def run(lengths: range) -> None:
+        for length in lengths:
+            feeds = {"input_ids": ids, "attention_mask": np.ones((1, length), np.int64)}
+            session.run(["logits"], feeds, state=state, stream=stream)
+
+    run(range(1, 33))
+    return _seconds(lambda: run(range(33, 97))) / 64
+
+
 def _used_bytes() -> int:
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
@@ -146,7 +160,8 @@ def main() -> int:
                 if "state" in options.cases:
                     with syclone.Session(path, "cuda") as session:
                         seconds = _state_seconds(session, model.sizes, np.arange(32)[None])
-                    print(f"  state  {form:6}{seconds * 1e3:7.3f} ms")
+                        queued = _queued_state_seconds(session, model.sizes)
+                    print(f"  state  {form:6}{seconds * 1e3:7.3f} ms, {queued * 1e3:.3f} queued")
         for case in options.cases:
             all_right &= case == "state" or _run_case(case, model, sides, not options.alone)
     return 0 if all_right else 1

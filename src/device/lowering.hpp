@@ -194,6 +194,9 @@ class Lowering {
   /// The result's part of a concatenation. An op that writes it there saves a copy.
   [[nodiscard]] virtual std::optional<View> destination() const { return std::nullopt; }
 
+  /// Whether the result leaves the plan, and is copied unless it is dense.
+  [[nodiscard]] virtual bool is_output() const { return false; }
+
   [[nodiscard]] Extents shape() const { return ir::to_extents(type().shape); }
   View allocate_result() { return emitter().allocate(storage(), shape()); }
 

@@ -165,8 +165,10 @@ View lower_attention(const Attention& op, Lowering& lowering, const RowFormat& f
                      const std::function<void(const PendingAttention&)>& launch) {
   Emitter& emit = lowering.emitter();
   const ir::Dims& values = lowering.operands()[2].shape;
-  View result = allocate_by_query(emit, lowering.storage(), lowering.shape(),
-                                  values.size() > 4 && values.end()[-3] == 1);
+  View result = lowering.is_output()
+                    ? lowering.allocate_result()
+                    : allocate_by_query(emit, lowering.storage(), lowering.shape(),
+                                        values.size() > 4 && values.end()[-3] == 1);
   if (values.end()[-2] == 0) {
     copy(emit, zero(emit, result.dtype), result);
     return result;

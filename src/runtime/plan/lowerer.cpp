@@ -95,6 +95,7 @@ void Lowerer::lower_node(ir::NodeId id) {
 
 std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
   const std::vector<ir::NodeId> needed = find_needed(roots);
+  roots_.assign(roots.begin(), roots.end());
   views_.reserve(2 * needed.size());
   if (builder_.target().prefers().concatenates_in_place) place_parts(needed);
   for (const ir::NodeId id : needed) lower_node(id);

@@ -63,6 +63,9 @@ class Lowerer final : private Lowering {
   std::optional<DType> exact_half(std::size_t operand) override;
   [[nodiscard]] OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<View> destination() const override;
+  [[nodiscard]] bool is_output() const override {
+    return std::ranges::count(roots_, current_) != 0;
+  }
   [[nodiscard]] bool needs_item(std::size_t index) const override {
     return needed_items_.contains({current_, index});
   }
@@ -88,6 +91,7 @@ class Lowerer final : private Lowering {
   const ConcreteGraph& graph_;
   const passes::Storage& storage_;
   PlanBuilder& builder_;
+  std::vector<ir::NodeId> roots_;
   WeightSource weights_;
   Weights* values_;  ///< What is known of the weights' values.
   std::pmr::monotonic_buffer_resource memory_;

@@ -97,14 +97,14 @@ void launch_blocks(const ops::Attention* op, Lowering& lowering,
       });
 }
 
-constexpr int max_depth = gpu::Decode<Float16, 4>::depth;
+constexpr int max_depth = gpu::DecodeAttention<Float16, 4>::depth;
 constexpr int depth_unit = vector_bytes / sizeof(Float16);
 
 /// With `heads`, the kernel places those itself.
 template <class T, int Panels>
 void launch_decode_as(Emitter& emit, const ops::PendingAttention& pending,
                       const std::optional<ops::PendingHeads>& heads) {
-  using Kernel = gpu::Decode<T, Panels>;
+  using Kernel = gpu::DecodeAttention<T, Panels>;
   const int wanted = std::min(emit.target().compute_units, Binder::arrival_counter_count);
   const ops::PendingSplits splits(
       emit, pending.outline,

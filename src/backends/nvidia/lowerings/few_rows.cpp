@@ -13,8 +13,6 @@ namespace syclone::nvidia {
 namespace {
 
 using gpu::FewRowsProblem;
-
-int knob(const char* n, int d) { return std::getenv(n) ? std::atoi(std::getenv(n)) : d; }
 using gpu::FewRowsSchedule;
 
 constexpr int max_rows = FewRowsSchedule::max_rows;
@@ -25,7 +23,7 @@ std::int64_t staged_bytes(const Target& target) {
   return std::min<std::int64_t>(target.local_bytes - (16 << 10), 96 << 10);
 }
 
-/// Shares each tile among as few warps as give every multiprocessor a work-group.
+/// Shares each tile among more warps for as long as all work-groups still run at once.
 FewRowsSchedule schedule_few_rows(int m, std::int64_t weight_rows, int k, const Target& target) {
   constexpr int step = FewRowsSchedule::step_depth;
   const int steps = ceil_div(k, step);
@@ -41,7 +39,7 @@ FewRowsSchedule schedule_few_rows(int m, std::int64_t weight_rows, int k, const 
     schedule.warp_depth = ceil_div(steps, parts << shift) * step;
     schedule.column_groups = to_int32(ceil_div<std::int64_t>(weight_rows, 16 * schedule.tiles()));
     if (schedule.tiles() == 1 || schedule.warp_depth == step ||
-        10 * schedule.groups() >= knob("SY_G", 9) * std::int64_t{target.compute_units})
+        schedule.groups() > target.compute_units)
       return schedule;
   }
 }
@@ -73,11 +71,9 @@ void launch_few_rows(Emitter& emit, DType type, int bits, int m, const FewRowsSc
   std::optional<View> partial;
   if (schedule.parts.value() > 1)
     partial = emit.allocate(DType::float32, {schedule.groups(), max_rows, 16 * schedule.tiles()});
-  launch(emit, m, work, [=, pf = knob("SY_PF", 128) << 3, ev = knob("SY_EV", 1)](Binder& bind) {
+  launch(emit, m, work, [=](Binder& bind) {
     FewRowsProblem problem = bound(bind);
     problem.schedule = schedule;
-    problem.prefetched_bytes = pf;
-    problem.evicts = ev;
     if (partial) {
       problem.partial_sums = bind.write(*partial).as<float>();
       problem.arrivals = bind.arrival_counters();
@@ -167,8 +163,7 @@ View lower_projection(const ops::Projection& op, Lowering& lowering) {
     outline.weight_stride = to_int32(pending.quantized->codes.shape()[1]);
   }
   // The norm's scale goes into local memory too.
-  const bool fuses_norm = op.has_norm && p.m <= knob("SY_N", max_rows) &&
-                          schedule.parts.value() == 1 &&
+  const bool fuses_norm = op.has_norm && p.m <= max_rows && schedule.parts.value() == 1 &&
                           p.m * schedule.x_stride() * 2 + p.k * 4 <= staged_bytes(emit.target());
   if ((op.has_norm && !fuses_norm) ||
       (pending.x.dtype != type && pending.x.dtype != DType::float32))

@@ -55,7 +55,7 @@ inline Partial load_part(const float* part, int column, int depth) {
 
 template <class T, int Panels>
 class DecodeGroup {
-  using Kernel = Decode<T, Panels>;
+  using Kernel = DecodeAttention<T, Panels>;
   static constexpr int blocks = Kernel::warp_keys / 16;
 
  public:
@@ -333,8 +333,8 @@ class DecodeGroup {
 /// Brings the start of the work-group's keys and values into the L2 cache. The length that it goes
 /// by may not be final yet, which only costs time.
 template <class T, int Panels>
-void prefetch(const Decode<T, Panels>& kernel, const WorkItem& item) {
-  using Kernel = Decode<T, Panels>;
+void prefetch(const DecodeAttention<T, Panels>& kernel, const WorkItem& item) {
+  using Kernel = DecodeAttention<T, Panels>;
   const AttentionProblem& p = kernel.problem;
   const RowTile tile(p, kernel.tiles, Kernel::rows, item.group());
   if (tile.first > 0) return;
@@ -366,14 +366,15 @@ void prefetch(const Decode<T, Panels>& kernel, const WorkItem& item) {
 }
 
 template <class T, int Panels>
-void run(const Decode<T, Panels>& kernel, const WorkItem& item) {
+void run(const DecodeAttention<T, Panels>& kernel, const WorkItem& item) {
   DecodeGroup<T, Panels>(kernel, item).run();
 }
 
 namespace {
 [[maybe_unused]] const bool has_decode_kernels =
-    register_kernels(KernelList<Decode<Float16, 1>, Decode<Float16, 2>, Decode<Float16, 4>,
-                                Decode<BFloat16, 1>, Decode<BFloat16, 2>, Decode<BFloat16, 4>>{});
+    register_kernels(KernelList<DecodeAttention<Float16, 1>, DecodeAttention<Float16, 2>,
+                                DecodeAttention<Float16, 4>, DecodeAttention<BFloat16, 1>,
+                                DecodeAttention<BFloat16, 2>, DecodeAttention<BFloat16, 4>>{});
 }
 
 }  // namespace syclone::gpu

@@ -5,6 +5,7 @@
 #include "backends/nvidia/tokens/arrival.hpp"
 #include "backends/nvidia/tokens/halves.hpp"
 #include "backends/nvidia/tokens/kernels.hpp"
+#include "backends/nvidia/tokens/row_stager.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -14,116 +15,6 @@ using nvidia::Words;
 
 constexpr int group_warps = FewRowsSchedule::warps;
 constexpr int group_threads = group_warps * 32;
-
-/// Brings a work-group's part of x into local memory as `T`, with the norm applied if there is one.
-template <class T, int Bits>
-struct RowStager {
-  /// Eight elements, where and how the lane that has their weights reads them.
-  void put(int row, int column, const Floats<8>& x) const {
-    Words pairs;
-#pragma unroll
-    for (int pair = 0; pair < 4; ++pair)
-      pairs[pair] = Bits <= 4 ? nvidia::pack_pair<T>(x[pair], x[pair + 4])
-                              : nvidia::pack_pair<T>(x[2 * pair], x[2 * pair + 1]);
-    const int place =
-        Bits < 16 ? (column & ~0x78) | (column & 0x18) << 2 | (column & 0x60) >> 2 : column;
-    *reinterpret_cast<gpu::Bits*>(to + row * problem.schedule.x_stride() + place) =
-        sycl::bit_cast<gpu::Bits>(pairs);
-  }
-
-  /// Calls `body(column, elements)` for this work-item's runs of a row, with zeros past its end.
-  template <class Stored, class Body>
-  void for_own_runs(int row, const Body& body) const {
-    constexpr int in_flight = 8 / sizeof(Stored);
-    const Stored* const from =
-        problem.projection.x.as<Stored>() + (first_row + row) * problem.x_stride + first_k;
-    const int stride = 32 * 8 << team_shift;
-    const int depth = problem.schedule.group_depth();
-#pragma nounroll
-    for (int first = static_cast<int>(nvidia::fresh_thread()) * 8 & (stride - 1); first < depth;
-         first += in_flight * stride) {
-      std::array<std::array<Words, sizeof(Stored) / 2>, in_flight> runs{};
-#pragma unroll
-      for (int index = 0; index < in_flight; ++index) {
-        const int column = first + index * stride;
-#pragma unroll
-        for (int part = 0; part < int{sizeof(Stored)} / 2; ++part) {
-          if (column < sycl::min(depth, problem.projection.k - first_k))
-            runs[index][part] = nvidia::load_words(from + column + 4 * part);
-        }
-      }
-#pragma unroll
-      for (int index = 0; index < in_flight; ++index) {
-        if (first + index * stride < depth)
-          body(first + index * stride, nvidia::widen_words<Stored>(runs[index]));
-      }
-    }
-  }
-
-  /// Each row goes to a team of warps.
-  template <class Body>
-  void for_own_rows(const Body& body) const {
-#pragma nounroll
-    for (int row = warp >> team_shift; row < rows; row += group_warps >> team_shift) body(row);
-  }
-
-  template <class Stored>
-  void sum_squares() const {
-    for_own_rows([&](int row) {
-      float total = 0;
-      for_own_runs<Stored>(row, [&](int, const Floats<8>& x) {
-#pragma unroll
-        for (const float value : x) total = sycl::fma(value, value, total);
-      });
-#pragma unroll
-      for (int distance = 16; distance > 0; distance /= 2)
-        total += nvidia::shuffle_xor(total, distance);
-      if (item.lane() < group_warps &&
-          (item.lane() >> team_shift != 0 || item.lane() == (warp & ((1 << team_shift) - 1))))
-        squares[row * group_warps + item.lane()] = item.lane() >> team_shift != 0 ? 0 : total;
-    });
-    item.barrier();
-  }
-
-  [[nodiscard]] float norm_factor(int row) const {
-    float total = 0;
-#pragma unroll
-    for (const float part : load_run<group_warps>(squares + row * group_warps)) total += part;
-    return sycl::rsqrt(sycl::native::divide(total, static_cast<float>(problem.projection.k)) +
-                       problem.epsilon);
-  }
-
-  void run() const {
-    const bool has_norm = problem.norm_scale != nullptr;
-    const auto stage = [&]<class Stored>(Stored) {
-      if (has_norm) sum_squares<Stored>();
-      for_own_rows([&](int row) {
-        const float factor = has_norm ? norm_factor(row) : 1;
-        for_own_runs<Stored>(row, [&](int column, Floats<8> x) {
-          if (has_norm && column < problem.projection.k) {
-            const Floats<8> scale = load_run<8>(norm_scale + column);
-#pragma unroll
-            for (int lane = 0; lane < 8; ++lane) x[lane] *= factor * scale[lane];
-          }
-          put(row, column, x);
-        });
-      });
-    };
-    problem.projection.x.type == DType::float32 ? stage(float{}) : stage(T{});
-    item.barrier();
-  }
-
-  const FewRowsProblem& problem;
-  const WorkItem& item;
-  int warp;
-  int first_row;
-  int rows;
-  int first_k;
-  const float* norm_scale;
-  float* squares;
-  T* to;
-  int team_shift = rows == 1 ? 3 : rows == 2 ? 2 : rows <= 4 ? 1 : 0;
-};
 
 template <class T, int Bits, int Groups>
 class FewRowsGroup {
@@ -176,21 +67,18 @@ class FewRowsGroup {
       nvidia::AsyncCopier::copy(reinterpret_cast<Chunk*>(norm_scale + column),
                                 problem_.norm_scale + column, true);
     nvidia::AsyncCopier::end_batch();
-    if (problem_.evicts)
-      asm volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
-    else
-      asm volatile("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
+
     std::array<Step, steps_ahead> steps;
 #pragma unroll
     for (int index = 0; index < steps_ahead; ++index)
       steps[index] = fetch(first + index * step_depth, end);
-    prefetch_rest(first + steps_ahead * step_depth, end);
+
     nvidia::AsyncCopier::wait<0>();
     if (problem_.has_fixed_weights) WorkItem::await_inputs();
 
     const Addends first_addends = fetch_addends(item_.thread());
-    RowStager<T, Bits>{problem_, item_,      warp_, first_row_, rows(),
-                       first_k_, norm_scale, sums,  staged}
+    nvidia::RowStager<T, Bits>{problem_, item_,      warp_, first_row_, rows(),
+                               first_k_, norm_scale, sums,  staged}
         .run();
     std::array<const T*, Groups> x;
 #pragma unroll
@@ -232,16 +120,6 @@ class FewRowsGroup {
     return weights + std::int64_t{weight_rows_[slot]} * problem_.weight_stride + k / 8 * Bits;
   }
 
-  /// Has the L2 cache fetch what follows the first steps. One lane asks for each row.
-  void prefetch_rest(int first, int end) const {
-    const int bytes =
-        sycl::min((end - first) / 8 * Bits, problem_.prefetched_bytes) & -vector_bytes;
-    if (bytes <= 0 || item_.lane() % 4 > 1 || problem_.weight_stride % vector_bytes != 0) return;
-    const std::uint8_t* const from =
-        item_.lane() % 2 == 0 ? weights_at(0, first) : weights_at(1, first);
-    asm volatile("// sm_90: cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-  }
-
   [[nodiscard]] Step fetch(int start, int end) const {
     const int k = start + lane_depth();
     Step step;
@@ -254,11 +132,10 @@ class FewRowsGroup {
         own.words[0] = {static_cast<std::uint32_t>(pair), static_cast<std::uint32_t>(pair >> 32), 0,
                         0};
       } else {
-        own.words[0] = nvidia::stream_weights(from, k < end, policy_);
+        own.words[0] = nvidia::stream_weights(from, k < end);
       }
-      if constexpr (Bits == 8) own.words[1] = nvidia::stream_weights(from + 16, k < end, policy_);
-      if constexpr (Bits == 16)
-        own.words[1] = nvidia::stream_weights(from + 64, k + 32 < end, policy_);
+      if constexpr (Bits == 8) own.words[1] = nvidia::stream_weights(from + 16, k < end);
+      if constexpr (Bits == 16) own.words[1] = nvidia::stream_weights(from + 64, k + 32 < end);
       if constexpr (is_quantized) {
         own.scale = 0;
         asm volatile("{.reg .pred p; setp.lt.s32 p, %2, %3; @p ld.global.L2::128B.u16 %0, [%1];}"
@@ -455,7 +332,7 @@ class FewRowsGroup {
   int first_row_;
   int first_column_;
   std::array<int, 2> weight_rows_;  ///< The lane's upper and lower one.
-  std::uint64_t policy_;
+
   /// For each group of rows. A single group uses both in turn, so that its products overlap.
   std::array<Fragment, 2> sums_{};
 };

@@ -107,8 +107,11 @@ inline Words stream_words(const void* from, bool is_present) {
   return words;
 }
 
-/// The same for weights, whose neighbours follow soon. `policy` tells the L2 cache what to keep.
-inline Words stream_weights(const void* from, bool is_present, std::uint64_t policy) {
+/// The same for weights, whose neighbours follow soon. They leave the L2 cache first, so that code,
+/// activations and keys stay in it.
+inline Words stream_weights(const void* from, bool is_present) {
+  std::uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   Words words{};
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0; @p "

@@ -43,8 +43,6 @@ struct FewRowsProblem {
   /// With several parts: each work-group's sums, and a counter for those that share their tiles.
   float* partial_sums = nullptr;
   std::int32_t* arrivals = nullptr;
-  std::int32_t prefetched_bytes = 0;  ///< Of a row of the weights, beyond what registers take.
-  std::int32_t evicts = 0;
 };
 
 /// A product of few rows, which runs at the speed of reading its weights. Those are of type `T`, or
@@ -71,7 +69,7 @@ struct FewRows {
 /// Attention for tiles of eight rows. Needs q, k and v of type `T` in aligned rows of whole
 /// vectors, which fit `Panels` times 64 elements. A bias and a mask are float32.
 template <class T, int Panels>
-struct Decode {
+struct DecodeAttention {
   static constexpr int rows = 8;
   static constexpr int warps = Panels == 4 ? 4 : 8;
   static constexpr int warp_keys = Panels == 1 ? 32 : 16;
