@@ -24,6 +24,11 @@ class Kernel:
     methods: tuple[str, ...]
     method: str
 
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is a plain kernel that all devices share, and not one tuned for this one."""
+        return self.name.startswith("portable::")
+
 
 @dataclass(frozen=True)
 class Roofline:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from bench import operators
+from bench import cases as case_bench
 from cases import CASES
 from harness import Case
 from networks import Draw, Net
@@ -34,8 +34,8 @@ def test_a_wrong_gradient_of_a_weight_fails_the_check():
 
 
 def test_the_benchmark_times_only_what_is_right(monkeypatch, capsys):
-    assert operators.main(["^softmax$", *QUICK]) == 0
+    assert case_bench.main(["^softmax$", *QUICK]) == 0
     assert "1 cases: geometric mean" in capsys.readouterr().out
     monkeypatch.setitem(CASES, "spoiled", one_wrong_element)
-    assert operators.main(["spoiled", *QUICK]) == 1
+    assert case_bench.main(["spoiled", *QUICK]) == 1
     assert "WRONG: 1 of 200" in capsys.readouterr().out

@@ -13,6 +13,7 @@ NUMERIC_COLUMNS = 5
 
 _LISTED_KERNELS = 25
 _CLOCK_TICK = 1e-9
+_REFERENCE_MARK = " (reference)"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Row:
     gflops: float
     gbs: float
     of_roofline: float
+    is_reference: bool
 
     def cells(self) -> tuple[str, ...]:
         return (
@@ -36,7 +38,7 @@ class Row:
             f"{self.gflops:.0f}" if self.gflops else "",
             f"{self.gbs:.1f}",
             f"{self.of_roofline:.0%}",
-            self.kernel,
+            self.kernel + _REFERENCE_MARK * self.is_reference,
             printable(self.node),
         )
 
@@ -57,6 +59,7 @@ def make_rows(profile: Profile, roofline: Roofline) -> list[Row]:
                 kernel.operations / seconds / 1e9,
                 kernel.bytes / seconds / 1e9,
                 roofline.floor(kernel) / seconds,
+                kernel.is_reference,
             )
         )
     return rows
@@ -88,6 +91,8 @@ def table(rows: Sequence[Row]) -> list[str]:
         lines.append(f"and {len(rows) - _LISTED_KERNELS} faster ones: see --json or --html")
     counts = Counter(row.kernel for row in rows)
     totals = [f"{share:6.1%}  {counts[name]:4} x {name}" for name, share in shares_by_kernel(rows)]
+    if share := sum(row.of_run for row in rows if row.is_reference):
+        totals.append(f"{share:6.1%}  of the run is in reference kernels, which are not tuned")
     return [*lines, "", *totals]
 
 

@@ -1,4 +1,4 @@
-"""The operators' cases. Each is compared, differentiated and, by `bench.operators`, timed."""
+"""The operators' cases. Each is compared, differentiated and, by `bench.cases`, timed."""
 
 from cases import elementwise, linalg, movement, nn, reduce  # noqa: F401
 from cases.registry import CASES

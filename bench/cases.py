@@ -14,7 +14,7 @@ from cases import CASES
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.operators", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.cases", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--scale", type=int, default=256, help="multiplies each case's batch")
     parser.add_argument("--device", default="cpu", help="a GPU's time includes its copies")

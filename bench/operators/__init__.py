@@ -1,0 +1,1 @@
+"""Every operator at the sizes of real models, against a peer and the roofline."""
