@@ -1,7 +1,8 @@
 """Times every operator against a peer, and checks its outputs against that peer's.
 
-On the CPU, the peer is ONNX Runtime, or PyTorch where that lacks the operator. On `cuda` it is
-eager PyTorch. A star marks a row that spends over a tenth of its time in reference kernels.
+On the CPU, the peer is ONNX Runtime, or PyTorch where that lacks the operator, or SciPy for
+Fourier transforms. On `cuda` it is eager PyTorch.
+A star marks a row that spends over a tenth of its time in reference kernels.
 """
 
 import argparse
@@ -45,8 +46,11 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _find_peer(row: Row, built: Built, options: argparse.Namespace) -> tuple[str, Run | None]:
     on_gpu = options.device.startswith("cuda")
-    if not (on_gpu or options.pytorch) and (run := sides.run_onnxruntime(built, options.threads)):
-        return "ONNX Runtime", run
+    if not (on_gpu or options.pytorch):
+        if run := sides.run_scipy(row, built, options.threads):
+            return "SciPy", run
+        if run := sides.run_onnxruntime(built, options.threads):
+            return "ONNX Runtime", run
     return "PyTorch", sides.run_pytorch(row, built, options.device if on_gpu else "cpu")
 
 

@@ -170,7 +170,9 @@ def _generators() -> Iterator[Row]:
     size = integers(4096, 4097)
     for name, window in (("Hann", torch.hann_window), ("Blackman", torch.blackman_window)):
         yield row(f"{name}Window", [size], lambda n, window=window: window(int(n)))
-    yield row("HammingWindow", [size], lambda n: torch.hamming_window(int(n), True, 25 / 46, 21 / 46))
+    yield row(
+        "HammingWindow", [size], lambda n: torch.hamming_window(int(n), True, 25 / 46, 21 / 46)
+    )
     yield row("MelWeightMatrix", [integers(80, 81), 1024, 16_000, 20.0, 7600.0])
     yield row("Range", [0, integers(10**6, 10**6 + 1), 1], lambda n: torch.arange(int(n)))
     sizes = integers(1000, 1001, 2)

@@ -20,10 +20,18 @@ def _products() -> Iterator[Row]:
     matrix, bias = weight(768, 768, depth=768), weight(768)
     rows = normal(Scaled(256), 768)
     yield row("MatMul", [TOKENS, matrix], torch.matmul)
-    yield row("MatMul of a row", [normal(1, 2048), weight(2048, Scaled(2048))], torch.matmul, **PRODUCT)
-    yield row("MatMul of heads", [normal(Scaled(24), 128, 64), normal(Scaled(24), 64, 128)], torch.matmul)
+    yield row(
+        "MatMul of a row", [normal(1, 2048), weight(2048, Scaled(2048))], torch.matmul, **PRODUCT
+    )
+    yield row(
+        "MatMul of heads", [normal(Scaled(24), 128, 64), normal(Scaled(24), 64, 128)], torch.matmul
+    )
     yield row("MatMul of rotations", [normal(Scaled(20_000), 3, 3)] * 2, torch.matmul)
-    yield row("MatMul float64", [normal(Scaled(256), 256, dtype="float64"), normal(256, 256, dtype="float64")], torch.matmul)
+    yield row(
+        "MatMul float64",
+        [normal(Scaled(256), 256, dtype="float64"), normal(256, 256, dtype="float64")],
+        torch.matmul,
+    )
     yield row("Gemm", [rows, matrix, bias], nn.linear, transB=1)
     yield row(
         "com.microsoft.FusedGemm",
@@ -32,10 +40,21 @@ def _products() -> Iterator[Row]:
         transB=1,
         activation="Relu",
     )
-    yield row("com.microsoft.FusedMatMul", [rows, matrix], lambda a, b: a @ b.T / 8, transB=1, alpha=0.125)
+    yield row(
+        "com.microsoft.FusedMatMul", [rows, matrix], lambda a, b: a @ b.T / 8, transB=1, alpha=0.125
+    )
     heads = normal(Scaled(2), 128, 12, 64)
-    for equation, operands in (("bqhd,bkhd->bhqk", [heads, heads]), ("bnhd,bnhd->bh", [heads, heads])):
-        yield row(f"Einsum {equation}", operands, lambda *x, e=equation: torch.einsum(e, x), equation=equation, **PRODUCT)
+    for equation, operands in (
+        ("bqhd,bkhd->bhqk", [heads, heads]),
+        ("bnhd,bnhd->bh", [heads, heads]),
+    ):
+        yield row(
+            f"Einsum {equation}",
+            operands,
+            lambda *x, e=equation: torch.einsum(e, x),
+            equation=equation,
+            **PRODUCT,
+        )
     yield row("Det", [normal(Scaled(10_000), 4, 4)], torch.det, **PRODUCT)
 
 
@@ -62,9 +81,21 @@ def _convolutions() -> Iterator[Row]:
             **PRODUCT,
         )
     sound = normal(1, 64, Scaled(8192))
-    yield row("Conv of sound", [sound, weight(64, 64, 7)], lambda x, w: nn.conv1d(x, w, dilation=3), dilations=[3], **PRODUCT)
+    yield row(
+        "Conv of sound",
+        [sound, weight(64, 64, 7)],
+        lambda x, w: nn.conv1d(x, w, dilation=3),
+        dilations=[3],
+        **PRODUCT,
+    )
     x, filters = normal(Scaled(1), 64, 32, 32), weight(64, 64, 3, 3, depth=576)
-    yield row("com.microsoft.FusedConv", [x, filters], lambda *x: nn.conv2d(*x).relu(), activation="Relu", **PRODUCT)
+    yield row(
+        "com.microsoft.FusedConv",
+        [x, filters],
+        lambda *x: nn.conv2d(*x).relu(),
+        activation="Relu",
+        **PRODUCT,
+    )
     yield row(
         "DeformConv",
         [x, filters, normal(Scaled(1), 18, 30, 30)],
@@ -102,10 +133,19 @@ def _pools() -> Iterator[Row]:
         (" of a pyramid", normal(Scaled(1), 256, 20, 20), 5, 1),
         (" of one channel", normal(Scaled(1), 1, 480, 640), 9, 1),
     ):
-        window: dict[str, Any] = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
+        window: dict[str, Any] = {
+            "kernel_shape": [size] * 2,
+            "strides": [stride] * 2,
+            "pads": [size // 2] * 4,
+        }
         given = (size, stride, size // 2)
         yield row(f"MaxPool{regime}", [x], lambda x, w=given: nn.max_pool2d(x, *w), **window)
-        yield row(f"AveragePool{regime}", [x], lambda x, w=given: nn.avg_pool2d(x, *w, count_include_pad=False), **window)
+        yield row(
+            f"AveragePool{regime}",
+            [x],
+            lambda x, w=given: nn.avg_pool2d(x, *w, count_include_pad=False),
+            **window,
+        )
     halving: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
     yield row("MaxPool with indices", [IMAGE], outputs=2, **halving)
     yield row("LpPool", [IMAGE], lambda x: nn.lp_pool2d(x, 2, 2), **halving)
@@ -113,7 +153,9 @@ def _pools() -> Iterator[Row]:
     places = integers(0, 2, Scaled(1), 64, 56, 56).then(
         lambda side: np.arange(4 * side.size).reshape(-1, 64, 112, 112)[..., ::2, ::2] + side
     )
-    yield row("MaxUnpool", [small, places], lambda x, i: nn.max_unpool2d(x, i % 112**2, 2), **halving)
+    yield row(
+        "MaxUnpool", [small, places], lambda x, i: nn.max_unpool2d(x, i % 112**2, 2), **halving
+    )
 
 
 def _norms() -> Iterator[Row]:
@@ -123,13 +165,34 @@ def _norms() -> Iterator[Row]:
         [IMAGE, channel, channel, channel, uniform(1, 2, 64).weight],
         lambda x, scale, bias, mean, variance: nn.batch_norm(x, mean, variance, scale, bias),
     )
-    yield row("InstanceNormalization", [IMAGE, channel, channel], lambda x, *w: nn.instance_norm(x, None, None, *w), **PRODUCT)
-    yield row("GroupNormalization", [IMAGE, channel, channel], lambda x, *w: nn.group_norm(x, 8, *w), num_groups=8, **PRODUCT)
+    yield row(
+        "InstanceNormalization",
+        [IMAGE, channel, channel],
+        lambda x, *w: nn.instance_norm(x, None, None, *w),
+        **PRODUCT,
+    )
+    yield row(
+        "GroupNormalization",
+        [IMAGE, channel, channel],
+        lambda x, *w: nn.group_norm(x, 8, *w),
+        num_groups=8,
+        **PRODUCT,
+    )
     for regime, x in (("", TOKENS), (" of short rows", normal(Scaled(12_544), 32))):
         scale = weight(x.shape[-1])
-        yield row(f"LayerNormalization{regime}", [x, scale, scale], lambda x, *w: nn.layer_norm(x, x.shape[-1:], *w))
-    for name, opset in (("RMSNormalization", 23), ("SimplifiedLayerNormalization", 22)):
-        yield row(name, [TOKENS, row_scale], lambda x, w: nn.rms_norm(x, [768], w, 1e-5), epsilon=1e-5, opset=opset)
+        yield row(
+            f"LayerNormalization{regime}",
+            [x, scale, scale],
+            lambda x, *w: nn.layer_norm(x, x.shape[-1:], *w),
+        )
+    for name, opset in (("RMSNormalization", 23), ("SimplifiedLayerNormalization", 21)):
+        yield row(
+            name,
+            [TOKENS, row_scale],
+            lambda x, w: nn.rms_norm(x, [768], w, 1e-5),
+            epsilon=1e-5,
+            opset=opset,
+        )
     yield row(
         "com.microsoft.SkipLayerNormalization",
         [TOKENS, TOKENS, row_scale, row_scale],
@@ -144,10 +207,14 @@ def _norms() -> Iterator[Row]:
     yield row(
         "com.microsoft.EmbedLayerNormalization",
         [ids, None, weight(8000, 768), weight(128, 768), None, row_scale, row_scale],
-        lambda ids, words, places, *w: nn.layer_norm(nn.embedding(ids, words) + places, [768], *w, 1e-12),
+        lambda ids, words, places, *w: nn.layer_norm(
+            nn.embedding(ids, words) + places, [768], *w, 1e-12
+        ),
     )
     yield row("LpNormalization", [TOKENS], lambda x: nn.normalize(x, dim=-1))
-    yield row("LRN", [normal(Scaled(1), 96, 55, 55)], lambda x: nn.local_response_norm(x, 5), size=5)
+    yield row(
+        "LRN", [normal(Scaled(1), 96, 55, 55)], lambda x: nn.local_response_norm(x, 5), size=5
+    )
     yield row(
         "MeanVarianceNormalization",
         [IMAGE],
@@ -156,7 +223,9 @@ def _norms() -> Iterator[Row]:
     )
 
 
-def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False) -> torch.Tensor:
+def _attend(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False
+) -> torch.Tensor:
     """On [batch, token, heads of 64]."""
     q, k, v = (x.unflatten(2, (-1, 64)).transpose(1, 2) for x in (q, k, v))
     y = nn.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
@@ -174,7 +243,13 @@ def _sequences() -> Iterator[Row]:
         yield row(name, [normal(Scaled(50), 4, 256), matrix, matrix], hidden_size=256, **PRODUCT)
     heads = normal(Scaled(1), 12, 256, 64)
     yield row("Attention", [heads] * 3, nn.scaled_dot_product_attention, opset=23, **PRODUCT)
-    yield row("ai.onnx.preview.FlexAttention", [heads] * 3, nn.scaled_dot_product_attention, opset=26, **PRODUCT)
+    yield row(
+        "ai.onnx.preview.FlexAttention",
+        [heads] * 3,
+        nn.scaled_dot_product_attention,
+        opset=26,
+        **PRODUCT,
+    )
     yield row("com.microsoft.MultiHeadAttention", [TOKENS] * 3, _attend, num_heads=12, **PRODUCT)
     yield row(
         "com.microsoft.Attention",
@@ -187,7 +262,10 @@ def _sequences() -> Iterator[Row]:
     yield row(
         "com.microsoft.GroupQueryAttention",
         [normal(1, 256, 1024), shared, shared, None, None, np.int32([255]), np.int32(256)],
-        lambda q, k, v: (_attend(q, k, v, True), *(x.view(1, 256, 4, 64).transpose(1, 2) for x in (k, v))),
+        lambda q, k, v: (
+            _attend(q, k, v, True),
+            *(x.view(1, 256, 4, 64).transpose(1, 2) for x in (k, v)),
+        ),
         outputs=3,
         num_heads=16,
         kv_num_heads=4,

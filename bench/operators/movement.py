@@ -8,7 +8,17 @@ import torch
 from torch.nn import functional as nn
 from torchvision import ops as vision
 
-from bench.operators.row import Operand, Row, Scaled, integers, normal, row, shuffled, truths, uniform
+from bench.operators.row import (
+    Operand,
+    Row,
+    Scaled,
+    integers,
+    normal,
+    row,
+    shuffled,
+    truths,
+    uniform,
+)
 
 IMAGE = normal(Scaled(1), 64, 128, 128)
 PHOTO = normal(Scaled(1), 3, 720, 1280)
@@ -21,11 +31,17 @@ def _views() -> Iterator[Row]:
         ("of heads", normal(Scaled(8), 128, 12, 64), [0, 2, 1, 3]),
         ("to channels last", IMAGE, [0, 2, 3, 1]),
         ("of a photo", normal(Scaled(1), 720, 1280, 3), [0, 3, 1, 2]),
-        ("of a photo's bytes", integers(0, 256, Scaled(1), 720, 1280, 3, dtype="uint8"), [0, 3, 1, 2]),
+        (
+            "of a photo's bytes",
+            integers(0, 256, Scaled(1), 720, 1280, 3, dtype="uint8"),
+            [0, 3, 1, 2],
+        ),
         ("float16", normal(Scaled(1024), 1024, dtype="float16"), [1, 0]),
         ("int64", integers(0, 9, Scaled(1024), 512), [1, 0]),
     ):
-        yield row(f"Transpose {regime}", [x], lambda x, p=order: x.permute(p).contiguous(), perm=order)
+        yield row(
+            f"Transpose {regime}", [x], lambda x, p=order: x.permute(p).contiguous(), perm=order
+        )
     yield row("Reshape", [TOKENS, [-1, 64]], lambda x: x.view(-1, 64).clone())
     yield row("Flatten", [IMAGE], lambda x: x.flatten(1).clone())
     yield row("Squeeze", [normal(Scaled(1024), 1, 768), [1]], lambda x: x[:, 0].clone())
@@ -33,21 +49,48 @@ def _views() -> Iterator[Row]:
     yield row("Shape", [TOKENS], lambda x: torch.tensor(x.shape))
     yield row("Size", [TOKENS], lambda x: torch.tensor(x.numel()))
     yield row("Slice", [TOKENS, [64], [704], [2]], lambda x: x[..., 64:704].clone())
-    yield row("Slice in steps", [PHOTO, [0, 1], [720, 1280], [2, 3], [2, 2]], lambda x: x[..., ::2, 1::2].clone())
+    yield row(
+        "Slice in steps",
+        [PHOTO, [0, 1], [720, 1280], [2, 3], [2, 2]],
+        lambda x: x[..., ::2, 1::2].clone(),
+    )
     yield row("Slice backwards", [TOKENS, [-1], [-769], [2], [-1]], lambda x: x.flip(2))
-    yield row("Slice of boxes", [normal(Scaled(20_000), 85), [0], [4], [1]], lambda x: x[:, :4].clone())
-    yield row("Split", [TOKENS], lambda x: [y.clone() for y in x.chunk(3, 2)], outputs=3, num_outputs=3, axis=2)
+    yield row(
+        "Slice of boxes", [normal(Scaled(20_000), 85), [0], [4], [1]], lambda x: x[:, :4].clone()
+    )
+    yield row(
+        "Split",
+        [TOKENS],
+        lambda x: [y.clone() for y in x.chunk(3, 2)],
+        outputs=3,
+        num_outputs=3,
+        axis=2,
+    )
     yield row("Concat", [IMAGE, IMAGE], lambda *x: torch.cat(x, 1), axis=1)
-    yield row("Concat of columns", [normal(Scaled(200_000), 1)] * 4, lambda *x: torch.cat(x, 1), axis=1)
+    yield row(
+        "Concat of columns", [normal(Scaled(200_000), 1)] * 4, lambda *x: torch.cat(x, 1), axis=1
+    )
     keys = normal(Scaled(8), 1, 256, 128)
     yield row("Expand", [keys, [1, 4, 1, 1]], lambda x: x.repeat(1, 4, 1, 1))
     yield row("Expand of a column", [normal(Scaled(4096), 1), [1, 256]], lambda x: x.repeat(1, 256))
     yield row("Tile", [normal(Scaled(256), 64), [4, 12]], lambda x: x.repeat(4, 12))
     yield row("DepthToSpace", [IMAGE], lambda x: nn.pixel_shuffle(x, 2), blocksize=2, mode="CRD")
     yield row("SpaceToDepth", [IMAGE], _space_to_depth, blocksize=2)
-    yield row("CenterCropPad", [PHOTO, [640, 640]], lambda x: x[..., 40:680, 320:960].clone(), axes=[2, 3])
-    for mode, theirs in (("constant",) * 2, ("reflect",) * 2, ("edge", "replicate"), ("wrap", "circular")):
-        yield row(f"Pad {mode}", [IMAGE, [0, 0, 1, 1] * 2], lambda x, m=theirs: nn.pad(x, [1] * 4, m), mode=mode)
+    yield row(
+        "CenterCropPad", [PHOTO, [640, 640]], lambda x: x[..., 40:680, 320:960].clone(), axes=[2, 3]
+    )
+    for mode, theirs in (
+        ("constant",) * 2,
+        ("reflect",) * 2,
+        ("edge", "replicate"),
+        ("wrap", "circular"),
+    ):
+        yield row(
+            f"Pad {mode}",
+            [IMAGE, [0, 0, 1, 1] * 2],
+            lambda x, m=theirs: nn.pad(x, [1] * 4, m),
+            mode=mode,
+        )
     yield row("Trilu", [normal(Scaled(4), 512, 512)], torch.triu)
     classes = integers(0, 1000, Scaled(1024))
     yield row("OneHot", [classes, 1000, [0.0, 1.0]], lambda x: nn.one_hot(x, 1000).float())
@@ -68,11 +111,21 @@ def _gathers() -> Iterator[Row]:
         ("of columns", normal(512, 2048), 1024, 1),
     ):
         indices = integers(0, data.shape[axis], Scaled(count))
-        yield row(f"Gather {regime}", [data, indices], lambda x, i, a=axis: x.index_select(a, i), axis=axis)
+        yield row(
+            f"Gather {regime}",
+            [data, indices],
+            lambda x, i, a=axis: x.index_select(a, i),
+            axis=axis,
+        )
     x = normal(Scaled(512), 1024)
     for axis in (0, 1):
         indices = integers(0, 512, Scaled(512), 1024)
-        yield row(f"GatherElements along {axis}", [x, indices], lambda x, i, a=axis: x.gather(a, i), axis=axis)
+        yield row(
+            f"GatherElements along {axis}",
+            [x, indices],
+            lambda x, i, a=axis: x.gather(a, i),
+            axis=axis,
+        )
     pairs = integers(0, 128, Scaled(20_000), 2)
     for regime, data in (("rows", normal(128, 128, 64)), ("elements", normal(128, 128))):
         yield row(f"GatherND of {regime}", [data, pairs], lambda x, i: x[i[:, 0], i[:, 1]])
@@ -97,11 +150,22 @@ def _scatters() -> Iterator[Row]:
             lambda x, i, u, fold=theirs: x.scatter_reduce(0, i, u, fold),
             reduction=ours,
         )
-    counts = [integers(0, 1, 256), integers(0, 256, Scaled(500_000)), integers(1, 2, Scaled(500_000))]
-    yield row("ScatterElements as a histogram", counts, lambda x, i, u: x.scatter_add(0, i, u), reduction="add")
+    counts = [
+        integers(0, 1, 256),
+        integers(0, 256, Scaled(500_000)),
+        integers(1, 2, Scaled(500_000)),
+    ]
+    yield row(
+        "ScatterElements as a histogram",
+        counts,
+        lambda x, i, u: x.scatter_add(0, i, u),
+        reduction="add",
+    )
     places = shuffled(Scaled(10_000)).then(lambda i: i[:, None])
     table = normal(Scaled(10_000), 64)
-    yield row("ScatterND of rows", [table, places, table], lambda x, i, u: x.index_copy(0, i[:, 0], u))
+    yield row(
+        "ScatterND of rows", [table, places, table], lambda x, i, u: x.index_copy(0, i[:, 0], u)
+    )
     yield row(
         "ScatterND add of rows",
         [table, places, table],
@@ -150,15 +214,29 @@ def _resampling() -> Iterator[Row]:
         exclude_outside=1,
     )
     sound = [normal(Scaled(1), 9, 400), None, [1.0, 1, 256]]
-    yield row("Resize of sound", sound, lambda x: nn.interpolate(x, scale_factor=256, mode="linear"), mode="linear")
-    yield row("Upsample", [features, [1.0, 1, 2, 2]], lambda x: nn.interpolate(x, scale_factor=2), opset=9)
+    yield row(
+        "Resize of sound",
+        sound,
+        lambda x: nn.interpolate(x, scale_factor=256, mode="linear"),
+        mode="linear",
+    )
+    yield row(
+        "Upsample", [features, [1.0, 1, 2, 2]], lambda x: nn.interpolate(x, scale_factor=2), opset=9
+    )
     # A coordinate's rounding error grows with the image, and moves a sample of noise by as much.
     loosely: dict[str, Any] = {"tolerance": 1e-4}
     for channels, side in ((32, 128), (3, 256)):
         warp = [normal(Scaled(1), channels, side, side), uniform(-1, 1, Scaled(1), side, side, 2)]
-        yield row(f"GridSample of {channels} channels", warp, lambda x, g: nn.grid_sample(x, g, align_corners=False), **loosely)
+        yield row(
+            f"GridSample of {channels} channels",
+            warp,
+            lambda x, g: nn.grid_sample(x, g, align_corners=False),
+            **loosely,
+        )
     size = [4, 3, 256, 256]
-    yield row("AffineGrid", [normal(4, 2, 3), size], lambda theta: nn.affine_grid(theta, size, False))
+    yield row(
+        "AffineGrid", [normal(4, 2, 3), size], lambda theta: nn.affine_grid(theta, size, False)
+    )
     regions = boxes(Scaled(300), side=50, largest=25)
     level = normal(1, 256, 50, 50)
     for ratio in (2, 0):
@@ -172,7 +250,9 @@ def _resampling() -> Iterator[Row]:
             **loosely,
         )
     numbered = regions.then(lambda r: np.pad(r, [(0, 0), (1, 0)]))
-    yield row("MaxRoiPool", [level, numbered], lambda x, r: vision.roi_pool(x, r, 7), pooled_shape=[7, 7])
+    yield row(
+        "MaxRoiPool", [level, numbered], lambda x, r: vision.roi_pool(x, r, 7), pooled_shape=[7, 7]
+    )
     yield row(
         "Col2Im",
         [normal(Scaled(1), 144, 4096), [64, 64], [3, 3]],

@@ -9,7 +9,19 @@ import torch
 from torch.nn import functional as nn
 
 import syclone
-from bench.operators.row import Operand, Row, Scaled, graph_row, integers, normal, row, traced_row, truths, uniform, weight
+from bench.operators.row import (
+    Operand,
+    Row,
+    Scaled,
+    graph_row,
+    integers,
+    normal,
+    row,
+    traced_row,
+    truths,
+    uniform,
+    weight,
+)
 from syclone import ops
 from syclone.tracing.values import call
 
@@ -17,7 +29,9 @@ TOKENS = normal(Scaled(256), 3072)
 
 
 def _control() -> Iterator[Row]:
-    yield graph_row("Constant", [TOKENS], "c = Constant<value_float=2.0>() y = Mul(x0, c)", lambda x: x * 2)
+    yield graph_row(
+        "Constant", [TOKENS], "c = Constant<value_float=2.0>() y = Mul(x0, c)", lambda x: x * 2
+    )
     yield graph_row(
         "If",
         [truths(1), TOKENS],
@@ -36,7 +50,8 @@ def _control() -> Iterator[Row]:
     yield graph_row(
         "Scan",
         [state, normal(Scaled(100), 16, 256), matrix],
-        """y = Scan<num_scan_inputs=1, body=b (float[16,256] h, float[16,256] x) => (float[16,256] k) {
+        """y = Scan<num_scan_inputs=1,
+                    body=b (float[16,256] h, float[16,256] x) => (float[16,256] k) {
                p = MatMul(h, x2) q = Add(p, x) k = Tanh(q) }>(x0, x1)""",
         _recur,
     )
@@ -74,7 +89,9 @@ def _adam(x: torch.Tensor, g: torch.Tensor, v: torch.Tensor, h: torch.Tensor) ->
 
 def _optimizers() -> Iterator[Row]:
     x, squares, domain = TOKENS, uniform(1, 2, Scaled(256), 3072), "ai.onnx.preview.training"
-    yield row(f"{domain}.Adam", [0.5, 0, x, x, x, squares], _adam, outputs=3, alpha=0.875, beta=0.75)
+    yield row(
+        f"{domain}.Adam", [0.5, 0, x, x, x, squares], _adam, outputs=3, alpha=0.875, beta=0.75
+    )
     yield row(
         f"{domain}.Adagrad",
         [0.5, 0, x, x, squares],
@@ -120,8 +137,16 @@ def _dense() -> Iterator[Row]:
         lambda a: torch.linalg.solve_triangular(a, torch.eye(512), upper=False),
         **solving,
     )
-    yield traced_row("syclone.MatVec", [normal(Scaled(2048), 1024), normal(1024)], ops.matvec, torch.mv, **solving)
-    yield traced_row("syclone.StopGradient", [TOKENS], lambda x: call("syclone.StopGradient", x), torch.clone)
+    yield traced_row(
+        "syclone.MatVec",
+        [normal(Scaled(2048), 1024), normal(1024)],
+        ops.matvec,
+        torch.mv,
+        **solving,
+    )
+    yield traced_row(
+        "syclone.StopGradient", [TOKENS], lambda x: call("syclone.StopGradient", x), torch.clone
+    )
     yield traced_row(
         "syclone.SeededUniform",
         [integers(0, 9)],
@@ -139,7 +164,11 @@ def _dense() -> Iterator[Row]:
     )
     yield traced_row(
         "syclone.ProjectedLSTM",
-        [normal(Scaled(50), 4, 128), *[weight(1, 1024, 128, depth=256)] * 2, weight(1, 128, 256, depth=256)],
+        [
+            normal(Scaled(50), 4, 128),
+            *[weight(1, 1024, 128, depth=256)] * 2,
+            weight(1, 128, 256, depth=256),
+        ],
         lambda x, w, r, p: ops.lstm(x, [ops.RecurrentLayer(w, r, projection=p)])[0],
         _projected_lstm,
         **solving,
@@ -147,7 +176,9 @@ def _dense() -> Iterator[Row]:
 
 
 def _banded(_: np.random.Generator, size: list[int]) -> syclone.sparse.CSR:
-    bands = scipy.sparse.diags_array([-1.0, -1, 5, -1, -1], offsets=[-30, -1, 0, 1, 30], shape=size * 2)
+    bands = scipy.sparse.diags_array(
+        [-1.0, -1, 5, -1, -1], offsets=[-30, -1, 0, 1, 30], shape=size * 2
+    )
     return syclone.sparse.CSR(bands.tocsr().astype("float32"))
 
 

@@ -31,9 +31,15 @@ def _conversions() -> Iterator[Row]:
         yield row(f"{domain}DequantizeLinear", [codes, 1 / 32, MIDDLE], lambda q: (q - 128.0) / 32)
     yield row("DynamicQuantizeLinear", [x], outputs=3, tolerance=1e-6)
     for name in ("QLinearAdd", "QLinearMul"):
-        yield row(f"com.microsoft.{name}", [codes, 0.02, MIDDLE, codes, 0.03, MIDDLE, 0.05, MIDDLE], tolerance=1)
+        yield row(
+            f"com.microsoft.{name}",
+            [codes, 0.02, MIDDLE, codes, 0.03, MIDDLE, 0.05, MIDDLE],
+            tolerance=1,
+        )
     image = _octets(Scaled(8), 2048, 7, 7)
-    yield row("com.microsoft.QLinearGlobalAveragePool", [image, 0.02, MIDDLE, 0.01, MIDDLE], tolerance=1)
+    yield row(
+        "com.microsoft.QLinearGlobalAveragePool", [image, 0.02, MIDDLE, 0.01, MIDDLE], tolerance=1
+    )
 
 
 def _products() -> Iterator[Row]:
@@ -44,20 +50,35 @@ def _products() -> Iterator[Row]:
     yield row("com.microsoft.QGemm", [*scaled, None, 0.5, MIDDLE], tolerance=1)
     yield row("com.microsoft.MatMulIntegerToFloat", [a, b, 0.02, 0.01, MIDDLE, ZERO])
     # An input that rounds to the other code moves a whole row of results.
-    yield row("com.microsoft.DynamicQuantizeMatMul", [normal(Scaled(256), 768), b, 0.01], tolerance=2e-3)
+    yield row(
+        "com.microsoft.DynamicQuantizeMatMul", [normal(Scaled(256), 768), b, 0.01], tolerance=2e-3
+    )
     image, filters = _octets(Scaled(1), 128, 28, 28), _filter(128, 128, 3, 3)
     yield row("ConvInteger", [image, filters, MIDDLE, ZERO], pads=[1] * 4)
-    yield row("QLinearConv", [image, 0.02, MIDDLE, filters, 0.01, ZERO, 0.5, MIDDLE], pads=[1] * 4, tolerance=1)
+    yield row(
+        "QLinearConv",
+        [image, 0.02, MIDDLE, filters, 0.01, ZERO, 0.5, MIDDLE],
+        pads=[1] * 4,
+        tolerance=1,
+    )
 
 
 def _blocks() -> Iterator[Row]:
     codes, scales = _octets(2048, 64, 16).weight, uniform(0.001, 0.01, 2048, 64).weight
     sizes: dict[str, Any] = {"K": 2048, "N": 2048, "bits": 4, "block_size": 32, "tolerance": 3e-5}
     for tokens in (1, 64):
-        yield row(f"com.microsoft.MatMulNBits of {tokens}", [normal(Scaled(tokens), 2048), codes, scales], **sizes)
+        yield row(
+            f"com.microsoft.MatMulNBits of {tokens}",
+            [normal(Scaled(tokens), 2048), codes, scales],
+            **sizes,
+        )
     yield row(
         "com.microsoft.GatherBlockQuantized",
-        [_octets(32_000, 384).weight, integers(0, 32_000, Scaled(1024)), uniform(0.001, 0.01, 32_000, 24).weight],
+        [
+            _octets(32_000, 384).weight,
+            integers(0, 32_000, Scaled(1024)),
+            uniform(0.001, 0.01, 32_000, 24).weight,
+        ],
         bits=4,
         block_size=32,
     )
@@ -74,9 +95,20 @@ def _blocks() -> Iterator[Row]:
     packed = [
         part
         for columns in (1024, 512)
-        for part in (_octets(8, columns, 256).weight, uniform(0.005, 0.01, 8, columns, 16).weight, None)
+        for part in (
+            _octets(8, columns, 256).weight,
+            uniform(0.005, 0.01, 8, columns, 16).weight,
+            None,
+        )
     ]
-    yield row("com.microsoft.QMoE", routed + packed, expert_weight_bits=4, block_size=32, tolerance=3e-5, **mixture)
+    yield row(
+        "com.microsoft.QMoE",
+        routed + packed,
+        expert_weight_bits=4,
+        block_size=32,
+        tolerance=3e-5,
+        **mixture,
+    )
 
 
 def rows() -> Iterator[Row]:

@@ -4,12 +4,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.fft
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch.nn import functional as nn
 from torchvision import ops as vision
 
 from bench.operators.movement import boxes
-from bench.operators.row import Operand, Row, Scaled, integers, normal, row, shuffled, truths, uniform
+from bench.operators.row import (
+    Operand,
+    Row,
+    Scaled,
+    integers,
+    normal,
+    row,
+    shuffled,
+    truths,
+    uniform,
+)
 
 #: Each with the axis that is worked along.
 REGIMES: dict[str, tuple[tuple[int, ...], int]] = {
@@ -42,13 +54,28 @@ def _folds() -> Iterator[Row]:
         for regime in REGIMES if is_common else ["of rows"]:
             shape, axis = REGIMES[regime]
             x = uniform(0.99, 1.01, *shape)
-            yield row(f"{name} {regime}", [x, [axis]], lambda x, f=fold, a=axis: f(x, a), tolerance=LONG_SUM)
+            yield row(
+                f"{name} {regime}",
+                [x, [axis]],
+                lambda x, f=fold, a=axis: f(x, a),
+                tolerance=LONG_SUM,
+            )
         for dtype in ("float16", "float64", "int32", "int64") if is_common else ():
             x = integers(-2, 3, Scaled(1024), 768, dtype=dtype)
             yield row(f"{name} {dtype}", [x, [1]], lambda x, f=fold: f(x, 1))
     images = normal(Scaled(8), 64, 56, 56)
-    yield row("ReduceMean over a batch", [images, [0, 2, 3]], lambda x: x.mean([0, 2, 3], True), tolerance=LONG_SUM)
-    yield row("ReduceSum of all", [uniform(0, 1, Scaled(999_983))], lambda x: x.sum(0, True), tolerance=LONG_SUM)
+    yield row(
+        "ReduceMean over a batch",
+        [images, [0, 2, 3]],
+        lambda x: x.mean([0, 2, 3], True),
+        tolerance=LONG_SUM,
+    )
+    yield row(
+        "ReduceSum of all",
+        [uniform(0, 1, Scaled(999_983))],
+        lambda x: x.sum(0, True),
+        tolerance=LONG_SUM,
+    )
     features = normal(Scaled(8), 2048, 7, 7)
     yield row("GlobalAveragePool", [features], lambda x: x.mean([2, 3], True))
     yield row("GlobalMaxPool", [features], lambda x: x.amax([2, 3], True))
@@ -58,17 +85,23 @@ def _folds() -> Iterator[Row]:
 def _along_axes() -> Iterator[Row]:
     for regime, (shape, axis) in REGIMES.items():
         x = normal(*shape)
-        yield row(f"Softmax {regime}", [x], lambda x, a=axis: x.softmax(a), axis=axis, tolerance=LONG_SUM)
+        yield row(
+            f"Softmax {regime}", [x], lambda x, a=axis: x.softmax(a), axis=axis, tolerance=LONG_SUM
+        )
         yield row(f"ArgMax {regime}", [x], lambda x, a=axis: x.argmax(a, True), axis=axis)
         yield row(f"CumSum {regime}", [x, axis], lambda x, a=axis: x.cumsum(a), tolerance=LONG_SUM)
     x, n = normal(Scaled(1024), 768), integers(0, 1000, Scaled(1024), 768)
     yield row("LogSoftmax", [x], lambda x: x.log_softmax(1))
-    yield row("Softmax float16", [normal(Scaled(1024), 768, dtype="float16")], lambda x: x.softmax(1))
+    yield row(
+        "Softmax float16", [normal(Scaled(1024), 768, dtype="float16")], lambda x: x.softmax(1)
+    )
     yield row("ArgMin", [x], lambda x: x.argmin(1, True), axis=1)
     yield row("ArgMax int64", [n], lambda x: x.argmax(1, True), axis=1)
     yield row("Hardmax", [x], lambda x: nn.one_hot(x.argmax(1), 768).float())
     yield row("CumSum int64", [n, 1], lambda x: x.cumsum(1))
-    yield row("CumProd", [uniform(0.99, 1.01, Scaled(1024), 768), 1], lambda x: x.cumprod(1), opset=26)
+    yield row(
+        "CumProd", [uniform(0.99, 1.01, Scaled(1024), 768), 1], lambda x: x.cumprod(1), opset=26
+    )
     loss = [normal(Scaled(32), 32_000), integers(0, 32_000, Scaled(32))]
     yield row("SoftmaxCrossEntropyLoss", loss, nn.cross_entropy)
     yield row("NegativeLogLikelihoodLoss", loss, nn.nll_loss)
@@ -77,10 +110,14 @@ def _along_axes() -> Iterator[Row]:
 def _distinct(*shape: int) -> Operand:
     """No two tie, as peers order ties in their own ways."""
     order = shuffled(*shape)
-    return Operand(shape, "float32", order.draw).then(lambda i: np.log((i + 1) / i.shape[-1]) * 9 + 5)
+    return Operand(shape, "float32", order.draw).then(
+        lambda i: np.log((i + 1) / i.shape[-1]) * 9 + 5
+    )
 
 
-def _suppress(corners: torch.Tensor, scores: torch.Tensor, limit: int, least: float) -> torch.Tensor:
+def _suppress(
+    corners: torch.Tensor, scores: torch.Tensor, limit: int, least: float
+) -> torch.Tensor:
     kinds, places = (scores[0] > least).nonzero().T
     kept = vision.batched_nms(corners[0, places], scores[0, kinds, places], kinds, 0.5)
     kept = kept[kinds[kept].argsort(stable=True)]
@@ -99,7 +136,9 @@ def _selections() -> Iterator[Row]:
         ("as a sort of short rows", (Scaled(2000), 100), 100),
     ):
         yield row(f"TopK {regime}", [_distinct(*shape), [k]], lambda x, k=k: x.topk(k), outputs=2)
-    yield row("TopK int64", [shuffled(Scaled(200_000)), [200_000]], lambda x: x.topk(200_000), outputs=2)
+    yield row(
+        "TopK int64", [shuffled(Scaled(200_000)), [200_000]], lambda x: x.topk(200_000), outputs=2
+    )
     columns = _distinct(64, Scaled(4096)).then(np.transpose)
     yield row("TopK of columns", [columns, [5]], lambda x: x.topk(5, 0), outputs=2, axis=0)
     for regime, x in (
@@ -129,23 +168,27 @@ def _selections() -> Iterator[Row]:
         )
 
 
+def _in_pairs(y: Any) -> Any:
+    return y[..., None].view("float32")
+
+
 def _fourier() -> Iterator[Row]:
-    # ONNX Runtime's transforms of other lengths than powers of two are this far from exact.
-    inexact = 2e-3
+    """ONNX Runtime's transforms are too slow, and too far from exact, to be the peer."""
     for batch, length in ((256, 1024), (1, 65_536), (1, 48_000), (1000, 400), (16, 4099)):
         yield row(
             f"DFT of {batch} x {length}",
             [normal(Scaled(batch), length, 2)],
             lambda x: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))),
-            tolerance=inexact,
+            scipy=lambda x: _in_pairs(scipy.fft.fft(x.view("complex64")[..., 0])),
         )
-    yield row(
-        "DFT of real numbers",
-        [normal(Scaled(256), 1024, 1)],
-        lambda x: torch.view_as_real(torch.fft.rfft(x[..., 0])),
-        onesided=1,
-        tolerance=inexact,
-    )
+    for batch, length in ((256, 1024), (1, 48_000)):
+        yield row(
+            f"DFT of {batch} x {length} real numbers",
+            [normal(Scaled(batch), length, 1)],
+            lambda x: torch.view_as_real(torch.fft.rfft(x[..., 0])),
+            scipy=lambda x: _in_pairs(scipy.fft.rfft(x[..., 0])),
+            onesided=1,
+        )
     for length, step in ((400, 160), (1024, 256), (20, 5)):
         yield row(
             f"STFT in frames of {length}",
@@ -153,7 +196,9 @@ def _fourier() -> Iterator[Row]:
             lambda x, w, n=length, step=step: torch.view_as_real(
                 x[..., 0].stft(n, step, window=w, center=False, return_complex=True).mT
             ),
-            tolerance=inexact,
+            scipy=lambda x, w, n=length, step=step: _in_pairs(
+                scipy.fft.rfft(sliding_window_view(x[..., 0], n, 1)[:, ::step] * w)
+            ),
         )
 
 

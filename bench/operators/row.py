@@ -82,8 +82,9 @@ class Row:
     operands: Sequence[Any]
     pytorch: Callable[..., Any] | None
     nodes: Sequence[onnx.NodeProto] = ()
-    opset: int = 22
+    opset: int = 21
     traced: Callable[..., Any] | None = None  #: Takes the place of the nodes.
+    scipy: Callable[..., Any] | None = None  #: Takes that of ONNX Runtime.
     tolerance: float | None = None
     is_random: bool = False
     own_operators: set[str] = field(default_factory=set)
@@ -141,9 +142,10 @@ def row(
     pytorch: Callable[..., Any] | None = None,
     *,
     outputs: int = 1,
-    opset: int = 22,
+    opset: int = 21,
     tolerance: float | None = None,
     is_random: bool = False,
+    scipy: Callable[..., Any] | None = None,
     **attributes: Any,
 ) -> Row:
     """One node. The name is its operator, and after a space its regime."""
@@ -151,7 +153,16 @@ def row(
     inputs = ["" if x is None else f"x{index}" for index, x in enumerate(operands)]
     results = [f"y{index}" for index in range(outputs)]
     node = helper.make_node(operator, inputs, results, domain=domain, **attributes)
-    return Row(name, operands, pytorch, [node], opset, tolerance=tolerance, is_random=is_random)
+    return Row(
+        name,
+        operands,
+        pytorch,
+        [node],
+        opset,
+        scipy=scipy,
+        tolerance=tolerance,
+        is_random=is_random,
+    )
 
 
 def graph_row(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+import scipy.fft
 import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as refusals
 
@@ -18,7 +19,7 @@ _STANDARD_ERRORS = 8
 
 def run_syclone(session: syclone.Session, built: Built) -> Run:
     """On a GPU, the inputs stay there, and so do the results."""
-    if not session.device.startswith("cuda"):
+    if not str(session.device).startswith("cuda"):
         return lambda: session.run(None, built.feeds)
     feeds = {
         name: syclone.to_device(getattr(x, "values", x), session.device)
@@ -38,6 +39,18 @@ def run_onnxruntime(built: Built, threads: int) -> Run | None:
     except (refusals.NotImplemented, refusals.Fail, refusals.InvalidGraph):
         return None
     return lambda: session.run(None, built.feeds)
+
+
+def run_scipy(row: Row, built: Built, threads: int) -> Run | None:
+    function = row.scipy
+    if function is None:
+        return None
+
+    def run() -> object:
+        with scipy.fft.set_workers(threads):
+            return function(*built.arrays)
+
+    return run
 
 
 def _to_torch(x: Any, device: str) -> torch.Tensor:
@@ -77,7 +90,9 @@ def as_arrays(results: Any) -> list[np.ndarray]:
 
 def _find_fault(row: Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-        return f"{ours.dtype}{list(ours.shape)}, but the peer has {theirs.dtype}{list(theirs.shape)}"
+        return (
+            f"{ours.dtype}{list(ours.shape)}, but the peer has {theirs.dtype}{list(theirs.shape)}"
+        )
     found, wanted = ours.astype("float64"), theirs.astype("float64")
     if row.is_random:
         bound = _STANDARD_ERRORS * wanted.std() / wanted.size**0.5

@@ -141,7 +141,7 @@ class Session:
         waiting for its results raises the error. A sequence is a list, and an absent optional is
         None. A `state` feeds the inputs that it keeps, unless the call does.
         """
-        if not isinstance(state, State | None):
+        if state is not None and not isinstance(state, State):
             raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")
         if isinstance(output_names, str) or not all(isinstance(n, str) for n in output_names or ()):
             raise InputError(f"output_names is {output_names!r}: expected a list of names, or None")

@@ -23,6 +23,14 @@ class KernelHook {
     return hook_(target, target, problem, details...);
   }
 
+  /// For a problem that is its own portable kernel.
+  [[nodiscard]] Launch or_portable(const Target& target, const Problem& problem) const
+    requires PortableKernel<Problem>
+  {
+    auto tuned = (*this)(target, problem);
+    return tuned ? *std::move(tuned) : Launch(problem);
+  }
+
  private:
   Hook<std::optional<Launch>(const Target&, const Problem&, Details...)> hook_;
 };

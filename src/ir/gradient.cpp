@@ -14,7 +14,7 @@ struct RuleError : ModelError {
 };
 
 /// The nodes from the first source on that depend on a source's elements. That goes on through
-/// integers, so that rules can refuse them, and ends at bools, which only choose.
+/// integers, so that rules can refuse them, and ends at bools and the like, which only choose.
 class Dependants {
  public:
   Dependants(const Values& sources, NodeId last)
@@ -25,8 +25,8 @@ class Dependants {
       if (source.id() <= last) depends_[source.id() - first_] = true;
     }
     for (NodeId id = first_; id <= last; ++id) {
-      if (graph[id].type.dtype != DType::boolean && std::ranges::count(among(graph[id]), true) != 0)
-        depends_[id - first_] = true;
+      const bool chooses = graph[id].type.dtype == DType::boolean || graph[id].op->only_chooses();
+      if (!chooses && std::ranges::count(among(graph[id]), true) != 0) depends_[id - first_] = true;
     }
   }
 

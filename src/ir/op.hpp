@@ -110,6 +110,9 @@ class Op {
   /// How many of its first operands it multiplies, which may therefore be stored as factors are.
   [[nodiscard]] virtual int factors() const { return 0; }
 
+  /// Whether it gives positions that comparisons decide. Like a truth, those have no gradient.
+  [[nodiscard]] virtual bool only_chooses() const { return false; }
+
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 

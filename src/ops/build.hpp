@@ -85,8 +85,11 @@ inline Value swap_last(Value x) { return move_axis(x, -1, -2); }
 inline Value sum(Value x, const Axes& axes) { return squeeze(reduce(Fn::add, x, axes), axes); }
 Value cumulate(Fn fn, Value x, std::int64_t axis, bool exclusive = false);
 
+/// The coordinates of the true elements, in row-major order, as [axis, element].
+Value find_true(Value mask);
+
 /// The positions of the true elements of a vector.
-Value compact(Value mask);
+inline Value compact(Value mask) { return squeeze(find_true(mask), {0}); }
 
 /// Each coordinate of row-major positions in `shape`, outermost first.
 std::vector<Value> unravel(Value positions, Value shape);

@@ -1,5 +1,7 @@
 // Fuses element-wise ops into programs.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 #include <optional>
 
@@ -22,25 +24,34 @@ struct Group {
   DType arithmetic;
 };
 
-bool fits_float(DType type) { return ops::computes_in_float(type) || type == DType::boolean; }
+/// What a program may compute in, the cheapest first.
+constexpr std::array arithmetics{DType::float32, DType::float64, DType::int64};
 
-bool fits_double(DType type) { return type == DType::float64 || type == DType::boolean; }
-
-bool all_fit(const ir::Graph& graph, const ir::Node& node, bool (*fits)(DType)) {
-  return fits(node.type.dtype) &&
-         std::ranges::all_of(node.inputs, [&](NodeId id) { return fits(graph[id].type.dtype); });
+bool holds(DType arithmetic, DType type) {
+  return type == arithmetic || type == DType::boolean ||
+         (arithmetic == DType::float32 && ops::computes_in_float(type));
 }
 
-bool can_fuse(const ir::Graph& graph, const ir::Node& node) {
+bool computes_in(DType arithmetic, const ir::Graph& graph, const ir::Node& node) {
+  const auto is_held = [&](NodeId id) { return holds(arithmetic, graph[id].type.dtype); };
+  if (arithmetic == DType::float32 && node.as<ops::Elementwise>()->fn == Fn::identity) {
+    if (ops::is_byte_integer(node.type.dtype)) return is_held(node.inputs.front());
+    if (ops::is_byte_integer(graph[node.inputs.front()].type.dtype))
+      return holds(arithmetic, node.type.dtype);
+  }
+  return holds(arithmetic, node.type.dtype) && std::ranges::all_of(node.inputs, is_held);
+}
+
+bool can_fuse(const ir::Node& node, const Target& target) {
   const auto* op = node.as<ops::Elementwise>();
-  if (op == nullptr || !is_fusible(op->fn) || node.is_fixed() || is_trackable(node.type))
-    return false;
-  const DType from = graph[node.inputs.front()].type.dtype;
-  const DType to = node.type.dtype;
-  if (op->fn == Fn::identity &&
-      (ops::is_byte_integer(from) ? fits_float(to) : ops::is_byte_integer(to) && fits_float(from)))
-    return true;
-  return all_fit(graph, node, fits_float) || all_fit(graph, node, fits_double);
+  return op != nullptr && (is_fusible(op->fn) || target.prefers().fuses_all_functions) &&
+         !node.is_fixed() && !is_trackable(node.type);
+}
+
+/// A program's constants are floats.
+bool fits_program(double number, DType arithmetic) {
+  if (arithmetic == DType::int64) return std::abs(number) <= 0x1p24;
+  return arithmetic == DType::float32 || static_cast<float>(number) == number;
 }
 
 /// A cast that rounds must be stored for the rounding to happen.
@@ -49,13 +60,13 @@ bool rounds(const ir::Node& node) {
          (is_half(node.type.dtype) || ops::is_byte_integer(node.type.dtype));
 }
 
-/// Nothing if the members are too much for one program, or mix float and double.
+/// Nothing if the members are too much for one program, or share no arithmetic.
 std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> members) {
-  const auto fits_in_double = [&](NodeId id) { return all_fit(graph, graph[id], fits_double); };
-  const bool is_wide = std::ranges::any_of(members, [&](NodeId id) {
-    return fits_in_double(id) && !all_fit(graph, graph[id], fits_float);
+  const auto* const arithmetic = std::ranges::find_if(arithmetics, [&](DType type) {
+    return std::ranges::all_of(members,
+                               [&](NodeId id) { return computes_in(type, graph, graph[id]); });
   });
-  if (is_wide && !std::ranges::all_of(members, fits_in_double)) return std::nullopt;
+  if (arithmetic == arithmetics.end()) return std::nullopt;
   std::vector<NodeId> inputs;
   const auto operand = [&](NodeId id) -> Operand {
     const auto position = [id](const std::vector<NodeId>& ids) {
@@ -63,9 +74,7 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
     };
     if (position(members) < std::ssize(members))
       return {Operand::Kind::operation, position(members)};
-    // A program's constants are floats.
-    if (const auto number = graph[id].scalar();
-        number && (!is_wide || static_cast<float>(*number) == *number))
+    if (const auto number = graph[id].scalar(); number && fits_program(*number, *arithmetic))
       return {Operand::Kind::constant, 0, static_cast<float>(*number)};
     if (position(inputs) == std::ssize(inputs)) inputs.push_back(id);
     return {Operand::Kind::input, position(inputs)};
@@ -78,13 +87,12 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
   }
   const auto program = compile(expression);
   if (!program) return std::nullopt;
-  return Group{std::move(members), std::move(inputs), *program,
-               is_wide ? DType::float64 : DType::float32};
+  return Group{std::move(members), std::move(inputs), *program, *arithmetic};
 }
 
 /// The groups by their last member. Going backwards, a node joins the group that holds all its
 /// users, so nothing is computed twice.
-std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
+std::map<NodeId, Group> find_groups(const ir::Graph& graph, const Target& target) {
   constexpr NodeId unused = -1;
   constexpr NodeId shared = -2;
   std::vector<NodeId> users_group(graph.size(), unused);
@@ -98,7 +106,7 @@ std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
   };
   const auto place = [&](NodeId id) {
     const ir::Node& node = graph[id];
-    if (!can_fuse(graph, node)) return shared;
+    if (!can_fuse(node, target)) return shared;
     if (const NodeId last = users_group[id];
         last != shared && !rounds(node) && node.type.shape == graph[last].type.shape) {
       std::vector<NodeId> members = groups.at(last).members;
@@ -120,8 +128,8 @@ std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
 
 }  // namespace
 
-ir::Graph fuse_chains(const ir::Graph& graph) {
-  const std::map<NodeId, Group> groups = find_groups(graph);
+ir::Graph fuse_chains(const ir::Graph& graph, const Target& target) {
+  const std::map<NodeId, Group> groups = find_groups(graph, target);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto found = groups.find(site.id());
     if (found == groups.end() || found->second.inputs.empty()) return {};

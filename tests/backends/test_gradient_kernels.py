@@ -131,7 +131,8 @@ def test_embedding(compare, rows, columns):
         net.input(draw.eighths([rows, columns])),
         net.input(draw.rng.integers(-rows, rows, [7, 111])),
     )
-    assert "AddRows" in compare(net, net.Gather(table, ids), lambda table, ids: table[ids])
+    kernels = compare(net, net.Gather(table, ids), lambda table, ids: table[ids])
+    assert "cpu::Scatter" in kernels or "FindTerms" in kernels
 
 
 @pytest.mark.parametrize(

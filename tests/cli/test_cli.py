@@ -121,6 +121,14 @@ def test_profile(report, tmp_path):
     assert "<script" not in page
 
 
+def test_profile_marks_reference_kernels(report, tmp_path, monkeypatch):
+    for kernels in ("tuned", "portable"):
+        monkeypatch.setenv("SYCLONE_KERNELS", kernels)
+        data = report("profile model.onnx --device cpu -i x=x.npy --runs 1 --html page.html")
+        assert {kernel["is_reference"] for kernel in data["kernels"]} == {kernels == "portable"}
+        assert ("(reference)" in (tmp_path / "page.html").read_text()) == (kernels == "portable")
+
+
 def test_tune(report, tuning_cache):
     data = report("tune model.onnx --device cpu -i x=x.npy")
     (found,) = data["problems"]

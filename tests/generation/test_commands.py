@@ -84,7 +84,9 @@ def terminal(tmp_path):
         started.append(subprocess.Popen(line, stdin=theirs, stdout=theirs, stderr=theirs))
         return started[0], wait_for, lambda text: os.write(ours, text)
 
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     yield start
+    signal.signal(signal.SIGINT, handler)
     for process in started:
         process.kill()
         process.wait()

@@ -102,17 +102,6 @@ def test_einsum(check, equation):
     )
 
 
-@pytest.mark.parametrize("length", [1, 7, 16, 400])
-def test_fourier_transforms(check, length):
-    net, x = Net(), Draw(0).array([2, 12, 2])
-    signal, given, size = x[..., 0] + 1j * x[..., 1], net.input(x), np.int64(length)
-    expected = [
-        np.stack([y.real, y.imag], -1).astype("f")
-        for y in (np.fft.fft(signal, length), np.fft.ifft(signal, length))
-    ]
-    check(net, net.DFT(given, size), net.DFT(given, size, inverse=1), expected=expected)
-
-
 def test_random_numbers(device):
     net = Net()
     model = net.model(

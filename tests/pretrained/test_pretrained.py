@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import syclone
+from bench import pipelines
 from networks import oracle, relative_error
 from syclone import hub
 
@@ -147,6 +148,12 @@ def test_gpt2_generates_with_a_state(export):
         assert relative_error(logits, expected) < BOUND
         ids, past = logits[:, -1:].argmax(-1), dict(zip(past, present, strict=True))
         assert ids == expected[:, -1:].argmax(-1)
+
+
+def test_kokoro():
+    pipeline = pipelines.PIPELINES["kokoro"](None)
+    assert pipeline.check(pipeline) < 3e-4
+    assert np.isfinite(syclone.Session(pipeline.path).run(None, pipeline.feeds)[0]).all()
 
 
 def test_piper_without_noise():

@@ -168,10 +168,10 @@ print(all(numpy.allclose(ours, theirs, atol=1e-4) for ours in (first, hosted, co
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_the_kernels_of_lesser_instruction_sets(isa):
     names = "products elementwise reductions attention quantized methods sparse solvers".split()
-    names += ["cases", "gradient_kernels", "dense_algebra"]
+    names += "cases gradient_kernels dense_algebra functions primitives fourier".split()
     files = [next(TESTS.glob(f"*/test_{name}.py")) for name in names]
     is_tuned = "(tuned or test_dense_algebra or test_gradient_kernels) and not portable"
-    selection = f"(cpu and {is_tuned}) or test_methods"
+    selection = f"(cpu and {is_tuned}) or test_methods or (test_functions and tuned)"
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", selection, *files]
     done = subprocess.run(
         command, env={**os.environ, "SYCLONE_CPU_ISA": isa}, capture_output=True, text=True

@@ -49,6 +49,11 @@ ENDLESS = {
     "kernel": """main () => (double y) {
         x = RandomUniform<shape = [1, 1, 3000, 3000], dtype = 11>()
         y = AveragePool<kernel_shape = [300, 300]>(x) }""",
+    # Each thread gets one class, and so one task.
+    "task": """main () => (int64 y) <int64 most = {9999999}, float overlap = {1}> {
+        boxes = RandomUniform<shape = [1, 3000000, 4]>()
+        scores = RandomUniform<shape = [1, 2, 3000000]>()
+        y = NonMaxSuppression(boxes, scores, most, overlap) }""",
 }
 
 

@@ -7,8 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "ops/kernels/map.hpp"
-
+#include "core/interrupt.hpp"
 #include "ops/kernels/reduce.hpp"
 #include "ops/kernels/window.hpp"
 
@@ -69,6 +68,17 @@ struct Chunks {
   std::int64_t size;
 };
 
+/// Calls `body(first, end)` for parts of a loop whose length has no bound, and lets the run be
+/// interrupted between them.
+template <class Body>
+[[gnu::always_inline]] inline void in_stages(std::int64_t count, const Body& body) {
+  constexpr std::int64_t stage = 1 << 16;
+  for (std::int64_t first = 0; first < count; first += stage) {
+    if (first != 0) poll_interrupt();
+    body(first, std::min(first + stage, count));
+  }
+}
+
 /// A kernel whose tasks are ranges of independent items.
 template <class Problem>
 struct Chunked {
@@ -76,34 +86,6 @@ struct Chunked {
   Chunks chunks;
 
   [[nodiscard]] std::int64_t tasks() const { return chunks.count(); }
-};
-
-/// Runs a program of fusible functions in float or double. An item is a tile: whole rows, or a part
-/// of one.
-struct Map : Chunked<MapProblem> {
-  static constexpr int max_tile = 512;
-
-  struct Tiling {
-    explicit Tiling(const MapProblem& problem);
-
-    std::int32_t span;  ///< What is cut into `pieces` tiles.
-    std::int32_t pieces;
-  };
-
-  Map(const MapProblem& problem, bool in_double, int threads)
-      : Map(problem, Tiling(problem), in_double, threads) {}
-  void run(std::int64_t task) const;
-
-  Tiling tiling;
-  bool in_double;
-
- private:
-  Map(const MapProblem& problem, const Tiling& tiling, bool in_double, int threads)
-      : Chunked{problem,
-                {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces,
-                 tiling.span / tiling.pieces, threads}},
-        tiling(tiling),
-        in_double(in_double) {}
 };
 
 struct Stencil : Chunked<StencilProblem> {

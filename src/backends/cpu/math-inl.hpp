@@ -48,11 +48,12 @@ HWY_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
-/// Asks for `size` floats to be brought into the L1 cache.
-HWY_INLINE void prefetch(const float* from, int size) {
-  constexpr int line_floats = 16;
+/// Asks for `size` elements to be brought into the L1 cache.
+template <class T>
+HWY_INLINE void prefetch(const T* from, std::int64_t size) {
+  constexpr int line = 64 / sizeof(T);
   HWY_UNROLL(4)
-  for (int index = 0; index < size; index += line_floats) __builtin_prefetch(from + index);
+  for (int index = 0; index < size; index += line) __builtin_prefetch(from + index);
 }
 
 /// Loads `count` elements, or a whole vector if there are more; the other lanes hold `filler`.
@@ -188,13 +189,13 @@ HWY_INLINE V exp(V x) {
                  hn::BitCast(d, hn::ShiftLeft<fraction>(hn::Sub(both, half))));
 }
 
-/// For softmax, whose arguments are at most zero or NaN. Results below 2^-126 become zero, and the
-/// relative error grows with the argument's size as its own rounding error does.
-HWY_INLINE Vec exp_of_negative(Vec x) {
+/// Results below 2^-126 become zero, and the relative error grows with the argument's size as its
+/// own rounding error does.
+HWY_INLINE Vec quick_exp(Vec x) {
   // Adding this leaves the biased exponent of the nearest power of two in the low bits.
   const Vec shifter = splat(0x1.8p23F + 127);
   const Vec log2e = splat(std::numbers::log2e_v<float>);
-  x = clamp(x, splat(-88), splat(infinity));
+  x = clamp(x, splat(-88), splat(89));
   const Vec shifted = hn::MulAdd(x, log2e, shifter);
   const Vec rest = hn::MulSub(x, log2e, hn::Sub(shifted, shifter));
   return hn::Mul(polynomial(rest, 1.0F, 6.9314700e-01F, 2.4022242e-01F, 5.5507338e-02F,
@@ -214,10 +215,29 @@ HWY_INLINE V log(V x) {
 template <class V>
 HWY_INLINE V sigmoid(V x) {
   const V one = hn::Set(hn::DFromV<V>(), 1);
+  if constexpr (std::is_same_v<V, Vec> && HWY_NATIVE_FMA)
+    return hn::Div(one, hn::Add(one, quick_exp(hn::Neg(x))));
   return hn::Div(one, hn::Add(one, exp(hn::Neg(x))));
 }
 
-/// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to one.
+/// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where tanh rounds to one.
+template <class V>
+HWY_INLINE V tanh(V x) {
+  if constexpr (std::is_same_v<V, Vec>) {
+    const Vec inner = clamp(x, splat(-10), splat(10));
+    const Vec square = hn::Mul(inner, inner);
+    const Vec numerator = polynomial(square, 1.0F, 1.33826852e-01F, 3.49745550e-03F,
+                                     2.06357872e-05F, 1.33842404e-08F);
+    const Vec denominator = polynomial(square, 1.0F, 4.67160076e-01F, 2.58843526e-02F,
+                                       3.28851398e-04F, 7.79022855e-07F);
+    // Past 9, the fit passes one.
+    return clamp(hn::Div(hn::Mul(inner, numerator), denominator), splat(-1), splat(1));
+  } else {
+    return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(hn::DFromV<V>(), x));
+  }
+}
+
+/// The same for erf.
 HWY_INLINE Vec erf(Vec x) {
   const Vec inner = clamp(x, splat(-4), splat(4));
   const Vec square = hn::Mul(inner, inner);
@@ -250,22 +270,57 @@ HWY_INLINE DoubleVec apply_fitted(DoubleVec a) {
   return load(values.data());
 }
 
+/// Integers wrap. Division is not among these.
+template <Fn F, class V>
+  requires std::is_integral_v<hn::TFromV<V>>
+HWY_INLINE V apply(V a, V b) {
+  constexpr hn::DFromV<V> d;
+  const V zero = hn::Zero(d);
+  const auto truth = [&](auto mask) HWY_ATTR { return hn::IfThenElseZero(mask, hn::Set(d, 1)); };
+  if constexpr (F == Fn::shift_left || F == Fn::shift_right) {
+    constexpr hn::RebindToUnsigned<decltype(d)> bits;
+    const auto x = hn::BitCast(bits, a);
+    const auto count = hn::BitCast(bits, b);
+    const auto is_within = hn::Lt(count, hn::Set(bits, 8 * sizeof(hn::TFromV<V>)));
+    const auto safe = hn::IfThenElseZero(is_within, count);
+    return hn::BitCast(d, hn::IfThenElseZero(is_within, F == Fn::shift_left ? hn::Shl(x, safe)
+                                                                            : hn::Shr(x, safe)));
+  }
+  switch (F) {
+    case Fn::neg: return hn::Sub(zero, a);
+    case Fn::abs: return hn::IfThenElse(hn::Lt(a, zero), hn::Sub(zero, a), a);
+    case Fn::add: return hn::Add(a, b);
+    case Fn::sub: return hn::Sub(a, b);
+    case Fn::mul: return hn::Mul(a, b);
+    case Fn::maximum: return hn::Max(a, b);
+    case Fn::minimum: return hn::Min(a, b);
+    case Fn::equal: return truth(hn::Eq(a, b));
+    case Fn::not_equal: return truth(hn::Ne(a, b));
+    case Fn::less: return truth(hn::Lt(a, b));
+    case Fn::less_equal: return truth(hn::Le(a, b));
+    case Fn::when: return hn::IfThenZeroElse(hn::Eq(a, zero), b);
+    case Fn::unless: return hn::IfThenElseZero(hn::Eq(a, zero), b);
+    case Fn::bit_and: return hn::And(a, b);
+    case Fn::bit_or: return hn::Or(a, b);
+    case Fn::bit_xor: return hn::Xor(a, b);
+    default: return a;
+  }
+}
+
 template <Fn F, class V>
 HWY_INLINE V apply(V a, V b) {
   constexpr hn::DFromV<V> d;
   const V zero = hn::Zero(d);
   const auto truth = [&](auto mask) HWY_ATTR { return hn::IfThenElseZero(mask, hn::Set(d, 1)); };
+  if constexpr (F == Fn::erf || F == Fn::gelu || F == Fn::gelu_tanh) return apply_fitted<F>(a);
   switch (F) {
     case Fn::neg: return hn::Neg(a);
     case Fn::abs: return hn::Abs(a);
     case Fn::sqrt: return hn::Sqrt(a);
     case Fn::exp: return exp(a);
     case Fn::log: return log(a);
-    case Fn::tanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(d, a));
+    case Fn::tanh: return tanh(a);
     case Fn::sigmoid: return sigmoid(a);
-    case Fn::erf:
-    case Fn::gelu:
-    case Fn::gelu_tanh: return apply_fitted<F>(a);
     case Fn::floor: return hn::Floor(a);
     case Fn::ceil: return hn::Ceil(a);
     case Fn::round: return hn::Round(a);
@@ -282,6 +337,17 @@ HWY_INLINE V apply(V a, V b) {
     case Fn::when: return hn::IfThenElse(hn::Eq(a, zero), hn::Neg(zero), b);
     case Fn::unless: return hn::IfThenElse(hn::Eq(a, zero), b, hn::Neg(zero));
     default: return a;
+  }
+}
+
+/// Folds the halves of a vector until one lane is left.
+template <Fn F, class V>
+HWY_INLINE auto fold_lanes(V x) {
+  if constexpr (hn::MaxLanes(hn::DFromV<V>()) == 1) {
+    return hn::GetLane(x);
+  } else {
+    constexpr hn::Half<hn::DFromV<V>> half;
+    return fold_lanes<F>(apply<F>(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <system_error>
@@ -70,6 +71,19 @@ class Team {
   /// Makes the members leave after the tasks that they are in.
   void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
+  /// `work` for the other members. They also leave a long task, where it calls `poll_interrupt`.
+  void help(int member) {
+    struct Cancelled {};
+    const std::function<void()> leave = [this] {
+      if (is_cancelled()) throw Cancelled{};
+    };
+    const InterruptScope scope(leave);
+    try {
+      work(member);
+    } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch): member 0 has the cause.
+    }
+  }
+
  private:
   /// A launch's index in the high half, and a count within that launch in the low one.
   class Counter {
@@ -98,8 +112,11 @@ class Team {
   [[nodiscard]] bool is_cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
 
   void await(std::int64_t tasks) const {
-    spin_until(
-        [&] { return finished_.load(std::memory_order_acquire) >= tasks || is_cancelled(); });
+    spin_until([&] {
+      if (finished_.load(std::memory_order_acquire) >= tasks || is_cancelled()) return true;
+      poll_interrupt();
+      return false;
+    });
   }
 
   /// Runs what is left of one member's share, and returns how many tasks that was.
@@ -167,7 +184,7 @@ class alignas(unshared) Worker {
       state_.wait(State::idle);
       if (State expected = State::invited;
           state_.compare_exchange_strong(expected, State::working)) {
-        team_->work(member_);
+        team_->help(member_);
         state_.store(State::idle);
       }
     }

@@ -165,9 +165,11 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
       interleaved ? split_axis(turning, 3, {pairs, 2}) : split_axis(turning, 3, {2, pairs});
   const Value a = pick(halves, axis, 0);
   const Value b = pick(halves, axis, 1);
-  return join({merge(stack({a * cosine - b * sine, a * sine + b * cosine}, axis), 3, 5),
-               narrow(x, 3, pairs * 2, extent(x, 3))},
-              3);
+  Values parts{a * cosine - b * sine, a * sine + b * cosine};
+  if (interleaved) parts = {merge(stack(parts, axis), 3, 5)};
+  const Value rest = narrow(x, 3, pairs * 2, extent(x, 3));
+  if (rest.shape()[3] != 0) parts.push_back(rest);
+  return parts.size() == 1 ? parts.front() : join(parts, 3);
 }
 
 }  // namespace syclone::ops

@@ -42,7 +42,7 @@ struct Chain final : ir::Op {
   View lower(Lowering& lowering) const override;
 
   Program program;
-  DType arithmetic;  ///< float32 or float64.
+  DType arithmetic;  ///< float32, float64 or int64.
   DType result;
   std::int64_t rank;  ///< May exceed the operands', as constants are part of the program.
 };

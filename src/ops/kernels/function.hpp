@@ -14,7 +14,7 @@ namespace syclone {
 
 /// Comparisons give 0 or 1. `maximum` and `minimum` pass NaN on.
 enum class Fn : std::uint8_t {
-  // Functions that every tuned kernel implements, and that can therefore be fused.
+  // Functions that every tuned kernel implements, and that are therefore fused on any device.
   identity,
   neg,
   abs,
@@ -43,7 +43,7 @@ enum class Fn : std::uint8_t {
   unless,  ///< b if a is zero, else -0.
   select,  ///< b if a is not zero, else c. Programs write it as `when` plus `unless`.
 
-  // Functions that only the portable kernel has.
+  // Functions that a tuned kernel may lack.
   pow,
   fmod,  ///< The remainder that has the dividend's sign.
   mod,   ///< The remainder that has the divisor's sign.
@@ -69,6 +69,7 @@ enum class Fn : std::uint8_t {
 
 constexpr bool is_fusible(Fn fn) { return fn <= Fn::select; }
 constexpr bool is_unary_fusible(Fn fn) { return fn < Fn::add; }
+constexpr bool is_unary(Fn fn) { return fn < Fn::add || (Fn::expm1 <= fn && fn <= Fn::atanh); }
 constexpr bool is_symmetric(Fn fn) {
   return fn == Fn::add || fn == Fn::mul || (Fn::maximum <= fn && fn <= Fn::not_equal);
 }

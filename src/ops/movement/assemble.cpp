@@ -5,6 +5,7 @@
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/extend.hpp"
 #include "ops/movement/view.hpp"
 
 namespace syclone::ops {
@@ -165,19 +166,9 @@ struct Pad final : ir::Op {
   Axes axes;
 };
 
-/// For each position of a padded axis, the one that it repeats.
-Value repeated_positions(const std::string& mode, Value size, Value before, Value after) {
-  const Value positions = iota(size + before + after) - before;
-  if (mode == "edge") return clamp(positions, like(size, 0), size - 1);
-  if (mode == "wrap") return apply(Fn::mod, {positions, size});
-  const Value period = (size - 1) * 2;
-  const Value folded = apply(Fn::mod, {positions, period});
-  return minimum(folded, period - folded);
-}
-
 Value define_pad(const Call& call) {
   const std::string mode = choice(call, "mode", {"constant", "reflect", "edge", "wrap"});
-  Value x = call[0];
+  const Value x = call[0];
   const Value amounts = call.list("pads", 1);
   const Axes axes =
       call[3] ? normalize_axes(call.fixed_list("axes", 3), x.rank()) : all_axes(x.rank());
@@ -189,13 +180,11 @@ Value define_pad(const Call& call) {
   const std::int64_t count = std::ssize(axes);
   require(std::ssize(amounts.type().integers()) == 2 * count, "expected ", 2 * count,
           " pads, but got the shape ", amounts.shape());
-  for (std::int64_t index = 0; index < count; ++index) {
-    const Value before = narrow(amounts, 0, index, index + 1);
-    const Value after = narrow(amounts, 0, count + index, count + index + 1);
-    if (before.scalar() == 0 && after.scalar() == 0) continue;
-    x = gather(x, repeated_positions(mode, extent(x, axes[index]), before, after), axes[index]);
-  }
-  return x;
+  return extend(x,
+                mode == "edge"   ? Border::edge
+                : mode == "wrap" ? Border::wrap
+                                 : Border::reflect,
+                axes, amounts);
 }
 
 Value define_concat(const Call& call) {

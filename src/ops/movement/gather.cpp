@@ -1,11 +1,10 @@
 // Ops that read or write elements by index. They differ only in how the axes line up.
-#include "ops/movement/gather.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/indexed.hpp"
 #include "ops/movement/padding.hpp"
 #include "ops/movement/portable/gather.hpp"
 #include "ops/movement/selection.hpp"
@@ -34,7 +33,7 @@ int widen_units(std::array<Layout, 2>& layouts, std::span<portable::Lookup::Axis
   return width;
 }
 
-void gather_portably(Emitter& emit, PendingGather gather) {
+void gather_portably(Emitter& emit, PendingIndexed gather) {
   auto& layouts = gather.layouts;
   portable::Gather outline{
       .width = widen_units(layouts, gather.lookup.axes, size_of(gather.data.dtype))};
@@ -45,7 +44,7 @@ void gather_portably(Emitter& emit, PendingGather gather) {
       [=](Binder& bind) {
         portable::Gather kernel = outline;
         kernel.data = bind.read(gather.data);
-        kernel.output = bind.write(gather.result);
+        kernel.output = bind.write(gather.picked);
         kernel.lookup = bound(gather.lookup, bind, gather.indices);
         return kernel;
       },
@@ -94,11 +93,7 @@ struct Gather final : ir::Op {
     const View indices = lowering.input(1);
     Emitter& emit = lowering.emitter();
     View result = emit.allocate(data.dtype, lowering.shape());
-    auto layouts = selection.layouts(result.shape(), data.layout, indices.layout);
-    merge_axes(layouts);
-
-    const PendingGather gather{data, indices, result, layouts,
-                               selection.lookup(emit, data.layout, indices.layout)};
+    const PendingIndexed gather(emit, selection, data, indices, result);
     if (!tuned_gather(emit.target(), emit, gather)) gather_portably(emit, gather);
     return result;
   }
@@ -210,8 +205,6 @@ auto scattering(Selection (*select)(const Call&)) {
 });
 
 }  // namespace
-
-constinit decltype(tuned_gather) tuned_gather;
 
 std::pair<Selection, Value> select_in_batch(const Selection& selection, const ir::Batching& batch) {
   constexpr std::int64_t none = Selection::AxisPair::none;

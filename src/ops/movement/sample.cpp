@@ -2,7 +2,6 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
-#include "ops/movement/portable/sample.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -21,27 +20,40 @@ struct Blend final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     const DType dtype = wide_type(lowering.type().dtype);
-    const View x = dense_input(lowering, 0);
+    // Where each point has taps of its own, many planes read them best side by side.
+    const View given = lowering.input(0);
+    constexpr std::int64_t many_planes = 8;
+    const bool turns = lowering.emitter().target().prefers().takes_long_runs &&
+                       lowering.operands()[1].rank() == 3 && given.layout.rank() == 3 &&
+                       axis == 2 && given.shape()[1] >= many_planes;
+    const Axes order = turns ? Axes{0, 2, 1} : all_axes(given.layout.rank());
+    const std::int64_t along = order[axis];
+    const View x =
+        make_dense(lowering.emitter(), given.with(given.layout.transposed(order)), given.dtype);
     const View positions = dense_input(lowering, 1);
     const View weights = dense_input(lowering, 2, dtype);
-    View result = lowering.allocate_result();
-    const Divisor outer_per_batch(x.layout.axes(positions.layout.rank() - 2, axis).size());
+    const View result =
+        lowering.emitter().allocate(lowering.storage(), permute(lowering.shape(), order));
+    const Divisor outer_per_batch(x.layout.axes(positions.layout.rank() - 2, along).size());
     visit_wide(dtype, [&]<class T>(T) {
-      lowering.emitter().launch([=, axis = axis, takes_maximum = takes_maximum](Binder& bind) {
-        return portable::Blend<T>{bind.read(x),
-                                  bind.read(positions).as<std::int64_t>(),
-                                  bind.read(weights).as<T>(),
-                                  bind.write(result),
-                                  Divisor(result.layout.strides[axis]),
-                                  Divisor(result.shape()[axis]),
-                                  outer_per_batch,
-                                  static_cast<std::int32_t>(x.shape()[axis]),
-                                  static_cast<std::int32_t>(positions.shape().back()),
-                                  takes_maximum,
-                                  static_cast<std::uint32_t>(result.layout.size())};
-      });
+      lowering.emitter().launch(
+          [=, takes_maximum = takes_maximum, target = lowering.emitter().target()](Binder& bind) {
+            const portable::Blend<T> kernel{bind.read(x),
+                                            bind.read(positions).as<std::int64_t>(),
+                                            bind.read(weights).as<T>(),
+                                            bind.write(result),
+                                            Divisor(result.layout.strides[along]),
+                                            Divisor(result.shape()[along]),
+                                            outer_per_batch,
+                                            static_cast<std::int32_t>(x.shape()[along]),
+                                            static_cast<std::int32_t>(positions.shape().back()),
+                                            takes_maximum,
+                                            static_cast<std::uint32_t>(result.layout.size())};
+            if constexpr (std::is_same_v<T, float>) return tuned_blend.or_portable(target, kernel);
+            return Launch(kernel);
+          });
     });
-    return result;
+    return result.with(result.layout.transposed(order));
   }
 
   [[nodiscard]] Value decompose(Value result) const override {
@@ -78,11 +90,16 @@ struct Blend final : ir::Op {
   bool takes_maximum;
 };
 
+/// 0, 1, ... along an axis, in the type and rank of `model`.
+Value number_taps(Value model, std::int64_t count, std::int64_t axis) {
+  return along(cast(iota(model.graph().integers({count})), model.dtype()), axis, model.rank());
+}
+
 /// The positions from `floor(coordinate) + first` on, and their distances from the coordinate.
-std::pair<Value, Value> neighbours(Value coordinates, std::int64_t first, std::int64_t count) {
-  const Value centres = unsqueeze(coordinates, {-1});
-  const Value offsets = cast(iota(coordinates.graph().integers({count})), centres.dtype()) +
-                        static_cast<double>(first);
+std::pair<Value, Value> neighbours(Value coordinates, std::int64_t first, std::int64_t count,
+                                   std::int64_t axis) {
+  const Value centres = unsqueeze(coordinates, {axis});
+  const Value offsets = number_taps(centres, count, axis) + static_cast<double>(first);
   const Value positions = apply(Fn::floor, {centres}) + offsets;
   return {cast(positions, DType::int64), positions - centres};
 }
@@ -112,10 +129,10 @@ Taps grid_taps(const Call& call, Value normalised, Value whole_size) {
   };
   const Value x = aligned ? (normalised + 1) / 2 * (size - 1) : ((normalised + 1) * size - 1) / 2;
   if (mode == "nearest")
-    return {unsqueeze(cast(apply(Fn::round, {bring_inside(x)}), DType::int64), {-1}), like(x, 1)};
-  if (mode.ends_with("linear")) return linear_taps(bring_inside(x));
-  const Taps taps = cubic_taps(x, -0.75);
-  return {cast(bring_inside(cast(taps.positions, x.dtype())), DType::int64), taps.weights};
+    return {unsqueeze(cast(apply(Fn::round, {bring_inside(x)}), DType::int64), {0}), like(x, 1), 0};
+  if (mode.ends_with("linear")) return linear_taps(bring_inside(x), 0);
+  const Taps taps = cubic_taps(x, -0.75, 0);
+  return {cast(bring_inside(cast(taps.positions, x.dtype())), DType::int64), taps.weights, 0};
 }
 
 Value define_grid_sample(const Call& call) {
@@ -186,11 +203,11 @@ Value define_deform_conv(const Call& call) {
                           pixel_places[axis] * setting("strides", axis, 1) -
                           setting("pads", axis, 0);
     const Taps own =
-        linear_taps(merge(cast(regular, shifts.dtype()) + pick(shifts, 2, axis), 1, 3));
+        linear_taps(merge(cast(regular, shifts.dtype()) + pick(shifts, 2, axis), 1, 3), 0);
     taps = axis == 0 ? own : combine(taps, own, extent(x, axis + 2));
   }
   if (call[4])
-    taps.weights = taps.weights * reshape_to(widen(call[4]), {batch, tap_count * pixel_count, 1});
+    taps.weights = taps.weights * reshape_to(widen(call[4]), {1, batch, tap_count * pixel_count});
   const Value planes = merge(split_axis(merge(x, 2, x.rank()), 1, {fields, -1}), 0, 2);
   const Value columns = reshape_to(blend(planes, 2, taps),
                                    {extent(x, 0), groups, extent(w, 1) * tap_count, pixel_count});
@@ -207,6 +224,8 @@ Value define_deform_conv(const Call& call) {
 
 }  // namespace
 
+constinit decltype(tuned_blend) tuned_blend;
+
 Value linear_weight(Value distance) {
   return maximum(like(distance, 1) - magnitude(distance), like(distance, 0));
 }
@@ -217,22 +236,22 @@ Value cubic_weight(Value distance, double a) {
                 (((d - 5) * d + 8) * d - 4) * a);
 }
 
-Taps linear_taps(Value coordinates) {
-  const auto [positions, distances] = neighbours(coordinates, 0, 2);
+Taps linear_taps(Value coordinates, std::int64_t axis) {
+  const auto [positions, distances] = neighbours(coordinates, 0, 2, axis);
   // Without a kink at a whole coordinate, the slope there is that towards the next position.
-  const Value signs = 1 - cast(iota(coordinates.graph().integers({2})), distances.dtype()) * 2;
-  return {positions, distances * signs + 1};
+  const Value signs = 1 - number_taps(distances, 2, axis) * 2;
+  return {positions, distances * signs + 1, axis};
 }
 
-Taps cubic_taps(Value coordinates, double a) {
-  const auto [positions, distances] = neighbours(coordinates, -1, 4);
-  return {positions, cubic_weight(distances, a)};
+Taps cubic_taps(Value coordinates, double a, std::int64_t axis) {
+  const auto [positions, distances] = neighbours(coordinates, -1, 4, axis);
+  return {positions, cubic_weight(distances, a), axis};
 }
 
 Taps combine(const Taps& outer, const Taps& inner, Value size) {
-  const auto pair_up = [](Value a, Value b, const auto& merge_pair) {
-    const Value joined = merge_pair(unsqueeze(a, {-1}), unsqueeze(b, {-2}));
-    return merge(joined, joined.rank() - 2, joined.rank());
+  const auto pair_up = [&](Value a, Value b, const auto& merge_pair) {
+    const std::int64_t axis = normalize_axis(outer.axis, a.rank());
+    return merge(merge_pair(unsqueeze(a, {axis + 1}), unsqueeze(b, {axis})), axis, axis + 2);
   };
   const auto weights_of = [](const Taps& taps) {
     return expand(taps.weights, shape_of(taps.positions));
@@ -244,15 +263,15 @@ Taps combine(const Taps& outer, const Taps& inner, Value size) {
                   near_row * size + column, like(row, -1));
   };
   return {pair_up(outer.positions, inner.positions, locate),
-          pair_up(weights_of(outer), weights_of(inner), std::multiplies())};
+          pair_up(weights_of(outer), weights_of(inner), std::multiplies()), outer.axis};
 }
 
 Value blend(Value x, std::int64_t axis, const Taps& taps, bool takes_maximum) {
   const Value shape = shape_of(cast(taps.positions, taps.weights.dtype()) * taps.weights);
-  const Value blended =
-      ir::make<Blend>({is_float(x.dtype()) ? x : widen(x), expand(taps.positions, shape),
-                       expand(taps.weights, shape)},
-                      normalize_axis(axis, x.rank()), takes_maximum);
+  const auto arrange = [&](Value part) { return move_axis(expand(part, shape), taps.axis, -1); };
+  const Value blended = ir::make<Blend>(
+      {is_float(x.dtype()) ? x : widen(x), arrange(taps.positions), arrange(taps.weights)},
+      normalize_axis(axis, x.rank()), takes_maximum);
   return cast(blended, x.dtype());
 }
 

@@ -3,8 +3,9 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/movement/indexed.hpp"
 #include "ops/movement/padding.hpp"
-#include "ops/movement/portable/embed.hpp"
+#include "ops/movement/portable/scatter.hpp"
 #include "ops/movement/selection.hpp"
 #include "ops/reduce/sort.hpp"
 
@@ -16,23 +17,27 @@ using ir::Dims;
 /// Each element's position in row-major order.
 Value number_elements(Value x) { return reshape_like(iota(extent(flatten(x), 0)), x); }
 
-/// Adds whole rows to a table, with a work-item for each run of the table. See embed.hpp.
-View add_rows(Lowering& lowering, const Selection& selection) {
-  Emitter& emit = lowering.emitter();
-  const View indices = dense_input(lowering, 1);
-  const View terms = dense_input(lowering, 2);
-  View table = lowering.input(0);
+/// Gives each row of the data a work-item, which folds its own updates. See portable/scatter.hpp.
+void scatter_by_sorting(Emitter& emit, const PendingIndexed& scatter, Fn fn, View table,
+                        DType type) {
+  const View result = scatter.data;
+  const auto& [run, data, tuples] = scatter.runs;
+  const View terms = make_dense(emit, scatter.picked, scatter.picked.dtype);
   const bool is_uniform = table.layout.bounds().first == table.layout.bounds().second;
-  if (!is_uniform) table = dense_input(lowering, 0);
-  const std::int64_t size = table.shape().front();
-  const std::int64_t count = indices.layout.size();
+  if (!is_uniform) table = make_dense(emit, table, table.dtype);
+  const std::int64_t size = result.layout.size() / run;
+  const std::int64_t count = data.size();
 
   const View rows = emit.allocate(DType::int32, {count, 1});
-  portable::Lookup lookup = selection.lookup(emit, table.layout, indices.layout);
-  lookup.axes[0].stride = 1;
+  const portable::NumberRows numbering{.data_at = Indexer(data),
+                                       .tuple_at = Indexer(tuples),
+                                       .columns = Divisor(run),
+                                       .count = static_cast<std::uint32_t>(count)};
   emit.launch([=](Binder& bind) {
-    return portable::NumberRows{bound(lookup, bind, indices), bind.write(rows).as<std::int32_t>(),
-                                static_cast<std::uint32_t>(count)};
+    portable::NumberRows kernel = numbering;
+    kernel.lookup = bound(scatter.lookup, bind, scatter.indices);
+    kernel.rows = bind.write(rows).as<std::int32_t>();
+    return kernel;
   });
   const View order = launch_sort(emit, rows, {count}, false);
   const View starts = emit.allocate(DType::int32, {size + 1});
@@ -42,21 +47,36 @@ View add_rows(Lowering& lowering, const Selection& selection) {
                                bind.write(starts).as<std::int32_t>(), to_int32(count),
                                static_cast<std::uint32_t>(size + 1)};
   });
-  View result = lowering.allocate_result();
-  const std::int64_t columns = result.layout.size() / size;
-  visit_width(emit.target(), columns, [&]<int Width>(std::integral_constant<int, Width>) {
-    emit.launch([=](Binder& bind) {
-      return portable::AddRows<Width>{bind.read(table),
-                                      is_uniform,
-                                      bind.read(terms),
-                                      bind.read(order).as<std::int32_t>(),
-                                      bind.read(starts).as<std::int32_t>(),
-                                      bind.write(result),
-                                      Divisor(columns / Width),
-                                      static_cast<std::uint32_t>(result.layout.size() / Width)};
+  const auto sorted = [=](Binder& bind) {
+    return portable::SortedTerms{bind.read(table),
+                                 is_uniform,
+                                 bind.read(terms),
+                                 bind.read(order).as<std::int32_t>(),
+                                 bind.read(starts).as<std::int32_t>(),
+                                 bind.write(result)};
+  };
+  const auto elements = static_cast<std::uint32_t>(result.layout.size());
+  if (constexpr int width = portable::AddRows::width;
+      fn == Fn::add && computes_in_float(type) && run % width == 0) {
+    emit.launch([=, runs = Divisor(run / width)](Binder& bind) {
+      return portable::AddRows{sorted(bind), runs, elements / width};
+    });
+    return;
+  }
+  visit_arithmetic(type, [&]<class T>(T) {
+    emit.launch([=, columns = Divisor(run)](Binder& bind) {
+      return portable::FoldRows<T>{sorted(bind), fn, columns, elements};
     });
   });
-  return result;
+}
+
+/// Whether a scatter's runs are whole rows of its data, when that is taken as a matrix.
+bool runs_are_rows(const PendingIndexed& scatter) {
+  const auto is_whole = [&](std::int64_t count) { return count % scatter.runs.length == 0; };
+  const Layout& data = scatter.runs.data;
+  return scatter.data.layout.size() != 0 && is_whole(scatter.data.layout.size()) &&
+         (data.size() == 1 || std::ranges::all_of(data.strides, is_whole)) &&
+         std::ranges::all_of(scatter.lookup.axes, is_whole, &portable::Lookup::Axis::stride);
 }
 
 struct Scatter final : ir::Op {
@@ -75,15 +95,16 @@ struct Scatter final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
-    if (fn == Fn::add && selection.takes_slices() && selection.looked_up.front() == 0 &&
-        emit.target().is_tuned() && computes_in_float(lowering.type().dtype) &&
-        product(lowering.operands()[2].shape) != 0)
-      return add_rows(lowering, selection);
+    const View initial = lowering.input(0);
     const View indices = lowering.input(1);
     const View updates = lowering.input(2);
     View result = lowering.allocate_result();
-    copy(emit, lowering.input(0), result);
-    if (updates.layout.size() == 0) return result;
+    if (updates.layout.size() == 0) {
+      copy(emit, initial, result);
+      return result;
+    }
+    const PendingIndexed pending(emit, selection, result, indices, updates);
+    if (tuned_scatter(emit.target(), emit, pending, fn, initial)) return result;
 
     // Updates can meet only along the axes that the data does not move with. Those come last.
     Axes order = all_axes(updates.layout.rank());
@@ -98,11 +119,19 @@ struct Scatter final : ir::Op {
     const auto steps = [&](const Layout& layout) {
       return layout.transposed(order).axes(split, layout.rank());
     };
+    // A work-item of the portable kernel takes all steps of its lane in turn.
+    constexpr std::int64_t many_steps = 64;
+    if (emit.target().is_tuned() && steps(updates.layout).size() > many_steps &&
+        runs_are_rows(pending)) {
+      scatter_by_sorting(emit, pending, fn, initial, lowering.type().dtype);
+      return result;
+    }
+    copy(emit, initial, result);
     const auto layouts = selection.layouts(updates.shape(), result.layout, indices.layout);
     visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
       const portable::Scatter<T> outline{
           .fn = fn,
-          .lookup = selection.lookup(emit, result.layout, indices.layout),
+          .lookup = pending.lookup,
           .data_at = Indexer(lanes(layouts[0])),
           .tuple_of_lane = Indexer(lanes(layouts[1])),
           .tuple_of_step = Indexer(steps(layouts[1])),

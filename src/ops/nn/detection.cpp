@@ -1,56 +1,9 @@
-// Operators on boxes and regions of interest.
+// Operators on regions of interest.
 #include "ops/build.hpp"
-#include "ops/elementwise/map.hpp"
 #include "ops/movement/sample.hpp"
-#include "ops/nn/portable/suppress.hpp"
 
 namespace syclone::ops {
 namespace {
-
-/// Operands, as `portable::Suppress` has them: boxes, order, limit and overlap.
-struct Suppress final : ir::Op {
-  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    return {DType::int64, operands[1].shape};
-  }
-
-  View lower(Lowering& lowering) const override {
-    const View boxes = dense_input(lowering, 0, DType::float32);
-    const View order = dense_input(lowering, 1);
-    const View limit = dense_input(lowering, 2);
-    const View overlap = dense_input(lowering, 3, DType::float32);
-    View result = lowering.allocate_result();
-    lowering.emitter().launch([=](Binder& bind) {
-      const Extents& shape = order.shape();
-      return portable::Suppress{
-          bind.read(boxes).as<float>(),          bind.read(order).as<std::int64_t>(),
-          bind.read(limit).as<std::int64_t>(),   bind.read(overlap).as<float>(),
-          bind.write(result).as<std::int64_t>(), static_cast<std::int32_t>(shape[2]),
-          static_cast<std::uint32_t>(shape[1]),  static_cast<std::uint32_t>(shape[0] * shape[1])};
-    });
-    return result;
-  }
-};
-
-Value define_non_max_suppression(const Call& call) {
-  const Value scores = input_of_rank(call, 1, 3);
-  const Value boxes = reshape_to(call[0], {extent(scores, 0), extent(scores, 2), 4});
-  const Value first = narrow(boxes, 2, 0, 2);
-  const Value second = narrow(boxes, 2, 2, 4);
-  const Value corners = call.flag("center_point_box")
-                            ? join({first - second / 2, first + second / 2}, 2)
-                            : join({minimum(first, second), maximum(first, second)}, 2);
-  Value order = sort_positions(unsqueeze(scores, {3}), extent(scores, 2), true);
-  if (call[4]) {
-    const Value sorted = invoke("GatherElements", {scores, order}, {{"axis", std::int64_t{2}}});
-    order = select(less(as_scalar(call[4]), sorted), order, like(order, -1));
-  }
-  const Value kept =
-      flatten(ir::make<Suppress>({corners, order, call[2] ? as_scalar(call[2]) : like(order, 0),
-                                  call[3] ? as_scalar(call[3]) : like(scores, 0)}));
-  const Value places = compact(less_equal(like(kept, 0), kept));
-  const std::vector<Value> coordinates = unravel(places, shape_of(scores));
-  return stack({coordinates[0], coordinates[1], gather(kept, places, 0)}, 1);
-}
 
 /// Folds taps of the shapes [region, bin, tap] along y and x into [region, channel, y, x].
 Value pool_regions(Value x, Value images, Taps rows, Taps columns, bool takes_maximum) {
@@ -146,7 +99,6 @@ Value define_max_roi_pool(const Call& call) {
 
 [[maybe_unused]] const bool has_detection_operators = ir::register_operators({
     {"MaxRoiPool", define_max_roi_pool},
-    {"NonMaxSuppression", define_non_max_suppression},
     {"RoiAlign", define_roi_align},
 });
 

@@ -131,24 +131,6 @@ Value define_max_unpool(const Call& call) {
                  shape);
 }
 
-Value define_col2im(const Call& call) {
-  const Value columns = input_of_rank(call, 0, 3);
-  const Shape block = ir::fixed_integers(call[2]);
-  Call window = call;
-  window.inputs = {
-      filled(call.graph, 0, columns.dtype(),
-             {extent(columns, 0), extent(columns, 1) / static_cast<double>(element_count(block)),
-              call[1]})};
-  const Value planes = merge(window[0], 2, window[0].rank());
-  const Value pixels = flatten(transpose(pixels_of(window, block), {1, 0}));
-  const Value updates = reshape_to(columns, {shape_of(planes, 0, 2), extent(pixels, 0)});
-  // What falls in the padding goes to a spare place at the end.
-  const Value sums = invoke("ScatterElements",
-                            {pad_axis(planes, 2, 0, 1), expand(pixels, shape_of(updates)), updates},
-                            {{"axis", std::int64_t{2}}, {"reduction", "add"}});
-  return reshape(narrow(sums, 2, 0, extent(planes, 2)), shape_of(window[0]));
-}
-
 [[maybe_unused]] const bool has_pool_operators = ir::register_operators({
     {"AveragePool",
      [](const Call& call) {
@@ -156,7 +138,6 @@ Value define_col2im(const Call& call) {
            call, call[0],
            call.flag("count_include_pad") ? Pooling::average_with_padding : Pooling::average);
      }},
-    {"Col2Im", define_col2im},
     {"GlobalLpPool",
      [](const Call& call) {
        return norm(call, [](Value x) { return reduce(Fn::add, x, spatial_axes(x)); });

@@ -1,9 +1,8 @@
-// Running sums and products, and the operators that select by a mask.
-#include "ops/reduce/portable/cumulate.hpp"
-
+// Running sums and products.
 #include "ops/build.hpp"
 #include "ops/control.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/reduce/scan.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -16,18 +15,9 @@ struct Cumulate final : ir::Op {
   }
 
   View lower(Lowering& lowering) const override {
-    const View x = dense_input(lowering, 0);
+    const View x = dense_input(lowering, 0, lowering.storage());
     View result = lowering.allocate_result();
-    const auto length = static_cast<std::int32_t>(x.shape()[axis]);
-    const auto inner = static_cast<std::int32_t>(x.layout.strides[axis]);
-    const auto lines = static_cast<std::uint32_t>(x.layout.size() / length);
-    visit_arithmetic(lowering.type().dtype, [&]<class T>(T) {
-      using Total = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-      lowering.emitter().launch([=, fn = fn, exclusive = exclusive](Binder& bind) {
-        return portable::Cumulate<Total>{fn,     exclusive, bind.read(x), bind.write(result),
-                                         length, inner,     lines};
-      });
-    });
+    launch_scan(lowering.emitter(), fn, exclusive, x, axis, result);
     return result;
   }
 
@@ -81,36 +71,15 @@ auto cumulative(Fn fn) {
   };
 }
 
-Value define_non_zero(const Call& call) {
-  const Value x = call[0].rank() == 0 ? flatten(call[0]) : call[0];
-  return stack(unravel(compact(cast(flatten(x), DType::boolean)), shape_of(x)), 0);
-}
-
-Value define_compress(const Call& call) {
-  return gather(call.has("axis") ? call[0] : flatten(call[0]), compact(input_of_rank(call, 1, 1)),
-                call.integer("axis", 0));
-}
-
 [[maybe_unused]] const bool has_cumulate_operators = ir::register_operators({
-    {"Compress", define_compress},
     {"CumProd", cumulative(Fn::mul)},
     {"CumSum", cumulative(Fn::add)},
-    {"NonZero", define_non_zero},
 });
 
 }  // namespace
 
 Value cumulate(Fn fn, Value x, std::int64_t axis, bool exclusive) {
   return ir::make<Cumulate>({x}, fn, normalize_axis(axis, x.rank()), exclusive);
-}
-
-Value compact(Value mask) {
-  // False elements all go to a spare place at the end.
-  const Value size = extent(mask, 0);
-  const Value counts = cumulate(Fn::add, pad_axis(cast(mask, DType::int64), 0, 1, 0), 0);
-  const Value places = select(mask, narrow(counts, 0, 0, size), size);
-  const Value spread = invoke("ScatterElements", {counts, places, iota(size)});
-  return narrow(spread, 0, 0, narrow(counts, 0, size, size + 1));
 }
 
 }  // namespace syclone::ops

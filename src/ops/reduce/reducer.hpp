@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "device/hook.hpp"
-#include "device/launch.hpp"
+#include "device/lowering.hpp"
 #include "ops/kernels/reduce.hpp"
 
 namespace syclone::ops {
@@ -41,5 +41,9 @@ class Reducer {
 
 /// Gives an object that lives as long as the process.
 extern Hook<const Reducer*()> tuned_reducer;
+
+/// A reduction of a type that a `Reducer` does not take. Both views are dense and not empty.
+extern Hook<bool(Emitter&, const ReduceProblem& outline, const View& x, const View& result)>
+    tuned_fold;
 
 }  // namespace syclone::ops

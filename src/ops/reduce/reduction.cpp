@@ -30,6 +30,9 @@ View reduce_once(Emitter& emit, const ReduceProblem& outline, const View& x, DTy
         .launch(emit, rows, std::nullopt, result);
     return result;
   }
+  if (!computes_in_float(type) && x.layout.size() > 0 &&
+      tuned_fold(target, emit, outline, x, result))
+    return result;
   visit_arithmetic(type == DType::boolean ? DType::uint64 : type, [&]<class T>(T) {
     emit.launch([=, reducer = find_reducer(target, type)](Binder& bind) {
       ReduceProblem problem = outline;
@@ -114,12 +117,26 @@ View multiply(Emitter& emit, const View& a, const View& b, DType type) {
 }  // namespace
 
 constinit decltype(tuned_reducer) tuned_reducer;
+constinit decltype(tuned_fold) tuned_fold;
 
 View launch_reduction(Emitter& emit, const Reduction& reduction, const View& given,
                       const Axes& axes, DType type, DType storage,
                       const std::optional<View>& given_factors) {
   const Reducer* reducer = find_reducer(emit.target(), type);
   const auto input_type = reducer != nullptr ? reducer->input_type() : std::nullopt;
+
+  // Long rows are reduced where they lie, which leaves little to rearrange for the other axes.
+  constexpr std::int64_t long_row = 32;
+  Axes trailing;
+  for (auto axis = given.layout.rank() - 1; std::ranges::binary_search(axes, axis); --axis)
+    trailing.insert(trailing.begin(), axis);
+  if (reducer != nullptr && !trailing.empty() && trailing != axes && given.layout.is_dense() &&
+      given.layout.axes(trailing.front(), given.layout.rank()).size() >= long_row) {
+    const View rows =
+        launch_reduction(emit, reduction, given, trailing, type, DType::float32, given_factors);
+    return launch_reduction(emit, reduction, rows,
+                            Axes(axes.begin(), axes.end() - std::ssize(trailing)), type, storage);
+  }
 
   // The reduced axes are brought together where the last of them is.
   Axes order = all_axes(given.layout.rank());

@@ -56,38 +56,6 @@ std::vector<Value> define_top_k(const Call& call) {
       move_axis(positions, -1, axis)};
 }
 
-/// The first or last position of the extreme along `axis`, which stays. NaN is extreme.
-Value extreme_position(Fn fn, Value x, std::int64_t axis, bool last) {
-  // Floats hold short axes' positions exactly, and have faster kernels.
-  const ir::Dim& length = x.shape()[normalize_axis(axis, x.rank())];
-  require(length != 0, "the axis is empty");
-  const DType type =
-      length.is_constant() && length.value() <= 1 << 24 ? DType::float32 : DType::int64;
-  const Value is_extreme = either(equal(x, reduce(fn, x, {axis})), apply(Fn::not_equal, {x, x}));
-  const Value other = last ? x.graph().scalar(0, type) : cast(as_scalar(extent(x, axis)) - 1, type);
-  const Value candidates = select(is_extreme, cast(positions_along(x, axis), type), other);
-  return cast(reduce(last ? Fn::maximum : Fn::minimum, candidates, {axis}), DType::int64);
-}
-
-auto arg_extreme(Fn fn) {
-  return [fn](const Call& call) {
-    const std::int64_t axis = call.integer("axis", 0);
-    const Value position = extreme_position(fn, call[0], axis, call.flag("select_last_index"));
-    return call.flag("keepdims", true) ? position : squeeze(position, {axis});
-  };
-}
-
-Value define_hardmax(const Call& call) {
-  const Value given = call[0];
-  const std::int64_t axis =
-      normalize_axis(call.integer("axis", call.opset < 13 ? 1 : -1), given.rank());
-  const Value x = call.opset < 13 ? merge(given, axis, given.rank()) : given;
-  return reshape(
-      cast(equal(positions_along(x, axis), extreme_position(Fn::maximum, x, axis, false)),
-           x.dtype()),
-      shape_of(given));
-}
-
 std::vector<Value> define_unique(const Call& call) {
   const std::int64_t axis = call.integer("axis", 0);
   const Value x = call.has("axis") ? call[0] : flatten(call[0]);
@@ -98,8 +66,10 @@ std::vector<Value> define_unique(const Call& call) {
 
   const Value ranks = iota(size);
   const Value previous = gather(sorted, maximum(ranks - 1, like(ranks, 0)), 0);
-  const Value differences = sum(cast(apply(Fn::not_equal, {sorted, previous}), DType::int64), {1});
-  const Value is_new = either(cast(differences, DType::boolean), equal(ranks, like(ranks, 0)));
+  Value differs = apply(Fn::not_equal, {sorted, previous});
+  if (rows.shape().back() != 1)
+    differs = cast(reduce(Fn::add, cast(differs, DType::int64), {1}), DType::boolean);
+  const Value is_new = either(squeeze(differs, {1}), equal(ranks, like(ranks, 0)));
   const Value starts = compact(is_new);
   const Value groups = extent(starts, 0);
 
@@ -120,16 +90,16 @@ std::vector<Value> define_unique(const Call& call) {
 }
 
 [[maybe_unused]] const bool has_sort_operators = ir::register_operators({
-    {"ArgMax", arg_extreme(Fn::maximum)},
-    {"ArgMin", arg_extreme(Fn::minimum)},
-    {"Hardmax", define_hardmax},
     {"TopK", define_top_k},
     {"Unique", define_unique},
 });
 
 }  // namespace
 
+constinit decltype(tuned_sort) tuned_sort;
+
 View launch_sort(Emitter& emit, const View& keys, const Shape& shape, bool descending) {
+  if (const auto tuned = tuned_sort(emit.target(), emit, keys, shape, descending)) return *tuned;
   const std::int64_t rows = element_count(shape) / shape.back();
   std::optional<View> from;
   visit_arithmetic(keys.dtype, [&]<class T>(T) {

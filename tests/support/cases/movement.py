@@ -79,3 +79,16 @@ def scatter_and_gather_elements(draw, scale, reduction):
         return y, y.gather(1, index)
 
     return Case.of(net, [y, net.GatherElements(y, places, axis=1)], function)
+
+
+add_layer(
+    "enlarge",
+    lambda n, x: n.Resize(x, "", np.float32([1, 3, 2])),
+    lambda x: x.repeat_interleave(3, 1).repeat_interleave(2, 2),
+)
+add(
+    "col2im",
+    lambda n, x: n.Col2Im(x, [3, 4], [2, 3], pads=[0, 1, 0, 1]),
+    lambda x: F.fold(x, [3, 4], [2, 3], padding=[0, 1]),
+    [N, 12, 8],
+)

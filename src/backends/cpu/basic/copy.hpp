@@ -4,18 +4,15 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels.hpp"
-#include "ops/movement/portable/gather.hpp"
 
 namespace syclone::cpu {
 
-/// Runs of adjacent bytes, whose positions count elements. Without indices, it is a plain copy.
+/// Runs of adjacent bytes, whose positions count elements.
 struct CopyProblem {
   Source input;
   Sink output;
-  portable::Lookup lookup{};
   Indexer input_at;
   Indexer output_at;
-  Indexer tuple_at{};
   std::int32_t runs = 0;
   std::int64_t run_bytes = 0;
 };
@@ -31,10 +28,10 @@ struct Copy : Chunked<CopyProblem> {
   void run(std::int64_t task) const;
 };
 
-/// output[row][column] = input[column][row] for each batch, in floats.
+/// output[row][column] = input[column][row] for each batch.
 struct TransposeProblem {
-  const float* input = nullptr;
-  float* output = nullptr;
+  Source input;
+  Sink output;
   Indexer input_at;
   Indexer output_at;
   std::int32_t input_stride = 0;
@@ -45,12 +42,15 @@ struct TransposeProblem {
 };
 
 struct Transpose : Chunked<TransposeProblem> {
-  static constexpr int strip = 64;  ///< An item is this many rows.
+  static constexpr int strip = 64;    ///< An item is this many rows,
+  static constexpr int piece = 4096;  ///< and this many columns.
 
   Transpose(const TransposeProblem& problem, int threads)
       : Chunked{problem,
-                {std::int64_t{problem.batches} * ceil_div(problem.rows, strip),
-                 std::int64_t{problem.columns} * strip, threads}} {}
+                {std::int64_t{problem.batches} * ceil_div(problem.rows, strip) *
+                     ceil_div(problem.columns, piece),
+                 std::int64_t{std::min(problem.columns, piece)} * std::min(problem.rows, strip),
+                 threads}} {}
   void run(std::int64_t task) const;
 };
 

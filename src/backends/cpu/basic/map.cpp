@@ -1,213 +1,130 @@
 // Element-wise programs, interpreted one step at a time over tiles that stay in the L1 cache.
+#include "backends/cpu/basic/map.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 #include <utility>
 
-#include "backends/cpu/kernels.hpp"
+#include "backends/cpu/basic/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/basic/map.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/math-inl.hpp"
+#include "backends/cpu/basic/functions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-using Buffer = std::array<T, Map::max_tile>;
+using Buffer = std::array<T, Map::max_tile(sizeof(T))>;
 
+/// An operand of a step: a tile, or one vector that stands for all.
 template <class T>
-constexpr DType dtype_of = std::is_same_v<T, float> ? DType::float32 : DType::float64;
-
-/// Calls `body(done, position, length, stride)` for each evenly strided run of a tile.
-template <class Body>
-HWY_INLINE void for_each_run(const Indexer& at, std::uint32_t first, int size, const Body& body) {
-  const Indexer::Axis& inner = at.axes.front();
-  std::uint32_t outer = first;
-  int room = inner.extent.value() - inner.extent.peel(outer);
-  for (int done = 0; done < size; room = inner.extent.value()) {
-    const int length = std::min(room, size - done);
-    body(done, at(first + done), length, std::int64_t{inner.stride});
-    done += length;
-  }
-}
-
-/// Where a tile lies in memory, if it is a plain run of `T`. Else null.
-template <class T, class Elements>
-auto find_in_place(const Elements& elements, const Indexer& at, std::uint32_t first, int size) {
-  const Indexer::Axis& inner = at.axes.front();
-  std::uint32_t outer = first;
-  const bool plain = elements.type == dtype_of<T> && inner.stride == 1 &&
-                     inner.extent.peel(outer) + size <= inner.extent.value();
-  return plain ? elements.template as<T>() + at(first) : nullptr;
-}
-
-template <class T>
-void fill(T* to, int size, T value) {
-  for_each_vector<T>(size, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    store(hn::Set(hn::ScalableTag<T>(), value), to + index, count);
-  });
-}
-
-template <class Stored, class T>
-HWY_INLINE void read_run(const Stored* from, std::int64_t stride, int length, T* to) {
-  if (stride == 0) return fill(to, length, convert<T>(*from));
-  int step = 0;
-  if constexpr (std::is_same_v<Stored, T> || (sizeof(Stored) == 1 && std::is_same_v<T, float>)) {
-    for (; stride == 1 && step + lanes_of<T> <= length; step += lanes_of<T>) {
-      if constexpr (sizeof(Stored) == 1) {
-        store(hn::ConvertTo(
-                  tag, hn::PromoteTo(int_tag, hn::LoadU(hn::Rebind<Stored, Tag>(), from + step))),
-              to + step);
-      } else {
-        store(load(from + step), to + step);
-      }
-    }
-  }
-  for (; step < length; ++step) to[step] = convert<T>(from[step * stride]);
-}
-
-template <class T>
-HWY_INLINE void write_run(const T* from, int length, const Sink& to, std::int64_t position,
-                          std::int64_t stride) {
-  int step = 0;
-  if (to.type == dtype_of<T>) {
-    T* const plain = to.as<T>() + position;
-    for (; stride == 1 && step + lanes_of<T> <= length; step += lanes_of<T>)
-      store(load(from + step), plain + step);
-    for (; step < length; ++step) plain[step * stride] = from[step];
-  } else if constexpr (std::is_same_v<T, float>) {
-    const bool has_codes = stride == 1 && (to.type == DType::uint8 || to.type == DType::int8);
-    for (; has_codes && step + 4 * lanes_of<T> <= length; step += 4 * lanes_of<T>) {
-      store_low_bytes(
-          [&](int index) SYCLONE_INLINE_LAMBDA {
-            return hn::ConvertInRangeTo(int_tag, load(from + step + index));
-          },
-          to.as<std::uint8_t>() + position + step);
-    }
-  }
-  for (; step < length; ++step) to.store(position + step * stride, from[step]);
-}
-
-/// An input's elements for one tile after another.
-template <class T>
-class Reader {
- public:
-  const T* read(const MapProblem::Input& input, std::uint32_t first, int size) {
-    if (const T* in_place = find_in_place<T>(input.source, input.at, first, size)) return in_place;
-    // A vector that is broadcast over rows gives each tile the same elements.
-    const Indexer& at = input.at;
-    const bool repeats = at.axes[at.outermost].stride == 0 && at.outermost <= 1;
-    std::uint32_t outer = first;
-    const std::int64_t key = !repeats            ? first
-                             : at.outermost == 0 ? 0
-                                                 : at.axes.front().extent.peel(outer);
-    if (key == key_ && size <= size_) return buffer_.data();
-    key_ = key;
-    size_ = size;
-    visit_storage<std::is_same_v<T, double>>(input.source.type, [&]<class Stored>(Stored) HWY_ATTR {
-      for_each_run(at, first, size,
-                   [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
-                     read_run(input.source.as<Stored>() + position, stride, length, &buffer_[done]);
-                   });
-    });
-    return buffer_.data();
-  }
-
- private:
-  HWY_ALIGN Buffer<T> buffer_;
-  std::int64_t key_ = -1;
-  int size_ = 0;
+struct Operand {
+  const T* data;
+  std::int64_t step = lanes_of<T>;
 };
 
-/// A null operand stands for `constant`.
 template <Fn F, class T>
-void apply_to_tile(const T* a, const T* b, T constant, T* results, int size) {
-  const auto run = [&](const auto& first, const auto& second) SYCLONE_INLINE_LAMBDA {
-    const auto step = [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
-      store(apply<F>(first(index, count), second(index, count)), results + index, count);
-    };
-    std::int64_t index = 0;
-    if constexpr (!is_unary_fusible(F)) {
-      for (; index + 4 * lanes_of<T> <= size; index += 4 * lanes_of<T>) {
-        HWY_UNROLL(4)
-        for (int offset = 0; offset < 4 * lanes_of<T>; offset += lanes_of<T>)
-          step(index + offset, lanes_of<T>);
-      }
-    }
-    for (; index < size; index += lanes_of<T>) step(index, size - index);
+void apply_to_vectors(Operand<T> a, Operand<T> b, T* results, std::int64_t vectors) {
+  const auto step = [&](std::int64_t index) SYCLONE_INLINE_LAMBDA {
+    const auto x = load(a.data + index * a.step);
+    store(evaluate<F>(x, is_unary(F) ? x : load(b.data + index * b.step)),
+          results + index * lanes_of<T>);
   };
-  const auto from = [](const T* tile) HWY_ATTR {
-    return [tile](std::int64_t index, std::int64_t count)
-               SYCLONE_INLINE_LAMBDA { return load(tile + index, count); };
-  };
-  const auto fixed = [constant](std::int64_t, std::int64_t)
-                         SYCLONE_INLINE_LAMBDA { return hn::Set(hn::ScalableTag<T>(), constant); };
-  if (a == nullptr) return run(fixed, from(b));
-  if (is_unary_fusible(F) || b == nullptr) return run(from(a), fixed);
-  run(from(a), from(b));
+  constexpr bool is_cheap = F <= Fn::abs || (Fn::floor <= F && F <= Fn::unless && F != Fn::div);
+  constexpr int together = is_cheap && sizeof(T) <= 4 ? 4 : 1;
+  for (; vectors >= together; vectors -= together) {
+    HWY_UNROLL(4)
+    for (int index = 0; index < together; ++index) step(index);
+    a.data += together * a.step;
+    b.data += together * b.step;
+    results += together * lanes_of<T>;
+  }
+  for (int index = 0; together > 1 && index < vectors; ++index) step(index);
 }
 
 template <class T>
-constexpr auto tile_functions = []<int... Index>(std::integer_sequence<int, Index...>) {
-  return std::array{&apply_to_tile<static_cast<Fn>(Index), T>...};
-}(std::make_integer_sequence<int, static_cast<int>(Fn::select)>());
+void apply_to_tile(Fn fn, Operand<T> a, Operand<T> b, T* results, int size) {
+  static constexpr auto functions = []<int... Index>(std::integer_sequence<int, Index...>) {
+    return std::array{&apply_to_vectors<effect_on<T>(static_cast<Fn>(Index)), T>...};
+  }(std::make_integer_sequence<int, static_cast<int>(Fn::shift_right) + 1>());
+  const auto function = functions[static_cast<int>(fn)];
+  const int vectors = size / lanes_of<T>;
+  function(a, b, results, vectors);
+  if (const int rest = size % lanes_of<T>; rest != 0) {
+    HWY_ALIGN std::array<T, 2 * lanes_of<T>> tails;
+    store(load(a.data + vectors * a.step, rest), tails.data());
+    store(load(b.data + vectors * b.step, rest), tails.data() + lanes_of<T>);
+    function({tails.data()}, {tails.data() + lanes_of<T>}, tails.data(), 1);
+    store(load(tails.data()), results + size - rest, rest);
+  }
+}
 
 template <class T>
-void run_tile(const MapProblem& problem, std::span<Reader<T>> readers, std::uint32_t first,
-              int size) {
+void run_tile(const Program& program, std::span<TileReader> readers, const TileWriter& writer,
+              std::uint32_t first, int size) {
   HWY_ALIGN Buffer<T> buffer;
   HWY_ALIGN std::array<Buffer<T>, Program::max_slots> slots;
-  T* const in_place = find_in_place<T>(problem.output, problem.output_at, first, size);
-  const T* accumulator = buffer.data();
-  const Program& program = problem.program;
+  // The accumulator may still point at the last step's.
+  HWY_ALIGN std::array<std::array<T, lanes_of<T>>, 2> uniforms;
+  T* const in_place = static_cast<T*>(writer.find_in_place(first, size));
+  Operand<T> accumulator{buffer.data()};
   for (int position = 0; position < program.length; ++position) {
     const Program::Step& step = program.steps[position];
-    const T* operand = accumulator;
+    const auto uniform = [&](T value) SYCLONE_INLINE_LAMBDA {
+      store(hn::Set(hn::ScalableTag<T>(), value), uniforms[position % 2].data());
+      return Operand<T>{uniforms[position % 2].data(), 0};
+    };
+    Operand<T> operand = accumulator;
     if (step.from == Program::From::input) {
-      operand = readers[step.index].read(problem.inputs[step.index], first, size);
+      TileReader& reader = readers[step.index];
+      if (program.length == 1 && in_place != nullptr)
+        return reader.read_into(in_place, first, size);
+      operand = reader.is_uniform(first, size)
+                    ? uniform(*static_cast<const T*>(reader.read(first, 1)))
+                    : Operand<T>{static_cast<const T*>(reader.read(first, size))};
     } else if (step.from == Program::From::slot) {
-      operand = slots[step.index].data();
+      operand = {slots[step.index].data()};
     } else if (step.from == Program::From::constant) {
-      operand = nullptr;
+      operand = uniform(static_cast<T>(step.constant));
     }
 
-    const T* a = step.swapped ? operand : accumulator;
-    const T* b = step.swapped ? accumulator : operand;
-    T* results = step.save_to >= 0 ? slots[step.save_to].data() : nullptr;
-    if (position + 1 == program.length) results = in_place;
-    if (step.fn == Fn::identity && results == nullptr && a != nullptr) {
+    const Operand<T> a = step.swapped ? operand : accumulator;
+    const Operand<T> b = step.swapped ? accumulator : operand;
+    const bool is_last = position + 1 == program.length;
+    T* results = is_last ? in_place : step.save_to >= 0 ? slots[step.save_to].data() : nullptr;
+    if (step.fn == Fn::identity && results == nullptr && (a.step != 0 || !is_last)) {
       accumulator = a;  // A load only points at its operand.
       continue;
     }
     if (results == nullptr) results = buffer.data();
-    tile_functions<T>[static_cast<int>(step.fn)](a, b, step.constant, results, size);
-    accumulator = results;
+    apply_to_tile(step.fn, a, is_unary(step.fn) ? a : b, results, size);
+    accumulator = {results};
   }
-  if (in_place != nullptr) return;
-  for_each_run(problem.output_at, first, size,
-               [&](int done, std::int32_t position, int length, std::int64_t stride) HWY_ATTR {
-                 write_run(accumulator + done, length, problem.output, position, stride);
-               });
+  if (in_place == nullptr) writer.write(accumulator.data, first, size);
 }
 
 template <class T>
 void run_tiles(const Map& map, std::int64_t task) {
   constexpr int alignment = 64;
   const auto [span, pieces] = map.tiling;
-  const int piece = std::min(round_up(ceil_div(span, pieces), alignment), Map::max_tile);
-  std::array<Reader<T>, Program::max_inputs> readers;
+  const int piece = std::min(round_up(ceil_div(span, pieces), alignment), Map::max_tile(sizeof(T)));
+  std::array<TileReader, Program::max_inputs> readers;
+  for (int index = 0; index < Program::max_inputs; ++index)
+    readers[index].open(map.problem.inputs[index], map.arithmetic);
+  const TileWriter writer(map.problem, map.arithmetic);
   std::int64_t start = map.chunks.begin(task) / pieces * span;
   std::int64_t offset = map.chunks.begin(task) % pieces * piece;
   for (auto tile = map.chunks.begin(task); tile < map.chunks.end(task); ++tile) {
     const std::int64_t size =
         std::min<std::int64_t>({piece, span - offset, map.problem.count - start - offset});
     if (size > 0)
-      run_tile<T>(map.problem, readers, static_cast<std::uint32_t>(start + offset),
+      run_tile<T>(map.problem.program, readers, writer, static_cast<std::uint32_t>(start + offset),
                   static_cast<int>(size));
     offset += piece;
     if (offset == std::int64_t{pieces} * piece) {
@@ -218,7 +135,13 @@ void run_tiles(const Map& map, std::int64_t task) {
 }
 
 void run_map(const Map& map, std::int64_t task) {
-  (map.in_double ? run_tiles<double> : run_tiles<float>)(map, task);
+  switch (map.arithmetic) {
+    case DType::float32: return run_tiles<float>(map, task);
+    case DType::float64: return run_tiles<double>(map, task);
+    case DType::int32: return run_tiles<std::int32_t>(map, task);
+    case DType::int64: return run_tiles<std::int64_t>(map, task);
+    default: return run_tiles<std::uint8_t>(map, task);
+  }
 }
 
 }  // namespace

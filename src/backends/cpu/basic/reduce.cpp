@@ -49,14 +49,7 @@ HWY_INLINE float fold_row(std::int64_t size, const Term& term) {
   for (std::int64_t index = size / group * group; index < size; index += lanes)
     total = hn::IfThenElse(hn::FirstN(tag, size - index),
                            apply<F>(total, term(index, size - index)), total);
-  std::array<float, lanes> parts{};
-  store(total, parts.data());
-  for (int width = lanes / 2; width > 0; width /= 2) {
-    for (int lane = 0; lane < width; ++lane) {
-      parts[lane] = apply_fusible(F, parts[lane], parts[lane + width]);
-    }
-  }
-  return parts[0];
+  return fold_lanes<F>(total);
 }
 
 template <Fn F>
@@ -72,10 +65,6 @@ void reduce_item(const ReduceProblem& p, std::int64_t item) {
   const std::int64_t first = item % strips * Reduce::strip;
   const float* input = p.input.as<float>() + item / strips * p.length * p.inner + first;
   float* output = p.output.as<float>() + item / strips * p.inner + first;
-  if (p.inner == 1) {
-    *output = fold_row<F>(input, p.length) / divisor;
-    return;
-  }
   const std::int64_t columns = std::min<std::int64_t>(Reduce::strip, p.inner - first);
   const auto fold = [&]<int Parts>(std::integral_constant<int, Parts>, std::int64_t index,
                                    std::int64_t count) SYCLONE_INLINE_LAMBDA {
@@ -92,14 +81,33 @@ void reduce_item(const ReduceProblem& p, std::int64_t item) {
     fold(std::integral_constant<int, 1>(), index, columns - index);
 }
 
+template <Fn F>
+void reduce_items(const Reduce& reduce, std::int64_t task) {
+  const ReduceProblem p = reduce.problem;
+  const float divisor = p.mean ? static_cast<float>(p.length) : 1;
+  const std::int64_t end = reduce.chunks.end(task);
+  std::int64_t item = reduce.chunks.begin(task);
+  const auto reduce_rows = [&](const auto& fold) SYCLONE_INLINE_LAMBDA {
+    for (; item < end; ++item)
+      p.output.as<float>()[item] = fold(p.input.as<float>() + item * p.length) / divisor;
+  };
+  if (p.inner != 1) {
+    for (; item < end; ++item) reduce_item<F>(p, item);
+  } else if (p.length <= lanes) {
+    reduce_rows([&](const float* row) SYCLONE_INLINE_LAMBDA {
+      return fold_lanes<F>(load(row, p.length, neutral_element<float>(F)));
+    });
+  } else {
+    reduce_rows([&](const float* row) SYCLONE_INLINE_LAMBDA { return fold_row<F>(row, p.length); });
+  }
+}
+
 void run_reduce(const Reduce& reduce, std::int64_t task) {
-  const Fn fn = reduce.problem.fn;
-  const auto fold = fn == Fn::add       ? reduce_item<Fn::add>
-                    : fn == Fn::mul     ? reduce_item<Fn::mul>
-                    : fn == Fn::maximum ? reduce_item<Fn::maximum>
-                                        : reduce_item<Fn::minimum>;
-  for (auto item = reduce.chunks.begin(task); item < reduce.chunks.end(task); ++item) {
-    fold(reduce.problem, item);
+  switch (reduce.problem.fn) {
+    case Fn::add: return reduce_items<Fn::add>(reduce, task);
+    case Fn::mul: return reduce_items<Fn::mul>(reduce, task);
+    case Fn::maximum: return reduce_items<Fn::maximum>(reduce, task);
+    default: return reduce_items<Fn::minimum>(reduce, task);
   }
 }
 
@@ -107,7 +115,7 @@ void softmax_row(const NormalizeProblem& p, const float* x, float* y) {
   const Vec top = splat(fold_row<Fn::maximum>(x, p.columns));
   const float sum =
       fold_row<Fn::add>(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-        const Vec power = exp_of_negative(hn::Sub(load(x + index, count, -infinity), top));
+        const Vec power = quick_exp(hn::Sub(load(x + index, count, -infinity), top));
         store(power, y + index, count);
         return power;
       });
@@ -192,8 +200,8 @@ void softmax_gradient_row(const NormalizeProblem& p, const float* y, const float
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
     const Vec g = load(seed + index, count);
     const Vec result = load(y + index, count);
-    store(logarithm ? hn::NegMulAdd(exp_of_negative(result), sum, g) : (g - sum) * result,
-          to + index, count);
+    store(logarithm ? hn::NegMulAdd(quick_exp(result), sum, g) : (g - sum) * result, to + index,
+          count);
   });
 }
 

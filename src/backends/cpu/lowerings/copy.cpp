@@ -1,4 +1,4 @@
-// Copies, transposes and gathers on the CPU.
+// Copies and transposes on the CPU.
 #include "backends/cpu/basic/copy.hpp"
 
 #include <algorithm>
@@ -6,7 +6,6 @@
 
 #include "backends/cpu/kernel_set.hpp"
 #include "ops/elementwise/tuned.hpp"
-#include "ops/movement/gather.hpp"
 
 namespace syclone::cpu {
 namespace {
@@ -36,9 +35,9 @@ bool copy_transposing(Emitter& emit, const View& from, const View& to) {
   const auto& strides = from.layout.strides;
   const std::int64_t last = from.layout.rank() - 1;
   const std::int64_t across = std::ranges::find(strides, 1) - strides.begin();
-  if (to.dtype != DType::float32 || across > last || strides.back() == 0 ||
-      from.shape()[across] < 4)
-    return false;
+  // A short axis is left to the element-wise kernel, but for the colours of an image.
+  const auto is_long = [&](std::int64_t axis) { return from.shape()[axis] >= 3; };
+  if (across > last || strides.back() == 0 || !is_long(across) || !is_long(last)) return false;
   Axes order = all_axes(last + 1);
   std::rotate(order.begin() + across, order.begin() + across + 1, order.end() - 1);
   const Layout input = from.layout.transposed(order);
@@ -52,8 +51,8 @@ bool copy_transposing(Emitter& emit, const View& from, const View& to) {
                                  .columns = to_int32(input.shape[last])};
   emit.launch([=, threads = emit.target().compute_units](Binder& bind) {
     TransposeProblem problem = outline;
-    problem.input = bind.read(from).as<float>();
-    problem.output = bind.write(to).as<float>();
+    problem.input = bind.read(from);
+    problem.output = bind.write(to);
     return Transpose(problem, threads);
   });
   return true;
@@ -69,31 +68,7 @@ bool launch_copy(Emitter& emit, const View& from, const View& to) {
                                    : copy_transposing(emit, from.with(input), to.with(output));
 }
 
-/// Takes a gather in which each index picks a long run of adjacent elements.
-bool gather_runs(Emitter& emit, const ops::PendingGather& gather) {
-  const auto& [data, tuples] = gather.layouts;
-  const std::int64_t bytes = data.shape.back() * size_of(gather.data.dtype);
-  if (data.strides.back() != 1 || tuples.strides.back() != 0 || bytes < Copy::min_run_bytes)
-    return false;
-  const CopyProblem outline{.input_at = Indexer(run_starts(data)),
-                            .output_at = Indexer(run_starts(Layout::dense(data.shape))),
-                            .tuple_at = Indexer(run_starts(tuples)),
-                            .runs = static_cast<std::int32_t>(run_starts(data).size()),
-                            .run_bytes = bytes};
-  emit.launch(
-      [=, threads = emit.target().compute_units](Binder& bind) {
-        CopyProblem problem = outline;
-        problem.input = bind.read(gather.data);
-        problem.output = bind.write(gather.result);
-        problem.lookup = ops::bound(gather.lookup, bind, gather.indices);
-        return Copy(problem, threads);
-      },
-      gather.work());
-  return true;
-}
-
-[[maybe_unused]] const bool has_copies =
-    ops::tuned_copy.add(kernels, launch_copy) && ops::tuned_gather.add(kernels, gather_runs);
+[[maybe_unused]] const bool has_copies = ops::tuned_copy.add(kernels, launch_copy);
 
 }  // namespace
 }  // namespace syclone::cpu

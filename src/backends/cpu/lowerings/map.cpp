@@ -1,31 +1,38 @@
 // Element-wise programs on the CPU.
-#include <utility>
+#include "backends/cpu/basic/map.hpp"
+
+#include <algorithm>
 
 #include "backends/cpu/kernel_set.hpp"
-#include "backends/cpu/kernels.hpp"
+#include "ops/elementwise/map.hpp"
 #include "ops/elementwise/tuned.hpp"
 
 namespace syclone::cpu {
 namespace {
 
-/// The kernel pays for each run along the innermost axis, so a short axis is moved outwards.
-ops::PendingMap lengthen_runs(const ops::PendingMap& map) {
-  constexpr std::int64_t short_run = 8;
-  const Extents& shape = map.output.shape();
-  if (shape.size() < 2 || shape.back() >= short_run || shape.end()[-2] <= shape.back()) return map;
-  Axes order = all_axes(std::ssize(shape));
-  std::swap(order.end()[-1], order.end()[-2]);
-  std::vector<View> inputs = map.inputs;
-  for (View& input : inputs) input.layout = input.layout.transposed(order);
-  return {map.outline.program, map.type, std::move(inputs),
-          map.output.with(map.output.layout.transposed(order))};
+/// Whether all that it reads, computes and writes is 0 or 1.
+bool is_logical(const ops::PendingMap& map) {
+  const auto is_truth = [](const View& view) { return view.dtype == DType::boolean; };
+  const auto keeps_truths = [](const Program::Step& step) {
+    return (step.fn == Fn::identity || (Fn::maximum <= step.fn && step.fn <= Fn::less_equal)) &&
+           (step.constant == 0 || step.constant == 1);
+  };
+  return is_truth(map.output) && std::ranges::all_of(map.inputs, is_truth) &&
+         std::ranges::all_of(map.outline.program.steps, keeps_truths);
 }
 
-bool launch_tuned_map(Emitter& emit, const ops::PendingMap& given) {
-  const bool in_double = given.type == DType::float64;
-  if (!given.is_fusible() || !(in_double || given.fits_float())) return false;
-  emit.launch([map = lengthen_runs(given), in_double, threads = emit.target().compute_units](
-                  Binder& bind) { return Map(map(bind), in_double, threads); });
+/// The narrowest of the kernel's types that gives the results of `map.type`.
+DType choose_arithmetic(const ops::PendingMap& map) {
+  if (is_logical(map)) return DType::boolean;
+  if (ops::computes_in_float(map.type) || map.type == DType::boolean) return DType::float32;
+  if (size_of(map.type) == 8 || map.type == DType::uint8) return map.type;
+  return map.type == DType::uint32 ? DType::int64 : DType::int32;
+}
+
+bool launch_tuned_map(Emitter& emit, const ops::PendingMap& map) {
+  if (map.type == DType::uint64) return false;
+  emit.launch([map, arithmetic = choose_arithmetic(map), threads = emit.target().compute_units](
+                  Binder& bind) { return Map(map(bind), arithmetic, threads); });
   return true;
 }
 

@@ -258,7 +258,7 @@ class Rows {
       Vec sum = splat(0);
       HWY_UNROLL(2)
       for (int index = 0; index < keys; index += lanes) {
-        const Vec weight = exp_of_negative(hn::Sub(load(scores + index), shift));
+        const Vec weight = quick_exp(hn::Sub(load(scores + index), shift));
         store(weight, scores + index);
         sum = hn::Add(sum, weight);
       }

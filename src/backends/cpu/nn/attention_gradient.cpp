@@ -89,7 +89,7 @@ class Head {
     Vec totals = splat(0);
     Vec dots = splat(0);
     for (int index = 0; index < p_.keys; index += lanes) {
-      const Vec power = exp_of_negative(hn::Sub(load(weights + index), shift));
+      const Vec power = quick_exp(hn::Sub(load(weights + index), shift));
       store(power, weights + index);
       totals = hn::Add(totals, power);
       dots = hn::MulAdd(power, load(slopes + index), dots);

@@ -48,8 +48,8 @@ struct VectorCell : CellPlace {
   }
   [[nodiscard]] HWY_INLINE Vec function(int index, Vec x) const {
     switch (p.rule.functions[index].kind) {
-      case GateFunction::Kind::sigmoid: return quick_sigmoid(x);
-      case GateFunction::Kind::tanh: return quick_tanh(x);
+      case GateFunction::Kind::sigmoid: return sigmoid(x);
+      case GateFunction::Kind::tanh: return tanh(x);
       default: return clamp(x, splat(0), splat(infinity));
     }
   }
@@ -74,21 +74,6 @@ struct VectorCell : CellPlace {
 
   const float* first_sum;
   std::int64_t count;
-
- private:
-  /// Both take one power of a number that is not positive, and one division.
-  static HWY_INLINE Vec quick_sigmoid(Vec x) {
-    const Vec power = exp_of_negative(hn::Neg(hn::Abs(x)));
-    return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), power, splat(1)), hn::Add(power, splat(1)));
-  }
-  static HWY_INLINE Vec quick_tanh(Vec x) {
-    const Vec power = exp_of_negative(hn::Mul(hn::Abs(x), splat(-2)));
-    const Vec far = hn::CopySignToAbs(hn::Div(splat(1) - power, splat(1) + power), x);
-    // That cancels near zero, where the series is short.
-    const Vec square = hn::Mul(x, x);
-    const Vec near = x * polynomial(square, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835);
-    return hn::IfThenElse(hn::Lt(square, splat(1.0F / 16)), near, far);
-  }
 };
 
 /// One row by a whole block of units, whose sums hide each other's latency.

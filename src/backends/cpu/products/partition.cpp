@@ -18,18 +18,10 @@ constexpr std::int64_t tasks_per_thread = 4;
 
 Chunks::Chunks(std::int64_t total, std::int64_t elements_per_item, int threads) : total(total) {
   constexpr std::int64_t min_task_elements = 4096;
-  size = std::max(ceil_div(total, tasks_per_thread * threads),
-                  ceil_div(min_task_elements, std::max<std::int64_t>(elements_per_item, 1)));
-}
-
-Map::Tiling::Tiling(const MapProblem& problem) {
-  std::int32_t shortest = problem.output_at.axes.front().extent.value();
-  for (const MapProblem::Input& input : problem.inputs) {
-    if (input.at.axes.front().extent.value() > 1)
-      shortest = std::min(shortest, input.at.axes.front().extent.value());
-  }
-  span = shortest > max_tile ? shortest : max_tile / shortest * shortest;
-  pieces = ceil_div(span, max_tile);
+  constexpr std::int64_t max_task_elements = 1 << 22;  // A run can be interrupted between tasks.
+  const std::int64_t elements = std::max<std::int64_t>(elements_per_item, 1);
+  size = std::clamp(ceil_div(total, tasks_per_thread * threads),
+                    ceil_div(min_task_elements, elements), ceil_div(max_task_elements, elements));
 }
 
 std::string to_string(const Blocking& blocking) {

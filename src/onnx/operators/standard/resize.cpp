@@ -1,9 +1,11 @@
 // Resize and Upsample, one axis at a time.
+#include <algorithm>
 #include <cmath>
 
 #include "core/scalar.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/quantized.hpp"
+#include "ops/movement/repeat.hpp"
 #include "ops/movement/sample.hpp"
 
 namespace syclone::ops {
@@ -22,6 +24,8 @@ struct Stretch {
   Value start;  ///< Of the region, as a share of the input. Null without one.
   Value end;
   bool is_identity = false;
+  std::int64_t whole_scale = 0;  ///< The scale, if it is known to be a whole number.
+  bool shrinks = false;          ///< As far as is known.
 };
 
 Value as_double(Value x) { return cast(x, DType::float64); }
@@ -58,10 +62,12 @@ void set_scale(Stretch& stretch, Value input, Value scale) {
   require(*known > 0 && *known <= max_elements, "a scale is ", *known,
           ": expected a positive number");
   stretch.is_identity = *known == 1;
+  stretch.shrinks = *known < 1;
   const bool is_exact = std::fmod(*known * exact_fractions, 1) == 0;
   if (is_exact) stretch.is_rounded = {};
   if (*known == std::floor(*known)) {
     stretch.size = input * *known;
+    stretch.whole_scale = static_cast<std::int64_t>(*known);
   } else if (const auto fixed = input.scalar()) {
     const double size = *fixed * *known;
     stretch.size =
@@ -112,6 +118,7 @@ std::vector<Stretch> read_stretches(const Call& call, const std::string& mapping
     } else {
       stretch.size = narrow(reshape_to(call[3], {count}), 0, index, index + 1);
       stretch.is_identity = stretch.size.type().elements == input.type().elements;
+      stretch.shrinks = stretch.size.scalar() && stretch.size.scalar() < input.scalar();
       set_ratio(stretch, stretch.size, input);
     }
     if (mapping == "tf_crop_and_resize") {
@@ -124,6 +131,10 @@ std::vector<Stretch> read_stretches(const Call& call, const std::string& mapping
       choice(call, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (!by_scales && policy != "stretch" && !stretches.empty())
     keep_aspect_ratio(x, stretches, policy == "not_larger");
+  // Inner axes cost more for each element, so they are done while the tensor is smallest.
+  std::ranges::sort(stretches, {}, [](const Stretch& each) {
+    return each.shrinks ? each.axis - max_rank : max_rank - each.axis;
+  });
   return stretches;
 }
 
@@ -190,6 +201,20 @@ Taps interpolating_taps(const Call& call, bool is_cubic, Value coordinates, Valu
   return {inside, taps.weights};
 }
 
+/// Whether the nearest pixels, under these scales, are each pixel a whole number of times.
+bool only_repeats(const Call& call, const std::string& mapping,
+                  const std::vector<Stretch>& stretches) {
+  const auto rounding =
+      call.opset < 11 ? "floor" : call.get<std::string>("nearest_mode", "round_prefer_floor");
+  const bool is_even = rounding == "floor"
+                           ? mapping == "asymmetric"
+                           : mapping == "half_pixel" && (rounding == "round_prefer_floor" ||
+                                                         rounding == "round_prefer_ceil");
+  const auto changing = std::ranges::count(stretches, false, &Stretch::is_identity);
+  return is_even && call[0].rank() + changing <= max_rank &&
+         std::ranges::all_of(stretches, [](const Stretch& each) { return each.whole_scale > 0; });
+}
+
 Value define_resize(const Call& call) {
   const std::string mode = choice(call, "mode", {"nearest", "linear", "bilinear", "cubic"});
   const std::string mapping =
@@ -198,10 +223,16 @@ Value define_resize(const Call& call) {
           : choice(call, "coordinate_transformation_mode",
                    {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                     "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+  const std::vector<Stretch> stretches = read_stretches(call, mapping);
+  if (mode == "nearest" && only_repeats(call, mapping, stretches)) {
+    Shape counts(call[0].rank(), 1);
+    for (const Stretch& stretch : stretches) counts[stretch.axis] = stretch.whole_scale;
+    return repeat_elements(call[0], counts);
+  }
   const DType dtype = call[0].dtype();
   Value x = mode == "nearest" ? call[0] : widen(call[0]);
   Value is_outside;
-  for (const Stretch& stretch : read_stretches(call, mapping)) {
+  for (const Stretch& stretch : stretches) {
     if (stretch.is_identity && !stretch.start) continue;
     const Value input = extent(x, stretch.axis);
     const Value last = as_double(input) - 1;

@@ -1,51 +1,32 @@
-// Fourier transforms, as products with the transform's matrix, windows and mel filters.
+// Fourier transforms, windows and mel filters.
 #include <numbers>
 
 #include "ops/build.hpp"
+#include "ops/signal/fourier.hpp"
 
 namespace syclone::ops {
 namespace {
-
-/// The cosines and sines of a transform of `length`, as [inputs, outputs] matrices.
-std::pair<Value, Value> fourier_basis(Value inputs, Value outputs, Value length, DType type) {
-  // A table of one turn keeps large angles exact.
-  const Value angles =
-      cast(iota(length), DType::float64) * (2 * std::numbers::pi) / cast(length, DType::float64);
-  const Value turns = apply(Fn::mod, {unsqueeze(iota(inputs), {1}) * iota(outputs), length});
-  return {gather(cast(apply(Fn::cos, {angles}), type), turns, 0),
-          gather(cast(apply(Fn::sin, {angles}), type), turns, 0)};
-}
 
 /// Transforms x, of the shape [..., position, 1 or 2], along its positions.
 Value transform(Value x, Value length, bool inverse, bool one_sided) {
   const std::int64_t parts = x.shape().back().value();
   require(parts == 1 || parts == 2, "the last axis has ", parts,
           " elements: expected 1 for real or 2 for complex");
-  const Value half = length / 2 + 1;
-  const Value used = minimum(extent(x, -2), inverse && one_sided ? half : length);
-  const Value wide = narrow(widen(x), -2, 0, used);
-  auto [cosines, sines] =
-      fourier_basis(used, one_sided && !inverse ? half : length, length, wide.dtype());
-  if (!inverse) sines = sines * -1;
-  Value real = pick(wide, -1, 0);
-  Value imaginary = parts == 2 ? pick(wide, -1, 1) : Value();
-  if (inverse) {
-    Value weights = cast(length, wide.dtype());
-    if (one_sided) {  // All bins but the first and the middle one stand for their mirror images
-                      // too.
-      const Value doubled = iota(used) * 2;
-      weights =
-          select(equal(apply(Fn::mod, {doubled, length}), like(doubled, 0)), weights, weights / 2);
-    }
-    real = real / weights;
-    if (imaginary) imaginary = imaginary / weights;
-  }
-  std::vector<Value> result{imaginary ? matmul(real, cosines) - matmul(imaginary, sines)
-                                      : matmul(real, cosines)};
-  if (!inverse || !one_sided)
-    result.push_back(imaginary ? matmul(real, sines) + matmul(imaginary, cosines)
-                               : matmul(real, sines));
-  return cast(stack(result, -1), x.dtype());
+  const auto resize = [](Value points, Value size) {
+    if (size.type().integers().front() == points.shape().end()[-2]) return points;
+    const Value kept = narrow(points, -2, 0, size);
+    return pad_axis(kept, -2, 0, size - extent(kept, -2));
+  };
+  const Value wide = widen(x);
+  if (!inverse) return cast(fourier(resize(wide, length), false, one_sided), x.dtype());
+  const Value count = cast(length, wide.dtype());
+  if (!one_sided) return cast(fourier(resize(wide, length), true) / count, x.dtype());
+  // All bins but the first and the middle one stand for their mirror images too.
+  const Value bins = narrow(wide, -2, 0, length / 2 + 1);
+  const Value doubled = positions_along(bins, -2) * 2;
+  const Value shares =
+      select(equal(apply(Fn::mod, {doubled, length}), like(doubled, 0)), count, count / 2);
+  return cast(narrow(fourier(resize(bins / shares, length), true), -1, 0, 1), x.dtype());
 }
 
 Value define_dft(const Call& call) {
@@ -68,10 +49,11 @@ Value define_stft(const Call& call) {
   const Value signal = call[0].rank() == 2 ? unsqueeze(call[0], {2}) : input_of_rank(call, 0, 3);
   const Value step = list_of(call.graph, {call[1]});
   const Value length = call[2] ? extent(call[2], 0) : list_of(call.graph, {call[3]});
-  const Value starts = iota((extent(signal, 1) - length + step) / step) * step;
-  const Value frames = gather(signal, unsqueeze(starts, {1}) + iota(length), 1);
-  return transform(call[2] ? frames * unsqueeze(call[2], {1}) : frames, length, false,
-                   call.flag("onesided", true));
+  // Vocoders find a phase by dividing a bin's parts. In float32, both often cancel to exactly zero
+  // where the signal is flat.
+  const Value pieces = frames(cast(signal, DType::float64), length, step);
+  const Value windowed = call[2] ? pieces * unsqueeze(cast(call[2], DType::float64), {1}) : pieces;
+  return cast(transform(windowed, length, false, call.flag("onesided", true)), signal.dtype());
 }
 
 /// a0 - a1 cos(x) + a2 cos(2 x), over one turn of x.

@@ -1,0 +1,151 @@
+"""Times models whose work is not all products, against ONNX Runtime on the CPU.
+
+The detectors have seeded weights and their own post-processing. The voices come from the hub.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torchvision.models import detection
+
+import syclone
+from bench import measure, models
+from bench.sides import onnxruntime_session
+from syclone import hub
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    path: Path
+    feeds: dict[str, Any]
+    #: Gives how far Syclone's outputs are from the peer's.
+    check: Callable[["Pipeline"], float]
+
+    def run_both(self) -> tuple[list[Any], list[Any]]:
+        ours, theirs = syclone.Session(self.path, "cpu"), onnxruntime_session(self.path, 2)
+        return ours.run(None, self.feeds), theirs.run(None, self.feeds)
+
+
+def _relative(ours: Any, theirs: Any) -> float:
+    return measure.relative_error(ours, torch.from_numpy(theirs).double())
+
+
+def _between_detections(pipeline: Pipeline) -> float:
+    """The error that nine in ten detections stay under.
+
+    In the others, rounding may have decided between two scores, or the pixel that a mask begins at.
+    """
+    ours, theirs = pipeline.run_both()
+    if ours[0].shape != theirs[0].shape:
+        return np.inf
+    found, wanted = (np.c_[boxes, 1000 * labels] for boxes, labels, *_ in (ours, theirs))
+    errors = [
+        max(_relative(own[[match]], peer[[index]]) for own, peer in zip(ours, theirs, strict=True))
+        for index, match in enumerate(abs(found - wanted[:, None]).sum(-1).argmin(1))
+    ]
+    return float(np.quantile(errors, 0.9))
+
+
+def _detector(construct: Callable[..., torch.nn.Module], folder: Path) -> Pipeline:
+    torch.manual_seed(0)
+    module: Any = construct(weights=None, weights_backbone=None, min_size=600)
+    models.calibrate(module.backbone.body)
+    image = torch.rand(3, 600, 800)
+    path = folder / f"{construct.__name__}.onnx"
+    if not path.exists():
+        torch.onnx.export(module.eval(), ([image],), path, input_names=["image"], dynamo=False)
+    return Pipeline(path, {"image": image.numpy()}, _between_detections)
+
+
+def _piper(_: Path) -> Pipeline:
+    name = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    feeds = {
+        "input": np.random.default_rng(0).integers(3, 60, [1, 100]),
+        "input_lengths": np.array([100]),
+        "scales": np.array([0, 1, 0], "float32"),  # Without noise.
+    }
+    return Pipeline(Path(hub.download(name)), feeds, lambda p: max(map(_relative, *p.run_both())))
+
+
+def _kokoro(_: Path) -> Pipeline:
+    feeds = {
+        "input_ids": np.pad(np.random.default_rng(0).integers(43, 69, [1, 40]), [(0, 0), (1, 1)]),
+        "style": np.zeros([1, 256], "float32"),
+        "speed": np.ones(1, "float32"),
+    }
+    path = Path(hub.download("hf:onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"))
+    return Pipeline(path, feeds, _between_halves)
+
+
+def _between_halves(pipeline: Pipeline) -> float:
+    """Checks the sound that follows from the peer's spectrum, and the pitch before that.
+
+    Kokoro takes the phases of bins that hold only rounding noise, so no two runtimes agree on all.
+    """
+    model = onnx.load(pipeline.path)
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    pitch = next(n for n in model.graph.node if n.op_type == "CumSum" and "sin_gen" in n.name)
+    model.graph.output.extend(onnx.ValueInfoProto(name=node.output[0]) for node in (pitch, stft))
+    *theirs, bins = onnxruntime_session(model.SerializeToString(), 2).run(None, pipeline.feeds)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(bins, stft.output[0]))
+    model.graph.node.remove(stft)
+    del model.graph.output[-1]
+    return max(map(_relative, syclone.Session(model, "cpu").run(None, pipeline.feeds), theirs))
+
+
+PIPELINES: dict[str, Callable[[Path], Pipeline]] = {
+    "faster-rcnn": partial(_detector, detection.fasterrcnn_resnet50_fpn),
+    "mask-rcnn": partial(_detector, detection.maskrcnn_resnet50_fpn),
+    "piper": _piper,
+    "kokoro": _kokoro,
+}
+
+
+def _compare(name: str, pipeline: Pipeline, threads: int, rounds: int) -> bool:
+    distance = pipeline.check(pipeline)
+    sessions: dict[str, Any] = {
+        "Syclone": syclone.Session(pipeline.path, "cpu", threads),
+        "ONNX Runtime": onnxruntime_session(pipeline.path, threads),
+    }
+    runs = {side: partial(each.run, None, pipeline.feeds) for side, each in sessions.items()}
+    ours, theirs = measure.take_turns(runs, measure.time_on_host, rounds, 0).values()
+    verdict = "" if distance < measure.FP32_BOUND else " WRONG"
+    print(
+        f"{name:12}{statistics.median(ours) * 1e3:8.0f} ms  {measure.speed(ours, theirs)}"
+        f"  error {distance:.1e}{verdict}",
+        flush=True,
+    )
+    return not verdict
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.pipelines", description=__doc__)
+    parser.add_argument("names", nargs="*", choices=PIPELINES)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--exports", type=Path, help="a folder that keeps the exported models")
+    options = parser.parse_args()
+    onnxruntime.set_default_logger_severity(3)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.exports or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        verdicts = [
+            _compare(name, PIPELINES[name](folder), options.threads, options.rounds)
+            for name in options.names or PIPELINES
+        ]
+    return int(not all(verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
