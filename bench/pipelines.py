@@ -29,8 +29,9 @@ from syclone import hub
 class Pipeline:
     path: Path
     feeds: dict[str, Any]
-    #: Gives how far Syclone's outputs are from the peer's.
+    #: Gives how far Syclone's outputs are from the right ones.
     check: Callable[["Pipeline"], float]
+    bound: float = measure.FP32_BOUND
 
     def run_both(self) -> tuple[list[Any], list[Any]]:
         ours, theirs = syclone.Session(self.path, "cpu"), onnxruntime_session(self.path, 2)
@@ -41,12 +42,11 @@ def _relative(ours: Any, theirs: Any) -> float:
     return measure.relative_error(ours, torch.from_numpy(theirs).double())
 
 
-def _between_detections(pipeline: Pipeline) -> float:
+def _between_detections(ours: list[Any], theirs: list[Any]) -> float:
     """The error that nine in ten detections stay under.
 
     In the others, rounding may have decided between two scores, or the pixel that a mask begins at.
     """
-    ours, theirs = pipeline.run_both()
     if ours[0].shape != theirs[0].shape:
         return np.inf
     found, wanted = (np.c_[boxes, 1000 * labels] for boxes, labels, *_ in (ours, theirs))
@@ -65,7 +65,16 @@ def _detector(construct: Callable[..., torch.nn.Module], folder: Path) -> Pipeli
     path = folder / f"{construct.__name__}.onnx"
     if not path.exists():
         torch.onnx.export(module.eval(), ([image],), path, input_names=["image"], dynamo=False)
-    return Pipeline(path, {"image": image.numpy()}, _between_detections)
+    feeds = {"image": image.numpy()}
+    with torch.no_grad():
+        exact = [y.numpy() for y in module.eval().double()([image.double()])[0].values()]
+    peer_error = _between_detections(onnxruntime_session(path, 2).run(None, feeds), exact)
+    return Pipeline(
+        path,
+        feeds,
+        lambda _: _between_detections(syclone.Session(path, "cpu").run(None, feeds), exact),
+        measure.bound(peer_error),
+    )
 
 
 def _piper(_: Path) -> Pipeline:
@@ -120,10 +129,10 @@ def _compare(name: str, pipeline: Pipeline, threads: int, rounds: int) -> bool:
     }
     runs = {side: partial(each.run, None, pipeline.feeds) for side, each in sessions.items()}
     ours, theirs = measure.take_turns(runs, measure.time_on_host, rounds, 0).values()
-    verdict = "" if distance < measure.FP32_BOUND else " WRONG"
+    verdict = "" if distance < pipeline.bound else " WRONG"
     print(
         f"{name:12}{statistics.median(ours) * 1e3:8.0f} ms  {measure.speed(ours, theirs)}"
-        f"  error {distance:.1e}{verdict}",
+        f"  error {distance:.1e} of {pipeline.bound:.1e}{verdict}",
         flush=True,
     )
     return not verdict

@@ -10,6 +10,7 @@ import torch
 from onnx import TensorProto, helper
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.dlpack import from_dlpack
 
 import syclone
 from bench import measure
@@ -28,7 +29,8 @@ def _model(shape: tuple[int, ...], is_causal: bool) -> bytes:
     ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT16, shape) for name in "qkvy"]
     node = helper.make_node("Attention", list("qkv"), ["y"], is_causal=int(is_causal))
     graph = helper.make_graph([node], "attention", ports[:3], ports[3:])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)]).SerializeToString()
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
+    return bytes(model.SerializeToString())
 
 
 def _attend(backend: SDPBackend, operands: list[torch.Tensor], is_causal: bool) -> torch.Tensor:
@@ -53,7 +55,7 @@ def _compare(shape: tuple[int, ...], is_causal: bool) -> bool:
     best = min(times, key=lambda name: float(np.median(times[name])))
 
     reference = _attend(SDPBackend.MATH, [x[-1:, -2:].float() for x in operands], is_causal)
-    result = torch.from_dlpack(sides[""]())
+    result = from_dlpack(sides[""]())
     error, peer_error = (
         measure.relative_error(y[-1:, -2:], reference.cpu().double())
         for y in (result, _attend(PEERS[best], operands, is_causal))

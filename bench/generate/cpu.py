@@ -51,7 +51,7 @@ def _start_genai(model: genai.Model, ids: list[int]) -> genai.Generator:
     parameters, length = genai.GeneratorParams(model), len(ids) + TOKENS + 1
     parameters.set_search_options(max_length=length, min_length=length)
     generator = genai.Generator(model, parameters)
-    generator.append_tokens(np.int32(ids))
+    generator.append_tokens(np.array(ids, np.int32))
     return generator
 
 
@@ -69,8 +69,10 @@ def _exact_logits(folder: Path, ids: list[int], threads: int) -> torch.Tensor:
     session = onnxruntime_session(model.SerializeToString(), threads)
     decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
     empty = np.zeros([1, decoder["num_key_value_heads"], 0, decoder["head_size"]], np.float32)
-    feeds = {port.name: empty for port in session.get_inputs() if "past" in port.name}
-    feeds |= {"input_ids": np.int64([ids]), "attention_mask": np.ones([1, len(ids)], np.int64)}
+    feeds: dict[str, np.ndarray] = {
+        port.name: empty for port in session.get_inputs() if "past" in port.name
+    }
+    feeds |= {"input_ids": np.array([ids]), "attention_mask": np.ones([1, len(ids)], np.int64)}
     return torch.from_numpy(session.run(["logits"], feeds)[0][0, -1]).double()
 
 

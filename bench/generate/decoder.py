@@ -37,7 +37,7 @@ SIZES = {
 
 def quantize(weights: Tensor) -> tuple[Tensor, Tensor]:
     """Gives codes of four bits as [row, block, element], and their scales."""
-    blocks = weights.float().unflatten(1, (-1, BLOCK))
+    blocks = torch.unflatten(weights.float(), 1, (-1, BLOCK))
     scales = (blocks.gather(2, blocks.abs().argmax(2, keepdim=True)) / -8).half()
     return (blocks / scales + 8).round().clamp(0, 15).to(torch.uint8), scales
 

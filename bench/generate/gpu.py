@@ -52,7 +52,9 @@ def _errors(model: decoder.Decoder, ours: syclone.Generator, ids: torch.Tensor) 
     texts = [ids, torch.cat([ids, torch.tensor(tokens[:2], device=ids.device).T], 1)]
 
     def ask(dtype: torch.dtype) -> torch.Tensor:
-        steps = (pytorch.Step(model, *text.shape, dtype, False)(text) for text in texts)
+        steps = (
+            pytorch.Step(model, len(text), text.shape[1], dtype, False)(text) for text in texts
+        )
         return torch.stack(list(steps)).cpu().double()
 
     reference = ask(torch.float32)

@@ -28,7 +28,7 @@ def write_gguf(name: str, path: Path) -> None:
     for key, weight in model.named_parameters():
         kind = gguf.GGMLQuantizationType["Q4_0" if weight.dim() == 2 else "F32"]
         data = gguf.quantize(np.asarray(weight.detach()), kind)
-        writer.add_tensor(names.get_name(key, (".weight",)), data, raw_dtype=kind)
+        writer.add_tensor(names[key.removesuffix(".weight")] + ".weight", data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

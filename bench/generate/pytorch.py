@@ -27,8 +27,8 @@ def _layer(
     """Takes and gives the residual stream as two terms, so that their sum fuses into a norm."""
     x = x + y
     heads = functional.linear(normalize(x, weights["first"]), weights["qkv"])
-    heads = heads.unflatten(2, (-1, s.depth)).transpose(1, 2)
-    q, k, v = heads.split([s.heads, s.shared_heads, s.shared_heads], 1)
+    heads = torch.unflatten(heads, 2, (-1, s.depth)).transpose(1, 2)
+    q, k, v = torch.split(heads, [s.heads, s.shared_heads, s.shared_heads], 1)
     q, k = _rotate(q, *angles), _rotate(k, *angles)
     cache[0][:, :, places], cache[1][:, :, places] = k, v
     if mask is None:

@@ -28,7 +28,7 @@ class Peer:
         config = self.config
         start = [config.decoder_start_token_id, config.lang_to_id["<|en|>"]]
         feeds = {
-            "input_ids": np.int64(
+            "input_ids": np.array(
                 [[*start, config.task_to_id["transcribe"], config.no_timestamps_token_id]]
             ),
             "encoder_hidden_states": self.encoder.run(None, {"input_features": features})[0],
@@ -50,7 +50,7 @@ class Peer:
                 return tokens
             for name, present in zip(names[1:], presents, strict=True):
                 feeds[name.replace("present", "past_key_values")] = present
-            feeds |= {"input_ids": np.int64([tokens[-1:]]), "use_cache_branch": np.array([True])}
+            feeds |= {"input_ids": np.array([tokens[-1:]]), "use_cache_branch": np.array([True])}
             names = [name for name in names if ".encoder." not in name]
 
 

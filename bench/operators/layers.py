@@ -143,7 +143,7 @@ def _pools() -> Iterator[Row]:
         yield row(
             f"AveragePool{regime}",
             [x],
-            lambda x, w=given: nn.avg_pool2d(x, *w, count_include_pad=False),
+            lambda x, w=given: nn.avg_pool2d(x, w[0], w[1], w[2], count_include_pad=False),
             **window,
         )
     halving: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
@@ -154,7 +154,7 @@ def _pools() -> Iterator[Row]:
         lambda side: np.arange(4 * side.size).reshape(-1, 64, 112, 112)[..., ::2, ::2] + side
     )
     yield row(
-        "MaxUnpool", [small, places], lambda x, i: nn.max_unpool2d(x, i % 112**2, 2), **halving
+        "MaxUnpool", [small, places], lambda x, i: nn.max_unpool2d(x, i % 112**2, [2, 2]), **halving
     )
 
 
@@ -196,7 +196,7 @@ def _norms() -> Iterator[Row]:
     yield row(
         "com.microsoft.SkipLayerNormalization",
         [TOKENS, TOKENS, row_scale, row_scale],
-        lambda x, skip, *w: nn.layer_norm(x + skip, [768], *w, 1e-12),
+        lambda x, skip, w, b: nn.layer_norm(x + skip, [768], w, b, 1e-12),
     )
     yield row(
         "com.microsoft.SkipSimplifiedLayerNormalization",
@@ -207,8 +207,8 @@ def _norms() -> Iterator[Row]:
     yield row(
         "com.microsoft.EmbedLayerNormalization",
         [ids, None, weight(8000, 768), weight(128, 768), None, row_scale, row_scale],
-        lambda ids, words, places, *w: nn.layer_norm(
-            nn.embedding(ids, words) + places, [768], *w, 1e-12
+        lambda ids, words, places, w, b: nn.layer_norm(
+            nn.embedding(ids, words) + places, [768], w, b, 1e-12
         ),
     )
     yield row("LpNormalization", [TOKENS], lambda x: nn.normalize(x, dim=-1))
@@ -227,7 +227,7 @@ def _attend(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False
 ) -> torch.Tensor:
     """On [batch, token, heads of 64]."""
-    q, k, v = (x.unflatten(2, (-1, 64)).transpose(1, 2) for x in (q, k, v))
+    q, k, v = (torch.unflatten(x, 2, (-1, 64)).transpose(1, 2) for x in (q, k, v))
     y = nn.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
     return y.transpose(1, 2).flatten(2)
 
@@ -261,7 +261,7 @@ def _sequences() -> Iterator[Row]:
     shared = normal(1, 256, 256)
     yield row(
         "com.microsoft.GroupQueryAttention",
-        [normal(1, 256, 1024), shared, shared, None, None, np.int32([255]), np.int32(256)],
+        [normal(1, 256, 1024), shared, shared, None, None, np.array([255], "int32"), np.int32(256)],
         lambda q, k, v: (
             _attend(q, k, v, True),
             *(x.view(1, 256, 4, 64).transpose(1, 2) for x in (k, v)),
@@ -288,7 +288,7 @@ def _sequences() -> Iterator[Row]:
 
 
 def _attend_linearly(*operands: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    q, k, v = (x.unflatten(2, (-1, 64)).transpose(1, 2) for x in operands)
+    q, k, v = (torch.unflatten(x, 2, (-1, 64)).transpose(1, 2) for x in operands)
     return ((q @ k.mT / 8).tril() @ v).transpose(1, 2).flatten(2), k.mT @ v
 
 

@@ -98,7 +98,7 @@ def _views() -> Iterator[Row]:
 
 
 def _space_to_depth(x: torch.Tensor) -> torch.Tensor:
-    blocks = x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
+    blocks = torch.unflatten(torch.unflatten(x, 3, (-1, 2)), 2, (-1, 2))
     return blocks.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 

@@ -112,7 +112,7 @@ def _optimizers() -> Iterator[Row]:
 
 def _projected_lstm(x: torch.Tensor, w: torch.Tensor, r: torch.Tensor, p: torch.Tensor) -> Any:
     # PyTorch has the gates in another order.
-    w, r = (m[0].unflatten(0, (4, -1))[[0, 2, 3, 1]].flatten(0, 1) for m in (w, r))
+    w, r = (torch.unflatten(m[0], 0, (4, -1))[[0, 2, 3, 1]].flatten(0, 1) for m in (w, r))
     state = [x.new_zeros(1, x.shape[1], size) for size in p.shape[1:]]
     return torch.lstm(x, state, [w, r, p[0]], False, 1, 0, False, False, False)[0]
 

@@ -95,7 +95,9 @@ class Row:
 
     def build(self, scale: int) -> Built:
         random = np.random.default_rng(0)
-        feeds, constants, arrays = {}, {}, []
+        feeds: dict[str, Any] = {}
+        constants: dict[str, Any] = {}
+        arrays = []
         for index, operand in enumerate(self.operands):
             if isinstance(operand, Operand):
                 arrays.append(operand.make(random, scale))
@@ -126,7 +128,8 @@ class Row:
         )
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid(domain, 1) for domain in _DOMAINS]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return bytes(model.SerializeToString())
 
 
 def _operators(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:

@@ -110,7 +110,7 @@ class Padder final : private ir::Padding {
   Dim lesser_within_limit(const Dim& a, const Dim& b) {
     const Dim& size = a.is_constant() ? b : a;
     const Dim& limit = a.is_constant() ? a : b;
-    const Dim least = min(a, b);
+    Dim least = min(a, b);
     if (least == a || least == b || !limit.is_constant() || !varies(size) || !size.is_evaluable() ||
         size.evaluate(sample_) > limit.value())
       return least;

@@ -117,7 +117,7 @@ std::pair<Tensor, std::vector<KernelRecord>> run(const Case& c, const char* kern
                          {3, c.precision, std::make_shared<runtime::Methods>(methods)});
   runtime::Profiler profiler;
   const auto allocate = [&](std::size_t, const auto& output) { return engine.allocate(output); };
-  const Tensor result = engine.run(c.inputs, {0}, allocate, std::nullopt).front();
+  const Tensor result = engine.run(c.inputs, {0}, allocate).front();
   return {result, profiler.take_records()};
 }
 

@@ -81,6 +81,26 @@ constexpr bool converts_by_lanes =
     std::is_integral_v<A> && (sizeof(A) == 8 || std::is_same_v<A, std::uint32_t>) &&
     !std::is_integral_v<B> && !std::is_same_v<B, Truth>;
 
+/// Four vectors become one with fewer shuffles than each of them needs alone.
+template <class From, class To>
+HWY_INLINE void narrow_to_bytes(const From* from, To* to) {
+  constexpr hn::ScalableTag<From> d;
+  constexpr hn::ScalableTag<std::int32_t> words;
+  constexpr hn::ScalableTag<std::int16_t> halves;
+  constexpr hn::ScalableTag<std::uint8_t> bytes;
+  const auto word = [&](int part) HWY_ATTR {
+    const auto x = hn::LoadU(d, from + part * hn::MaxLanes(d));
+    if constexpr (std::is_same_v<To, Truth>) {
+      return hn::IfThenZeroElse(hn::RebindMask(words, hn::Eq(x, hn::Zero(d))), hn::Set(words, 1));
+    } else {
+      return hn::And(convert_vector<std::int32_t>(x), hn::Set(words, 255));
+    }
+  };
+  hn::StoreU(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(halves, word(0), word(1)),
+                                  hn::OrderedDemote2To(halves, word(2), word(3))),
+             bytes, reinterpret_cast<std::uint8_t*>(to));
+}
+
 template <class From, class To>
 void convert_run(const void* source, void* target, int size) {
   const auto* const from = static_cast<const From*>(source);
@@ -90,7 +110,12 @@ void convert_run(const void* source, void* target, int size) {
     constexpr std::size_t widest = std::max({sizeof(From), sizeof(To), sizeof(float)});
     constexpr int step = hn::MaxLanes(hn::ScalableTag<std::uint8_t>()) / widest;
     constexpr hn::CappedTag<Lane<From>, step> d;
-    for (; index + step <= size; index += step) {
+    if constexpr (sizeof(From) == 4 && sizeof(To) == 1) {
+      for (; index + 4 * step <= size; index += 4 * step) narrow_to_bytes(from + index, to + index);
+    }
+    const int end = size / step * step;
+    HWY_UNROLL(2)
+    for (; index < end; index += step) {
       const auto x =
           convert_vector<To>(hn::LoadU(d, reinterpret_cast<const Lane<From>*>(from + index)));
       hn::StoreU(x, hn::DFromV<decltype(x)>(), reinterpret_cast<Lane<To>*>(to + index));

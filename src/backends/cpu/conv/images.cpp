@@ -187,6 +187,18 @@ void run_pool_rows(const PoolRows& kernel, std::int64_t task) {
   (takes_maximum ? pool_rows<Fn::maximum> : pool_rows<Fn::add>)(kernel, task);
 }
 
+HWY_INLINE void add_row(const float* from, float* to, std::int64_t stride, std::int64_t size) {
+  if (stride != 1 || size < lanes) {
+    for (std::int64_t index = 0; index < size; ++index) to[index * stride] += from[index];
+    return;
+  }
+  // The last vector may overlap the one before it, so it is read first.
+  const Vec last = load(to + size - lanes) + load(from + size - lanes);
+  for (std::int64_t index = 0; index + lanes < size; index += lanes)
+    store(load(to + index) + load(from + index), to + index);
+  store(last, to + size - lanes);
+}
+
 void run_col2im(const Col2Im& kernel, std::int64_t task) {
   const Col2ImProblem& p = kernel.problem;
   const Window& w = p.window;
@@ -200,16 +212,15 @@ void run_col2im(const Col2Im& kernel, std::int64_t task) {
       const std::int32_t lead = w.x.pad_before - shift.x;
       const std::int32_t first = std::max(ceil_div(lead, w.x.stride), 0);
       const std::int32_t size = std::min(ceil_div(w.x.input + lead, w.x.stride), width) - first;
-      for (std::int32_t window = first; size > 0 && window < p.windows(); window += width) {
-        const std::int32_t pixel = w.pixel(w.origin(window), shift);
-        if (pixel < 0) continue;
-        const float* const from =
-            p.columns.as<float>() + (plane * w.taps() + tap) * p.windows() + window;
-        float* const to = image + pixel;
-        std::int64_t index = 0;
-        for (; w.x.stride == 1 && index + lanes <= size; index += lanes)
-          store(load(to + index) + load(from + index), to + index);
-        for (; index < size; ++index) to[index * w.x.stride] += from[index];
+      const float* from = p.columns.as<float>() + (plane * w.taps() + tap) * p.windows() + first;
+      for (std::int32_t z = 0; size > 0 && z < w.z.output.value(); ++z) {
+        for (std::int32_t y = 0; y < w.y.output.value(); ++y, from += width) {
+          const std::int32_t pixel =
+              w.pixel({0, z * w.z.stride - w.z.pad_before, y * w.y.stride - w.y.pad_before,
+                       first * w.x.stride - w.x.pad_before},
+                      shift);
+          if (pixel >= 0) add_row(from, image + pixel, w.x.stride, size);
+        }
       }
     }
   }

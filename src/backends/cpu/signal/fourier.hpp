@@ -32,7 +32,7 @@ struct FourierProblem {
   std::int32_t batches = 1;
   std::int32_t lines = 0;
   std::int32_t length = 0;
-  std::array<std::int8_t, max_passes> radices{};  ///< Followed by zeros.
+  std::array<std::uint8_t, max_passes> radices{};  ///< Followed by zeros.
 };
 
 /// An item is a few lines.

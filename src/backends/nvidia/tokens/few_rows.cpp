@@ -54,7 +54,7 @@ class FewRowsGroup {
 
   void run() {
     float* const sums = item_.local<float>();
-    T* const staged = reinterpret_cast<T*>(sums + Kernel::sum_bytes / sizeof(float));
+    T* const staged = reinterpret_cast<T*>(item_.local<std::byte>() + Kernel::sum_bytes);
     auto* const norm_scale = reinterpret_cast<float*>(staged + rows() * schedule_.x_stride());
     const int offset = (warp_ & ((1 << schedule_.sharing_shift) - 1)) * schedule_.warp_depth;
     const int first = first_k_ + offset;

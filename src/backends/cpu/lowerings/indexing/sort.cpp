@@ -29,7 +29,7 @@ std::optional<View> launch_sort(Emitter& emit, const View& given, const Shape& s
                       sorting_bytes(Sort::capacity(length, keep), size_of(keys.dtype)),
                       emit.target().compute_units);
   const View workspace = allocate_workspace(emit, rows);
-  const View result = emit.allocate(DType::int32, shape);
+  View result = emit.allocate(DType::int32, shape);
   emit.launch(
       [=](Binder& bind) {
         return Sort{bind.read(keys),  bind.write(result).as<std::int32_t>(),

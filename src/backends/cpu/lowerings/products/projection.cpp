@@ -47,7 +47,7 @@ Int8Rows int8_rows_in(void* memory, const ProjectionProblem& p) {
   return {reinterpret_cast<std::int8_t*>(blocks + std::int64_t{p.m} * p.blocks), blocks};
 }
 
-View quantize_rows(Emitter& emit, const ops::Projection& op, View x,
+View quantize_rows(Emitter& emit, const ops::Projection& op, const View& x,
                    const std::optional<View>& norm_scale, const ProjectionProblem& p) {
   View rows =
       emit.allocate(DType::uint8, {p.m, p.k() + p.blocks * std::int64_t{sizeof(Int8Rows::Block)}});
@@ -94,8 +94,8 @@ View lower_projection(const ops::Projection& op, Lowering& lowering) {
       .block = block,
       .blocks = to_int32(ceil_div(op.depth, block))};
   const bool takes_int8 = op.format && op.allows_int8 && multiplies_int8_rows(outline.bits);
-  const View a =
-      (takes_int8 ? quantize_rows : stage_float_rows)(emit, op, x, extras.norm_scale, outline);
+  const View a = takes_int8 ? quantize_rows(emit, op, x, extras.norm_scale, outline)
+                            : stage_float_rows(emit, op, x, extras.norm_scale, outline);
 
   View result = lowering.allocate_result();
   emit.launch(
