@@ -111,3 +111,10 @@ def test_bfloat16_rounds_to_the_nearest():
     y = net.Cast(net.Cast(net.input(x), to=16), to=1)
     expected = x.astype(ml_dtypes.bfloat16).astype("float32")
     Case.of(net, y, expected=[expected], tolerance=1e-30).compare("cpu")
+
+
+def test_float16_weights_keep_their_infinities():
+    net, w = Net(), np.ones([64, 64], "float16")
+    w[0, :3] = np.inf, -np.inf, np.nan
+    x = np.full([1, 64], 2**-10, "float16")
+    compare(net, net.MatMul(net.input(x), w), x @ w)

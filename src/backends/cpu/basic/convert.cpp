@@ -75,11 +75,16 @@ HWY_INLINE auto convert_vector(V x) {
   }
 }
 
+/// Highway's stand-in for float16 instructions knows neither infinity nor NaN.
+constexpr bool has_float16 =
+    HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_TARGET == HWY_NEON_WITHOUT_AES;
+
 /// Between floats and the integers that int32 does not hold, scalar instructions do better.
 template <class A, class B>
 constexpr bool converts_by_lanes =
-    std::is_integral_v<A> && (sizeof(A) == 8 || std::is_same_v<A, std::uint32_t>) &&
-    !std::is_integral_v<B> && !std::is_same_v<B, Truth>;
+    (std::is_same_v<A, Float16> && !has_float16) ||
+    (std::is_integral_v<A> && (sizeof(A) == 8 || std::is_same_v<A, std::uint32_t>) &&
+     !std::is_integral_v<B> && !std::is_same_v<B, Truth>);
 
 /// Four vectors become one with fewer shuffles than each of them needs alone.
 template <class From, class To>
