@@ -28,8 +28,9 @@ struct Blend final : ir::Op {
                        axis == 2 && given.shape()[1] >= many_planes;
     const Axes order = turns ? Axes{0, 2, 1} : all_axes(given.layout.rank());
     const std::int64_t along = order[axis];
-    const View x =
-        make_dense(lowering.emitter(), given.with(given.layout.transposed(order)), given.dtype);
+    const View x = turns ? make_dense(lowering.emitter(),
+                                      given.with(given.layout.transposed(order)), given.dtype)
+                         : dense_input(lowering, 0);
     const View positions = dense_input(lowering, 1);
     const View weights = dense_input(lowering, 2, dtype);
     const View result =

@@ -9,13 +9,12 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/basic/convert.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "backends/cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// A stored truth, to which any number but zero gives one.
 struct Truth {
@@ -90,20 +89,17 @@ constexpr bool converts_by_lanes =
 template <class From, class To>
 HWY_INLINE void narrow_to_bytes(const From* from, To* to) {
   constexpr hn::ScalableTag<From> d;
-  constexpr hn::ScalableTag<std::int32_t> words;
-  constexpr hn::ScalableTag<std::int16_t> halves;
-  constexpr hn::ScalableTag<std::uint8_t> bytes;
-  const auto word = [&](int part) HWY_ATTR {
-    const auto x = hn::LoadU(d, from + part * hn::MaxLanes(d));
-    if constexpr (std::is_same_v<To, Truth>) {
-      return hn::IfThenZeroElse(hn::RebindMask(words, hn::Eq(x, hn::Zero(d))), hn::Set(words, 1));
-    } else {
-      return hn::And(convert_vector<std::int32_t>(x), hn::Set(words, 255));
-    }
-  };
-  hn::StoreU(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(halves, word(0), word(1)),
-                                  hn::OrderedDemote2To(halves, word(2), word(3))),
-             bytes, reinterpret_cast<std::uint8_t*>(to));
+  store_low_bytes(
+      [&](int index) SYCLONE_INLINE_LAMBDA {
+        const auto x = hn::LoadU(d, from + index);
+        if constexpr (std::is_same_v<To, Truth>) {
+          return hn::IfThenZeroElse(hn::RebindMask(int_tag, hn::Eq(x, hn::Zero(d))),
+                                    hn::Set(int_tag, 1));
+        } else {
+          return hn::And(convert_vector<std::int32_t>(x), hn::Set(int_tag, 255));
+        }
+      },
+      reinterpret_cast<std::uint8_t*>(to));
 }
 
 template <class From, class To>

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernel_set.hpp"
-#include "ops/elementwise/map.hpp"
+#include "backends/cpu/units.hpp"
 #include "ops/elementwise/tuned.hpp"
 
 namespace syclone::cpu {
@@ -24,9 +24,8 @@ bool is_logical(const ops::PendingMap& map) {
 /// The narrowest of the kernel's types that gives the results of `map.type`.
 DType choose_arithmetic(const ops::PendingMap& map) {
   if (is_logical(map)) return DType::boolean;
-  if (ops::computes_in_float(map.type) || map.type == DType::boolean) return DType::float32;
-  if (size_of(map.type) == 8 || map.type == DType::uint8) return map.type;
-  return map.type == DType::uint32 ? DType::int64 : DType::int32;
+  if (map.type == DType::boolean) return DType::float32;
+  return map.type == DType::uint8 ? map.type : number_for(map.type);
 }
 
 bool launch_tuned_map(Emitter& emit, const ops::PendingMap& map) {
