@@ -13,6 +13,8 @@ from bench.sides import Run
 
 FP32_BOUND = 3e-4
 _QUIET_SECONDS = 0.01
+_PAUSE_CYCLES_PER_RUN = (60_000, 400_000, 3_000_000, 20_000_000)
+_MOST_QUEUED = 50  # The driver blocks the host once its queue is full.
 
 #: Gives the seconds that one of so many consecutive runs takes.
 Timer = Callable[[Run, int], float]
@@ -82,6 +84,33 @@ def time_on_gpu(run: Run, count: int) -> float:
         run()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / count
+
+
+def can_queue(run: Run) -> bool:
+    """Whether it returns without waiting for the GPU."""
+    run()
+    mark = torch.Event("cuda")
+    torch.cuda._sleep(_PAUSE_CYCLES_PER_RUN[-1])  # type: ignore[no-untyped-call]
+    mark.record()
+    run()
+    return not mark.query()
+
+
+def time_queued(run: Run, count: int) -> float:
+    """Holds the GPU up while the runs are queued, and for longer if the host needs that."""
+    count = min(count, _MOST_QUEUED)
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    for cycles in _PAUSE_CYCLES_PER_RUN:
+        torch.cuda._sleep(cycles * count)  # type: ignore[no-untyped-call]
+        start.record()
+        for _ in range(count):
+            run()
+        end.record()
+        was_in_time = not start.query()
+        end.synchronize()
+        if was_in_time:
+            return start.elapsed_time(end) / 1e3 / count
+    raise RuntimeError("the host cannot queue the runs ahead of the GPU")
 
 
 def timer_for(device: str) -> Timer:

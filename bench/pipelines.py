@@ -1,9 +1,11 @@
 """Times models whose work is not all products, against ONNX Runtime on the CPU.
 
 The detectors have seeded weights and their own post-processing. The voices come from the hub.
+On `cuda`, the detectors run against eager PyTorch in the same precision.
 """
 
 import argparse
+import copy
 import statistics
 import sys
 import tempfile
@@ -21,7 +23,7 @@ from torchvision.models import detection
 
 import syclone
 from bench import measure, models
-from bench.sides import onnxruntime_session
+from bench.sides import onnxruntime_session, set_up_pytorch
 from syclone import hub
 
 
@@ -57,17 +59,31 @@ def _between_detections(ours: list[Any], theirs: list[Any]) -> float:
     return float(np.quantile(errors, 0.9))
 
 
-def _detector(construct: Callable[..., torch.nn.Module], folder: Path) -> Pipeline:
+DETECTORS: dict[str, Callable[..., torch.nn.Module]] = {
+    "faster-rcnn": detection.fasterrcnn_resnet50_fpn,
+    "mask-rcnn": detection.maskrcnn_resnet50_fpn,
+}
+
+
+def _export_detector(name: str, folder: Path) -> tuple[Any, torch.Tensor, Path]:
     torch.manual_seed(0)
-    module: Any = construct(weights=None, weights_backbone=None, min_size=600)
+    module: Any = DETECTORS[name](weights=None, weights_backbone=None, min_size=600)
     models.calibrate(module.backbone.body)
     image = torch.rand(3, 600, 800)
-    path = folder / f"{construct.__name__}.onnx"
+    path = folder / f"{name}.onnx"
     if not path.exists():
         torch.onnx.export(module.eval(), ([image],), path, input_names=["image"], dynamo=False)
+    return module.eval().requires_grad_(False), image, path
+
+
+def _detect(module: Any, image: torch.Tensor) -> list[Any]:
+    return [y.cpu().numpy() for y in module([image])[0].values()]
+
+
+def _detector(name: str, folder: Path) -> Pipeline:
+    module, image, path = _export_detector(name, folder)
     feeds = {"image": image.numpy()}
-    with torch.no_grad():
-        exact = [y.numpy() for y in module.eval().double()([image.double()])[0].values()]
+    exact = _detect(module.double(), image.double())
     peer_error = _between_detections(onnxruntime_session(path, 2).run(None, feeds), exact)
     return Pipeline(
         path,
@@ -114,45 +130,67 @@ def _between_halves(pipeline: Pipeline) -> float:
 
 
 PIPELINES: dict[str, Callable[[Path], Pipeline]] = {
-    "faster-rcnn": partial(_detector, detection.fasterrcnn_resnet50_fpn),
-    "mask-rcnn": partial(_detector, detection.maskrcnn_resnet50_fpn),
+    **{name: partial(_detector, name) for name in DETECTORS},
     "piper": _piper,
     "kokoro": _kokoro,
 }
 
 
-def _compare(name: str, pipeline: Pipeline, threads: int, rounds: int) -> bool:
-    distance = pipeline.check(pipeline)
-    sessions: dict[str, Any] = {
-        "Syclone": syclone.Session(pipeline.path, "cpu", threads),
-        "ONNX Runtime": onnxruntime_session(pipeline.path, threads),
-    }
-    runs = {side: partial(each.run, None, pipeline.feeds) for side, each in sessions.items()}
-    ours, theirs = measure.take_turns(runs, measure.time_on_host, rounds, 0).values()
-    verdict = "" if distance < pipeline.bound else " WRONG"
+def _report(name: str, times: dict[str, list[float]], error: float, bound: float) -> bool:
+    ours, theirs = times.values()
     print(
-        f"{name:12}{statistics.median(ours) * 1e3:8.0f} ms  {measure.speed(ours, theirs)}"
-        f"  error {distance:.1e} of {pipeline.bound:.1e}{verdict}",
+        f"{name:12}{statistics.median(ours) * 1e3:8.1f} ms  {measure.speed(ours, theirs)}"
+        f"  error {error:.1e} of {bound:.1e}{'' if error < bound else ' WRONG'}",
         flush=True,
     )
-    return not verdict
+    return error < bound
+
+
+def _compare_on_cpu(name: str, folder: Path, options: argparse.Namespace) -> bool:
+    pipeline = PIPELINES[name](folder)
+    error = pipeline.check(pipeline)
+    sessions: dict[str, Any] = {
+        "Syclone": syclone.Session(pipeline.path, "cpu", options.threads),
+        "ONNX Runtime": onnxruntime_session(pipeline.path, options.threads),
+    }
+    runs = {side: partial(each.run, None, pipeline.feeds) for side, each in sessions.items()}
+    times = measure.take_turns(runs, measure.time_on_host, options.rounds, 0)
+    return _report(name, times, error, pipeline.bound)
+
+
+def _compare_on_gpu(name: str, folder: Path, options: argparse.Namespace) -> bool:
+    module, image, path = _export_detector(name, folder)
+    module, image = module.to(options.device), image.to(options.device)
+    exact = _detect(copy.deepcopy(module).double(), image.double())
+    set_up_pytorch(options.precision)
+    session = syclone.Session(path, options.device, precision=options.precision)
+    feeds = {"image": syclone.to_device(image, options.device)}
+    runs = {"Syclone": lambda: session.run(None, feeds), "PyTorch": lambda: module([image])}
+    error = _between_detections([y.numpy() for y in session.run(None, feeds)], exact)
+    bound = measure.bound(_between_detections(_detect(module, image), exact))
+    times = measure.take_turns(runs, measure.time_on_gpu, options.rounds, 0.2)
+    return _report(name, times, error, bound)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.pipelines", description=__doc__)
     parser.add_argument("names", nargs="*", choices=PIPELINES)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "tf32"], default="fp32", help="on a GPU")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--exports", type=Path, help="a folder that keeps the exported models")
     options = parser.parse_args()
+    if options.device != "cpu" and not set(options.names) <= set(DETECTORS):
+        parser.error("only the detectors have a peer on a GPU")
     onnxruntime.set_default_logger_severity(3)
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.exports or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        verdicts = [
-            _compare(name, PIPELINES[name](folder), options.threads, options.rounds)
-            for name in options.names or PIPELINES
-        ]
+        if options.device == "cpu":
+            verdicts = [_compare_on_cpu(n, folder, options) for n in options.names or PIPELINES]
+        else:
+            verdicts = [_compare_on_gpu(n, folder, options) for n in options.names or DETECTORS]
     return int(not all(verdicts))
 
 

@@ -20,7 +20,6 @@ from bench import measure, models, sides
 Shape = tuple[int, int, int]  #: m, n and k
 
 CUBE = (4096, 4096, 4096)
-PAUSE_CYCLES_PER_RUN = (60_000, 400_000, 3_000_000, 20_000_000)
 
 
 def shapes_of(name: str) -> set[Shape]:
@@ -40,22 +39,6 @@ def shapes_of(name: str) -> set[Shape]:
     return found
 
 
-def time_queued(run: sides.Run, count: int) -> float:
-    """Holds the GPU up while the runs are queued, and for longer if the host needs that."""
-    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-    for cycles in PAUSE_CYCLES_PER_RUN:
-        torch.cuda._sleep(cycles * count)  # type: ignore[no-untyped-call]
-        start.record()
-        for _ in range(count):
-            run()
-        end.record()
-        was_in_time = not start.query()
-        end.synchronize()
-        if was_in_time:
-            return start.elapsed_time(end) / 1e3 / count
-    sys.exit("the host cannot queue the runs ahead of the GPU")
-
-
 def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[float, float]:
     """Gives Syclone's speed over that of cuBLAS, and its rate. Exits if its result is wrong."""
     m, n, k = shape
@@ -72,7 +55,7 @@ def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[
     with syclone.Session(model, "cuda", precision=precision) as session:
         feeds = {"a": syclone.to_device(a, "cuda"), "b": syclone.to_device(b, "cuda")}
         runs = {"syclone": sides.in_place(session, feeds), "cublas": sides.capture(lambda: a @ b.T)}
-        times = measure.take_turns(runs, time_queued, rounds, seconds)
+        times = measure.take_turns(runs, measure.time_queued, rounds, seconds)
         rows = slice(None, None, math.ceil(m / 500))
         exact = (a[rows].double() @ b.double().T).cpu()
         ours, theirs = (

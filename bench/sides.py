@@ -103,9 +103,13 @@ def pytorch_on_cpu(case: Case) -> Run:
     return _place(case, "cpu", torch.float32)
 
 
-def pytorch_on_gpu(case: Case, precision: str, *, compiled: bool = False) -> Run:
+def set_up_pytorch(precision: str) -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+
+
+def pytorch_on_gpu(case: Case, precision: str, *, compiled: bool = False) -> Run:
+    set_up_pytorch(precision)
     return _place(case, case.device, TORCH_TYPES[precision], compiled=compiled)
 
 

@@ -1,7 +1,8 @@
 """Times every operator against a peer, and checks its outputs against that peer's.
 
 On the CPU, the peer is ONNX Runtime, or PyTorch where that lacks the operator, or SciPy for
-Fourier transforms. On `cuda` it is eager PyTorch.
+Fourier transforms. On `cuda` it is eager PyTorch, replayed as a graph where it can be. Runs are
+queued ahead of the GPU, so that the host plays no part, unless one side must wait for it.
 A star marks a row that spends over a tenth of its time in reference kernels.
 """
 
@@ -62,48 +63,68 @@ def _floor(built: Built, ours: Run, profile: syclone.Profile, roofline: syclone.
     return float(max(size / roofline.bytes_per_second, operations / roofline.operations_per_second))
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parse(arguments)
-    torch.set_num_threads(options.threads)
-    torch.backends.cudnn.allow_tf32 = False
-    if options.device.startswith("cuda"):
-        torch.set_default_device(options.device)
-    roofline = None
-    speeds: dict[str, dict[str, float]] = defaultdict(dict)
-    faults = 0
-    print(f"{'':48}{'Syclone':>12}{'of roof':>9}{'peer':>13}  speed")
-    for row in options.rows:
+def _choose_timer(device: str, *runs: Run) -> measure.Timer:
+    if device.startswith("cuda") and all(map(measure.can_queue, runs)):
+        return measure.time_queued
+    return measure.timer_for(device)
+
+
+class _Table:
+    """Prints each row as it is measured."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._roofline: syclone.Roofline | None = None
+        self.speeds: dict[str, dict[str, float]] = defaultdict(dict)  #: By peer, and then by row.
+        self.faults = 0
+        print(f"{'':48}{'Syclone':>12}{'of roof':>9}{'peer':>13}  speed")
+
+    def add(self, row: Row) -> None:
+        options = self._options
         built = row.build(options.scale)
         session = syclone.Session(built.model, options.device, options.threads)
         ours = sides.run_syclone(session, built)
         name, peer = _find_peer(row, built, options)
         if peer is None:
             print(f"{row.name:48}no peer")
-            continue
+            return
         if fault := sides.find_fault(row, ours, peer):
             print(f"{row.name:48}WRONG: {fault}")
-            faults += 1
-            continue
-        timer = measure.timer_for(options.device)
+            self.faults += 1
+            return
+        timer = _choose_timer(options.device, ours, peer)
         times = measure.take_turns({"": ours, name: peer}, timer, options.rounds, options.seconds)
         own, theirs = (statistics.median(side) for side in times.values())
-        speed = speeds[name][row.name] = measure.ratios(*times.values()).median
+        speed = self.speeds[name][row.name] = measure.ratios(*times.values()).median
         profile = session.profile(built.feeds, 3)
-        roofline = roofline or session.roofline()
+        self._roofline = self._roofline or session.roofline()
+        share = _floor(built, ours, profile, self._roofline) / own
+        seconds = sum(kernel.seconds for kernel in profile.kernels)
         on_reference = sum(kernel.seconds for kernel in profile.kernels if kernel.is_reference)
         print(
-            f"{row.name:48}{own * 1e6:9.1f} us{_floor(built, ours, profile, roofline) / own:9.0%}"
-            f"{theirs * 1e6:10.1f} us{speed:7.2f}x {name}{' *' * (on_reference > own / 10)}",
+            f"{row.name:48}{own * 1e6:9.1f} us{share:9.0%}{theirs * 1e6:10.1f} us{speed:7.2f}x "
+            f"{name}{' *' * (on_reference > seconds / 10)}",
             flush=True,
         )
         for kernel in profile.kernels if options.kernels else ():
             print(f"{kernel.seconds * 1e6:57.1f} us  {kernel.name}")
-    for name, rows in speeds.items():
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    torch.set_num_threads(options.threads)
+    torch.backends.cudnn.allow_tf32 = False
+    if options.device.startswith("cuda"):
+        torch.set_default_device(options.device)
+    table = _Table(options)
+    for row in options.rows:
+        table.add(row)
+    for name, rows in table.speeds.items():
         slow = [f"{row} {speed:.2f}x" for row, speed in rows.items() if speed < 0.7]
         mean = statistics.geometric_mean(rows.values())
         print(f"{name}, {len(rows)} rows: geometric mean {mean:.2f}x, and {len(slow)} under 0.7x")
         print(*(f"  {line}\n" for line in slow), sep="", end="")
-    return int(faults > 0)
+    return int(table.faults > 0)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,8 @@ def run_pytorch(row: Row, built: Built, device: str) -> Run | None:
 
 def as_arrays(results: Any) -> list[np.ndarray]:
     listed = results if isinstance(results, tuple | list) else [results]
-    return [np.array(x.cpu().numpy() if isinstance(x, torch.Tensor) else x) for x in listed]
+    on_host = (x.cpu() if isinstance(x, torch.Tensor) else x for x in listed)
+    return [np.array(x.numpy() if hasattr(x, "numpy") else x) for x in on_host]
 
 
 def _find_fault(row: Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:

@@ -1,6 +1,7 @@
 // Arithmetic on concrete shapes and strides.
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <optional>
@@ -27,6 +28,11 @@ constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
 template <std::integral T>
 constexpr T round_up(T value, std::type_identity_t<T> multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+/// The logarithm of the least power of two from `count` on, which is positive.
+constexpr int ceil_log2(std::int64_t count) {
+  return std::bit_width(static_cast<std::uint64_t>(count - 1));
 }
 
 /// For a size or a stride of a tensor within the limits, as kernels take it.

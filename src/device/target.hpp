@@ -29,9 +29,6 @@ struct Preferences {
 
   /// Scaling a filter is cheaper than scaling the result, even if the filter changes in each run.
   bool scales_changing_filters = false;
-
-  /// The tuned element-wise kernel has every function, and not only the fusible ones.
-  bool fuses_all_functions = false;
 };
 
 /// A back end's tuned kernels, which it registers under this object's address: see `Hook` and

@@ -42,10 +42,8 @@ bool computes_in(DType arithmetic, const ir::Graph& graph, const ir::Node& node)
   return holds(arithmetic, node.type.dtype) && std::ranges::all_of(node.inputs, is_held);
 }
 
-bool can_fuse(const ir::Node& node, const Target& target) {
-  const auto* op = node.as<ops::Elementwise>();
-  return op != nullptr && (is_fusible(op->fn) || target.prefers().fuses_all_functions) &&
-         !node.is_fixed() && !is_trackable(node.type);
+bool can_fuse(const ir::Node& node) {
+  return node.as<ops::Elementwise>() != nullptr && !node.is_fixed() && !is_trackable(node.type);
 }
 
 /// A program's constants are floats.
@@ -92,7 +90,7 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
 
 /// The groups by their last member. Going backwards, a node joins the group that holds all its
 /// users, so nothing is computed twice.
-std::map<NodeId, Group> find_groups(const ir::Graph& graph, const Target& target) {
+std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
   constexpr NodeId unused = -1;
   constexpr NodeId shared = -2;
   std::vector<NodeId> users_group(graph.size(), unused);
@@ -106,7 +104,7 @@ std::map<NodeId, Group> find_groups(const ir::Graph& graph, const Target& target
   };
   const auto place = [&](NodeId id) {
     const ir::Node& node = graph[id];
-    if (!can_fuse(node, target)) return shared;
+    if (!can_fuse(node)) return shared;
     if (const NodeId last = users_group[id];
         last != shared && !rounds(node) && node.type.shape == graph[last].type.shape) {
       std::vector<NodeId> members = groups.at(last).members;
@@ -128,8 +126,8 @@ std::map<NodeId, Group> find_groups(const ir::Graph& graph, const Target& target
 
 }  // namespace
 
-ir::Graph fuse_chains(const ir::Graph& graph, const Target& target) {
-  const std::map<NodeId, Group> groups = find_groups(graph, target);
+ir::Graph fuse_chains(const ir::Graph& graph) {
+  const std::map<NodeId, Group> groups = find_groups(graph);
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto found = groups.find(site.id());
     if (found == groups.end() || found->second.inputs.empty()) return {};

@@ -54,7 +54,7 @@ ir::Graph fuse_projections(const ir::Graph& graph, const Target& target, Precisi
 ir::Graph widen_statistics(const ir::Graph& graph);
 
 /// Turns connected element-wise ops into one kernel each.
-ir::Graph fuse_chains(const ir::Graph& graph, const Target& target);
+ir::Graph fuse_chains(const ir::Graph& graph);
 
 /// The last position along the second axis of `value`, which has three. Whatever serves only the
 /// earlier positions is left out. `kept` are the other values that are needed.

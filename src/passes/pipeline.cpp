@@ -50,7 +50,7 @@ ir::Graph optimize(const ir::Graph& model, const Target& target, Precision preci
   run_added_passes(graph, target, Slot::before_epilogues);
   graph = fuse_epilogues(graph, target);
   run_added_passes(graph, target, Slot::after_epilogues);
-  return fuse_chains(widen_statistics(fuse_projections(graph, target, precision)), target);
+  return fuse_chains(widen_statistics(fuse_projections(graph, target, precision)));
 }
 
 }  // namespace syclone::passes

@@ -8,7 +8,7 @@ import syclone
 from networks import Draw, Net
 
 #: Powers of two, small and large primes, and products that are past one pass.
-LENGTHS = [1, 2, 7, 12, 16, 61, 67, 134, 400, 1001, 1024, 4099, 6000]
+LENGTHS = [1, 2, 7, 12, 16, 61, 67, 134, 400, 1001, 1024, 2048, 2187, 4099, 6000]
 
 
 def in_pairs(y, dtype="float32"):

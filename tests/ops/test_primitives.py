@@ -37,10 +37,19 @@ def test_top_k_is_stable(check, seed):
     check(net, *outputs, expected=expected)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint32", "uint64"])
+def test_top_k_of_a_row_of_many_tiles(check, dtype):
+    net, x = Net(), awkward(Draw(1), [140_001], dtype)
+    order = np.argsort(x, kind="stable")
+    outputs = [net.TopK(net.input(x), [k], largest=0, outputs=2)[1] for k in (200, 5000)]
+    check(net, *outputs, expected=[order[:200], order[:5000]])
+
+
+@pytest.mark.parametrize("seed", range(24))
 def test_positions_of_extremes(check, seed):
     draw, net = Draw(seed), Net()
-    x = awkward(draw, draw.choice([3, 1000], [700, 3], [2, 21, 300]), TYPES[seed % 6])
+    shape = [[3, 1000], [700, 3], [2, 21, 300], [2, 20_011]][seed // 6]
+    x = awkward(draw, shape, TYPES[seed % 6])
     given, outputs, expected = net.input(x), [], []
     for axis, (name, find) in itertools.product((0, 1), (("Max", np.argmax), ("Min", np.argmin))):
         for last in (0, 1):
@@ -66,6 +75,59 @@ def test_scans_and_folds_of_whole_numbers_are_exact(check, shape, dtype):
     check(net, *outputs, expected=expected, tolerance=1e-30)
 
 
+@pytest.mark.parametrize("shape", [[3, 20_000], [3000, 5]])
+def test_a_running_product_is_finite_where_that_of_a_part_is_not(check, shape):
+    axis = int(np.argmax(shape))
+    x = np.empty(shape, "float32")
+    steps = np.moveaxis(x, axis, 0)
+    steps[:, 0] = np.resize(np.float32([2.0**-120, 2.0**120, 2.0**120, 2.0**-120]), len(steps))
+    steps[:, 1:] = 1000
+    steps[0, 1:] = 0
+    net = Net(26)
+    expected = np.float32(np.cumprod(np.float64(x), axis))
+    check(net, net.CumProd(net.input(x), np.int64(axis)), expected=[expected], magnitude=0)
+
+
+#: Few long lines and many short ones, adjacent or interleaved. They run along the second axis.
+LINES = [[3, 20_011], [700, 5], [400, 32], [2, 21, 300], [2, 3000, 6]]
+
+
+@pytest.mark.parametrize("shape", LINES)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_softmax_along_lines(check, shape, dtype):
+    net, x = Net(), Draw(0).array(shape, dtype) * 3
+    x[0, : shape[1] * 3 // 4] = -np.inf
+    shifted = np.float64(x) - x.max(1, keepdims=True)
+    logarithms = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    outputs = net.Softmax(net.input(x), axis=1), net.LogSoftmax(net.input(x), axis=1)
+    check(net, *outputs, expected=[np.exp(logarithms).astype(dtype), logarithms.astype(dtype)])
+
+
+@pytest.mark.parametrize("shape", LINES)
+@pytest.mark.parametrize("mean", [0, 1e4])
+def test_layer_norm_along_lines(check, shape, mean):
+    draw, net = Draw(0), Net()
+    x, scale, bias = draw.array(shape) + np.float32(mean), *draw.array([2, shape[1]])
+    x[1] = mean + 0.1
+    order = [0, *range(2, x.ndim), 1]
+    y = net.LayerNormalization(net.Transpose(net.input(x), perm=order), scale, bias)
+    lines = np.float64(x.transpose(order))
+    centred = lines - lines.mean(-1, keepdims=True)
+    expected = centred / np.sqrt(lines.var(-1, keepdims=True) + 1e-5) * scale + bias
+    check(net, y, expected=[np.float32(expected)])
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_programs_over_broadcast_and_strided_operands(check, dtype):
+    draw, net = Draw(0), Net()
+    a, b, c = (draw.array(shape, dtype) for shape in ([37, 5, 67], [67, 1, 37], [5, 1]))
+    turned = net.Transpose(net.input(b), perm=[2, 1, 0])
+    larger = net.Max(net.input(a), turned)
+    y = net.Where(net.Less(larger, net.input(c)), net.Sub(turned, larger), larger)
+    expected = np.maximum(a, b.T)
+    check(net, y, expected=[np.where(expected < c, b.T - expected, expected)])
+
+
 @pytest.mark.parametrize("shape", [[0], [1], [64], [65], [3, 0, 2], [37, 501], [3, 5, 7, 211]])
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
 def test_non_zero(check, shape, share):
@@ -80,7 +142,13 @@ def test_unique(check, high):
     check(net, *net.Unique(net.input(x), outputs=4), expected=np.unique(x, True, True, True))
 
 
-FOLDS = {"none": lambda _, x: x, "add": np.add, "mul": np.multiply, "max": np.maximum}
+FOLDS = {
+    "none": lambda _, x: x,
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
 
 
 @pytest.mark.parametrize("reduction", FOLDS)
@@ -106,6 +174,18 @@ def test_repeated_indices_fold_in_their_order(check, reduction, seed):
             y[to] = FOLDS[reduction](y[to], updates[at])
         expected.append(y)
     check(net, *outputs, expected=expected, tolerance=1e-30)
+
+
+@pytest.mark.parametrize("reduction", ["add", "max", "min"])
+def test_a_scatter_of_many_terms_passes_nans_on(check, reduction):
+    draw, net = Draw(2), Net()
+    x, terms = draw.array([700]), draw.array([9000])
+    x[::50], terms[::500] = -np.nan, np.nan
+    places, expected = draw.rng.integers(0, 700, 9000), x.copy()
+    with np.errstate(invalid="ignore"):
+        FOLDS[reduction].at(expected, places, terms)
+    y = net.ScatterElements(*map(net.input, (x, places, terms)), reduction=reduction)
+    check(net, y, expected=[expected], tolerance=1e-30)
 
 
 @pytest.mark.parametrize("seed", range(12))

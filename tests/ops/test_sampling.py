@@ -49,6 +49,18 @@ def test_older_resizing(check, opset, mode):
     )
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_warps_of_an_image_in_either_layout(check, padding, aligned):
+    draw, net = Draw(0), Net()
+    grid = net.input(draw.array([2, 9, 40, 2]))
+    images = [
+        net.input(draw.array([2, 3, 12, 14])),
+        net.Transpose(net.input(draw.array([2, 12, 1, 9])), perm=[0, 3, 1, 2]),
+    ]
+    check(net, *(net.GridSample(x, grid, padding_mode=padding, align_corners=aligned) for x in images))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_regions(check, seed):
     draw = Draw(seed)

@@ -70,8 +70,7 @@ constinit const KernelSet cpu::kernels{
          [](DType half) { return half == DType::bfloat16 && can_multiply(Words::bfloat16_pairs); },
      .concatenates_in_place = true,
      .takes_long_runs = true,
-     .scales_changing_filters = true,
-     .fuses_all_functions = true}};
+     .scales_changing_filters = true}};
 
 std::unique_ptr<Device> make_host_device() { return std::make_unique<CpuDevice>(); }
 

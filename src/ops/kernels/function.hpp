@@ -14,7 +14,7 @@ namespace syclone {
 
 /// Comparisons give 0 or 1. `maximum` and `minimum` pass NaN on.
 enum class Fn : std::uint8_t {
-  // Functions that every tuned kernel implements, and that are therefore fused on any device.
+  // The fusible functions, which are short enough for every tuned kernel to implement.
   identity,
   neg,
   abs,

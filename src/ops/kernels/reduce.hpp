@@ -10,6 +10,19 @@
 
 namespace syclone {
 
+/// A dense array as lines along one of its axes.
+struct Lines {
+  static Lines along(const Extents& shape, std::int64_t axis) {
+    const std::span sizes(shape.data(), shape.size());
+    return {to_int32(element_count(sizes.first(axis))), to_int32(sizes[axis]),
+            to_int32(element_count(sizes.subspan(axis + 1)))};
+  }
+
+  std::int32_t outer = 0;
+  std::int32_t length = 0;
+  std::int32_t inner = 0;
+};
+
 /// Reduces the middle axis of a dense [outer, length, inner] array.
 struct ReduceProblem {
   Fn fn = Fn::add;    ///< `add`, `mul`, `maximum` or `minimum`.

@@ -1,5 +1,7 @@
 #include "ops/movement/indexed.hpp"
 
+#include <algorithm>
+
 namespace syclone::ops {
 
 constinit decltype(tuned_gather) tuned_gather;
@@ -26,6 +28,13 @@ std::int64_t PendingIndexed::looked_up_span() const {
   const portable::Lookup::Axis& outermost = lookup.axes.front();
   return lookup.tuple_length == 0 ? data.layout.size()
                                   : std::int64_t{outermost.extent} * outermost.stride;
+}
+
+bool PendingIndexed::runs_are_rows() const {
+  const auto is_whole = [&](std::int64_t count) { return count % runs.length == 0; };
+  return data.layout.size() != 0 && is_whole(data.layout.size()) &&
+         (runs.data.size() == 1 || std::ranges::all_of(runs.data.strides, is_whole)) &&
+         std::ranges::all_of(lookup.axes, is_whole, &portable::Lookup::Axis::stride);
 }
 
 }  // namespace syclone::ops

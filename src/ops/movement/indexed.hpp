@@ -16,6 +16,9 @@ struct PendingIndexed {
   /// How many elements of dense data the outermost looked-up axis spans.
   [[nodiscard]] std::int64_t looked_up_span() const;
 
+  /// Whether the runs are whole rows of dense data, when that is taken as a matrix.
+  [[nodiscard]] bool runs_are_rows() const;
+
   View data;
   View indices;
   View picked;  ///< A gather's dense result, or a scatter's updates.

@@ -107,51 +107,6 @@ std::pair<Value, Value> neighbours(Value coordinates, std::int64_t first, std::i
 
 Value magnitude(Value x) { return apply(Fn::abs, {x}); }
 
-/// Mirrors coordinates into the range from `lowest` to `highest`.
-Value reflect(Value x, Value lowest, Value highest) {
-  const Value span = highest - lowest;
-  const Value folded = apply(Fn::fmod, {magnitude(x - lowest), span * 2});
-  return select(less(lowest, highest), lowest + minimum(folded, span * 2 - folded), lowest);
-}
-
-Taps grid_taps(const Call& call, Value normalised, Value whole_size) {
-  const std::string mode =
-      choice(call, "mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const std::string padding = choice(call, "padding_mode", {"zeros", "border", "reflection"});
-  const bool aligned = call.flag("align_corners");
-  const Value size = cast(whole_size, normalised.dtype());
-  const auto bring_inside = [&](Value x) {
-    if (padding == "reflection")
-      x = reflect(x, like(x, aligned ? 0 : -0.5), size - (aligned ? 1 : 0.5));
-    if (padding == "zeros") return x;
-    // A coordinate on the border has no gradient, as in PyTorch.
-    return select(less_equal(x, like(x, 0)), like(x, 0),
-                  select(less_equal(size - 1, x), size - 1, x));
-  };
-  const Value x = aligned ? (normalised + 1) / 2 * (size - 1) : ((normalised + 1) * size - 1) / 2;
-  if (mode == "nearest")
-    return {unsqueeze(cast(apply(Fn::round, {bring_inside(x)}), DType::int64), {0}), like(x, 1), 0};
-  if (mode.ends_with("linear")) return linear_taps(bring_inside(x), 0);
-  const Taps taps = cubic_taps(x, -0.75, 0);
-  return {cast(bring_inside(cast(taps.positions, x.dtype())), DType::int64), taps.weights, 0};
-}
-
-Value define_grid_sample(const Call& call) {
-  const Value x = call[0];
-  const std::int64_t spatial = std::ssize(spatial_axes(x));
-  const Value grid = input_of_rank(call, 1, x.rank());
-  require(spatial > 0 && !differ(grid.shape().back(), spatial), "the grid's shape ", grid.shape(),
-          " does not fit the image's, ", x.shape());
-  const Value points = cast(merge(grid, 1, spatial + 1), wide_type(x.dtype()));
-  Taps taps;
-  for (std::int64_t axis = 0; axis < spatial; ++axis) {
-    const Value size = extent(x, axis + 2);
-    const Taps own = grid_taps(call, pick(points, 2, spatial - 1 - axis), size);
-    taps = axis == 0 ? own : combine(taps, own, size);
-  }
-  return split_axis(blend(merge(x, 2, x.rank()), 2, taps), 2, {shape_of(grid, 1, spatial + 1)});
-}
-
 Value define_affine_grid(const Call& call) {
   const Value theta = widen(input_of_rank(call, 0, 3));
   const Value size = input_of_rank(call, 1, 1);
@@ -220,7 +175,6 @@ Value define_deform_conv(const Call& call) {
 [[maybe_unused]] const bool has_sample_operators = ir::register_operators({
     {"AffineGrid", define_affine_grid},
     {"DeformConv", define_deform_conv},
-    {"GridSample", define_grid_sample},
 });
 
 }  // namespace

@@ -39,7 +39,7 @@ void scatter_by_sorting(Emitter& emit, const PendingIndexed& scatter, Fn fn, Vie
     kernel.rows = bind.write(rows).as<std::int32_t>();
     return kernel;
   });
-  const View order = launch_sort(emit, rows, {count}, false);
+  const View order = launch_sort(emit, rows, {count}, {.bound = size});
   const View starts = emit.allocate(DType::int32, {size + 1});
   emit.launch([=](Binder& bind) {
     return portable::FindTerms{bind.read(rows).as<std::int32_t>(),
@@ -68,15 +68,6 @@ void scatter_by_sorting(Emitter& emit, const PendingIndexed& scatter, Fn fn, Vie
       return portable::FoldRows<T>{sorted(bind), fn, columns, elements};
     });
   });
-}
-
-/// Whether a scatter's runs are whole rows of its data, when that is taken as a matrix.
-bool runs_are_rows(const PendingIndexed& scatter) {
-  const auto is_whole = [&](std::int64_t count) { return count % scatter.runs.length == 0; };
-  const Layout& data = scatter.runs.data;
-  return scatter.data.layout.size() != 0 && is_whole(scatter.data.layout.size()) &&
-         (data.size() == 1 || std::ranges::all_of(data.strides, is_whole)) &&
-         std::ranges::all_of(scatter.lookup.axes, is_whole, &portable::Lookup::Axis::stride);
 }
 
 struct Scatter final : ir::Op {
@@ -122,7 +113,7 @@ struct Scatter final : ir::Op {
     // A work-item of the portable kernel takes all steps of its lane in turn.
     constexpr std::int64_t many_steps = 64;
     if (emit.target().is_tuned() && steps(updates.layout).size() > many_steps &&
-        runs_are_rows(pending)) {
+        pending.runs_are_rows()) {
       scatter_by_sorting(emit, pending, fn, initial, lowering.type().dtype);
       return result;
     }

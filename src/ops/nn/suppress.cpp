@@ -30,6 +30,11 @@ SuppressProblem PendingSuppress::operator()(Binder& bind) const {
           to_int32(scores.shape()[1])};
 }
 
+View PendingSuppress::rank_boxes(Emitter& emit) const {
+  const Extents& shape = scores.shape();
+  return launch_sort(emit, split_axis(scores, 2, shape[2]), shape, {.descending = true});
+}
+
 namespace {
 
 /// Has the operands of `PendingSuppress`, in their order.
@@ -49,7 +54,7 @@ struct Suppress final : ir::Op {
     const PendingSuppress pending(lowering);
     if (tuned_suppress(emit.target(), emit, pending)) return pending.kept;
     const Extents& shape = pending.scores.shape();
-    const View order = launch_sort(emit, split_axis(pending.scores, 2, shape[2]), shape, true);
+    const View order = pending.rank_boxes(emit);
     emit.launch([=, rows = static_cast<std::uint32_t>(shape[0] * shape[1])](Binder& bind) {
       return portable::Suppress{pending(bind), bind.read(order).as<std::int32_t>(), rows};
     });

@@ -14,6 +14,9 @@ struct PendingSuppress {
   explicit PendingSuppress(Lowering& lowering);
   SuppressProblem operator()(Binder& bind) const;
 
+  /// Shaped like the scores: all boxes, best first.
+  View rank_boxes(Emitter& emit) const;
+
   View boxes;
   View scores;
   View limit;

@@ -42,8 +42,9 @@ class Reducer {
 /// Gives an object that lives as long as the process.
 extern Hook<const Reducer*()> tuned_reducer;
 
-/// A reduction of a type that a `Reducer` does not take. Both views are dense and not empty.
-extern Hook<bool(Emitter&, const ReduceProblem& outline, const View& x, const View& result)>
+/// A reduction in the arithmetic of `type`, which is offered here before a `Reducer` gets it. Both
+/// views are dense and not empty.
+extern Hook<bool(Emitter&, const ReduceProblem& outline, DType type, const View& x, const View& result)>
     tuned_fold;
 
 }  // namespace syclone::ops

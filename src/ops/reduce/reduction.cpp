@@ -30,9 +30,7 @@ View reduce_once(Emitter& emit, const ReduceProblem& outline, const View& x, DTy
         .launch(emit, rows, std::nullopt, result);
     return result;
   }
-  if (!computes_in_float(type) && x.layout.size() > 0 &&
-      tuned_fold(target, emit, outline, x, result))
-    return result;
+  if (x.layout.size() > 0 && tuned_fold(target, emit, outline, type, x, result)) return result;
   visit_arithmetic(type == DType::boolean ? DType::uint64 : type, [&]<class T>(T) {
     emit.launch([=, reducer = find_reducer(target, type)](Binder& bind) {
       ReduceProblem problem = outline;

@@ -8,11 +8,8 @@ constinit decltype(tuned_scan) tuned_scan;
 
 void launch_scan(Emitter& emit, Fn fn, bool exclusive, const View& x, std::int64_t axis,
                  const View& result) {
-  const ScanProblem outline{.fn = fn,
-                            .exclusive = exclusive,
-                            .outer = to_int32(x.layout.axes(0, axis).size()),
-                            .length = to_int32(x.shape()[axis]),
-                            .inner = to_int32(x.layout.axes(axis + 1, x.layout.rank()).size())};
+  const auto [outer, length, inner] = Lines::along(x.shape(), axis);
+  const ScanProblem outline{.fn = fn, .exclusive = exclusive, .outer = outer, .length = length, .inner = inner};
   if (tuned_scan(emit.target(), emit, outline, x, result)) return;
 
   // A part's product may overflow where the running one does not, so only sums are cut into blocks.

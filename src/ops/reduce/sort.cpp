@@ -28,7 +28,7 @@ struct Sort final : ir::Op {
   View lower(Lowering& lowering) const override {
     const View keys = dense_input(lowering, 0);
     const Shape shape = lowering.shape();
-    return launch_sort(lowering.emitter(), keys, shape, descending);
+    return launch_sort(lowering.emitter(), keys, shape, {descending});
   }
 
   [[nodiscard]] Value batched(const ir::Batching& batch) const override { return batch.as_it_is(); }
@@ -98,8 +98,8 @@ std::vector<Value> define_unique(const Call& call) {
 
 constinit decltype(tuned_sort) tuned_sort;
 
-View launch_sort(Emitter& emit, const View& keys, const Shape& shape, bool descending) {
-  if (const auto tuned = tuned_sort(emit.target(), emit, keys, shape, descending)) return *tuned;
+View launch_sort(Emitter& emit, const View& keys, const Shape& shape, const Ordering& ordering) {
+  if (const auto tuned = tuned_sort(emit.target(), emit, keys, shape, ordering)) return *tuned;
   const std::int64_t rows = element_count(shape) / shape.back();
   std::optional<View> from;
   visit_arithmetic(keys.dtype, [&]<class T>(T) {
@@ -107,7 +107,7 @@ View launch_sort(Emitter& emit, const View& keys, const Shape& shape, bool desce
                                 .length = static_cast<std::int32_t>(keys.shape().end()[-2]),
                                 .width = static_cast<std::int32_t>(keys.shape().back()),
                                 .keep = static_cast<std::int32_t>(shape.back()),
-                                .descending = descending};
+                                .descending = ordering.descending};
     for (; pass.span < pass.length || !from; pass.span *= 2) {
       pass.count = static_cast<std::uint32_t>(rows * pass.runs(pass.span) * pass.slots(pass.span));
       const View to =

@@ -30,7 +30,8 @@ bool launch_in_numbers(Emitter& emit, const Problem& outline, const View& given,
   return true;
 }
 
-bool launch_fold(Emitter& emit, const ReduceProblem& outline, const View& x, const View& result) {
+bool launch_fold(Emitter& emit, const ReduceProblem& outline, DType type, const View& x, const View& result) {
+  if (ops::computes_in_float(type)) return false;
   // The kernel adds in one chain, which a long sum of floats cannot afford.
   const bool rounds = is_float(x.dtype) && outline.fn == Fn::add && outline.length > 1024;
   return !outline.mean && !rounds && launch_in_numbers<Fold>(emit, outline, x, result);
@@ -42,14 +43,13 @@ bool supports_extreme_position(const ops::ExtremePosition& /*op*/, const Fit& fi
 
 View lower_extreme_position(const ops::ExtremePosition& op, Lowering& lowering) {
   const View x = ops::dense_input(lowering, 0, number_for(lowering.operands()[0].dtype));
+  const Lines lines = Lines::along(x.shape(), op.axis);
   View result = lowering.allocate_result();
   lowering.emitter().launch([=, threads = lowering.emitter().target().compute_units](Binder& bind) {
     return FindExtreme({.fn = op.fn,
                         .input = bind.read(x),
                         .output = bind.write(result),
-                        .outer = to_int32(x.layout.axes(0, op.axis).size()),
-                        .length = to_int32(x.shape()[op.axis]),
-                        .inner = to_int32(x.layout.axes(op.axis + 1, x.layout.rank()).size())},
+                        .outer = lines.outer, .length = lines.length, .inner = lines.inner},
                        op.last, threads);
   });
   return result;

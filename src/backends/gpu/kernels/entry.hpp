@@ -30,6 +30,7 @@ struct WorkItem {
   [[nodiscard]] int thread() const { return static_cast<int>(item.get_local_linear_id()); }
   [[nodiscard]] int group_size() const { return static_cast<int>(item.get_local_range(0)); }
   [[nodiscard]] std::uint32_t groups() const { return item.get_group_range(0); }
+  [[nodiscard]] std::uint32_t index() const { return group() * group_size() + thread(); }
 
   /// For a kernel that mostly reads: the end of what a product wrote is still in the cache, and so
   /// will be the start of what the next one reads.
@@ -82,8 +83,7 @@ void run_item(const K& kernel, const WorkItem& item) {
   if constexpr (requires { prefetch(kernel, item); }) prefetch(kernel, item);
   if constexpr (!requires { K::awaits_inputs_itself; }) WorkItem::await_inputs();
   if constexpr (PortableKernel<K>) {
-    const std::uint32_t index = item.group() * item.group_size() + item.thread();
-    if (index < kernel.count) kernel(index);
+    if (item.index() < kernel.count) kernel(item.index());
   } else {
     run(kernel, item);
   }

@@ -1,7 +1,11 @@
 // Softmax and norms on a GPU, and their gradients.
 #include "ops/nn/normalize.hpp"
 
+#include <algorithm>
+#include <functional>
+
 #include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/lines.hpp"
 #include "backends/gpu/lowerings/normalize.hpp"
 #include "backends/gpu/training.hpp"
 #include "device/lowerings.hpp"
@@ -24,7 +28,42 @@ void launch_normalize(Emitter& emit, const ops::PendingNormalize& pending) {
   }
 }
 
+/// The order in which a view's axes lie in memory, outermost first.
+Axes memory_order(const Layout& layout) {
+  Axes order = all_axes(layout.rank());
+  std::ranges::stable_sort(order, std::greater(), [&](auto axis) { return layout.strides[axis]; });
+  return order;
+}
+
+/// Normalises lines where they lie, and gives a result that lies in the same order.
+std::optional<View> normalize_lines(const ops::Normalize& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const Layout given = lowering.input(0).layout;
+  Axes order = memory_order(given);
+  if (!given.transposed(order).is_dense()) order = all_axes(given.rank());
+  const Axes back = inverse_permutation(order);
+  const Layout layout = given.transposed(order);
+  const Lines lines = Lines::along(layout.shape, back.back());
+  if (suits_row_teams(emit.target(), lines)) return std::nullopt;
+
+  const View x = ops::make_dense(emit, lowering.input(0).with(layout), lowering.input(0).dtype);
+  const View result = emit.allocate(lowering.storage(), layout.shape);
+  if (op.kind == ops::Normalize::Kind::layer_norm) {
+    launch_along_lines(
+        emit, lines, x, result,
+        [scale = ops::dense_input(lowering, 1, DType::float32),
+         bias = ops::dense_input(lowering, 2, DType::float32), epsilon = op.epsilon](Binder& bind) {
+          return job::LayerNorm{bind.read(scale).as<float>(), bind.read(bias).as<float>(), epsilon};
+        });
+  } else {
+    const job::Softmax job{op.kind == ops::Normalize::Kind::log_softmax};
+    launch_along_lines(emit, lines, x, result, [job](Binder&) { return job; });
+  }
+  return result.with(result.layout.transposed(back));
+}
+
 View lower_normalize(const ops::Normalize& op, Lowering& lowering) {
+  if (const auto result = normalize_lines(op, lowering)) return *result;
   const ops::PendingNormalize pending(op, lowering);
   if (op.kind == ops::Normalize::Kind::layer_norm) {
     launch_normalize<true>(lowering.emitter(), pending);

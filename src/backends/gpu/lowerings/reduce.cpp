@@ -2,9 +2,12 @@
 #include <algorithm>
 
 #include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/lines.hpp"
+#include "backends/gpu/lowerings/number.hpp"
 #include "backends/gpu/sparse.hpp"
 #include "backends/gpu/training.hpp"
 #include "device/lowerings.hpp"
+#include "ops/elementwise/map.hpp"
 #include "ops/nn/batch_norm.hpp"
 #include "ops/reduce/dots.hpp"
 #include "ops/reduce/reducer.hpp"
@@ -13,11 +16,28 @@ namespace syclone::gpu {
 namespace {
 
 /// A work-item of `ReduceColumns` adds its terms one after the other, so the rounding error grows
-/// with their number. Longer columns go to the portable kernel, which adds in blocks.
+/// with their number.
 bool suits_column_kernel(const ReduceProblem& p) {
   constexpr std::int32_t max_terms = 1024;
   return p.inner % quad == 0 && ReduceColumns::slices <= p.length &&
          p.length <= max_terms * ReduceColumns::slices;
+}
+
+/// Takes what `GpuReducer` would leave to the portable kernel, or give to too few work-groups.
+bool launch_fold(Emitter& emit, const ReduceProblem& p, DType type, const View& x,
+                 const View& result) {
+  constexpr std::int32_t short_column = 512;
+  const Lines lines{p.outer, p.length, p.inner};
+  const bool suits_columns =
+      suits_column_kernel(p) &&
+      (p.length <= short_column || ReduceColumns{p}.grid().groups >= emit.target().compute_units);
+  if (type == DType::uint64 ||
+      (ops::computes_in_float(type) && (suits_columns || suits_row_teams(emit.target(), lines))))
+    return false;
+  visit_number(type, [&]<class T>(T) {
+    launch_along_lines(emit, lines, x, result, [p](Binder&) { return job::Fold<T>{p.fn, p.mean}; });
+  });
+  return true;
 }
 
 class GpuReducer final : public ops::Reducer {
@@ -69,7 +89,7 @@ std::optional<Launch> dots_kernel(const Target& /*target*/,
 }
 
 [[maybe_unused]] const bool has_reductions =
-    ops::tuned_reducer.add(kernels, get_reducer) &&
+    ops::tuned_reducer.add(kernels, get_reducer) && ops::tuned_fold.add(kernels, launch_fold) &&
     add_lowering(kernels, ops::lower_moments, supports_channel_sums<ops::Moments>) &&
     add_lowering(kernels, ops::lower_weighted_sums, supports_channel_sums<ops::WeightedSums>) &&
     ops::tuned_dots<float, float>.add(kernels, dots_kernel) &&

@@ -20,7 +20,7 @@ RowTasks bound(RowTasks rows, Binder& bind, const View& workspace) {
 }
 
 std::optional<View> launch_sort(Emitter& emit, const View& given, const Shape& shape,
-                                bool descending) {
+                                const ops::Ordering& ordering) {
   if (given.shape().back() != 1 || given.dtype == DType::uint64) return std::nullopt;
   const View keys = ops::make_dense(emit, given, number_for(given.dtype));
   const std::int64_t length = keys.shape().end()[-2];
@@ -34,7 +34,7 @@ std::optional<View> launch_sort(Emitter& emit, const View& given, const Shape& s
       [=](Binder& bind) {
         return Sort{bind.read(keys),  bind.write(result).as<std::int32_t>(),
                     to_int32(length), to_int32(keep),
-                    descending,       bound(rows, bind, workspace)};
+                    ordering.descending, bound(rows, bind, workspace)};
       },
       {.bytes = static_cast<double>(byte_count(keys.dtype, keys.shape()) +
                                     byte_count(DType::int32, shape))});
