@@ -76,6 +76,20 @@ def test_a_value_and_its_cast_are_both_kept_in_a_chain(check):
     check(net, net.Add(net.Mul(other, other), wide))
 
 
+def test_a_scale_and_a_shift_round_one_after_the_other(check):
+    net, x = Net(), Draw(0).array([5001])
+    x[:4] = np.nan, np.inf, -np.inf, -0.0
+    third, shift, low, high = np.float32([1 / 3, 0.1, -0.25, 0.5])
+    scaled = net.Add(net.Mul(net.Sub(net.input(x), shift), net.input(third)), shift)
+    steps = net.Round(net.Div(net.input(x), shift))
+    outputs = net.Min(net.Max(scaled, low), high), net.Max(net.Sub(steps, high), low)
+    expected = (
+        ((x - shift) * third + shift).clip(low, high),
+        np.maximum((x / shift).round() - high, low),
+    )
+    check(net, *outputs, expected=expected, tolerance=1e-30)
+
+
 def test_integer_division_never_traps(device):
     net = Net()
     lowest = np.iinfo(np.int64).min

@@ -14,7 +14,7 @@ namespace syclone::cpu {
 /// An item is a strip of the inner positions, for one outer one.
 template <class Problem>
 struct Stripped : Chunked<Problem> {
-  static constexpr std::int32_t strip = 256;
+  static constexpr std::int32_t strip = 1024;
 
   Stripped(const Problem& p, int threads)
       : Chunked<Problem>{p,

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "backends/cpu/basic/phrases.hpp"
 #include "backends/cpu/basic/tiles.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,6 +28,11 @@ template <class T>
 struct Operand {
   const T* data;
   std::int64_t step = lanes_of<T>;
+
+  /// `count` elements from `index` on, which begins a vector.
+  [[nodiscard]] HWY_INLINE auto at(std::int64_t index, std::int64_t count) const {
+    return load(data + (step != 0 ? index : 0), count);
+  }
 };
 
 template <Fn F, class T>
@@ -65,45 +71,76 @@ void apply_to_tile(Fn fn, Operand<T> a, Operand<T> b, T* results, int size) {
   }
 }
 
+/// The operands are those of `when`, and then those of `unless`.
 template <class T>
-void run_tile(const Program& program, std::span<TileReader> readers, const TileWriter& writer,
-              std::uint32_t first, int size) {
+void select_in_tile(const std::array<Operand<T>, 4> operands, T* results, int size) {
+  for_each_vector<T>(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    const auto at = [&](int operand)
+                        SYCLONE_INLINE_LAMBDA { return operands[operand].at(index, count); };
+    store(apply<Fn::add>(apply<Fn::unless>(at(2), at(3)), apply<Fn::when>(at(0), at(1))),
+          results + index, count);
+  });
+}
+
+template <bool Divides>
+void rescale_tile(const Rescaling r, const Operand<float> input, float* results, int size) {
+  for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    Vec x = input.at(index, count) + splat(r.before);
+    x = Divides ? x / splat(r.factor) : hn::MulAdd(x, splat(r.factor), splat(r.nothing));
+    x = (r.rounds ? hn::Round(x) : x) + splat(r.after);
+    x = hn::IfThenElse(x < splat(r.lowest), splat(r.lowest), x);
+    store(hn::IfThenElse(x > splat(r.highest), splat(r.highest), x), results + index, count);
+  });
+}
+
+template <class T>
+void run_tile(const Program& program, const Phrases& phrases, std::span<TileReader> readers,
+              const TileWriter& writer, std::uint32_t first, int size) {
+  T* const in_place = static_cast<T*>(writer.find_in_place(first, size));
+  if (program.length == 1 && program.steps[0].from == Program::From::input && in_place != nullptr)
+    return readers[program.steps[0].index].read_into(in_place, first, size);
+
   HWY_ALIGN Buffer<T> buffer;
   HWY_ALIGN std::array<Buffer<T>, Program::max_slots> slots;
-  // The accumulator may still point at the last step's.
-  HWY_ALIGN std::array<std::array<T, lanes_of<T>>, 2> uniforms;
-  T* const in_place = static_cast<T*>(writer.find_in_place(first, size));
+  // For the steps of a selection, and for the one before, at which the accumulator may still point.
+  HWY_ALIGN std::array<std::array<T, lanes_of<T>>, 4> uniforms;
   Operand<T> accumulator{buffer.data()};
-  for (int position = 0; position < program.length; ++position) {
+  const auto operand_of = [&](int position) SYCLONE_INLINE_LAMBDA -> Operand<T> {
     const Program::Step& step = program.steps[position];
-    const auto uniform = [&](T value) SYCLONE_INLINE_LAMBDA {
-      store(hn::Set(hn::ScalableTag<T>(), value), uniforms[position % 2].data());
-      return Operand<T>{uniforms[position % 2].data(), 0};
-    };
-    Operand<T> operand = accumulator;
+    if (step.from == Program::From::nowhere) return accumulator;
+    if (step.from == Program::From::slot) return {slots[step.index].data()};
+    auto value = static_cast<T>(step.constant);
     if (step.from == Program::From::input) {
       TileReader& reader = readers[step.index];
-      if (program.length == 1 && in_place != nullptr)
-        return reader.read_into(in_place, first, size);
-      operand = reader.is_uniform(first, size)
-                    ? uniform(*static_cast<const T*>(reader.read(first, 1)))
-                    : Operand<T>{static_cast<const T*>(reader.read(first, size))};
-    } else if (step.from == Program::From::slot) {
-      operand = {slots[step.index].data()};
-    } else if (step.from == Program::From::constant) {
-      operand = uniform(static_cast<T>(step.constant));
+      if (!reader.is_uniform(first, size)) return {static_cast<const T*>(reader.read(first, size))};
+      value = *static_cast<const T*>(reader.read(first, 1));
     }
-
+    T* const vector = uniforms[position % uniforms.size()].data();
+    store(hn::Set(hn::ScalableTag<T>(), value), vector);
+    return {vector, 0};
+  };
+  for (int position = 0; position < program.length; position += phrases[position].length) {
+    const Phrase& phrase = phrases[position];
+    const Program::Step& step = program.steps[position];
+    const int save_to = program.steps[position + phrase.length - 1].save_to;
+    const bool is_last = position + phrase.length == program.length;
+    T* results = is_last ? in_place : save_to >= 0 ? slots[save_to].data() : nullptr;
+    const Operand<T> operand = operand_of(position);
     const Operand<T> a = step.swapped ? operand : accumulator;
     const Operand<T> b = step.swapped ? accumulator : operand;
-    const bool is_last = position + 1 == program.length;
-    T* results = is_last ? in_place : step.save_to >= 0 ? slots[step.save_to].data() : nullptr;
     if (step.fn == Fn::identity && results == nullptr && (a.step != 0 || !is_last)) {
       accumulator = a;  // A load only points at its operand.
       continue;
     }
     if (results == nullptr) results = buffer.data();
-    apply_to_tile(step.fn, a, is_unary(step.fn) ? a : b, results, size);
+    if (phrase.kind == Phrase::Kind::step) {
+      apply_to_tile(step.fn, a, is_unary(step.fn) ? a : b, results, size);
+    } else if (phrase.kind == Phrase::Kind::selection) {
+      select_in_tile<T>({a, b, operand_of(position + 1), operand_of(position + 2)}, results, size);
+    } else if constexpr (std::is_same_v<T, float>) {
+      (phrase.rescaling.divides ? rescale_tile<true> : rescale_tile<false>)(phrase.rescaling, a,
+                                                                            results, size);
+    }
     accumulator = {results};
   }
   if (in_place == nullptr) writer.write(accumulator.data, first, size);
@@ -118,14 +155,15 @@ void run_tiles(const Map& map, std::int64_t task) {
   for (int index = 0; index < Program::max_inputs; ++index)
     readers[index].open(map.problem.inputs[index], map.arithmetic);
   const TileWriter writer(map.problem, map.arithmetic);
+  const Phrases phrases = find_phrases(map.problem, map.arithmetic);
   std::int64_t start = map.chunks.begin(task) / pieces * span;
   std::int64_t offset = map.chunks.begin(task) % pieces * piece;
   for (auto tile = map.chunks.begin(task); tile < map.chunks.end(task); ++tile) {
     const std::int64_t size =
         std::min<std::int64_t>({piece, span - offset, map.problem.count - start - offset});
     if (size > 0)
-      run_tile<T>(map.problem.program, readers, writer, static_cast<std::uint32_t>(start + offset),
-                  static_cast<int>(size));
+      run_tile<T>(map.problem.program, phrases, readers, writer,
+                  static_cast<std::uint32_t>(start + offset), static_cast<int>(size));
     offset += piece;
     if (offset == std::int64_t{pieces} * piece) {
       start += span;

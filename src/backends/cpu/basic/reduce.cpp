@@ -163,9 +163,11 @@ struct Standardizer {
 void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
   const Standardizer normal(p, x);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
-    store(
-        hn::MulAdd(normal(index, count), load(p.scale + index, count), load(p.bias + index, count)),
-        y + index, count);
+    const Vec plain = normal(index, count);
+    store(p.scale == nullptr
+              ? plain
+              : hn::MulAdd(plain, load(p.scale + index, count), load(p.bias + index, count)),
+          y + index, count);
   });
 }
 

@@ -30,7 +30,8 @@ bool launch_in_numbers(Emitter& emit, const Problem& outline, const View& given,
   return true;
 }
 
-bool launch_fold(Emitter& emit, const ReduceProblem& outline, DType type, const View& x, const View& result) {
+bool launch_fold(Emitter& emit, const ReduceProblem& outline, DType type, const View& x,
+                 const View& result) {
   if (ops::computes_in_float(type)) return false;
   // The kernel adds in one chain, which a long sum of floats cannot afford.
   const bool rounds = is_float(x.dtype) && outline.fn == Fn::add && outline.length > 1024;
@@ -49,7 +50,9 @@ View lower_extreme_position(const ops::ExtremePosition& op, Lowering& lowering) 
     return FindExtreme({.fn = op.fn,
                         .input = bind.read(x),
                         .output = bind.write(result),
-                        .outer = lines.outer, .length = lines.length, .inner = lines.inner},
+                        .outer = lines.outer,
+                        .length = lines.length,
+                        .inner = lines.inner},
                        op.last, threads);
   });
   return result;

@@ -24,6 +24,28 @@ View lower_normalize(const ops::Normalize& op, Lowering& lowering) {
   return pending.result;
 }
 
+/// The kernel takes rows, so other lines are turned there and back.
+View lower_standardize(const ops::Standardize& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const View given = lowering.input(0);
+  const std::int64_t rank = given.layout.rank();
+  const Axes order = op.as_rows(rank);
+  const View x = ops::make_dense(emit, given.with(given.layout.transposed(order)), DType::float32);
+  const View rows = emit.allocate(DType::float32, x.shape());
+  const std::int64_t columns = x.layout.axes(rank - std::ssize(op.axes), rank).size();
+  emit.launch([=, epsilon = op.epsilon, threads = emit.target().compute_units](Binder& bind) {
+    return Normalize({.kind = NormalizeProblem::Kind::layer_norm,
+                      .input = bind.read(x),
+                      .output = bind.write(rows),
+                      .rows = to_int32(x.layout.size() / columns),
+                      .columns = to_int32(columns),
+                      .epsilon = epsilon},
+                     threads);
+  });
+  return ops::make_dense(emit, rows.with(rows.layout.transposed(inverse_permutation(order))),
+                         lowering.storage());
+}
+
 View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   const ops::PendingNormalizeGradient pending(op, lowering, DType::float32);
@@ -48,6 +70,7 @@ View lower_rms_norm(const ops::RmsNorm& op, Lowering& lowering) {
 
 [[maybe_unused]] const bool has_normalizing =
     add_lowering(kernels, lower_rms_norm, supports_rms_norm) &&
+    add_lowering(kernels, lower_standardize, supports_normalizing<ops::Standardize>) &&
     add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
     add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);
 

@@ -32,8 +32,8 @@ std::optional<View> launch_sort(Emitter& emit, const View& given, const Shape& s
   View result = emit.allocate(DType::int32, shape);
   emit.launch(
       [=](Binder& bind) {
-        return Sort{bind.read(keys),  bind.write(result).as<std::int32_t>(),
-                    to_int32(length), to_int32(keep),
+        return Sort{bind.read(keys),     bind.write(result).as<std::int32_t>(),
+                    to_int32(length),    to_int32(keep),
                     ordering.descending, bound(rows, bind, workspace)};
       },
       {.bytes = static_cast<double>(byte_count(keys.dtype, keys.shape()) +

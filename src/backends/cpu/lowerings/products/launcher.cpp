@@ -197,6 +197,8 @@ std::vector<GemmLauncher::Method> GemmLauncher::list_methods(const ProductProble
   Method fastest = methods.front();
   for (const WinogradTile tile : winograd_tiles(p)) {
     methods.push_back({Kind::winograd, {}, tile});
+    // F(6, 3) has three times the rounding error, which a deep network can amplify past the bound.
+    if (tile.outputs > 4) continue;
     // A filter that changes is transformed in every run, through memory.
     constexpr double transform_cost = 24;
     const double filter_cost = lowering_.facts(1).is_fixed
