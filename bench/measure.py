@@ -93,7 +93,9 @@ def can_queue(run: Run) -> bool:
     torch.cuda._sleep(_PAUSE_CYCLES_PER_RUN[-1])  # type: ignore[no-untyped-call]
     mark.record()
     run()
-    return not mark.query()
+    has_returned = not mark.query()
+    torch.cuda.synchronize()
+    return has_returned
 
 
 def time_queued(run: Run, count: int) -> float:

@@ -26,6 +26,8 @@ ROWS = [
     for module in (elementwise, movement, reductions, layers, quantized, others)
     for row in module.rows()
 ]
+#: After so many, results reuse the memory of earlier ones.
+_RUNS_THAT_ALLOCATE = 20
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -63,10 +65,17 @@ def _floor(built: Built, ours: Run, profile: syclone.Profile, roofline: syclone.
     return float(max(size / roofline.bytes_per_second, operations / roofline.operations_per_second))
 
 
-def _choose_timer(device: str, *runs: Run) -> measure.Timer:
-    if device.startswith("cuda") and all(map(measure.can_queue, runs)):
-        return measure.time_queued
-    return measure.timer_for(device)
+def _prepare(session: syclone.Session, built: Built, peer: Run) -> tuple[Run, measure.Timer]:
+    """On a GPU, Syclone writes to the same tensors each time if the peer's graph does."""
+    if not str(session.device).startswith("cuda"):
+        return sides.run_syclone(session, built), measure.time_on_host
+    is_graph = measure.can_queue(peer)
+    ours = sides.run_syclone(session, built, in_place=is_graph)
+    for _ in range(0 if is_graph else _RUNS_THAT_ALLOCATE):
+        ours()
+    return ours, measure.time_queued if is_graph and measure.can_queue(
+        ours
+    ) else measure.time_on_gpu
 
 
 class _Table:
@@ -83,16 +92,15 @@ class _Table:
         options = self._options
         built = row.build(options.scale)
         session = syclone.Session(built.model, options.device, options.threads)
-        ours = sides.run_syclone(session, built)
         name, peer = _find_peer(row, built, options)
         if peer is None:
             print(f"{row.name:48}no peer")
             return
+        ours, timer = _prepare(session, built, peer)
         if fault := sides.find_fault(row, ours, peer):
             print(f"{row.name:48}WRONG: {fault}")
             self.faults += 1
             return
-        timer = _choose_timer(options.device, ours, peer)
         times = measure.take_turns({"": ours, name: peer}, timer, options.rounds, options.seconds)
         own, theirs = (statistics.median(side) for side in times.values())
         speed = self.speeds[name][row.name] = measure.ratios(*times.values()).median
@@ -114,8 +122,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.allow_tf32 = False
-    if options.device.startswith("cuda"):
-        torch.set_default_device(options.device)
     table = _Table(options)
     for row in options.rows:
         table.add(row)

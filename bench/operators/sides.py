@@ -1,5 +1,7 @@
 """Runs a row in Syclone and in its peers, and compares what they give."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ _EPSILONS = {"float16": 2, "float32": 25, "float64": 25}
 _STANDARD_ERRORS = 8
 
 
-def run_syclone(session: syclone.Session, built: Built) -> Run:
+def run_syclone(session: syclone.Session, built: Built, *, in_place: bool = False) -> Run:
     """On a GPU, the inputs stay there, and so do the results."""
     if not str(session.device).startswith("cuda"):
         return lambda: session.run(None, built.feeds)
@@ -25,8 +27,13 @@ def run_syclone(session: syclone.Session, built: Built) -> Run:
         name: syclone.to_device(getattr(x, "values", x), session.device)
         for name, x in built.feeds.items()
     }
+    out = {}
+    # Without inputs, the results would go to the host.
+    if in_place or not feeds:
+        results = zip(session.get_outputs(), session.run(None, feeds), strict=True)
+        out = {port.name: syclone.to_device(y, session.device) for port, y in results}
     stream = torch.cuda.current_stream().cuda_stream
-    return lambda: session.run(None, feeds, stream=stream)
+    return lambda: session.run(None, feeds, out=out, stream=stream)
 
 
 def run_onnxruntime(built: Built, threads: int) -> Run | None:
@@ -61,8 +68,35 @@ def _to_torch(x: Any, device: str) -> torch.Tensor:
     return torch.sparse_csr_tensor(*parts, check_invariants=True, size=csr.shape).to(device)  # type: ignore[arg-type, misc]
 
 
+def _with_default_device(run: Run, device: str) -> Run:
+    """That slows each call, so it is only for a function that makes tensors of its own."""
+    with contextlib.suppress(RuntimeError):
+        if all(y.is_cuda for y in _listed(run())):
+            return run
+
+    def placed() -> object:
+        with torch.device(device):
+            return run()
+
+    return placed
+
+
+def _as_graph(run: Run, is_random: bool) -> Run | None:
+    """None if it waits for the device, or launches on a stream that is not captured."""
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        run()
+    except RuntimeError:
+        return None
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    replay = capture(run)
+    pairs = zip(as_arrays(replay()), as_arrays(run()), strict=True)
+    return replay if is_random or all(np.allclose(*pair, atol=1e-3) for pair in pairs) else None
+
+
 def run_pytorch(row: Row, built: Built, device: str) -> Run | None:
-    """On a GPU it is replayed as a graph, unless it waits for the device."""
+    """On a GPU it is replayed as a graph where it can be."""
     function = row.pytorch
     if function is None:
         return None
@@ -73,19 +107,16 @@ def run_pytorch(row: Row, built: Built, device: str) -> Run | None:
 
     if device == "cpu":
         return run
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        run()
-    except RuntimeError:
-        return run
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    return capture(run)
+    eager = _with_default_device(run, device)
+    return _as_graph(eager, row.is_random) or eager
+
+
+def _listed(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple | list) else [results]
 
 
 def as_arrays(results: Any) -> list[np.ndarray]:
-    listed = results if isinstance(results, tuple | list) else [results]
-    on_host = (x.cpu() if isinstance(x, torch.Tensor) else x for x in listed)
+    on_host = (x.cpu() if isinstance(x, torch.Tensor) else x for x in _listed(results))
     return [np.array(x.numpy() if hasattr(x, "numpy") else x) for x in on_host]
 
 

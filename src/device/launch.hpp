@@ -41,13 +41,26 @@ concept CpuKernel = requires(const K& kernel, std::int64_t task) {
 template <class K>
 concept GpuKernel = requires(const K& kernel) { kernel.grid(); };
 
+/// On a device that lets a kernel start while the one before it still runs.
+enum class Start : std::uint8_t {
+  early,        ///< It touches no memory until that one has ended.
+  reads_early,  ///< It may read weights, and so must not be the first of a run.
+  late,         ///< Its few work-groups would crowd onto the first multiprocessors to come free.
+};
+
+template <class K>
+constexpr Start start_of() {
+  if constexpr (requires { K::starts_late; }) return Start::late;
+  return requires { K::awaits_inputs_itself; } ? Start::reads_early : Start::early;
+}
+
 inline constexpr int portable_group_size = 256;
 
 class Launch {
  public:
   template <class K>
     requires PortableKernel<K> || CpuKernel<K> || GpuKernel<K>
-  explicit Launch(const K& kernel) : type_(&typeid(K)), bytes_(sizeof(K)) {
+  explicit Launch(const K& kernel) : type_(&typeid(K)), bytes_(sizeof(K)), start_(start_of<K>()) {
     static_assert(std::is_trivially_copyable_v<K>);
     static_assert(GpuKernel<K> || alignof(K) <= alignof(std::max_align_t));
     std::memcpy(bytes_.data(), &kernel, sizeof(K));
@@ -78,6 +91,7 @@ class Launch {
   [[nodiscard]] std::string name() const;
 
   [[nodiscard]] const Grid& grid() const { return grid_; }
+  [[nodiscard]] Start start() const { return start_; }
   [[nodiscard]] const void* kernel() const { return bytes_.data(); }
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
 
@@ -86,6 +100,7 @@ class Launch {
  private:
   const std::type_info* type_;
   std::vector<std::byte> bytes_;
+  Start start_;
   Grid grid_;
   void (*run_on_host_)(const void*, std::int64_t) = nullptr;
 };

@@ -202,16 +202,16 @@ def test_gathers(check, seed):
     check(net, *outputs, expected=[*expected, np.take_along_axis(x, each, 1)])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_suppression_of_many_boxes(check, seed):
     draw, net = Draw(seed), Net()
-    count = draw.choice(100, 700)
+    count = [100, 700][seed // 4]
     corners = draw.rng.integers(0, 60, [2, count, 2])
     boxes = np.float32(
         np.concatenate([corners, corners + draw.rng.integers(0, 25, corners.shape)], -1)
     )
     scores = np.float32(draw.rng.integers(0, 200, [2, 3, count]))
-    limit = np.int64([draw.choice(7, 2**63 - 1)])
+    limit = np.int64([[70, 2**63 - 1][seed // 2 % 2]])
     settings = [net.input(limit) if draw.flag() else limit, np.float32([0.31]), np.float32([99])]
     check(
         net, net.NonMaxSuppression(net.input(boxes), net.input(scores), *settings[: 2 + seed % 2])

@@ -58,7 +58,9 @@ def test_warps_of_an_image_in_either_layout(check, padding, aligned):
         net.input(draw.array([2, 3, 12, 14])),
         net.Transpose(net.input(draw.array([2, 12, 1, 9])), perm=[0, 3, 1, 2]),
     ]
-    check(net, *(net.GridSample(x, grid, padding_mode=padding, align_corners=aligned) for x in images))
+    check(
+        net, *(net.GridSample(x, grid, padding_mode=padding, align_corners=aligned) for x in images)
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -43,12 +43,14 @@ using LongMap = Map<4>;
 /// A CPU would run a group's work-items as masked lanes, eight times slower than one by one.
 using LoneMap = Map<4, 1>;
 
-/// Needs whole quads of channels, and weights in fp32.
-struct Stencil : StencilProblem {
-  static constexpr int group_size = 128;
+inline constexpr int stencil_group_size = 128;
 
+/// `Width` is 1 or `quad`, and divides the number of channels. Needs weights in fp32.
+template <int Width>
+struct Stencil : StencilProblem {
   [[nodiscard]] Grid grid() const {
-    return {ceil_div(std::int64_t{pixels} * channels.value() / quad, group_size), group_size};
+    return {ceil_div(std::int64_t{pixels} * channels.value() / Width, stencil_group_size),
+            stencil_group_size};
   }
 };
 
@@ -65,7 +67,7 @@ struct Depthwise {
   std::uint32_t items;
 
   [[nodiscard]] Grid grid() const {
-    return {ceil_div<std::int64_t>(items, Stencil::group_size), Stencil::group_size};
+    return {ceil_div<std::int64_t>(items, stencil_group_size), stencil_group_size};
   }
 };
 
@@ -77,8 +79,8 @@ struct MaxPool {
   Divisor vectors;
 
   [[nodiscard]] Grid grid() const {
-    return {ceil_div(std::int64_t{problem.pixels} * vectors.value(), Stencil::group_size),
-            Stencil::group_size};
+    return {ceil_div(std::int64_t{problem.pixels} * vectors.value(), stencil_group_size),
+            stencil_group_size};
   }
 };
 

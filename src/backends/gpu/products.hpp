@@ -52,6 +52,7 @@ struct GemmSchedule {
 template <class T, class TileShape, bool Windowed>
 struct Gemm {
   static constexpr bool awaits_inputs_itself = true;
+  static constexpr bool starts_late = true;
 
   ProductProblem problem;
   GemmSchedule schedule;

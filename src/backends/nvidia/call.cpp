@@ -52,8 +52,16 @@ CUtensorMap encode(const TensorMap& map) {
 }  // namespace
 
 KernelCall::KernelCall(Functions& functions, const Launch& launch)
-    : function_(functions.find(launch)), argument_(const_cast<void*>(launch.kernel())) {
-  const Grid& grid = launch.grid();
+    : function_(functions.find(launch)),
+      start_(launch.start()),
+      argument_(const_cast<void*>(launch.kernel())) {
+  Grid grid = launch.grid();
+  if (const auto key = MapKey::of(launch)) {
+    if (CUfunction generated = functions.find_generated(*key)) {
+      function_.handle = generated;
+      grid = key->grid(launch);
+    }
+  }
   if (grid.descriptors > 0) {
     static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
     encoded_.assign(launch.bytes().begin(), launch.bytes().end());
@@ -74,12 +82,12 @@ KernelCall::KernelCall(Functions& functions, const Launch& launch)
   node_.kernelParams = &argument_;
 }
 
-void KernelCall::submit(CUstream stream, bool follows_kernel) const {
+void KernelCall::submit(CUstream stream, bool is_first) const {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (cluster_.clusterDim.x > 1)
     attributes[count++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value = cluster_};
-  if (follows_kernel && can_start_early()) {
+  if (can_start_early() && (!is_first || start_ == Start::early)) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }

@@ -18,14 +18,16 @@ class KernelCall {
 
   /// Whether the kernel waits for its inputs itself, as the code for sm_90 and later does.
   [[nodiscard]] bool can_start_early() const {
-    return function_.awaits_inputs && driver().add_typed_dependencies != nullptr;
+    return function_.awaits_inputs && start_ != Start::late &&
+           driver().add_typed_dependencies != nullptr;
   }
 
-  void submit(CUstream stream, bool follows_kernel) const;
+  void submit(CUstream stream, bool is_first) const;
   [[nodiscard]] CUgraphNode add_to(CUgraph graph) const;
 
  private:
   Function function_;
+  Start start_;
   CUlaunchAttributeValue cluster_{};
   std::vector<std::byte> encoded_;
   void* argument_;

@@ -1,5 +1,6 @@
 #include "backends/nvidia/functions.hpp"
 
+#include "backends/gpu/kernels.hpp"
 #include "core/error.hpp"
 
 namespace syclone::cuda {
@@ -52,6 +53,39 @@ Function Functions::find(const Launch& launch) {
           "allow a kernel large clusters");
   }
   return function;
+}
+
+void Functions::specialize(std::span<const Launch> launches) {
+  std::vector<MapKey> keys;
+  for (const Launch& launch : launches) {
+    std::optional<MapKey> key = MapKey::of(launch);
+    if (!key) continue;
+    const std::scoped_lock lock(mutex_);
+    if (generated_.try_emplace(*key).second) keys.push_back(*key);
+  }
+  if (keys.empty()) return;
+  // A graph's node may change between the two kinds, so they must start alike.
+  const bool awaits_inputs = [&] {
+    const std::scoped_lock lock(mutex_);
+    return load(typeid(gpu::ShortMap).name()).awaits_inputs;
+  }();
+  CUmodule module = nullptr;
+  const CUresult result =
+      driver().cuModuleLoadData(&module, write_map_kernels(keys, awaits_inputs).c_str());
+  if (result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND || result == CUDA_ERROR_JIT_COMPILATION_DISABLED)
+    return;
+  check(result, "compile element-wise kernels");
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t index = 0; const MapKey& key : keys) {
+    check(driver().cuModuleGetFunction(&generated_[key], module, map_kernel_name(index++).c_str()),
+          "load a kernel");
+  }
+}
+
+CUfunction Functions::find_generated(const MapKey& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = generated_.find(key);
+  return found != generated_.end() ? found->second : nullptr;
 }
 
 int Functions::max_cluster_size(const Launch& launch) {

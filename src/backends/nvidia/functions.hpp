@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
 #include <mutex>
+#include <span>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "backends/nvidia/driver.hpp"
+#include "backends/nvidia/generated/map.hpp"
 #include "device/launch.hpp"
 
 namespace syclone::cuda {
@@ -24,6 +27,12 @@ class Functions {
  public:
   Function find(const Launch& launch);
 
+  /// Compiles kernels of their own for the maps among these launches, which will be run again.
+  void specialize(std::span<const Launch> launches);
+
+  /// Null unless that has been done for a map like this one.
+  CUfunction find_generated(const MapKey& key);
+
   /// Whether the code for this GPU has the kernel with this `Launch::symbol`.
   bool has(const char* symbol);
 
@@ -36,6 +45,7 @@ class Functions {
   std::mutex mutex_;
   std::vector<CUmodule> modules_;
   std::unordered_map<std::string_view, Function> functions_;
+  std::map<MapKey, CUfunction> generated_;
 };
 
 }  // namespace syclone::cuda

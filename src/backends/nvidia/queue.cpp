@@ -30,6 +30,13 @@ Owned<CUevent> create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING) {
 // NOLINTNEXTLINE(performance-no-int-to-ptr): callers give streams as integers.
 CUstream to_handle(Stream stream) { return reinterpret_cast<CUstream>(stream); }
 
+/// Unlike a handle, it is never given to another stream.
+unsigned long long stream_id(CUstream stream) {
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), "identify a stream");
+  return id;
+}
+
 bool is_pinned(const void* address) {
   unsigned type = 0;
   return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -72,19 +79,21 @@ class CudaQueue final : public Queue {
   void submit(std::span<const Launch> launches) override {
     const Scope scope(context_);
     for (const Launch& launch : launches)
-      KernelCall(functions_, launch).submit(stream(), &launch != launches.data());
+      KernelCall(functions_, launch).submit(stream(), &launch == launches.data());
   }
 
   std::unique_ptr<Recording> record(std::span<const Launch> launches,
                                     const std::function<Precedence()>& find_order) override {
-    if (launches.size() <= 2) return nullptr;  // Updating and launching a graph would cost more.
     const Scope scope(context_);
+    functions_.specialize(launches);
+    if (launches.size() <= 2) return nullptr;  // Updating and launching a graph would cost more.
     return std::make_unique<KernelGraph>(*this, launches, find_order());
   }
 
   std::vector<double> time(std::span<const Launch> launches) override {
     constexpr std::size_t batch = 100;
     const Scope scope(context_);
+    functions_.specialize(launches);
     std::vector<Owned<CUevent>> marks;
     while (marks.size() <= std::min(batch, launches.size()))
       marks.push_back(create_event(CU_EVENT_DEFAULT));
@@ -201,12 +210,14 @@ class CudaQueue final : public Queue {
     const Scope scope(context_);
     latest_ = Latest::before_handover;
     if (handover_.use_count() > 1) handover_ = create_event();  // A mark must stay where it is.
+    handover_stream_ = stream_id(stream);
     check(driver().cuEventRecord(handover_.get(), stream), "record an event");
   }
 
   /// The stream for new work, which comes after all earlier work.
   CUstream stream() {
-    if (latest_ == Latest::before_handover) {
+    // Waiting for the stream's own event would keep the next kernel from starting early.
+    if (latest_ == Latest::before_handover && stream_id(current_) != handover_stream_) {
       check(driver().cuStreamWaitEvent(current_, handover_.get(), 0), "wait for an event");
     }
     latest_ = Latest::on_current_stream;
@@ -217,6 +228,7 @@ class CudaQueue final : public Queue {
   Functions& functions_;
   Owned<CUstream> own_;
   std::shared_ptr<CUevent_st> handover_;
+  unsigned long long handover_stream_ = 0;
   CUstream current_;
   Latest latest_ = Latest::finished;
 };

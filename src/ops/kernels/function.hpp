@@ -149,6 +149,16 @@ T integer_power(T base, T exponent) {
   return static_cast<T>(result);
 }
 
+/// Numbers of 32 bits are divided several times as fast. The divisor is neither 0 nor -1.
+template <std::integral T>
+T quotient(T a, T b) {
+  const auto x = static_cast<std::int32_t>(a);
+  const auto y = static_cast<std::int32_t>(b);
+  return std::is_signed_v<T> && static_cast<T>(x) == a && static_cast<T>(y) == b
+             ? static_cast<T>(x / y)
+             : a / b;
+}
+
 /// Integers wrap, and dividing by zero gives zero: no input may trap.
 template <std::integral T>
 T apply(Fn fn, T a, T b) {
@@ -162,10 +172,10 @@ T apply(Fn fn, T a, T b) {
     case Fn::add: return static_cast<T>(x + y);
     case Fn::sub: return static_cast<T>(x - y);
     case Fn::mul: return static_cast<T>(x * y);
-    case Fn::div: return b == 0 || by_minus_one ? static_cast<T>(x * y) : a / b;
+    case Fn::div: return b == 0 || by_minus_one ? static_cast<T>(x * y) : quotient(a, b);
     case Fn::fmod:
     case Fn::mod: {
-      const T rest = b == 0 || by_minus_one ? 0 : a % b;
+      const T rest = b == 0 || by_minus_one ? 0 : a - quotient(a, b) * b;
       return fn == Fn::mod && rest != 0 && is_negative(rest) != is_negative(b) ? rest + b : rest;
     }
     case Fn::pow: return integer_power(a, b);

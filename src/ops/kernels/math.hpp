@@ -71,6 +71,13 @@ void release_to_host(T* flag) {
 #endif
 }
 
+/// For a device that runs a program on several kernels, whose compilers may each leave another NaN.
+/// It gives them all the same one.
+template <class T>
+T settle_nan(T x) {
+  return x;
+}
+
 /// A copy that stays in its branch. Hoisted, it would make the other branches copy too.
 template <class T>
 T copy_in_place(T x) {

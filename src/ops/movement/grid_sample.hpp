@@ -6,7 +6,8 @@
 
 namespace syclone::ops {
 
-/// ONNX's GridSample. Operands: the image, and the grid in the type that coordinates are computed in.
+/// ONNX's GridSample. Operands: the image, and the grid in the type that coordinates are computed
+/// in.
 struct GridSample final : ir::FusedOp {
   enum class Mode : std::uint8_t { linear, nearest, cubic };
   enum class Padding : std::uint8_t { zeros, border, reflection };

@@ -1,6 +1,8 @@
 // Softmax, and the normalisations of single samples. All compute in float32 or wider.
 #include "ops/nn/normalize.hpp"
 
+#include <algorithm>
+
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
@@ -28,7 +30,7 @@ Value divide_by_deviation(Value centred, const Axes& axes, double epsilon) {
 Value standardize(Value given, const Axes& axes, float epsilon) {
   const Value x = widen(given);
   if (axes != Axes{x.rank() - 1} || !x.shape().back().is_constant())
-    return divide_by_deviation(centre(x, axes), axes, epsilon);
+    return ir::make<Standardize>({x}, axes, epsilon);
   const auto row = [&](double number) {
     return filled(x.graph(), number, x.dtype(), {extent(x, -1)});
   };
@@ -72,6 +74,23 @@ Value Normalize::expand(std::span<const Value> operands) const {
   const Value powers = apply(Fn::exp, {shifted});
   const Value sum = reduce(Fn::add, powers, {-1});
   return cast(kind == Kind::softmax ? powers / sum : shifted - apply(Fn::log, {sum}), dtype);
+}
+
+Value Standardize::expand(std::span<const Value> operands) const {
+  return divide_by_deviation(centre(operands[0], axes), axes, epsilon);
+}
+
+ir::OpPtr Standardize::permuted(const Axes& permutation) const {
+  Axes moved = permute(inverse_permutation(permutation), axes);
+  std::ranges::sort(moved);
+  return std::make_shared<Standardize>(moved, epsilon);
+}
+
+Axes Standardize::as_rows(std::int64_t rank) const {
+  Axes order = all_axes(rank);
+  std::ranges::stable_partition(order,
+                                [&](auto axis) { return !std::ranges::binary_search(axes, axis); });
+  return order;
 }
 
 NormalizeProblem Normalize::outline(const Extents& shape) const {

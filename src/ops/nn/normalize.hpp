@@ -45,6 +45,23 @@ struct NormalizeGradient final : ir::FusedOp {
   Normalize forward;
 };
 
+/// Gives a mean of zero and a variance of one over some axes, as an instance norm does.
+struct Standardize final : ir::FusedOp {
+  Standardize(Axes axes, float epsilon) : axes(std::move(axes)), epsilon(epsilon) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, operands[0].shape};
+  }
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override;
+
+  /// The other axes, and then its own.
+  [[nodiscard]] Axes as_rows(std::int64_t rank) const;
+
+  Axes axes;  ///< In ascending order.
+  float epsilon;
+};
+
 /// A node's dense operands and its result, ready to be bound.
 struct PendingNormalize {
   /// With `input_type`, the rows are converted to it.

@@ -44,7 +44,8 @@ extern Hook<const Reducer*()> tuned_reducer;
 
 /// A reduction in the arithmetic of `type`, which is offered here before a `Reducer` gets it. Both
 /// views are dense and not empty.
-extern Hook<bool(Emitter&, const ReduceProblem& outline, DType type, const View& x, const View& result)>
+extern Hook<bool(Emitter&, const ReduceProblem& outline, DType type, const View& x,
+                 const View& result)>
     tuned_fold;
 
 }  // namespace syclone::ops

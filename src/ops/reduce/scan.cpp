@@ -9,7 +9,8 @@ constinit decltype(tuned_scan) tuned_scan;
 void launch_scan(Emitter& emit, Fn fn, bool exclusive, const View& x, std::int64_t axis,
                  const View& result) {
   const auto [outer, length, inner] = Lines::along(x.shape(), axis);
-  const ScanProblem outline{.fn = fn, .exclusive = exclusive, .outer = outer, .length = length, .inner = inner};
+  const ScanProblem outline{
+      .fn = fn, .exclusive = exclusive, .outer = outer, .length = length, .inner = inner};
   if (tuned_scan(emit.target(), emit, outline, x, result)) return;
 
   // A part's product may overflow where the running one does not, so only sums are cut into blocks.

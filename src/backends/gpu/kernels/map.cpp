@@ -165,6 +165,11 @@ void run(const Map<Quads, GroupSize>& map, const WorkItem& item) {
       for (int q = 0; q < Quads; ++q) slot(step.save_to, q) = accumulator[q];
     }
   }
+#pragma unroll
+  for (int index = 0; index < Quads * quad; ++index) {
+    float& result = accumulator[index / quad][index % quad];
+    result = settle_nan(result);
+  }
   const auto positions = share.locate(map.output_at);
   visit_float_or_bool<bool>(map.output.type, [&]<class Stored>(Stored) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// Pooling and depthwise convolution: a work-item computes four channels of one pixel.
+// Pooling and depthwise convolution: a work-item computes some channels of a pixel.
 #include <cstdint>
 
 #include "backends/gpu/kernels.hpp"
@@ -29,9 +29,11 @@ void for_each_tap(const Window& window, const Window::Point& origin, const Body&
 
 }  // namespace
 
-void run(const Stencil& p, const WorkItem& item) {
+template <int Width>
+void run(const Stencil<Width>& kernel, const WorkItem& item) {
+  const StencilProblem& p = kernel;
   using Kind = StencilProblem::Kind;
-  const std::uint32_t position = (item.group() * Stencil::group_size + item.thread()) * quad;
+  const std::uint32_t position = item.index() * Width;
   const int channels = p.channels.value();
   if (position >= static_cast<std::uint32_t>(p.pixels * channels)) return;
   std::uint32_t output_pixel = position;
@@ -39,23 +41,24 @@ void run(const Stencil& p, const WorkItem& item) {
   const Window::Point origin = p.window.origin(output_pixel);
 
   const float start = neutral_element<float>(p.kind == Kind::maximum ? Fn::maximum : Fn::add);
-  Quad totals{{start, start, start, start}};
+  Floats<Width> totals;
+  totals.fill(start);
   int inside = 0;
   visit_float(p.input.type, [&]<class Stored>(Stored) {
     const Stored* input = p.input.as<Stored>() + channel;
     if (p.kind == Kind::weighted) {
       for_each_tap(p.window, origin, [&](int pixel, int tap) {
-        const Quad values = load_run<quad>(input + pixel * channels);
-        const Quad weights = load_run<quad>(p.weights.as<float>() + tap * channels + channel);
+        const auto values = load_run<Width>(input + pixel * channels);
+        const auto weights = load_run<Width>(p.weights.as<float>() + tap * channels + channel);
 #pragma unroll
-        for (int lane = 0; lane < quad; ++lane) totals[lane] += values[lane] * weights[lane];
+        for (int lane = 0; lane < Width; ++lane) totals[lane] += values[lane] * weights[lane];
       });
     } else {
       for_each_tap(p.window, origin, [&](int pixel, int /*tap*/) {
-        const Quad values = load_run<quad>(input + pixel * channels);
+        const auto values = load_run<Width>(input + pixel * channels);
         ++inside;
 #pragma unroll
-        for (int lane = 0; lane < quad; ++lane) {
+        for (int lane = 0; lane < Width; ++lane) {
           totals[lane] = p.kind == Kind::maximum
                              ? apply_fusible(Fn::maximum, totals[lane], values[lane])
                              : totals[lane] + values[lane];
@@ -66,9 +69,13 @@ void run(const Stencil& p, const WorkItem& item) {
 
   if (p.kind == Kind::weighted) {
     const Epilogue& epilogue = p.epilogue;
-    totals = finish(epilogue, totals,
-                    epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{},
-                    epilogue.residual ? load_run<quad>(epilogue.residual, position) : Quad{});
+    if constexpr (Width == quad) {
+      totals = finish(epilogue, totals,
+                      epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{},
+                      epilogue.residual ? load_run<quad>(epilogue.residual, position) : Quad{});
+    } else {
+      totals[0] = epilogue(totals[0], channel, position);
+    }
   } else if (p.kind != Kind::maximum) {
     const float reciprocal = 1 / static_cast<float>(p.divisor(origin, inside));
 #pragma unroll
@@ -81,7 +88,7 @@ template <int Taps>
 void run(const MaxPool<Taps>& kernel, const WorkItem& item) {
   const StencilProblem& p = kernel.problem;
   const Window& window = p.window;
-  const std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
+  const std::uint32_t index = item.group_from_end() * stencil_group_size + item.thread();
   std::uint32_t pixel = index;
   const int vector = kernel.vectors.peel(pixel);
   if (pixel >= static_cast<std::uint32_t>(p.pixels)) return;
@@ -117,7 +124,7 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
   constexpr int span = (pixels - 1) * Stride + taps;
   const StencilProblem& p = kernel.problem;
   const Window& window = p.window;
-  std::uint32_t index = item.group_from_end() * Stencil::group_size + item.thread();
+  std::uint32_t index = item.group_from_end() * stencil_group_size + item.thread();
   if (index >= kernel.items) return;
   const int channels = p.channels.value();
   const int channel = kernel.quads.peel(index) * quad;
@@ -181,8 +188,8 @@ void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool has_stencil_kernels =
-    register_kernels(KernelList<Stencil, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
+[[maybe_unused]] const bool has_stencil_kernels = register_kernels(
+    KernelList<Stencil<1>, Stencil<quad>, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
 }
 
 }  // namespace syclone::gpu

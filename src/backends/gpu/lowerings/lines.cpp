@@ -16,11 +16,7 @@ namespace {
 
 int choose_team_bits(const Target& target, const Lines& lines) {
   const int for_one_round = ceil_log2(ceil_div(lines.length, LineSchedule::batch));
-  if (lines.inner == 1) {
-    // Smaller teams would write too little of a cache line at once.
-    const int least = std::min(2, ceil_log2(lines.length));
-    return std::clamp(for_one_round, least, LineSchedule::group_bits);
-  }
+  if (lines.inner == 1) return std::min(for_one_round, LineSchedule::group_bits);
   // A work-group reads whole cache lines across, unless there are too few of those to go round.
   const std::int64_t count = std::int64_t{lines.outer} * lines.inner;
   const int line_bits = count >= std::int64_t{32} * target.compute_units ? 5 : 3;
@@ -34,7 +30,7 @@ bool launch_scan(Emitter& emit, const ScanProblem& p, const View& x, const View&
     launch_along_lines(emit, {p.outer, p.length, p.inner}, x, result,
                        [p](Binder&) { return job::Scan<T>{p.fn, p.exclusive}; });
   };
-  p.fn == Fn::mul && is_float(x.dtype) ? launch(job::WideRange{}) : visit_number(x.dtype, launch);
+  p.fn == Fn::mul&& is_float(x.dtype) ? launch(job::WideRange{}) : visit_number(x.dtype, launch);
   return true;
 }
 

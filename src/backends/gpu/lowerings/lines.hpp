@@ -22,7 +22,8 @@ void launch_along_lines(Emitter& emit, const Lines& lines, const View& x, const 
   const LineSchedule schedule = schedule_lines(emit.target(), lines);
   std::optional<View> summaries;
   if (schedule.parts > 1) {
-    summaries = emit.allocate(DType::int64, {schedule.lines, schedule.parts, Kernel::summary_bytes / 8});
+    summaries =
+        emit.allocate(DType::int64, {schedule.lines, schedule.parts, Kernel::summary_bytes / 8});
     emit.launch([=](Binder& bind) {
       return Kernel{make_job(bind), schedule, bind.read(x), {}, bind.write(*summaries).data};
     });

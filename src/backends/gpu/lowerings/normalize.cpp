@@ -73,6 +73,23 @@ View lower_normalize(const ops::Normalize& op, Lowering& lowering) {
   return pending.result;
 }
 
+View lower_standardize(const ops::Standardize& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const View given = lowering.input(0);
+  const auto count = std::ssize(op.axes);
+  const bool are_adjacent = count > 0 && op.axes.back() - op.axes.front() < count;
+  const std::int64_t rank = given.layout.rank();
+  const Axes order = are_adjacent ? all_axes(rank) : op.as_rows(rank);
+  const std::int64_t first = are_adjacent ? op.axes.front() : rank - count;
+  const View x = ops::make_dense(emit, given.with(given.layout.transposed(order)), given.dtype);
+  const auto size = [&](auto from, auto to) { return to_int32(x.layout.axes(from, to).size()); };
+  const View result = emit.allocate(lowering.storage(), x.shape());
+  launch_along_lines(emit, {size(0, first), size(first, first + count), size(first + count, rank)},
+                     x, result,
+                     [job = job::LayerNorm{nullptr, nullptr, op.epsilon}](Binder&) { return job; });
+  return result.with(result.layout.transposed(inverse_permutation(order)));
+}
+
 View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   const ops::PendingNormalizeGradient pending(op, lowering);
@@ -96,6 +113,7 @@ View lower_rms_norm(const ops::RmsNorm& op, Lowering& lowering) {
 
 [[maybe_unused]] const bool has_normalizing =
     add_lowering(kernels, lower_rms_norm, supports_rms_norm) &&
+    add_lowering(kernels, lower_standardize, supports_normalizing<ops::Standardize>) &&
     add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
     add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);
 

@@ -52,8 +52,8 @@ View lower_warp(const GridSample& op, Lowering& lowering) {
   return result;
 }
 
-[[maybe_unused]] const bool has_resampling =
-    ops::tuned_blend.add(kernels, blend_in_batches) && add_lowering(kernels, lower_warp, supports_warp);
+[[maybe_unused]] const bool has_resampling = ops::tuned_blend.add(kernels, blend_in_batches) &&
+                                             add_lowering(kernels, lower_warp, supports_warp);
 
 }  // namespace
 }  // namespace syclone::gpu

@@ -1,4 +1,4 @@
-// Scatters that need no sort, compaction and non-maximum suppression on a GPU.
+// Scatters that need no sort, and compaction, on a GPU.
 #include "backends/gpu/primitives/selection.hpp"
 
 #include <numeric>
@@ -6,7 +6,6 @@
 #include "backends/gpu/kernel_set.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/indexed.hpp"
-#include "ops/nn/suppress.hpp"
 #include "ops/reduce/compact.hpp"
 
 namespace syclone::gpu {
@@ -92,18 +91,6 @@ bool launch_scatter(Emitter& emit, const ops::PendingIndexed& scatter, Fn fn, co
   return true;
 }
 
-bool launch_suppress(Emitter& emit, const ops::PendingSuppress& pending) {
-  const View order = pending.rank_boxes(emit);
-  const Extents& shape = pending.kept.shape();
-  const std::int64_t rows = shape[0] * shape[1];
-  const View kept_boxes = emit.allocate(DType::float32, {rows, shape[2], 4});
-  emit.launch([=](Binder& bind) {
-    return Suppress{pending(bind), bind.read(order).as<std::int32_t>(),
-                    bind.write(kept_boxes).as<float>(), to_int32(rows)};
-  });
-  return true;
-}
-
 template <class Kernel, class Problem>
 std::optional<Launch> launch_as(const Target& /*target*/, const Problem& problem) {
   return Launch(Kernel{problem});
@@ -111,7 +98,6 @@ std::optional<Launch> launch_as(const Target& /*target*/, const Problem& problem
 
 [[maybe_unused]] const bool has_selection =
     ops::tuned_scatter.add(kernels, launch_scatter) &&
-    ops::tuned_suppress.add(kernels, launch_suppress) &&
     ops::tuned_count_true.add(kernels, launch_as<CountTrue, portable::CountTrue>) &&
     ops::tuned_locate_true.add(kernels, launch_as<LocateTrue, portable::LocateTrue>);
 

@@ -57,9 +57,10 @@ class Sorter {
       });
       const View sums = scans ? emit_.allocate(DType::int32, shape) : counts;
       if (scans) ops::launch_scan(emit_, Fn::add, false, counts, 1, sums);
-      launch_pass(shift + Radix::bits >= bits, outline_.length, [=](const Pass& pass, Binder& bind) {
-        return PlaceByDigit<Key>{pass, shift, bind.read(sums).as<std::int32_t>(), scans};
-      });
+      launch_pass(
+          shift + Radix::bits >= bits, outline_.length, [=](const Pass& pass, Binder& bind) {
+            return PlaceByDigit<Key>{pass, shift, bind.read(sums).as<std::int32_t>(), scans};
+          });
     }
   }
 

@@ -1,4 +1,5 @@
-// Atomic operations that order nothing else. Kernels use them only where any order gives one result.
+// Atomic operations that order nothing else. Kernels use them only where any order gives one
+// result.
 #pragma once
 
 #include <sycl/sycl.hpp>

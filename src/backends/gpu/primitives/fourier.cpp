@@ -19,6 +19,32 @@ struct alignas(2 * sizeof(T)) Complex {
   T im;
 };
 
+/// Opposite terms have conjugate roots, and so have opposite bins. That saves three products in
+/// four.
+template <class T, std::size_t Size>
+std::array<Complex<T>, Size> transform_few(const std::array<Complex<T>, Size>& x,
+                                           const std::array<Complex<T>, Size>& roots) {
+  std::array<Complex<T>, Size> y;
+#pragma unroll
+  for (std::size_t bin = 0; bin <= Size / 2; ++bin) {
+    Complex<T> even = x[0];
+    Complex<T> odd{};
+    if (Size % 2 == 0) even = bin % 2 == 0 ? even + x[Size / 2] : even - x[Size / 2];
+    const bool is_own_opposite = 2 * bin % Size == 0;
+#pragma unroll
+    for (std::size_t term = 1; 2 * term < Size; ++term) {
+      const Complex<T> root = roots[term * bin % Size];
+      const Complex<T> sum = x[term] + x[Size - term];
+      const Complex<T> difference = x[term] - x[Size - term];
+      even = even + (bin == 0 ? sum : Complex<T>{sum.re * root.re, sum.im * root.re});
+      odd = odd + Complex<T>{-difference.im * root.im, difference.re * root.im};
+    }
+    y[bin] = is_own_opposite ? even : even + odd;
+    if (!is_own_opposite) y[Size - bin] = even - odd;
+  }
+  return y;
+}
+
 /// A work-group's butterflies, in two buffers that its stages alternate between.
 template <class T>
 class FourierTile {
@@ -29,50 +55,73 @@ class FourierTile {
   FourierTile(const Kernel& p, const WorkItem& item)
       : p_(p),
         item_(item),
-        roots_(reinterpret_cast<const Complex<T>*>(p.roots)),
-        from_(item.local<Complex<T>>()),
+        roots_(item.local<Complex<T>>()),
+        from_(roots_ + p.radix.value()),
         to_(from_ + p.group_butterflies.value() * p.pitch) {}
 
   void load() const {
+    const auto* const all_roots = reinterpret_cast<const Complex<T>*>(p_.roots);
+#pragma unroll 4
+    for (int k = item_.thread(); k < p_.radix.value(); k += Kernel::group_size)
+      roots_[k] = all_roots[k * p_.gap.value()];
     const std::int32_t root_step = p_.gap.value() / p_.span.value();
-    for_each_point(p_.gap.value() == 1, [&](const Point& point) {
-      const std::int64_t at = point.row * p_.length + point.block * p_.span.value() + point.phase +
-                              point.index * p_.gap.value();
-      const Complex<T> value = p_.has_real_input
-                                   ? Complex<T>{p_.input[at], 0}
-                                   : reinterpret_cast<const Complex<T>*>(p_.input)[at];
-      from_[point.slot] =
-          point.phase == 0 ? value : value * roots_[point.index * point.phase * root_step];
+    for_each_batch(p_.gap.value() == 1, [&](const std::array<Point, batch>& points) {
+      std::array<Complex<T>, batch> values;
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        const Point& point = points[k];
+        const std::int32_t at = point.row * p_.length + point.block * p_.span.value() +
+                                point.phase + point.index * p_.gap.value();
+        values[k] = p_.has_real_input ? Complex<T>{p_.input[at], 0}
+                                      : reinterpret_cast<const Complex<T>*>(p_.input)[at];
+      }
+      if (p_.span.value() > 1) {
+#pragma unroll
+        for (int k = 0; k < batch; ++k)
+          values[k] = values[k] * all_roots[points[k].index * points[k].phase * root_step];
+      }
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        if (points[k].exists) from_[points[k].slot] = values[k];
+      }
     });
   }
 
   void transform(const Stage& stage) {
     item_.barrier();
-    if (stage.radix.value() == 4) {
-      join_fours(stage);
-    } else {
-      join_any(stage);
+    switch (stage.radix.value()) {
+      case 2: join<2>(stage); break;
+      case 3: join<3>(stage); break;
+      case 4: join<4>(stage); break;
+      case 5: join<5>(stage); break;
+      default: join_any(stage);
     }
     std::swap(from_, to_);
   }
 
   void store() const {
     item_.barrier();
-    for_each_point(p_.span.value() == 1, [&](const Point& point) {
-      const std::int32_t bin =
-          (point.block * p_.radix.value() + point.index) * p_.span.value() + point.phase;
-      if (bin < p_.bins)
-        reinterpret_cast<Complex<T>*>(p_.output)[point.row * p_.bins + bin] = from_[point.slot];
+    for_each_batch(p_.span.value() == 1, [&](const std::array<Point, batch>& points) {
+#pragma unroll
+      for (const Point& point : points) {
+        const std::int32_t bin =
+            (point.block * p_.radix.value() + point.index) * p_.span.value() + point.phase;
+        if (point.exists && bin < p_.bins)
+          reinterpret_cast<Complex<T>*>(p_.output)[point.row * p_.bins + bin] = from_[point.slot];
+      }
     });
   }
 
  private:
+  static constexpr int batch = 4;
+
   struct Point {
-    std::int64_t row;
+    std::int32_t row;
     std::int32_t block;  ///< The butterfly's number in its row is block * span + phase.
     std::int32_t phase;
     std::int32_t index;  ///< In the butterfly.
     std::int32_t slot;
+    bool exists;  ///< Else it names another, which may be read.
   };
 
   [[nodiscard]] int butterflies() const {
@@ -83,52 +132,59 @@ class FourierTile {
   /// Neighbouring work-items get one butterfly's points if those are adjacent in global memory, and
   /// else the same point of adjacent butterflies.
   template <class Body>
-  void for_each_point(bool are_adjacent, const Body& body) const {
+  void for_each_batch(bool are_adjacent, const Body& body) const {
     const Divisor inner = are_adjacent ? p_.radix : p_.group_butterflies;
-#pragma unroll 4
-    for (int k = item_.thread(); k < p_.group_butterflies.value() * p_.radix.value();
-         k += Kernel::group_size) {
-      std::uint32_t slow = k;
-      const std::int32_t fast = inner.peel(slow);
-      const std::int32_t butterfly = are_adjacent ? to_int32(slow) : fast;
-      const std::int32_t index = are_adjacent ? fast : to_int32(slow);
-      if (butterfly >= butterflies()) continue;
-      std::uint32_t row = item_.group() * p_.group_butterflies.value() + butterfly;
-      std::uint32_t block = p_.gap.peel(row);
-      const std::int32_t phase = p_.span.peel(block);
-      body(Point{row, to_int32(block), phase, index, butterfly * p_.pitch + index});
+    const int size = p_.group_butterflies.value() * p_.radix.value();
+    for (int first = item_.thread(); first < size; first += batch * Kernel::group_size) {
+      std::array<Point, batch> points;
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        std::uint32_t slow = std::min(first + k * Kernel::group_size, size - 1);
+        const std::int32_t fast = inner.peel(slow);
+        const int butterfly = are_adjacent ? to_int32(slow) : fast;
+        const int index = are_adjacent ? fast : to_int32(slow);
+        std::uint32_t row =
+            item_.group() * p_.group_butterflies.value() + std::min(butterfly, butterflies() - 1);
+        std::uint32_t block = p_.gap.peel(row);
+        const std::int32_t phase = p_.span.peel(block);
+        points[k] = {to_int32(row),
+                     to_int32(block),
+                     phase,
+                     index,
+                     butterfly * p_.pitch + index,
+                     first + k * Kernel::group_size < size && butterfly < butterflies()};
+      }
+      body(points);
     }
   }
 
-  void join_fours(const Stage& stage) const {
+  /// A work-item has a small butterfly.
+  template <int Radix>
+  void join(const Stage& stage) const {
     const int gap = stage.gap.value();
     const int span = stage.span.value();
+    std::array<Complex<T>, Radix> roots;
+#pragma unroll
+    for (int k = 0; k < Radix; ++k) roots[k] = roots_[k * gap];
     for (int k = item_.thread(); k < butterflies() * gap; k += Kernel::group_size) {
       std::uint32_t butterfly = k;
       std::uint32_t block = stage.gap.peel(butterfly);
-      const Complex<T>* const x = from_ + butterfly * p_.pitch + block;
+      const Complex<T>* const from = from_ + butterfly * p_.pitch + block;
       const int phase = stage.span.peel(block);
-      const auto term = [&](int index) {
-        return x[index * gap] * roots_[index * phase * stage.root_step];
-      };
-      const Complex<T> b = term(1);
-      const Complex<T> c = term(2);
-      const Complex<T> d = term(3);
-      const Complex<T> odd = p_.inverse ? d - b : b - d;
-      const Complex<T> turned{odd.im, -odd.re};
-      Complex<T>* const y = to_ + butterfly * p_.pitch + 4 * block * span + phase;
-      const Complex<T> sum = x[0] + c;
-      const Complex<T> difference = x[0] - c;
-      y[0] = sum + (b + d);
-      y[span] = difference + turned;
-      y[2 * span] = sum - (b + d);
-      y[3 * span] = difference - turned;
+      std::array<Complex<T>, Radix> x{from[0]};
+#pragma unroll
+      for (int term = 1; term < Radix; ++term)
+        x[term] = from[term * gap] * roots_[term * phase * stage.root_step];
+      const auto y = transform_few(x, roots);
+#pragma unroll
+      for (int bin = 0; bin < Radix; ++bin)
+        to_[butterfly * p_.pitch + (Radix * block + bin) * span + phase] = y[bin];
     }
   }
 
   /// A work-item has one point of the result.
   void join_any(const Stage& stage) const {
-    const auto length = static_cast<std::uint32_t>(p_.length);
+    const auto length = static_cast<std::uint32_t>(p_.radix.value());
     for (int k = item_.thread(); k < butterflies() * p_.radix.value(); k += Kernel::group_size) {
       std::uint32_t butterfly = k;
       const std::int32_t index = p_.radix.peel(butterfly);
@@ -149,7 +205,7 @@ class FourierTile {
 
   const Kernel& p_;
   const WorkItem& item_;
-  const Complex<T>* roots_;
+  Complex<T>* roots_;  ///< One turn in as many steps as a butterfly has points.
   Complex<T>* from_;
   Complex<T>* to_;
 };

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/gpu/kernels.hpp"
 #include "device/launch.hpp"
 #include "ops/kernels/index.hpp"
 
@@ -15,21 +14,19 @@ namespace syclone::gpu {
 template <class T>
 struct FourierTiles {
   static constexpr int group_size = 256;
-  static constexpr int capacity = min_local_bytes / (4 * sizeof(T));  ///< In points.
   static constexpr int max_stages = 8;
 
   struct Stage {
     Divisor radix;
     Divisor span;
-    Divisor gap;            ///< Between a butterfly's inputs.
-    std::int32_t root_step;  ///< From one root of order span * radix to the next.
+    Divisor gap;             ///< Between a butterfly's inputs.
+    std::int32_t root_step;  ///< Among the roots of the pass's radix.
   };
 
   const T* input = nullptr;
   T* output = nullptr;
   const T* roots = nullptr;  ///< Of unity: one turn in `length` steps.
   bool has_real_input = false;
-  bool inverse = false;
   std::int32_t length;
   std::int32_t bins = 0;  ///< How many points of a row are written.
   std::uint32_t butterflies;
@@ -42,8 +39,9 @@ struct FourierTiles {
   int stage_count = 0;
 
   [[nodiscard]] Grid grid() const {
-    return {ceil_div<std::int64_t>(butterflies, group_butterflies.value()), group_size,
-            4 * group_butterflies.value() * pitch * static_cast<int>(sizeof(T))};
+    return {
+        ceil_div<std::int64_t>(butterflies, group_butterflies.value()), group_size,
+        (2 * group_butterflies.value() * pitch + radix.value()) * 2 * static_cast<int>(sizeof(T))};
   }
 };
 

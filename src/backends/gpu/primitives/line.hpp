@@ -13,7 +13,8 @@ template <class T>
 using Batch = std::array<T, LineSchedule::batch>;
 
 /// Neighbouring work-items have neighbouring elements: of one line if lines are contiguous, and
-/// else of adjacent lines. The last line stands in for those past it, so that all reach the barriers.
+/// else of adjacent lines. The last line stands in for those past it, so that all reach the
+/// barriers.
 class Line {
  public:
   static constexpr int batch = LineSchedule::batch;

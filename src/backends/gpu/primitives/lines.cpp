@@ -158,9 +158,11 @@ struct Reducer<job::LayerNorm> {
     line.for_each_round([&](const Line::Round& round) {
       auto values = load_batch<float>(kernel.input, round.positions);
 #pragma unroll
-      for (int k = 0; k < batch; ++k) {
-        values[k] = (values[k] - pivot - whole.mean) * factor * norm.scale[round.steps[k]] +
-                    norm.bias[round.steps[k]];
+      for (float& x : values) x = (x - pivot - whole.mean) * factor;
+      if (norm.scale != nullptr) {
+#pragma unroll
+        for (int k = 0; k < batch; ++k)
+          values[k] = values[k] * norm.scale[round.steps[k]] + norm.bias[round.steps[k]];
       }
       store_batch(kernel.output, round.positions, values, round.count);
     });
@@ -218,7 +220,8 @@ struct Reducer<job::Scan<T>> {
   [[nodiscard]] T summarize(const Batch<Element>& values, const Line::Round& round) const {
     T total = empty();
 #pragma unroll
-    for (int k = 0; k < batch; ++k) total = k < round.count ? merge(total, widen(values[k])) : total;
+    for (int k = 0; k < batch; ++k)
+      total = k < round.count ? merge(total, widen(values[k])) : total;
     return total;
   }
 
@@ -282,7 +285,6 @@ void run(const AlongLines<Job>& kernel, const WorkItem& item) {
     });
   } else {
     const std::int32_t end = is_scan ? line.part() : parts;
-#pragma unroll 4
     for (std::int32_t part = line.rank(); part < end; part += line.team_size())
       own = reducer.merge(own, of_parts[part]);
   }

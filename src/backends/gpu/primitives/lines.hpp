@@ -16,7 +16,9 @@ struct LineSchedule {
   static constexpr int group_size = 1 << group_bits;
   static constexpr int batch = 8;  ///< Elements that a work-item loads at once.
 
-  [[nodiscard]] std::int64_t line_groups() const { return ceil_div(lines, group_size >> team_bits); }
+  [[nodiscard]] std::int64_t line_groups() const {
+    return ceil_div(lines, group_size >> team_bits);
+  }
 
   std::int32_t lines = 0;
   std::int32_t length = 0;
@@ -95,7 +97,7 @@ struct LayerNorm {
   static constexpr bool keeps_length = true;
   static constexpr int staging_bytes = 0;
 
-  const float* scale;
+  const float* scale;  ///< Null if there is no bias either.
   const float* bias;
   float epsilon;
 };

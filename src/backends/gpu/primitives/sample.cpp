@@ -32,13 +32,15 @@ struct Neighbours {
 template <bool AlongInner>
 void run(const Blend<AlongInner>& kernel, const WorkItem& item) {
   constexpr int batch = Blend<AlongInner>::batch;
+  constexpr int taps_at_once = 4;
   const portable::Blend<float>& p = kernel.p;
   if (item.index() >= kernel.items) return;
   const std::int32_t inner = p.inner.value();
   std::uint32_t rest = item.index();
   const std::int32_t lane = AlongInner ? kernel.runs.peel(rest) * batch : 0;
   const std::int32_t point = p.points.peel(rest);
-  const std::int32_t line = AlongInner ? p.outer_per_batch.peel(rest) : kernel.runs.peel(rest) * batch;
+  const std::int32_t line =
+      AlongInner ? p.outer_per_batch.peel(rest) : kernel.runs.peel(rest) * batch;
   const int count = AlongInner ? batch : std::min(batch, p.outer_per_batch.value() - line);
   const std::int32_t outer = to_int32(rest) * p.outer_per_batch.value() + line;
   const std::int64_t first_tap = (std::int64_t{rest} * p.points.value() + point) * p.taps;
@@ -47,28 +49,36 @@ void run(const Blend<AlongInner>& kernel, const WorkItem& item) {
   bool is_first = true;
   visit_float(p.input.type, [&]<class Stored>(Stored) {
     const Stored* const lines = p.input.as<Stored>() + outer * p.length * inner + lane;
-#pragma unroll 4
-    for (std::int64_t tap = first_tap; tap < first_tap + p.taps; ++tap) {
-      const std::int64_t position = p.positions[tap];
-      const float weight = p.weights[tap];
-      const bool counts = 0 <= position && position < p.length && (weight != 0 || p.takes_maximum);
-      // Without a branch, the loads of several taps are in flight together.
-      const Stored* const from = lines + (counts ? to_int32(position) * inner : 0);
-      Quad values;
-      if constexpr (AlongInner) {
-        values = load_run<batch>(from);
-      } else {
+    for (std::int32_t first = 0; first < p.taps; first += taps_at_once) {
+      std::array<Quad, taps_at_once> terms;
+      std::array<bool, taps_at_once> counts;
+      // Without a branch, the loads of these taps are in flight together.
 #pragma unroll
-        for (int k = 0; k < batch; ++k)
-          values[k] = convert<float>(from[std::min(k, count - 1) * p.length]);
+      for (int tap = 0; tap < taps_at_once; ++tap) {
+        const std::int64_t at = first_tap + std::min(first + tap, p.taps - 1);
+        const std::int64_t position = p.positions[at];
+        const float weight = p.weights[at];
+        counts[tap] = first + tap < p.taps && 0 <= position && position < p.length &&
+                      (weight != 0 || p.takes_maximum);
+        const Stored* const from = lines + (counts[tap] ? to_int32(position) * inner : 0);
+        if constexpr (AlongInner) terms[tap] = load_run<batch>(from);
+#pragma unroll
+        for (int k = 0; k < batch; ++k) {
+          if constexpr (!AlongInner)
+            terms[tap][k] = convert<float>(from[std::min(k, count - 1) * p.length]);
+          terms[tap][k] *= weight;
+        }
       }
 #pragma unroll
-      for (int k = 0; k < batch; ++k) {
-        const float term = weight * values[k];
-        const float folded = p.takes_maximum ? greater(totals[k], term) : totals[k] + term;
-        totals[k] = !counts ? totals[k] : is_first ? term : folded;
+      for (int tap = 0; tap < taps_at_once; ++tap) {
+#pragma unroll
+        for (int k = 0; k < batch; ++k) {
+          const float term = terms[tap][k];
+          const float folded = p.takes_maximum ? greater(totals[k], term) : totals[k] + term;
+          totals[k] = !counts[tap] ? totals[k] : is_first ? term : folded;
+        }
+        is_first = is_first && !counts[tap];
       }
-      is_first = is_first && !counts;
     }
   });
   const std::int32_t to = (outer * p.points.value() + point) * inner + lane;
@@ -95,7 +105,8 @@ void run(const Warp& p, const WorkItem& item) {
   std::array<std::int32_t, 4 * batch> from;
 #pragma unroll
   for (int k = 0; k < 4 * batch; ++k) {
-    from[k] = to_int32(image) * p.strides[0] + (channel + std::min(k / 4, count - 1)) * p.strides[1] +
+    from[k] = to_int32(image) * p.strides[0] +
+              (channel + std::min(k / 4, count - 1)) * p.strides[1] +
               rows.positions[k / 2 % 2] * p.strides[2] + columns.positions[k % 2] * p.strides[3];
   }
   const auto values = load_batch<float>(p.image, from);

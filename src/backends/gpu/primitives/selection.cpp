@@ -25,8 +25,8 @@ int count_true(const std::uint8_t* mask, std::int64_t begin, std::int64_t end, s
     for (std::int64_t at = begin; at < end; ++at) found += mask[at] != 0 ? 1 : 0;
     return found;
   }
-  const auto block = *reinterpret_cast<const Run<std::uint32_t, portable::mask_block / word_bytes>*>(
-      mask + begin);
+  const auto block =
+      *reinterpret_cast<const Run<std::uint32_t, portable::mask_block / word_bytes>*>(mask + begin);
   int left = static_cast<int>(end - begin);
 #pragma unroll
   for (const std::uint32_t word : block) {
@@ -37,17 +37,6 @@ int count_true(const std::uint8_t* mask, std::int64_t begin, std::int64_t end, s
   }
   return found;
 }
-
-using Box = Floats<4>;
-
-/// What a work-group knows of the candidates that it is at. In the masks, bit k is candidate k.
-struct Candidates {
-  std::array<Box, Suppress::chunk> boxes;
-  std::array<std::uint64_t, Suppress::chunk> suppressors;  ///< Earlier ones that overlap it.
-  std::array<std::uint8_t, Suppress::group_size> hits;     ///< For each of its four work-items.
-  std::uint64_t survivors;
-  bool has_ended;
-};
 
 }  // namespace
 
@@ -113,7 +102,8 @@ void run(const CountTrue& kernel, const WorkItem& item) {
   const std::uint32_t block = item.index();
   if (block >= p.count) return;
   const std::int64_t begin = block * portable::mask_block;
-  p.counts[block] = count_true(p.mask, begin, std::min(begin + portable::mask_block, p.size), p.size);
+  p.counts[block] =
+      count_true(p.mask, begin, std::min(begin + portable::mask_block, p.size), p.size);
 }
 
 void run(const LocateTrue& kernel, const WorkItem& item) {
@@ -126,81 +116,10 @@ void run(const LocateTrue& kernel, const WorkItem& item) {
   if (place < p.total) p.write(position, place);
 }
 
-void run(const Suppress& kernel, const WorkItem& item) {
-  constexpr int chunk = Suppress::chunk;
-  constexpr int helpers = Suppress::group_size / chunk;
-  constexpr int share = chunk / helpers;
-  static_assert(sizeof(Candidates) <= 4096 && helpers == 4);
-  const SuppressProblem& p = kernel.p;
-  const std::int64_t row = item.group();
-  const Box* const boxes = reinterpret_cast<const Box*>(p.boxes) + row / p.classes * p.box_count;
-  Box* const kept_boxes = reinterpret_cast<Box*>(kernel.kept_boxes) + row * p.capacity;
-  std::int64_t* const kept = p.kept + row * p.capacity;
-  const auto limit = to_int32(std::clamp<std::int64_t>(*p.limit, 0, p.capacity));
-  const float max_overlap = *p.max_overlap;
-  Candidates& shared = *item.local<Candidates>();
-  const int own = item.thread() / helpers;
-  const int helper = item.thread() % helpers;
-
-  std::int32_t size = 0;
-  for (std::int64_t start = 0; start < p.box_count && size < limit; start += chunk) {
-    const std::int32_t number =
-        kernel.order[row * p.box_count + std::min<std::int64_t>(start + own, p.box_count - 1)];
-    const float score = p.scores[row * p.box_count + number];
-    const Box box = boxes[number];
-    const auto overlaps = [&](Box other) {
-      return box_overlap(box.data(), other.data()) > max_overlap;
-    };
-    bool is_out =
-        start + own >= p.box_count || (p.least_score != nullptr && !(score > *p.least_score));
-    if (helper == 0) shared.boxes[own] = box;
-    if (item.thread() == Suppress::group_size - 1)
-      shared.has_ended = p.least_score != nullptr && score <= *p.least_score;
-#pragma unroll 4
-    for (std::int32_t earlier = helper; earlier < size; earlier += helpers)
-      is_out |= overlaps(kept_boxes[earlier]);
-    shared.hits[item.thread()] = is_out ? 1 : 0;
-    item.barrier();
-
-    std::uint16_t suppressors = 0;
-#pragma unroll 4
-    for (int k = 0; k < share; ++k) {
-      if (overlaps(shared.boxes[helper * share + k])) suppressors |= 1 << k;
-    }
-    reinterpret_cast<std::uint16_t*>(shared.suppressors.data())[item.thread()] = suppressors;
-    item.barrier();
-    if (item.thread() == 0) {
-      std::uint64_t survivors = 0;
-#pragma unroll 16
-      for (int k = 0; k < chunk; ++k) {
-        const std::uint64_t against = reinterpret_cast<std::uint32_t*>(shared.hits.data())[k] |
-                                      (shared.suppressors[k] & survivors);
-        survivors |= std::uint64_t{against == 0} << k;
-      }
-      shared.survivors = survivors;
-    }
-    item.barrier();
-
-    const std::uint64_t survivors = shared.survivors;
-    const bool has_ended = shared.has_ended;
-    const std::int32_t place =
-        size + to_int32(sycl::popcount(survivors & ((std::uint64_t{1} << own) - 1)));
-    if (helper == 0 && (survivors >> own & 1) != 0 && place < limit) {
-      kept[place] = number;
-      kept_boxes[place] = box;
-    }
-    size = std::min(size + to_int32(sycl::popcount(survivors)), limit);
-    item.barrier();
-    if (has_ended) break;
-  }
-  for (std::int64_t place = size + item.thread(); place < p.capacity; place += Suppress::group_size)
-    kept[place] = -1;
-}
-
 namespace {
 [[maybe_unused]] const bool has_selection_kernels = register_kernels(
     KernelList<ClaimRows, TakeWinners, FoldAtomically<float>, FoldAtomically<std::int32_t>,
-               FoldAtomically<std::int64_t>, CountTrue, LocateTrue, Suppress>{});
+               FoldAtomically<std::int64_t>, CountTrue, LocateTrue>{});
 }
 
 }  // namespace syclone::gpu

@@ -1,11 +1,10 @@
-// Scatters, compaction and non-maximum suppression, as the host sees them.
+// Scatters and compaction, as the host sees them.
 #pragma once
 
 #include <cstdint>
 
 #include "backends/gpu/primitives/grid.hpp"
 #include "ops/movement/portable/gather.hpp"
-#include "ops/nn/portable/suppress.hpp"
 #include "ops/reduce/portable/compact.hpp"
 
 namespace syclone::gpu {
@@ -63,19 +62,6 @@ struct LocateTrue {
   portable::LocateTrue p;
 
   [[nodiscard]] Grid grid() const { return one_item_each(p.size); }
-};
-
-/// A work-group has one class of one batch, and takes its candidates in chunks, best first.
-struct Suppress {
-  static constexpr int chunk = 64;
-  static constexpr int group_size = 256;
-
-  SuppressProblem p;
-  const std::int32_t* order;  ///< Like the scores: all boxes, best first.
-  float* kept_boxes;          ///< [row][capacity][4]
-  std::int32_t rows;
-
-  [[nodiscard]] Grid grid() const { return {rows, group_size, 4096}; }
 };
 
 }  // namespace syclone::gpu

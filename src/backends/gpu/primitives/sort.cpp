@@ -80,9 +80,10 @@ struct RadixTile {
     count = to_int32(ceil_div<std::int64_t>(std::int64_t{p.length} - first, team_size));
   }
 
-  [[nodiscard]] int digit(int round) const {
-    return static_cast<int>(entries[round].key >> shift) & (Radix::digits - 1);
+  [[nodiscard]] int digit_of(Key key) const {
+    return static_cast<int>(key >> shift) & (Radix::digits - 1);
   }
+  [[nodiscard]] int digit(int round) const { return digit_of(entries[round].key); }
 
   std::uint32_t row;
   std::int32_t index;
@@ -91,10 +92,27 @@ struct RadixTile {
   std::array<SortEntry<Key>, rounds> entries;
 };
 
+/// The sum of the values of the work-items before this one, in two levels.
+std::int32_t sum_earlier(std::int32_t value, std::int32_t* scratch, const WorkItem& item) {
+  constexpr int side = 1 << Radix::bits / 2;
+  std::int32_t* const of_block = scratch + Radix::digits;
+  const int block = item.thread() / side;
+  scratch[item.thread()] = value;
+  item.barrier();
+  std::int32_t sum = 0;
+#pragma unroll
+  for (int k = 0; k < side; ++k) sum += k < item.thread() % side ? scratch[block * side + k] : 0;
+  if (item.thread() % side == side - 1) of_block[block] = sum + value;
+  item.barrier();
+#pragma unroll
+  for (int k = 0; k < side; ++k) sum += k < block ? of_block[k] : 0;
+  return sum;
+}
+
 /// Where a tile's entries with the work-item's digit begin in their row.
 template <class Key>
 std::int32_t find_start(const PlaceByDigit<Key>& kernel, const RadixTile<Key>& tile,
-                        const WorkItem& item) {
+                        std::int32_t* scratch, const WorkItem& item) {
   const std::int32_t tiles = kernel.pass.tiles.value();
   const auto count = [&](std::int32_t of) {
     return kernel.counts[(std::int64_t{tile.row} * tiles + of) * Radix::digits + item.thread()];
@@ -111,22 +129,36 @@ std::int32_t find_start(const PlaceByDigit<Key>& kernel, const RadixTile<Key>& t
       in_row += count(other);
     }
   }
-  // The lower digits are summed in two levels.
-  constexpr int side = 1 << Radix::bits / 2;
-  auto* const of_digit = item.local<std::int32_t>();
-  auto* const of_block = of_digit + Radix::digits;
-  const int block = item.thread() / side;
-  of_digit[item.thread()] = in_row;
-  item.barrier();
-  std::int32_t lower = 0;
+  return sum_earlier(in_row, scratch, item) + in_earlier_tiles;
+}
+
+/// For each of the work-item's entries, how many of its team's come before it and have its digit.
+/// It leaves how many have each digit in `counts`, which is [team][digit], and as much again.
+template <class Key>
+auto rank_in_teams(const RadixTile<Key>& tile, std::int32_t* counts, const WorkItem& item) {
+  constexpr int teams = PlaceByDigit<Key>::teams;
+  auto* const members = reinterpret_cast<std::uint32_t*>(counts + teams * Radix::digits);
 #pragma unroll
-  for (int k = 0; k < side; ++k) lower += k < item.thread() % side ? of_digit[block * side + k] : 0;
-  if (item.thread() % side == side - 1) of_block[block] = lower + in_row;
-  item.barrier();
+  for (int k = 0; k < 2 * teams; ++k) counts[k * Radix::digits + item.thread()] = 0;
+  const std::uint32_t own_bit = 1U << item.thread() % tile.team_size;
+  std::array<std::int32_t, RadixTile<Key>::rounds> ranks;
 #pragma unroll
-  for (int k = 0; k < side; ++k) lower += k < block ? of_block[k] : 0;
+  for (int round = 0; round < tile.rounds; ++round) {
+    const int slot = item.thread() / tile.team_size * Radix::digits + tile.digit(round);
+    item.barrier();
+    if (round < tile.count) LocalAtomic<std::uint32_t>(members[slot]) |= own_bit;
+    item.barrier();
+    const std::uint32_t peers = members[slot];
+    const auto earlier = static_cast<std::int32_t>(sycl::popcount(peers & (own_bit - 1)));
+    ranks[round] = counts[slot] + earlier;
+    item.barrier();
+    if (round < tile.count && earlier == 0) {
+      counts[slot] += static_cast<std::int32_t>(sycl::popcount(peers));
+      members[slot] = 0;
+    }
+  }
   item.barrier();
-  return lower + in_earlier_tiles;
+  return ranks;
 }
 
 }  // namespace
@@ -142,7 +174,6 @@ void run(const SortTiles<Key>& kernel, const WorkItem& item) {
   const auto low_bits = [](int x, int bits) { return x & ((1 << bits) - 1); };
   auto* const entries = item.local<SortEntry<Key>>();
 
-#pragma unroll 2
   for (int start = item.thread(); start < size; start += 2 * group_size) {
     std::array<std::int32_t, 2> rows;
     std::array<std::uint32_t, 2> places;
@@ -215,54 +246,54 @@ void run(const CountDigits<Key>& kernel, const WorkItem& item) {
   kernel.counts[std::int64_t{item.group()} * Radix::digits + item.thread()] = counts[item.thread()];
 }
 
+/// The tile is first ordered in local memory, so that it is written in runs.
 template <class Key>
 void run(const PlaceByDigit<Key>& kernel, const WorkItem& item) {
-  constexpr int teams = PlaceByDigit<Key>::teams;
   constexpr int rounds = RadixTile<Key>::rounds;
   const SortPass<Key>& p = kernel.pass;
   const RadixTile<Key> tile(p, item, kernel.shift);
-  std::int32_t start = find_start(kernel, tile, item);
+  auto* const scratch = item.local<std::int32_t>();
+  auto* const counts = scratch + PlaceByDigit<Key>::scratch_words;
+  const std::int32_t start = find_start(kernel, tile, scratch, item);
+  auto slots = rank_in_teams(tile, counts, item);
 
-  // For each team and digit: how many entries have had it, and which members have it now.
-  auto* const counts = item.local<std::int32_t>();
-  auto* const members = item.local<std::uint32_t>() + teams * Radix::digits;
+  const auto count_of = [&](int team) -> auto& {
+    return counts[team * Radix::digits + item.thread()];
+  };
+  std::int32_t in_tile = 0;
 #pragma unroll
-  for (int k = 0; k < 2 * teams; ++k) counts[k * Radix::digits + item.thread()] = 0;
-  const int own_team = item.thread() / kernel.team_size * Radix::digits;
-  const std::uint32_t own_bit = 1U << item.thread() % kernel.team_size;
-  std::array<std::int32_t, rounds> ranks;
+  for (int team = 0; team < kernel.teams; ++team) in_tile += count_of(team);
+  std::int32_t next = sum_earlier(in_tile, scratch, item);
+  scratch[item.thread()] = start - next;  // From a slot with this digit to its place.
 #pragma unroll
-  for (int round = 0; round < rounds; ++round) {
-    const int slot = own_team + tile.digit(round);
-    item.barrier();
-    if (round < tile.count) LocalAtomic<std::uint32_t>(members[slot]) |= own_bit;
-    item.barrier();
-    const std::uint32_t peers = members[slot];
-    const auto earlier = static_cast<std::int32_t>(sycl::popcount(peers & (own_bit - 1)));
-    ranks[round] = counts[slot] + earlier;
-    item.barrier();
-    if (round < tile.count && earlier == 0) {
-      counts[slot] += static_cast<std::int32_t>(sycl::popcount(peers));
-      members[slot] = 0;
-    }
+  for (int team = 0; team < kernel.teams; ++team) {
+    const std::int32_t own = std::exchange(count_of(team), next);
+    next += own;
   }
   item.barrier();
 #pragma unroll
-  for (int team = 0; team < teams; ++team)
-    {
-    const std::int32_t own = std::exchange(counts[team * Radix::digits + item.thread()], start);
-    start += own;
-  }
+  for (int round = 0; round < rounds; ++round)
+    slots[round] += counts[item.thread() / tile.team_size * Radix::digits + tile.digit(round)];
   item.barrier();
 
+  std::int32_t* const positions = counts;
+  auto* const keys = reinterpret_cast<Key*>(positions + p.max_tile);
 #pragma unroll
   for (int round = 0; round < rounds; ++round) {
     if (round >= tile.count) continue;
-    const std::int32_t place = counts[own_team + tile.digit(round)] + ranks[round];
+    keys[slots[round]] = tile.entries[round].key;
+    positions[slots[round]] = tile.entries[round].position;
+  }
+  item.barrier();
+#pragma unroll
+  for (int round = 0; round < rounds; ++round) {
+    const int slot = round * p.group_size + item.thread();
+    if (slot >= p.length - tile.index * p.max_tile) continue;
+    const std::int32_t place = slot + scratch[tile.digit_of(keys[slot])];
     if (p.to != nullptr) {
-      p.to[std::int64_t{tile.row} * p.length + place] = tile.entries[round];
+      p.to[std::int64_t{tile.row} * p.length + place] = {keys[slot], positions[slot]};
     } else if (place < p.keep) {
-      p.positions[std::int64_t{tile.row} * p.keep + place] = tile.entries[round].position;
+      p.positions[std::int64_t{tile.row} * p.keep + place] = positions[slot];
     }
   }
 }

@@ -41,6 +41,8 @@ struct SortPass {
 /// takes several tiles if they are short.
 template <class Key>
 struct SortTiles {
+  static constexpr bool starts_late = true;
+
   SortPass<Key> pass;
   int tile_bits;
   int keep_bits;  ///< Enough for `keep`.
@@ -74,6 +76,7 @@ template <class Key>
 struct PlaceByDigit {
   static constexpr int team_size = 32;  ///< As many as a word has bits.
   static constexpr int teams = SortPass<Key>::group_size / team_size;
+  static constexpr int scratch_words = 2 * Radix::digits;
 
   SortPass<Key> pass;
   int shift;
@@ -82,7 +85,7 @@ struct PlaceByDigit {
 
   [[nodiscard]] Grid grid() const {
     return {std::int64_t{pass.rows} * pass.tiles.value(), pass.group_size,
-            2 * teams * Radix::digits * sizeof(std::int32_t)};
+            scratch_words * 4 + pass.max_tile * (sizeof(Key) + 4)};
   }
 };
 

@@ -101,6 +101,10 @@ void run(const StridedMap<T>& map, const WorkItem& item) {
       for (int k = 0; k < batch; ++k) slot(step.save_to, k) = accumulator[k];
     }
   }
+  if (map.program.length > 1) {
+#pragma unroll
+    for (T& result : accumulator) result = settle_nan(result);
+  }
   store_batch(map.output, locate(map.output_at, indices), accumulator,
               ceil_div(to_int32(map.count - first), gap));
 }

@@ -11,6 +11,13 @@ inline float copy_in_place(float x) {
   return x;
 }
 
+inline float settle_nan(float x) { return copy_in_place(x); }
+
+inline double settle_nan(double x) {
+  asm("{.reg .pred p; setp.nan.f64 p, %0, %0; selp.f64 %0, 0d7FF8000000000000, %0, p;}" : "+d"(x));
+  return x;
+}
+
 inline float greater(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;

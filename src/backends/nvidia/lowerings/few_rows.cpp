@@ -23,6 +23,10 @@ std::int64_t staged_bytes(const Target& target) {
   return std::min<std::int64_t>(target.local_bytes - (16 << 10), 96 << 10);
 }
 
+/// With a second group of rows, x leaves the L1 cache too little room to stream floats at full
+/// speed. That outweighs the launch that a fused norm saves once there are many.
+bool is_slow_to_stream(int rows, std::int64_t weights) { return rows > 8 && weights > 20'000'000; }
+
 /// Shares each tile among more warps for as long as all work-groups still run at once.
 FewRowsSchedule schedule_few_rows(int m, std::int64_t weight_rows, int k, const Target& target) {
   constexpr int step = FewRowsSchedule::step_depth;
@@ -131,8 +135,8 @@ bool supports_projection(const ops::Projection& op, const Fit& fit) {
          !op.has_choices;
 }
 
-bool suits_few_rows(const ops::Projection& op, DType type, int rows) {
-  if (!op.format) return rows <= max_rows;
+bool suits_few_rows(const ops::Projection& op, DType type, int rows, std::int64_t weight_rows) {
+  if (!op.format) return rows <= max_rows && !is_slow_to_stream(rows, weight_rows * op.depth);
   return rows <= max_quantized_rows && op.format->block % 32 == 0 &&
          (type == DType::float16 || op.format->bits == 4);
 }
@@ -142,9 +146,9 @@ View lower_projection(const ops::Projection& op, Lowering& lowering) {
   const DType type = lowering.factor_type();
   gpu::PendingProjection pending(op, lowering);
   const gpu::ProjectionProblem& p = pending.outline;
-  const FewRowsSchedule schedule =
-      schedule_few_rows(p.m, lowering.operands()[1].shape[0].value(), p.k, emit.target());
-  if (!suits_few_rows(op, type, p.m) || !has_counters_for(schedule)) {
+  const std::int64_t weight_rows = lowering.operands()[1].shape[0].value();
+  const FewRowsSchedule schedule = schedule_few_rows(p.m, weight_rows, p.k, emit.target());
+  if (!suits_few_rows(op, type, p.m, weight_rows) || !has_counters_for(schedule)) {
     gpu::launch_projection(lowering, pending);
     return pending.result;
   }
@@ -195,8 +199,10 @@ void add_few_rows(gpu::VendorGemms& gemms, const ops::PendingProduct& product,
     return;
   const FewRowsSchedule schedule = schedule_few_rows(p.m, p.n, p.depth, target);
   if (!has_counters_for(schedule)) return;
-  gemms.methods.insert(gemms.methods.begin(),
-                       std::make_shared<StreamedOnTensorCores>(traits, schedule));
+  auto method = std::make_shared<StreamedOnTensorCores>(traits, schedule);
+  if (gemms.is_preferred && is_slow_to_stream(p.m, std::int64_t{p.n} * p.depth))
+    return gemms.methods.push_back(std::move(method));
+  gemms.methods.insert(gemms.methods.begin(), std::move(method));
   gemms.is_preferred = gemms.streams = true;
 }
 

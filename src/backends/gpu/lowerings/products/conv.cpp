@@ -58,6 +58,12 @@ View lower_conv(const ops::Conv& conv, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   View image = lowering.input(0);
   Window window = conv.sliding.window(image.shape());
+  // A product with one column would leave its tiles nearly empty.
+  if (image.shape().back() == 1 && lowering.shape().back() == 1 && !conv.epilogue.quantization &&
+      !conv.epilogue.has_column_scales) {
+    return ops::launch_stencil(lowering, StencilProblem::Kind::weighted, window,
+                               ops::Conv::depthwise_filter(lowering), conv.epilogue);
+  }
   if (const auto result = convolve_unfolded(conv, lowering, image, window)) return *result;
   if (!fits_padding_mask(window)) {
     image = ops::write_padding(emit, image, window, image.layout.rank() - 2,

@@ -25,6 +25,7 @@ void launch_stencil_kernel(Emitter& emit, const ops::PendingStencil& stencil) {
   const auto launch = [&]<class Kernel>(KernelList<Kernel>, auto... sizes) {
     emit.launch([=](Binder& bind) { return Kernel{stencil(bind), sizes...}; }, stencil.work());
   };
+  if (p.channels.value() % quad != 0) return launch(KernelList<Stencil<1>>{});
   if (p.kind == StencilProblem::Kind::weighted && is_square(window, 3) && window.x.stride <= 2) {
     const Divisor runs(ceil_div(window.x.output.value(), Depthwise<1>::pixels));
     const Divisor quads(p.channels.value() / quad);
@@ -40,11 +41,10 @@ void launch_stencil_kernel(Emitter& emit, const ops::PendingStencil& stencil) {
     if (is_square(window, 2)) return launch(KernelList<MaxPool<2>>{}, vectors);
     if (is_square(window, 3)) return launch(KernelList<MaxPool<3>>{}, vectors);
   }
-  launch(KernelList<Stencil>{});
+  launch(KernelList<Stencil<quad>>{});
 }
 
 std::optional<View> lower_stencil(Lowering& lowering, const ops::StencilSpec& spec) {
-  if (lowering.shape().back() % quad != 0) return std::nullopt;
   const ops::PendingStencil stencil(lowering, spec);
   launch_stencil_kernel(lowering.emitter(), stencil);
   return stencil.result;
