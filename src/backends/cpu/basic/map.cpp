@@ -122,7 +122,7 @@ void run_tile(const Program& program, const Phrases& phrases, std::span<TileRead
   for (int position = 0; position < program.length; position += phrases[position].length) {
     const Phrase& phrase = phrases[position];
     const Program::Step& step = program.steps[position];
-    const int save_to = program.steps[position + phrase.length - 1].save_to;
+    const std::int8_t save_to = program.steps[position + phrase.length - 1].save_to;
     const bool is_last = position + phrase.length == program.length;
     T* results = is_last ? in_place : save_to >= 0 ? slots[save_to].data() : nullptr;
     const Operand<T> operand = operand_of(position);

@@ -85,7 +85,7 @@ struct PlaceByDigit {
 
   [[nodiscard]] Grid grid() const {
     return {std::int64_t{pass.rows} * pass.tiles.value(), pass.group_size,
-            scratch_words * 4 + pass.max_tile * (sizeof(Key) + 4)};
+            scratch_words * 4 + pass.max_tile * static_cast<int>(sizeof(Key) + 4)};
   }
 };
 
