@@ -83,7 +83,7 @@ struct NormalizeProblem {
   std::int32_t rows = 0;
   std::int32_t columns = 0;
 
-  // For `layer_norm`. The CPU's kernel does without both if the scale is null.
+  // For `layer_norm`.
   const float* scale = nullptr;
   const float* bias = nullptr;
   float epsilon = 0;

@@ -160,6 +160,7 @@ struct Standardizer {
   const float* row;
 };
 
+/// Without a scale, there is no bias either.
 void layer_norm_row(const NormalizeProblem& p, const float* x, float* y) {
   const Standardizer normal(p, x);
   for_each_vector(p.columns, [&](std::int64_t index, std::int64_t count) HWY_ATTR {
