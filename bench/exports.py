@@ -11,12 +11,12 @@ def int8_beside(path: Path) -> Path:
 
 def provide(name: str, model: models.Model, folder: Path, batch: int, *, fixed: bool) -> Path:
     """Exports a model, and quantises it if its name says so, unless the folder has it."""
-    fixed = fixed or model.needs_dynamo
+    fixed = fixed or model.has_fixed_batch
     path = folder / (f"{name}-{batch}.onnx" if fixed else f"{name}.onnx")
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         feeds = model.draw(batch if fixed else 2)
-        models.export(model.module, feeds, path, dynamic=not fixed, dynamo=model.needs_dynamo)
+        models.export(model.module, feeds, path, dynamic=not fixed, dynamo=model.dynamo)
     if name.endswith(quantized.SUFFIX) and not int8_beside(path).exists():
         quantized.quantize(model, batch, path, int8_beside(path))
     return path

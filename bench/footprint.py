@@ -14,6 +14,10 @@ import numpy as np
 
 from bench import exports, models, quantized
 
+_MODELS = (
+    *(*models.IMAGE_MODELS, "bert", "alexnet", "googlenet", "densenet121", "unet", "style"),
+    *("vit", "minilm", "whisper", "gpt2", "resnet50-int8", "bert-int8"),
+)
 _OPENERS = {
     "syclone": "open_model = lambda: syclone.Session(path, sys.argv[4], threads, sys.argv[5])",
     "onnxruntime": """
@@ -47,7 +51,7 @@ def probe(side: str, model: Path, feeds: Path, options: argparse.Namespace) -> l
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.footprint", description=__doc__)
-    parser.add_argument("models", nargs="*", default=models.CPU_SUITE)
+    parser.add_argument("models", nargs="*", default=_MODELS)
     parser.add_argument("--device", default="cpu", help="Syclone's; the peer stays on the CPU")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--threads", type=int, default=2)

@@ -44,7 +44,7 @@ def speed(ours: list[float], theirs: list[float]) -> str:
 
 
 def relative_error(output: object, reference: torch.Tensor) -> float:
-    tensor = from_dlpack(output).cpu().double()
+    tensor = from_dlpack(output).to(reference.device).double()
     if tensor.shape != reference.shape:
         return math.inf
     return float((tensor - reference).norm() / reference.norm())

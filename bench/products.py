@@ -17,6 +17,8 @@ from torch.utils.dlpack import from_dlpack
 import syclone
 from bench import measure, models, sides
 
+_MODELS = (*models.IMAGE_MODELS, "bert", "vit", "unet", "gpt2-prompt")
+
 Shape = tuple[int, int, int]  #: m, n and k
 
 CUBE = (4096, 4096, 4096)
@@ -28,7 +30,7 @@ def shapes_of(name: str) -> set[Shape]:
     def note(layer: torch.nn.Module, _: object, result: torch.Tensor) -> None:
         n = result.shape[1 if isinstance(layer, torch.nn.Conv2d) else -1]
         k = layer.get_parameter("weight").numel() // n
-        found.update((batch * result.numel() // n, n, k) for batch in models.gpu_batches(name))
+        found.update((batch * result.numel() // n, n, k) for batch in (1, model.large_batch))
 
     for layer in model.module.modules():
         is_dense = isinstance(layer, torch.nn.Conv2d) and layer.groups == 1
@@ -69,7 +71,7 @@ def compare(shape: Shape, precision: str, rounds: int, seconds: float) -> tuple[
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.products", description=__doc__)
-    parser.add_argument("models", nargs="*", default=models.GPU_SUITE)
+    parser.add_argument("models", nargs="*", default=_MODELS)
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this needs an NVIDIA GPU, and a PyTorch that has CUDA")

@@ -3,11 +3,14 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import torch
 import transformers
+from torch._inductor.compile_fx import compile_fx
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import syclone
@@ -31,6 +34,7 @@ class Case:
     device: str
     threads: int
     precision: str
+    claim_device: Callable[[], object] = lambda: None  #: Waits until no other job is timed.
 
 
 #: Runs a case once, and gives its output. On a GPU it only submits the work.
@@ -77,6 +81,13 @@ def _drop_attention_masks(module: torch.nn.Module) -> None:
             part.config._attn_implementation = "unmasked"
 
 
+def _compile_and_claim(case: Case, graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    """Inductor. The first run picks kernels by timing them, and needs a quiet GPU."""
+    compiled = compile_fx(graph, inputs)
+    case.claim_device()
+    return compiled
+
+
 def _place(case: Case, device: str, dtype: torch.dtype, *, compiled: bool = False) -> Run:
     """Gives PyTorch its fastest layout, channels last, with the inputs already converted."""
     module = copy.deepcopy(case.module).to(device, dtype).requires_grad_(False)
@@ -85,7 +96,8 @@ def _place(case: Case, device: str, dtype: torch.dtype, *, compiled: bool = Fals
         _drop_attention_masks(module)
     if compiled:
         torch.compiler.reset()
-        module.compile(dynamic=False, options={"freezing": True})
+        torch._inductor.config.freezing = True
+        module.compile(dynamic=False, backend=partial(_compile_and_claim, case))
     inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in case.feeds.values()]
     if inputs[0].ndim == 4:
         inputs[0] = inputs[0].contiguous(memory_format=torch.channels_last)
@@ -113,6 +125,13 @@ def pytorch_on_gpu(case: Case, precision: str, *, compiled: bool = False) -> Run
     return _place(case, case.device, TORCH_TYPES[precision], compiled=compiled)
 
 
+def reference_on_gpu(case: Case) -> object:
+    """Runs once in fp32, and so does not search for fast kernels."""
+    set_up_pytorch("fp32")
+    torch.backends.cudnn.benchmark = False
+    return _place(case, case.device, torch.float32)()
+
+
 def capture(forward: Run) -> Run:
     """Replays what PyTorch does as a CUDA graph."""
     for _ in range(3):
@@ -129,6 +148,8 @@ def capture(forward: Run) -> Run:
 
 
 def pytorch_as_graph(case: Case, *, compiled: bool = False) -> Run:
+    if not compiled:
+        case.claim_device()
     return capture(pytorch_on_gpu(case, case.precision, compiled=compiled))
 
 
@@ -156,4 +177,9 @@ CPU_PEERS = {
     "onnxruntime": onnxruntime_on_cpu,
     "openvino": openvino_on_cpu,
     "pytorch": pytorch_on_cpu,
+}
+
+GPU_PEERS: dict[str, Callable[[Case], Run]] = {
+    "eager": pytorch_as_graph,
+    "torch.compile": partial(pytorch_as_graph, compiled=True),
 }

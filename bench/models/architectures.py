@@ -21,6 +21,41 @@ class Encoder(nn.Module):
         return hidden
 
 
+class Picked(nn.Module):
+    """Gives one of a module's named results."""
+
+    def __init__(self, module: nn.Module, name: str) -> None:
+        super().__init__()
+        self.module, self.name = module, name
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        result: torch.Tensor = self.module(x)[self.name]
+        return result
+
+
+class Proposals(nn.Module):
+    """A one-stage detector's scores and boxes for each anchor, before any are suppressed."""
+
+    def __init__(self, detector: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.head = (detector.get_submodule(part) for part in ("backbone", "head"))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat(list(self.head(list(self.backbone(x).values())).values()), -1)
+
+
+class Denoiser(nn.Module):
+    """One step of a diffusion model that a text guides."""
+
+    def __init__(self, unet: nn.Module) -> None:
+        super().__init__()
+        self.unet = unet
+
+    def forward(self, x: torch.Tensor, step: torch.Tensor, text: torch.Tensor) -> torch.Tensor:
+        noise: torch.Tensor = self.unet(x, step, text).sample
+        return noise
+
+
 class Prompt(nn.Module):
     """Gives the logits after each of a text's tokens."""
 
@@ -120,6 +155,43 @@ def style_transfer() -> nn.Module:
     for width in (128, 64):
         layers += [nn.Upsample(scale_factor=2), _normalised(width, width // 2, 3), nn.ReLU()]
     return nn.Sequential(*layers, _mirrored(32, 3, 9))
+
+
+class _DenseBlock(nn.Module):
+    def __init__(self, width: int, growth: int = 32) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Conv2d(width + index * growth, growth, 3, padding=1) for index in range(4)
+        )
+        self.last = nn.Conv2d(width + 4 * growth, width, 3, padding=1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        parts = [x]
+        for layer in self.layers:
+            parts.append(nn.functional.leaky_relu(layer(torch.cat(parts, 1)), 0.2))
+        return torch.add(self.last(torch.cat(parts, 1)) * 0.2, x)
+
+
+class _Skipped(nn.Sequential):
+    def __init__(self, *layers: nn.Module, scale: float) -> None:
+        super().__init__(*layers)
+        self.scale = scale
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.add(super().forward(x) * self.scale, x)  # type: ignore[no-untyped-call]
+
+
+def esrgan(width: int = 64, blocks: int = 6) -> nn.Module:
+    """After Wang et al. (2018), at the depth of Real-ESRGAN's small model. It enlarges 4 times."""
+
+    def convolve(inputs: int = width, outputs: int = width) -> nn.Module:
+        return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+    trunk = [_Skipped(*(_DenseBlock(width) for _ in range(3)), scale=0.2) for _ in range(blocks)]
+    layers = [convolve(inputs=3), _Skipped(*trunk, convolve(), scale=1)]
+    for _ in range(2):
+        layers += [nn.Upsample(scale_factor=2), convolve(), nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers, convolve(), nn.LeakyReLU(0.2), convolve(outputs=3))
 
 
 class Classifier(nn.Module):
