@@ -5,6 +5,7 @@ A speed is the peer's time over Syclone's, round by round: above 1, Syclone is f
 
 import argparse
 import json
+import multiprocessing
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -30,7 +31,7 @@ def parse_options() -> argparse.Namespace:
         default=[*models.IMAGE_MODELS, "bert"],
         help=f"a part of the zoo ({', '.join(_PARTS)}), one of its models, "
         f"{', '.join(models.OTHERS)} or a torchvision classifier; "
-        f"on the CPU, also with {quantized.SUFFIX} appended",
+        f"also with {' or '.join(quantized.SUFFIXES)} appended",
     )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
@@ -54,8 +55,6 @@ def parse_options() -> argparse.Namespace:
     options.models = [name for word in options.models for name in _PARTS.get(word, [word])]
     if not set(options.peers) <= set(known_peers):
         parser.error(f"the peers on {options.device} are {', '.join(known_peers)}")
-    if on_gpu and any(name.endswith(quantized.SUFFIX) for name in options.models):
-        parser.error("int8 models are compared on the CPU")
     if not on_gpu and (options.precision != "fp32" or options.jobs != 1):
         parser.error("the CPU's peers are compared in fp32, and in one job")
     return options
@@ -75,13 +74,14 @@ def main() -> int:
 
     rows: list[Row] = []
     all_ran = True
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bench.compare"])
     with (
         tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool,
+        ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool,
     ):
         jobs = {
-            pool.submit(run_model, name, options, Path(folder)): name
-            for name in options.models
+            pool.submit(run_model, name, options, Path(folder)): name for name in options.models
         }
         for job in as_completed(jobs):
             if error := job.exception():

@@ -1,47 +1,54 @@
-"""Draws Syclone's speed against each model's fastest peer, from the output of `--json`."""
+"""Draws Syclone's speed against each model's fastest peer, from outputs of `--json`."""
 
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from matplotlib import pyplot
 
+from bench import measure, summary
+from bench.compare import Row
+from bench.models import zoo
 
-def fastest_peers(lines: list[str]) -> dict[str, dict[str, Any]]:
-    """Gives the row of the peer that Syclone gains least on, for each model and batch."""
-    fastest: dict[str, dict[str, Any]] = {}
-    for row in map(json.loads, lines):
-        name = row["model"] + ("" if row["batch"] == 1 else f", batch {row['batch']}")
-        if row["side"] != "syclone":
-            rivals = (fastest.get(name, row), row)
-            fastest[name] = min(rivals, key=lambda rival: rival["speed"]["median"])
-    return fastest
+_COLOURS = {"studied": "#56b4e9", "held out": "#e69f00"}
+
+
+def read_rows(path: Path) -> list[Row]:
+    fields = map(json.loads, path.read_text().splitlines())
+    rows = (Row(**row | {"speed": measure.Spread(**row["speed"])}) for row in fields)
+    return summary.fastest_peers(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
-    parser.add_argument("results", type=Path)
     parser.add_argument("chart", type=Path, help="an .svg or .png file")
+    parser.add_argument("results", nargs="+", metavar="TITLE=FILE")
     options = parser.parse_args()
 
-    rows = fastest_peers(options.results.read_text().splitlines())
-    speeds = [row["speed"] for row in rows.values()]
-    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "syclone"})
-    figure, axes = pyplot.subplots(figsize=(7.5, 1 + 0.27 * len(rows)), layout="constrained")
-    axes.barh(
-        list(rows),
-        [speed["median"] for speed in speeds],
-        xerr=[[abs(speed[end] - speed["median"]) for speed in speeds] for end in ("p10", "p90")],
-        color="#56b4e9",
-        error_kw={"linewidth": 0.8},
-    )
-    for place, speed in enumerate(speeds):
-        axes.text(0.03, place, f"{speed['median']:.2f}x", va="center")
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel("the fastest peer's time over Syclone's (median; 10th to 90th percentile)")
-    axes.spines[["top", "right"]].set_visible(False)
+    panels: dict[str, dict[str, float]] = {}
+    for title, _, path in (result.partition("=") for result in options.results):
+        for row in sorted(read_rows(Path(path)), key=lambda row: row.batch):
+            panel = f"{title}\n{'batch 1' if row.batch == 1 else 'large batch'}"
+            panels.setdefault(panel, {})[row.model] = row.speed.median
+    names = [*zoo.STUDIED, *zoo.HELD_OUT]
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "syclone", "font.size": 9})
+    size = (2 + 2.3 * len(panels), 1.3 + 0.2 * len(names))
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    columns = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (title, speeds) in zip(columns, panels.items(), strict=True):
+        for part, colour in _COLOURS.items():
+            shown = [name for name in summary.PARTS[part] if name in speeds]
+            places = [names.index(name) for name in shown]
+            axes.barh(places, [speeds[name] for name in shown], color=colour, label=part)
+        for place, name in enumerate(names):
+            label = f"{speeds[name]:.2f}" if name in speeds else "not run"
+            axes.text(0.04, place, label, va="center")
+        axes.axvline(1, color="black", linewidth=1)
+        axes.set(title=title, ylim=(len(names) - 0.4, -0.6))
+        axes.set_yticks(range(len(names)), names)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("the fastest peer's time over Syclone's", size=9)
+    figure.legend(*columns[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.savefig(options.chart, metadata={"Date": None})
 
 

@@ -11,7 +11,8 @@ from torch.utils.dlpack import from_dlpack
 
 from bench import exports, measure, models, quantized, sides
 
-INT8_SLACK = 1.05  # Near ties round either way, and move the error by a few percent.
+# Near ties round either way, and later layers magnify that. On one image, runtimes' errors differ by 15%.
+QUANTIZED_SLACK = 1.2
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,11 @@ class Method:
 
 
 def _sides_on_gpu(name: str, case: sides.Case, peers: list[str]) -> dict[str, sides.Run]:
-    # The compiler comes first, as other jobs may have the GPU while it works.
-    runs = {peer: sides.GPU_PEERS[peer](case) for peer in sorted(peers, reverse=True)}
-    case.claim_device()
-    runs = {"syclone": sides.syclone_on_gpu(case), **runs}
+    runs = {"syclone": sides.syclone_on_gpu(case)}
     if name == "chain":
         runs["copy"] = sides.copy_on_gpu(case)
-    return runs
+    # The compiler comes first, as other jobs may have the GPU while it works.
+    return runs | {peer: sides.GPU_PEERS[peer](case) for peer in sorted(peers, reverse=True)}
 
 
 def _sides_on_host(case: sides.Case, peers: list[str]) -> dict[str, sides.Run]:
@@ -60,17 +59,17 @@ def _sides_on_host(case: sides.Case, peers: list[str]) -> dict[str, sides.Run]:
 
 def compare(name: str, batch: int, case: sides.Case, method: Method) -> Iterator[Row]:
     on_gpu = case.device.startswith("cuda")
-    is_int8 = name.endswith(quantized.SUFFIX)
-    peers = [peer for peer in method.peers if not (is_int8 and peer == "pytorch")]
-    if on_gpu:
-        runs = _sides_on_gpu(name, case, peers)
-        precise = sides.reference_on_gpu(case)
-    else:
-        precise = sides.onnxruntime_on_cpu(case)()
-        if is_int8:
-            case = replace(case, path=exports.int8_beside(case.path))
-        runs = _sides_on_host(case, peers)
+    precise = sides.reference_on_gpu(case) if on_gpu else sides.onnxruntime_on_cpu(case)()
     reference = from_dlpack(precise).double()
+    peers, bound = method.peers, None
+    if quantized.is_quantized(name):
+        plain, case = case, replace(case, path=exports.quantized_beside(case.path))
+        peers = [] if on_gpu else [peer for peer in peers if peer != "pytorch"]
+        bound = QUANTIZED_SLACK * measure.relative_error(sides.as_written(case), reference)
+    runs = _sides_on_gpu(name, case, peers) if on_gpu else _sides_on_host(case, peers)
+    if on_gpu and not peers:
+        runs["unquantised"] = sides.syclone_on_gpu(plain)
+    case.claim_device()
 
     timer = measure.time_queued if on_gpu else measure.time_on_host
     times = measure.take_turns(runs, timer, method.rounds, method.seconds)
@@ -79,11 +78,9 @@ def compare(name: str, batch: int, case: sides.Case, method: Method) -> Iterator
         for side, run in runs.items()
         if side != "copy"
     }
-    bound = measure.FP32_BOUND
-    if case.precision != "fp32":
-        bound = measure.bound(max(errors[peer] for peer in peers))
-    if is_int8:
-        bound = INT8_SLACK * max(errors[peer] for peer in peers)
+    if bound is None:
+        is_narrow = case.precision != "fp32"
+        bound = measure.bound(max(errors[peer] for peer in peers) if is_narrow else 0)
     for side, seconds in times.items():
         speed, error = measure.ratios(times["syclone"], seconds), errors.get(side)
         milliseconds = measure.Spread.of(seconds).median * 1e3
@@ -95,7 +92,7 @@ def run_model(name: str, options: argparse.Namespace, folder: Path) -> list[Row]
     if on_gpu:
         torch.cuda.set_device(options.device)
         torch.set_num_threads(1)
-    model = models.build(name.removesuffix(quantized.SUFFIX))
+    model = models.build(quantized.base_name(name))
     usual = sorted({1, model.large_batch}) if on_gpu else [1]
     method = Method(options.peers, options.rounds, options.seconds)
     turn = filelock.FileLock(folder / "device.lock")

@@ -5,7 +5,7 @@ from pathlib import Path
 from bench import models, quantized
 
 
-def int8_beside(path: Path) -> Path:
+def quantized_beside(path: Path) -> Path:
     return path.with_stem(f"{path.stem}-codes")
 
 
@@ -17,6 +17,6 @@ def provide(name: str, model: models.Model, folder: Path, batch: int, *, fixed: 
         folder.mkdir(parents=True, exist_ok=True)
         feeds = model.draw(batch if fixed else 2)
         models.export(model.module, feeds, path, dynamic=not fixed, dynamo=model.dynamo)
-    if name.endswith(quantized.SUFFIX) and not int8_beside(path).exists():
-        quantized.quantize(model, batch, path, int8_beside(path))
+    if quantized.is_quantized(name) and not quantized_beside(path).exists():
+        quantized.quantize(name, model, batch if fixed else 2, path, quantized_beside(path))
     return path

@@ -60,13 +60,13 @@ def main() -> None:
 
     print(f"{'model':14}{'MiB':>8}{'peer':>6}{'ratio':>7}{'first ms':>11}{'peer':>6}{'ratio':>7}")
     for name in options.models:
-        model = models.build(name.removesuffix(quantized.SUFFIX))
+        model = models.build(quantized.base_name(name))
         with tempfile.TemporaryDirectory() as folder:
             path = exports.provide(name, model, Path(folder), 1, fixed=True)
             feeds, inputs = model.draw(1), Path(folder, "feeds.npz")
             np.savez(inputs, allow_pickle=False, **{key: x.numpy() for key, x in feeds.items()})
-            if name.endswith(quantized.SUFFIX):
-                path = exports.int8_beside(path)
+            if quantized.is_quantized(name):
+                path = exports.quantized_beside(path)
             rounds = [
                 [probe(side, path, inputs, options) for side in _OPENERS]
                 for _ in range(options.rounds)

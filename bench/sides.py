@@ -59,6 +59,14 @@ def onnxruntime_on_cpu(case: Case) -> Run:
     return lambda: session.run(None, feeds)[0]
 
 
+def as_written(case: Case) -> object:
+    """The output of the file's own nodes, none of them fused."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(case.path, options, providers=["CPUExecutionProvider"])
+    return session.run(None, {name: tensor.numpy() for name, tensor in case.feeds.items()})[0]
+
+
 def openvino_on_cpu(case: Case) -> Run:
     import openvino
 

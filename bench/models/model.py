@@ -54,7 +54,8 @@ def calibrate(module: torch.nn.Module, draw: Draw = draw_images) -> None:
             elif "layer_scale" in name:
                 parameter.uniform_(0.2, 0.5)
         for norm in norms:
-            norm.weight.uniform_(0.5, 1.0)
+            # Those that start at zero end branches, whose sum would otherwise grow without bound.
+            norm.weight.uniform_(*((0.5, 1.0) if norm.weight.any() else (0.1, 0.2)))
             norm.momentum = None
         if norms:
             module.train()(*draw(4).values())

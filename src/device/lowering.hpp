@@ -167,6 +167,12 @@ class Lowering {
   /// An operand as it lies.
   virtual View input(std::size_t operand) = 0;
 
+  /// If an operand is a reshape that `input` would have to copy: its elements in their order, under
+  /// the finer shape that strides can express.
+  [[nodiscard]] virtual std::optional<View> unmerged(std::size_t /*operand*/) const {
+    return std::nullopt;
+  }
+
   /// An operand after `recipe`, which `key` must identify. For a weight the recipe runs once, and
   /// all plans share the outcome until the weight changes; otherwise it runs with the plan.
   /// With `undo`, a weight that nothing else reads need not stay in memory beside the outcome.

@@ -29,6 +29,8 @@ View Op::lower(Lowering& /*lowering*/) const { fail("internal error: this op has
 
 Value Op::batched(const Batching& /*batch*/) const { return {}; }
 
+Value Op::simplified(const Values& /*operands*/) const { return {}; }
+
 Value Op::padded(Padding& /*padding*/) const { return {}; }
 
 Value Op::decompose(Value /*result*/) const {

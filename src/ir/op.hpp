@@ -101,11 +101,17 @@ class Op {
   /// node of this op.
   [[nodiscard]] virtual Value decompose(Value result) const;
 
+  /// A cheaper form of a node with these operands, by what is known of them. Else null.
+  [[nodiscard]] virtual Value simplified(const Values& operands) const;
+
   [[nodiscard]] virtual Role role(std::size_t /*operand*/) const { return Role::data; }
 
   /// Whether the result consists of the first operand's elements, stored as they are there.
   /// All other ops read and write floats in whatever storage type they are given.
   [[nodiscard]] virtual bool only_moves() const { return false; }
+
+  /// Whether its result stays about as large as its operands, and so can be stored as they are.
+  [[nodiscard]] virtual bool keeps_magnitude() const { return false; }
 
   /// How many of its first operands it multiplies, which may therefore be stored as factors are.
   [[nodiscard]] virtual int factors() const { return 0; }

@@ -19,14 +19,58 @@ struct Scores {
   Scoring scoring{};
   Value bias{};
   Value mask{};
+
+  /// The shape in which the bias and the mask apply. Models split the batch to mask each window.
+  ir::Dims shape = product.shape();
+  bool is_reshaped = false;
 };
+
+bool has_same_matrices(const ir::Dims& a, const ir::Dims& b) {
+  return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
+}
+
+/// Whether `x` broadcasts against `to` as it does against `from`.
+bool stays_aligned(Value x, const ir::Dims& from, const ir::Dims& to) {
+  if (!x) return true;
+  const std::int64_t rank =
+      x.shape().end() - std::ranges::find_if(x.shape(), [](const auto& size) { return size != 1; });
+  return x.rank() <= std::ssize(to) && rank <= std::ssize(from) &&
+         std::equal(from.end() - rank, from.end(), to.end() - rank);
+}
+
+/// Whether q and k have the product's whole batch, and so can be reshaped like it.
+bool has_whole_factors(Value product) {
+  return std::ranges::all_of(product.inputs(), [&](Value x) {
+    return x.rank() == product.rank() &&
+           std::equal(x.shape().begin(), x.shape().end() - 2, product.shape().begin());
+  });
+}
+
+/// The matrices of `x`, with the batch axes of `shape`.
+Value with_batch(Value x, ir::Dims shape) {
+  std::copy(x.shape().end() - 2, x.shape().end(), shape.end() - 2);
+  return ops::reshape_exactly(x, shape);
+}
 
 /// Reads `value` as a product that is scaled, and then has a bias and a mask in either order.
 std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) {
-  constexpr int max_depth = 5;
+  constexpr int max_depth = 7;
   if (site.uses(value) != 1 || depth > max_depth) return std::nullopt;
   if (const auto* product = value.as<ops::MatMul>())
     return Scores{value, {product->epilogue.scale}};
+  if (ops::is_reshaping(value.node())) {
+    const ir::Dims& from = value.input(0).shape();
+    auto scores = read_scores(site, value.input(0), depth + 1);
+    if (!scores || !has_same_matrices(from, value.shape()) || !has_whole_factors(scores->product) ||
+        product(from) != product(scores->product.shape()) || !ops::can_reshape_to(value.shape()))
+      return std::nullopt;
+    // Where that fails, the scores keep the shape that they had, and can take nothing more.
+    if (stays_aligned(scores->bias, scores->shape, value.shape()) &&
+        stays_aligned(scores->mask, scores->shape, value.shape()))
+      scores->shape = value.shape();
+    scores->is_reshaped = true;
+    return scores;
+  }
   const bool selects = is(value, Fn::select);
   const bool divides = is(value, Fn::div);
   if (!selects && !divides && !is(value, Fn::mul) && !is(value, Fn::add)) return std::nullopt;
@@ -34,14 +78,18 @@ std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) 
   for (std::size_t side = 0; side < (divides ? 1 : 2); ++side) {
     const std::size_t first = selects ? 1 : 0;
     auto scores = read_scores(site, value.input(first + side), depth + 1);
-    if (!scores) continue;
+    if (!scores || (scores->is_reshaped && scores->shape != value.shape())) continue;
     const Value other = value.input(first + 1 - side);
-    const auto number = other.rank() <= scores->product.rank() ? other.scalar() : std::nullopt;
+    const auto number = other.scalar();
     if (is(value, Fn::add)) {
-      if (scores->bias) continue;
-      scores->bias = other;
+      // Two biases that never change are added once.
+      const bool joins = scores->bias && !scores->mask && other.dtype() == DType::float32 &&
+                         scores->bias.node().is_fixed() && other.node().is_fixed();
+      if (scores->bias && !joins) continue;
+      scores->bias = joins ? scores->bias + other : other;
       scores->scoring.fills_first = static_cast<bool>(scores->mask);
-    } else if (!number || scores->mask || (!selects && scores->bias)) {
+    } else if (!number || other.rank() > scores->product.rank() || scores->mask ||
+               (!selects && scores->bias)) {
       continue;
     } else if (selects) {
       const Value condition = value.input(0);
@@ -76,6 +124,19 @@ Value unrepeated(Value merged) {
       repeated.input(0).shape() == ir::Dims{shape[0], shape[1], 1, shape[3], shape[4]} &&
       merged.shape() == ir::Dims{shape[0], shape[1] * shape[2], shape[3], shape[4]};
   return fits ? repeated.input(0) : Value();
+}
+
+/// PyTorch scales both q and k by a root, and its newer exporter makes that a weight. This leaves
+/// one pass over k in the place of one over each.
+void join_scales(const Site& site, Value& q, Value& k) {
+  const auto is_scaled = [&](Value x) {
+    return is(x, Fn::mul) && site.uses(x) == 1 && x.dtype() == DType::float32 &&
+           x.input(1).node().is_fixed() && product(x.input(1).shape()) == 1 &&
+           x.input(0).rank() == x.rank();
+  };
+  if (!is_scaled(q) || !is_scaled(k)) return;
+  k = k.input(0) * (k.input(1) * ops::as_scalar(q.input(1)));
+  q = q.input(0);
 }
 
 /// Has grouped heads read their keys and values where they lie. Gives the node, or null.
@@ -125,6 +186,14 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
 
     if (guarded) scores->scoring.zeroes = Scoring::Zeroes::nan_rows;
     std::vector<Value> operands{scores->product.input(0), scores->product.input(1), v};
+    join_scales(site, operands[0], operands[1]);
+    if (scores->is_reshaped) {
+      if (v.rank() != weights.rank() || !ops::can_reshape_to(site.node().type.shape) ||
+          !ops::can_reshape_to(operands[0].shape()) ||
+          !std::equal(v.shape().begin(), v.shape().end() - 2, weights.shape().begin()))
+        return {};
+      for (Value& operand : operands) operand = with_batch(operand, scores->shape);
+    }
     if (scores->bias) operands.push_back(scores->bias);
     if (scores->mask) operands.push_back(scores->mask);
     const ops::Attention attention(scores->scoring, static_cast<bool>(scores->bias),
@@ -133,7 +202,8 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
     for (const Value operand : operands) types.push_back(operand.type());
     if (!has_tuned_lowering(attention, {target, v.dtype(), factor_type, types})) return {};
     const Value grouped = attend_grouped(attention, operands);
-    return grouped ? grouped : ir::make<ops::Attention>(operands, attention);
+    const Value y = grouped ? grouped : ir::make<ops::Attention>(operands, attention);
+    return scores->is_reshaped ? ops::reshape_exactly(y, site.node().type.shape) : y;
   });
 }
 

@@ -1,4 +1,4 @@
-// Folds the element-wise work around products into them.
+// Folds the element-wise work around products into them, and activations into group norms.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -9,6 +9,8 @@
 #include "ops/linalg/product.hpp"
 #include "ops/movement/view.hpp"
 #include "ops/nn/conv.hpp"
+#include "ops/nn/group_norm.hpp"
+#include "passes/activations.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -28,33 +30,45 @@ class OpenProduct {
     return OpenProduct(value);
   }
 
+  /// Also looks under reshapes that keep the rows, as when an image becomes tokens.
+  static std::optional<OpenProduct> under(const Site& site, Value value) {
+    Value inner = value;
+    // What a rule has added has no count of users, and one user.
+    while (ops::is_reshaping(inner.node()) && site.uses(inner.input(0)) <= 1)
+      inner = inner.input(0);
+    auto product = of(inner);
+    if (!product || inner == value) return product;
+    if (inner.rank() == 0 || value.rank() == 0 || inner.shape().back() != value.shape().back() ||
+        !ops::can_reshape_to(inner.shape()) || !ops::can_reshape_to(value.shape()))
+      return std::nullopt;
+    product->shape_ = value.shape();
+    return product;
+  }
+
   /// `op(product, other)`; `other` is null for a unary function.
   bool absorb(const ops::Elementwise& op, Value other, const Target& target) {
     if (value_.dtype() == DType::int32)
       return op.fn == Fn::identity && op.result == DType::float32 && absorb_conversion();
-    const Fn fn = op.fn;
     const auto number = other ? other.scalar() : std::nullopt;
-    switch (fn) {
+    switch (op.fn) {
       case Fn::mul:
         return (number && !epilogue_.quantization && absorb_scale(*number)) ||
                absorb_column_scale(other, target);
       case Fn::div: return number && !epilogue_.quantization && absorb_scale(1 / *number);
       case Fn::add: return absorb_bias(other) || absorb_residual(other);
-      case Fn::maximum:
-      case Fn::minimum: return number && absorb_bound(fn, static_cast<float>(*number));
-      case Fn::gelu: return absorb_activation(Kind::gelu);
-      case Fn::gelu_tanh: return absorb_activation(Kind::gelu_tanh);
       default: return false;
     }
   }
 
-  bool absorb_activation(Kind kind) {
-    if (!is_linear()) return false;
-    epilogue_.activation.kind = kind;
+  bool absorb(const Activation& activation) {
+    const auto both = compose(epilogue_.activation, activation);
+    if (!both || value_.dtype() == DType::int32) return false;
+    epilogue_.activation = *both;
     return true;
   }
 
   bool absorb_factor_scales() {
+    if (bias_) return false;
     bool absorbed = false;
     for (Value* factor : {&left_, &right_}) {
       const bool divides = ops::is(*factor, Fn::div);
@@ -83,12 +97,13 @@ class OpenProduct {
     epilogue.has_residual = static_cast<bool>(residual_);
     // Errors are about the product, not the last op that it took in.
     value_.graph().set_origin(value_.node().origin);
-    return value_.graph().add(op().with(epilogue), operands);
+    return ops::reshape_exactly(value_.graph().add(op().with(epilogue), operands), shape_);
   }
 
  private:
   explicit OpenProduct(Value value)
       : value_(value),
+        shape_(value.shape()),
         epilogue_(op().epilogue),
         left_(value.input(0)),
         right_(value.input(1)),
@@ -104,6 +119,10 @@ class OpenProduct {
     return value_.as<ops::Conv>() != nullptr && !right_.node().is_fixed();
   }
 
+  [[nodiscard]] bool has_wide_fixed_bias() const {
+    return bias_ && bias_.node().is_fixed() && bias_.dtype() == DType::float32;
+  }
+
   /// `value` as a vector, if it has one element per column of the product. Else null.
   [[nodiscard]] Value per_column(Value value) const {
     const ir::Dims& shape = value.shape();
@@ -114,8 +133,10 @@ class OpenProduct {
 
   bool absorb_scale(double number) {
     const auto scale = static_cast<float>(epilogue_.scale * number);
-    if (!is_linear() || bias_ || residual_ || !std::isnormal(scale)) return false;
+    if (!is_linear() || (bias_ && !has_wide_fixed_bias()) || residual_ || !std::isnormal(scale))
+      return false;
     epilogue_.scale = scale;
+    if (bias_) bias_ = bias_ * number;
     return true;
   }
 
@@ -150,6 +171,10 @@ class OpenProduct {
   }
 
   bool absorb_bias(Value other) {
+    if (const auto number = other.scalar(); number && is_linear() && has_wide_fixed_bias()) {
+      bias_ = bias_ + *number;
+      return true;
+    }
     const bool is_free =
         !bias_ || has_changing_filter() || (bias_.node().is_fixed() && other.node().is_fixed());
     const Value bias = is_linear() && is_free ? per_column(other) : Value();
@@ -158,20 +183,13 @@ class OpenProduct {
   }
 
   bool absorb_residual(Value other) {
-    if (!is_linear() || residual_ || other.shape() != value_.shape()) return false;
-    residual_ = other;
-    return true;
-  }
-
-  bool absorb_bound(Fn fn, float bound) {
-    Activation& activation = epilogue_.activation;
-    if ((!is_linear() && activation.kind != Kind::clamp) || std::isnan(bound)) return false;
-    activation = {Kind::clamp, apply(fn, activation.lowest, bound),
-                  apply(fn, activation.highest, bound)};
+    if (!is_linear() || residual_ || other.shape() != shape_) return false;
+    residual_ = ops::reshape_exactly(other, value_.shape());
     return true;
   }
 
   Value value_;
+  ir::Dims shape_;  ///< That its users see.
   ops::EpilogueSpec epilogue_;
   Value left_;
   Value right_;
@@ -183,18 +201,26 @@ class OpenProduct {
 /// Tries to fold the site's element-wise op into the product that is its operand `side`.
 Value fuse_into(const Site& site, const ops::Elementwise& op, std::size_t side,
                 const Target& target) {
-  const Fn fn = op.fn;
   const Value x = site.operands()[side];
   const Value other = site.operands().size() == 2 ? site.operands()[1 - side] : Value();
-  auto product = OpenProduct::of(x);
-  if (!product || (fn == Fn::div && side == 1) || (other && other.rank() > x.rank())) return {};
+  auto product = site.uses(x) == 1 ? OpenProduct::under(site, x) : std::nullopt;
+  if (!product || (op.fn == Fn::div && side == 1) || (other && other.rank() > x.rank())) return {};
   // Work on weights alone is done once, and would be repeated if it joined work on inputs.
   if (x.node().is_fixed() && !site.node().is_fixed()) return {};
-  const bool is_silu = fn == Fn::mul && ops::is(other, Fn::sigmoid) && other.input(0) == x &&
-                       site.uses(other) == 1 && site.uses(x) == 2;
-  const bool absorbed = is_silu ? product->absorb_activation(Kind::silu)
-                                : site.uses(x) == 1 && product->absorb(op, other, target);
-  return absorbed ? product->close() : Value();
+  return product->absorb(op, other, target) ? product->close() : Value();
+}
+
+Value fuse_activation(const Site& site) {
+  const auto found = read_activation(site);
+  if (!found) return {};
+  if (const auto* norm = found->x.as<ops::GroupNorm>()) {
+    const auto both = compose(norm->activation, found->activation);
+    if (!both) return {};
+    found->x.graph().set_origin(found->x.node().origin);
+    return ir::make<ops::GroupNorm>(found->x.inputs(), norm->groups, norm->epsilon, *both);
+  }
+  auto product = OpenProduct::under(site, found->x);
+  return product && product->absorb(found->activation) ? product->close() : Value();
 }
 
 /// Exporters flatten a product's leading axes and restore them after it. Restoring them before it
@@ -240,6 +266,7 @@ ir::Graph fold_factor_scales(const ir::Graph& graph) {
 ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target) {
   return rewrite(graph, [&](const Site& site) -> Value {
     if (ops::is_reshaping(site.node())) return multiply_unflattened(site);
+    if (const Value fused = fuse_activation(site)) return fused;
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || site.operands().size() > 2) return {};
     for (std::size_t side = site.operands().size(); side-- > 0;) {

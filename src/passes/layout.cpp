@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <ranges>
+#include <vector>
 
 #include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
@@ -43,26 +43,66 @@ const ops::Transpose* leading_transpose(const Site& site) {
   return nullptr;
 }
 
-/// Merges axes before a transpose that keeps them together, as when an image becomes tokens.
-Value sink_through_merge(Value x, const ir::Dims& shape) {
-  const auto* transpose = x.as<ops::Transpose>();
-  const std::int64_t lost = x.rank() - std::ssize(shape);
-  if (transpose == nullptr || x.node().is_fixed() || lost <= 0) return {};
-  const Axes& order = transpose->permutation;
-  for (std::int64_t first = 0; first < std::ssize(shape); ++first) {
-    const auto merged = std::span(order).subspan(first, lost + 1);
-    if (!std::equal(shape.begin(), shape.begin() + first, x.shape().begin()) ||
-        !std::equal(shape.begin() + first + 1, shape.end(), x.shape().begin() + first + lost + 1) ||
-        !std::ranges::equal(merged, std::views::iota(merged.front(), merged.front() + lost + 1)) ||
-        shape[first] != product(std::span(x.shape()).subspan(first, lost + 1))) {
-      continue;
+/// Adjacent axes of a reshape's operand, and the result's axes that they become.
+struct AxisGroup {
+  Axes from;  ///< As the operand lies before its transpose, and without those of size one.
+  Axes to;
+  std::int64_t place = -1;  ///< Where the longest of `from` lies.
+};
+
+/// The smallest such groups. A batch of one is a group, and other axes of one join the next.
+std::vector<AxisGroup> group_axes(const ir::Dims& from, const Axes& order, const ir::Dims& to) {
+  std::vector<AxisGroup> groups(1);
+  std::int64_t taken = 0;
+  for (std::int64_t axis = 0; axis < std::ssize(to); ++axis) {
+    AxisGroup& group = groups.back();
+    group.to.push_back(axis);
+    if (to[axis] == 1 && axis > 0) continue;
+    const ir::Dim size = product(std::span(to).first(axis + 1));
+    std::int64_t end = taken;
+    while (end <= std::ssize(from) && product(std::span(from).first(end)) != size) ++end;
+    if (end > std::ssize(from)) continue;
+    for (ir::Dim longest = 0; taken < end; ++taken) {
+      if (from[taken] == 1) continue;
+      group.from.push_back(order[taken]);
+      if (longest.is_constant() && !(longest - from[taken]).is_nonnegative()) {
+        longest = from[taken];
+        group.place = order[taken];
+      }
     }
-    Axes rest = order;
-    rest.erase(rest.begin() + first + 1, rest.begin() + first + lost + 1);
-    for (std::int64_t& axis : rest) axis -= axis > merged.front() ? lost : 0;
-    return ops::transpose(ops::merge(x.input(0), merged.front(), merged.back() + 1), rest);
+    groups.emplace_back();
   }
-  return {};
+  const Axes rest = groups.back().to;
+  groups.pop_back();
+  if (groups.empty() || product(std::span(from).subspan(taken)) != 1) return {};
+  groups.back().to.insert(groups.back().to.end(), rest.begin(), rest.end());
+  return groups;
+}
+
+/// Reshapes before a transpose where that moves no data, as when an image becomes tokens. A reshape
+/// that must copy, as in a shuffle of channels or pixels, leaves an image channels-last.
+Value sink_through_reshape(Value x, const ir::Dims& shape) {
+  while (ops::is_reshaping(x.node())) x = x.input(0);
+  const auto* transpose = x.as<ops::Transpose>();
+  if (transpose == nullptr || x.node().is_fixed() || !ops::can_reshape_to(shape)) return {};
+  std::vector<AxisGroup> groups = group_axes(x.shape(), transpose->permutation, shape);
+  if (groups.empty()) return {};
+  std::ranges::stable_sort(groups, {}, &AxisGroup::place);
+  Axes from;
+  Axes to;
+  for (const AxisGroup& group : groups) {
+    from.insert(from.end(), group.from.begin(), group.from.end());
+    to.insert(to.end(), group.to.begin(), group.to.end());
+  }
+  Value source = x.input(0);
+  if (!std::ranges::is_sorted(from)) {
+    if (to != Axes{0, 2, 3, 1}) return {};
+    for (const std::int64_t axis : all_axes(source.rank())) {
+      if (source.shape()[axis] == 1) from.push_back(axis);
+    }
+    source = ops::transpose(source, from);
+  }
+  return ops::transpose(ops::reshape_exactly(source, permute(shape, to)), inverse_permutation(to));
 }
 
 }  // namespace
@@ -73,7 +113,7 @@ ir::Graph sink_transposes(const ir::Graph& graph) {
       return ops::transpose(site.operands().front(), transpose->permutation);
     }
     if (ops::is_reshaping(site.node()))
-      return sink_through_merge(site.operands().front(), site.node().type.shape);
+      return sink_through_reshape(site.operands().front(), site.node().type.shape);
     const ops::Transpose* leader = leading_transpose(site);
     if (leader == nullptr) return {};
     const Axes back = inverse_permutation(leader->permutation);

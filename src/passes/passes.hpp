@@ -23,11 +23,16 @@ ir::Graph fold_constants(const ir::Graph& graph, const Evaluator& evaluate);
 /// Computes an element-wise op once where a model repeats it, as each layer does with its mask.
 ir::Graph merge_repeated_functions(const ir::Graph& graph);
 
-/// Drops reshapes that undo each other, and applies functions before a value is expanded.
+/// Drops reshapes that undo each other, makes views of ops that need not copy, and applies
+/// functions before a value is expanded.
 ir::Graph simplify_views(const ir::Graph& graph);
 
 /// Finds GELU, layer norm and RMS norm where a model decomposes them.
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target);
+
+/// Makes the group and instance norms of convolutional networks channels-last, if `target` has a
+/// kernel for that.
+ir::Graph recognise_group_norms(const ir::Graph& graph, const Target& target);
 
 /// Computes `x - mean(x)` so that equal elements give zero, and close ones keep their digits.
 ir::Graph refine_centring(const ir::Graph& graph);
@@ -42,8 +47,16 @@ ir::Graph recognise_attention(const ir::Graph& graph, const Target& target, Prec
 /// channels-last between two transposes, so this makes whole networks channels-last.
 ir::Graph sink_transposes(const ir::Graph& graph);
 
+/// Gives a convolution with few outputs one for each tap along its lines, and adds those up. The
+/// register tiles of products are far wider than an image has colours.
+ir::Graph spread_few_outputs(const ir::Graph& graph);
+
 /// Folds scales (and so batch norm), biases, residuals and activations into products.
 ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target);
+
+/// Takes the maxima of windows before the rising functions that lead to them, such as quantising,
+/// which then have fewer elements.
+ir::Graph pool_first(const ir::Graph& graph);
 
 /// Folds RMS norms, gates, biases and residuals into projections, where `target` has kernels for
 /// that.
@@ -73,7 +86,7 @@ ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& eval
 /// Where in `optimize` a back end's own pass runs: right before or after `fuse_epilogues`.
 enum class Slot : std::uint8_t { before_epilogues, after_epilogues };
 
-using Pass = ir::Graph (*)(const ir::Graph& graph);
+using Pass = ir::Graph (*)(const ir::Graph& graph, Precision precision);
 
 /// Runs `pass` for `set` and for the sets that fall back on it, whose own passes come first. The
 /// order of one set's passes in one slot is unspecified. Returns true, as `Hook::add` does.

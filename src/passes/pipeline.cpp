@@ -13,9 +13,9 @@ struct AddedPass {
 
 constinit PerKernelSet<AddedPass> added_passes;
 
-void run_added_passes(ir::Graph& graph, const Target& target, Slot slot) {
+void run_added_passes(ir::Graph& graph, const Target& target, Precision precision, Slot slot) {
   added_passes.first(target, [&](const AddedPass& pass) {
-    if (pass.slot == slot) graph = pass.run(graph);
+    if (pass.slot == slot) graph = pass.run(graph, precision);
     return false;  // So that the search visits them all.
   });
 }
@@ -41,15 +41,17 @@ ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& eval
 
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate) {
-  ir::Graph graph = fold_constants(expand_fused_ops(model, target, precision), evaluate);
-  graph = simplify_views(merge_repeated_functions(graph));
+  ir::Graph graph = recognise_group_norms(expand_fused_ops(model, target, precision), target);
+  graph = simplify_views(merge_repeated_functions(fold_constants(graph, evaluate)));
   graph = refine_centring(recognise_functions(graph, target));
   graph = fold_factor_scales(graph);
   graph = recognise_attention(graph, target, precision);
   graph = sink_transposes(graph);
-  run_added_passes(graph, target, Slot::before_epilogues);
+  run_added_passes(graph, target, precision, Slot::before_epilogues);
+  if (target.is_tuned()) graph = spread_few_outputs(graph);
   graph = fuse_epilogues(graph, target);
-  run_added_passes(graph, target, Slot::after_epilogues);
+  run_added_passes(graph, target, precision, Slot::after_epilogues);
+  graph = pool_first(graph);
   return fuse_chains(widen_statistics(fuse_projections(graph, target, precision)));
 }
 

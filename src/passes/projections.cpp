@@ -123,7 +123,7 @@ std::optional<OpenProjection> open_activated(const Site& site, Value y) {
 Value fuse_gate(const Site& site, Value activated, Value linear, const Closer& close) {
   auto gate = open_activated(site, activated);
   const auto other = site.uses(linear) == 1 ? OpenProjection::of(linear) : std::nullopt;
-  if (!gate || !other || gate->activation <= Activation::Kind::clamp ||
+  if (!gate || !other || gate->activation < Activation::Kind::gelu ||
       other->activation != Activation::Kind::none || !gate->can_join(*other) ||
       gate->columns() != other->columns() || gate->columns() % Projection::gate_group != 0)
     return {};

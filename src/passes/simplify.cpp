@@ -28,6 +28,13 @@ Value postpone_expansion(const Site& site) {
   return ops::expand(shape.graph().add(site.node().op, operands), shape);
 }
 
+/// Models keep a factor that their configuration has set to one.
+Value skip_unit_factor(const Site& site, Fn fn) {
+  if ((fn != Fn::mul && fn != Fn::div) || site.operands()[1].scalar() != 1) return {};
+  const Value x = site.operands()[0];
+  return x.rank() == site.node().type.rank() ? x : Value();
+}
+
 /// PyTorch's attention flattens the keys' batch axes just to swap their last two.
 Value skip_reshapes(const Site& site) {
   const Value swapped = site.operands().front();
@@ -91,11 +98,15 @@ ir::Graph simplify_views(const ir::Graph& graph) {
       const Value x = site.operands().front();
       return site.keep().shape() == x.shape() ? x : Value();
     }
+    if (const Value simpler = site.node().op->simplified(site.operands())) return simpler;
     if (ops::is_reshaping(site.node())) {
       const Value swapped = skip_reshapes(site);
       return swapped ? swapped : skip_flattening(site);
     }
-    return site.node().as<ops::Elementwise>() != nullptr ? postpone_expansion(site) : Value();
+    const auto* op = site.node().as<ops::Elementwise>();
+    if (op == nullptr) return {};
+    const Value x = skip_unit_factor(site, op->fn);
+    return x ? x : postpone_expansion(site);
   });
 }
 

@@ -7,6 +7,8 @@
 #include "ops/linalg/product.hpp"
 #include "ops/linalg/projection.hpp"
 #include "ops/movement/view.hpp"
+#include "ops/nn/group_norm.hpp"
+#include "ops/nn/normalize.hpp"
 #include "ops/training/update.hpp"
 
 namespace syclone::passes {
@@ -31,6 +33,26 @@ std::optional<ir::NodeId> find_masked(const ir::Node& node) {
   const bool masks = chain != nullptr && chain->program.length == 2 && node.inputs.size() == 2 &&
                      chain->program.steps[1].fn == Fn::when;
   return masks ? std::optional(node.inputs[1]) : std::nullopt;
+}
+
+bool is_norm(const ir::Node& node) {
+  return node.as<ops::GroupNorm>() != nullptr ||
+         (node.as<ops::Normalize>() != nullptr && node.op->keeps_magnitude());
+}
+
+/// Which values reach an output, or an op that can magnify them, with no product or norm between.
+std::vector<bool> find_exposed(const ir::Graph& graph, const std::vector<int>& uses) {
+  std::vector<bool> is_exposed(graph.size());
+  for (const ir::Port& output : graph.outputs()) is_exposed[output.node] = true;
+  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
+    if (uses[id] == 0 || node.op->factors() > 0 || is_norm(node)) continue;
+    if (!is_exposed[id] && (node.op->only_moves() || node.op->keeps_magnitude())) continue;
+    for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+      if (node.op->role(operand) == ir::Role::data) is_exposed[node.inputs[operand]] = true;
+    }
+  }
+  return is_exposed;
 }
 
 }  // namespace
@@ -71,8 +93,24 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     } else if (is_attended(graph, node) || node.op->only_moves()) {
       if (is_factor[id]) is_factor[node.inputs[0]] = true;
       if (stays_wide[id]) stays_wide[node.inputs[0]] = true;
+    } else if (is_factor[id] && !stays_wide[id] && node.op->joined_axis()) {
+      for (const ir::NodeId part : node.inputs) is_factor[part] = true;
     }
   }
+
+  const std::vector<bool> is_exposed = find_exposed(graph, uses);
+  // What has lost its digits gains nothing from being stored wide again.
+  const auto follows_narrow = [&](ir::NodeId id) {
+    const ir::Node& node = graph[id];
+    const auto is_narrow = [&](ir::NodeId input) -> bool { return narrowed_[input]; };
+    const auto is_wide = [&](ir::NodeId input) {
+      return !narrowed_[input] && graph[input].stage == ir::Stage::run &&
+             is_float(graph[input].type.dtype);
+    };
+    return node.op->keeps_magnitude() && !is_exposed[id] &&
+           std::ranges::any_of(node.inputs, is_narrow) &&
+           std::ranges::none_of(node.inputs, is_wide);
+  };
 
   narrowed_.resize(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
@@ -92,7 +130,7 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
           !projection->has_residual || narrowed_[node.inputs[projection->residual_at()]];
     } else {
       const auto masked = find_masked(node);
-      narrowed_[id] = is_factor[id] || (masked && narrowed_[*masked]);
+      narrowed_[id] = is_factor[id] || (masked && narrowed_[*masked]) || follows_narrow(id);
     }
   }
 }

@@ -17,8 +17,8 @@ class Storage {
   /// Stores nothing in a narrower type than the model's.
   explicit Storage(const Target& target, Precision precision = Precision::fp32);
 
-  /// Also narrows the float32 values of `graph` that products read or write, if `precision` allows
-  /// that and the kernels gain from it.
+  /// Also narrows the float32 values of `graph` that products read or write, and those between
+  /// them, if `precision` allows that and the kernels gain from it.
   Storage(const ir::Graph& graph, const Target& target, Precision precision);
 
   [[nodiscard]] DType of(const ir::Graph& graph, ir::NodeId id) const;

@@ -8,6 +8,7 @@ import torch.nn.functional as F  # noqa: N812
 from onnx import TensorProto
 
 import syclone
+from harness import Case
 from networks import Draw, Net
 
 EPSILON = 2.0**-24  # The least that float16 holds.
@@ -304,3 +305,15 @@ def test_an_open_axis_may_be_empty(device, name, shape):
     y = CENTRING[name][0](net, net.input(x, ["n", CHANNELS, "h", 3], "x"))
     session = syclone.Session(syclone.grad(net.model(y), y, "x"), device)
     assert [found.shape for found in session.run(None, {"x": x, f"{y}_grad": x})] == [x.shape] * 2
+
+
+@pytest.mark.parametrize("operator", ["LayerNormalization", "Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("columns", [1, 3, 13, 32, 49, 60, 96, 144, 320, 1024])
+@pytest.mark.parametrize("rows", [5, 1 << 21])
+def test_short_rows(device, operator, columns, rows):
+    draw, net = Draw(columns), Net()
+    x = net.input(draw.array([min(rows, (1 << 21) // columns + 1, 140001), columns]) * 3 + 1)
+    weights = draw.array([2, columns]) if operator == "LayerNormalization" else ()
+    # Where a row's few elements are close, the oracle's own variance loses digits.
+    tolerance = 1e-3 if columns == 3 and len(weights) else None
+    Case.of(net, getattr(net, operator)(x, *weights), tolerance=tolerance).compare(device)

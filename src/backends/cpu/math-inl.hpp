@@ -355,6 +355,11 @@ HWY_INLINE Vec activate(const Activation& activation, Vec x) {
   switch (activation.kind) {
     case Activation::Kind::clamp:
       return clamp(x, splat(activation.lowest), splat(activation.highest));
+    case Activation::Kind::leaky_relu:
+      return hn::IfThenElse(hn::Gt(x, splat(0)), x, hn::Mul(x, splat(activation.slope)));
+    case Activation::Kind::hard_swish:
+      return hn::Mul(x, clamp(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0), splat(1)));
+    case Activation::Kind::sigmoid: return sigmoid(x);
     case Activation::Kind::gelu: return apply<Fn::gelu>(x, x);
     case Activation::Kind::gelu_tanh: return apply<Fn::gelu_tanh>(x, x);
     case Activation::Kind::silu: return hn::Mul(x, sigmoid(x));
@@ -413,7 +418,7 @@ struct Registers {
     });
   }
 
-  /// The part of an epilogue that is cheap enough to unroll: all but the smooth activations.
+  /// The part of an epilogue that is cheap enough to unroll: of the activations, only a clamp.
   /// Each vector has `count` lanes that lie inside the result.
   HWY_INLINE void finish(const Epilogue& epilogue, std::int64_t first_column, std::int64_t position,
                          std::int64_t row_stride, int count = lanes) {
@@ -494,11 +499,15 @@ inline void rms_norm_row(const float* x, const float* scale, int size, float eps
 /// The rest of an epilogue, on results that `Registers` has just finished and stored.
 HWY_INLINE void finish_stored(const Epilogue& epilogue, float* results, std::int64_t size) {
   const auto finish = [&](Activation::Kind kind) SYCLONE_INLINE_LAMBDA {
+    const Activation activation{.kind = kind, .slope = epilogue.activation.slope};
     for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
-      store(activate({kind}, load(results + index, count)), results + index, count);
+      store(activate(activation, load(results + index, count)), results + index, count);
     });
   };
   switch (epilogue.activation.kind) {
+    case Activation::Kind::leaky_relu: return finish(Activation::Kind::leaky_relu);
+    case Activation::Kind::hard_swish: return finish(Activation::Kind::hard_swish);
+    case Activation::Kind::sigmoid: return finish(Activation::Kind::sigmoid);
     case Activation::Kind::gelu: return finish(Activation::Kind::gelu);
     case Activation::Kind::gelu_tanh: return finish(Activation::Kind::gelu_tanh);
     case Activation::Kind::silu: return finish(Activation::Kind::silu);

@@ -5,7 +5,8 @@
 namespace syclone::gpu {
 
 inline constexpr Preferences preferences{.half_storage = HalfStorage::preferred,
-                                         .gains_from = [](DType) { return true; }};
+                                         .gains_from = [](DType) { return true; },
+                                         .concatenates_in_place = true};
 
 /// The SYCL kernels that suit any GPU.
 extern const KernelSet kernels;

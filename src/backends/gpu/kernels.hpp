@@ -54,20 +54,24 @@ struct Stencil : StencilProblem {
   }
 };
 
-/// A `Stencil` of weights over 3 x 3 adjacent pixels. A work-item computes
-/// several pixels of a line, which share their inputs and weights.
-template <int Stride>
+/// A `Stencil` of weights over an image of `Stored`, with `Taps` along its lines. A work-item
+/// computes `Pixels` pixels of a line that lie a dilation apart, and so share their inputs.
+template <class Stored, int Taps, int Stride, int Pixels>
 struct Depthwise {
-  static constexpr int taps = 3;
-  static constexpr int pixels = 4;
+  /// So many lines of the window, whose height it must divide, are loaded at once.
+  static constexpr int lines = Taps == 3 ? 3 : 1;
 
   StencilProblem problem;
-  Divisor line_runs;
-  Divisor quads;
-  std::uint32_t items;
+  Divisor quads{problem.channels.value() / quad};
+  Divisor phases{problem.window.x.dilation};
+  Divisor phase_runs{ceil_div(problem.window.x.output.value(), phases.value() * Pixels)};
 
+  [[nodiscard]] std::int64_t items() const {
+    return std::int64_t{problem.pixels} / problem.window.x.output.value() * phase_runs.value() *
+           phases.value() * quads.value();
+  }
   [[nodiscard]] Grid grid() const {
-    return {ceil_div<std::int64_t>(items, stencil_group_size), stencil_group_size};
+    return {ceil_div<std::int64_t>(items(), stencil_group_size), stencil_group_size};
   }
 };
 

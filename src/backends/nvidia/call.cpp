@@ -18,7 +18,8 @@ CUtensorMap encode(const TensorMap& map) {
   const auto size = static_cast<cuuint32_t>(size_of(map.dtype));
   const CUtensorMapDataType type = map.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                    : size == 4        ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                                      : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+                                   : size == 2        ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                      : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   std::array<cuuint64_t, 4> extents{};
   std::array<cuuint64_t, 3> strides{};
   std::ranges::copy(map.extents, extents.begin());

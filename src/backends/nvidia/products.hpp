@@ -55,6 +55,18 @@ struct HopperSchedule {
   }
 };
 
+/// What a product of 8-bit factors needs beside them. Vectors have an element for each column.
+struct ByteProduct {
+  const float* scales = nullptr;  ///< Turn sums into floats for the epilogue. Without, c is int32.
+  const std::int32_t* column_sums =
+      nullptr;  ///< Of b, unless the zero point of a is known to be 0.
+  Source a_zero_point;
+  std::int32_t c_zero_point =
+      0;              ///< If c holds 8-bit integers, it is added to the rounded results.
+  QuantizedSum sum;   ///< If c and the residual do.
+  float c_scale = 1;  ///< If c holds float8, the results are multiplied by it.
+};
+
 struct HopperProduct {
   TensorMap a;
   TensorMap b;
@@ -62,11 +74,12 @@ struct HopperProduct {
   TensorMap residual;
   ProductProblem problem;
   HopperSchedule schedule;
+  ByteProduct bytes;
 };
 
-/// A product on TMA and wgmma, of halves or of floats as tf32. A warpgroup holds `Bands` bands of
-/// `Columns` sums.
-template <int Bands, int Columns>
+/// A product on TMA and wgmma, of halves or of floats as tf32, or else `OfBytes`. A warpgroup holds
+/// `Bands` bands of `Columns` sums.
+template <int Bands, int Columns, bool OfBytes = false>
 struct HopperGemm : HopperProduct {
   static constexpr bool awaits_inputs_itself = true;
 
@@ -85,5 +98,23 @@ struct HopperGemm : HopperProduct {
 
 using hopper_gemms = KernelList<HopperGemm<1, 64>, HopperGemm<1, 128>, HopperGemm<1, 192>,
                                 HopperGemm<1, 256>, HopperGemm<2, 64>, HopperGemm<2, 128>>;
+using hopper_byte_gemms =
+    KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 256, true>,
+               HopperGemm<2, 64, true>, HopperGemm<2, 128, true>>;
+
+/// Multiplies dense floats, and rounds them to float8_e4m3fn with saturation.
+struct EncodeFloat8 {
+  static constexpr int group_size = 256;
+  static constexpr int width = 16;  ///< It divides `size`.
+
+  Source input;
+  std::uint8_t* output;
+  float scale;
+  std::uint32_t size;
+
+  [[nodiscard]] Grid grid() const {
+    return {ceil_div<std::int64_t>(size, group_size * width), group_size};
+  }
+};
 
 }  // namespace syclone::gpu

@@ -165,16 +165,21 @@ View lower_attention(const Attention& op, Lowering& lowering, const RowFormat& f
                      const std::function<void(const PendingAttention&)>& launch) {
   Emitter& emit = lowering.emitter();
   const ir::Dims& values = lowering.operands()[2].shape;
-  View result = lowering.is_output()
-                    ? lowering.allocate_result()
-                    : allocate_by_query(emit, lowering.storage(), lowering.shape(),
-                                        values.size() > 4 && values.end()[-3] == 1);
+  Extents padded = lowering.shape();
+  padded.back() = round_up<std::int64_t>(padded.back(), format.unit);
+  const View rows = lowering.is_output()
+                        ? emit.allocate(lowering.storage(), padded)
+                        : allocate_by_query(emit, lowering.storage(), padded,
+                                            values.size() > 4 && values.end()[-3] == 1);
+  View result = rows.with(rows.layout.sliced(rows.layout.rank() - 1, 0, lowering.shape().back()));
   if (values.end()[-2] == 0) {
     copy(emit, zero(emit, result.dtype), result);
     return result;
   }
   PendingAttention pending(lowering, op, result.shape(), format);
-  pending.write_to(result);
+  pending.outline.depth = round_up(pending.outline.depth, format.unit);
+  pending.outline.value_depth = to_int32(padded.back());
+  pending.write_to(rows);
   launch(pending);
   return result;
 }

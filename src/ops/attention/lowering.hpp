@@ -23,6 +23,7 @@ struct RowFormat {
   std::string_view name;  ///< Identifies `convert`.
   View (*convert)(Emitter&, const View&, DType);
   std::optional<DType> type{};  ///< Empty keeps the type that an operand is stored in.
+  std::int32_t unit = 1;        ///< `convert` pads rows with zeros to a multiple of it.
 };
 
 /// Contiguous rows of float32. A bias and a mask are always read so.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <limits>
 
@@ -69,12 +70,42 @@ std::optional<Dims> apply_to_elements(Fn fn, const ir::Operands& operands, const
   return elements;
 }
 
+/// Runs the program under the finer shape of an operand whose reshape is still to be copied, which
+/// then need not be. It must lie in runs, as a copy transposes faster.
+bool launch_unmerged(Lowering& lowering, const Program& program, DType arithmetic,
+                     const View& result) {
+  constexpr std::int64_t min_run = 8;
+  std::vector<View> inputs;
+  std::optional<Extents> finer;
+  for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
+    const auto unmerged = lowering.unmerged(index);
+    if (unmerged && !finer && unmerged->layout.size() == result.layout.size() &&
+        unmerged->layout.strides.back() == 1 && unmerged->shape().back() >= min_run) {
+      finer = inputs.emplace_back(*unmerged).shape();
+    } else {
+      const View input = lowering.input(index);
+      inputs.push_back(input.with(input.layout.broadcast_to(result.shape())));
+    }
+  }
+  if (!finer) return false;
+  const auto refine = [&](View& view) {
+    const auto layout = view.shape() == *finer ? view.layout : view.layout.reshaped(*finer);
+    if (layout) view.layout = *layout;
+    return layout.has_value();
+  };
+  View output = result;
+  if (!refine(output) || !std::ranges::all_of(inputs, refine)) return false;
+  launch_map(lowering.emitter(), program, arithmetic, inputs, output);
+  return true;
+}
+
 View lower_program(Lowering& lowering, const Program& program, DType arithmetic) {
+  View result = lowering.place_result();
+  if (launch_unmerged(lowering, program, arithmetic, result)) return result;
   std::vector<View> inputs;
   for (std::size_t index = 0; index < lowering.operands().size(); ++index) {
     inputs.push_back(lowering.input(index));
   }
-  View result = lowering.place_result();
   launch_map(lowering.emitter(), program, arithmetic, inputs, result);
   return result;
 }
@@ -107,6 +138,18 @@ ir::Type Chain::infer(const ir::Operands& operands) const {
 }
 
 View Chain::lower(Lowering& lowering) const { return lower_program(lowering, program, arithmetic); }
+
+/// Products count, as gates and scales are those. Squares go on to sums, which keep them wide.
+bool Chain::keeps_magnitude() const {
+  constexpr std::array mild{Fn::identity, Fn::neg,  Fn::abs,     Fn::add,     Fn::sub,
+                            Fn::mul,      Fn::when, Fn::unless,  Fn::maximum, Fn::minimum,
+                            Fn::tanh,     Fn::erf,  Fn::sigmoid, Fn::gelu,    Fn::gelu_tanh};
+  return std::ranges::all_of(program.steps, [&](const Program::Step& step) {
+    const bool shrinks = step.fn == Fn::div && !step.swapped && std::abs(step.constant) >= 1;
+    return shrinks || is_comparison(step.fn) ||
+           (std::ranges::count(mild, step.fn) != 0 && std::abs(step.constant) <= 8);
+  });
+}
 
 Value apply(Fn fn, const std::vector<Value>& operands) {
   return ir::make<Elementwise>(operands, fn,

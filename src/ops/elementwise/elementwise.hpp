@@ -40,6 +40,7 @@ struct Chain final : ir::Op {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   View lower(Lowering& lowering) const override;
+  [[nodiscard]] bool keeps_magnitude() const override;
 
   Program program;
   DType arithmetic;  ///< float32, float64 or int64.

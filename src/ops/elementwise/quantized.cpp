@@ -19,7 +19,8 @@ std::optional<FloatCode> float_code(DType type) {
 }
 
 struct Reinterpret final : ir::Op {
-  explicit Reinterpret(DType type) : type(type) {}
+  explicit Reinterpret(DType type, bool feeds_table = false)
+      : type(type), feeds_table(feeds_table) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     require(size_of(operands[0].dtype) == size_of(type), "cannot read ", operands[0].dtype, " as ",
@@ -44,6 +45,7 @@ struct Reinterpret final : ir::Op {
   }
 
   DType type;
+  bool feeds_table;  ///< Its one user is the gather of `decode`.
 };
 
 struct Encode final : ir::Op {
@@ -123,7 +125,20 @@ Value decode(Value quantized) {
     table.data<float>()[byte] =
         format ? format->decode(code) : static_cast<float>(code > highest ? code - mask - 1 : code);
   }
-  return gather(quantized.graph().constant(table), reinterpret(quantized, DType::uint8), 0);
+  return gather(quantized.graph().constant(table),
+                ir::make<Reinterpret>({quantized}, DType::uint8, true), 0);
+}
+
+Value decoded_codes(Value value) {
+  if (value.inputs().size() != 2 || !value.node().op->only_moves()) return {};
+  const Value bytes = value.input(1);
+  const auto* op = bytes.as<Reinterpret>();
+  return op != nullptr && op->feeds_table ? bytes.input(0) : Value();
+}
+
+Value encoded_value(Value codes) {
+  const auto* op = codes.as<Encode>();
+  return op != nullptr && op->rounding.saturates ? codes.input(0) : Value();
 }
 
 Value encode(Value x, DType type, const Rounding& rounding) {

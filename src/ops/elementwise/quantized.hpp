@@ -18,6 +18,12 @@ struct Rounding {
 ir::Value decode(ir::Value quantized);
 ir::Value encode(ir::Value x, DType type, const Rounding& rounding = {});
 
+/// The codes that `decode` gave this value for, or null.
+ir::Value decoded_codes(ir::Value value);
+
+/// The value that a saturating `encode` gave these codes of floats for, or null.
+ir::Value encoded_value(ir::Value codes);
+
 /// The same bits as another type of the same size.
 ir::Value reinterpret(ir::Value x, DType type);
 

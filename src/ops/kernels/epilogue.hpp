@@ -11,22 +11,44 @@
 namespace syclone {
 
 struct Activation {
-  enum class Kind : std::uint8_t { none, clamp, gelu, gelu_tanh, silu };
+  /// In the order of their cost.
+  enum class Kind : std::uint8_t {
+    none,
+    clamp,
+    leaky_relu,
+    hard_swish,
+    sigmoid,
+    gelu,
+    gelu_tanh,
+    silu
+  };
 
   Kind kind = Kind::none;
   float lowest = -std::numeric_limits<float>::infinity();
   float highest = std::numeric_limits<float>::infinity();
+  float slope = 0;  ///< Of a leaky ReLU, below zero.
 
   [[nodiscard]] float clamp(float x) const { return lesser(greater(x, lowest), highest); }
 
-  float operator()(float x) const {
+  /// Calls `body` with the function, unless there is none. Its loops then hold no switch.
+  template <class Body>
+  void visit(const Body& body) const {
     switch (kind) {
-      case Kind::clamp: return clamp(x);
-      case Kind::gelu: return apply_fusible(Fn::gelu, x, x);
-      case Kind::gelu_tanh: return apply_fusible(Fn::gelu_tanh, x, x);
-      case Kind::silu: return x * apply_fusible(Fn::sigmoid, x, x);
-      default: return x;
+      case Kind::none: return;
+      case Kind::clamp: return body([&](float x) { return clamp(x); });
+      case Kind::leaky_relu: return body([&](float x) { return x > 0 ? x : x * slope; });
+      case Kind::hard_swish:
+        return body([](float x) { return x * lesser(greater(x * (1.0F / 6) + 0.5F, 0.0F), 1.0F); });
+      case Kind::sigmoid: return body([](float x) { return apply_fusible(Fn::sigmoid, x, x); });
+      case Kind::gelu: return body([](float x) { return apply_fusible(Fn::gelu, x, x); });
+      case Kind::gelu_tanh: return body([](float x) { return apply_fusible(Fn::gelu_tanh, x, x); });
+      case Kind::silu: return body([](float x) { return x * apply_fusible(Fn::sigmoid, x, x); });
     }
+  }
+
+  float operator()(float x) const {
+    visit([&](const auto& function) { x = function(x); });
+    return x;
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/scalar.hpp"
 #include "core/shape.hpp"
+#include "ops/kernels/epilogue.hpp"
 #include "ops/kernels/function.hpp"
 
 namespace syclone {
@@ -105,6 +106,20 @@ struct RmsNormProblem {
   std::int32_t rows = 0;
   std::int32_t columns = 0;
   float epsilon = 0;
+};
+
+/// Normalises each group of channels over all pixels of an image. Both are [image, pixel, channel].
+struct GroupNormProblem {
+  Source input;
+  Sink output;
+  const float* scale = nullptr;  ///< For each channel, like the bias.
+  const float* bias = nullptr;
+  std::int32_t images = 0;
+  std::int32_t pixels = 0;
+  std::int32_t channels = 0;
+  std::int32_t group_channels = 0;
+  float epsilon = 0;
+  Activation activation;
 };
 
 }  // namespace syclone

@@ -70,6 +70,7 @@ std::optional<std::pair<EpilogueSpec, std::vector<Value>>> quantized_product(
   const bool follows_relu = lies_in(a.zero_point ? a.zero_point : a_zero, least, least);
   epilogue.quantization = Quantization{
       .is_symmetric = b.quantized.dtype() == DType::int8 && lies_in(b_zero, 0, 0),
+      .has_zero_point = a.zero_point && !lies_in(a.zero_point, 0, 0),
       .is_mild =
           follows_relu || (b.zero_point && product(b.zero_point.shape()) == 1) || b.has_one_scale};
   return std::pair(epilogue,

@@ -88,7 +88,8 @@ void RightFactor::describe(const View& prepared, std::int64_t k_axes,
 View ProductLauncher::prepare_right(Lowering& lowering, const std::string& key,
                                     const RightFactor& factor, ProductProblem& outline) const {
   View b = lowering.prepared(factor.operand, key, [&](Emitter& emit, const View& view) {
-    return rows(emit, factor.read(emit, view), factor.tap_axes > 0);
+    const View made = rows(emit, factor.read(emit, view), factor.tap_axes > 0);
+    return factor.tap_axes > 0 ? make_dense(emit, made, made.dtype) : made;
   });
   factor.describe(b, factor.tap_axes + 1, outline);
   return b;

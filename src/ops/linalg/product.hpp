@@ -14,18 +14,20 @@
 
 namespace syclone::ops {
 
-/// Says that a product's factors are 8-bit integers, which are summed exactly. It occurs only for a
-/// back end that lowers `IntegerProduct`. The factors are followed by the left one's zero point,
-/// the right one's as an int32 for each column and, unless the result is int32, a scale for each
-/// column.
+/// Says that a product's factors are 8-bit integers, which are summed exactly, or float8_e4m3fn
+/// without zero points. It occurs only for a back end that lowers `IntegerProduct`. The factors are
+/// followed by the left one's zero point, the right one's as an int32 for each column and, unless
+/// the result is int32, a scale for each column.
 struct Quantization {
-  DType result = DType::int32;  ///< Or float32, or an 8-bit integer type.
+  DType result = DType::int32;  ///< Or float32, or a type of 8 bits.
   std::int32_t result_zero_point = 0;
-  bool is_symmetric = false;  ///< The right factor is int8, and its zero points are all 0.
+  bool is_symmetric = false;   ///< The right factor is int8, and its zero points are all 0.
+  bool has_zero_point = true;  ///< That of the left factor may be other than 0.
 
   /// Large inputs seldom meet large weights: most inputs are near 0, or all weights share a scale.
   bool is_mild = false;
-  QuantizedSum sum{};  ///< For a residual, if the result is quantised.
+  QuantizedSum sum{};      ///< For a residual, if the result is quantised.
+  float result_scale = 1;  ///< Comes last, before a result is rounded to float8.
 };
 
 /// The element-wise work that passes have folded into a product, in the order of the fields.
@@ -80,7 +82,7 @@ class PendingEpilogue {
   Epilogue operator()(Binder& bind) const;
   [[nodiscard]] const std::optional<View>& residual() const { return residual_; }
   [[nodiscard]] bool has_costly_activation() const {
-    return epilogue_.activation.kind > Activation::Kind::clamp;
+    return epilogue_.activation.kind >= Activation::Kind::sigmoid;
   }
 
  private:

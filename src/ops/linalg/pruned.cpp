@@ -70,16 +70,33 @@ void apply_epilogue(Lowering& lowering, const EpilogueSpec& epilogue, const View
     then(Fn::add, {{Operand::Kind::input, static_cast<int>(inputs.size())}});
     inputs.push_back(lowering.input(operand));
   }
-  const auto [kind, lowest, highest] = epilogue.activation;
-  if (kind == Kind::clamp) {
-    then(Fn::maximum, {number(lowest)});
-    if (highest != Activation{}.highest) then(Fn::minimum, {number(highest)});
-  } else if (kind == Kind::silu) {
-    const Operand before = last;
-    then(Fn::sigmoid);
-    then(Fn::mul, {before});
-  } else if (kind != Kind::none) {
-    then(kind == Kind::gelu ? Fn::gelu : Fn::gelu_tanh);
+  const auto [kind, lowest, highest, slope] = epilogue.activation;
+  const Operand sum = last;
+  const auto clamp = [&](float least, float most) {
+    then(Fn::maximum, {number(least)});
+    if (most != Activation{}.highest) then(Fn::minimum, {number(most)});
+  };
+  switch (kind) {
+    case Kind::none: break;
+    case Kind::clamp: clamp(lowest, highest); break;
+    case Kind::leaky_relu:
+      then(Fn::less_equal, {number(0)});
+      then(Fn::select, {number(slope), number(1)});
+      then(Fn::mul, {sum});
+      break;
+    case Kind::hard_swish:
+      then(Fn::mul, {number(1.0F / 6)});
+      then(Fn::add, {number(0.5F)});
+      clamp(0, 1);
+      then(Fn::mul, {sum});
+      break;
+    case Kind::sigmoid: then(Fn::sigmoid); break;
+    case Kind::gelu: then(Fn::gelu); break;
+    case Kind::gelu_tanh: then(Fn::gelu_tanh); break;
+    case Kind::silu:
+      then(Fn::sigmoid);
+      then(Fn::mul, {sum});
+      break;
   }
   if (expression.operations.empty()) return;
   // The map runs along the axes in the order that the sums lie in.

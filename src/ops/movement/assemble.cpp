@@ -84,6 +84,7 @@ struct Concat final : ir::Op {
     return whole;
   }
 
+  [[nodiscard]] bool keeps_magnitude() const override { return true; }
   [[nodiscard]] std::optional<std::int64_t> joined_axis() const override { return axis; }
 
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
@@ -118,6 +119,11 @@ struct Pad final : ir::Op {
 
   [[nodiscard]] ir::Role role(std::size_t operand) const override {
     return operand == 1 ? ir::Role::integers : ir::Role::data;
+  }
+  [[nodiscard]] bool keeps_magnitude() const override { return true; }
+
+  [[nodiscard]] Value simplified(const Values& operands) const override {
+    return operands[1].type().integers() == Dims(2 * axes.size(), 0) ? operands[0] : Value();
   }
 
   View lower(Lowering& lowering) const override {

@@ -74,6 +74,19 @@ struct Gather final : ir::Op {
 
   [[nodiscard]] bool only_moves() const override { return true; }
 
+  /// One known slice is a view, as where a model takes q, k and v out of one tensor.
+  [[nodiscard]] Value simplified(const Values& operands) const override {
+    const Value data = operands[0];
+    const auto index = operands[1].rank() == 0 ? operands[1].scalar() : std::nullopt;
+    if (!index || data.node().is_fixed() || std::ssize(selection.axes) != data.rank() - 1)
+      return {};
+    const std::int64_t axis = selection.looked_up.front();
+    const ir::Dim& size = data.shape()[axis];
+    if (!size.is_constant() || std::abs(*index + 0.5) > static_cast<double>(size.value()))
+      return {};
+    return pick(data, axis, normalize_axis(static_cast<std::int64_t>(*index), size.value()));
+  }
+
   /// Only a choice of slices by a vector has its data's axes.
   [[nodiscard]] ir::OpPtr permuted(const Axes& permutation) const override {
     if (selection.has_tuple_axis || selection.axes.size() != permutation.size()) return nullptr;

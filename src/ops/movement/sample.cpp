@@ -85,6 +85,7 @@ struct Blend final : ir::Op {
                ? std::make_shared<Blend>(inverse_permutation(permutation)[axis], takes_maximum)
                : nullptr;
   }
+  [[nodiscard]] bool keeps_magnitude() const override { return true; }
   [[nodiscard]] bool shares_axes(std::size_t operand) const override { return operand == 0; }
 
   std::int64_t axis;

@@ -429,6 +429,14 @@ Value reshape_like(Value x, Value model) {
   return ir::make<Reshape>({x, shape_of(model)}, Reshape::Allows::nothing);
 }
 
+bool can_reshape_to(const Dims& shape) { return std::ranges::all_of(shape, &Dim::is_evaluable); }
+
+Value reshape_exactly(Value x, const Dims& shape) {
+  while (x.shape() != shape && is_reshaping(x.node())) x = x.input(0);
+  if (x.shape() == shape) return x;
+  return ir::make<Reshape>({x, x.graph().sizes(shape)}, Reshape::Allows::nothing);
+}
+
 Value expand(Value x, Value shape) { return ir::make<Expand>({x, shape}); }
 
 Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps) {

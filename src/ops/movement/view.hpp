@@ -62,6 +62,11 @@ bool is_expansion(const ir::Node& node);
 /// `shape` holds sizes, and at most one -1 for the size that the others leave.
 Value reshape(Value x, Value shape);
 Value reshape_like(Value x, Value model);
+
+/// Whether the inputs' sizes decide `shape`, as `reshape_exactly` needs unless `x` already has it.
+bool can_reshape_to(const ir::Dims& shape);
+Value reshape_exactly(Value x, const ir::Dims& shape);
+
 Value expand(Value x, Value shape);
 Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps);
 

@@ -25,6 +25,7 @@ struct Normalize final : ir::FusedOp {
   }
 
   [[nodiscard]] ir::Value padded(ir::Padding& padding) const override;
+  [[nodiscard]] bool keeps_magnitude() const override { return kind == Kind::layer_norm; }
 
   /// The kernels' problem for rows of this shape, without addresses.
   [[nodiscard]] NormalizeProblem outline(const Extents& shape) const;

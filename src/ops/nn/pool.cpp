@@ -19,6 +19,7 @@ struct Pool final : ir::Op {
     const ir::Type& x = operands[0];
     return {x.dtype, sliding.result_shape(x.shape, x.shape.back())};
   }
+  [[nodiscard]] bool keeps_magnitude() const override { return kind != Pooling::sum; }
 
   View lower(Lowering& lowering) const override {
     return launch_stencil(lowering, kind,
@@ -179,6 +180,14 @@ Value window_pixels(Value image, const Sliding& sliding, bool counts_padding) {
 Value gather_windows(Value image, const Sliding& sliding, double filler) {
   return gather(pad_axis(merge(image, 1, image.rank() - 1), 1, 0, 1, filler),
                 window_pixels(image, sliding), 1);
+}
+
+bool takes_maxima(const ir::Node& node) {
+  const auto* pool = node.as<Pool>();
+  return pool != nullptr && pool->kind == Pooling::maximum &&
+         std::ranges::all_of(pool->sliding.axes(), [](const Sliding::Axis& axis) {
+           return axis.dilation == 1 && std::max(axis.before, axis.after) < axis.kernel;
+         });
 }
 
 }  // namespace syclone::ops

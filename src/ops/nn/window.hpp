@@ -27,6 +27,7 @@ class Sliding {
   explicit Sliding(std::vector<Axis> axes) : axes_(std::move(axes)) {}
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
+  [[nodiscard]] bool has_own_padding() const { return padding_ == Padding::given; }
   [[nodiscard]] std::int64_t taps() const;
   [[nodiscard]] ir::Attributes attributes() const;
 
@@ -81,6 +82,9 @@ struct PendingStencil {
 
 /// Gives the result. It is asked for stencils that compute in float.
 extern Hook<std::optional<View>(Lowering&, const StencilSpec&)> tuned_stencil;
+
+/// Whether it takes the maxima of windows that all meet the image.
+bool takes_maxima(const ir::Node& node);
 
 /// For each window over an image and each of its taps, the position in that image, or -1 in the
 /// padding. With `counts_padding` the declared padding is part of the image.

@@ -43,9 +43,9 @@ View reduce_once(Emitter& emit, const ReduceProblem& outline, const View& x, DTy
   return result;
 }
 
-/// Gives [outer, sums, inner] in float32.
+/// Gives [outer, sums, inner].
 View sum_in_parts(Emitter& emit, PartialSumProblem outline, const View& x,
-                  const std::optional<View>& factors) {
+                  const std::optional<View>& factors, DType storage = DType::float32) {
   const Target& target = emit.target();
   const Reducer* reducer = tuned_reducer(target);
   outline.part_rows = reducer->part_rows(target, outline);
@@ -59,9 +59,8 @@ View sum_in_parts(Emitter& emit, PartialSumProblem outline, const View& x,
     problem.partial = bind.write(partial).as<float>();
     return reducer->partial_sums(target, problem);
   });
-  return outline.parts() == 1
-             ? partial
-             : launch_reduction(emit, {}, partial, {1}, DType::float32, DType::float32);
+  return outline.parts() == 1 ? make_dense(emit, partial, storage)
+                              : launch_reduction(emit, {}, partial, {1}, DType::float32, storage);
 }
 
 /// A sum by way of `sum_in_parts`, where that pays. A long row counts as rows of a matrix.
@@ -77,8 +76,8 @@ std::optional<View> sum_columns(Emitter& emit, const Reducer& reducer, const Red
                                   .inner = p.inner * width,
                                   .scale = p.mean ? 1 / static_cast<float>(p.length) : 1};
   if (!reducer.gains_from_partial_sums(outline)) return std::nullopt;
+  if (width == 1) return sum_in_parts(emit, outline, x, factors, storage);
   const View sums = sum_in_parts(emit, outline, x, factors);
-  if (width == 1) return make_dense(emit, sums, storage);
   return reduce_once(emit, {.outer = p.outer, .length = width, .inner = 1}, sums, DType::float32,
                      storage);
 }

@@ -9,7 +9,7 @@
 #include "device/registry.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/view.hpp"
-
+#include "runtime/plan/unmerged.hpp"
 #include "runtime/plan/weights.hpp"
 
 namespace syclone::runtime {
@@ -78,6 +78,34 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
   return needed;
 }
 
+bool Lowerer::follow_unmerged(const ir::Node& node) {
+  std::optional<View> source = node.inputs.empty() ? std::nullopt : unmerged(0);
+  if (const auto* transpose = node.as<ops::Transpose>(); transpose != nullptr && source) {
+    const auto turned = transpose_unmerged(source->layout, ir::to_extents(operands_[0].shape),
+                                           transpose->permutation);
+    if (!turned) return false;
+    source->layout = *turned;
+  } else if (!ops::is_reshaping(node) || is_weight(node.inputs[0])) {
+    return false;
+  } else if (!source) {
+    source = input(0);
+  }
+  if (const auto layout = source->layout.reshaped(shape())) {
+    provide(current_, source->with(*layout));
+  } else {
+    merge_axes({&source->layout, 1});
+    unmerged_[current_] = *source;
+  }
+  return true;
+}
+
+std::optional<View> Lowerer::unmerged(std::size_t operand) const {
+  const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  const auto found = unmerged_.find(id);
+  return found == unmerged_.end() || views_.contains(id) ? std::nullopt
+                                                         : std::optional(found->second);
+}
+
 void Lowerer::lower_node(ir::NodeId id) {
   const ir::Node& node = graph_.graph[id];
   current_ = id;
@@ -85,12 +113,13 @@ void Lowerer::lower_node(ir::NodeId id) {
   operands_.clear();
   for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
   builder_.set_origin(node.origin);
-  provide(id, blaming(node.origin, [&] {
-            if (const auto* picked = node.as<ir::Item>()) return item(picked->index);
-            return node.as<ir::Conform>() != nullptr ? input(0) : lower_op(*node.op, *this);
-          }));
-  if (const auto wanted = destination(); wanted && views_.at(id) != *wanted)
-    ops::copy(builder_, views_.at(id), *wanted);
+  blaming(node.origin, [&] {
+    if (const auto* picked = node.as<ir::Item>()) return provide(id, item(picked->index));
+    if (node.as<ir::Conform>() != nullptr) return provide(id, input(0));
+    if (!follow_unmerged(node)) provide(id, lower_op(*node.op, *this));
+  });
+  if (const auto wanted = destination(); wanted && view_of(id) != *wanted)
+    ops::copy(builder_, view_of(id), *wanted);
 }
 
 std::vector<View> Lowerer::lower(std::span<const ir::NodeId> roots) {
@@ -108,6 +137,10 @@ View Lowerer::fetch(ir::NodeId id) {
   const ir::Node& node = graph_.graph[id];
   const ir::Type& type = graph_.type(id);
   if (product(type.shape) == 0) return builder_.allocate(type.dtype, ir::to_shape(type.shape));
+  if (const auto found = unmerged_.find(id); found != unmerged_.end()) {
+    const View dense = ops::make_dense(builder_, found->second, found->second.dtype);
+    return dense.with(Layout::dense(ir::to_extents(type.shape)));
+  }
   if (is_weight(id)) {
     return builder_.resident(
         weights_(id, "", [](Emitter&, const View& view) { return view; }, nullptr));
@@ -154,6 +187,9 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
          ++axis) {
       if (strides[axis] == 1 && found->second.shape()[axis] > 1) facts.dense_axis = axis;
     }
+  } else if (const auto fine = unmerged(operand)) {
+    if (fine->dtype == DType::float32 && graph_.type(id).shape.back() != 1)
+      facts.dense_axis = node.type.rank() - 1;
   } else if (const auto* transpose = node.as<ops::Transpose>();
              transpose != nullptr && node.type.dtype == DType::float32 &&
              graph_.graph[node.inputs.front()].as<ir::Leaf>() != nullptr) {

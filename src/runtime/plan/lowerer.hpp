@@ -57,6 +57,7 @@ class Lowerer final : private Lowering {
   [[nodiscard]] DType factor_type() const override { return storage_.factor_type(type().dtype); }
   [[nodiscard]] bool allows_tf32() const override { return storage_.allows_tf32(); }
   View input(std::size_t operand) override;
+  [[nodiscard]] std::optional<View> unmerged(std::size_t operand) const override;
   View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
                 const Undo& undo) override;
   const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
@@ -84,6 +85,11 @@ class Lowerer final : private Lowering {
   [[nodiscard]] std::optional<View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
 
   [[nodiscard]] std::vector<ir::NodeId> find_needed(std::span<const ir::NodeId> roots);
+
+  /// Lowers a reshape, or a transpose of an unmerged value, and puts off any copy until an op asks
+  /// for the result. False for other nodes.
+  bool follow_unmerged(const ir::Node& node);
+
   void lower_node(ir::NodeId id);
   View view_of(ir::NodeId id);
   View fetch(ir::NodeId id);
@@ -96,6 +102,7 @@ class Lowerer final : private Lowering {
   Weights* values_;  ///< What is known of the weights' values.
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<ir::NodeId, View> views_{&memory_};
+  std::pmr::unordered_map<ir::NodeId, View> unmerged_{&memory_};
   std::pmr::unordered_map<ir::NodeId, View> destinations_{&memory_};
   std::pmr::map<std::pair<ir::NodeId, std::string>, View> prepared_{&memory_};
   std::set<std::pair<ir::NodeId, std::size_t>> needed_items_;

@@ -21,9 +21,12 @@ namespace {
 using Lines = std::array<const float*, Depthwise::max_window>;
 
 /// A last block of pixels, or vector of channels, overlaps the one before it.
-template <int Taps, int Stride, int Pixels>
+/// In groups, each of a group's inputs in turn is spread over the group's lanes.
+template <int Taps, int Stride, int Pixels, bool HasGroups>
 HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, float* to,
-                                std::int64_t position) {
+                                std::int64_t position, int group_width) {
+  const int members = HasGroups ? group_width : 1;
+  const auto leaders = hn::And(hn::Iota(int_tag, 0), hn::Set(int_tag, -members));
   constexpr int span = (Pixels - 1) * Stride + Taps;
   const Window::Axis& axis = p.window.x;
   const std::int64_t channels = p.channels.value();
@@ -51,18 +54,23 @@ HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, flo
       const std::int64_t channel = std::min(first, channels - lanes);
       Registers<Pixels, 1> sums;
       sums.fill(0);
-      const float* weights = p.weights.as<float>() + std::int64_t{top} * Taps * channels + channel;
+      const float* weights =
+          p.weights.as<float>() + std::int64_t{top} * members * Taps * channels + channel;
       for (int y = top; y < bottom; ++y) {
-        std::array<Vec, Taps> taps;
-        HWY_UNROLL(8)
-        for (int tap = 0; tap < Taps; ++tap, weights += channels) taps[tap] = load(weights);
-        HWY_UNROLL(24)
-        for (int index = 0; index < span; ++index) {
-          const Vec value = load(pixels[y][index] + channel);
-          sums.for_each([&](Vec& sum, int pixel, int) SYCLONE_INLINE_LAMBDA {
-            const int tap = index - pixel * Stride;
-            if (0 <= tap && tap < Taps) accumulate(sum, value, taps[tap]);
-          });
+        for (int member = 0; member < members; ++member) {
+          const auto sources = hn::IndicesFromVec(tag, hn::Add(leaders, hn::Set(int_tag, member)));
+          std::array<Vec, Taps> taps;
+          HWY_UNROLL(8)
+          for (int tap = 0; tap < Taps; ++tap, weights += channels) taps[tap] = load(weights);
+          HWY_UNROLL(24)
+          for (int index = 0; index < span; ++index) {
+            Vec value = load(pixels[y][index] + channel);
+            if constexpr (HasGroups) value = hn::TableLookupLanes(value, sources);
+            sums.for_each([&](Vec& sum, int pixel, int) SYCLONE_INLINE_LAMBDA {
+              const int tap = index - pixel * Stride;
+              if (0 <= tap && tap < Taps) accumulate(sum, value, taps[tap]);
+            });
+          }
         }
       }
       sums.finish(epilogue, channel, position + x * channels + channel, channels);
@@ -72,18 +80,21 @@ HWY_NOINLINE void convolve_line(const StencilProblem& p, const Lines& lines, flo
   finish_stored(epilogue, to, axis.output.value() * channels);
 }
 
-using LineKernel = void (*)(const StencilProblem&, const Lines&, float*, std::int64_t);
+using LineKernel = void (*)(const StencilProblem&, const Lines&, float*, std::int64_t, int);
 
 /// Takes the block of pixels that overlaps least.
-template <int Taps, int Stride>
+template <int Taps, int Stride, bool HasGroups = false>
 LineKernel choose_block(int pixels) {
-  if (pixels < 7) return convolve_line<Taps, Stride, 4>;
-  return pixels < 8 || round_up(pixels, 7) < round_up(pixels, 8) ? convolve_line<Taps, Stride, 7>
-                                                                 : convolve_line<Taps, Stride, 8>;
+  if (pixels < 7) return convolve_line<Taps, Stride, 4, HasGroups>;
+  return pixels < 8 || round_up(pixels, 7) < round_up(pixels, 8)
+             ? convolve_line<Taps, Stride, 7, HasGroups>
+             : convolve_line<Taps, Stride, 8, HasGroups>;
 }
 
-LineKernel choose_kernel(const Window::Axis& x) {
+LineKernel choose_kernel(const Window::Axis& x, int group_width = 1) {
   const int pixels = x.output.value();
+  if (group_width > 1)
+    return x.stride == 1 ? choose_block<3, 1, true>(pixels) : choose_block<3, 2, true>(pixels);
   if (x.kernel.value() == 3)
     return x.stride == 1 ? choose_block<3, 1>(pixels) : choose_block<3, 2>(pixels);
   if (x.kernel.value() == 5)
@@ -104,13 +115,14 @@ HWY_INLINE Lines find_lines(const Window::Axis& axis, std::uint32_t line, const 
 
 void run_depthwise(const Depthwise& kernel, std::int64_t task) {
   const StencilProblem& p = kernel.problem;
-  const LineKernel convolve = choose_kernel(p.window.x);
+  const LineKernel convolve = choose_kernel(p.window.x, kernel.group_width);
   const std::int64_t input_size = std::int64_t{p.window.x.input} * p.channels.value();
   const std::int64_t output_size = std::int64_t{p.window.x.output.value()} * p.channels.value();
   for (auto line = kernel.chunks.begin(task); line < kernel.chunks.end(task); ++line) {
     const Lines lines =
         find_lines(p.window.y, line, [&](int at) { return p.input.as<float>() + at * input_size; });
-    convolve(p, lines, p.output.as<float>() + line * output_size, line * output_size);
+    convolve(p, lines, p.output.as<float>() + line * output_size, line * output_size,
+             kernel.group_width);
   }
 }
 
@@ -119,6 +131,49 @@ struct Ring {
   std::array<int, Depthwise::max_window> numbers;
   alignas(allocation_alignment) std::array<float, scratch_bytes / 2 / sizeof(float)> lines;
 };
+
+template <class Code>
+void widen_line(const Code* from, std::int64_t size, float zero_point, float* to) {
+  const hn::Rebind<Code, Tag> codes;
+  for (std::int64_t next = 0; next < size; next += lanes) {
+    const std::int64_t at = std::min(next, size - lanes);
+    store(hn::Sub(hn::ConvertTo(tag, hn::PromoteTo(int_tag, hn::LoadU(codes, from + at))),
+                  splat(zero_point)),
+          to + at);
+  }
+}
+
+void run_quantized_depthwise(const QuantizedDepthwise& kernel, std::int64_t task) {
+  const StencilProblem& p = kernel.problem;
+  const LineKernel convolve = choose_kernel(p.window.x);
+  const std::int64_t input_size = std::int64_t{p.window.x.input} * p.channels.value();
+  const int output_size = p.window.x.output.value() * p.channels.value();
+  const int kept = p.window.y.kernel.value();
+  Ring& ring = *scratch<Ring>();
+  if (!resume_scratch(&kernel)) ring.numbers.fill(-1);
+  float* const steps = ring.lines.data() + kept * input_size;
+
+  const auto input_line = [&](int line) HWY_ATTR -> const float* {
+    float* const slot = ring.lines.data() + line % kept * input_size;
+    if (std::exchange(ring.numbers[line % kept], line) == line) return slot;
+    if (p.input.type == DType::uint8) {
+      widen_line(p.input.as<std::uint8_t>() + line * input_size, input_size,
+                 kernel.input_zero_point, slot);
+    } else {
+      widen_line(p.input.as<std::int8_t>() + line * input_size, input_size, kernel.input_zero_point,
+                 slot);
+    }
+    return slot;
+  };
+  for (auto line = kernel.chunks.begin(task); line < kernel.chunks.end(task); ++line) {
+    convolve(p, find_lines(p.window.y, line, input_line), steps, 0, 1);
+    store_rounded(
+        [&](int index, int count) SYCLONE_INLINE_LAMBDA { return load(steps + index, count); },
+        output_size, kernel.output_zero_point, p.output.as<std::uint8_t>() + line * output_size);
+  }
+}
+
+int count_lanes() { return lanes; }
 
 void run_separable(const Separable& kernel, std::int64_t task) {
   const StencilProblem& p = kernel.middle;
@@ -146,7 +201,8 @@ void run_separable(const Separable& kernel, std::int64_t task) {
     return slot;
   };
   convolve(p, find_lines(p.window.y, task, input_line),
-           kernel.after ? between : p.output.as<float>() + task * output_size, task * output_size);
+           kernel.after ? between : p.output.as<float>() + task * output_size, task * output_size,
+           1);
   if (!kernel.after) return;
   const ProductProblem& product = kernel.after->problem;
   const int row = static_cast<int>(task) * output_width;
@@ -162,7 +218,9 @@ HWY_AFTER_NAMESPACE();
 namespace syclone::cpu {
 
 HWY_EXPORT(run_depthwise);
+HWY_EXPORT(run_quantized_depthwise);
 HWY_EXPORT(run_separable);
+HWY_EXPORT(count_lanes);
 
 bool Depthwise::supports(const Window& window, std::int64_t channels) {
   constexpr int widest_vector = 16;
@@ -174,6 +232,14 @@ bool Depthwise::supports(const Window& window, std::int64_t channels) {
          x.output.value() >= 4 && widest_vector <= channels && channels <= max_zeros;
 }
 
+bool Depthwise::supports_groups(const Window& window, std::int64_t channels, std::int64_t width) {
+  return supports(window, channels) && window.x.kernel.value() == 3 &&
+         HWY_DYNAMIC_DISPATCH(count_lanes)() % width == 0;
+}
+
+void QuantizedDepthwise::run(std::int64_t task) const {
+  HWY_DYNAMIC_DISPATCH(run_quantized_depthwise)(*this, task);
+}
 void Depthwise::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_depthwise)(*this, task); }
 void Separable::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_separable)(*this, task); }
 

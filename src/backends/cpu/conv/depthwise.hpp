@@ -14,12 +14,27 @@ struct Depthwise : Chunked<StencilProblem> {
 
   static bool supports(const Window& window, std::int64_t channels);
 
-  Depthwise(const StencilProblem& problem, int threads)
+  /// Whether it also computes a convolution whose groups have this many inputs and outputs.
+  static bool supports_groups(const Window& window, std::int64_t channels, std::int64_t width);
+
+  Depthwise(const StencilProblem& problem, int threads, std::int32_t group_width = 1)
       : Chunked{
             problem,
             {problem.pixels / problem.window.x.output.value(),
-             std::int64_t{problem.window.x.output.value()} * problem.channels.value(), threads}} {}
+             std::int64_t{problem.window.x.output.value()} * problem.channels.value(), threads}},
+        group_width(group_width) {}
   void run(std::int64_t task) const;
+
+  std::int32_t group_width;  ///< The weights are [line][input of a group][tap][channel].
+};
+
+/// A `Depthwise` between quantised images. A thread keeps the lines that a window spans as floats.
+/// Its epilogue gives steps of the result's scale, clamped to what the result can hold.
+struct QuantizedDepthwise : Depthwise {
+  void run(std::int64_t task) const;
+
+  float input_zero_point;
+  std::int32_t output_zero_point;
 };
 
 /// A convolution, a depthwise one and a pointwise one, of which the first or the last may be

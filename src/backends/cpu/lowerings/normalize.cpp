@@ -3,8 +3,10 @@
 
 #include "backends/cpu/kernel_set.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/nn/group_norm.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/nn/group_norm.hpp"
 #include "ops/nn/rms_norm.hpp"
 
 namespace syclone::cpu {
@@ -46,6 +48,26 @@ View lower_standardize(const ops::Standardize& op, Lowering& lowering) {
                          lowering.storage());
 }
 
+View lower_group_norm(const ops::GroupNorm& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const ops::PendingGroupNorm pending(op, lowering, DType::float32);
+  const GroupNormProblem& p = pending.outline;
+  const View summaries =
+      emit.allocate(DType::float32, {p.images, GroupNorm::parts(p), 2, p.channels});
+  const View factors = emit.allocate(DType::float32, {p.images, 2, p.channels});
+  const auto launch = [&](GroupNorm::Step step, const std::optional<View>& given,
+                          const std::optional<View>& made) {
+    emit.launch([=, threads = emit.target().compute_units](Binder& bind) {
+      return GroupNorm(pending(bind, !made), step, given ? bind.read(*given).as<float>() : nullptr,
+                       made ? bind.write(*made).as<float>() : nullptr, threads);
+    });
+  };
+  launch(GroupNorm::Step::summarise, std::nullopt, summaries);
+  launch(GroupNorm::Step::merge, summaries, factors);
+  launch(GroupNorm::Step::apply, factors, std::nullopt);
+  return pending.result;
+}
+
 View lower_normalize_gradient(const ops::NormalizeGradient& op, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   const ops::PendingNormalizeGradient pending(op, lowering, DType::float32);
@@ -70,6 +92,7 @@ View lower_rms_norm(const ops::RmsNorm& op, Lowering& lowering) {
 
 [[maybe_unused]] const bool has_normalizing =
     add_lowering(kernels, lower_rms_norm, supports_rms_norm) &&
+    add_lowering(kernels, lower_group_norm) &&
     add_lowering(kernels, lower_standardize, supports_normalizing<ops::Standardize>) &&
     add_lowering(kernels, lower_normalize, supports_normalizing<ops::Normalize>) &&
     add_lowering(kernels, lower_normalize_gradient, supports_normalizing<ops::NormalizeGradient>);

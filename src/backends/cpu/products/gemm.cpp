@@ -40,6 +40,7 @@ class RowFinder {
     strips.a_strip_stride = pixel_stride_ * window_.x.stride * rows;
     const Window::Axis& x = window_.x;
     bool is_regular = true;
+    has_only_padding_ = true;
     int room = 0;
     // The rows are taken in runs that share a line of the image.
     for (int row = 0; row < rows;) {
@@ -56,6 +57,7 @@ class RowFinder {
           const bool is_inside = start >= 0 && x.contains(at);
           pointers[step] = is_inside ? a_ + (start + at) * pixel_stride_ : padding_;
           is_regular = is_regular && is_inside;
+          has_only_padding_ = has_only_padding_ && !is_inside;
         }
       }
       const int last_origin = x.input - 1 - (x.kernel.value() - 1) * x.dilation;
@@ -65,12 +67,16 @@ class RowFinder {
     return is_regular ? std::max(room / rows, 1) : 1;
   }
 
+  /// Whether the last strip that was found misses the image.
+  [[nodiscard]] bool has_only_padding() const { return has_only_padding_; }
+
  private:
   const Window& window_;
   const float* a_;
   const float* padding_;
   std::int64_t pixel_stride_;
   int taps_;
+  bool has_only_padding_ = false;
   std::array<Window::Point, Gemm::max_block_taps> shifts_;
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> pointers_;
 };
@@ -150,27 +156,7 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
   return finish;
 }
 
-/// Stores `steps(index, count)`, which lie in the range of the quantised values, rounded.
-template <class Steps>
-HWY_INLINE void store_rounded(const Steps& steps, int size, std::int32_t zero_point,
-                              std::uint8_t* to) {
-  const auto whole = [&](int index, int count) SYCLONE_INLINE_LAMBDA {
-    // This leaves the rounded sum in the low bits.
-    return hn::Add(to_bits(hn::Add(steps(index, count), splat(0x1.8p23F))),
-                   hn::Set(int_tag, zero_point - 0x4B400000));
-  };
-  int index = 0;
-  for (; index + 4 * lanes <= size; index += 4 * lanes)
-    store_low_bytes([&](int offset) SYCLONE_INLINE_LAMBDA { return whole(index + offset, lanes); },
-                    to + index);
-  const hn::Rebind<std::uint8_t, Tag> few;
-  for (; index < size; index += lanes)
-    hn::StoreN(
-        hn::TruncateTo(few, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole(index, size - index))),
-        few, to + index, size - index);
-}
-
-/// Stores one row of results, which the epilogue has clamped, as quantised values. `position` is
+/// Stores adjacent results, which the epilogue has clamped, as quantised values. `position` is
 /// its place in c.
 void store_codes(const Gemm& gemm, const float* results, int size, std::int64_t position) {
   const Source residual = gemm.problem.epilogue.residual;
@@ -226,6 +212,7 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
                     const void* next) {
   const ProductProblem& p = gemm.problem;
   const bool stores_codes = c == nullptr;
+  const bool has_whole_rows = block.columns == p.c_row_stride;
   const bool packs = gemm.b_depth_stride != 0;
   Workspace* workspace = holds_codes(gemm.words) || packs ? scratch<Workspace>() : nullptr;
   const float* padding = zeros();
@@ -248,7 +235,8 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
         .b = reinterpret_cast<const float*>(find_panels(gemm, block, k)),
         .panel_stride = std::int64_t{p.b_row_stride} * panel,
         .c = stores_codes ? workspace->sums.data() : c,
-        .c_stride = stores_codes ? round_up(block.columns, panel) : p.c_row_stride,
+        .c_stride =
+            stores_codes && !has_whole_rows ? round_up(block.columns, panel) : p.c_row_stride,
         .accumulates = k > 0};
     const int depth = strips.segments * strips.segment_depth;
     const bool is_last = k + depth == total_depth;
@@ -289,18 +277,24 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
             left > 2 * tile_rows ? tile_rows : ceil_div(left, ceil_div(left, tile_rows));
         const int count =
             std::min(finder->find(strips, block.first_row + row, height), rows / height);
+        // Wide dilations leave whole taps in the padding. That of quads is not zero.
+        const int segments = strips.segments;
+        if (finder->has_only_padding() && !holds_quads(gemm.words)) strips.segments = 0;
         multiply_strips(strips, count, height, block.columns);
+        strips.segments = segments;
         rows = count * height;
       } else {
         multiply_rows(strips, a + std::int64_t{row} * p.a_row_stride + k, p.a_row_stride, rows,
                       block.columns);
       }
-      for (std::int64_t line = 0; has_more && line < rows; ++line) {
+      const int together = has_whole_rows ? rows : 1;
+      for (std::int64_t line = 0; has_more && line < rows; line += together) {
         float* const values = results + line * strips.c_stride;
+        const int size = together * block.columns;
         if (stores_codes) {
-          store_codes(gemm, values, block.columns, position_in_c(p, block, row + line));
+          store_codes(gemm, values, size, position_in_c(p, block, row + line));
         } else {
-          finish_stored(p.epilogue, values, block.columns);
+          finish_stored(p.epilogue, values, size);
         }
       }
       if (stores_codes && k == 0 && is_last) strips.c = results;

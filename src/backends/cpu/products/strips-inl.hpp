@@ -127,6 +127,26 @@ void pack_block(const float* from, std::int64_t depth_stride, std::int64_t colum
 void transpose_block(const float* from, std::int64_t from_stride, int rows, int columns, float* to,
                      std::int64_t to_stride);
 
+/// Stores `steps(index, count)`, which lie in the range of the quantised values, rounded.
+template <class Steps>
+HWY_INLINE void store_rounded(const Steps& steps, int size, std::int32_t zero_point,
+                              std::uint8_t* to) {
+  const auto whole = [&](int index, int count) SYCLONE_INLINE_LAMBDA {
+    // This leaves the rounded sum in the low bits.
+    return hn::Add(to_bits(hn::Add(steps(index, count), splat(0x1.8p23F))),
+                   hn::Set(int_tag, zero_point - 0x4B400000));
+  };
+  int index = 0;
+  for (; index + 4 * lanes <= size; index += 4 * lanes)
+    store_low_bytes([&](int offset) SYCLONE_INLINE_LAMBDA { return whole(index + offset, lanes); },
+                    to + index);
+  const hn::Rebind<std::uint8_t, Tag> few;
+  for (; index < size; index += lanes)
+    hn::StoreN(
+        hn::TruncateTo(few, hn::BitCast(hn::RebindToUnsigned<Tag>(), whole(index, size - index))),
+        few, to + index, size - index);
+}
+
 /// A part of a product's result.
 struct Block {
   int batch;

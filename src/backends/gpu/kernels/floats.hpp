@@ -21,20 +21,21 @@ Floats<Width> unpack(const Bits& bits) {
   return convert_run<float>(sycl::bit_cast<Run<Stored, Width>>(bits));
 }
 
+template <int Width>
+void activate(const Activation& activation, Floats<Width>& values) {
+  activation.visit([&](const auto& function) {
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) values[lane] = function(values[lane]);
+  });
+}
+
 /// `Epilogue::operator()` on a quad, with the bias and the residual already loaded.
 inline Quad finish(const Epilogue& epilogue, Quad sums, const Quad& bias, const Quad& residual) {
-  const Activation& activation = epilogue.activation;
 #pragma unroll
   for (int lane = 0; lane < quad; ++lane) {
     sums[lane] = sums[lane] * epilogue.scale + bias[lane] + residual[lane];
   }
-  if (activation.kind == Activation::Kind::clamp) {
-#pragma unroll
-    for (float& sum : sums) sum = activation.clamp(sum);
-  } else if (activation.kind != Activation::Kind::none) {
-#pragma unroll
-    for (float& sum : sums) sum = activation(sum);
-  }
+  activate(epilogue.activation, sums);
   return sums;
 }
 

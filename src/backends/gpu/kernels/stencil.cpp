@@ -117,79 +117,9 @@ void run(const MaxPool<Taps>& kernel, const WorkItem& item) {
   });
 }
 
-template <int Stride>
-void run(const Depthwise<Stride>& kernel, const WorkItem& item) {
-  constexpr int taps = Depthwise<Stride>::taps;
-  constexpr int pixels = Depthwise<Stride>::pixels;
-  constexpr int span = (pixels - 1) * Stride + taps;
-  const StencilProblem& p = kernel.problem;
-  const Window& window = p.window;
-  std::uint32_t index = item.group_from_end() * stencil_group_size + item.thread();
-  if (index >= kernel.items) return;
-  const int channels = p.channels.value();
-  const int channel = kernel.quads.peel(index) * quad;
-  const int x = kernel.line_runs.peel(index) * pixels;
-  const int position = (static_cast<int>(index) * window.x.output.value() + x) * channels + channel;
-  const int top = window.y.output.peel(index) * window.y.stride - window.y.pad_before;
-  const int left = x * Stride - window.x.pad_before;
-
-  std::array<Quad, pixels> sums{};
-  visit_float(p.input.type, [&]<class Stored>(Stored) {
-    // The padding is read from the nearest pixel and dropped, as a branch would make each load wait
-    // for the one before it.
-    using Words = sycl::vec<std::uint32_t, sizeof(Stored)>;
-    std::array<std::array<Words, span>, taps> stored;
-#pragma unroll
-    for (int dy = 0; dy < taps; ++dy) {
-      const int line =
-          static_cast<int>(index) * window.y.input + sycl::clamp(top + dy, 0, window.y.input - 1);
-#pragma unroll
-      for (int dx = 0; dx < span; ++dx) {
-        const std::uint32_t pixel =
-            line * window.x.input + sycl::clamp(left + dx, 0, window.x.input - 1);
-        stored[dy][dx] =
-            *reinterpret_cast<const Words*>(p.input.as<Stored>() + (pixel * channels + channel));
-      }
-    }
-#pragma unroll
-    for (int dy = 0; dy < taps; ++dy) {
-      std::array<Quad, span> values;
-#pragma unroll
-      for (int dx = 0; dx < span; ++dx) {
-        const std::uint32_t kept =
-            window.y.contains(top + dy) && window.x.contains(left + dx) ? ~0U : 0;
-        values[dx] =
-            convert_run<float>(sycl::bit_cast<Run<Stored, quad>>(Words(stored[dy][dx] & kept)));
-      }
-#pragma unroll
-      for (int dx = 0; dx < taps; ++dx) {
-        const Quad weights =
-            load_run<quad>(p.weights.as<float>() + (dy * taps + dx) * channels + channel);
-#pragma unroll
-        for (int lane = 0; lane < pixels * quad; ++lane) {
-          float& sum = sums[lane / quad][lane % quad];
-          sum =
-              sycl::fma(values[lane / quad * Stride + dx][lane % quad], weights[lane % quad], sum);
-        }
-      }
-    }
-  });
-
-  const Epilogue& epilogue = p.epilogue;
-  const Quad bias = epilogue.bias != nullptr ? load_run<quad>(epilogue.bias + channel) : Quad{};
-#pragma unroll
-  for (int pixel = 0; pixel < pixels; ++pixel) {
-    if (x + pixel >= window.x.output.value()) break;
-    const int at = position + pixel * channels;
-    store_run(p.output, at,
-              finish(epilogue, sums[pixel], bias,
-                     epilogue.residual ? load_run<quad>(epilogue.residual, at) : Quad{}));
-  }
-}
-
 namespace {
-[[maybe_unused]] const bool has_stencil_kernels = register_kernels(
-    KernelList<Stencil<1>, Stencil<quad>, Depthwise<1>, Depthwise<2>, MaxPool<2>, MaxPool<3>>{});
+[[maybe_unused]] const bool has_stencil_kernels =
+    register_kernels(KernelList<Stencil<1>, Stencil<quad>, MaxPool<2>, MaxPool<3>>{});
 }
 
 }  // namespace syclone::gpu

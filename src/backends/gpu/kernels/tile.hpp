@@ -18,13 +18,19 @@ constexpr unsigned swizzled(unsigned row, unsigned chunk) {
   return row * row_chunks + (chunk ^ (row % row_chunks));
 }
 
+/// Of a product's operands. Device code has no table of dtypes.
+constexpr int element_bytes(DType type) {
+  if (type == DType::float32 || type == DType::int32) return 4;
+  return type == DType::float16 || type == DType::bfloat16 ? 2 : 1;
+}
+
 /// Has the first `threads` work-items of all groups bring the start of b into the cache, which they
 /// can do while the kernel before this one finishes.
 inline void prefetch_weights(const ProductProblem& p, const WorkItem& item, int threads) {
   constexpr std::int64_t line_bytes = 128;
   constexpr std::int64_t max_bytes = 8 << 20;
   const std::int64_t bytes =
-      (std::int64_t{p.n - 1} * p.b_row_stride + p.k()) * (p.b.type == DType::float32 ? 4 : 2);
+      (std::int64_t{p.n - 1} * p.b_row_stride + p.k()) * element_bytes(p.b.type);
 #pragma nounroll
   for (std::int64_t at = (std::int64_t{item.group()} * threads + item.thread()) * line_bytes;
        at < sycl::min(bytes, max_bytes); at += std::int64_t{item.groups()} * threads * line_bytes)

@@ -2,11 +2,12 @@
 #include "ops/nn/normalize.hpp"
 
 #include <algorithm>
-#include <functional>
 
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/lowerings/lines.hpp"
 #include "backends/gpu/lowerings/normalize.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
+#include "backends/gpu/norms.hpp"
 #include "backends/gpu/training.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
@@ -28,11 +29,36 @@ void launch_normalize(Emitter& emit, const ops::PendingNormalize& pending) {
   }
 }
 
-/// The order in which a view's axes lie in memory, outermost first.
-Axes memory_order(const Layout& layout) {
-  Axes order = all_axes(layout.rank());
-  std::ranges::stable_sort(order, std::greater(), [&](auto axis) { return layout.strides[axis]; });
-  return order;
+constexpr int max_short_runs = 4;
+
+int short_run_width(std::int32_t columns) {
+  return columns % 8 == 0 ? 8 : columns % quad == 0 ? quad : 1;
+}
+
+bool are_short_rows(const Target& target, const Lines& lines) {
+  return lines.inner == 1 && !target.sub_group_sizes.empty() &&
+         lines.length / short_run_width(lines.length) <=
+             max_short_runs * std::ranges::min(target.sub_group_sizes);
+}
+
+/// Many rows get small teams, whose work-items have several loads in flight. Few get large ones.
+template <int Width>
+void launch_short_rows(Emitter& emit, const ops::PendingNormalize& pending) {
+  constexpr std::int64_t items_per_unit = 1024;
+  const Target& target = emit.target();
+  const int runs = pending.outline.columns / Width;
+  const bool are_many =
+      std::int64_t{pending.outline.rows} * runs > items_per_unit * target.compute_units;
+  const int shift = std::min(
+      ceil_log2(are_many ? std::max(ceil_div(runs, max_short_runs), std::min(runs, 2)) : runs),
+      ceil_log2(std::ranges::min(target.sub_group_sizes)));
+  const auto launch = [&]<int Runs>(std::integral_constant<int, Runs>) {
+    emit.launch(
+        [=](Binder& bind) { return NormalizeShortRows<Width, Runs>{pending(bind), shift}; });
+  };
+  if (runs <= 1 << shift) return launch(std::integral_constant<int, 1>());
+  if (runs <= 3 << shift) return launch(std::integral_constant<int, 3>());
+  launch(std::integral_constant<int, max_short_runs>());
 }
 
 /// Normalises lines where they lie, and gives a result that lies in the same order.
@@ -44,6 +70,14 @@ std::optional<View> normalize_lines(const ops::Normalize& op, Lowering& lowering
   const Axes back = inverse_permutation(order);
   const Layout layout = given.transposed(order);
   const Lines lines = Lines::along(layout.shape, back.back());
+  if (are_short_rows(emit.target(), lines)) {
+    const ops::PendingNormalize pending(op, lowering);
+    const int width = short_run_width(lines.length);
+    (width == 1      ? launch_short_rows<1>
+     : width == quad ? launch_short_rows<quad>
+                     : launch_short_rows<8>)(emit, pending);
+    return pending.result;
+  }
   if (suits_row_teams(emit.target(), lines)) return std::nullopt;
 
   const View x = ops::make_dense(emit, lowering.input(0).with(layout), lowering.input(0).dtype);

@@ -9,6 +9,13 @@
 
 namespace syclone::gpu {
 
+Axes memory_order(const Layout& layout) {
+  Axes order = all_axes(layout.rank());
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::int64_t axis) { return std::abs(layout.strides[axis]); });
+  return order;
+}
+
 View stage(Emitter& emit, const View& view, DType dtype) {
   const std::int64_t width = vector_bytes / size_of(dtype);
   const std::int64_t columns = view.shape().back();
@@ -22,9 +29,7 @@ View stage(Emitter& emit, const View& view, DType dtype) {
   Layout column{vectors, Strides(vectors.size(), 0)};
   column.strides.back() = width;
   // Neighbouring work-items read neighbouring addresses, as their writes are wide anyway.
-  Axes order = all_axes(input.rank());
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::int64_t axis) { return std::abs(input.strides[axis]); });
+  const Axes order = memory_order(input);
 
   visit_float(dtype, [&]<class T>(T) {
     const portable::Stage<T> outline{{},

@@ -8,6 +8,9 @@
 
 namespace syclone::gpu {
 
+/// The order in which a layout's axes lie in memory, outermost first.
+Axes memory_order(const Layout& layout);
+
 /// A dense copy in `dtype`, whose rows are padded with zeros to whole vectors.
 View stage(Emitter& emit, const View& view, DType dtype);
 

@@ -152,15 +152,15 @@ void launch_attention(const ops::Attention* op, Lowering& lowering,
 /// session's precision must be 16 bits too, unless the attention is a decoder's.
 bool supports_attention(const ops::Attention& op, const Fit& fit) {
   return (is_half(fit.factor_type) || (op.has_ranges() && is_half(fit.dtype))) &&
-         ops::heads_fit(fit, max_depth, depth_unit);
+         ops::heads_fit(fit, max_depth);
 }
 
 View attend(const ops::Attention& op, Lowering& lowering) {
-  return ops::lower_attention(op, lowering, gpu::aligned_rows(lowering.factor_type()),
-                              [&](const ops::PendingAttention& pending) {
-                                launch_attention(op.has_ranges() ? nullptr : &op, lowering,
-                                                 pending);
-                              });
+  ops::RowFormat format = gpu::aligned_rows(lowering.factor_type());
+  format.unit = depth_unit;
+  return ops::lower_attention(op, lowering, format, [&](const ops::PendingAttention& pending) {
+    launch_attention(op.has_ranges() ? nullptr : &op, lowering, pending);
+  });
 }
 
 bool supports_cached_attention(const ops::CachedAttention& op, const Fit& fit) {

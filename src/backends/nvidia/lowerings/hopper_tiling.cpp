@@ -1,4 +1,6 @@
 // Chooses, sizes and launches `gpu::HopperGemm`.
+#include "backends/nvidia/lowerings/hopper_tiling.hpp"
+
 #include <algorithm>
 #include <array>
 
@@ -21,7 +23,15 @@ struct HopperTiling {
   bool is_light = false;  ///< Two work-groups fit a multiprocessor.
   std::int32_t splits = 1;
   Activation::Kind gate = Activation::Kind::none;
+
+  bool operator==(const HopperTiling&) const = default;
 };
+
+std::string to_string(const HopperTiling& tiling) {
+  return concat(tiling.is_light ? "light " : "", tiling.rows, "x", tiling.columns, " tiles",
+                tiling.in_turns ? " in turns" : "",
+                tiling.splits > 1 ? concat(", k in ", tiling.splits) : "");
+}
 
 constexpr std::array tilings{
     HopperTiling{.rows = 64, .columns = 64},
@@ -79,10 +89,13 @@ bool can_copy(const PendingProduct& product) {
     return batches.outermost == 0 && batches.axes[0].stride >= 0;
   };
   const std::optional<View>& residual = product.epilogue.residual();
+  const bool has_adjacent_groups =
+      p.batches == 1 || (p.a_batch.axes[0].stride == p.depth &&
+                         p.b_batch.axes[0].stride == std::int64_t{p.n} * p.b_row_stride);
   return is_even(p.a_batch) && is_even(p.b_batch) &&
          (p.a_row_stride > 0 || (p.m == 1 && !p.windowed)) && (p.b_row_stride > 0 || p.n == 1) &&
-         (!p.windowed || (p.batches == 1 && p.window.is_flat() && fits_tensor_map(p.window.x) &&
-                          fits_tensor_map(p.window.y))) &&
+         (!p.windowed || (has_adjacent_groups && p.window.is_flat() &&
+                          fits_tensor_map(p.window.x) && fits_tensor_map(p.window.y))) &&
          (!residual || has_aligned_rows(p, *residual));
 }
 
@@ -96,8 +109,8 @@ void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int resu
   if (s.keeps_b) budget -= s.steps * s.columns * gpu::row_bytes;
   const int slab_set_bytes = s.warps() * HopperSchedule::slab_bytes;
   const int wanted_stages = tiling.is_light ? 3 : tiling.in_turns ? 6 : 4;
-  const int wanted_slabs =
-      s.rows * s.columns * result_bytes * (s.in_turns ? 2 : 1) / slab_set_bytes;
+  const int wanted_slabs = s.rows * round_up(s.columns * result_bytes, gpu::row_bytes) *
+                           (s.in_turns ? 2 : 1) / slab_set_bytes;
   s.slabs = std::clamp((budget - wanted_stages * stage_bytes) / slab_set_bytes, 1, wanted_slabs);
   const std::int64_t all_steps = std::int64_t{ceil_div(s.tiles, s.clusters)} *
                                  (ceil_div(s.steps, s.splits) + s.residual_steps);
@@ -128,7 +141,7 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
       s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1));
   s.tap_steps = Divisor(count_tap_steps(product));
   s.steps = count_steps(product);
-  s.residual_steps = residual ? s.columns * bytes_of(*residual) / gpu::row_bytes : 0;
+  s.residual_steps = residual ? ceil_div(s.columns * bytes_of(*residual), gpu::row_bytes) : 0;
 
   // A small b that all multiprocessors read again and again would overload its few cache lines.
   const int budget =
@@ -158,7 +171,10 @@ double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
   const double step =
       std::max(area / 32, 2.3 * rows + 0.41 * columns + 20) + 0.46 * (rows + columns);
   const double products = step * ceil_div(count_steps(product), tiling.splits);
-  const double ending = 1500 + area / 128 * (product.epilogue.has_costly_activation() ? 22 : 10);
+  const double ending =
+      1500 +
+      area / 128 *
+          (product.epilogue.has_costly_activation() || bytes_of(product.c.value()) == 1 ? 22 : 10);
 
   const std::int64_t groups = count_tiles(p, tiling) * tiling.splits;
   const auto waves = static_cast<double>(ceil_div<std::int64_t>(groups, target.compute_units));
@@ -194,7 +210,8 @@ TensorMap map_windows(const ProductProblem& p, std::int32_t box_rows) {
   return {.kind = TensorMap::Kind::windows,
           .dtype = p.a.type,
           .data = p.a.data,
-          .extents = {p.depth, x.input, y.input, p.m / (x.output.value() * y.output.value())},
+          .extents = {std::int64_t{p.depth} * p.batches, x.input, y.input,
+                      p.m / (x.output.value() * y.output.value())},
           .strides = {pixel, pixel * x.input, pixel * x.input * y.input},
           .box_rows = box_rows,
           .first_origin = {-x.pad_before, -y.pad_before},
@@ -206,8 +223,8 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   gpu::HopperProduct product{.problem = p, .schedule = s};
   if (p.windowed) {
     product.a = map_windows(p, s.rows);
-    product.b =
-        map_matrices(p.b, {p.depth, p.n, p.window.taps()}, p.b_row_stride, p.depth, s.columns);
+    product.b = map_matrices(p.b, {p.depth, std::int64_t{p.n} * p.batches, p.window.taps()},
+                             p.b_row_stride, p.depth, s.columns);
   } else {
     product.a = map_matrices(p.a, {p.depth, p.m, p.batches}, p.a_row_stride,
                              p.a_batch.axes[0].stride, s.rows);
@@ -224,17 +241,30 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   return product;
 }
 
-template <int... Bands, int... Columns>
+template <int... Bands, int... Columns, bool OfBytes>
 void launch_instance(Emitter& emit, const PendingProduct& product, const HopperSchedule& s,
-                     KernelList<gpu::HopperGemm<Bands, Columns>...> /*instances*/) {
+                     const PendingBytes& bytes,
+                     KernelList<gpu::HopperGemm<Bands, Columns, OfBytes>...> /*instances*/) {
   const int bands = s.rows / HopperSchedule::band_rows / (s.in_turns ? 1 : s.warpgroups);
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
-    emit.launch([=](Binder& bind) { return Kernel{with_maps(product(bind), s)}; },
-                ops::work_of(product.outline));
+    emit.launch(
+        [=](Binder& bind) {
+          Kernel kernel{with_maps(product(bind), s)};
+          if (bytes) kernel.bytes = bytes(bind);
+          return kernel;
+        },
+        ops::work_of(product.outline));
   };
-  ((bands == Bands && s.columns == Columns ? launch(KernelList<gpu::HopperGemm<Bands, Columns>>{})
-                                           : void()),
+  ((bands == Bands && s.columns == Columns
+        ? launch(KernelList<gpu::HopperGemm<Bands, Columns, OfBytes>>{})
+        : void()),
    ...);
+}
+
+/// A slab is a whole row of local memory wide, so 8-bit results need tiles that fill it.
+bool suits_bytes(const PendingProduct& product, const HopperTiling& tiling) {
+  if (tiling.columns % gpu::row_bytes == 0) return true;
+  return tiling.columns == 64 && (bytes_of(product.c.value()) > 1 || product.outline.n <= 64);
 }
 
 /// The tilings that can compute a product that `can_copy`, with the likely fastest first.
@@ -244,17 +274,19 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, Act
   const ProductProblem& p = product.outline;
   const std::optional<View>& residual = product.epilogue.residual();
   const int steps = count_steps(product);
+  const bool has_bytes = bytes_of(product.b) == 1;
   for (HopperTiling tiling : tilings) {
     tiling.gate = gate;
     if (gate != Activation::Kind::none && tiling.columns % HopperSchedule::gated_columns != 0)
       continue;
+    if (has_bytes && !suits_bytes(product, tiling)) continue;
     // All the residual's steps must fit the ring when a turn is passed on.
     if (tiling.in_turns && residual) {
       const HopperSchedule s = schedule_of(product, tiling, target);
       if (s.residual_steps >= s.stages.value()) continue;
     }
     found.push_back(tiling);
-    if (tiling.in_turns || std::max(tiling.rows, tiling.columns) > 128) continue;
+    if (has_bytes || tiling.in_turns || std::max(tiling.rows, tiling.columns) > 128) continue;
     const std::int64_t tiles = count_tiles(p, tiling);
     const int capacity = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
@@ -274,14 +306,10 @@ class TiledOnHopper final : public gpu::VendorGemm {
  public:
   explicit TiledOnHopper(const HopperTiling& tiling) : tiling_(tiling) {}
 
-  [[nodiscard]] std::string name() const override {
-    return concat(tiling_.is_light ? "light " : "", tiling_.rows, "x", tiling_.columns, " tiles",
-                  tiling_.in_turns ? " in turns" : "",
-                  tiling_.splits > 1 ? concat(", k in ", tiling_.splits) : "");
-  }
+  [[nodiscard]] std::string name() const override { return to_string(tiling_); }
 
   void launch(Emitter& emit, const PendingProduct& product) const override {
-    launch_instance(emit, product, schedule_of(product, tiling_, emit.target()),
+    launch_instance(emit, product, schedule_of(product, tiling_, emit.target()), nullptr,
                     gpu::hopper_gemms{});
   }
 
@@ -317,4 +345,15 @@ std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
     gpu::vendor_gemms.add(sm90_kernels, list_hopper_gemms);
 
 }  // namespace
+
+void launch_byte_product(Emitter& emit, const PendingProduct& product, const PendingBytes& bytes) {
+  require(can_copy(product) && has_aligned_rows(product.outline, product.c.value()),
+          "internal error: the copy engine cannot read a quantised product");
+  const HopperTiling tiling = emit.choose(
+      ops::describe(product.outline, concat(product.b.dtype, " to ", product.c.value().dtype)),
+      list_hopper_tilings(product, Activation::Kind::none, emit.target()));
+  launch_instance(emit, product, schedule_of(product, tiling, emit.target()), bytes,
+                  gpu::hopper_byte_gemms{});
+}
+
 }  // namespace syclone::nvidia

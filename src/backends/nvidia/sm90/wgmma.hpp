@@ -105,13 +105,25 @@ void await_products() {
   }
 // clang-format on
 
-/// c += a b, over two chunks of k. Floats count as tf32.
+/// Names float8_e4m3fn.
+struct Float8 {
+  std::uint8_t bits;
+};
+
+/// c += a b, over two chunks of k. Floats count as tf32. With integers, `T` is the type of a, b is
+/// int8, and the bits of c are int32.
 template <class T, std::size_t Count>
 void wgmma(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_t b) {
   if constexpr (std::is_same_v<T, Float16>) {
     SYCLONE_FROM_MEMORY("k16.f32.f16.f16", "1, 1, 1, 0, 0;")
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     SYCLONE_FROM_MEMORY("k16.f32.bf16.bf16", "1, 1, 1, 0, 0;")
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    SYCLONE_FROM_MEMORY("k32.s32.u8.s8", "1;")
+  } else if constexpr (std::is_same_v<T, std::int8_t>) {
+    SYCLONE_FROM_MEMORY("k32.s32.s8.s8", "1;")
+  } else if constexpr (std::is_same_v<T, Float8>) {
+    SYCLONE_FROM_MEMORY("k32.f32.e4m3.e4m3", "1, 1, 1;")
   } else {
     SYCLONE_FROM_MEMORY("k8.f32.tf32.tf32", "1, 1, 1;")
   }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backends/cpu/conv/depthwise.hpp"
 #include "backends/cpu/kernel_set.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
@@ -25,7 +26,29 @@ std::optional<std::int32_t> destination_stride(const ops::Conv& conv, const Lowe
   return ops::even_stride(part->layout.axes(0, part->layout.rank() - 1));
 }
 
+/// A product would leave most lanes empty, so one vector holds several groups.
+std::optional<View> convolve_narrow_groups(const ops::Conv& conv, Lowering& lowering) {
+  const Shape image = ir::to_shape(lowering.operands()[0].shape);
+  const Window window = conv.sliding.window(image);
+  const std::int64_t width = image.back() / conv.groups;
+  if (conv.groups == 1 || conv.epilogue.quantization || conv.epilogue.has_column_scales ||
+      image.size() != 4 || lowering.shape().back() != image.back() || element_count(image) == 0 ||
+      !Depthwise::supports_groups(window, image.back(), width))
+    return std::nullopt;
+  const View filter = lowering.prepared(1, "narrow groups", [](Emitter& emit, const View& view) {
+    return ops::make_dense(emit, view.with(view.layout.transposed({1, 3, 2, 0})), DType::float32);
+  });
+  const ops::PendingStencil stencil(
+      lowering, {StencilProblem::Kind::weighted, window, filter, conv.epilogue}, DType::float32);
+  Emitter& emit = lowering.emitter();
+  emit.launch([=, threads = emit.target().compute_units](
+                  Binder& bind) { return Depthwise(stencil(bind), threads, to_int32(width)); },
+              {stencil.work().operations * static_cast<double>(width)});
+  return stencil.result;
+}
+
 View lower_conv(const ops::Conv& conv, Lowering& lowering) {
+  if (const auto result = convolve_narrow_groups(conv, lowering)) return *result;
   View image = lowering.input(0);
   const GemmLauncher launcher(lowering, conv.epilogue);
   ProductProblem problem = outline_conv(conv, lowering, launcher, image);

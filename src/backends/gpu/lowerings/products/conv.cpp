@@ -1,6 +1,7 @@
 // Convolution and its filter's gradient on a GPU.
 #include "ops/nn/conv.hpp"
 #include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/products/groups.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
 #include "backends/gpu/products.hpp"
 #include "device/lowerings.hpp"
@@ -54,6 +55,24 @@ bool fits_padding_mask(const Window& window) {
          GemmSchedule::max_mask_bits;
 }
 
+/// The result's part of a concatenation, if kernels can store that in vectors. If it is only
+/// misaligned, rows with gaps that align them, as a copy must follow anyway. Kernels read a
+/// residual with the result's strides, which rules out both.
+View place_pixels(const ops::Conv& conv, Lowering& lowering) {
+  const std::optional<View> part = lowering.destination();
+  if (!part || conv.epilogue.has_residual) return lowering.allocate_result();
+  const std::int64_t width = vector_bytes / size_of(part->dtype);
+  const std::int64_t last = part->layout.rank() - 1;
+  const auto stride = ops::even_stride(part->layout.axes(0, last));
+  if (stride >= part->shape().back() && *stride % width == 0 && part->is_aligned() &&
+      part->layout.strides.back() == 1)
+    return *part;
+  Extents shape = part->shape();
+  shape.back() = round_up(shape.back(), width);
+  const View rows = lowering.emitter().allocate(part->dtype, shape);
+  return rows.with(rows.layout.sliced(last, 0, part->shape().back()));
+}
+
 View lower_conv(const ops::Conv& conv, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   View image = lowering.input(0);
@@ -69,7 +88,15 @@ View lower_conv(const ops::Conv& conv, Lowering& lowering) {
     image = ops::write_padding(emit, image, window, image.layout.rank() - 2,
                                ops::zero(emit, lowering.factor_type()));
   }
-  return conv.lower_by_gemm(lowering, image, window);
+  if (conv.groups > 1) return convolve_groups(conv, lowering, image, window);
+  const auto launcher = ops::ProductLauncher::make(lowering, conv.epilogue);
+  ProductProblem problem = conv.outline(lowering, *launcher, image, window);
+  View result = place_pixels(conv, lowering);
+  if (problem.m > 1)
+    problem.c_row_stride =
+        ops::even_stride(result.layout.axes(0, result.layout.rank() - 1)).value();
+  launcher->launch(problem, image, conv.right_factor(result.layout.rank()), result);
+  return result;
 }
 
 [[maybe_unused]] const bool has_conv =

@@ -9,6 +9,7 @@
 #include "backends/gpu/products.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/kernels/visit_float.hpp"
+#include "ops/nn/conv.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -162,9 +163,12 @@ class GemmLauncher final : public ops::ProductLauncher {
 
   [[nodiscard]] View rows(Emitter& emit, const View& view, bool is_image) const override {
     const DType type = lowering_.factor_type();
-    if (is_image && !view.layout.is_dense()) return stage(emit, view, type);
-    const View aligned = align_rows(emit, view, type);
-    return is_image ? ops::make_dense(emit, aligned, type) : aligned;
+    if (!is_image) return align_rows(emit, view, type);
+    // Pixels may have gaps between them, as in a part of a concatenation.
+    const Layout pixels = view.layout.axes(0, view.layout.rank() - 2);
+    const bool is_even =
+        view.layout.is_dense() || (view.shape().end()[-2] == 1 && ops::even_stride(pixels) > 0);
+    return is_even ? align_rows(emit, view, type) : stage(emit, view, type);
   }
 
   void launch(ProductProblem outline, const View& a, const ops::RightFactor& factor,
@@ -211,7 +215,8 @@ class GemmLauncher final : public ops::ProductLauncher {
           b = ops::split_axis(b, n_axis, panels);
           Axes order = all_axes(b.layout.rank());
           std::rotate(order.begin() + n_axis + 1, order.begin() + n_axis + 2, order.end());
-          return rows(emit, b.with(b.layout.transposed(order)), true);
+          return ops::make_dense(emit, rows(emit, b.with(b.layout.transposed(order)), true),
+                                 DType::float32);
         });
     factor.describe(product.b, factor.tap_axes + 2, p);
 

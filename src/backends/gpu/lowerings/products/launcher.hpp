@@ -38,7 +38,8 @@ struct ProductTraits {
 bool launch_product(Emitter& emit, const ops::PendingProduct& product, const ProductTraits& traits,
                     bool allows_tf32);
 
-/// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them.
+/// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them. The
+/// last step of a tap may read the next group's channels, and multiply them by zeros.
 extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const ProductTraits&,
                                        const Target&)>
     vendor_gemms;

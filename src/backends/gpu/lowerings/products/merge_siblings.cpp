@@ -17,9 +17,9 @@ using ir::NodeId;
 using ir::Value;
 
 /// For each product that can be merged, all those that it can be merged with, itself included. They
-/// have weights on the right, the same left factor and scale, and at most a bias.
+/// have weights on the right, the same left factor, zero point and scale, and at most a bias.
 std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
-  std::map<std::tuple<NodeId, float, bool>, std::vector<NodeId>> families;
+  std::map<std::tuple<NodeId, float, bool, DType, double>, std::vector<NodeId>> families;
   const std::vector<int> uses = graph.use_counts();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
@@ -33,8 +33,11 @@ std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
                       right.shape[1].value() % 8 == 0 &&
                       std::all_of(node.inputs.begin() + 1, node.inputs.end(),
                                   [&](NodeId input) { return graph[input].is_fixed(); });
-    if (fits && !epilogue.has_residual && epilogue.activation.kind == Activation::Kind::none)
-      families[{node.inputs[0], epilogue.scale, epilogue.has_bias}].push_back(id);
+    const auto zero_point = epilogue.quantization ? graph[node.inputs[2]].scalar() : 0;
+    if (fits && zero_point && !epilogue.has_residual &&
+        epilogue.activation.kind == Activation::Kind::none)
+      families[{node.inputs[0], epilogue.scale, epilogue.has_bias, right.dtype, *zero_point}]
+          .push_back(id);
   }
   std::map<NodeId, std::vector<NodeId>> siblings;
   for (const auto& [common, members] : families) {
@@ -48,7 +51,7 @@ std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
   return siblings;
 }
 
-ir::Graph merge_sibling_products(const ir::Graph& graph) {
+ir::Graph merge_sibling_products(const ir::Graph& graph, Precision /*precision*/) {
   const auto siblings = find_siblings(graph);
   std::map<NodeId, Value> merged;
   return passes::rewrite(graph, [&](const passes::Site& site) -> Value {
@@ -61,7 +64,7 @@ ir::Graph merge_sibling_products(const ir::Graph& graph) {
       for (std::size_t operand = 1; operand < site.operands().size(); ++operand) {
         std::vector<Value> parts;
         for (const NodeId id : members) parts.push_back(site.image(graph[id].inputs[operand]));
-        operands.push_back(ops::join(parts, -1));
+        operands.push_back(parts.front().rank() == 0 ? parts.front() : ops::join(parts, -1));
       }
       whole = operands.front().graph().add(site.node().op, operands);
     }

@@ -1,20 +1,16 @@
-// Moves products of quantised values onto the integer kernels.
-#include <algorithm>
+#include "passes/quantized.hpp"
+
 #include <cmath>
 
-#include "backends/cpu/lowerings/products/passes.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/elementwise/quantized.hpp"
 #include "ops/linalg/integer_product.hpp"
-#include "passes/rewrite.hpp"
 
-namespace syclone::cpu {
+namespace syclone::passes {
 namespace {
 
-using ir::Value;
 using ops::is;
-using passes::Site;
 
 /// Longer sums of 8-bit products might not fit an int32.
 constexpr std::int64_t max_terms = 1 << 15;
@@ -46,13 +42,14 @@ std::optional<Dequantized> read_dequantized(Value value) {
       arrange(scale)};
 }
 
-Value multiply_quantized(const ops::Product& product, Value left, Value right) {
+Value multiply_quantized(const ops::Product& product, Value left, Value right,
+                         const QuantizedFilter& is_supported) {
   const auto a = read_dequantized(left);
   const auto b = read_dequantized(right);
   if (!a || !b || (a->scale && ir::product(a->scale.shape()) != 1)) return {};
   auto coded = ops::quantized_product(product, a->factor, b->factor);
   Value scales = ops::per_column(product, right, b->scale ? b->scale : ops::like(right, 1));
-  if (!coded || !scales ||
+  if (!coded || !scales || !is_supported(product, coded->first, b->factor.quantized.type()) ||
       ir::product(right.shape()).value() / scales.shape()[0].value() > max_terms)
     return {};
   auto& [epilogue, operands] = *coded;
@@ -68,42 +65,6 @@ std::optional<double> peel_number(const Site& site, Value& value, Fn fn) {
   const auto number = value.input(1).scalar();
   if (number) value = value.input(0);
   return number;
-}
-
-/// `value / step` is rounded, and lies between `lowest` and `highest` before `zero_point` is added.
-struct Quantizing {
-  Value value;
-  DType type;
-  double step;
-  double zero_point;
-  double lowest;
-  double highest;
-
-  [[nodiscard]] float bound(double limit) const {
-    return static_cast<float>(std::clamp(limit / step, lowest, highest));
-  }
-};
-
-std::optional<Quantizing> read_quantizing(const Site& site) {
-  const DType type = site.node().type.dtype;
-  if (site.node().as<ops::Elementwise>() == nullptr ||
-      site.node().as<ops::Elementwise>()->fn != Fn::identity || !ops::is_byte_integer(type))
-    return std::nullopt;
-  Value value = site.operands().front();
-  const auto highest = peel_number(site, value, Fn::minimum);
-  const auto lowest = peel_number(site, value, Fn::maximum);
-  const double zero_point = peel_number(site, value, Fn::add).value_or(0);
-  const auto [least, most] = ops::integer_range(type);
-  if (lowest != least || highest != most ||
-      std::clamp(std::floor(zero_point), least, most) != zero_point || !is(value, Fn::round) ||
-      site.uses(value) != 1) {
-    return std::nullopt;
-  }
-  value = value.input(0);
-  const double step = peel_number(site, value, Fn::div).value_or(1);
-  if (value.dtype() != DType::float32 || site.uses(value) != 1 || !std::isnormal(step) || step < 0)
-    return std::nullopt;
-  return Quantizing{value, type, step, zero_point, least - zero_point, most - zero_point};
 }
 
 Value rebuild(Value old, ops::EpilogueSpec epilogue, const std::vector<Value>& operands,
@@ -130,32 +91,14 @@ Value quantize_product(const Quantizing& to) {
   return rebuild(to.value, epilogue, operands, to);
 }
 
-/// Quantised values with one scale and one zero point, both known.
-struct Term {
-  Value quantized;
-  double scale;
-  double zero_point;
-  bool has_one_user;
-};
-
-std::optional<Term> read_term(const Site& site, Value value) {
-  const auto found = value.as<ops::Transpose>() == nullptr ? read_dequantized(value) : std::nullopt;
-  if (!found || !ops::is_byte_integer(found->factor.quantized.dtype())) return std::nullopt;
-  const auto scale = found->scale ? found->scale.scalar() : 1;
-  const auto zero_point = found->factor.zero_point ? found->factor.zero_point.scalar() : 0;
-  if (!scale || !zero_point) return std::nullopt;
-  while (site.uses(value) == 1 && value != found->factor.quantized) value = value.input(0);
-  return Term{found->factor.quantized, *scale, *zero_point, site.uses(value) == 1};
-}
-
 /// Makes a product that quantises its result add a quantised residual to that.
 Value quantize_sum(const Site& site, const Quantizing& to) {
   Value sum = to.value;
   const double floor = peel_number(site, sum, Fn::maximum).value_or(-HUGE_VAL);
   if (!is(sum, Fn::add) || site.uses(sum) != 1 || std::isnan(floor)) return {};
   for (const std::size_t side : {1, 0}) {
-    const auto own = read_term(site, sum.input(side));
-    const auto other = read_term(site, sum.input(1 - side));
+    const auto own = read_quantized_term(site, sum.input(side));
+    const auto other = read_quantized_term(site, sum.input(1 - side));
     const auto* product = own ? own->quantized.as<ops::Product>() : nullptr;
     if (!own || !other || product == nullptr || !own->has_one_user ||
         other->quantized.shape() != own->quantized.shape())
@@ -178,19 +121,53 @@ Value quantize_sum(const Site& site, const Quantizing& to) {
 
 }  // namespace
 
-ir::Graph recognise_integer_products(const ir::Graph& graph) {
-  return passes::rewrite(graph, [](const Site& site) -> Value {
+std::optional<Quantizing> read_quantizing(const Site& site) {
+  const DType type = site.node().type.dtype;
+  if (site.node().as<ops::Elementwise>() == nullptr ||
+      site.node().as<ops::Elementwise>()->fn != Fn::identity || !ops::is_byte_integer(type))
+    return std::nullopt;
+  Value value = site.operands().front();
+  const auto highest = peel_number(site, value, Fn::minimum);
+  const auto lowest = peel_number(site, value, Fn::maximum);
+  const double zero_point = peel_number(site, value, Fn::add).value_or(0);
+  const auto [least, most] = ops::integer_range(type);
+  if (lowest != least || highest != most ||
+      std::clamp(std::floor(zero_point), least, most) != zero_point || !is(value, Fn::round) ||
+      site.uses(value) != 1) {
+    return std::nullopt;
+  }
+  value = value.input(0);
+  const double step = peel_number(site, value, Fn::div).value_or(1);
+  if (value.dtype() != DType::float32 || site.uses(value) != 1 || !std::isnormal(step) || step < 0)
+    return std::nullopt;
+  return Quantizing{value, type, step, zero_point, least - zero_point, most - zero_point};
+}
+
+std::optional<QuantizedTerm> read_quantized_term(const Site& site, Value value) {
+  const auto found = value.as<ops::Transpose>() == nullptr ? read_dequantized(value) : std::nullopt;
+  if (!found || !ops::is_byte_integer(found->factor.quantized.dtype())) return std::nullopt;
+  const auto scale = found->scale ? found->scale.scalar() : 1;
+  const auto zero_point = found->factor.zero_point ? found->factor.zero_point.scalar() : 0;
+  if (!scale || !zero_point) return std::nullopt;
+  while (site.uses(value) == 1 && value != found->factor.quantized) value = value.input(0);
+  return QuantizedTerm{found->factor.quantized, *scale, *zero_point, site.uses(value) == 1};
+}
+
+ir::Graph recognise_integer_products(const ir::Graph& graph, const QuantizedFilter& is_supported) {
+  return rewrite(graph, [&](const Site& site) -> Value {
     const std::vector<Value>& operands = site.operands();
     if (const auto* exact = site.node().as<ops::IntegerProduct>())
       return operands.front().graph().add(exact->product, operands);
     const auto* product = site.node().as<ops::Product>();
-    if (product == nullptr || site.node().type.dtype != DType::float32) return {};
-    return multiply_quantized(*product, operands[0], operands[1]);
+    if (product == nullptr || product->epilogue.quantization ||
+        site.node().type.dtype != DType::float32)
+      return {};
+    return multiply_quantized(*product, operands[0], operands[1], is_supported);
   });
 }
 
 ir::Graph fuse_quantizing(const ir::Graph& graph) {
-  return passes::rewrite(graph, [](const Site& site) {
+  return rewrite(graph, [](const Site& site) {
     const auto to = read_quantizing(site);
     if (!to) return Value();
     const Value product = quantize_product(*to);
@@ -198,4 +175,4 @@ ir::Graph fuse_quantizing(const ir::Graph& graph) {
   });
 }
 
-}  // namespace syclone::cpu
+}  // namespace syclone::passes

@@ -1,0 +1,152 @@
+// The ring of stages through which `HopperGemm` gets its operands, and how one work-item fills it.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/nvidia/products.hpp"
+#include "backends/nvidia/sm90/tma.hpp"
+
+namespace syclone::gpu::gemm {
+
+using hopper::Barrier;
+using hopper::Corner;
+
+/// A position in the ring. A stage is "full" once it has arrived, and "free" once it has been read.
+class Ring {
+ public:
+  Ring(const HopperSchedule& schedule, std::uint32_t memory)
+      : schedule_(schedule), memory_(memory), barriers_(memory + schedule.barriers_offset()) {}
+
+  void initialize() {
+    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1);
+    for (Ring ring = *this; ring.lap_ == 0; ring.advance()) {
+      ring.full().initialize(1);
+      ring.free().initialize(readers);
+    }
+    Barrier::publish_initialized();
+  }
+
+  [[nodiscard]] std::uint32_t a(int row) const {
+    return memory_ + (stage_ * schedule_.rows + row) * row_bytes;
+  }
+  [[nodiscard]] std::uint32_t b(int step) const {
+    return memory_ + schedule_.b_offset() +
+           (schedule_.keeps_b ? step : stage_) * schedule_.columns * row_bytes;
+  }
+  [[nodiscard]] Barrier free() const {
+    return {full().address + HopperSchedule::stage_barrier_bytes / 2};
+  }
+
+  /// Waits until the stage can take `bytes`, and gives the barrier that they must signal.
+  [[nodiscard]] Barrier reserve(int bytes) const {
+    free().wait(~lap_ & 1);
+    full().arrive_and_expect(bytes);
+    return full();
+  }
+
+  void await() const { full().wait(lap_ & 1); }
+
+  void advance() {
+    if (++stage_ < schedule_.stages.value()) return;
+    stage_ = 0;
+    ++lap_;
+  }
+
+  void skip(int steps) {
+    std::uint32_t laps = stage_ + steps;
+    stage_ = schedule_.stages.peel(laps);
+    lap_ += laps;
+  }
+
+ private:
+  [[nodiscard]] Barrier full() const {
+    return {barriers_ + stage_ * HopperSchedule::stage_barrier_bytes};
+  }
+
+  const HopperSchedule& schedule_;
+  std::uint32_t memory_;
+  std::uint32_t barriers_;
+  int stage_ = 0;
+  std::uint32_t lap_ = 0;
+};
+
+/// A work-group's tiles, and its part of each.
+struct Share {
+  Share(const HopperSchedule& schedule, std::uint32_t group) {
+    const int shift = sycl::ctz(schedule.splits);
+    first_tile = static_cast<int>(group >> shift);
+    split = static_cast<int>(group) & (schedule.splits - 1);
+    first_step = (split * schedule.steps) >> shift;
+    steps = (((split + 1) * schedule.steps) >> shift) - first_step;
+    residual_steps = split == 0 ? schedule.residual_steps : 0;
+  }
+
+  [[nodiscard]] Corner locate(const HopperSchedule& schedule, std::uint32_t tile) const {
+    std::uint32_t stripe = schedule.batch_tiles.peel(tile);
+    std::uint32_t column = schedule.stripe_tiles.peel(stripe);
+    const Divisor height = static_cast<int>(stripe) == schedule.last_stripe
+                               ? schedule.last_height
+                               : schedule.stripe_height;
+    const int row = static_cast<int>(stripe) * schedule.stripe_height.value() + height.peel(column);
+    return {static_cast<int>(column) * schedule.columns, row * schedule.rows,
+            static_cast<int>(tile)};
+  }
+
+  int first_tile;
+  int split;
+  int first_step;
+  int steps;
+  int residual_steps;
+};
+
+inline int row_elements(DType type) { return row_bytes / element_bytes(type); }
+
+inline void load_factors(const HopperProduct& product, const Share& share, const Corner& tile,
+                         bool needs_b, Ring& ring) {
+  const ProductProblem& p = product.problem;
+  const HopperSchedule& schedule = product.schedule;
+  const int a_batch = p.a_batch.axes[0].stride != 0 ? tile.batch : 0;
+  // A convolution's maps hold its groups side by side, as their third axis counts the taps.
+  const int b_batch = p.b_batch.axes[0].stride != 0 && !p.windowed ? tile.batch : 0;
+  const int column = tile.column + (p.windowed ? tile.batch * p.n : 0);
+
+  const Window::Point origin = p.window.origin(tile.row);
+  std::uint32_t tap = share.first_step;
+  int channel = schedule.tap_steps.peel(tap) * row_elements(p.a.type);
+  Window::Point shift = p.window.shift(tap);
+#pragma nounroll
+  for (int step = 0; step < share.steps; ++step, ring.advance()) {
+    const Barrier full =
+        ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
+    if (p.windowed) {
+      hopper::load_taps(ring.a(0), product.a, origin, shift, tile.batch * p.depth + channel, full);
+    } else {
+      hopper::load_box(ring.a(0), product.a, {channel, tile.row, a_batch}, full);
+    }
+    if (needs_b)
+      hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)},
+                       full);
+    channel += row_elements(p.a.type);
+    if (channel >= p.depth) {
+      channel = 0;
+      shift = p.window.shift(++tap);
+    }
+  }
+}
+
+inline void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
+  const HopperSchedule& schedule = product.schedule;
+#pragma nounroll
+  for (int tile = share.first_tile; tile < schedule.tiles; tile += schedule.clusters) {
+    Corner corner = share.locate(schedule, tile);
+    load_factors(product, share, corner, !schedule.keeps_b || tile == share.first_tile, ring);
+#pragma nounroll
+    for (int step = 0; step < share.residual_steps; ++step, ring.advance()) {
+      hopper::load_box(ring.a(0), product.residual, corner,
+                       ring.reserve(schedule.rows * row_bytes));
+      corner.column += row_elements(product.problem.epilogue.residual.type);
+    }
+  }
+}
+
+}  // namespace syclone::gpu::gemm
