@@ -5,7 +5,6 @@ A speed is the peer's time over Syclone's, round by round: above 1, Syclone is f
 
 import argparse
 import json
-import multiprocessing
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -74,11 +73,9 @@ def main() -> int:
 
     rows: list[Row] = []
     all_ran = True
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["bench.compare"])
     with (
         tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool,
+        ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool,
     ):
         jobs = {
             pool.submit(run_model, name, options, Path(folder)): name for name in options.models

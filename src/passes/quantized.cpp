@@ -1,6 +1,7 @@
 #include "passes/quantized.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
@@ -54,6 +55,7 @@ Value multiply_quantized(const ops::Product& product, Value left, Value right,
     return {};
   auto& [epilogue, operands] = *coded;
   epilogue.quantization.value().result = DType::float32;
+  scales = scales * std::exchange(epilogue.scale, 1);
   operands.push_back(a->scale ? scales * ops::as_scalar(a->scale) : scales);
   return left.graph().add(product.with(epilogue), operands);
 }

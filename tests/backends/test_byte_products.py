@@ -1,5 +1,7 @@
 """Products of 8-bit integers and floats, in the shapes that tensor cores and dot products take."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -16,12 +18,13 @@ def codes(draw, shape, dtype):
     return draw.rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
-def run(device, net, *outputs, precision="fp32"):
-    """Gives the outputs. On Hopper, each product must have taken bytes."""
+def run(device, net, *outputs, precision="fp32", products=1):
+    """Gives the outputs. On Hopper, so many products must have taken bytes."""
     session = syclone.Session(net.model(*outputs), device, precision=precision)
     found = session.run(None, net.feeds)
-    for name in session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels:
-        assert "HopperGemm" not in name or "true" in name
+    if any(info.name == device and "capability 9.0" in info.description for info in syclone.devices()):
+        kernels = session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
+        assert sum(bool(re.search("HopperGemm<.*true", name)) for name in kernels) == products
     return found
 
 
@@ -118,7 +121,7 @@ def test_quantised_depthwise(device, dtype, channels, taps, stride):
     y = net.QuantizeLinear(net.Relu(y), np.float32(0.033), zeros[1])
     sums = convolve(x.astype("d") - zeros[0], filters, groups=channels, stride=stride, padding=1)
     wanted = quantize(np.maximum(sums * 0.02 * 0.0031 + bias[:, None, None], 0), 0.033, zeros[1])
-    assert_same_but_for_ties(run(device, net, y)[0], wanted)
+    assert_same_but_for_ties(run(device, net, y, products=0)[0], wanted)
 
 
 @pytest.mark.parametrize(("rows", "hidden"), [(3, 48), (300, 400), (9000, 512)])
@@ -140,6 +143,6 @@ def test_a_float8_perceptron(device, rows, hidden, has_channel_scales):
     first = net.input(x)
     y, wanted = layer(first, x, hidden, np.float32(0.5))
     y, wanted = layer(net.Relu(y), np.maximum(wanted, 0), 32, np.float32(1 / 16))
-    (found,) = run(device, net, net.Add(y, first), precision="fp16")
+    (found,) = run(device, net, net.Add(y, first), precision="fp16", products=2)
     # Tensor cores add float8 products with about the digits of fp16.
     assert_close(found, (wanted + x).astype("f"), 1e-3)

@@ -179,3 +179,16 @@ def test_large_sums_of_narrow_results_stay_wide(check, ending):
     if ending == "squares":
         y = net.ReduceSum(net.Mul(y, y), [1])
     check(net, y, precision="fp16", tolerance=1e-6)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("gate", ["Sigmoid", "HardSigmoid", "Exp"])
+@pytest.mark.parametrize("size", [3, 14])
+def test_squeeze_and_excitation(check, size, gate, precision):
+    draw, net = Draw(size), Net()
+    x = net.input(draw.array([3, 40, size, size]), ["batch", 40, size, size])
+    y = net.Relu(net.Conv(net.GlobalAveragePool(x), draw.array([10, 40, 1, 1]) / 6))
+    y = getattr(net, gate)(net.Conv(y, draw.array([40, 10, 1, 1]) / 3, draw.array([40])))
+    y = net.Conv(net.Mul(x, y), draw.array([40, 40, 1, 1]) / 6, draw.array([40]))
+    tolerance = HALF_TOLERANCE if precision == "fp16" else None
+    check(net, net.Relu(net.Add(y, x)), precision=precision, tolerance=tolerance)

@@ -1,10 +1,12 @@
 """Reshapes, transposes and concatenations copy only where they must, and keep the results."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
+import syclone
 from networks import Draw, Net
 
 
@@ -111,3 +113,33 @@ def test_a_dense_block_grows_in_place(check, growth, precision):
 
     added = count_kernels(4) - count_kernels(2)
     assert added <= (2 if growth == 32 else 14)
+
+
+def test_a_roll_along_two_axes_copies_each_element_once(device):
+    net = Net()
+    x = Draw(0).array([2, 14, 14, 32])
+    y = net.input(x)
+    for axis in (1, 2):
+        y = net.Concat(net.Slice(y, [3], [99], [axis]), net.Slice(y, [0], [3], [axis]), axis=axis)
+    session = syclone.Session(net.model(y), device)
+    np.testing.assert_array_equal(session.run(None, net.feeds)[0], np.roll(x, (-3, -3), (1, 2)))
+    assert sum(kernel.bytes for kernel in session.profile(net.feeds, 1).kernels) == 2 * x.nbytes
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [4, 6, 16])
+def test_enlarged_images_are_written_into_their_concatenation(check, channels, precision):
+    draw, net = Draw(0), Net()
+    parts = [
+        net.Resize(
+            pointwise(net, draw, net.input(draw.array([2, 8, size, size])), 8, channels),
+            *("", "", [2, channels, 12, 12]),
+            mode="linear",
+        )
+        for size in (3, 6)
+    ]
+    y = pointwise(net, draw, net.Concat(*parts, axis=1), 2 * channels, 8)
+    launched = check(net, y, precision=precision, tolerance=4e-3 if precision == "fp16" else None)
+    if channels == 16:
+        *_, last = (n for n, name in enumerate(launched) if re.search("Blend|Interpolate", name))
+        assert "Gemm" in launched[last + 1]

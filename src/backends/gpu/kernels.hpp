@@ -59,7 +59,7 @@ struct Stencil : StencilProblem {
 template <class Stored, int Taps, int Stride, int Pixels>
 struct Depthwise {
   /// So many lines of the window, whose height it must divide, are loaded at once.
-  static constexpr int lines = Taps == 3 ? 3 : 1;
+  static constexpr int lines = Taps == 3 && Pixels < 8 ? 3 : 1;
 
   StencilProblem problem;
   Divisor quads{problem.channels.value() / quad};

@@ -18,6 +18,17 @@ struct Blend final : ir::Op {
     return type;
   }
 
+  /// Whether the result is some channels of a wider image, in whole vectors.
+  [[nodiscard]] bool suits_destination(const Lowering& lowering) const {
+    const std::optional<View> part = lowering.destination();
+    if (!part || axis == part->layout.rank() - 1 || !part->is_aligned()) return false;
+    const std::int64_t width = vector_bytes / size_of(part->dtype);
+    Extents whole = part->shape();
+    whole.back() = part->layout.strides.end()[-2];
+    return part->layout.strides == dense_strides(whole) && whole.back() % width == 0 &&
+           part->shape().back() % width == 0;
+  }
+
   View lower(Lowering& lowering) const override {
     const DType dtype = wide_type(lowering.type().dtype);
     // Where each point has taps of its own, many planes read them best side by side.
@@ -33,8 +44,11 @@ struct Blend final : ir::Op {
                          : dense_input(lowering, 0);
     const View positions = dense_input(lowering, 1);
     const View weights = dense_input(lowering, 2, dtype);
-    const View result =
-        lowering.emitter().allocate(lowering.storage(), permute(lowering.shape(), order));
+    const bool is_placed = !turns && suits_destination(lowering);
+    const View result = is_placed
+                            ? lowering.place_result()
+                            : lowering.emitter().allocate(lowering.storage(), permute(lowering.shape(), order));
+    const std::int64_t inner = x.layout.axes(along + 1, x.layout.rank()).size();
     const Divisor outer_per_batch(x.layout.axes(positions.layout.rank() - 2, along).size());
     visit_wide(dtype, [&]<class T>(T) {
       lowering.emitter().launch(
@@ -43,13 +57,15 @@ struct Blend final : ir::Op {
                                             bind.read(positions).as<std::int64_t>(),
                                             bind.read(weights).as<T>(),
                                             bind.write(result),
-                                            Divisor(result.layout.strides[along]),
+                                            Divisor(inner),
                                             Divisor(result.shape()[along]),
                                             outer_per_batch,
                                             static_cast<std::int32_t>(x.shape()[along]),
                                             static_cast<std::int32_t>(positions.shape().back()),
                                             takes_maximum,
-                                            static_cast<std::uint32_t>(result.layout.size())};
+                                            static_cast<std::uint32_t>(result.layout.size()),
+ Divisor(is_placed ? result.shape().back() : inner),
+ to_int32(is_placed ? result.layout.strides.end()[-2] : inner)};
             if constexpr (std::is_same_v<T, float>) return tuned_blend.or_portable(target, kernel);
             return Launch(kernel);
           });

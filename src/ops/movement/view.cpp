@@ -225,6 +225,19 @@ struct Slice final : ViewOp {
     return {unslice(p.seed(), p.operand(1), p.operand(2), axes, steps, shape_of(p.operand(0)))};
   }
 
+  /// A roll along one axis joins two slices. Cutting those has one along several axes copy once.
+  [[nodiscard]] Value simplified(const Values& operands) const override {
+    const Value x = operands[0];
+    const auto joined = x.node().op->joined_axis();
+    Values parts = x.inputs();
+    const auto is_slice = [](Value part) { return part.as<Slice>() != nullptr; };
+    if (!joined || std::ranges::count(axes, *joined) != 0 || x.type().elements ||
+        !std::ranges::all_of(parts, is_slice))
+      return {};
+    for (Value& part : parts) part = slice(part, operands[1], operands[2], axes, steps);
+    return join(parts, *joined);
+  }
+
   /// A range that moves from run to run is gathered.
   [[nodiscard]] Value padded(ir::Padding& padding) const override {
     Value x = padding.operand(0);

@@ -142,7 +142,7 @@ Finish make_finish(const Gemm& gemm, const Block& block) {
                 .clamps = epilogue.activation.kind == Activation::Kind::clamp,
                 .lowest = epilogue.activation.lowest,
                 .highest = epilogue.activation.highest};
-  if (holds_quads(gemm.words)) {
+  if (holds_quads(gemm.words) && zero_point_in_quads(gemm.quantized) != 0) {
     finish.column_sums = reinterpret_cast<const std::int32_t*>(find_panels(gemm, block, p.k()));
     finish.a_zero_point = zero_point_in_quads(gemm.quantized);
   }
@@ -198,10 +198,12 @@ void run_gemm(const Gemm& gemm, std::int64_t task) {
   const ProductProblem& p = gemm.problem;
   const Block block = find_block(gemm, task);
   const std::int64_t row = block.first_row;
+  constexpr std::int64_t cached_words = 1 << 13;
+  const bool is_cached = holds_quads(gemm.words) && std::int64_t{p.n} * p.k() <= cached_words;
   multiply_block(gemm, block,
                  p.a.as<float>() + p.a_batch(block.batch) + (p.windowed ? 0 : row * p.a_row_stride),
                  size_of(p.c.type) == 1 ? nullptr : p.c.as<float>() + position_in_c(p, block, 0),
-                 find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
+                 is_cached ? nullptr : find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
 }
 
 int get_panel_width() { return panel; }

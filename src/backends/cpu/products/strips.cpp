@@ -181,8 +181,28 @@ HWY_INLINE void prefetch_tile(const float* row, std::int64_t stride) {
     prefetch(row, Vectors * lanes);
 }
 
-template <Words W, bool Prefetches, int Rows, int Vectors>
-HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel) {
+/// Only `count` lanes of its last vector lie inside c.
+template <Words W, int Rows, int Vectors>
+HWY_INLINE void store_ragged_tile(const Strips& s, const Place& at, Registers<Rows, Vectors>& sums,
+                                  int count) {
+  const auto store_part = [&]<int Width>(Registers<Rows, Width> part, int first,
+                                         int filled) SYCLONE_INLINE_LAMBDA {
+    part.for_each([&](Vec& x, int row, int lane)
+                      SYCLONE_INLINE_LAMBDA { x = sums.values[row][(first + lane) / lanes]; });
+    store_tile<W>(s,
+                  {.column = at.column + first,
+                   .b = at.b + first,
+                   .c = at.c + first,
+                   .residual = at.residual == nullptr ? nullptr : at.residual + first},
+                  part, filled);
+  };
+  if constexpr (Vectors > 1) store_part(Registers<Rows, Vectors - 1>{}, 0, lanes);
+  store_part(Registers<Rows, 1>{}, (Vectors - 1) * lanes, count);
+}
+
+/// If it `IsRagged`, the last vector of each tile has only `filled` lanes inside c.
+template <Words W, bool Prefetches, int Rows, int Vectors, bool IsRagged = false>
+HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel, int filled) {
   const std::int64_t strip_prefetch = s.prefetch_step * s.segment_depth * s.segments / 2;
   for (std::int64_t strip = 0; strip < strips; ++strip) {
     const std::int64_t column = std::int64_t{first_panel} * panel;
@@ -202,7 +222,11 @@ HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, 
       Registers<Rows, Vectors> sums;
       sums.fill(0);
       multiply_tile<W, Prefetches>(s, at, std::min(2 * index, Rows - 1), sums);
-      store_tile<W>(s, at, sums, lanes);
+      if constexpr (IsRagged) {
+        store_ragged_tile<W>(s, at, sums, filled);
+      } else {
+        store_tile<W>(s, at, sums, lanes);
+      }
       at.column += panel;
       at.b += s.panel_stride;
       at.ahead += s.panel_stride * sizeof(float);
@@ -212,7 +236,7 @@ HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, 
   }
 }
 
-using Kernel = void (*)(const Strips&, int, int, int);
+using Kernel = void (*)(const Strips&, int, int, int, int);
 
 /// Indexed by (rows - 1) * tile_vectors + vectors - 1.
 template <Words W>
@@ -221,7 +245,13 @@ constexpr auto kernels = []<int... Index>(std::integer_sequence<int, Index...>) 
       &multiply_panels<W, true, Index / tile_vectors + 1, Index % tile_vectors + 1>...};
 }(std::make_integer_sequence<int, tile_rows * tile_vectors>());
 
-/// A last panel that ends inside a vector goes through a buffer, so that tiles need no masks.
+/// For full strips, indexed by vectors - 1.
+template <Words W>
+constexpr auto ragged_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
+  return std::array<Kernel, sizeof...(Index)>{&multiply_panels<W, true, tile_rows, Index + 1, true>...};
+}(std::make_integer_sequence<int, tile_vectors>());
+
+/// In a lower strip, a last panel that ends inside a vector goes through a buffer.
 template <Words W>
 HWY_NOINLINE void multiply_ragged(const Strips& s, int count, int rows, int columns) {
   HWY_ALIGN std::array<float, std::size_t{tile_rows} * panel> buffer;
@@ -239,7 +269,7 @@ HWY_NOINLINE void multiply_ragged(const Strips& s, int count, int rows, int colu
       for (int row = first; row < first + rows; ++row)
         a[row] = s.a[row] + s.a_offset + strip * s.a_strip_stride;
     }
-    kernels<W>[(rows - 1) * tile_vectors + rest / lanes](whole, 1, 0, 1);
+    kernels<W>[(rows - 1) * tile_vectors + rest / lanes](whole, 1, 0, 1, lanes);
     for (int row = 0; row < rows; ++row) {
       const std::int64_t line = strip * rows + row;
       for (int column = 0; column < rest; column += lanes) {
@@ -264,17 +294,19 @@ HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
     const int whole = columns / panel;
     const int rest = columns % panel;
     // Fused kernels multiply short rows within the cache, where each instruction saved counts.
-    if (whole > 0 && W == Words::floats && s.prefetch_step == 0 && rows >= tile_rows - 1) {
-      (rows == tile_rows
-           ? multiply_panels<Words::floats, false, tile_rows, tile_vectors>
-           : multiply_panels<Words::floats, false, tile_rows - 1, tile_vectors>)(s, count, 0,
-                                                                                 whole);
+    constexpr bool is_usual = W == Words::floats || W == Words::int8_quads;
+    constexpr Words usual = is_usual ? W : Words::floats;
+    if (whole > 0 && is_usual && s.prefetch_step == 0 && rows >= tile_rows - 1) {
+      (rows == tile_rows ? multiply_panels<usual, false, tile_rows, tile_vectors>
+                         : multiply_panels<usual, false, tile_rows - 1, tile_vectors>)(s, count, 0, whole, lanes);
     } else if (whole > 0) {
-      kernels<W>[rows * tile_vectors - 1](s, count, 0, whole);
+      kernels<W>[rows * tile_vectors - 1](s, count, 0, whole, lanes);
     }
+    if (rest % lanes != 0 && is_usual && rows == tile_rows)
+      return ragged_kernels<usual>[rest / lanes](s, count, whole, whole + 1, rest % lanes);
     if (rest % lanes != 0) return multiply_ragged<W>(s, count, rows, columns);
     if (rest > 0)
-      kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1);
+      kernels<W>[(rows - 1) * tile_vectors + rest / lanes - 1](s, count, whole, whole + 1, lanes);
   }
 }
 

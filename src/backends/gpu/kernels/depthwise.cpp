@@ -9,6 +9,16 @@
 namespace syclone::gpu {
 
 template <class Stored, int Taps, int Stride, int Pixels>
+void prefetch(const Depthwise<Stored, Taps, Stride, Pixels>& kernel, const WorkItem& item) {
+  constexpr std::uint32_t line = row_bytes / sizeof(float);
+  const StencilProblem& p = kernel.problem;
+  const std::uint32_t channels = p.channels.value();
+  const std::uint32_t at = sycl::min(item.index(), 1U << 20) * line;
+  if (at < channels * p.window.taps()) WorkItem::prefetch(p.weights.as<float>() + at);
+  if (at < channels && p.epilogue.bias != nullptr) WorkItem::prefetch(p.epilogue.bias + at);
+}
+
+template <class Stored, int Taps, int Stride, int Pixels>
 void run(const Depthwise<Stored, Taps, Stride, Pixels>& kernel, const WorkItem& item) {
   constexpr int lines = Depthwise<Stored, Taps, Stride, Pixels>::lines;
   constexpr int span = (Pixels - 1) * Stride + Taps;

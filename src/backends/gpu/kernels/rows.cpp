@@ -135,35 +135,57 @@ void run(const ReduceRows& p, const WorkItem& item) {
   });
 }
 
-void run(const ReduceColumns& p, const WorkItem& item) {
+namespace {
+
+[[gnu::always_inline]] inline void reduce_columns(Fn fn, const ReduceColumns& p, const WorkItem& item) {
   constexpr int strip_quads = ReduceColumns::strip_quads;
   const auto strips = static_cast<std::uint32_t>(p.strips());
   const std::int64_t outer = item.group() / strips;
   const int column =
       static_cast<int>(item.group() % strips * strip_quads + item.thread() % strip_quads) * quad;
   const int slice = item.thread() / strip_quads;
-  const auto start = neutral_element<float>(p.fn);
+  const auto start = neutral_element<float>(fn);
   Quad totals{{start, start, start, start}};
   const auto take = [&](const Quad& values) {
 #pragma unroll
     for (int lane = 0; lane < quad; ++lane)
-      totals[lane] = Team::combine(p.fn, totals[lane], values[lane]);
+      totals[lane] = Team::combine(fn, totals[lane], values[lane]);
   };
   visit_float(p.input.type, [&]<class Stored>(Stored) {
     const Stored* first =
         p.input.as<Stored>() + outer * p.length * p.inner + sycl::min(column, p.inner - quad);
-#pragma unroll 4
-    for (std::int64_t step = slice; step < p.length; step += ReduceColumns::slices)
-      take(load_run<quad>(first + step * p.inner));
+    constexpr int in_flight = 8;
+    constexpr int gap = ReduceColumns::slices;
+#pragma nounroll
+    for (int step = slice; step < p.length; step += in_flight * gap) {
+      std::array<Run<Stored, quad>, in_flight> stored;
+#pragma unroll
+      for (int index = 0; index < in_flight; ++index)
+        stored[index] = *reinterpret_cast<const Run<Stored, quad>*>(
+            first + sycl::min(step + index * gap, p.length - 1) * p.inner);
+#pragma unroll
+      for (int index = 0; index < in_flight; ++index) {
+        if (step + index * gap < p.length) take(convert_run<float>(stored[index]));
+      }
+    }
   });
   item.local<Quad>()[item.thread()] = totals;
   item.barrier();
   if (slice != 0 || column >= p.inner) return;
+#pragma unroll
   for (int other = 1; other < ReduceColumns::slices; ++other)
     take(item.local<Quad>()[other * strip_quads + item.thread()]);
 #pragma unroll
   for (float& total : totals) total = p.mean ? total / static_cast<float>(p.length) : total;
   store_run(p.output, outer * p.inner + column, totals);
+}
+
+}  // namespace
+
+/// Sums get code of their own, without a choice of function for each element.
+void run(const ReduceColumns& p, const WorkItem& item) {
+  if (p.fn == Fn::add) return reduce_columns(Fn::add, p, item);
+  reduce_columns(p.fn, p, item);
 }
 
 template <int Width>

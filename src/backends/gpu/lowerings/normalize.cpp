@@ -36,9 +36,11 @@ int short_run_width(std::int32_t columns) {
 }
 
 bool are_short_rows(const Target& target, const Lines& lines) {
-  return lines.inner == 1 && !target.sub_group_sizes.empty() &&
-         lines.length / short_run_width(lines.length) <=
-             max_short_runs * std::ranges::min(target.sub_group_sizes);
+  if (lines.inner != 1 || target.sub_group_sizes.empty()) return false;
+  // Few rows that fill a sub-group are done sooner by the kernel for those.
+  const int most = lines.outer > 4 * target.compute_units ? max_short_runs : 2;
+  return lines.length / short_run_width(lines.length) <=
+         most * std::ranges::min(target.sub_group_sizes);
 }
 
 /// Many rows get small teams, whose work-items have several loads in flight. Few get large ones.

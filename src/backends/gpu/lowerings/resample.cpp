@@ -14,6 +14,8 @@ using ops::GridSample;
 std::optional<Launch> blend_in_batches(const Target& /*target*/, const portable::Blend<float>& p) {
   if (p.length == 0) return std::nullopt;
   if (p.inner.value() == 1) return Launch(Blend<false>{p});
+  if (p.taps == 2 && !p.takes_maximum && p.run.value() % Interpolate::width == 0)
+    return Launch(Interpolate{p});
   if (p.inner.value() % Blend<true>::batch == 0) return Launch(Blend<true>{p});
   return std::nullopt;
 }

@@ -29,6 +29,38 @@ struct Neighbours {
 
 }  // namespace
 
+void run(const Interpolate& kernel, const WorkItem& item) {
+  constexpr int width = Interpolate::width;
+  const portable::Blend<float>& p = kernel.p;
+  std::uint32_t rest = item.index();
+  if (rest >= p.count / width) return;
+  const std::uint32_t lane = kernel.runs.peel(rest) * width;
+  const std::uint32_t point = p.points.peel(rest);
+  const std::uint32_t line = rest * p.length;
+  p.outer_per_batch.peel(rest);
+  const std::uint32_t pair = rest * p.points.value() + point;
+  const auto positions = reinterpret_cast<const Run<std::int64_t, 2>*>(p.positions)[pair];
+  const auto weights = reinterpret_cast<const Floats<2>*>(p.weights)[pair];
+
+  std::array<Floats<width>, 2> terms;
+  std::array<bool, 2> counts;
+  visit_float(p.input.type, [&]<class Stored>(Stored) {
+#pragma unroll
+    for (int tap = 0; tap < 2; ++tap) {
+      counts[tap] = 0 <= positions[tap] && positions[tap] < p.length && weights[tap] != 0;
+      const std::uint32_t from = line + (counts[tap] ? to_int32(positions[tap]) : 0);
+      terms[tap] = load_run<width>(p.input.as<Stored>() + (from * p.inner.value() + lane));
+    }
+  });
+  Floats<width> totals;
+#pragma unroll
+  for (int k = 0; k < width; ++k) {
+    const float first = counts[0] ? weights[0] * terms[0][k] : 0;
+    totals[k] = counts[1] ? first + weights[1] * terms[1][k] : first;
+  }
+  store_run(p.output, p.place(item.index() * width), totals);
+}
+
 template <bool AlongInner>
 void run(const Blend<AlongInner>& kernel, const WorkItem& item) {
   constexpr int batch = Blend<AlongInner>::batch;
@@ -83,7 +115,7 @@ void run(const Blend<AlongInner>& kernel, const WorkItem& item) {
   });
   const std::int32_t to = (outer * p.points.value() + point) * inner + lane;
   if constexpr (AlongInner) {
-    store_run(p.output, to, totals);
+    store_run(p.output, p.place(to), totals);
   } else {
     for (int k = 0; k < batch; ++k) {
       if (k < count) store_run(p.output, to + k * p.points.value(), Floats<1>{{totals[k]}});
@@ -123,7 +155,7 @@ void run(const Warp& p, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool has_sample_kernels =
-    register_kernels(KernelList<Blend<false>, Blend<true>, Warp>{});
+    register_kernels(KernelList<Blend<false>, Blend<true>, Interpolate, Warp>{});
 }
 
 }  // namespace syclone::gpu

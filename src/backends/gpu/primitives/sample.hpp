@@ -23,6 +23,16 @@ struct Blend {
   [[nodiscard]] Grid grid() const { return one_item_each(items); }
 };
 
+/// `portable::Blend` that adds two taps. A work-item has a run along `inner`, which `width` divides.
+struct Interpolate {
+  static constexpr int width = 8;
+
+  portable::Blend<float> p;
+  Divisor runs{p.inner.value() / width};
+
+  [[nodiscard]] Grid grid() const { return one_item_each(p.count / width); }
+};
+
 /// Bilinear `ops::GridSample` of an image with any strides. A work-item has some channels of one
 /// point. The grid and the output are dense.
 struct Warp {

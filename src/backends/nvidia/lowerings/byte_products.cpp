@@ -87,7 +87,7 @@ bool is_quantized(const Op& op, const Fit& /*fit*/) {
 
 bool can_multiply_integers(const ops::Product& product, const ops::EpilogueSpec& epilogue,
                            const ir::Type& right) {
-  return epilogue.quantization.value().is_symmetric && epilogue.scale == 1 &&
+  return epilogue.quantization.value().is_symmetric &&
          can_multiply_bytes(product, right);
 }
 

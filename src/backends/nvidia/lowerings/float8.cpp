@@ -79,7 +79,7 @@ std::optional<Float8Factor> read_float8(Value value) {
 ir::Graph recognise_float8_products(const ir::Graph& graph) {
   return passes::rewrite(graph, [](const passes::Site& site) -> Value {
     const auto* product = site.node().as<ops::MatMul>();
-    if (product == nullptr || product->epilogue.quantization || product->epilogue.scale != 1 ||
+    if (product == nullptr || product->epilogue.quantization ||
         site.node().type.dtype != DType::float32)
       return {};
     const auto a = read_float8(site.operands()[0]);
@@ -92,7 +92,7 @@ ir::Graph recognise_float8_products(const ir::Graph& graph) {
     const Value zero = scales.graph().scalar(0, DType::int32);
     return ir::make<ops::MatMul>(
         {a->codes, b->codes, zero, ops::expand(zero, ops::shape_of(scales)),
-         scales * ops::as_scalar(a->scale)},
+         scales * ops::as_scalar(a->scale) * product->epilogue.scale},
         ops::EpilogueSpec{
             .quantization = ops::Quantization{.result = DType::float32, .has_zero_point = false}});
   });

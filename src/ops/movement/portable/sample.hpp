@@ -24,6 +24,15 @@ struct Blend {
   bool takes_maximum;
   std::uint32_t count;
 
+  /// The output lies in runs that divide `inner`. If they have gaps, they are whole vectors.
+  Divisor run = inner;
+  std::int32_t pitch = run.value();
+
+  [[nodiscard]] std::uint32_t place(std::uint32_t index) const {
+    const std::int32_t lane = run.peel(index);
+    return index * pitch + lane;
+  }
+
   void operator()(std::uint32_t index) const {
     std::uint32_t rest = index;
     const std::int32_t lane = inner.peel(rest);
@@ -40,7 +49,7 @@ struct Blend {
       total = is_first ? term : takes_maximum ? greater(total, term) : total + term;
       is_first = false;
     }
-    output.store(index, total);
+    output.store(place(index), total);
   }
 };
 
