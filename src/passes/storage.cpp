@@ -107,7 +107,8 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
       return !narrowed_[input] && graph[input].stage == ir::Stage::run &&
              is_float(graph[input].type.dtype);
     };
-    if (node.op->joined_axis() && std::ranges::all_of(node.inputs, is_narrow)) return true;
+    const bool only_mixes = node.op->keeps_magnitude() && node.as<ops::Chain>() == nullptr;
+    if (only_mixes && std::ranges::all_of(node.inputs, is_narrow)) return true;
     return node.op->keeps_magnitude() && !is_exposed[id] &&
            std::ranges::any_of(node.inputs, is_narrow) &&
            std::ranges::none_of(node.inputs, is_wide);

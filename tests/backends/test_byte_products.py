@@ -100,6 +100,22 @@ def test_a_quantised_residual_block(device, seed):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("zero_points", [(0, 0), (1, 2), (100, 37), (3, 127)])
+def test_ties_round_to_even_steps_whatever_the_zero_point(device, dtype, zero_points):
+    draw, net = Draw(0), Net()
+    first, second = np.array(zero_points, dtype)
+    x, other = draw.rng.integers(0, 16, [2, 200, 32], dtype)
+    weights = draw.rng.integers(-9, 10, [32, 32], "int8")
+    one, two = np.float32([1, 2])
+    y = net.MatMul(net.DequantizeLinear(net.input(x), one), net.DequantizeLinear(weights, one))
+    y = net.DequantizeLinear(net.QuantizeLinear(y, two, first), two, first)
+    y = net.Add(y, net.DequantizeLinear(net.input(other), one))
+    steps = quantize(x.astype("d") @ weights, 2, first).astype("d") - first
+    (found,) = run(device, net, net.QuantizeLinear(y, two, second))
+    np.testing.assert_array_equal(found, quantize(2 * steps + other, 2, second))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @pytest.mark.parametrize(
     ("channels", "taps", "stride"), [(24, 3, 1), (96, 3, 2), (40, 5, 1), (7, 3, 1), (32, 4, 3)]
 )

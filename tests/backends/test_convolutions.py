@@ -32,7 +32,7 @@ def through_product(net, x):
 def test_depthwise(device, seed):
     draw, net = Draw(seed), Net()
     taps, stride = [(3, 1), (5, 1), (7, 1), (3, 2), (5, 2), (7, 2)][seed % 6]
-    channels, dilation = draw.choice(4, 20, 48), draw.choice(1, 1, 2, 3)
+    channels, dilation = draw.choice(4, 20, 48, 500), draw.choice(1, 1, 2, 3)
     x = draw.array([2, channels, draw.integer(19, 23), draw.integer(19, 40)])
     filters, bias = draw.array([channels, 1, draw.choice(taps, 1, 6), taps]), draw.array([channels])
     pads = draw.integers(0, 5, 2)

@@ -55,16 +55,36 @@ struct HopperSchedule {
   }
 };
 
+/// Rounds steps of a scale with the instruction that saturates at 0 and 255. Adding an odd number
+/// first would send ties the wrong way, so for such a zero point the codes count down from 255.
+struct ByteRounding {
+  ByteRounding() = default;
+  /// Steps lie between `least` and `most`, and `zero_point` brings those within a uint8.
+  ByteRounding(float least, float most, std::int32_t zero_point)
+      : sign(zero_point % 2 == 0 ? 1 : -1),
+        base(static_cast<float>(sign > 0 ? zero_point : 255 - zero_point)),
+        lowest(base + (sign > 0 ? least : -most)),
+        highest(base + (sign > 0 ? most : -least)) {}
+
+  /// What is rounded is `sign * steps + base`, between `lowest` and `highest`.
+  float sign = 1;
+  float base = 0;
+  float lowest = 0;
+  float highest = 255;
+};
+
 /// What a product of 8-bit factors needs beside them. Vectors have an element for each column.
 struct ByteProduct {
   const float* scales = nullptr;  ///< Turn sums into floats for the epilogue. Without, c is int32.
-  const std::int32_t* column_sums =
-      nullptr;  ///< Of b, unless the zero point of a is known to be 0.
+  const std::int32_t* column_sums = nullptr;  ///< Of b, unless the zero point of a is known to be 0.
   Source a_zero_point;
-  std::int32_t c_zero_point =
-      0;              ///< If c holds 8-bit integers, it is added to the rounded results.
-  QuantizedSum sum;   ///< If c and the residual do.
   float c_scale = 1;  ///< If c holds float8, the results are multiplied by it.
+
+  /// If c holds 8-bit integers, `own` takes the place of the activation. With a residual, `sum` is
+  /// of those bytes and the residual's as uint8, and gives what `last` rounds.
+  ByteRounding own{};
+  ByteRounding last{};
+  QuantizedSum sum{};
 };
 
 struct HopperProduct {
@@ -99,7 +119,7 @@ struct HopperGemm : HopperProduct {
 using hopper_gemms = KernelList<HopperGemm<1, 64>, HopperGemm<1, 128>, HopperGemm<1, 192>,
                                 HopperGemm<1, 256>, HopperGemm<2, 64>, HopperGemm<2, 128>>;
 using hopper_byte_gemms =
-    KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 256, true>,
+    KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 192, true>, HopperGemm<1, 256, true>,
                HopperGemm<2, 64, true>, HopperGemm<2, 128, true>>;
 
 /// Multiplies dense floats, and rounds them to float8_e4m3fn with saturation.

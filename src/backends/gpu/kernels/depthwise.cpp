@@ -34,7 +34,7 @@ void run(const Depthwise<Stored, Taps, Stride, Pixels>& kernel, const WorkItem& 
   if (std::uint64_t{index} * width >= static_cast<std::uint64_t>(p.pixels) || x >= width) return;
   const int position = (static_cast<int>(index) * width + x) * channels + channel;
   const int top = window.y.output.peel(index) * window.y.stride - window.y.pad_before;
-  const int left = x * Stride - window.x.pad_before;
+  const int left = x * window.x.stride - window.x.pad_before;
 
   // The padding is read from the nearest pixel and dropped, as a branch would make each load wait
   // for the one before it.
@@ -115,7 +115,7 @@ bool register_depthwise() {
         KernelList<Depthwise<T, 3, 1, 8>, Depthwise<T, 5, 1, 8>, Depthwise<T, 7, 1, 8>>{});
   return register_kernels(
       KernelList<Depthwise<T, 3, 1, 4>, Depthwise<T, 5, 1, 4>, Depthwise<T, 7, 1, 4>,
-                 Depthwise<T, 3, 2, 4>, Depthwise<T, 5, 2, 4>>{});
+                 Depthwise<T, 3, 2, 4>, Depthwise<T, 5, 2, 4>, Depthwise<T, 3, 1, 1>, Depthwise<T, 5, 1, 1>, Depthwise<T, 7, 1, 1>>{});
 }
 
 [[maybe_unused]] const bool has_depthwise_kernels =

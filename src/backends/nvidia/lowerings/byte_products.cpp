@@ -1,6 +1,8 @@
 #include "backends/nvidia/lowerings/byte_products.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/lowerings/hopper_tiling.hpp"
@@ -21,6 +23,29 @@ View dense_bytes(Emitter& emit, View view) {
   view = ops::make_dense(emit, view, DType::uint8);
   view.dtype = type;
   return view;
+}
+
+/// How the kernel rounds its results. It lacks the addresses.
+gpu::ByteProduct describe_rounding(const ops::EpilogueSpec& epilogue, DType residual) {
+  const ops::Quantization quantization = epilogue.quantization.value();
+  gpu::ByteProduct bytes{.c_scale = quantization.result_scale};
+  if (!ops::is_byte_integer(quantization.result)) return bytes;
+  const auto lift = [](DType type) { return type == DType::int8 ? 128 : 0; };
+  const std::int32_t zero_point = quantization.result_zero_point + lift(quantization.result);
+  const Activation& clamp = epilogue.activation;
+  if (!epilogue.has_residual) {
+    bytes.own = bytes.last = {clamp.lowest, clamp.highest, zero_point};
+    return bytes;
+  }
+  const QuantizedSum& sum = quantization.sum;
+  bytes.own = {clamp.lowest, clamp.highest, -static_cast<std::int32_t>(std::floor(clamp.lowest))};
+  bytes.last = {sum.lowest, sum.highest, zero_point};
+  const double own_scale = double{sum.own_scale} * bytes.own.sign;
+  const double offset = sum.offset - own_scale * bytes.own.base - double{sum.scale} * lift(residual);
+  const double sign = bytes.last.sign;
+  bytes.sum = {static_cast<float>(sign * own_scale), static_cast<float>(sign * sum.scale),
+               static_cast<float>(sign * offset + bytes.last.base)};
+  return bytes;
 }
 
 /// `a` is dense, and `by_column` gives the right factor the shape [column, tap..., depth].
@@ -48,15 +73,15 @@ View multiply_bytes(const ops::Product& op, Lowering& lowering, ProductProblem p
   const auto scales = quantization.result == DType::int32
                           ? std::nullopt
                           : std::optional(ops::dense_input(lowering, 4, DType::float32));
-  launch_byte_product(
-      lowering.emitter(), {p, a, b, result, {lowering, op.epilogue}}, [=](Binder& bind) {
-        return gpu::ByteProduct{scales ? bind.read(*scales).as<float>() : nullptr,
-                                column_sums ? bind.read(*column_sums).as<std::int32_t>() : nullptr,
-                                zero_point ? bind.read(*zero_point) : Source{},
-                                quantization.result_zero_point,
-                                quantization.sum,
-                                quantization.result_scale};
-      });
+  const gpu::ByteProduct outline =
+      describe_rounding(op.epilogue, lowering.operands()[lowering.operands().size() - 1].dtype);
+  launch_byte_product(lowering.emitter(), {p, a, b, result, {lowering, op.epilogue}}, [=](Binder& bind) {
+    gpu::ByteProduct bytes = outline;
+    if (scales) bytes.scales = bind.read(*scales).as<float>();
+    if (column_sums) bytes.column_sums = bind.read(*column_sums).as<std::int32_t>();
+    if (zero_point) bytes.a_zero_point = bind.read(*zero_point);
+    return bytes;
+  });
   return result;
 }
 

@@ -263,8 +263,8 @@ void launch_instance(Emitter& emit, const PendingProduct& product, const HopperS
 
 /// A slab is a whole row of local memory wide, so 8-bit results need tiles that fill it.
 bool suits_bytes(const PendingProduct& product, const HopperTiling& tiling) {
-  if (tiling.columns % gpu::row_bytes == 0) return true;
-  return tiling.columns == 64 && (bytes_of(product.c.value()) > 1 || product.outline.n <= 64);
+  return tiling.columns % gpu::row_bytes == 0 || bytes_of(product.c.value()) > 1 ||
+         (tiling.columns == 64 && product.outline.n <= 64);
 }
 
 /// The tilings that can compute a product that `can_copy`, with the likely fastest first.

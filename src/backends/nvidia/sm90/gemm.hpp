@@ -68,6 +68,7 @@ class Warp {
   using Bias = std::array<float, Columns / warp_size>;
   static constexpr int fragments = Columns / 8;
 
+  static constexpr bool has_byte_slabs = Columns < row_bytes || Columns % row_bytes == 0;
   using Bytes = hopper::ByteSlab<std::min(fragments, row_bytes / 8)>;
 
   /// False if another group of the cluster finishes these rows.
@@ -86,8 +87,8 @@ class Warp {
   void compute_from_bytes(int tile) {
     const ProductProblem& p = product_.problem;
     const ByteProduct& bytes = product_.bytes;
-    const Bias bias = fetch(p.epilogue.bias, tile);
-    const Bias scales = fetch(bytes.scales, tile);
+    Bias bias = fetch(p.epilogue.bias, tile);
+    Bias scales = fetch(bytes.scales, tile);
     if (p.a.type == DType::float8_e4m3fn) {
       multiply<hopper::Float8>(tile);
     } else {
@@ -99,26 +100,27 @@ class Warp {
     if (bytes.scales == nullptr) return store_slabs<float>(tile);
     if (p.a.type != DType::float8_e4m3fn)
       transform([](float x) { return static_cast<float>(sycl::bit_cast<std::int32_t>(x)); });
+#pragma unroll
+    for (std::size_t index = 0; index < scales.size(); ++index) {
+      scales[index] *= bytes.own.sign;
+      bias[index] = sycl::fma(bias[index], bytes.own.sign, bytes.own.base);
+    }
     by_column<2>({scales, bias},
                  [](float sum, float scale, float shift) { return sycl::fma(sum, scale, shift); });
 
-    const bool has_integers = p.c.type == DType::uint8 || p.c.type == DType::int8;
-    if (!has_integers) add_float_residual();
+    if constexpr (has_byte_slabs) {
+      if (p.c.type == DType::uint8 || p.c.type == DType::int8) return store_integers(tile);
+    }
+    add_float_residual();
     activate();
-    if (has_integers) {
-      if (share_.residual_steps > 0) add_quantized_residual();
-      store_bytes(tile, [&](const Bytes& slab, const Fragment* sums) {
-        slab.write_integers(sums, bytes.c_zero_point);
-      });
-    } else if (p.c.type == DType::float8_e4m3fn) {
-      store_bytes(tile, [&](const Bytes& slab, const Fragment* sums) {
-        slab.write(sums, [&](float low, float high) {
+    if constexpr (has_byte_slabs) {
+      if (p.c.type == DType::float8_e4m3fn) {
+        return store_bytes(tile, [&](float low, float high) {
           return hopper::to_float8(low * bytes.c_scale, high * bytes.c_scale);
         });
-      });
-    } else {
-      store_floats(tile);
+      }
     }
+    store_floats(tile);
   }
 
   [[nodiscard]] int warpgroup() const { return warp_ / 4; }
@@ -269,16 +271,38 @@ class Warp {
     });
   }
 
+  void limit(const ByteRounding& rounding) {
+    if (rounding.lowest > 0 || rounding.highest < 255)
+      transform([&](float x) { return sycl::clamp(x, rounding.lowest, rounding.highest); });
+  }
+
   void add_quantized_residual() {
     const QuantizedSum& sum = product_.bytes.sum;
-    const bool is_signed = product_.problem.epilogue.residual.type == DType::int8;
-    const float offset = sum.offset - (is_signed ? 128 * sum.scale : 0);
+    const std::uint32_t flips = product_.problem.epilogue.residual.type == DType::int8 ? 0x8080 : 0;
+    const float own_scale = sum.own_scale * hopper::byte_unit;
+    const float scale = sum.scale * hopper::byte_unit;
     for_each_residual<row_bytes / 8>([&](std::uint32_t address, Fragment* sums) {
-      Bytes(address).combine_into(sums, is_signed, [&](float own, float other) {
-        const float total = sycl::fma(own + Bytes::rounder - Bytes::rounder, sum.own_scale,
-                                      sycl::fma(other, sum.scale, offset));
-        return sycl::fmin(sycl::fmax(total, sum.lowest), sum.highest);
+      Bytes(address).combine_into(sums, [&](float* pair, std::uint32_t bytes) {
+        const Floats<2> own = hopper::from_bytes(hopper::to_bytes(pair[0], pair[1]));
+        const Floats<2> other = hopper::from_bytes(bytes ^ flips);
+#pragma unroll
+        for (int side = 0; side < 2; ++side)
+          hopper::pin(pair[side] = sycl::fma(own[side], own_scale, sycl::fma(other[side], scale, sum.offset)));
       });
+    });
+  }
+
+  void store_integers(int tile) {
+    const ByteProduct& bytes = product_.bytes;
+    if (share_.residual_steps > 0) {
+      limit(bytes.own);
+      add_quantized_residual();
+    }
+    limit(bytes.last);
+    const std::uint32_t flips =
+        (bytes.last.sign < 0 ? 0xFFFF : 0) ^ (product_.problem.c.type == DType::int8 ? 0x8080 : 0);
+    store_bytes(tile, [&](float low, float high) {
+      return static_cast<std::uint16_t>(hopper::to_bytes(low, high) ^ flips);
     });
   }
 
@@ -403,10 +427,10 @@ class Warp {
     visit_float(product_.problem.c.type, [&]<class Stored>(Stored) { store_slabs<Stored>(tile); });
   }
 
-  template <class Write>
-  void store_bytes(int tile, const Write& write) const {
+  template <class Pack>
+  void store_bytes(int tile, const Pack& pack) const {
     store<std::min(fragments, row_bytes / 8)>(
-        tile, [&](std::uint32_t address, const Fragment* sums) { write(Bytes(address), sums); },
+        tile, [&](std::uint32_t address, const Fragment* sums) { Bytes(address).write(sums, pack); },
         [](std::uint32_t, const Corner&) {});
   }
 

@@ -1,5 +1,4 @@
 // Pooling and depthwise convolution on a GPU.
-#include <cstdlib>
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/kernels.hpp"
 #include "ops/kernels/visit_float.hpp"
@@ -31,11 +30,16 @@ bool launch_depthwise_as(Emitter& emit, const ops::PendingStencil& stencil) {
     emit.launch([=](Binder& bind) { return Kernel{stencil(bind)}; }, stencil.work());
     return true;
   };
+  // Few work-items are done sooner with less work each.
+  constexpr std::int64_t few_per_unit = 128;
+  if (window.y.kernel.value() == Taps &&
+      Depthwise<Stored, Taps, Stride, 4>{stencil.outline}.items() < few_per_unit * emit.target().compute_units)
+    return launch(KernelList<Depthwise<Stored, Taps, 1, 1>>{});
   if constexpr (Stride == 1 && sizeof(Stored) == 2) {
     // Long runs share more inputs, and pay once they fill the device and are mostly full.
     constexpr std::int64_t items_per_unit = 512;
     const std::int64_t items = Depthwise<Stored, Taps, 1, 8>{stencil.outline}.items();
-    if (items >= items_per_unit * emit.target().compute_units && !std::getenv("K_DW4") &&
+    if (items >= items_per_unit * emit.target().compute_units &&
         5 * items <= 3 * Depthwise<Stored, Taps, 1, 4>{stencil.outline}.items())
       return launch(KernelList<Depthwise<Stored, Taps, 1, 8>>{});
   }
