@@ -11,7 +11,6 @@ dependencies:
   - pytorch-cpu=2.13
   - torchvision=*=cpu*
   - pip:
-      - diffusers==0.44.0
       - gguf==0.19.0
       - onnx==1.22.0
       - onnxruntime==1.32.0

@@ -82,9 +82,8 @@ std::optional<Scores> read_scores(const Site& site, Value value, int depth = 0) 
     const Value other = value.input(first + 1 - side);
     const auto number = other.scalar();
     if (is(value, Fn::add)) {
-      // Two biases that never change are added once.
-      const bool joins = scores->bias && !scores->mask && other.dtype() == DType::float32 &&
-                         scores->bias.node().is_fixed() && other.node().is_fixed();
+      // The sum of two biases is no larger than the scores, and often the same in every run.
+      const bool joins = scores->bias && !scores->mask && other.dtype() == DType::float32;
       if (scores->bias && !joins) continue;
       scores->bias = joins ? scores->bias + other : other;
       scores->scoring.fills_first = static_cast<bool>(scores->mask);

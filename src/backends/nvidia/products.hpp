@@ -44,6 +44,8 @@ struct HopperSchedule {
   Divisor tap_steps;  ///< A step is 128 bytes of one tap.
   std::int32_t steps = 0;
   std::int32_t residual_steps = 0;  ///< A step is 128 bytes of each row.
+  std::int32_t step_depth = 0;  ///< The elements in a step of the factors,
+  std::int32_t residual_columns = 0;  ///< and in one of the residual.
 
   [[nodiscard]] int warps() const { return warpgroups * warpgroup_size / warp_size; }
   [[nodiscard]] int b_offset() const { return stages.value() * rows * row_bytes; }

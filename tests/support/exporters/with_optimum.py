@@ -4,8 +4,12 @@ Without a name, FOLDER/NAME is a tiny random checkpoint, and FOLDER/NAME-onnx an
 Optimum needs an older transformers than the tests have, so it runs in a process of its own.
 """
 
+# ruff: noqa: E402
 import sys
 from pathlib import Path
+
+# The benchmark may have installed it, and it does not load beside the older packages.
+sys.modules["diffusers"] = None
 
 import torch
 import transformers

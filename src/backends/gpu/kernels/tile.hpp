@@ -18,9 +18,9 @@ constexpr unsigned swizzled(unsigned row, unsigned chunk) {
   return row * row_chunks + (chunk ^ (row % row_chunks));
 }
 
-/// Of a product's operands. Device code has no table of dtypes.
+/// Of a product's factors. Device code has no table of dtypes.
 constexpr int element_bytes(DType type) {
-  if (type == DType::float32 || type == DType::int32) return 4;
+  if (type == DType::float32) return 4;
   return type == DType::float16 || type == DType::bfloat16 ? 2 : 1;
 }
 

@@ -141,7 +141,11 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
       s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1));
   s.tap_steps = Divisor(count_tap_steps(product));
   s.steps = count_steps(product);
-  s.residual_steps = residual ? ceil_div(s.columns * bytes_of(*residual), gpu::row_bytes) : 0;
+  s.step_depth = gpu::row_bytes / bytes_of(product.b);
+  if (residual) {
+    s.residual_columns = gpu::row_bytes / bytes_of(*residual);
+    s.residual_steps = ceil_div(s.columns, s.residual_columns);
+  }
 
   // A small b that all multiprocessors read again and again would overload its few cache lines.
   const int budget =

@@ -99,8 +99,6 @@ struct Share {
   int residual_steps;
 };
 
-inline int row_elements(DType type) { return row_bytes / element_bytes(type); }
-
 inline void load_factors(const HopperProduct& product, const Share& share, const Corner& tile,
                          bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
@@ -112,21 +110,22 @@ inline void load_factors(const HopperProduct& product, const Share& share, const
 
   const Window::Point origin = p.window.origin(tile.row);
   std::uint32_t tap = share.first_step;
-  int channel = schedule.tap_steps.peel(tap) * row_elements(p.a.type);
+  const int first_channel = tile.batch * p.depth;
+  int channel = schedule.tap_steps.peel(tap) * schedule.step_depth;
   Window::Point shift = p.window.shift(tap);
 #pragma nounroll
   for (int step = 0; step < share.steps; ++step, ring.advance()) {
     const Barrier full =
         ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
     if (p.windowed) {
-      hopper::load_taps(ring.a(0), product.a, origin, shift, tile.batch * p.depth + channel, full);
+      hopper::load_taps(ring.a(0), product.a, origin, shift, first_channel + channel, full);
     } else {
       hopper::load_box(ring.a(0), product.a, {channel, tile.row, a_batch}, full);
     }
     if (needs_b)
       hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)},
                        full);
-    channel += row_elements(p.a.type);
+    channel += schedule.step_depth;
     if (channel >= p.depth) {
       channel = 0;
       shift = p.window.shift(++tap);
@@ -144,7 +143,7 @@ inline void load_tiles(const HopperProduct& product, const Share& share, Ring ri
     for (int step = 0; step < share.residual_steps; ++step, ring.advance()) {
       hopper::load_box(ring.a(0), product.residual, corner,
                        ring.reserve(schedule.rows * row_bytes));
-      corner.column += row_elements(product.problem.epilogue.residual.type);
+      corner.column += schedule.residual_columns;
     }
   }
 }

@@ -30,11 +30,13 @@ bool launch_depthwise_as(Emitter& emit, const ops::PendingStencil& stencil) {
     emit.launch([=](Binder& bind) { return Kernel{stencil(bind)}; }, stencil.work());
     return true;
   };
-  // Few work-items are done sooner with less work each.
-  constexpr std::int64_t few_per_unit = 128;
-  if (window.y.kernel.value() == Taps &&
-      Depthwise<Stored, Taps, Stride, 4>{stencil.outline}.items() < few_per_unit * emit.target().compute_units)
-    return launch(KernelList<Depthwise<Stored, Taps, 1, 1>>{});
+  // Few work-items are done sooner with less work each, if a whole window fits their registers.
+  if constexpr (Taps <= 5) {
+    constexpr std::int64_t few_per_unit = 128;
+    if (window.y.kernel.value() == Taps &&
+        Depthwise<Stored, Taps, Stride, 4>{stencil.outline}.items() < few_per_unit * emit.target().compute_units)
+      return launch(KernelList<Depthwise<Stored, Taps, 1, 1>>{});
+  }
   if constexpr (Stride == 1 && sizeof(Stored) == 2) {
     // Long runs share more inputs, and pay once they fill the device and are mostly full.
     constexpr std::int64_t items_per_unit = 512;

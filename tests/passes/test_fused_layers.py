@@ -129,6 +129,15 @@ def test_attention_in_masked_windows_is_one_kernel(check, device, depth, precisi
         assert sum("Attention" in name for name in launched) == 1
 
 
+def test_attention_takes_a_bias_and_a_padding_mask_that_change(check, device):
+    draw, net = Draw(0), Net()
+    q, k, v = (net.input(draw.array(s)) for s in ([2, 3, 9, 8], [2, 3, 8, 9], [2, 3, 9, 8]))
+    mask = np.where(np.arange(9) < [[[[9]]], [[[4]]]], 0, np.finfo("f").min).astype("f")
+    scores = net.Add(net.Add(net.MatMul(q, k), net.input(draw.array([3, 9, 9]))), net.input(mask))
+    launched = check(net, net.MatMul(net.Softmax(scores), v))
+    assert device != "cpu" or any("Attention" in name for name in launched)
+
+
 @pytest.mark.parametrize("bias", [[8, 1, 5, 5], [3, 5, 5], [1, 1, 1, 1, 5], [8, 3, 1, 1]], ids=str)
 @pytest.mark.parametrize("split", [[2, 4, 3, 5, 5], [24, 5, 5], [8, 3, 25], [3, 8, 5, 5]], ids=str)
 def test_reshaped_scores_keep_each_bias_in_its_place(check, bias, split):
