@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
+import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
 from bench import exports, measure, models, quantized, sides
 
-# Near ties round either way, and later layers magnify that. On one image, runtimes' errors differ by 15%.
+# Near ties round either way, and later layers magnify that. On one image, the errors of runtimes
+# differ by 15%.
 QUANTIZED_SLACK = 1.2
 
 
@@ -80,7 +82,9 @@ def compare(name: str, batch: int, case: sides.Case, method: Method) -> Iterator
     }
     if bound is None:
         is_narrow = case.precision != "fp32"
-        bound = measure.bound(max(errors[peer] for peer in peers) if is_narrow else 0)
+        bound = measure.bound(
+            max(np.nan_to_num([errors[peer] for peer in peers])) if is_narrow else 0
+        )
     for side, seconds in times.items():
         speed, error = measure.ratios(times["syclone"], seconds), errors.get(side)
         milliseconds = measure.Spread.of(seconds).median * 1e3

@@ -1,4 +1,4 @@
-"""Quantised files. ONNX Runtime's quantiser makes the int8 ones, as it advises for each kind of model."""
+"""Quantised files. ONNX Runtime's quantiser makes those in int8, as it advises for each model."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +15,7 @@ from bench.models import Model
 SUFFIXES = ("-int8", "-fp8")
 _CALIBRATION_BATCHES = 4
 _FLOAT8 = ml_dtypes.float8_e4m3fn
+_FLOAT8_MAX = 448.0
 _FLOAT8_OPSET = 19
 
 
@@ -49,7 +50,7 @@ def _find_peaks(model: onnx.ModelProto, names: list[str], samples: _Samples) -> 
 def _quantize_to_float8(source: Path, target: Path, samples: _Samples) -> None:
     """Rounds both factors of each product with a weight, with one scale for each tensor."""
     model = onnx.load(source)
-    graph, largest = model.graph, float(ml_dtypes.finfo(_FLOAT8).max)
+    graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}
     products = [
         node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights
@@ -69,9 +70,9 @@ def _quantize_to_float8(source: Path, target: Path, samples: _Samples) -> None:
                 nodes.append(
                     helper.make_node("QuantizeLinear", [x, f"{x}.scale", "zero"], [f"{x}.q"])
                 )
-                nodes.append(dequantize(x, f"{x}.q", peak / largest))
+                nodes.append(dequantize(x, f"{x}.q", peak / _FLOAT8_MAX))
             values = numpy_helper.to_array(weights[w])
-            scale = abs(values).max() / largest
+            scale = abs(values).max() / _FLOAT8_MAX
             weights[w].CopyFrom(numpy_helper.from_array((values / scale).astype(_FLOAT8), w))
             nodes.append(dequantize(w, w, scale))
             node.input[:] = f"{x}.y", f"{w}.y"
@@ -82,7 +83,7 @@ def _quantize_to_float8(source: Path, target: Path, samples: _Samples) -> None:
 
 
 def quantize(name: str, model: Model, batch: int, source: Path, target: Path) -> None:
-    """In int8, text models get ranges found at run time. All else is calibrated, and in QDQ form."""
+    """In int8, text models find their ranges at run time. All else is calibrated, as QDQ."""
     if name.endswith("-fp8"):
         _quantize_to_float8(source, target, _Samples(model, batch))
     elif "input_ids" in model.draw(1):

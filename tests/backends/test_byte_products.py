@@ -22,7 +22,8 @@ def run(device, net, *outputs, precision="fp32", products=1):
     """Gives the outputs. On Hopper, so many products must have taken bytes."""
     session = syclone.Session(net.model(*outputs), device, precision=precision)
     found = session.run(None, net.feeds)
-    if any(info.name == device and "capability 9.0" in info.description for info in syclone.devices()):
+    descriptions = {info.name: info.description for info in syclone.devices()}
+    if "capability 9.0" in descriptions[device]:
         kernels = session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
         assert sum(bool(re.search("HopperGemm<.*true", name)) for name in kernels) == products
     return found

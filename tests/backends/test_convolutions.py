@@ -1,4 +1,4 @@
-"""Depthwise, grouped and misaligned convolutions, and where a NaN or an infinity reaches in them."""
+"""Depthwise, grouped and misaligned convolutions, and where NaNs and infinities reach in them."""
 
 import numpy as np
 import pytest

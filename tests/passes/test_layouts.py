@@ -115,6 +115,18 @@ def test_a_dense_block_grows_in_place(check, growth, precision):
     assert added <= (2 if growth == 32 else 14)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
+@pytest.mark.parametrize("width", [2, 18, 26, 52])
+def test_a_part_that_ends_inside_a_vector_spares_its_neighbour(check, width, precision):
+    draw, net = Draw(0), Net()
+    x = pointwise(net, draw, net.input(draw.array([2, 8, 20, 20])), 8, 4 * width)
+    parts = net.Split(x, axis=1, num_outputs=4, outputs=4)
+    for index in (2, 0):
+        parts[index] = pointwise(net, draw, parts[index], width, width)
+    y = pointwise(net, draw, net.Concat(*parts, axis=1), 4 * width, 8)
+    check(net, y, precision=precision, tolerance=None if precision == "fp32" else 4e-3)
+
+
 def test_a_roll_along_two_axes_copies_each_element_once(device):
     net = Net()
     x = Draw(0).array([2, 14, 14, 32])

@@ -55,8 +55,8 @@ struct Stencil : StencilProblem {
 };
 
 /// A `Stencil` of weights over an image of `Stored`, with `Taps` along its lines. A work-item
-/// computes `Pixels` pixels of a line that lie a dilation apart, and so share their inputs. With one
-/// pixel, any stride will do.
+/// computes `Pixels` pixels of a line that lie a dilation apart, and so share their inputs. With
+/// one pixel, any stride will do.
 template <class Stored, int Taps, int Stride, int Pixels>
 struct Depthwise {
   /// So many lines of the window, whose height it must divide, are loaded at once.

@@ -43,8 +43,8 @@ struct HopperSchedule {
 
   Divisor tap_steps;  ///< A step is 128 bytes of one tap.
   std::int32_t steps = 0;
-  std::int32_t residual_steps = 0;  ///< A step is 128 bytes of each row.
-  std::int32_t step_depth = 0;  ///< The elements in a step of the factors,
+  std::int32_t residual_steps = 0;    ///< A step is 128 bytes of each row.
+  std::int32_t step_depth = 0;        ///< The elements in a step of the factors,
   std::int32_t residual_columns = 0;  ///< and in one of the residual.
 
   [[nodiscard]] int warps() const { return warpgroups * warpgroup_size / warp_size; }
@@ -78,7 +78,8 @@ struct ByteRounding {
 /// What a product of 8-bit factors needs beside them. Vectors have an element for each column.
 struct ByteProduct {
   const float* scales = nullptr;  ///< Turn sums into floats for the epilogue. Without, c is int32.
-  const std::int32_t* column_sums = nullptr;  ///< Of b, unless the zero point of a is known to be 0.
+  const std::int32_t* column_sums =
+      nullptr;  ///< Of b, unless the zero point of a is known to be 0.
   Source a_zero_point;
   float c_scale = 1;  ///< If c holds float8, the results are multiplied by it.
 
@@ -121,8 +122,8 @@ struct HopperGemm : HopperProduct {
 using hopper_gemms = KernelList<HopperGemm<1, 64>, HopperGemm<1, 128>, HopperGemm<1, 192>,
                                 HopperGemm<1, 256>, HopperGemm<2, 64>, HopperGemm<2, 128>>;
 using hopper_byte_gemms =
-    KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 192, true>, HopperGemm<1, 256, true>,
-               HopperGemm<2, 64, true>, HopperGemm<2, 128, true>>;
+    KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 192, true>,
+               HopperGemm<1, 256, true>, HopperGemm<2, 64, true>, HopperGemm<2, 128, true>>;
 
 /// Multiplies dense floats, and rounds them to float8_e4m3fn with saturation.
 struct EncodeFloat8 {

@@ -45,27 +45,28 @@ struct Blend final : ir::Op {
     const View positions = dense_input(lowering, 1);
     const View weights = dense_input(lowering, 2, dtype);
     const bool is_placed = !turns && suits_destination(lowering);
-    const View result = is_placed
-                            ? lowering.place_result()
-                            : lowering.emitter().allocate(lowering.storage(), permute(lowering.shape(), order));
+    const View result = is_placed ? lowering.place_result()
+                                  : lowering.emitter().allocate(lowering.storage(),
+                                                                permute(lowering.shape(), order));
     const std::int64_t inner = x.layout.axes(along + 1, x.layout.rank()).size();
     const Divisor outer_per_batch(x.layout.axes(positions.layout.rank() - 2, along).size());
     visit_wide(dtype, [&]<class T>(T) {
       lowering.emitter().launch(
           [=, takes_maximum = takes_maximum, target = lowering.emitter().target()](Binder& bind) {
-            const portable::Blend<T> kernel{bind.read(x),
-                                            bind.read(positions).as<std::int64_t>(),
-                                            bind.read(weights).as<T>(),
-                                            bind.write(result),
-                                            Divisor(inner),
-                                            Divisor(result.shape()[along]),
-                                            outer_per_batch,
-                                            static_cast<std::int32_t>(x.shape()[along]),
-                                            static_cast<std::int32_t>(positions.shape().back()),
-                                            takes_maximum,
-                                            static_cast<std::uint32_t>(result.layout.size()),
- Divisor(is_placed ? result.shape().back() : inner),
- to_int32(is_placed ? result.layout.strides.end()[-2] : inner)};
+            const portable::Blend<T> kernel{
+                bind.read(x),
+                bind.read(positions).as<std::int64_t>(),
+                bind.read(weights).as<T>(),
+                bind.write(result),
+                Divisor(inner),
+                Divisor(result.shape()[along]),
+                outer_per_batch,
+                static_cast<std::int32_t>(x.shape()[along]),
+                static_cast<std::int32_t>(positions.shape().back()),
+                takes_maximum,
+                static_cast<std::uint32_t>(result.layout.size()),
+                Divisor(is_placed ? result.shape().back() : inner),
+                to_int32(is_placed ? result.layout.strides.end()[-2] : inner)};
             if constexpr (std::is_same_v<T, float>) return tuned_blend.or_portable(target, kernel);
             return Launch(kernel);
           });

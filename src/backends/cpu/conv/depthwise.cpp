@@ -144,7 +144,7 @@ void widen_line(const Code* from, std::int64_t size, float zero_point, float* to
 }
 
 void run_quantized_depthwise(const QuantizedDepthwise& kernel, std::int64_t task) {
-  const StencilProblem& p = kernel.problem;
+  const StencilProblem& p = kernel.lines.problem;
   const LineKernel convolve = choose_kernel(p.window.x);
   const std::int64_t input_size = std::int64_t{p.window.x.input} * p.channels.value();
   const int output_size = p.window.x.output.value() * p.channels.value();
@@ -165,7 +165,7 @@ void run_quantized_depthwise(const QuantizedDepthwise& kernel, std::int64_t task
     }
     return slot;
   };
-  for (auto line = kernel.chunks.begin(task); line < kernel.chunks.end(task); ++line) {
+  for (auto line = kernel.lines.chunks.begin(task); line < kernel.lines.chunks.end(task); ++line) {
     convolve(p, find_lines(p.window.y, line, input_line), steps, 0, 1);
     store_rounded(
         [&](int index, int count) SYCLONE_INLINE_LAMBDA { return load(steps + index, count); },

@@ -30,9 +30,11 @@ struct Depthwise : Chunked<StencilProblem> {
 
 /// A `Depthwise` between quantised images. A thread keeps the lines that a window spans as floats.
 /// Its epilogue gives steps of the result's scale, clamped to what the result can hold.
-struct QuantizedDepthwise : Depthwise {
+struct QuantizedDepthwise {
+  [[nodiscard]] std::int64_t tasks() const { return lines.tasks(); }
   void run(std::int64_t task) const;
 
+  Depthwise lines;
   float input_zero_point;
   std::int32_t output_zero_point;
 };

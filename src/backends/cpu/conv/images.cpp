@@ -86,7 +86,8 @@ void blend_items(const Blend& kernel, std::int64_t task) {
     const std::int64_t batch = item / points / groups;
     const std::int64_t line = item / points % groups * together;
     const float* x = p.input.as<float>() + (batch * per_batch + line) * p.length * inner;
-    float* y = p.output.as<float>() + p.place(((batch * per_batch + line) * points + first) * inner);
+    float* y =
+        p.output.as<float>() + p.place(((batch * per_batch + line) * points + first) * inner);
     const std::int64_t start = batch * points + first;
     item += count;
     if (inner > 1) {
@@ -97,7 +98,8 @@ void blend_items(const Blend& kernel, std::int64_t task) {
           for (; lane + 4 * lanes <= run; lane += 4 * lanes)
             blend_vectors<TakesMaximum, 4>(p, point, from + lane, y + lane, lanes);
           for (; lane < run; lane += lanes)
-            blend_vectors<TakesMaximum, 1>(p, point, from + lane, y + lane, static_cast<int>(run - lane));
+            blend_vectors<TakesMaximum, 1>(p, point, from + lane, y + lane,
+                                           static_cast<int>(run - lane));
         }
       }
     } else if (line + together <= per_batch) {

@@ -200,10 +200,12 @@ void run_gemm(const Gemm& gemm, std::int64_t task) {
   const std::int64_t row = block.first_row;
   constexpr std::int64_t cached_words = 1 << 13;
   const bool is_cached = holds_quads(gemm.words) && std::int64_t{p.n} * p.k() <= cached_words;
-  multiply_block(gemm, block,
-                 p.a.as<float>() + p.a_batch(block.batch) + (p.windowed ? 0 : row * p.a_row_stride),
-                 size_of(p.c.type) == 1 ? nullptr : p.c.as<float>() + position_in_c(p, block, 0),
-                 is_cached ? nullptr : find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
+  multiply_block(
+      gemm, block,
+      p.a.as<float>() + p.a_batch(block.batch) + (p.windowed ? 0 : row * p.a_row_stride),
+      size_of(p.c.type) == 1 ? nullptr : p.c.as<float>() + position_in_c(p, block, 0),
+      is_cached ? nullptr
+                : find_panels(gemm, find_block(gemm, std::min(task + 1, gemm.tasks() - 1)), 0));
 }
 
 int get_panel_width() { return panel; }

@@ -202,7 +202,8 @@ HWY_INLINE void store_ragged_tile(const Strips& s, const Place& at, Registers<Ro
 
 /// If it `IsRagged`, the last vector of each tile has only `filled` lanes inside c.
 template <Words W, bool Prefetches, int Rows, int Vectors, bool IsRagged = false>
-HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel, int filled) {
+HWY_NOINLINE void multiply_panels(const Strips& s, int strips, int first_panel, int end_panel,
+                                  int filled) {
   const std::int64_t strip_prefetch = s.prefetch_step * s.segment_depth * s.segments / 2;
   for (std::int64_t strip = 0; strip < strips; ++strip) {
     const std::int64_t column = std::int64_t{first_panel} * panel;
@@ -248,7 +249,8 @@ constexpr auto kernels = []<int... Index>(std::integer_sequence<int, Index...>) 
 /// For full strips, indexed by vectors - 1.
 template <Words W>
 constexpr auto ragged_kernels = []<int... Index>(std::integer_sequence<int, Index...>) {
-  return std::array<Kernel, sizeof...(Index)>{&multiply_panels<W, true, tile_rows, Index + 1, true>...};
+  return std::array<Kernel, sizeof...(Index)>{
+      &multiply_panels<W, true, tile_rows, Index + 1, true>...};
 }(std::make_integer_sequence<int, tile_vectors>());
 
 /// In a lower strip, a last panel that ends inside a vector goes through a buffer.
@@ -297,8 +299,9 @@ HWY_INLINE void multiply_as(const Strips& s, int count, int rows, int columns) {
     constexpr bool is_usual = W == Words::floats || W == Words::int8_quads;
     constexpr Words usual = is_usual ? W : Words::floats;
     if (whole > 0 && is_usual && s.prefetch_step == 0 && rows >= tile_rows - 1) {
-      (rows == tile_rows ? multiply_panels<usual, false, tile_rows, tile_vectors>
-                         : multiply_panels<usual, false, tile_rows - 1, tile_vectors>)(s, count, 0, whole, lanes);
+      (rows == tile_rows
+           ? multiply_panels<usual, false, tile_rows, tile_vectors>
+           : multiply_panels<usual, false, tile_rows - 1, tile_vectors>)(s, count, 0, whole, lanes);
     } else if (whole > 0) {
       kernels<W>[rows * tile_vectors - 1](s, count, 0, whole, lanes);
     }

@@ -115,7 +115,8 @@ bool register_depthwise() {
         KernelList<Depthwise<T, 3, 1, 8>, Depthwise<T, 5, 1, 8>, Depthwise<T, 7, 1, 8>>{});
   return register_kernels(
       KernelList<Depthwise<T, 3, 1, 4>, Depthwise<T, 5, 1, 4>, Depthwise<T, 7, 1, 4>,
-                 Depthwise<T, 3, 2, 4>, Depthwise<T, 5, 2, 4>, Depthwise<T, 3, 1, 1>, Depthwise<T, 5, 1, 1>>{});
+                 Depthwise<T, 3, 2, 4>, Depthwise<T, 5, 2, 4>, Depthwise<T, 3, 1, 1>,
+                 Depthwise<T, 5, 1, 1>>{});
 }
 
 [[maybe_unused]] const bool has_depthwise_kernels =

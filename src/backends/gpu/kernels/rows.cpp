@@ -137,7 +137,8 @@ void run(const ReduceRows& p, const WorkItem& item) {
 
 namespace {
 
-[[gnu::always_inline]] inline void reduce_columns(Fn fn, const ReduceColumns& p, const WorkItem& item) {
+[[gnu::always_inline]] inline void reduce_columns(Fn fn, const ReduceColumns& p,
+                                                  const WorkItem& item) {
   constexpr int strip_quads = ReduceColumns::strip_quads;
   const auto strips = static_cast<std::uint32_t>(p.strips());
   const std::int64_t outer = item.group() / strips;

@@ -23,7 +23,8 @@ struct Blend {
   [[nodiscard]] Grid grid() const { return one_item_each(items); }
 };
 
-/// `portable::Blend` that adds two taps. A work-item has a run along `inner`, which `width` divides.
+/// `portable::Blend` that adds two taps. A work-item has a run along `inner`, which `width`
+/// divides.
 struct Interpolate {
   static constexpr int width = 8;
 

@@ -41,7 +41,8 @@ gpu::ByteProduct describe_rounding(const ops::EpilogueSpec& epilogue, DType resi
   bytes.own = {clamp.lowest, clamp.highest, -static_cast<std::int32_t>(std::floor(clamp.lowest))};
   bytes.last = {sum.lowest, sum.highest, zero_point};
   const double own_scale = double{sum.own_scale} * bytes.own.sign;
-  const double offset = sum.offset - own_scale * bytes.own.base - double{sum.scale} * lift(residual);
+  const double offset =
+      sum.offset - own_scale * bytes.own.base - double{sum.scale} * lift(residual);
   const double sign = bytes.last.sign;
   bytes.sum = {static_cast<float>(sign * own_scale), static_cast<float>(sign * sum.scale),
                static_cast<float>(sign * offset + bytes.last.base)};
@@ -75,13 +76,15 @@ View multiply_bytes(const ops::Product& op, Lowering& lowering, ProductProblem p
                           : std::optional(ops::dense_input(lowering, 4, DType::float32));
   const gpu::ByteProduct outline =
       describe_rounding(op.epilogue, lowering.operands()[lowering.operands().size() - 1].dtype);
-  launch_byte_product(lowering.emitter(), {p, a, b, result, {lowering, op.epilogue}}, [=](Binder& bind) {
-    gpu::ByteProduct bytes = outline;
-    if (scales) bytes.scales = bind.read(*scales).as<float>();
-    if (column_sums) bytes.column_sums = bind.read(*column_sums).as<std::int32_t>();
-    if (zero_point) bytes.a_zero_point = bind.read(*zero_point);
-    return bytes;
-  });
+  launch_byte_product(lowering.emitter(), {p, a, b, result, {lowering, op.epilogue}},
+                      [=](Binder& bind) {
+                        gpu::ByteProduct bytes = outline;
+                        if (scales) bytes.scales = bind.read(*scales).as<float>();
+                        if (column_sums)
+                          bytes.column_sums = bind.read(*column_sums).as<std::int32_t>();
+                        if (zero_point) bytes.a_zero_point = bind.read(*zero_point);
+                        return bytes;
+                      });
   return result;
 }
 
@@ -112,8 +115,7 @@ bool is_quantized(const Op& op, const Fit& /*fit*/) {
 
 bool can_multiply_integers(const ops::Product& product, const ops::EpilogueSpec& epilogue,
                            const ir::Type& right) {
-  return epilogue.quantization.value().is_symmetric &&
-         can_multiply_bytes(product, right);
+  return epilogue.quantization.value().is_symmetric && can_multiply_bytes(product, right);
 }
 
 bool supports_integer_product(const ops::IntegerProduct& op, const Fit& fit) {

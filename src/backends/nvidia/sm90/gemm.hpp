@@ -287,7 +287,8 @@ class Warp {
         const Floats<2> other = hopper::from_bytes(bytes ^ flips);
 #pragma unroll
         for (int side = 0; side < 2; ++side)
-          hopper::pin(pair[side] = sycl::fma(own[side], own_scale, sycl::fma(other[side], scale, sum.offset)));
+          hopper::pin(pair[side] = sycl::fma(own[side], own_scale,
+                                             sycl::fma(other[side], scale, sum.offset)));
       });
     });
   }
@@ -430,7 +431,8 @@ class Warp {
   template <class Pack>
   void store_bytes(int tile, const Pack& pack) const {
     store<std::min(fragments, row_bytes / 8)>(
-        tile, [&](std::uint32_t address, const Fragment* sums) { Bytes(address).write(sums, pack); },
+        tile,
+        [&](std::uint32_t address, const Fragment* sums) { Bytes(address).write(sums, pack); },
         [](std::uint32_t, const Corner&) {});
   }
 

@@ -55,8 +55,8 @@ bool fits_padding_mask(const Window& window) {
          GemmSchedule::max_mask_bits;
 }
 
-/// The result's part of a concatenation, if kernels can store that in vectors. If it is only
-/// misaligned, rows with gaps that align them, as a copy must follow anyway. Kernels read a
+/// The result's part of a concatenation, if that is whole vectors: a kernel may store all of a
+/// row's last. Else rows with gaps that align them, as a copy must follow anyway. Kernels read a
 /// residual with the result's strides, which rules out both.
 View place_pixels(const ops::Conv& conv, Lowering& lowering) {
   const std::optional<View> part = lowering.destination();
@@ -65,7 +65,7 @@ View place_pixels(const ops::Conv& conv, Lowering& lowering) {
   const std::int64_t last = part->layout.rank() - 1;
   const auto stride = ops::even_stride(part->layout.axes(0, last));
   if (stride >= part->shape().back() && *stride % width == 0 && part->is_aligned() &&
-      part->layout.strides.back() == 1)
+      part->shape().back() % width == 0 && part->layout.strides.back() == 1)
     return *part;
   Extents shape = part->shape();
   shape.back() = round_up(shape.back(), width);

@@ -39,7 +39,8 @@ bool launch_product(Emitter& emit, const ops::PendingProduct& product, const Pro
                     bool allows_tf32);
 
 /// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them. The
-/// last step of a tap may read the next group's channels, and multiply them by zeros.
+/// last step of a tap may read the next group's channels, and multiply them by zeros. If the rows
+/// of c are aligned, the last vector of each may be stored whole.
 extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const ProductTraits&,
                                        const Target&)>
     vendor_gemms;

@@ -34,7 +34,8 @@ bool launch_depthwise_as(Emitter& emit, const ops::PendingStencil& stencil) {
   if constexpr (Taps <= 5) {
     constexpr std::int64_t few_per_unit = 128;
     if (window.y.kernel.value() == Taps &&
-        Depthwise<Stored, Taps, Stride, 4>{stencil.outline}.items() < few_per_unit * emit.target().compute_units)
+        Depthwise<Stored, Taps, Stride, 4>{stencil.outline}.items() <
+            few_per_unit * emit.target().compute_units)
       return launch(KernelList<Depthwise<Stored, Taps, 1, 1>>{});
   }
   if constexpr (Stride == 1 && sizeof(Stored) == 2) {
