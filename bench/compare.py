@@ -1,12 +1,12 @@
 """One model on Syclone and its peers: their times, and whether their outputs are right."""
 
 import argparse
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
-import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
@@ -81,10 +81,9 @@ def compare(name: str, batch: int, case: sides.Case, method: Method) -> Iterator
         if side != "copy"
     }
     if bound is None:
-        is_narrow = case.precision != "fp32"
-        bound = measure.bound(
-            max(np.nan_to_num([errors[peer] for peer in peers])) if is_narrow else 0
-        )
+        # A peer that gives NaN sets no bound.
+        finite = [errors[peer] for peer in peers if math.isfinite(errors[peer])]
+        bound = measure.bound(0 if case.precision == "fp32" else max(finite, default=0))
     for side, seconds in times.items():
         speed, error = measure.ratios(times["syclone"], seconds), errors.get(side)
         milliseconds = measure.Spread.of(seconds).median * 1e3
