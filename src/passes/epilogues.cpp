@@ -97,13 +97,13 @@ class OpenProduct {
     epilogue.has_residual = static_cast<bool>(residual_);
     // Errors are about the product, not the last op that it took in.
     value_.graph().set_origin(value_.node().origin);
-    return ops::reshape_exactly(value_.graph().add(op().with(epilogue), operands), shape_);
+    const Value result = value_.graph().add(op().with(epilogue), operands);
+    return shape_ ? ops::reshape_exactly(result, *shape_) : result;
   }
 
  private:
   explicit OpenProduct(Value value)
       : value_(value),
-        shape_(value.shape()),
         epilogue_(op().epilogue),
         left_(value.input(0)),
         right_(value.input(1)),
@@ -183,13 +183,13 @@ class OpenProduct {
   }
 
   bool absorb_residual(Value other) {
-    if (!is_linear() || residual_ || other.shape() != shape_) return false;
+    if (!is_linear() || residual_ || other.shape() != shape_.value_or(value_.shape())) return false;
     residual_ = ops::reshape_exactly(other, value_.shape());
     return true;
   }
 
   Value value_;
-  ir::Dims shape_;  ///< That its users see.
+  std::optional<ir::Dims> shape_;  ///< That its users see, if they see another.
   ops::EpilogueSpec epilogue_;
   Value left_;
   Value right_;

@@ -100,13 +100,26 @@ Value make_group_norm(const ir::Graph& graph, const Site& site, const std::vecto
              : Value();
 }
 
+Value reshape_group_norm(const Site& site) {
+  const Value y = site.operands()[0];
+  const Value norm = site.uses(y) == 1 ? presented(y) : Value();
+  if (!norm) return {};
+  // A reshape to the image's own sizes cannot tell its result's, if those might be negative.
+  const Value image = ops::move_axis(norm, -1, 1);
+  if (site.operands().back().type().elements == image.shape()) return image;
+  const ir::Dims& shape = site.node().type.shape;
+  return ops::can_reshape_to(shape) ? present(norm, shape) : Value();
+}
+
 /// Takes a product or a sum with weights for each channel, or each group, into the norm.
 Value extend_group_norm(const Site& site, Fn fn) {
   for (const std::size_t side : {0, 1}) {
     const Value y = site.operands()[side];
     const Value weights = site.operands()[1 - side];
     const Value norm = site.uses(y) == 1 ? presented(y) : Value();
-    if (!norm || !weights.node().is_fixed() || weights.rank() > y.rank()) continue;
+    if (!norm || !weights.node().is_fixed() || weights.rank() > y.rank() ||
+        !ops::can_reshape_to(y.shape()))
+      continue;
     ir::Dims wanted(y.rank(), 1);
     wanted[1] = y.shape()[1];
     if (ops::raise_rank(weights, y.rank()).shape() != wanted) continue;
@@ -130,12 +143,7 @@ ir::Graph recognise_group_norms(const ir::Graph& graph, const Target& target) {
   const std::vector<bool> is_image = find_images(graph);
   return rewrite(graph, [&](const Site& site) -> Value {
     const ir::Node& node = site.node();
-    if (ops::is_reshaping(node)) {
-      const Value y = site.operands()[0];
-      const Value norm = site.uses(y) == 1 ? presented(y) : Value();
-      return norm && ops::can_reshape_to(node.type.shape) ? present(norm, node.type.shape)
-                                                          : Value();
-    }
+    if (ops::is_reshaping(node)) return reshape_group_norm(site);
     if (const auto* op = node.as<ops::Elementwise>())
       return op->fn == Fn::mul || op->fn == Fn::add ? extend_group_norm(site, op->fn) : Value();
     return make_group_norm(graph, site, is_image, target);

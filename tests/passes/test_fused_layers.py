@@ -47,6 +47,24 @@ def test_an_activation_joins_its_product(check, name, layer):
     assert count_kernels(activate) == count_kernels(ACTIVATIONS["none"])
 
 
+@pytest.mark.parametrize("sizes", ["open", "computed"])
+@pytest.mark.parametrize("seed", range(12))
+def test_layers_whose_sizes_only_a_run_tells(device, sizes, seed):
+    draw, net = Draw(seed), Net()
+    y = net.input(draw.array([2, 16, 600]), [draw.choice(2, "batch"), 16, "samples"])
+    if sizes == "computed":
+        y = net.Compress(y, net.input(draw.array([600], "bool")), axis=2)
+    for outputs in (16, 16, 2):
+        stride = 1 if outputs == 2 else draw.choice(2, 3)
+        y = net.Conv(y, draw.array([outputs, 16, 10]) / 13, draw.array([outputs]), strides=[stride])
+        if draw.flag():
+            y = group_norm(net, draw, y, [2, outputs, None], draw.choice(2, outputs), "reshaped")
+        y = net.Transpose(net.Gelu(net.Transpose(y, perm=[0, 2, 1])), perm=[0, 2, 1])
+        y = net.Reshape(y, net.Shape(y))
+    (found,) = syclone.Session(net.model(y), device).run(None, net.feeds)
+    assert_close(found, oracle(net.model(y), net.feeds)[0], 2e-5)
+
+
 def test_a_gate_with_another_slope_is_no_hard_swish(check):
     draw, net = Draw(0), Net()
     y = net.MatMul(net.input(draw.array([9, 16])), draw.array([16, 16]))

@@ -40,7 +40,8 @@ ParsedModel parse_file(const std::filesystem::path& path) {
 }  // namespace
 
 std::shared_ptr<const Source> read_source(const std::filesystem::path& path) {
-  return std::make_shared<Source>(parse_file(path), std::filesystem::absolute(path));
+  auto model = parse_file(path);  // First, as it explains a path that is empty.
+  return std::make_shared<Source>(std::move(model), std::filesystem::absolute(path));
 }
 
 std::shared_ptr<const Source> parse_source(std::span<const std::byte> bytes, Initializers given) {

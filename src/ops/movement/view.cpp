@@ -447,6 +447,7 @@ bool can_reshape_to(const Dims& shape) { return std::ranges::all_of(shape, &Dim:
 Value reshape_exactly(Value x, const Dims& shape) {
   while (x.shape() != shape && is_reshaping(x.node())) x = x.input(0);
   if (x.shape() == shape) return x;
+  require(can_reshape_to(shape), "internal error: the shape ", shape, " depends on a run");
   return ir::make<Reshape>({x, x.graph().sizes(shape)}, Reshape::Allows::nothing);
 }
 
