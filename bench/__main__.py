@@ -12,8 +12,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import syclone
-from bench import models, quantized, sides, summary
-from bench.compare import Row, run_model
+from bench import models, quantized, sides
+from bench.models import summary
+from bench.models.compare import Row, run_model
 
 _PARTS = {
     "studied": [*models.zoo.STUDIED],

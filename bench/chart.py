@@ -6,9 +6,9 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-from bench import measure, summary
-from bench.compare import Row
-from bench.models import zoo
+from bench import measure
+from bench.models import summary, zoo
+from bench.models.compare import Row
 
 _COLOURS = {"studied": "#56b4e9", "held out": "#e69f00"}
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from bench import compare, models, sides, summary
+from bench import measure, models, sides
+from bench.models import compare, summary
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def test_a_wrong_side_is_marked(case, monkeypatch):
 
 def test_the_summary_takes_each_fastest_peer_and_keeps_the_parts_apart():
     def row(model, side, speed):
-        return compare.Row(model, 1, side, 1, compare.measure.Spread.of([speed]), 0, right=True)
+        return compare.Row(model, 1, side, 1, measure.Spread.of([speed]), 0, right=True)
 
     rows = [row("bert", "a", 4), row("bert", "b", 2), row("vit", "a", 8), row("vae", "a", 0.5)]
     assert list(summary.describe([*rows, row("vit", "syclone", 1)])) == [

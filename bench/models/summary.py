@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterable, Iterator
 
-from bench.compare import Row
 from bench.models import zoo
+from bench.models.compare import Row
 
 PARTS = {"studied": zoo.STUDIED, "held out": zoo.HELD_OUT, "all": zoo.STUDIED | zoo.HELD_OUT}
 
