@@ -12,9 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 from bench import exports, measure, models, quantized, sides
 
-# Near ties round either way, and later layers magnify that. On one image, the errors of runtimes
-# differ by 15%.
-QUANTIZED_SLACK = 1.2
+QUANTIZED_SLACK = 1.05  # Near ties round either way, and move the error by a few percent.
 
 
 @dataclass(frozen=True)
