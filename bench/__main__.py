@@ -16,11 +16,7 @@ from bench import models, quantized, sides
 from bench.models import summary
 from bench.models.compare import Row, run_model
 
-_PARTS = {
-    "studied": [*models.zoo.STUDIED],
-    "held-out": [*models.zoo.HELD_OUT],
-    "all": [*models.zoo.STUDIED, *models.zoo.HELD_OUT],
-}
+_PARTS = {part.replace(" ", "-"): names for part, names in summary.PARTS.items()}
 
 
 def parse_options() -> argparse.Namespace:

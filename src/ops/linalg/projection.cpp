@@ -1,6 +1,7 @@
 #include "ops/linalg/projection.hpp"
 
 #include "ops/build.hpp"
+#include "ops/elementwise/activation.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/nn/rms_norm.hpp"
 
@@ -62,11 +63,7 @@ Value Projection::expand(std::span<const Value> operands) const {
   if (is_gated()) {
     const std::int64_t rank = y.rank();
     const Value groups = split_axis(y, -1, {extent(y, -1) / (2 * gate_group), 2, gate_group});
-    const Value raw = pick(groups, rank, 0);
-    const Value opened =
-        gate == Activation::Kind::silu
-            ? raw * apply(Fn::sigmoid, {raw})
-            : apply(gate == Activation::Kind::gelu ? Fn::gelu : Fn::gelu_tanh, {raw});
+    const Value opened = activate(pick(groups, rank, 0), {gate});
     y = merge(opened * pick(groups, rank, 1), rank - 1, rank + 1);
   }
   return has_residual ? y + parts.residual : y;

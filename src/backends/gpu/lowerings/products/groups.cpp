@@ -1,5 +1,6 @@
 #include "backends/gpu/lowerings/products/groups.hpp"
 
+#include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/gpu/portable/mend.hpp"
 #include "backends/gpu/products.hpp"
 #include "ops/elementwise/map.hpp"
@@ -70,8 +71,7 @@ void launch_mend(const ops::Conv& conv, Lowering& lowering, const View& given, c
 View convolve_groups(const ops::Conv& conv, Lowering& lowering, const View& image,
                      const Window& window) {
   const DType type = lowering.factor_type();
-  if (!lowering.emitter().target().has_matrix_unit(type) ||
-      (!is_half(type) && !lowering.allows_tf32()))
+  if (!uses_matrix_unit(lowering.emitter().target(), type, lowering.allows_tf32()))
     return conv.lower_by_gemm(lowering, image, window);
   const std::int64_t inputs = image.shape().back() / conv.groups;
   const std::int64_t count =

@@ -137,10 +137,6 @@ void launch_plain(Emitter& emit, const ops::PendingProduct& product, Plain kerne
   }
 }
 
-bool uses_matrix_unit(const Target& target, DType type, bool allows_tf32) {
-  return target.has_matrix_unit(type) && (is_half(type) || allows_tf32);
-}
-
 Method choose_method(Emitter& emit, const ops::PendingProduct& product,
                      const std::vector<Method>& methods, bool is_gated = false) {
   return emit.choose(

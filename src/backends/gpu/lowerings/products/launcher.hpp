@@ -45,6 +45,10 @@ extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const Product
                                        const Target&)>
     vendor_gemms;
 
+inline bool uses_matrix_unit(const Target& target, DType type, bool allows_tf32) {
+  return target.has_matrix_unit(type) && (is_half(type) || allows_tf32);
+}
+
 template <class TileShape>
 std::int64_t count_tiles(const ProductProblem& p) {
   return std::int64_t{p.batches} * ceil_div(p.m, TileShape::rows) *
