@@ -13,9 +13,9 @@ syclone_layer(runtime USES passes)
 syclone_layer(onnx USES runtime LIBRARIES ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 syclone_layer(distributed USES runtime backends/cpu)
 add_subdirectory(distributed/mpi)
-syclone_layer(train USES onnx distributed)
 syclone_layer(generate USES runtime)
-syclone_layer(api USES train generate)
+syclone_layer(train USES onnx distributed generate)
+syclone_layer(api USES train)
 
 target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
 

@@ -45,6 +45,10 @@ class Builder {
                                const std::map<std::string, Attribute>& attributes = {},
                                int outputs = 1);
 
+  /// Adds a whole model, with a value for each of its inputs, and gives its outputs. Its nodes and
+  /// weights keep their names, or get a number if those are taken. Calls share equal weights.
+  std::vector<TensorInfo> call(const Graph& model, const std::vector<std::string>& inputs);
+
   /// Each pair is an output's name, and the value that it gives.
   [[nodiscard]] Graph finish(const std::vector<std::pair<std::string, std::string>>& outputs) const;
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -29,6 +30,9 @@ struct TensorInfo {
   bool is_optional = false;
 };
 
+struct LastLayer;
+struct LoraOptions;
+
 /// An imported model, not yet bound to a device. Copies are cheap and share the weights.
 class Graph {
  public:
@@ -49,6 +53,20 @@ class Graph {
   /// How often the file uses each ONNX operator.
   [[nodiscard]] const std::map<std::string, int>& operators() const;
 
+  /// The file's `metadata_props`.
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
+
+  /// The same model with more of them. An empty text removes its entry.
+  [[nodiscard]] Graph with_metadata(const std::map<std::string, std::string>& entries) const;
+
+  /// The same model with copies of other values for some weights.
+  [[nodiscard]] Graph with_weights(const Tensors& weights) const;
+
+  /// The part that computes the values named `outputs`, from those named `inputs` and whichever of
+  /// the model's inputs it still needs. Without `outputs`, it has the model's.
+  [[nodiscard]] Graph cut(const std::vector<std::string>& outputs,
+                          const std::vector<std::string>& inputs = {}) const;
+
   /// Writes standard ONNX, whole or not at all. Past 2 GiB, the weights go to a file beside it.
   void save(const std::filesystem::path& path) const;
 
@@ -64,6 +82,9 @@ class Graph {
   friend std::pair<Graph, Graph> split_grad(const Graph&, const std::vector<std::string>&,
                                             const std::vector<std::string>&);
   friend Graph vmap(const Graph&, const std::vector<std::string>&);
+  friend Graph lora(const Graph&, const LoraOptions&);
+  friend Graph merge_adapters(const Graph&);
+  friend std::optional<LastLayer> find_last_layer(const Graph&, const std::string&);
   explicit Graph(std::shared_ptr<const ir::Model> model) : model_(std::move(model)) {}
 
   std::shared_ptr<const ir::Model> model_;

@@ -6,6 +6,7 @@
 #include "syclone/dtype.hpp"
 #include "syclone/error.hpp"
 #include "syclone/external_data.hpp"
+#include "syclone/fine_tuning.hpp"
 #include "syclone/generator.hpp"
 #include "syclone/graph.hpp"
 #include "syclone/measure.hpp"

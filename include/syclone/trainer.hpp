@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -58,6 +59,10 @@ struct TrainerOptions {
   /// Patterns like those of `frozen`. If there are any, only what they match trains. One that
   /// matches no parameter makes the constants that it matches train.
   std::vector<std::string> trainable{};
+
+  /// Bytes for the values within a step, past which the backward pass computes activations again.
+  /// Default: what the device has free.
+  std::optional<std::size_t> memory_limit{};
 };
 
 /// A batch that a model is trained or scored on. The model's own loss takes no labels.
@@ -104,6 +109,7 @@ class Trainer {
   /// Scores the whole batch on this rank, with dropout off and the running statistics.
   Score evaluate(const Batch& batch);
 
+  /// Without a decoder's cache, which is empty in each step.
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const DeviceInfo& device() const;
   [[nodiscard]] int threads() const;
@@ -128,8 +134,15 @@ class Trainer {
   /// Host copies of the weights that training changes.
   [[nodiscard]] Tensors weights() const;
 
+  /// Replaces some of those, or none if one does not fit. The optimizer's states stay.
+  void set_weights(const Tensors& weights);
+
+  /// The model's `metadata_props`.
+  [[nodiscard]] std::map<std::string, std::string> metadata() const;
+
   /// Writes the model as it was given, with the present weights. It predicts as `evaluate` does,
-  /// unless `training` keeps the mode that dropout and batch norms had in the file.
+  /// and its adapters are merged. With `training`, those and the mode of dropout and batch norms
+  /// stay as they were in the file.
   void save(const std::filesystem::path& path, bool training = false) const;
 
   /// Writes all that the next steps depend on, and `note`, whole or not at all.

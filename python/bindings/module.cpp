@@ -161,6 +161,10 @@ void bind_graph(nb::module_& module) {
       .def("outputs", &Graph::outputs)
       .def("weights", &Graph::weights)
       .def("operators", &Graph::operators)
+      .def("metadata", &Graph::metadata)
+      .def("with_metadata", &Graph::with_metadata, WithoutGil())
+      .def("with_weights", &Graph::with_weights, WithoutGil())
+      .def("cut", &Graph::cut, WithoutGil())
       .def("save", &Graph::save, WithoutGil())
       .def("serialize", [](const Graph& graph) {
         const std::string bytes = graph.serialize();

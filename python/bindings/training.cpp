@@ -30,9 +30,25 @@ void bind_builder(nb::module_& module) {
       .def("constant", &Builder::constant)
       .def("sparse", &Builder::sparse)
       .def("pattern_of", &Builder::pattern_of)
-      .def("call", &Builder::call)
+      .def("call", nb::overload_cast<const std::string&, const std::vector<std::string>&,
+                                     const std::map<std::string, Attribute>&, int>(&Builder::call))
+      .def("call_model",
+           nb::overload_cast<const Graph&, const std::vector<std::string>&>(&Builder::call))
       .def("finish", &Builder::finish)
       .def_static("with_ports", &Builder::with_ports, WithoutGil());
+}
+
+void bind_fine_tuning(nb::module_& module) {
+  nb::class_<LastLayer>(module, "LastLayer")
+      .def_ro("features", &LastLayer::features)
+      .def_ro("classes", &LastLayer::classes)
+      .def_ro("is_convolution", &LastLayer::is_convolution);
+  nb::class_<LoraOptions>(module, "LoraOptions")
+      .def(nb::init<int, std::vector<std::string>, std::optional<double>, std::uint64_t>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("find_last_layer", find_last_layer, WithoutGil());
+  module.def("lora", lora, WithoutGil());
+  module.def("merge_adapters", merge_adapters, WithoutGil());
 }
 
 void bind_options(nb::module_& module) {
@@ -49,6 +65,7 @@ void bind_options(nb::module_& module) {
       .def_rw("frozen", &Options::frozen)
       .def_rw("trainable", &Options::trainable)
       .def_rw("batch_statistics", &Options::batch_statistics, nb::arg().none())
+      .def_rw("memory_limit", &Options::memory_limit, nb::arg().none())
       .def_rw("seed", &Options::seed)
       .def_rw("distributed", &Options::distributed);
 }
@@ -71,6 +88,8 @@ void bind_trainer(nb::module_& module) {
       .def("profile", &Trainer::profile, WithoutGil())
       .def("evaluate", &Trainer::evaluate, WithoutGil())
       .def("weights", &Trainer::weights, WithoutGil())
+      .def("set_weights", &Trainer::set_weights, WithoutGil())
+      .def("metadata", &Trainer::metadata)
       .def("save", &Trainer::save, WithoutGil())
       .def("save_checkpoint", &Trainer::save_checkpoint, WithoutGil())
       .def("load_checkpoint", &Trainer::load_checkpoint, nb::arg(), nb::arg().none(), WithoutGil())
@@ -103,6 +122,7 @@ void bind_training(nb::module_& module) {
   module.def("place_rank", place_rank, WithoutGil());
   module.def("leave_ranks", leave_ranks, WithoutGil());
   bind_builder(module);
+  bind_fine_tuning(module);
   bind_options(module);
   bind_trainer(module);
 }

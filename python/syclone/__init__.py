@@ -13,11 +13,13 @@ from syclone._core import (
     ModelError,
     OutOfMemoryError,
 )
+from syclone.adapters import load_adapters, lora, merge_adapters
 from syclone.data.datasets import Dataset
 from syclone.device import Device, devices, missing_backends
 from syclone.generation.generator import Generator
 from syclone.gradient import grad, split_grad, vmap
 from syclone.graph import Graph, TensorInfo, supported_operators
+from syclone.heads import with_head
 from syclone.images import ImageFolder
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
@@ -71,6 +73,9 @@ __all__ = [
     "devices",
     "fit",
     "grad",
+    "load_adapters",
+    "lora",
+    "merge_adapters",
     "missing_backends",
     "ops",
     "ranks",
@@ -82,6 +87,7 @@ __all__ = [
     "tune",
     "validate",
     "vmap",
+    "with_head",
 ]
 
 

@@ -1,13 +1,14 @@
 """Models that are imported, but not yet bound to a device."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from syclone import _core, hub
 from syclone._core import Error, ModelError
 from syclone.pattern import Pattern
+from syclone.tensor import share
 
 
 @runtime_checkable
@@ -118,6 +119,45 @@ class Graph:
     def operators(self) -> dict[str, int]:
         """How often the file uses each ONNX operator."""
         return self._handle.operators()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The file's `metadata_props`."""
+        return self._handle.metadata()
+
+    def with_metadata(self, entries: Mapping[str, str]) -> "Graph":
+        """The same model with more metadata. An empty text removes its entry."""
+        if not all(isinstance(text, str) for pair in entries.items() for text in pair):
+            raise Error(f"the metadata is {entries!r}: expected texts as its keys and values")
+        return self._derive(self._handle.with_metadata(dict(entries)))
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Graph":
+        """The same model with other values for some weights."""
+        return self._derive(self._handle.with_weights({k: share(x) for k, x in weights.items()}))
+
+    def cut(self, outputs: str | Sequence[str] = (), inputs: str | Sequence[str] = ()) -> "Graph":
+        """The part that computes the values named `outputs`, by default the model's own.
+
+        It takes the values named `inputs`, and those of the model's inputs that it still needs.
+        """
+        names = [[x] if isinstance(x, str) else list(x) for x in (outputs, inputs)]
+        if not all(isinstance(name, str) for part in names for name in part):
+            raise Error(f"expected names of values, but got {outputs!r} and {inputs!r}")
+        return self._derive(self._handle.cut(*names))
+
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        """Adds the model to the function that is being traced, with inputs by position or name.
+
+        Gives its only output, or a dict of them all.
+        """
+        from syclone.tracing.values import call_graph  # It is written in this module's terms.
+
+        return call_graph(self, values, named)
+
+    def _derive(self, handle: _core.Graph) -> "Graph":
+        graph = Graph(handle)
+        graph._patterns = self._patterns
+        return graph
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes standard ONNX, whole or not at all. Past 2 GiB, weights go to a file beside it."""

@@ -15,6 +15,19 @@ namespace {
 
 constexpr std::string_view own_prefix = "#";
 
+/// The model may rely on any size that it fixes.
+void check_argument(const TensorInfo& input, const TensorInfo& given) {
+  const auto fits = [](const auto& wanted, const auto& size) {
+    return wanted.index() != 0 || wanted == size;
+  };
+  const auto shape_of = [](const TensorInfo& info) { return ir::InputShapes().of(info); };
+  require(!input.is_sequence && !input.is_optional, "input '", input.name, "' is no tensor");
+  require(given.dtype == input.dtype &&
+              (!input.has_shape || std::ranges::equal(input.shape, given.shape, fits)),
+          "input '", input.name, "' is ", input.dtype, shape_of(input), ", but was given ",
+          given.dtype, shape_of(given));
+}
+
 }  // namespace
 
 /// Nodes are traced as they come, which checks them and tells their types.
@@ -130,6 +143,33 @@ std::vector<TensorInfo> Builder::call(const std::string& name,
       parts_->writer.add_node(name, inputs, names, dense, trace);
       for (const std::string& output : names) results.push_back(parts_->describe(output));
     });
+    return results;
+  });
+}
+
+std::vector<TensorInfo> Builder::call(const Graph& model, const std::vector<std::string>& inputs) {
+  return failing_as(ErrorKind::model, [&] {
+    const ir::Model& called = *model.model_;
+    require(inputs.size() == called.inputs.size(), "the model has ", called.inputs.size(),
+            " inputs, but was given ", inputs.size());
+    std::vector<ir::Traced> arguments;
+    for (const TensorInfo& input : called.inputs) {
+      const std::string& value = inputs[arguments.size()];
+      check_argument(input, parts_->describe(value));
+      arguments.push_back(parts_->find(value));
+    }
+    const std::shared_ptr<const ir::Program> program = called.program();
+    for (const ir::Program::Initializer& initializer : program->initializers)
+      arguments.emplace_back(parts_->graph.add(initializer.leaf));
+    std::vector<std::string> names;
+    std::vector<TensorInfo> results;
+    for (const ir::Traced& result : ops::Tracer(parts_->graph, ops::Tracer::ControlFlow::as_ops)
+                                        .trace(program->main, std::move(arguments))) {
+      names.push_back(concat(own_prefix, parts_->count++));
+      parts_->values[names.back()] = ir::tensor_in(result);
+      results.push_back(parts_->describe(names.back()));
+    }
+    parts_->writer.add_model(called.source(), inputs, names);
     return results;
   });
 }

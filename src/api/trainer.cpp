@@ -7,6 +7,8 @@
 
 #include "core/checksum.hpp"
 #include "device/registry.hpp"
+#include "onnx/compose/adapters.hpp"
+#include "onnx/compose/variants.hpp"
 #include "onnx/io/save.hpp"
 #include "onnx/training/identity.hpp"
 #include "ops/build.hpp"
@@ -46,7 +48,6 @@ class Trainer::Parts {
  public:
   Parts(const ir::Model& given, const TrainerOptions& options, bool owns_model)
       : ranks(options.distributed ? Ranks::join() : nullptr),
-        inputs(given.inputs),
         session(place(options)),
         info(find_device(session.device)),
         device(open_device(info.id)),
@@ -60,6 +61,7 @@ class Trainer::Parts {
               .seed = options.seed},
         identity_(*model.file.source),
         updater_(options, find_variables(model, model.selection.ties, loss.output())) {
+    for (const ir::Port& input : model.traced.graph.inputs()) inputs.push_back(input.info);
     require(state.accumulate >= 1, "accumulate is ", state.accumulate, ": expected 1 or more");
     state.optimizer = updater_.name();
     state.optimizer_states = updater_.states();
@@ -122,7 +124,10 @@ class Trainer::Parts {
       replaced.emplace(name, weight);
       saved.replace(name, weight);
     });
-    interchange::save_model(*model.file.source, replaced, path, training);
+    const interchange::Source& source = *model.file.source;
+    if (!training && has_adapters(source))
+      return save_model(*merge_adapters(*with_initializers(source, replaced)), {}, path, false);
+    save_model(source, replaced, path, training);
     state.lineage.insert(saved.value());
   }
 
@@ -406,6 +411,12 @@ Tensors Trainer::weights() const {
   for (const Variable& variable : parts_->state.variables)
     weights[variable.name] = variable.weight();
   return weights;
+}
+
+void Trainer::set_weights(const Tensors& weights) { parts_->state.set_weights(weights); }
+
+std::map<std::string, std::string> Trainer::metadata() const {
+  return metadata_of(*parts_->model.file.source);
 }
 
 void Trainer::save(const std::filesystem::path& path, bool training) const {

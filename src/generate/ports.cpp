@@ -56,6 +56,15 @@ Ports::Ports(const ir::Model& model) {
           "'past...' and outputs named 'present...'");
 }
 
+bool Ports::fit(const ir::Model& model) {
+  return (position_of("input_ids", model.inputs) ||
+          position_of("decoder_input_ids", model.inputs)) &&
+         position_of("logits", model.outputs) &&
+         std::ranges::any_of(model.inputs, [&](const TensorInfo& input) {
+           return find_present(input.name, model.outputs).has_value();
+         });
+}
+
 runtime::Flags Ports::flags(bool uses_cache) const {
   const auto found = std::ranges::find(roles, Role::use_cache);
   return found == roles.end() ? runtime::Flags{}

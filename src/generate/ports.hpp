@@ -25,6 +25,9 @@ struct Ports {
   /// Throws `Error` for a model that is no decoder with a cache.
   explicit Ports(const ir::Model& model);
 
+  /// Whether a model has the ids, the logits and a cache.
+  static bool fit(const ir::Model& model);
+
   [[nodiscard]] bool has(Role role) const { return std::ranges::count(roles, role) != 0; }
   [[nodiscard]] runtime::Flags flags(bool uses_cache) const;
 

@@ -1,5 +1,6 @@
 #include "train/state.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "core/memory.hpp"
@@ -37,6 +38,19 @@ void State::for_each_weight(
       visit(name, is_transposed ? rearrange(weight, {1, 0}, weight.dtype()) : weight);
   }
   for (const auto& [name, tensor] : held) visit(name, tensor);
+}
+
+void State::set_weights(const Tensors& weights) const {
+  std::vector<std::pair<const Variable*, Tensor>> changes;
+  for (const auto& [name, tensor] : weights) {
+    const auto found = std::ranges::find(variables, name, &Variable::name);
+    require<InputError>(found != variables.end(), "'", name, "' is no weight that trains");
+    require<InputError>(is_float(tensor.dtype()) && tensor.shape() == found->shape, "weight '",
+                        name, "' is ", found->dtype, found->shape, ", but was given ",
+                        tensor.dtype(), tensor.shape());
+    changes.emplace_back(&*found, copy_to(tensor, {}));
+  }
+  for (const auto& [variable, tensor] : changes) variable->write(tensor, variable->value);
 }
 
 }  // namespace syclone::train

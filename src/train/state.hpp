@@ -20,6 +20,9 @@ struct State {
   /// Calls `visit` with a host copy of each initializer that may differ from the file's.
   void for_each_weight(const std::function<void(const std::string&, const Tensor&)>& visit) const;
 
+  /// Throws `InputError`, and changes nothing, unless each is a variable's.
+  void set_weights(const Tensors& weights) const;
+
   Device& device;
   Ranks* ranks;
   int accumulate;

@@ -3,6 +3,7 @@
 
 #include "onnx/io/import.hpp"
 #include "onnx/training/merged.hpp"
+#include "train/decoder.hpp"
 #include "train/parameters/selection.hpp"
 
 namespace syclone::train {
@@ -11,10 +12,11 @@ struct TrainedModel {
   TrainedModel(const ir::Model& given, const TrainerOptions& options)
       : file(interchange::separate_merged(given.source())),
         selection(*file.source, options),
+        make_inputs(without_cache(given)),
         traced(trace({.batch_statistics = options.batch_statistics})) {}
 
   [[nodiscard]] interchange::TracedModel trace(const interchange::Mode& mode) const {
-    return interchange::trace_model(*file.source, mode, selection.trained);
+    return interchange::trace_model(*file.source, mode, selection.trained, make_inputs);
   }
 
   [[nodiscard]] const interchange::Initializers& initializers() const {
@@ -23,6 +25,7 @@ struct TrainedModel {
 
   interchange::Separated file;
   Selection selection;
+  interchange::InputMaker make_inputs;
   interchange::TracedModel traced;  ///< In the mode that steps use.
 };
 

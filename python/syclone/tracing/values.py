@@ -20,7 +20,9 @@ _ONNX_BFLOAT16 = 16
 def current_builder() -> _core.Builder:
     builder = _builder.get(None)
     if builder is None:
-        raise ModelError("syclone.ops works only within a function that syclone.trace calls")
+        raise ModelError(
+            "syclone.ops, and calling a graph, work only within a function that syclone.trace calls"
+        )
     return builder
 
 
@@ -184,6 +186,23 @@ def call_some(name: str, *operands: Any, outputs: int = 1, **attributes: Any) ->
     """Gives one value, or for several `outputs` a list."""
     results = call_all(name, operands, outputs, **attributes)
     return results[0] if outputs == 1 else results
+
+
+def call_graph(graph: Graph, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    builder, inputs = current_builder(), graph.inputs
+    if graph._patterns:
+        raise ModelError("a graph with sparse inputs or outputs cannot be called")
+    names = [info.name for info in inputs]
+    if len(values) > len(names) or sorted(named) != sorted(names[len(values) :]):
+        raise ModelError(
+            f"the model takes {names}, but was given {len(values)} by position and {list(named)}"
+        )
+    given = dict(zip(names, values, strict=False)) | dict(named)
+    operands = [as_value(given[info.name], info.dtype)._name for info in inputs]
+    results = [Value(info) for info in builder.call_model(graph._handle, operands)]
+    if len(results) == 1:
+        return results[0]
+    return {info.name: value for info, value in zip(graph.outputs, results, strict=True)}
 
 
 def convert(x: Value, dtype: str) -> Value:

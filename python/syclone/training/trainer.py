@@ -1,6 +1,7 @@
 """Training a model's weights."""
 
 import os
+import pathlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from syclone import _core, hub
 from syclone._core import Error, InputError
+from syclone.adapters import write_adapters
 from syclone.device import Device, describe
 from syclone.feeds import list_names, share_feeds
 from syclone.graph import Graph, Model, TensorInfo, describe_tensors
@@ -68,7 +70,8 @@ class Trainer:
     steps, and scaled down to the norm `clip_norm`. The model's parameters train, but for those
     that `frozen` matches or, if it is given, `trainable` does not. Both list names of weights or of
     modules, with * and ? as wildcards. `batch_statistics` says whether batch norms train, which by
-    default the model does.
+    default the model does. A step whose values would take over `memory_limit` bytes, by default
+    what the device has free, computes activations again.
     docs/training.md has the rest. One thread at a time may call it.
     """
 
@@ -89,6 +92,7 @@ class Trainer:
         frozen: str | Sequence[str] = (),
         trainable: str | Sequence[str] | None = None,
         batch_statistics: bool | None = None,
+        memory_limit: int | None = None,
         seed: int = 0,
         distributed: bool = True,
         tuning_cache: Folder | None = None,
@@ -113,6 +117,7 @@ class Trainer:
             "frozen": list_names("frozen", frozen),
             "trainable": [] if trainable is None else list_names("trainable", trainable),
             "batch_statistics": batch_statistics,
+            "memory_limit": memory_limit,
             "seed": seed,
             "distributed": distributed,
         }
@@ -228,10 +233,19 @@ class Trainer:
         """Gives copies of the weights that training changes."""
         return {name: to_numpy(tensor) for name, tensor in self._handle.weights().items()}
 
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replaces some of those, or none if one does not fit. The optimizer's states stay."""
+        self._handle.set_weights({name: share(value) for name, value in weights.items()})
+
+    def save_adapters(self, path: Path) -> None:
+        """Writes the adapters, and whatever else trains, as safetensors for `load_adapters`."""
+        write_adapters(pathlib.Path(_check_path(path)), self.weights(), self._handle.metadata())
+
     def save(self, path: Path, *, training: bool = False) -> None:
         """Writes the model as it was given, with the present weights.
 
-        It predicts as `evaluate` does, unless `training` keeps the mode that it had in the file.
+        It predicts as `evaluate` does, with its adapters merged. With `training`, those and its
+        mode stay as they were in the file.
         """
         self._handle.save(_check_path(path), bool(training))
 

@@ -1,7 +1,6 @@
 #include "onnx/io/export.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -40,21 +39,6 @@ struct Export {
   std::map<std::string, std::pair<std::string, std::int64_t>> symbols;  ///< An input and its axis.
   Initializers weights;
 };
-
-/// Decompositions leave nodes behind that nothing reads.
-void drop_unread(onnx::GraphProto& graph) {
-  std::set<std::string> read;
-  for (const auto& output : graph.output()) read.insert(output.name());
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> kept;
-  for (onnx::NodeProto& node : *graph.mutable_node() | std::views::reverse) {
-    if (std::ranges::none_of(node.output(), [&](const auto& name) { return read.contains(name); }))
-      continue;
-    for (std::string& name : names_read(node)) read.insert(std::move(name));
-    kept.Add(std::move(node));
-  }
-  std::reverse(kept.pointer_begin(), kept.pointer_end());
-  graph.mutable_node()->Swap(&kept);
-}
 
 /// For a value within a body, where ONNX would take equal names of sizes to hold in every step.
 TensorInfo describe_loosely(const std::string& name, const ir::Type& type) {

@@ -72,7 +72,8 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
 
 /// Traces a whole model as one graph. Throws `Undecided` if its structure depends on a run.
 void trace_whole(const Source& source, const ir::Program& program,
-                 ops::Tracer::ControlFlow control_flow, ir::Graph& graph) {
+                 ops::Tracer::ControlFlow control_flow, ir::Graph& graph,
+                 const InputMaker& make_inputs = {}) {
   const auto about = [&](const std::string& origin, const auto& action) {
     graph.set_origin(origin);
     blaming(origin, action);
@@ -82,7 +83,9 @@ void trace_whole(const Source& source, const ir::Program& program,
     about(concat("initializer '", initializer.name, "'"),
           [&] { arguments.emplace_back(graph.add(initializer.leaf)); });
   }
+  if (make_inputs) std::ranges::copy(make_inputs(graph), arguments.begin());
   for (std::size_t index = 0; const TensorInfo& input : required_inputs(source)) {
+    if (make_inputs) break;
     about(concat("input '", input.name, "'"), [&] {
       const std::optional<ir::Dims>& shape = program.input_shapes[index];
       if (!shape || input.is_sequence || input.is_optional)
@@ -167,8 +170,8 @@ ir::Model adopt_graph(ir::Graph graph) {
   return model;
 }
 
-TracedModel trace_model(const Source& source, Mode mode,
-                        const std::set<std::string>& more_weights) {
+TracedModel trace_model(const Source& source, Mode mode, const std::set<std::string>& more_weights,
+                        const InputMaker& make_inputs) {
   TracedModel traced;
   mode.visit_statistic = [&](const std::string& name, ir::Value next) {
     traced.statistics.insert(name);
@@ -179,7 +182,7 @@ TracedModel trace_model(const Source& source, Mode mode,
   weights.insert(more_weights.begin(), more_weights.end());
   try {
     trace_whole(source, *translate_model(source, weights, std::move(mode)),
-                ops::Tracer::ControlFlow::as_ops, traced.graph);
+                ops::Tracer::ControlFlow::as_ops, traced.graph, make_inputs);
   } catch (const Undecided& undecided) {
     fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ",
          undecided.what());

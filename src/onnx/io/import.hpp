@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -40,9 +41,13 @@ struct TracedModel {
   std::map<std::string, ir::NodeId> updates;
 };
 
+/// Adds inputs to a graph, and gives a value for each of the model's.
+using InputMaker = std::function<ir::Values(ir::Graph&)>;
+
 /// Traces a whole model with its control flow, and with `more_weights` as parameters too. Throws
 /// `Error`, with the node's name, if its structure depends on a run in another way.
 TracedModel trace_model(const Source& source, Mode mode,
-                        const std::set<std::string>& more_weights = {});
+                        const std::set<std::string>& more_weights = {},
+                        const InputMaker& make_inputs = {});
 
 }  // namespace syclone::interchange

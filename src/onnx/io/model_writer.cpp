@@ -2,6 +2,7 @@
 
 #include <onnx/defs/schema.h>
 
+#include "onnx/compose/embed.hpp"
 #include "onnx/io/nodes.hpp"
 #include "onnx/translate/schema.hpp"
 #include "onnx/translate/translator.hpp"
@@ -33,6 +34,7 @@ void fit_to_schema(onnx::NodeProto& node, const onnx::OpSchema& schema) {
 struct ModelWriter::Parts {
   onnx::ModelProto model = make_model();
   const Source blank{{make_model()}, std::nullopt};
+  std::vector<ModelCall> calls;
 };
 
 ModelWriter::ModelWriter() : parts_(std::make_unique<Parts>()) {}
@@ -62,6 +64,12 @@ void ModelWriter::add_node(const std::string& name, const std::vector<std::strin
   *parts_->model.mutable_graph()->add_node() = std::move(node);
 }
 
+void ModelWriter::add_model(std::shared_ptr<const Source> model,
+                            const std::vector<std::string>& inputs,
+                            const std::vector<std::string>& outputs) {
+  parts_->calls.push_back({std::move(model), inputs, outputs});
+}
+
 std::shared_ptr<const Source> ModelWriter::finish(const std::vector<Output>& outputs,
                                                   Initializers initializers) const {
   onnx::ModelProto model = parts_->model;
@@ -80,8 +88,9 @@ std::shared_ptr<const Source> ModelWriter::finish(const std::vector<Output>& out
     }
     *graph.add_output() = declare(info);
   }
-  return std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt,
-                                  std::move(initializers));
+  const auto own = std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt,
+                                            std::move(initializers));
+  return parts_->calls.empty() ? own : embed(*own, parts_->calls);
 }
 
 }  // namespace syclone::interchange

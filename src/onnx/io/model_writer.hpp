@@ -33,6 +33,10 @@ class ModelWriter {
                 const std::vector<std::string>& outputs, const ir::Attributes& attributes,
                 const std::function<void(const ir::Block&)>& check);
 
+  /// Adds a whole model, as `Builder::call` does.
+  void add_model(std::shared_ptr<const Source> model, const std::vector<std::string>& inputs,
+                 const std::vector<std::string>& outputs);
+
   [[nodiscard]] std::shared_ptr<const Source> finish(const std::vector<Output>& outputs,
                                                      Initializers initializers) const;
 

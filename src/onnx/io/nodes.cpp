@@ -1,8 +1,12 @@
 #include "onnx/io/nodes.hpp"
 
+#include <algorithm>
+#include <ranges>
+#include <set>
+
 #include "core/checksum.hpp"
 #include "core/dtype.hpp"
-#include "onnx/io/tensors.hpp"
+#include "onnx/io/source.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -105,6 +109,35 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
   proto.set_data_type(static_cast<int>(tensor.dtype()));
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
   proto.set_raw_data(pack_elements(tensor));
+}
+
+void drop_unread(onnx::GraphProto& graph) {
+  std::set<std::string> read;
+  for (const auto& output : graph.output()) read.insert(output.name());
+  google::protobuf::RepeatedPtrField<onnx::NodeProto> kept;
+  for (onnx::NodeProto& node : *graph.mutable_node() | std::views::reverse) {
+    if (std::ranges::none_of(node.output(), [&](const auto& name) { return read.contains(name); }))
+      continue;
+    for (std::string& name : names_read(node)) read.insert(std::move(name));
+    kept.Add(std::move(node));
+  }
+  std::reverse(kept.pointer_begin(), kept.pointer_end());
+  graph.mutable_node()->Swap(&kept);
+}
+
+void inline_external_data(Nodes& nodes, const Folder& folder) {
+  const auto take_in = [&](onnx::TensorProto& proto) {
+    if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+      write_tensor(read_tensor(proto, folder), proto);
+  };
+  for (onnx::NodeProto& node : nodes) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) take_in(*attribute.mutable_t());
+      if (!attribute.has_g()) continue;
+      std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), take_in);
+      inline_external_data(*attribute.mutable_g()->mutable_node(), folder);
+    }
+  }
 }
 
 }  // namespace syclone::interchange

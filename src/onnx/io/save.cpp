@@ -16,25 +16,7 @@
 namespace syclone::interchange {
 namespace {
 
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-
 constexpr std::size_t max_file_bytes = std::numeric_limits<int>::max();
-
-/// The new file may lie in another folder than the data that the old one refers to.
-void inline_external_data(Nodes& nodes, const Folder& folder) {
-  const auto take_in = [&](onnx::TensorProto& proto) {
-    if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-      write_tensor(read_tensor(proto, folder), proto);
-  };
-  for (onnx::NodeProto& node : nodes) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_t()) take_in(*attribute.mutable_t());
-      if (!attribute.has_g()) continue;
-      std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), take_in);
-      inline_external_data(*attribute.mutable_g()->mutable_node(), folder);
-    }
-  }
-}
 
 /// A model that lacks only its initializers' data.
 struct Draft {
@@ -57,6 +39,7 @@ struct Draft {
       if (!listed.contains(name)) graph.add_initializer()->set_name(name);
     }
     if (!keeps_mode) drop_initializers(leave_training_mode(model));
+    // The new file may lie in another folder than the data that the old one refers to.
     inline_external_data(*graph.mutable_node(), source.folder);
     for (auto& function : *model.mutable_functions())
       inline_external_data(*function.mutable_node(), source.folder);
@@ -68,9 +51,8 @@ struct Draft {
   }
 
   void drop_initializers(const std::set<std::string>& names) {
-    auto& list = *model.mutable_graph()->mutable_initializer();
-    const auto is_dropped = [&](const auto& proto) { return names.contains(proto.name()); };
-    list.erase(std::remove_if(list.begin(), list.end(), is_dropped), list.end());
+    erase_from(*model.mutable_graph()->mutable_initializer(),
+               [&](const auto& proto) { return names.contains(proto.name()); });
   }
 
   [[nodiscard]] bool fits_one_file() const {

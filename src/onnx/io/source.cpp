@@ -6,13 +6,12 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
+#include "onnx/io/nodes.hpp"
 #include "onnx/io/sparse.hpp"
 #include "onnx/translate/schema.hpp"
 
 namespace syclone::interchange {
 namespace {
-
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 std::string canonical(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 

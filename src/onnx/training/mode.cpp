@@ -8,13 +8,7 @@
 namespace syclone::interchange {
 namespace {
 
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Names = std::set<std::string>;
-
-template <class List, class Predicate>
-void erase_from(List& list, const Predicate& holds) {
-  list.erase(std::remove_if(list.begin(), list.end(), holds), list.end());
-}
 
 Names with_reads(const Nodes& nodes, Names names) {
   for (const onnx::NodeProto& node : nodes) {

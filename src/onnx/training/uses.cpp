@@ -6,12 +6,11 @@
 
 #include "core/error.hpp"
 #include "ir/program.hpp"
+#include "onnx/io/nodes.hpp"
 #include "onnx/training/exporters.hpp"
 
 namespace syclone::interchange {
 namespace {
-
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 /// A letter for each input, of which the last goes for the rest: a `f`actor, an `e`mbedding, a
 /// `s`cale, a `b`ias, a `t`erm, a setting (-), or what the result is a `v`iew of.

@@ -5,32 +5,13 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/glob.hpp"
+#include "onnx/compose/adapters.hpp"
 
 namespace syclone::train {
 namespace {
 
 using Names = std::set<std::string>;
-
-/// Brackets are common in names, so only * and ? are special.
-bool matches(std::string_view pattern, std::string_view name) {
-  std::size_t at = 0;
-  std::size_t star = std::string_view::npos;
-  for (std::size_t next = 0, resumed = 0; next < name.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      star = at++;
-      resumed = next;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
-      ++at;
-      ++next;
-    } else if (star == std::string_view::npos) {
-      return false;
-    } else {
-      at = star + 1;
-      next = ++resumed;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == std::string_view::npos;
-}
 
 /// What patterns may call each weight: its name, its name in the module, and the modules around it.
 class Aliases {
@@ -58,7 +39,7 @@ class Aliases {
     Names found;
     for (const auto& [name, aliases] : names_) {
       if (std::ranges::any_of(aliases, [&](const std::string& alias) {
-            return matches(pattern, alias) || (is_module && matches(within, alias));
+            return matches_glob(pattern, alias) || (is_module && matches_glob(within, alias));
           }))
         found.insert(name);
     }
@@ -79,7 +60,7 @@ class Aliases {
       prefix.resize(prefix.rfind('.') + 1);
       for (const auto& [name, aliases] : names_) {
         for (const std::string& alias : aliases) {
-          if (matches(concat("*.", pattern), alias))
+          if (matches_glob(concat("*.", pattern), alias))
             return concat("it must match from the start, as '*.", pattern, "' does '", alias, "'");
           if (!alias.starts_with(prefix) ||
               (aliases.size() > 1 && interchange::is_generated(alias)))
@@ -125,11 +106,12 @@ Selection::Selection(const interchange::Source& source, const TrainerOptions& op
     if (std::ranges::none_of(found, [&](const auto& name) { return parameters.contains(name); }))
       forced.insert(found.begin(), found.end());
   }
+  if (options.trainable.empty()) allowed = interchange::find_adapted_weights(source);
   for (const std::string& pattern : options.frozen)
     left_alone.merge(aliases.find("frozen", pattern));
 
   for (const auto& [name, use] : uses.weights) {
-    if (!options.trainable.empty() && !allowed.contains(name)) left_alone.insert(name);
+    if (!allowed.empty() && !allowed.contains(name)) left_alone.insert(name);
     if (!parameters.contains(name) && !forced.contains(name)) {
       constants.insert(name);
     } else if (!left_alone.contains(name)) {
