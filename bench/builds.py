@@ -15,7 +15,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from bench import exports, measure, models, train
+from bench import exports, measure, models
+from bench.train.task import Task
 from bench.sides import Run
 
 _WORKER = """
@@ -125,7 +126,7 @@ def main() -> int:
                     path = exports.provide(name, model, folder, batch, fixed=False)
                     feeds = model.draw(batch)
                 else:
-                    task = train.Task.of(name, batch)
+                    task = Task.of(name, batch)
                     path = task.export(folder / "model.onnx")
                     feeds = task.feeds | {"labels": task.labels}
                 all_right &= compare(f"{name}, batch {batch}", path, feeds, folder, options)

@@ -19,7 +19,7 @@ from torch._inductor import config
 import syclone.torch
 from bench import measure
 from bench.models import architectures
-from bench.train import MEANINGFUL_ERROR, Task
+from bench.train.task import MEANINGFUL_ERROR, Task
 
 MODELS = ("alexnet", "vgg11", "googlenet", "resnet50", "bert", "lstm")
 

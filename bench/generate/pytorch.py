@@ -9,7 +9,7 @@ from torch.nn import functional
 from bench.generate.decoder import Decoder, Sizes, normalize
 
 
-def _rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
     return torch.cat([a * cosines - b * sines, a * sines + b * cosines], -1)
 
@@ -29,7 +29,7 @@ def _layer(
     heads = functional.linear(normalize(x, weights["first"]), weights["qkv"])
     heads = torch.unflatten(heads, 2, (-1, s.depth)).transpose(1, 2)
     q, k, v = torch.split(heads, [s.heads, s.shared_heads, s.shared_heads], 1)
-    q, k = _rotate(q, *angles), _rotate(k, *angles)
+    q, k = rotate(q, *angles), rotate(k, *angles)
     cache[0][:, :, places], cache[1][:, :, places] = k, v
     if mask is None:
         y = functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)

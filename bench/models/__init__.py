@@ -38,6 +38,7 @@ _MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6
 #: Those outside the zoo. Any other name is one of torchvision's classifiers.
 OTHERS: dict[str, zoo.Maker] = {
     "googlenet": partial(zoo.classifier, "googlenet", aux_logits=False, init_weights=False),
+    "vit_base_patch16_224": partial(zoo.from_timm, "vit_base_patch16_224"),
     "unet": lambda: Model(architectures.UNet(), draw_images),
     "minilm": partial(zoo.encoder, "bert", draw_tokens, 32, dynamo=False, **_MINILM),
     "gpt2": partial(_gpt2, architectures.DecodingStep, _draw_token_and_past),

@@ -19,7 +19,7 @@ def classifier(name: str, *, dynamo: bool = False, **settings: Any) -> Model:
     return Model(torchvision.models.get_model(name, **settings), draw_images, dynamo)
 
 
-def _timm(name: str, *, dynamo: bool = False) -> Model:
+def from_timm(name: str, *, dynamo: bool = False) -> Model:
     import timm
 
     module = timm.create_model(name)
@@ -105,8 +105,8 @@ STUDIED: dict[str, Maker] = {
         name: partial(classifier, name, dynamo=True)
         for name in ("regnet_y_1_6gf", "mobilenet_v3_large", "convnext_tiny")
     },
-    "mobilevit_s": partial(_timm, "mobilevit_s", dynamo=True),
-    "levit_192": partial(_timm, "levit_192"),
+    "mobilevit_s": partial(from_timm, "mobilevit_s", dynamo=True),
+    "levit_192": partial(from_timm, "levit_192"),
     "vit": partial(encoder, "vit", draw_images, 64, dynamo=False),
     "segformer": _segformer,
     "deeplabv3": partial(_segmenter, "deeplabv3_mobilenet_v3_large", dynamo=True),
@@ -123,10 +123,10 @@ STUDIED: dict[str, Maker] = {
 HELD_OUT: dict[str, Maker] = {
     "mnasnet1_0": partial(classifier, "mnasnet1_0"),
     "efficientnet_v2_s": partial(classifier, "efficientnet_v2_s", dynamo=True),
-    "ghostnet_100": partial(_timm, "ghostnet_100"),
-    "res2net50_26w_4s": partial(_timm, "res2net50_26w_4s", dynamo=True),
-    "poolformer_s12": partial(_timm, "poolformer_s12"),
-    "pvt_v2_b1": partial(_timm, "pvt_v2_b1", dynamo=True),
+    "ghostnet_100": partial(from_timm, "ghostnet_100"),
+    "res2net50_26w_4s": partial(from_timm, "res2net50_26w_4s", dynamo=True),
+    "poolformer_s12": partial(from_timm, "poolformer_s12"),
+    "pvt_v2_b1": partial(from_timm, "pvt_v2_b1", dynamo=True),
     "ssdlite": partial(_detector, "ssdlite320_mobilenet_v3_large", 320, dynamo=True),
     "fcn": partial(_segmenter, "fcn_resnet50", dynamo=False),
     "vae": _vae_decoder,

@@ -43,7 +43,7 @@ def lora(
 
 
 def merge_adapters(model: Model) -> Graph:
-    """Adds adapters into their weights. Those stay whose weight is quantised, or has another use."""
+    """Adds adapters into their weights. Those stay whose weight is quantised or shared."""
     return Graph(_core.merge_adapters(Graph(model)._handle))
 
 

@@ -50,7 +50,7 @@ ir::Graph substitute(const ir::Graph& graph, const Objective::Setting& setting, 
     if (found == places.end()) return {};
     const auto [index, is_transposed] = found->second;
     const Variable& variable = setting.variables[index];
-    const Value weight = ops::transpose(ops::cast(input(tick + 1 + index), variable.dtype),
+    const Value weight = ops::transpose(ops::cast(input(tick + 1 + index), site.node().type.dtype),
                                         inverse_permutation(variable.order));
     return is_transposed ? ops::swap_last(weight) : weight;
   });

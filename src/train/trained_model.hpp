@@ -15,7 +15,8 @@ struct TrainedModel {
         make_inputs(without_cache(given)),
         traced(trace({.batch_statistics = options.batch_statistics})) {}
 
-  [[nodiscard]] interchange::TracedModel trace(const interchange::Mode& mode) const {
+  [[nodiscard]] interchange::TracedModel trace(interchange::Mode mode) const {
+    mode.widens_float16 = true;
     return interchange::trace_model(*file.source, mode, selection.trained, make_inputs);
   }
 

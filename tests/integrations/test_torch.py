@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import syclone
-from bench.train import Task
+from bench.train.task import Task
 from modules import PLACES, Function, assert_same, compare
 from syclone.torch import FallbackWarning, convert
 

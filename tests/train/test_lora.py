@@ -75,9 +75,9 @@ def test_a_cached_decoder_learns_as_in_pytorch(export, device, tmp_path):
     base = syclone.Graph(folder / export / "model.onnx")
     trainer = syclone.Trainer(syclone.lora(base, RANK), optimizer=syclone.SGD(RATE), device=device)
     assert all(".lora_" in name and "lm_head" not in name for name in trainer.parameters)
-    is_half = "cuda" in export
-    tensors = adapt(module, {name: np.float32(x) for name, x in trainer.weights().items()})
-    follow(trainer, module, tensors.values(), 2e-3 if is_half else 2e-5)
+    tensors = adapt(module, trainer.weights())
+    is_half = "cuda" in export  # Its rotary tables are rounded.
+    follow(trainer, module, tensors.values(), 2e-4 if is_half else 2e-5)
     if is_half:
         return
     for name, found in trainer.weights().items():

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import syclone
-from bench.train import Task
+from bench.train.task import Task
 from gradients import (
     DEVICES,
     as_wide,

@@ -44,7 +44,9 @@ class AdapterWriter {
       return name;
     };
     const auto project = [&](const std::string& x, const std::string& weight) {
-      return add("MatMul", {x, add("Transpose", {weight}, {{"perm", ir::Integers{1, 0}}})});
+      const std::string turned = add("Transpose", {weight}, {{"perm", ir::Integers{1, 0}}});
+      const ir::Attributes type{{"to", static_cast<std::int64_t>(linear.dtype)}};
+      return add("MatMul", {x, is_half(linear.dtype) ? add("Cast", {turned}, type) : turned});
     };
     const std::string scale =
         add("Constant", {}, {{"value", tabulate(linear.dtype, {}, [&] { return scale_; })}});
@@ -65,12 +67,13 @@ class AdapterWriter {
     const double bound = 1 / std::sqrt(linear.inputs);
     // The standard fixes this generator's bits, but not what its distributions make of them.
     const auto draw = [&] { return (std::ldexp(static_cast<double>(random_()), -63) - 1) * bound; };
+    const DType dtype = is_half(linear.dtype) ? DType::float32 : linear.dtype;
     down = claim_name(names_, module + ".lora_A.weight");
     up = claim_name(names_, module + ".lora_B.weight");
     edit_.add_parameter(down,
-                        ir::StoredTensor(tabulate(linear.dtype, {rank_, linear.inputs}, draw)));
+                        ir::StoredTensor(tabulate(dtype, {rank_, linear.inputs}, draw)));
     edit_.add_parameter(
-        up, ir::StoredTensor(tabulate(linear.dtype, {linear.outputs, rank_}, [] { return 0.0; })));
+        up, ir::StoredTensor(tabulate(dtype, {linear.outputs, rank_}, [] { return 0.0; })));
     return entry->second;
   }
 

@@ -6,9 +6,11 @@
 #include "ir/ports.hpp"
 #include "onnx/io/export.hpp"
 #include "onnx/io/ports.hpp"
+#include "onnx/translate/operators.hpp"
 #include "onnx/translate/translator.hpp"
 #include "ops/outline.hpp"
 #include "ops/trace.hpp"
+#include "runtime/plan/lowerer.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -43,11 +45,23 @@ std::vector<TensorInfo> required_inputs(const Source& source) {
   return inputs;
 }
 
+/// It is converted whenever it is asked for, so that no copy of twice the size stays.
+ir::StoredTensor widen_stored(const ir::StoredTensor& narrow) {
+  if (narrow.dtype() != DType::float16) return narrow;
+  const ir::StoredTensor wide(Tensor::empty(DType::float32, narrow.shape()));
+  wide.release([narrow] {
+    ir::Graph graph;
+    return runtime::evaluate_constant(widen_float16(graph.constant(narrow.get())));
+  });
+  return wide;
+}
+
 /// The program refers to `source`.
 std::shared_ptr<const ir::Program> translate_model(const Source& source,
                                                    const std::set<std::string>& weights,
                                                    Mode mode = {}) {
   auto program = std::make_shared<ir::Program>();
+  const bool widens = mode.widens_float16;
   Translator translator(
       std::make_shared<const Dialect>(Dialect{source, source.opsets, std::move(mode)}));
   ir::InputShapes shapes;
@@ -56,8 +70,9 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
     program->input_shapes.push_back(input.has_shape ? std::optional(shapes.of(input))
                                                     : std::nullopt);
   }
-  for (const auto& [name, tensor] : source.initializers) {
+  for (const auto& [name, stored] : source.initializers) {
     translator.add_input(name);
+    const ir::StoredTensor tensor = widens ? widen_stored(stored) : stored;
     const bool is_parameter = weights.contains(name) || holds_codes(tensor);
     program->initializers.push_back(
         {name, is_parameter ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
@@ -70,34 +85,44 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
   return program;
 }
 
+template <class Action>
+void tracing(ir::Graph& graph, const std::string& origin, const Action& action) {
+  graph.set_origin(origin);
+  blaming(origin, action);
+}
+
+ir::Values add_inputs(const Source& source, const ir::Program& program, ir::Graph& graph) {
+  ir::Values values;
+  for (const TensorInfo& input : required_inputs(source)) {
+    tracing(graph, concat("input '", input.name, "'"), [&] {
+      const std::optional<ir::Dims>& shape = program.input_shapes[values.size()];
+      if (!shape || input.is_sequence || input.is_optional)
+        throw Undecided("it is no tensor of a known rank");
+      values.push_back(graph.add_input(input, *shape));
+    });
+  }
+  return values;
+}
+
 /// Traces a whole model as one graph. Throws `Undecided` if its structure depends on a run.
 void trace_whole(const Source& source, const ir::Program& program,
                  ops::Tracer::ControlFlow control_flow, ir::Graph& graph,
-                 const InputMaker& make_inputs = {}) {
-  const auto about = [&](const std::string& origin, const auto& action) {
-    graph.set_origin(origin);
-    blaming(origin, action);
-  };
+                 const InputMaker& make_inputs = {}, bool widens = false) {
   std::vector<ir::Traced> arguments(program.input_shapes.size());
   for (const ir::Program::Initializer& initializer : program.initializers) {
-    about(concat("initializer '", initializer.name, "'"),
-          [&] { arguments.emplace_back(graph.add(initializer.leaf)); });
+    tracing(graph, concat("initializer '", initializer.name, "'"),
+            [&] { arguments.emplace_back(graph.add(initializer.leaf)); });
   }
-  if (make_inputs) std::ranges::copy(make_inputs(graph), arguments.begin());
-  for (std::size_t index = 0; const TensorInfo& input : required_inputs(source)) {
-    if (make_inputs) break;
-    about(concat("input '", input.name, "'"), [&] {
-      const std::optional<ir::Dims>& shape = program.input_shapes[index];
-      if (!shape || input.is_sequence || input.is_optional)
-        throw Undecided("it is no tensor of a known rank");
-      arguments[index++] = graph.add_input(input, *shape);
-    });
-  }
+  std::ranges::transform(make_inputs ? make_inputs(graph) : add_inputs(source, program, graph),
+                         arguments.begin(),
+                         [&](ir::Value input) { return widens ? widen_float16(input) : input; });
   const std::vector<ir::Traced> results =
       ops::Tracer(graph, control_flow).trace(program.main, std::move(arguments));
-  for (auto result = results.begin(); const auto& output : source.model.graph().output()) {
-    about(concat("output '", output.name(), "'"), [&] {
+  for (auto result = results.begin(); onnx::ValueInfoProto output : source.model.graph().output()) {
+    tracing(graph, concat("output '", output.name(), "'"), [&] {
       if (!std::holds_alternative<ir::Value>(*result)) throw Undecided("an output is no tensor");
+      if (widens && output.type().tensor_type().elem_type() == onnx::TensorProto::FLOAT16)
+        output.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
       add_output(output, ir::tensor_in(*result++));
     });
   }
@@ -181,8 +206,8 @@ TracedModel trace_model(const Source& source, Mode mode, const std::set<std::str
   std::set<std::string> weights = find_weights(source);
   weights.insert(more_weights.begin(), more_weights.end());
   try {
-    trace_whole(source, *translate_model(source, weights, std::move(mode)),
-                ops::Tracer::ControlFlow::as_ops, traced.graph, make_inputs);
+    trace_whole(source, *translate_model(source, weights, mode),
+                ops::Tracer::ControlFlow::as_ops, traced.graph, make_inputs, mode.widens_float16);
   } catch (const Undecided& undecided) {
     fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ",
          undecided.what());

@@ -4,6 +4,7 @@
 
 #include "ir/registry.hpp"
 #include "onnx/translate/schema.hpp"
+#include "ops/build.hpp"
 #include "ops/sparse/sparse_operators.hpp"
 
 namespace syclone::interchange {
@@ -93,7 +94,7 @@ struct Application {
       if (outputs[index].empty()) continue;
       require(index < values.size(), "its output '", outputs[index], "' is not supported");
       require(static_cast<bool>(values[index]), "its output ", index, " is not supported");
-      results[index] = values[index];
+      results[index] = dialect->mode.widens_float16 ? widen_float16(values[index]) : values[index];
     }
     return results;
   }
@@ -102,6 +103,9 @@ struct Application {
     const Mode& mode = dialect->mode;
     const ir::Definition& definition = *ir::find_operator(name);
     if (name == "Dropout" && !mode.drops_out) call.inputs.resize(1);
+    if (name == "Cast" && mode.widens_float16 &&
+        call.get<std::int64_t>("to") == static_cast<int>(DType::float16))
+      call.attributes["to"] = static_cast<std::int64_t>(DType::float32);
     if (name != "BatchNormalization") return definition(call);
     if (mode.batch_statistics)
       call.attributes["training_mode"] = std::int64_t{*mode.batch_statistics};
@@ -125,6 +129,10 @@ struct Application {
 };
 
 }  // namespace
+
+ir::Value widen_float16(ir::Value value) {
+  return value.dtype() == DType::float16 ? ops::as_float(value) : value;
+}
 
 ir::Apply translate_operator(const onnx::NodeProto& node, const onnx::OpSchema* schema,
                              const DialectPtr& dialect) {

@@ -17,4 +17,7 @@ ir::Apply translate_operator(const onnx::NodeProto& node, const onnx::OpSchema* 
 ir::Invoke translate_call(const onnx::NodeProto& node, const onnx::OpSchema* schema,
                           const DialectPtr& dialect);
 
+/// See `Mode::widens_float16`.
+ir::Value widen_float16(ir::Value value);
+
 }  // namespace syclone::interchange

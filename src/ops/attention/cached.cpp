@@ -54,6 +54,37 @@ Value expand_sliding(const CachedAttention& op, CachedAttention::Given given) {
   return ir::make<ir::Tuple>(results);
 }
 
+/// `starts` is null if they are zero. `extend(past, fresh)` gives a whole cache.
+template <class Extend>
+DotProductAttention attention_of(const CachedAttention& op, const CachedAttention::Given& given,
+                                 Value starts, const Extend& extend) {
+  using enum CachedAttention::Operand;
+  const auto prepare = [&](Value x, Value scale, float epsilon) {
+    if (scale) x = rms_norm(x, scale, epsilon);
+    if (!given[cosines]) return x;
+    const Value steps = unsqueeze(iota(extent(x, 2)), {0});
+    const Value places = given[positions] ? narrow(given[positions], 1, 0, extent(x, 2))
+                         : starts         ? unsqueeze(starts, {1}) + steps
+                                          : steps;
+    return rotate_pairs(x, gather(given[cosines], places, 0), gather(given[sines], places, 0),
+                        op.is_interleaved);
+  };
+  const Scoring& scoring = op.scoring;
+  DotProductAttention attention{
+      .query = prepare(given[query], given[query_scale], op.epsilons[0]),
+      .key = extend(given[past_key], prepare(given[key], given[key_scale], op.epsilons[1])),
+      .value = extend(given[past_value], given[value]),
+      .scale = scoring.scale != 0 ? std::optional(scoring.scale) : std::nullopt,
+      .softcap = scoring.softcap,
+      .may_hide_all = scoring.zeroes == Scoring::Zeroes::masked_rows,
+      .is_causal = scoring.is_causal,
+      .window = scoring.window,
+      .extras = {cast(given[last], DType::int64) + 1, starts, given[sinks]}};
+  if (given[bias])
+    attention.bias = pad_axis(given[bias], 3, 0, extent(attention.key, 2) - extent(given[bias], 3));
+  return attention;
+}
+
 }  // namespace
 
 Value CachedAttention::of(const Given& given) const {
@@ -138,21 +169,23 @@ ir::Type CachedAttention::infer(const ir::Operands& operands) const {
                     {dtype, {v[0], v[1], capacity, v[3]}}}};
 }
 
+Value CachedAttention::simplified(const Values& operands) const {
+  Given given = operands_in(operands);
+  const ir::Dim& tokens = given[query].shape()[2];
+  if (cache != Cache::copied || !has(past_key) || given[past_key].shape()[2] != 0 ||
+      given[key].shape()[2] != tokens || given[total].type().integers() != ir::Dims{tokens})
+    return {};
+  const DotProductAttention attention =
+      attention_of(*this, given, {}, [](Value /*past*/, Value fresh) { return fresh; });
+  return ir::make<ir::Tuple>({attention.result(), attention.key, attention.value});
+}
+
 Value CachedAttention::expand(std::span<const Value> operands) const {
   const Given given = operands_in(operands);
   if (cache == Cache::sliding) return expand_sliding(*this, given);
   const Value lengths = cast(given[last], DType::int64) + 1;
   const auto start_of = [&](Value x) { return maximum(lengths - extent(x, 2), like(lengths, 0)); };
-  const Value starts = start_of(given[query]);
 
-  const auto prepare = [&](Value x, Value scale, float epsilon) {
-    if (scale) x = rms_norm(x, scale, epsilon);
-    if (!has(cosines)) return x;
-    const Value places = has(positions) ? narrow(given[positions], 1, 0, extent(x, 2))
-                                        : unsqueeze(starts, {1}) + iota(extent(x, 2));
-    return rotate_pairs(x, gather(given[cosines], places, 0), gather(given[sines], places, 0),
-                        is_interleaved);
-  };
   const auto extend = [&](Value past, Value fresh) {
     if (!past) return fresh;
     if (cache == Cache::in_place) return append(past, fresh, start_of(fresh), 2);
@@ -164,18 +197,7 @@ Value CachedAttention::expand(std::span<const Value> operands) const {
     return invoke("ScatterElements", {room, targets, fresh}, {{"axis", std::int64_t{2}}});
   };
 
-  DotProductAttention attention{
-      .query = prepare(given[query], given[query_scale], epsilons[0]),
-      .key = extend(given[past_key], prepare(given[key], given[key_scale], epsilons[1])),
-      .value = extend(given[past_value], given[value]),
-      .scale = scoring.scale != 0 ? std::optional(scoring.scale) : std::nullopt,
-      .softcap = scoring.softcap,
-      .may_hide_all = scoring.zeroes == Scoring::Zeroes::masked_rows,
-      .is_causal = scoring.is_causal,
-      .window = scoring.window,
-      .extras = {lengths, starts, given[sinks]}};
-  if (has(bias))
-    attention.bias = pad_axis(given[bias], 3, 0, extent(attention.key, 2) - extent(given[bias], 3));
+  const DotProductAttention attention = attention_of(*this, given, start_of(given[query]), extend);
   return ir::make<ir::Tuple>({attention.result(), attention.key, attention.value});
 }
 

@@ -54,6 +54,9 @@ struct CachedAttention final : ir::FusedOp {
   [[nodiscard]] int factors() const override { return 3; }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
 
+  /// With a cache that is known to be empty, as in training, it is plain attention.
+  [[nodiscard]] ir::Value simplified(const ir::Values& operands) const override;
+
   Scoring scoring;              ///< A scale of zero stands for one over the root of a head's size.
   bool is_interleaved = false;  ///< The pairs that it rotates are neighbours, and not halves apart.
   std::array<float, 2> epsilons{};  ///< Of the norms of queries and of keys.

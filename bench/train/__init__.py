@@ -1,0 +1,1 @@
+"""Training against PyTorch: `python -m bench.train`."""
