@@ -29,7 +29,7 @@ def class_count(model: Model, output: str | None = None) -> int | None:
     """The size of a classifier's last layer. None for a model that ends otherwise."""
     graph = Graph(model)
     layer = _core.find_last_layer(graph._handle, _output_of(graph, output))
-    return layer and layer.classes
+    return layer.classes if layer else None
 
 
 def class_names(model: Model) -> list[str] | None:
@@ -56,7 +56,7 @@ def _count(classes: int | Sequence[str]) -> int:
 
 def _pool_tokens(features: Value, mask: Value | None) -> Value:
     """The mean over the tokens that are no padding."""
-    if mask is None or mask.shape != features.shape[:2]:
+    if mask is None or mask.ndim != 2:
         return _mean(features, [1])
     weights = convert(mask, "float32")[:, :, None]
     counts = call("Max", _sum(weights), 1.0)
@@ -112,17 +112,22 @@ def with_head(
     taken = {info.name.rpartition(".")[0] for info in body.weights}
     name = next(x for n in itertools.count(1) if (x := f"head_{n}".removesuffix("_1")) not in taken)
 
+    # The mask of a speech encoder is for samples, which are more than it has tokens.
+    has_tokens = any("int" in x.dtype and x.name != "attention_mask" for x in body.inputs)
+
     def classify(**inputs: Value) -> dict[str, Value]:
-        features = convert(body(**inputs), "float32")
+        features = convert(body(*(inputs[info.name] for info in body.inputs)), "float32")
         if features.ndim < 2:
             raise ModelError(f"'{output}' has the shape {list(features.shape)}: expected features")
         is_image = layer.is_convolution if layer else features.ndim > 3
         if pool and features.ndim == 3 and not is_image:
-            features = _pool_tokens(features, inputs.get("attention_mask"))
+            features = _pool_tokens(features, inputs.get("attention_mask") if has_tokens else None)
         elif pool and features.ndim > 2:
             features = _mean(features, range(1 + is_image, features.ndim - 1 + is_image))
         return {"logits": _score(features, count, name, seed, axis=1 if is_image else -1)}
 
-    headed = trace(classify, **{info.name: (info.dtype, info.shape) for info in body.inputs})
+    needed = {info.name for info in body.inputs} | ({"attention_mask"} if has_tokens else set())
+    ports = {info.name: (info.dtype, info.shape) for info in graph.inputs if info.name in needed}
+    headed = trace(classify, **ports)
     names = "" if isinstance(classes, int | np.integer) else json.dumps(list(classes))
     return headed.with_metadata({CLASSES: names, HEAD: name})

@@ -16,7 +16,7 @@
 #include "runtime/tuning/profiler.hpp"
 #include "train/checkpoints/snapshot.hpp"
 #include "train/shares.hpp"
-#include "train/step.hpp"
+#include "train/steps.hpp"
 
 namespace syclone {
 namespace {
@@ -38,7 +38,7 @@ double number_in(const Tensor& tensor, std::int64_t index) {
 }
 
 template <class Action>
-auto as_input(const Action& action) {
+decltype(auto) as_input(const Action& action) {
   return failing_as(ErrorKind::input, action);
 }
 
@@ -60,7 +60,8 @@ class Trainer::Parts {
               .accumulate = options.accumulate,
               .seed = options.seed},
         identity_(*model.file.source),
-        updater_(options, find_variables(model, model.selection.ties, loss.output())) {
+        updater_(options, find_variables(model, model.selection.ties, loss.output())),
+ steps_(device, options.memory_limit) {
     for (const ir::Port& input : model.traced.graph.inputs()) inputs.push_back(input.info);
     require(state.accumulate >= 1, "accumulate is ", state.accumulate, ": expected 1 or more");
     state.optimizer = updater_.name();
@@ -81,13 +82,13 @@ class Trainer::Parts {
   double step(const Batch& batch) {
     const Stopwatch whole(times.compute);
     std::vector<Tensor> tensors = as_input([&] { return check(batch); });
-    const Step& program = step_for(as_input([&] { return loss.fit(batch.labels); }));
+    const Loss::Labelling labelling = as_input([&] { return loss.fit(batch.labels); });
     if (ranks != nullptr) share(batch, tensors);
     WordChecksum tick;  // A run that resumes from format 1 draws as it would have.
     tick.add(concat(state.seed, " ", state.steps, " ", ranks != nullptr ? ranks->rank() : 0));
     *tick_.data<std::uint64_t>() = tick.value();
     const double mean =
-        state.buckets ? step_in_parts(program, tensors) : step_at_once(program, tensors);
+        state.buckets ? step_in_parts(labelling, tensors) : step_at_once(labelling, tensors);
     ++state.steps;
     return mean;
   }
@@ -95,8 +96,12 @@ class Trainer::Parts {
   Score evaluate(const Batch& batch) {
     const std::vector<Tensor> tensors = as_input([&] { return check(batch); });
     const Loss::Labelling labelling = as_input([&] { return loss.fit(batch.labels); });
+    if (const int chunks = count_chunks(tensors); chunks > scorer_chunks_) {
+      scorers_.clear();
+      scorer_chunks_ = chunks;
+    }
     if (!scorers_.contains(labelling)) {
-      Objective objective(model.trace({.batch_statistics = false, .drops_out = false}), setting(),
+      Objective objective(model.trace({.batch_statistics = false, .drops_out = false}), setting(scorer_chunks_),
                           labelling);
       objective.program.add_output(objective.report(true));
       scorers_[labelling] = objective.program.compile(device, settings);
@@ -213,8 +218,12 @@ class Trainer::Parts {
     return present;
   }
 
-  [[nodiscard]] Objective::Setting setting() const {
-    return {loss, state.variables, state.held, batch_axes, tick_};
+  [[nodiscard]] Objective::Setting setting(int chunks) const {
+    return {loss, state.variables, state.held, batch_axes, tick_, chunks, !device.is_host()};
+  }
+
+  [[nodiscard]] int count_chunks(const std::vector<Tensor>& tensors) const {
+    return loss.takes_labels() ? loss.count_chunks(tensors.back(), steps_.max_logits()) : 1;
   }
 
   /// The open inputs of a program.
@@ -234,14 +243,14 @@ class Trainer::Parts {
     return tensors;
   }
 
-  const Step& step_for(const Loss::Labelling& labelling) {
-    if (!steps_.contains(labelling)) {
-      steps_[labelling] = failing_as(ErrorKind::model, [&] {
-        return compile_step(Objective(model.traced, setting(), labelling), state, updater_, device,
-                            settings);
+  const Step& step_for(const Loss::Labelling& labelling, const std::vector<Tensor>& tensors) {
+    const auto compile = [&](int chunks, int recomputed_thirds) {
+      return failing_as(ErrorKind::model, [&] {
+        return compile_step(Objective(model.traced, setting(chunks), labelling), state, updater_, device,
+                            settings, recomputed_thirds, tensors);
       });
-    }
-    return steps_[labelling];
+    };
+    return as_input([&]() -> const Step& { return steps_.find(labelling, tensors, count_chunks(tensors), compile); });
   }
 
   [[nodiscard]] bool has_samples(const std::vector<Tensor>& tensors) const {
@@ -272,8 +281,9 @@ class Trainer::Parts {
          "lower the learning rate, or set clip_norm");
   }
 
-  double step_at_once(const Step& program, const std::vector<Tensor>& tensors) {
+  double step_at_once(const Loss::Labelling& labelling, const std::vector<Tensor>& tensors) {
     require<InputError>(has_samples(tensors), "the batch is empty");
+    const Step& program = step_for(labelling, tensors);
     updater_.prepare(state.updates, 1);
     const Tensor report = as_input([&] { return program.run(tensors).front(); });
     require_success(number_in(report, reported_loss), number_in(report, report.size() - 1));
@@ -281,7 +291,7 @@ class Trainer::Parts {
     return number_in(report, reported_loss);
   }
 
-  double step_in_parts(const Step& program, const std::vector<Tensor>& tensors) {
+  double step_in_parts(const Loss::Labelling& labelling, const std::vector<Tensor>& tensors) {
     Buckets& buckets = state.buckets.value();
     const bool is_last = state.pending + 1 >= state.accumulate;
     buckets.prepare(state.pending, updater_.limit(state.updates));
@@ -291,11 +301,13 @@ class Trainer::Parts {
     constexpr int totals = failures + static_cast<int>(ErrorKind::convergence) + 1;
     std::array<double, totals> sums{};
     std::exception_ptr failure;
+    const Step* program = nullptr;
     const auto deposit = [&] {
       try {
+        program = &step_for(labelling, tensors);
         if (ranks != nullptr && !has_samples(tensors)) return buckets.deposit_nothing();
         require<InputError>(has_samples(tensors), "the batch is empty");
-        const Tensor report = as_input([&] { return program.run(tensors).front(); });
+        const Tensor report = as_input([&] { return program->run(tensors).front(); });
         sums[count] = number_in(report, reported_count);
         sums[weighted_loss] = number_in(report, reported_loss) * sums[count];
         sums[outcome] = number_in(report, report.size() - 1);
@@ -321,7 +333,7 @@ class Trainer::Parts {
     const double total = (state.pending == 0 ? 0 : state.pending_count) + sums[count];
     if (is_last && total > 0) {
       updater_.prepare(state.updates, 1 / total);
-      require_success(mean, number_in(program.update({}).front(), 0));
+      require_success(mean, number_in(program->update({}).front(), 0));
       ++state.updates;
     }
     state.pending_count = total;
@@ -332,8 +344,9 @@ class Trainer::Parts {
   interchange::ModelIdentity identity_;  ///< Of the model that it was given.
   Updater updater_;
   Tensor tick_ = Tensor::empty(DType::uint64, {});
-  std::map<Loss::Labelling, Step> steps_;
+  Steps steps_;
   std::map<Loss::Labelling, Runner> scorers_;
+  int scorer_chunks_ = 1;
 };
 
 Trainer::Trainer(const Graph& graph, const TrainerOptions& options)

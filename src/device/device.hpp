@@ -100,6 +100,9 @@ class Device {
   /// Host memory that kernels can write to.
   virtual std::shared_ptr<void> allocate_shared(std::size_t bytes) = 0;
 
+  /// How much more it could allocate now, if it knows.
+  [[nodiscard]] virtual std::optional<std::size_t> free_bytes() { return std::nullopt; }
+
   /// Gives back any freed memory that the device keeps for reuse.
   virtual void trim() {}
 

@@ -142,6 +142,7 @@ struct OperandFacts {
   bool is_fixed = false;              ///< `prepared` does its work once, and not in each run.
   std::int64_t dense_axis = -1;       ///< If known, an axis along which it lies as adjacent floats.
   std::optional<View> destination{};  ///< The part of a concatenation that already holds it.
+  bool is_read_both_ways = false;  ///< Products take it and its transpose, as in a backward pass.
 };
 
 /// One node's operands and result.
@@ -182,6 +183,12 @@ class Lowering {
     return prepared(operand, key, recipe, nullptr);
   }
 
+  /// As `prepared`, with one outcome for a matrix and its transpose. The recipe must treat both
+  /// alike.
+  virtual View prepared_matrix(std::size_t operand, const std::string& key, const Recipe& recipe) {
+    return prepared(operand, key, recipe);
+  }
+
   /// A type of 16 bits that holds all of an operand exactly, if it is a weight that has one.
   virtual std::optional<DType> exact_half(std::size_t /*operand*/) { return std::nullopt; }
 
@@ -199,6 +206,11 @@ class Lowering {
 
   /// The result's part of a concatenation. An op that writes it there saves a copy.
   [[nodiscard]] virtual std::optional<View> destination() const { return std::nullopt; }
+
+  /// The same for one of several results.
+  [[nodiscard]] virtual std::optional<View> item_destination(std::size_t /*index*/) const {
+    return std::nullopt;
+  }
 
   /// Whether the result leaves the plan, and is copied unless it is dense.
   [[nodiscard]] virtual bool is_output() const { return false; }

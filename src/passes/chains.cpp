@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "ops/elementwise/elementwise.hpp"
 #include "ops/elementwise/expression.hpp"
@@ -18,7 +19,7 @@ using ir::NodeId;
 using Operand = ops::Expression::Operand;
 
 struct Group {
-  std::vector<NodeId> members;  ///< In the graph's order. Only the last is used outside.
+  std::vector<NodeId> members;  ///< In the graph's order. Only the last is stored.
   std::vector<NodeId> inputs;
   Program program;
   DType arithmetic;
@@ -88,38 +89,69 @@ std::optional<Group> make_group(const ir::Graph& graph, std::vector<NodeId> memb
   return Group{std::move(members), std::move(inputs), *program, *arithmetic};
 }
 
+/// For each node, in how many steps it follows from one other value alone, as SiLU does.
+std::vector<int> count_unary_steps(const ir::Graph& graph) {
+  std::vector<NodeId> sources(graph.size());
+  std::vector<int> steps(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    sources[id] = id;
+    if (!can_fuse(graph[id])) continue;
+    std::set<NodeId> found;
+    int count = 1;
+    for (const NodeId input : graph[id].inputs) {
+      if (graph[input].scalar()) continue;
+      found.insert(sources[input]);
+      count += steps[input];
+    }
+    if (found.size() != 1) continue;
+    sources[id] = *found.begin();
+    steps[id] = std::min(count, Program::max_steps);
+  }
+  return steps;
+}
+
 /// The groups by their last member. Going backwards, a node joins the group that holds all its
-/// users, so nothing is computed twice.
+/// users. It is computed twice only where that is cheap and its readers read no more for it, which
+/// spares a backward pass from keeping it.
 std::map<NodeId, Group> find_groups(const ir::Graph& graph) {
-  constexpr NodeId unused = -1;
-  constexpr NodeId shared = -2;
-  std::vector<NodeId> users_group(graph.size(), unused);
-  for (const ir::Port& output : graph.outputs()) users_group[output.node] = shared;
+  constexpr NodeId stored = -1;
+  constexpr int max_repeated_steps = 2;
+  constexpr std::size_t max_repeats = 3;
+  const std::vector<int> unary_steps = count_unary_steps(graph);
+  std::vector<std::set<NodeId>> readers(graph.size());
+  for (const ir::Port& output : graph.outputs()) readers[output.node].insert(stored);
 
   std::map<NodeId, Group> groups;
-  const auto try_group = [&](std::vector<NodeId> members) {
-    auto group = make_group(graph, std::move(members));
-    if (group) groups[group->members.back()] = *group;
-    return group.has_value();
-  };
-  const auto place = [&](NodeId id) {
-    const ir::Node& node = graph[id];
-    if (!can_fuse(node)) return shared;
-    if (const NodeId last = users_group[id];
-        last != shared && !rounds(node) && node.type.shape == graph[last].type.shape) {
+  const auto join_readers = [&](NodeId id) {
+    const bool is_cheap = 0 < unary_steps[id] && unary_steps[id] <= max_repeated_steps;
+    if (readers[id].contains(stored) || readers[id].size() > (is_cheap ? max_repeats : 1) ||
+        rounds(graph[id]))
+      return false;
+    std::vector<Group> grown;
+    for (const NodeId last : readers[id]) {
       std::vector<NodeId> members = groups.at(last).members;
       members.insert(members.begin(), id);
-      if (try_group(std::move(members))) return last;
+      auto group = graph[id].type.shape == graph[last].type.shape
+                       ? make_group(graph, std::move(members))
+                       : std::nullopt;
+      if (!group) return false;
+      grown.push_back(*std::move(group));
     }
-    return try_group({id}) ? id : shared;
+    for (const Group& group : grown) groups[group.members.back()] = group;
+    return true;
+  };
+  const auto place = [&](NodeId id) -> std::set<NodeId> {
+    if (!can_fuse(graph[id])) return {stored};
+    if (join_readers(id)) return readers[id];
+    const auto group = make_group(graph, {id});
+    if (!group) return {stored};
+    groups[id] = *group;
+    return {id};
   };
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (users_group[id] == unused) continue;
-    const NodeId group = place(id);
-    for (const NodeId input : graph[id].inputs) {
-      users_group[input] =
-          users_group[input] == unused || users_group[input] == group ? group : shared;
-    }
+    if (readers[id].empty()) continue;
+    const std::set<NodeId> places = place(id);
+    for (const NodeId input : graph[id].inputs) readers[input].insert(places.begin(), places.end());
   }
   return groups;
 }

@@ -19,6 +19,14 @@ namespace {
 
 using Kind = Activation::Kind;
 
+/// A product that is so shallow that writing its result takes longer, as a low-rank adapter's is.
+bool is_thin_product(Value x) {
+  constexpr std::int64_t max_depth = 64;
+  if (x.as<ops::MatMul>() == nullptr || x.node().is_fixed() || x.input(1).rank() != 2) return false;
+  const ir::Dim& depth = x.input(0).shape().back();
+  return depth.is_constant() && depth.value() <= max_depth;
+}
+
 /// A product taken apart. Each `absorb` either takes one more op in, or changes nothing.
 class OpenProduct {
  public:
@@ -183,8 +191,16 @@ class OpenProduct {
   }
 
   bool absorb_residual(Value other) {
-    if (!is_linear() || residual_ || other.shape() != shape_.value_or(value_.shape())) return false;
-    residual_ = ops::reshape_exactly(other, value_.shape());
+    if (!is_linear() || other.shape() != shape_.value_or(value_.shape())) return false;
+    const Value term = ops::reshape_exactly(other, value_.shape());
+    if (!residual_) {
+      residual_ = term;
+      return true;
+    }
+    // The residual may be an adapter's result, which can take one of its own.
+    auto adapter = is_thin_product(residual_) ? of(residual_) : std::nullopt;
+    if (!adapter || adapter->residual_ || !adapter->absorb_residual(term)) return false;
+    residual_ = adapter->close();
     return true;
   }
 
@@ -269,7 +285,11 @@ ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target) {
     if (const Value fused = fuse_activation(site)) return fused;
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || site.operands().size() > 2) return {};
-    for (std::size_t side = site.operands().size(); side-- > 0;) {
+    // A deep product hides the time of reading a residual, and a thin one does not.
+    const std::size_t count = site.operands().size();
+    const bool starts_left = is_thin_product(site.operands().back());
+    for (std::size_t turn = 0; turn < count; ++turn) {
+      const std::size_t side = starts_left ? turn : count - 1 - turn;
       if (const Value fused = fuse_into(site, *op, side, target)) return fused;
     }
     return {};

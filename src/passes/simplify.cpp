@@ -71,6 +71,33 @@ Value skip_flattening(const Site& site) {
   return has_bias ? x.graph().add(sum.node().op, {whole, sum.input(1)}) : whole;
 }
 
+/// The gradient of a split is a sum of its parts between zeros.
+Value join_split_gradients(const Site& site) {
+  constexpr std::size_t max_terms = 64;
+  ir::Values terms = site.operands();
+  while (ops::is(terms.front(), Fn::add) && terms.size() < max_terms) {
+    terms.push_back(terms.front().input(1));
+    terms.front() = terms.front().input(0);
+  }
+  return ops::join_unslices(terms);
+}
+
+/// Rows are looked up in a table of halves, and not in a copy that has been widened.
+Value look_up_before_widening(const Site& site) {
+  ir::Values operands = site.operands();
+  if (!site.node().op->only_moves() || site.node().as<ops::ViewOp>() != nullptr ||
+      site.node().is_fixed() || !operands[0].node().is_fixed())
+    return {};
+  const auto* transpose = operands[0].as<ops::Transpose>();
+  const Value wide = transpose != nullptr ? operands[0].input(0) : operands[0];
+  if (!ops::is(wide, Fn::identity) || !is_half(wide.input(0).dtype()) ||
+      wide.dtype() != DType::float32)
+    return {};
+  operands[0] = transpose != nullptr ? ops::transpose(wide.input(0), transpose->permutation)
+                                     : wide.input(0);
+  return ops::cast(wide.graph().add(site.node().op, operands), DType::float32);
+}
+
 }  // namespace
 
 ir::Graph expand_fused_ops(const ir::Graph& graph, const Target& target, Precision precision) {
@@ -104,8 +131,8 @@ ir::Graph simplify_views(const ir::Graph& graph) {
       return swapped ? swapped : skip_flattening(site);
     }
     const auto* op = site.node().as<ops::Elementwise>();
-    if (op == nullptr) return {};
-    const Value x = skip_unit_factor(site, op->fn);
+    if (op == nullptr) return look_up_before_widening(site);
+    const Value x = op->fn == Fn::add ? join_split_gradients(site) : skip_unit_factor(site, op->fn);
     return x ? x : postpone_expansion(site);
   });
 }

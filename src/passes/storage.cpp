@@ -2,12 +2,12 @@
 
 #include "ops/elementwise/elementwise.hpp"
 
-#include "ops/attention/cached.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/product.hpp"
 #include "ops/linalg/projection.hpp"
 #include "ops/movement/view.hpp"
 #include "ops/nn/group_norm.hpp"
+#include "ops/nn/batch_norm.hpp"
 #include "ops/nn/normalize.hpp"
 #include "ops/training/update.hpp"
 
@@ -20,11 +20,13 @@ bool is_cast(const ir::Node& node) {
   return op != nullptr && op->fn == Fn::identity;
 }
 
-/// Whether it is the result proper of a `CachedAttention`, whose storage is that of the op's node.
-bool is_attended(const ir::Graph& graph, const ir::Node& node) {
+/// Whether it is the main one of an op's results, whose storage is that of the op's node.
+bool is_main_item(const ir::Graph& graph, const ir::Node& node) {
   const auto* item = node.as<ir::Item>();
-  return item != nullptr && item->index == 0 &&
-         graph[node.inputs[0]].as<ops::CachedAttention>() != nullptr;
+  if (item == nullptr || item->index != 0) return false;
+  const ir::Node& whole = graph[node.inputs[0]];
+  return whole.op->factors() > 0 || whole.as<ops::NormGradient>() != nullptr ||
+         whole.as<ops::BatchNormGradient>() != nullptr;
 }
 
 /// The operand of which a node only zeroes some elements, as the gradient of a ReLU does.
@@ -35,8 +37,16 @@ std::optional<ir::NodeId> find_masked(const ir::Node& node) {
   return masks ? std::optional(node.inputs[1]) : std::nullopt;
 }
 
+bool widens_half(const ir::Graph& graph, const ir::Node& node) {
+  const auto* chain = node.as<ops::Chain>();
+  return chain != nullptr && node.inputs.size() == 1 && is_half(graph[node.inputs[0]].type.dtype) &&
+         std::ranges::all_of(chain->program.steps,
+                             [](const auto& step) { return step.fn == Fn::identity; });
+}
+
 bool is_norm(const ir::Node& node) {
-  return node.as<ops::GroupNorm>() != nullptr ||
+  return node.as<ops::GroupNorm>() != nullptr || node.as<ops::BatchStatistics>() != nullptr ||
+         node.as<ops::BatchNormGradient>() != nullptr || node.as<ops::NormGradient>() != nullptr ||
          (node.as<ops::Normalize>() != nullptr && node.op->keeps_magnitude());
 }
 
@@ -47,6 +57,10 @@ std::vector<bool> find_exposed(const ir::Graph& graph, const std::vector<int>& u
   for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
     const ir::Node& node = graph[id];
     if (uses[id] == 0 || node.op->factors() > 0 || is_norm(node)) continue;
+    // The other results of a norm's gradient are sums, which it takes before it rounds.
+    if (node.as<ir::Item>() != nullptr && is_norm(graph[node.inputs[0]]) &&
+        (!is_main_item(graph, node) || !is_exposed[id]))
+      continue;
     if (!is_exposed[id] && (node.op->only_moves() || node.op->keeps_magnitude())) continue;
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (node.op->role(operand) == ir::Role::data) is_exposed[node.inputs[operand]] = true;
@@ -66,6 +80,23 @@ bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node) {
   return node.as<ops::Product>() != nullptr && origin(node.inputs[0]) == origin(node.inputs[1]);
 }
 
+std::vector<bool> find_read_both_ways(const ir::Graph& graph) {
+  const auto source_of = [&](ir::NodeId id) {
+    return graph[id].as<ops::Transpose>() != nullptr ? graph[id].inputs[0] : id;
+  };
+  constexpr int both = 3;
+  std::vector<int> ways(graph.size());
+  const std::vector<int> uses = graph.use_counts();
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    if (uses[id] == 0 || graph[id].is_fixed() || graph[id].as<ops::Product>() == nullptr) continue;
+    const ir::NodeId right = graph[id].inputs[1];
+    if (graph[right].type.rank() == 2) ways[source_of(right)] |= source_of(right) == right ? 1 : 2;
+  }
+  std::vector<bool> found(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) found[id] = ways[source_of(id)] == both;
+  return found;
+}
+
 Storage::Storage(const Target& target, Precision precision)
     : half_storage_(target.prefers().half_storage), precision_(precision) {
   const DType wanted = precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
@@ -74,6 +105,7 @@ Storage::Storage(const Target& target, Precision precision)
 
 Storage::Storage(const ir::Graph& graph, const Target& target, Precision precision)
     : Storage(target, precision) {
+  read_both_ways_ = find_read_both_ways(graph);
   // Elsewhere products convert their own factors.
   if (half_storage_ != HalfStorage::preferred || !is_half(narrow_type_)) return;
 
@@ -87,10 +119,12 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     if (uses[id] == 0) continue;
     if (const int factors = node.op->factors(); factors > 0) {
       for (int operand = 0; operand < factors; ++operand) is_factor[node.inputs[operand]] = true;
-    } else if (node.as<ops::Update>() != nullptr || (!is_float(node.type.dtype) && is_cast(node))) {
+    } else if (node.as<ops::Updates>() != nullptr) {
+      for (const ir::NodeId input : node.inputs) stays_wide[input] = true;
+    } else if (node.as<ops::Deposit>() != nullptr || (!is_float(node.type.dtype) && is_cast(node))) {
       // Optimizers need all digits, and quantised operators rely on exact sums of integers.
       stays_wide[node.inputs[0]] = true;
-    } else if (is_attended(graph, node) || node.op->only_moves()) {
+    } else if (is_main_item(graph, node) || node.op->only_moves()) {
       if (is_factor[id]) is_factor[node.inputs[0]] = true;
       if (stays_wide[id]) stays_wide[node.inputs[0]] = true;
     } else if (is_factor[id] && !stays_wide[id] && node.op->joined_axis()) {
@@ -105,8 +139,10 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     const auto is_narrow = [&](ir::NodeId input) -> bool { return narrowed_[input]; };
     const auto is_wide = [&](ir::NodeId input) {
       return !narrowed_[input] && graph[input].stage == ir::Stage::run &&
-             is_float(graph[input].type.dtype);
+             is_float(graph[input].type.dtype) && graph[input].type.rank() > 1;
     };
+    // A 16-bit model's own stream, where the type has the range for it.
+    if (widens_half(graph, node)) return narrow_type_ == DType::bfloat16;
     const bool only_mixes = node.op->keeps_magnitude() && node.as<ops::Chain>() == nullptr;
     if (only_mixes && std::ranges::all_of(node.inputs, is_narrow)) return true;
     return node.op->keeps_magnitude() && !is_exposed[id] &&
@@ -120,7 +156,7 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     if (node.type.dtype != DType::float32 || node.is_fixed() || node.inputs.empty() ||
         stays_wide[id] || multiplies_by_itself(graph, node))
       continue;
-    if (node.op->only_moves()) {
+    if (node.op->only_moves() || (is_main_item(graph, node) && narrowed_[node.inputs[0]])) {
       narrowed_[id] = narrowed_[node.inputs[0]];
     } else if (const auto* product = node.as<ops::Product>();
                product != nullptr && !is_factor[id]) {

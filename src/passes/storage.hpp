@@ -12,6 +12,9 @@ namespace syclone::passes {
 /// Whether a node is the product of a value with itself, and so has sums of squares.
 bool multiplies_by_itself(const ir::Graph& graph, const ir::Node& node);
 
+/// Which nodes are a matrix, or its transpose, that products take as their right factor both ways.
+std::vector<bool> find_read_both_ways(const ir::Graph& graph);
+
 class Storage {
  public:
   /// Stores nothing in a narrower type than the model's.
@@ -27,12 +30,16 @@ class Storage {
   [[nodiscard]] DType factor_type(DType type) const;
 
   [[nodiscard]] bool allows_tf32() const { return precision_ == Precision::tf32; }
+  [[nodiscard]] bool is_read_both_ways(ir::NodeId id) const {
+    return id < std::ssize(read_both_ways_) && read_both_ways_[id];
+  }
 
  private:
   HalfStorage half_storage_;
   Precision precision_;
   DType narrow_type_ = DType::float32;
   std::vector<bool> narrowed_;
+  std::vector<bool> read_both_ways_;
 };
 
 }  // namespace syclone::passes

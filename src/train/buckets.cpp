@@ -72,8 +72,7 @@ Value Buckets::append_deposits(Program& program, const Values& gradients, Value 
     for (std::size_t index = 0; index < gradients.size(); ++index) {
       if (!gradients[index] || places_[index].bucket != bucket) continue;
       operands[0] = gradients[index];
-      deposits.push_back(ir::make<Update>(operands, UpdateRule{UpdateRule::Kind::accumulate},
-                                          places_[index].offset));
+      deposits.push_back(ir::make<Deposit>(operands, places_[index].offset));
     }
     if (ranks_ != nullptr && !deposits.empty())
       deposits = {announce(flags, static_cast<std::int64_t>(bucket), deposits)};

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <ranges>
 
 #include "ops/build.hpp"
 #include "ops/nn/normalize.hpp"
 #include "runtime/exec/declared.hpp"
+#include "train/many_classes.hpp"
 
 namespace syclone::train {
 namespace {
@@ -94,7 +96,12 @@ Value log_odds_of(Value output) {
   return odds ? odds : widen(output);
 }
 
-Measures cross_entropy(Value output, Value labels, std::int64_t axis) {
+/// Up to the last, float32 holds each class's number.
+bool are_many(const ir::Dim& classes) {
+  return classes.is_constant() && 1024 <= classes.value() && classes.value() <= 1 << 24;
+}
+
+Measures cross_entropy(Value output, Value labels, std::int64_t axis, int chunks) {
   const ir::Attributes last{{"axis", std::int64_t{-1}}};
   const Value logits = logits_of(move_axis(output, axis, -1));
   const Value logs = log_softmax(logits);
@@ -111,7 +118,11 @@ Measures cross_entropy(Value output, Value labels, std::int64_t axis) {
   const Value counts = apply(Fn::not_equal, {classes, like(classes, ignored_label)});
   // Another negative label must fail, and not count from the end.
   const Value places =
-      keep_if(counts, select(less(classes, like(classes, 0)), extent(logs, -1), classes));
+      keep_if(counts, select(less(classes, like(classes, 0)), extent(logits, -1), classes));
+  if (are_many(logits.shape().back()) && logits.dtype() == DType::float32 && logits.rank() > 1) {
+    const auto rows = [](Value x) { return merge(x, 0, x.rank() - 1); };
+    return cross_entropy_in_chunks(logits, rows(places), rows(counts), chunks);
+  }
   return average(keep_if(counts, -invoke("GatherElements", {logs, places}, last)),
                  total(cast(counts, logs.dtype())), equal(guess, classes));
 }
@@ -174,10 +185,18 @@ Loss::Labelling Loss::fit(const std::optional<Tensor>& labels) const {
           kind_ == Kind::classes ? find_class_axis(*labels) : 0};
 }
 
-Measures Loss::build(Value output, Value labels, const Labelling& labelling, Value samples) const {
-  output.graph().set_origin(takes_labels() ? "the labels" : "the loss");
+int Loss::count_chunks(const Tensor& labels, std::int64_t max_logits) const {
+  constexpr std::int64_t most = 64;
+  if (kind_ != Kind::classes || is_float(labels.dtype()) || !are_many(shape_.back()))
+    return 1;
+  const std::int64_t wanted = ceil_div(labels.size() * shape_.back().value(), max_logits);
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(wanted, 1, most)));
+}
+
+Measures Loss::build(Value output, Value labels, const Labelling& labelling, Value samples, int chunks) const {
+  output.graph().set_origin(takes_labels() ? std::string(labels_origin) : "the loss");
   return blaming(output.graph().origin(), [&]() -> Measures {
-    if (kind_ == Kind::classes) return cross_entropy(output, labels, labelling.class_axis);
+    if (kind_ == Kind::classes) return cross_entropy(output, labels, labelling.class_axis, chunks);
     if (kind_ == Kind::binary) return binary_cross_entropy(output, labels);
     const Value x = widen(output);
     if (kind_ == Kind::own)

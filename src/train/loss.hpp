@@ -15,6 +15,9 @@ struct Measures {
   ir::Value correct;  ///< How many of them were predicted, if that has a meaning.
 };
 
+/// What errors call the nodes of a loss that takes labels.
+inline constexpr std::string_view labels_origin = "the labels";
+
 class Loss {
  public:
   /// Throws `Error` unless the options fit the model's outputs.
@@ -39,9 +42,12 @@ class Loss {
     return kind_ == Kind::classes || kind_ == Kind::binary;
   }
 
+  /// In how many chunks of rows a vocabulary's logits stay below about so many at once.
+  [[nodiscard]] int count_chunks(const Tensor& labels, std::int64_t max_logits) const;
+
   /// `samples` is the size of the batch, which weighs a loss that the model has averaged itself.
   [[nodiscard]] Measures build(ir::Value output, ir::Value labels, const Labelling& labelling,
-                               ir::Value samples) const;
+                               ir::Value samples, int chunks) const;
 
  private:
   enum class Kind : std::uint8_t { classes, squares, binary, own };

@@ -7,6 +7,7 @@
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "runtime/plan/lowerer.hpp"
+#include "train/siblings.hpp"
 
 namespace syclone::train {
 namespace {
@@ -88,14 +89,18 @@ Objective::Objective(const interchange::TracedModel& model, const Setting& setti
   const Values outputs = splice(with_statistics, graph, inputs);
   const auto [loss, count, correct] =
       setting.loss.build(outputs[setting.loss.output()], labels, labelling,
-                         count_samples(graph, inputs, setting.batch_axes));
+                         count_samples(graph, inputs, setting.batch_axes), setting.chunks);
   for (const Value measure : {loss, count, correct}) program.add_output(measure);
   for (const Value next : std::span(outputs).last(moved.size())) program.add_output(next);
 
   // The passes see weights as such, which keeps them from leading the layout.
-  graph = substitute(passes::prepare_to_differentiate(graph, runtime::evaluate_constant), setting,
-                     tick);
-  graph = passes::sink_transposes(graph);
+  graph = passes::prepare_to_differentiate(graph, runtime::evaluate_constant);
+  if (setting.merges_siblings) {
+    std::set<std::string> trained;
+    for (const Variable& variable : setting.variables) trained.insert(variable.name);
+    graph = merge_trained_siblings(graph, trained);
+  }
+  graph = passes::sink_transposes(substitute(graph, setting, tick));
   measures_ = program.take_outputs();
   next_statistics_.resize(setting.variables.size());
   for (auto next = measures_.end() - std::ssize(moved); const std::size_t index : moved)
@@ -130,6 +135,7 @@ Values Objective::differentiate() const {
 }
 
 Value Objective::report(bool with_accuracy) const {
+  program.graph().set_origin(std::string(labels_origin));
   return ops::stack(
       {measures_.begin(), measures_.begin() + reported_correct + (with_accuracy ? 1 : 0)}, 0);
 }

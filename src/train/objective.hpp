@@ -22,6 +22,8 @@ class Objective {
     const Tensors& held;  ///< Other values for weights that are no variables.
     const std::vector<std::optional<std::int64_t>>& batch_axes;
     Tensor tick;  ///< A uint64 scalar that random operators draw by.
+    int chunks;            ///< See `Loss::count_chunks`.
+    bool merges_siblings;  ///< Launches cost the device more than copies of weights do.
   };
 
   Objective(const interchange::TracedModel& model, const Setting& setting,
@@ -32,6 +34,8 @@ class Objective {
 
   /// A vector of the measures. Accuracy costs time, and so is asked for.
   [[nodiscard]] ir::Value report(bool with_accuracy) const;
+
+  [[nodiscard]] ir::Value measure(Reported which) const { return measures_[which]; }
 
   Program program;
   ir::Values variables;

@@ -156,18 +156,18 @@ Value Updater::append(Program& program, const std::vector<Variable>& variables,
         {flatten(own_scale + poison), narrow(given, 0, 1, static_cast<int>(UpdateRule::controls))},
         0);
   };
-  const Value for_weights = controls(clipped);
-  const Value for_statistics = controls(scale);
 
   Values tokens;
-  for (std::size_t index = 0; index < gradients.size(); ++index) {
-    if (!gradients[index]) continue;
-    const Variable& variable = variables[index];
-    Values operands{gradients[index], variable.is_statistic ? for_statistics : for_weights,
-                    inputs[index]};
-    for (const Tensor& state : variable.states) operands.push_back(program.bind(state));
-    tokens.push_back(
-        ir::make<Update>(operands, variable.is_statistic ? UpdateRule{Kind::assign} : rule_));
+  for (const bool of_statistics : {false, true}) {
+    Values operands{controls(of_statistics ? scale : clipped)};
+    for (std::size_t index = 0; index < gradients.size(); ++index) {
+      const Variable& variable = variables[index];
+      if (!gradients[index] || variable.is_statistic != of_statistics) continue;
+      operands.insert(operands.end(), {gradients[index], inputs[index]});
+      for (const Tensor& state : variable.states) operands.push_back(program.bind(state));
+    }
+    if (operands.size() > 1)
+      tokens.push_back(ir::make<Updates>(operands, of_statistics ? UpdateRule{Kind::assign} : rule_));
   }
   return after(outcome, tokens);
 }

@@ -1,7 +1,6 @@
 #include "train/program.hpp"
 
 #include "ir/ports.hpp"
-#include "runtime/exec/instance.hpp"
 
 namespace syclone::train {
 namespace {
@@ -39,11 +38,18 @@ ir::Values Program::take_outputs() {
 }
 
 Runner Program::compile(Device& device, const runtime::Settings& settings) const {
-  return [instance = std::make_shared<runtime::Instance>(*graph_, device, settings),
-          bound = bound_](std::vector<Tensor> inputs) {
-    inputs.insert(inputs.end(), bound.begin(), bound.end());
-    return instance->run(inputs);
-  };
+  return {std::make_shared<runtime::Instance>(*graph_, device, settings), bound_};
+}
+
+std::vector<Tensor> Runner::operator()(std::vector<Tensor> inputs) const {
+  inputs.insert(inputs.end(), bound_.begin(), bound_.end());
+  return instance_->run(inputs);
+}
+
+std::size_t Runner::arena_bytes(std::vector<Shape> shapes) const {
+  for (const Tensor& tensor : bound_) shapes.push_back(tensor.shape());
+  const auto plan = instance_->plan_for(shapes);
+  return plan ? plan->arena_bytes : 0;
 }
 
 }  // namespace syclone::train

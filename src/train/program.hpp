@@ -1,19 +1,33 @@
 // Graphs whose inputs, apart from the first few, are the same tensors in every run.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "device/device.hpp"
 #include "ir/graph.hpp"
-#include "runtime/settings.hpp"
+#include "runtime/exec/instance.hpp"
 
 namespace syclone::train {
 
-/// Takes the open inputs. The outputs come to the host.
-using Runner = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
+/// A compiled program, which is given its open inputs.
+class Runner {
+ public:
+  Runner() = default;
+  Runner(std::shared_ptr<runtime::Instance> instance, std::vector<Tensor> bound)
+      : instance_(std::move(instance)), bound_(std::move(bound)) {}
+
+  /// The outputs come to the host.
+  std::vector<Tensor> operator()(std::vector<Tensor> inputs) const;
+
+  /// What the values within such a run take. Zero if shapes alone do not tell.
+  [[nodiscard]] std::size_t arena_bytes(std::vector<Shape> shapes) const;
+
+ private:
+  std::shared_ptr<runtime::Instance> instance_;
+  std::vector<Tensor> bound_;
+};
 
 class Program {
  public:

@@ -1,7 +1,8 @@
 #include "train/step.hpp"
 
 #include "ops/build.hpp"
-#include "passes/passes.hpp"
+#include "runtime/state/stepper.hpp"
+#include "train/schedule.hpp"
 
 namespace syclone::train {
 namespace {
@@ -19,26 +20,26 @@ Values bind_variables(Program& program, const State& state) {
 void finish(Objective& objective, Value report, const Values& gradients, const State& state,
             const Updater& updater) {
   Program& program = objective.program;
-  const ir::NodeId first = program.graph().size();
   if (state.buckets) {
-    const Value count = ops::pick(report, 0, reported_count);
-    program.add_output(state.buckets->append_deposits(program, gradients, count, report));
+    program.add_output(state.buckets->append_deposits(program, gradients, objective.measure(reported_count), report));
   } else {
     const Value outcome = updater.append(program, state.variables, objective.variables, gradients,
-                                         ops::pick(report, 0, reported_loss));
+                                         objective.measure(reported_loss));
     program.add_output(ops::join({report, ops::cast(ops::flatten(outcome), report.dtype())}, 0));
   }
-  // Gradients are checked, and buckets sent, while the backward pass goes on.
-  program.graph() = passes::hoist(program.graph(), first);
 }
 
 }  // namespace
 
 Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
-                  const runtime::Settings& settings) {
-  const Value report =
-      objective.report(false);  // Before the backward pass, which deposits need not await.
+                  const runtime::Settings& settings, int recomputed_thirds, const std::vector<Tensor>& batch) {
+  ir::Graph& graph = objective.program.graph();
+  const Value report = objective.report(false);
+  const ir::NodeId backward = graph.size();
   const Values gradients = objective.differentiate();
+  const Phases phases{backward, graph.size()};
+  std::vector<ir::Dims> shapes = runtime::input_shapes_of(graph);
+  shapes.resize(batch.size());
 
   Step step;
   if (state.buckets) {
@@ -52,6 +53,7 @@ Step compile_step(Objective objective, const State& state, const Updater& update
   }
 
   finish(objective, report, gradients, state, updater);
+  graph = schedule_step(graph, phases, {recomputed_thirds, batch.size(), recomputed_thirds > 0 ? runtime::bind_symbols(shapes, {batch}) : ir::SymbolValues()});
   step.run = objective.program.compile(device, settings);
   return step;
 }

@@ -16,7 +16,8 @@ struct Step {
   Runner update;
 };
 
+/// `batch` has the shapes by which it chooses what to compute again: see `Recomputation`.
 Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
-                  const runtime::Settings& settings);
+                  const runtime::Settings& settings, int recomputed_thirds, const std::vector<Tensor>& batch);
 
 }  // namespace syclone::train

@@ -25,7 +25,7 @@ def run(device, net, *outputs, precision="fp32", products=1):
     descriptions = {info.name: info.description for info in syclone.devices()}
     if "capability 9.0" in descriptions[device]:
         kernels = session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
-        assert sum(bool(re.search("HopperGemm<.*true", name)) for name in kernels) == products
+        assert sum(bool(re.search("HopperGemm<.*true, false", name)) for name in kernels) == products
     return found
 
 

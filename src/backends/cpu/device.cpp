@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/cores.hpp"
+#include "backends/cpu/free_memory.hpp"
 #include "backends/cpu/kernel_set.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/products/gemm.hpp"
@@ -41,6 +42,7 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] DeviceInfo info() const override { return {{}, description_}; }
   [[nodiscard]] bool is_host() const override { return true; }
+  [[nodiscard]] std::optional<std::size_t> free_bytes() override { return cpu::free_memory(); }
 
   [[nodiscard]] Capabilities capabilities(int threads) const override {
     return {.compute_units = threads > 0 ? threads : cpu::usable_cores()};

@@ -79,19 +79,25 @@ struct alignas(vector_bytes) RowSummary {
 };
 
 /// Needs what `Attention` does. A work-group owns a block of queries, and gives their gradients and
-/// summaries. In a second launch, `ByKey`, it owns a block of keys and values. No two groups add
-/// to one sum, so the bits repeat.
+/// summaries. In a second launch, `ByKey`, it owns a block of keys and values for all `heads`
+/// that share those. No two groups add to one sum, so the bits repeat.
 template <class T, int Panels, bool ByKey>
 struct AttentionGradient {
-  AttentionGradientProblem problem;
-  RowSummary* summaries;  ///< [batch, query]
-  Divisor blocks{
-      ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block)};
+  static constexpr int max_registers = Panels > 1 ? 255 : ByKey ? 168 : 128;
 
+  AttentionGradientProblem problem;
+  AttentionProblem::Matrices result;  ///< Of the forward pass.
+  RowSummary* summaries;              ///< [batch, query]
+  std::int32_t heads = 1;
+  Divisor owners{problem.forward.batches / heads};
+
+  [[nodiscard]] int blocks() const {
+    return ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block);
+  }
   [[nodiscard]] Grid grid() const {
     constexpr int matrices = 6;  // Two that it owns, and two stages of the other two.
-    return {std::int64_t{problem.forward.batches} * blocks.value(), AttentionSchedule::group_size,
-            matrices * Panels * AttentionSchedule::block * row_bytes};
+    constexpr int row = matrices * Panels * row_bytes + (ByKey ? 2 * sizeof(RowSummary) : 0);
+    return {std::int64_t{owners.value()} * blocks(), AttentionSchedule::group_size, row * AttentionSchedule::block};
   }
 };
 

@@ -60,6 +60,15 @@ class CudaDevice final : public Device {
   std::shared_ptr<void> allocate(std::size_t bytes) override { return allocator().allocate(bytes); }
   void trim() override { allocator().trim(); }
 
+  [[nodiscard]] std::optional<std::size_t> free_bytes() override {
+    trim();
+    const Scope scope(context());
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(driver().cuMemGetInfo(&free, &total), "query a device");
+    return free;
+  }
+
   std::shared_ptr<void> allocate_shared(std::size_t bytes) override {
     const Scope scope(context());
     void* data = nullptr;

@@ -8,6 +8,17 @@
 
 namespace syclone::gpu {
 
+/// Which factors of halves are read across: their rows are those of k, as in a backward pass.
+enum class Across : std::uint8_t { neither, b, both };
+
+/// What a product in training does with one more matrix of halves, in the shape of c.
+enum class Companion : std::uint8_t {
+  none,
+  linear,      ///< It gets the results before their activation.
+  relu_slope,  ///< The results become zero where it is.
+  gelu_slope,  ///< They are multiplied by GELU's derivative there.
+};
+
 /// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of
 /// b, each multiplying warp's slabs, and the stages' barriers.
 struct HopperSchedule {
@@ -30,6 +41,8 @@ struct HopperSchedule {
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
   Activation::Kind gate = Activation::Kind::none;  ///< See `ProductTraits`. Needs `stores_boxes`.
+  Across across = Across::neither;  ///< With both, the batches are parts of k.
+  Companion companion = Companion::none;
 
   std::int32_t clusters = 0;
   std::int32_t tiles = 0;
@@ -44,6 +57,7 @@ struct HopperSchedule {
   Divisor tap_steps;  ///< A step is 128 bytes of one tap.
   std::int32_t steps = 0;
   std::int32_t residual_steps = 0;    ///< A step is 128 bytes of each row.
+  std::int32_t slope_steps = 0;       ///< The last of those, which are the companion's.
   std::int32_t step_depth = 0;        ///< The elements in a step of the factors,
   std::int32_t residual_columns = 0;  ///< and in one of the residual.
 
@@ -95,14 +109,19 @@ struct HopperProduct {
   TensorMap b;
   TensorMap c;
   TensorMap residual;
+  TensorMap companion;
   ProductProblem problem;
   HopperSchedule schedule;
   ByteProduct bytes;
+
+  /// If b is an image that is read across: its windows, and how many columns each tap has.
+  Window b_window;
+  Divisor tap_columns;
 };
 
 /// A product on TMA and wgmma, of halves or of floats as tf32, or else `OfBytes`. A warpgroup holds
-/// `Bands` bands of `Columns` sums.
-template <int Bands, int Columns, bool OfBytes = false>
+/// `Bands` bands of `Columns` sums. Only one `ForTraining` reads across or has a companion.
+template <int Bands, int Columns, bool OfBytes = false, bool ForTraining = false>
 struct HopperGemm : HopperProduct {
   static constexpr bool awaits_inputs_itself = true;
 
@@ -115,7 +134,7 @@ struct HopperGemm : HopperProduct {
             .local_bytes = schedule.barriers_offset() +
                            schedule.stages.value() * HopperSchedule::stage_barrier_bytes,
             .cluster_size = schedule.splits,
-            .descriptors = 4};
+            .descriptors = ForTraining ? 5 : 4};
   }
 };
 
@@ -124,6 +143,12 @@ using hopper_gemms = KernelList<HopperGemm<1, 64>, HopperGemm<1, 128>, HopperGem
 using hopper_byte_gemms =
     KernelList<HopperGemm<1, 64, true>, HopperGemm<1, 128, true>, HopperGemm<1, 192, true>,
                HopperGemm<1, 256, true>, HopperGemm<2, 64, true>, HopperGemm<2, 128, true>>;
+
+template <int Bands, int Columns>
+using TrainingGemm = HopperGemm<Bands, Columns, false, true>;
+using hopper_training_gemms =
+    KernelList<TrainingGemm<1, 64>, TrainingGemm<1, 128>, TrainingGemm<1, 192>,
+               TrainingGemm<1, 256>, TrainingGemm<2, 64>, TrainingGemm<2, 128>>;
 
 /// Multiplies dense floats, and rounds them to float8_e4m3fn with saturation.
 struct EncodeFloat8 {

@@ -45,21 +45,16 @@ std::vector<TensorInfo> required_inputs(const Source& source) {
   return inputs;
 }
 
-/// It is converted whenever it is asked for, so that no copy of twice the size stays.
 ir::StoredTensor widen_stored(const ir::StoredTensor& narrow) {
   if (narrow.dtype() != DType::float16) return narrow;
-  const ir::StoredTensor wide(Tensor::empty(DType::float32, narrow.shape()));
-  wide.release([narrow] {
-    ir::Graph graph;
-    return runtime::evaluate_constant(widen_float16(graph.constant(narrow.get())));
-  });
-  return wide;
+  ir::Graph graph;
+  return ir::StoredTensor(runtime::evaluate_constant(widen_float16(graph.constant(narrow.get()))));
 }
 
 /// The program refers to `source`.
 std::shared_ptr<const ir::Program> translate_model(const Source& source,
                                                    const std::set<std::string>& weights,
-                                                   Mode mode = {}) {
+                                                   Mode mode = {}, const std::set<std::string>& trained = {}) {
   auto program = std::make_shared<ir::Program>();
   const bool widens = mode.widens_float16;
   Translator translator(
@@ -72,7 +67,9 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
   }
   for (const auto& [name, stored] : source.initializers) {
     translator.add_input(name);
-    const ir::StoredTensor tensor = widens ? widen_stored(stored) : stored;
+    // A matrix that does not train stays narrow, and is widened where it is read.
+    const bool is_widened = widens && (stored.shape().size() < 2 || trained.contains(name));
+    const ir::StoredTensor tensor = is_widened ? widen_stored(stored) : stored;
     const bool is_parameter = weights.contains(name) || holds_codes(tensor);
     program->initializers.push_back(
         {name, is_parameter ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
@@ -108,14 +105,15 @@ ir::Values add_inputs(const Source& source, const ir::Program& program, ir::Grap
 void trace_whole(const Source& source, const ir::Program& program,
                  ops::Tracer::ControlFlow control_flow, ir::Graph& graph,
                  const InputMaker& make_inputs = {}, bool widens = false) {
+  const auto adjust = [&](ir::Value value) { return widens ? widen_float16(value) : value; };
   std::vector<ir::Traced> arguments(program.input_shapes.size());
   for (const ir::Program::Initializer& initializer : program.initializers) {
     tracing(graph, concat("initializer '", initializer.name, "'"),
-            [&] { arguments.emplace_back(graph.add(initializer.leaf)); });
+            [&] { arguments.emplace_back(adjust(graph.add(initializer.leaf))); });
   }
   std::ranges::transform(make_inputs ? make_inputs(graph) : add_inputs(source, program, graph),
                          arguments.begin(),
-                         [&](ir::Value input) { return widens ? widen_float16(input) : input; });
+                         adjust);
   const std::vector<ir::Traced> results =
       ops::Tracer(graph, control_flow).trace(program.main, std::move(arguments));
   for (auto result = results.begin(); onnx::ValueInfoProto output : source.model.graph().output()) {
@@ -206,7 +204,7 @@ TracedModel trace_model(const Source& source, Mode mode, const std::set<std::str
   std::set<std::string> weights = find_weights(source);
   weights.insert(more_weights.begin(), more_weights.end());
   try {
-    trace_whole(source, *translate_model(source, weights, mode),
+    trace_whole(source, *translate_model(source, weights, mode, more_weights),
                 ops::Tracer::ControlFlow::as_ops, traced.graph, make_inputs, mode.widens_float16);
   } catch (const Undecided& undecided) {
     fail(traced.graph.origin(), ": a gradient needs the model's structure before it runs, but ",

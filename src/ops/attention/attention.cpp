@@ -166,11 +166,14 @@ Value Attention::expand(std::span<const Value> operands) const {
 }
 
 Values Attention::gradients(const Pullback& p) const {
-  if (has_ranges() || has_starts || has_sinks || scoring.softcap != 0) return Op::gradients(p);
-  Values operands = p.result.inputs();
-  operands.push_back(p.seed());
   const bool wants_bias = has_bias && p.wanted[3];
-  Values found = results_of(ir::make<AttentionGradient>(operands, *this, wants_bias));
+  if ((has_ranges() ? wants_bias || has_mask : has_starts) || has_sinks || scoring.softcap != 0)
+    return Op::gradients(p);
+  Values operands = p.result.inputs();
+  operands.insert(operands.end(), {p.result, p.seed()});
+  const auto is_shared = [](Value x) { return x.rank() > 4 && x.shape().end()[-3] == 1; };
+  Values found = results_of(ir::make<AttentionGradient>(
+      operands, *this, wants_bias, is_shared(operands[1]) && is_shared(operands[2])));
   found[1] = swap_last(found[1]);
   found.resize(wants_bias ? 4 : 3);
   for (std::size_t index = 0; index < found.size(); ++index)
@@ -189,13 +192,21 @@ ir::Type AttentionGradient::infer(const ir::Operands& operands) const {
   const ir::Dim& queries = seed.shape.end()[-2];
   const ir::Dim& keys = operands[2].shape.end()[-2];
   const ir::Dim& depth = operands[0].shape.back();
-  return {.dtype = seed.dtype,
+  ir::Type type{.dtype = seed.dtype,
           .items = {matrices(queries, depth), matrices(keys, depth),
                     matrices(keys, seed.shape.back()), matrices(queries, keys)}};
+  if (sums_heads) type.items[1].shape.end()[-3] = type.items[2].shape.end()[-3] = 1;
+  return type;
 }
 
 Value AttentionGradient::expand(std::span<const Value> operands) const {
   const Value seed = operands.back();
+  if (forward.has_ranges()) {
+    const Value plain = without_ranges(forward, operands);
+    Values given = plain.inputs();
+    given.insert(given.end(), operands.end() - 2, operands.end());
+    return ir::make<AttentionGradient>(given, *plain.as<Attention>(), gives_scores, sums_heads);
+  }
   const Value sees = seeing_rows(forward, operands);
   const Value weights = cast(where_seeing(sees, weigh(forward, operands, sees)), seed.dtype());
   const Value of_weights = matmul(seed, swap_last(operands[2]));
@@ -203,16 +214,17 @@ Value AttentionGradient::expand(std::span<const Value> operands) const {
   Value of_scores =
       softmax_gradient(whole.shape() == weights.shape() ? weights : whole, of_weights);
   const Value of_bias = of_scores;
-  if (forward.has_mask) of_scores = keep_if(operands.end()[-2], of_scores);
+  if (forward.has_mask) of_scores = keep_if(operands[forward.first_extra() - 1], of_scores);
   const auto scaled = [&](Value a, Value b) {
     return ir::make<MatMul>({a, b}, EpilogueSpec{.scale = forward.scoring.scale});
   };
   // A bias or a mask may have given the scores more rows than q has.
   const Value q = ops::expand(operands[0], list_of(seed.graph(), {extent(seed, -2), 1}));
+  const auto summed = [&](Value x) { return sums_heads ? reduce(Fn::add, x, {-3}) : x; };
   return ir::make<ir::Tuple>(
       {scaled(of_scores, swap_last(operands[1])),
-       scaled(swap_last(of_scores), q.shape() == operands[0].shape() ? operands[0] : q),
-       matmul(swap_last(weights), seed), forward.scoring.fills_first ? of_bias : of_scores});
+       summed(scaled(swap_last(of_scores), q.shape() == operands[0].shape() ? operands[0] : q)),
+       summed(matmul(swap_last(weights), seed)), forward.scoring.fills_first ? of_bias : of_scores});
 }
 
 }  // namespace syclone::ops

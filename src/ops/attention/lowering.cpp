@@ -6,6 +6,7 @@
 #include "ops/attention/portable/splits.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/matmul.hpp"
+#include "ops/reduce/reduction.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -13,6 +14,14 @@ namespace {
 View make_rows_contiguous(Emitter& emit, const View& view, DType type) {
   const bool is_ready = view.dtype == type && view.layout.strides.back() == 1;
   return is_ready ? view : make_dense(emit, view, type);
+}
+
+bool has_aligned_rows(const View& view, DType type) {
+  const Layout& layout = view.layout;
+  for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] * size_of(type) % vector_bytes != 0) return false;
+  }
+  return view.dtype == type && view.is_aligned() && layout.strides.back() == 1;
 }
 
 /// Has at least two axes.
@@ -196,24 +205,36 @@ AttentionGradientProblem PendingAttentionGradient::operator()(Binder& bind, std:
 }
 
 View lower_attention_gradient(const AttentionGradient& op, Lowering& lowering,
-                              const RowFormat& format,
+                              const RowFormat& format, bool can_sum_heads,
                               const std::function<void(const PendingAttentionGradient&)>& launch) {
   Emitter& emit = lowering.emitter();
   const DType type = format.type.value();
   const std::size_t seed_operand = lowering.operands().size() - 1;
   const Extents shape = ir::to_extents(lowering.operands()[seed_operand].shape);
+  const auto needs_sum = [&](std::size_t index) { return index > 0 && op.sums_heads && !can_sum_heads; };
   std::array<View, 3> results;
   for (std::size_t index = 0; index < results.size(); ++index) {
-    results[index] =
-        allocate_by_query(emit, type, ir::to_extents(lowering.type().items[index].shape));
-    lowering.give_item(index, results[index]);
+    Extents own = ir::to_extents(lowering.type().items[index].shape);
+    const std::optional<View> part = lowering.item_destination(index);
+    if (needs_sum(index)) {
+      own.end()[-3] = shape.end()[-3];
+      results[index] = emit.allocate(type, own);
+    } else {
+      results[index] = part && has_aligned_rows(*part, type)
+                           ? *part
+                           : allocate_by_query(emit, type, own, op.sums_heads);
+    }
   }
   if (element_count(shape) == 0 || results[1].layout.size() == 0) {
     for (const View& result : results) copy(emit, zero(emit, type), result);
-    return results[0];
+  } else {
+    const View seed = format.convert(emit, lowering.input(seed_operand), type);
+    launch({{lowering, op.forward, shape, format}, seed, results});
   }
-  const View seed = format.convert(emit, lowering.input(seed_operand), type);
-  launch({{lowering, op.forward, shape, format}, seed, results});
+  for (std::size_t index = 0; const View& result : results) {
+    lowering.give_item(index, needs_sum(index) ? launch_reduction(emit, {}, result, {std::ssize(shape) - 3}, type, type) : result);
+    ++index;
+  }
   return results[0];
 }
 

@@ -95,8 +95,9 @@ struct PendingAttentionGradient {
 };
 
 /// The same for the gradient. `format` must have a type, which the seed and the results get too.
+/// Unless the kernel `can_sum_heads`, it gives each head its own gradients of k and v.
 View lower_attention_gradient(const AttentionGradient& op, Lowering& lowering,
-                              const RowFormat& format,
+                              const RowFormat& format, bool can_sum_heads,
                               const std::function<void(const PendingAttentionGradient&)>& launch);
 
 }  // namespace syclone::ops

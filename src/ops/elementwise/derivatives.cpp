@@ -110,7 +110,23 @@ const std::map<Fn, std::string> names{
     {Fn::acosh, "Acosh"},      {Fn::atanh, "Atanh"},       {Fn::bit_and, "BitwiseAnd"},
     {Fn::bit_or, "BitwiseOr"}, {Fn::bit_xor, "BitwiseXor"}};
 
+bool is_same_expression(Value a, Value b) {
+  if (a == b || (a.scalar() && a.scalar() == b.scalar())) return true;
+  const auto* op = a.as<Elementwise>();
+  return op != nullptr && is(b, op->fn) &&
+         std::ranges::equal(a.inputs(), b.inputs(), is_same_expression);
+}
+
 }  // namespace
+
+Value find_gelu_of(Value slope) {
+  Value x = slope;
+  for (const Fn fn : {Fn::add, Fn::add, Fn::mul, Fn::erf, Fn::mul}) {
+    if (!is(x, fn)) return {};
+    x = x.input(0);
+  }
+  return is_same_expression(slope, gelu_slope_at(x)) ? x : Value();
+}
 
 Values Elementwise::gradients(const Pullback& p) const {
   const Value g = p.seed();

@@ -54,6 +54,9 @@ Value cast(Value x, DType dtype);
 /// Whether `value` is the result of `fn`.
 bool is(Value value, Fn fn);
 
+/// The x of which `slope` is GELU's derivative, as its gradient writes that. Else null.
+Value find_gelu_of(Value slope);
+
 /// A scalar of `value`'s type.
 inline Value like(Value value, double number) {
   return value.graph().scalar(number, value.dtype());

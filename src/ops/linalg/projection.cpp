@@ -69,6 +69,16 @@ Value Projection::expand(std::span<const Value> operands) const {
   return has_residual ? y + parts.residual : y;
 }
 
+Values Projection::gradients(const Pullback& p) const {
+  const Values operands = p.result.inputs();
+  if (!format || operands.size() > norm_scale_at() || is_gated() || !computes_in_float(dtype) ||
+      format->block % QuantizedWeights::run != 0 || std::ranges::count(p.wanted, true) != 1 ||
+      !p.wanted[0])
+    return Op::gradients(p);
+  const Value weights = unpack_for(p.seed(), *format, parts_in(operands).weights, dtype);
+  return {matmul(p.seed(), narrow(weights, 1, 0, depth))};
+}
+
 ProjectionExtras::ProjectionExtras(const Projection& op, Lowering& lowering,
                                    std::optional<DType> residual_type) {
   if (op.has_norm) norm_scale = dense_input(lowering, op.norm_scale_at(), DType::float32);

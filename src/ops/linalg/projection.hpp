@@ -45,6 +45,7 @@ struct Projection final : ir::FusedOp {
   /// What a norm reads is a residual stream, which keeps its digits.
   [[nodiscard]] int factors() const override { return has_norm ? 0 : 1; }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
 
   DType dtype;  ///< Of the result, and of x unless there is a norm.
   std::int64_t depth;

@@ -38,7 +38,38 @@ struct GatherQuantized final : ir::Op {
   BlockFormat format;
 };
 
+/// Operands: any value that depends on a run, and the weights'.
+struct Unpack final : ir::Op {
+  Unpack(const BlockFormat& format, DType dtype) : format(format), dtype(dtype) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {dtype, {operands[1].shape[0], operands[1].shape[1].value() * 8 / format.bits}};
+  }
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand == 0 ? ir::Role::shape : ir::Role::data;
+  }
+
+  View lower(Lowering& lowering) const override {
+    View result = lowering.allocate_result();
+    PendingWeights(format, lowering, 1).dequantize(lowering.emitter(), result);
+    return result;
+  }
+
+  [[nodiscard]] Value decompose(Value result) const override {
+    const Values operands = result.inputs();
+    return cast(format.dequantize(std::span(operands).subspan(1)), dtype);
+  }
+
+  BlockFormat format;
+  DType dtype;
+};
+
 }  // namespace
+
+Value unpack_for(Value user, const BlockFormat& format, Values operands, DType dtype) {
+  operands.insert(operands.begin(), user);
+  return ir::make<Unpack>(operands, format, dtype);
+}
 
 void BlockFormat::check(const ir::Operands& operands, std::size_t first, std::int64_t depth) const {
   const ir::Dims& bytes = operands[first].shape;

@@ -36,6 +36,10 @@ ir::Values block_operands(ir::Value codes, ir::Value scales, ir::Value zeros, st
 /// The rows that `indices` name, with zeros for an index that is out of range, in the scales' type.
 ir::Value gather_quantized(const BlockFormat& format, ir::Values operands, ir::Value indices);
 
+/// All the weights as `dtype`, unpacked anew in each run when `user` needs them, so that they take
+/// memory only then. The block must be a multiple of `QuantizedWeights::run`.
+ir::Value unpack_for(ir::Value user, const BlockFormat& format, ir::Values operands, DType dtype);
+
 /// Such weights as they lie in a file, ready to be bound.
 struct PendingWeights {
   /// For the operands from `first` on. The block must be a multiple of `QuantizedWeights::run`.

@@ -1,6 +1,7 @@
 #include "ops/movement/view.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "ir/registry.hpp"
@@ -290,6 +291,15 @@ struct Unslice final : ir::Op {
   [[nodiscard]] ir::Role role(std::size_t operand) const override { return part.role(operand); }
   [[nodiscard]] bool only_moves() const override { return true; }
 
+  [[nodiscard]] bool has_unit_steps() const {
+    return std::ranges::count(part.steps, 1) == std::ssize(part.steps);
+  }
+
+  [[nodiscard]] Value simplified(const Values& operands) const override {
+    return has_unit_steps() && operands[0].shape() == operands[3].type().integers() ? operands[0]
+                                                                                    : Value();
+  }
+
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
     const View x = lowering.input(0);
@@ -460,6 +470,32 @@ Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& st
 Value unslice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps,
               Value shape) {
   return ir::make<Unslice>({x, starts, ends, shape}, Slice(axes, steps));
+}
+
+Value join_unslices(const Values& terms) {
+  std::map<std::int64_t, Value> parts;
+  const Unslice* first = terms.front().as<Unslice>();
+  for (const Value term : terms) {
+    const auto* op = term.as<Unslice>();
+    if (op == nullptr || op->part.axes.size() != 1 || op->part.axes != first->part.axes ||
+        !op->has_unit_steps() || term.shape() != terms.front().shape())
+      return {};
+    ir::Operands operands;
+    for (const Value operand : term.inputs()) operands.push_back(operand.type());
+    const Dim start = op->part.ranges(term.shape(), operands).front().start;
+    if (!start.is_constant() || !parts.emplace(start.value(), term.input(0)).second) return {};
+  }
+  const std::int64_t axis = first->part.axes.front();
+  Dim end = 0;
+  Values ordered;
+  for (const auto& [start, part] : parts) {
+    if (end != start) return {};
+    end = end + part.shape()[axis];
+    ordered.push_back(part);
+  }
+  if (end != terms.front().shape()[axis]) return {};
+  const Value whole = join(ordered, axis);
+  return whole.shape() == terms.front().shape() ? whole : Value();
 }
 
 Value shape_of(Value x, std::int64_t first, std::int64_t last) {

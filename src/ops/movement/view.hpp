@@ -73,6 +73,10 @@ Value slice(Value x, Value starts, Value ends, const Axes& axes, const Shape& st
 /// Zeros of the shape `shape`, with `x` where `slice` would take it from.
 Value unslice(Value x, Value starts, Value ends, const Axes& axes, const Shape& steps, Value shape);
 
+/// The sum of `terms` as one concatenation, if they are such and their parts make up the whole.
+/// Else null.
+Value join_unslices(const Values& terms);
+
 /// The extents of the axes from `first` up to but not including `last`, as an int64 vector.
 Value shape_of(Value x, std::int64_t first, std::int64_t last);
 inline Value shape_of(Value x) { return shape_of(x, 0, x.rank()); }

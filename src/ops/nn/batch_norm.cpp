@@ -29,22 +29,31 @@ View give_items(Lowering& lowering, std::span<const View> items) {
   return items.front();
 }
 
-/// (x - centre) * scale + shift, for a channels-last x and three vectors. It is one op until it has
-/// been differentiated, so that the backward pass does not need the difference stored.
-struct Rescale final : ir::FusedOp {
+Value rescale(Value x, std::span<const Value> statistics) {
+  return (x - statistics[BatchStatistics::mean]) * statistics[BatchStatistics::scale] + statistics[BatchStatistics::shift];
+}
+
+/// Operands: the image, the weights, the biases, and their statistics from `mean` to `shift`. Its
+/// gradient includes all that would flow through those.
+struct BatchNorm final : ir::FusedOp {
+  static constexpr std::size_t first_statistic = 3;
+
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    return Elementwise(Fn::add, operands[0].dtype).infer(operands);
+    return {operands[0].dtype, operands[0].shape};
   }
 
   [[nodiscard]] Value expand(std::span<const Value> operands) const override {
-    return (operands[0] - operands[1]) * operands[2] + operands[3];
+    return rescale(operands[0], operands.subspan(first_statistic));
   }
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {
-    const Value scale = p.operand(2);
-    const Values sums = results_of(ir::make<WeightedSums>({p.operand(0), p.seed(), p.operand(1)}));
-    return {p.seed() * scale, -(sums[0] * scale), sum_like(sums[1], scale),
-            sum_like(sums[0], p.operand(3))};
+    const Value gate = is(p.seed(), Fn::when) ? p.seed().input(0) : p.result;
+    const bool is_rectified =
+        is(gate, Fn::maximum) && gate.input(0) == p.result && gate.input(1).scalar() == 0;
+    Values operands = p.result.inputs();
+    operands.erase(operands.begin() + 1);
+    operands[1] = is_rectified ? p.seed().input(1) : p.seed();
+    return results_of(ir::make<BatchNormGradient>(operands, is_rectified));
   }
 };
 
@@ -62,19 +71,20 @@ Value with_running_statistics(const Call& call, Value x, float epsilon) {
 
 Values with_batch_statistics(const Call& call, Value x, float epsilon) {
   const Value image = widen(move_axis(x, 1, -1));
-  const Values found = results_of(ir::make<Moments>({image}));
-  const auto vector = [&](std::size_t index) {
-    return cast(input_of_rank(call, index, 1), image.dtype());
-  };
-  const Value scale = vector(1) / apply(Fn::sqrt, {found[1] + epsilon});
-  const Value y = ir::make<Rescale>({image, found[0], scale, vector(2) - found[2] * scale});
-  const double momentum = call.get("momentum", 0.9F);
-  const auto running = [&](Value old, Value latest) {
-    return cast(widen(old) * momentum + cast(latest, wide_type(old.dtype())) * (1 - momentum),
-                old.dtype());
-  };
-  return {move_axis(cast(y, x.dtype()), -1, 1), running(call[3], found[0]),
-          running(call[4], found[1])};
+  Values operands{image};
+  for (const std::size_t index : {1, 2, 3, 4}) {
+    const Value vector = input_of_rank(call, index, 1);
+    require(!differ(vector.shape()[0], image.shape().back()), "input ", index, " has the shape ",
+            vector.shape(), ": expected ", image.shape().back(), " channels");
+    operands.push_back(cast(vector, image.dtype()));
+  }
+  const Values found =
+      results_of(ir::make<BatchStatistics>(operands, epsilon, call.get("momentum", 0.9F)));
+  operands.resize(BatchNorm::first_statistic);
+  operands.insert(operands.end(), found.begin(), found.begin() + BatchStatistics::next_mean);
+  return {move_axis(cast(ir::make<BatchNorm>(operands), x.dtype()), -1, 1),
+          cast(found[BatchStatistics::next_mean], call[3].dtype()),
+          cast(found[BatchStatistics::next_variance], call[4].dtype())};
 }
 
 Values define_batch_norm(const Call& call) {
@@ -97,6 +107,42 @@ Values define_batch_norm(const Call& call) {
 ir::Type ChannelSums::infer(const ir::Operands& operands) const {
   const ir::Type vector{operands[0].dtype, {operands[0].shape.back()}};
   return {.dtype = vector.dtype, .items = std::vector(results, vector)};
+}
+
+Value BatchStatistics::expand(std::span<const Value> operands) const {
+  const Values moments = results_of(ir::make<Moments>({operands[0]}));
+  const Value inverse = 1 / apply(Fn::sqrt, {moments[1] + epsilon});
+  const Value factor = operands[1] * inverse;
+  const auto running = [&](Value old, Value latest) {
+    return old * momentum + latest * (1 - double{momentum});
+  };
+  return ir::make<ir::Tuple>({moments[0], moments[2], inverse, factor,
+                              operands[2] - moments[2] * factor, running(operands[3], moments[0]),
+                              running(operands[4], moments[1])});
+}
+
+ir::Type BatchNormGradient::infer(const ir::Operands& operands) const {
+  const ir::Type image{operands[0].dtype, operands[0].shape};
+  const ir::Type vector{image.dtype, {image.shape.back()}};
+  return {.dtype = image.dtype, .items = {image, vector, vector}};
+}
+
+Value BatchNormGradient::expand(std::span<const Value> operands) const {
+  using Statistics = BatchStatistics;
+  const Value x = operands[0];
+  const auto given = operands.subspan(first_statistic);
+  const Value scale = given[Statistics::scale];
+  const Value seed =
+      is_rectified ? when(maximum(rescale(x, given), like(x, 0)), operands[1]) : operands[1];
+  const Values sums = results_of(ir::make<WeightedSums>({x, seed, given[Statistics::mean]}));
+  const Value of_weights =
+      (sums[1] - given[Statistics::residue] * sums[0]) * given[Statistics::reciprocal];
+  const Value share = scale / count_along(x, leading_axes(x));
+  const Value slope = share * given[Statistics::reciprocal] * of_weights;
+  // The forward pass has x - mean. With the opposite sign, that one need not be kept until here.
+  const Value of_x = (given[Statistics::mean] - x) * slope + seed * scale +
+                     (slope * given[Statistics::residue] - share * sums[0]);
+  return ir::make<ir::Tuple>({of_x, of_weights, sums[0]});
 }
 
 Value Moments::expand(std::span<const Value> operands) const {

@@ -1,4 +1,4 @@
-// The sums over a batch that batch normalisation and its gradient need.
+// Batch normalisation by the batch's own statistics, and its gradient. Images are channels-last.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +16,34 @@ struct ChannelSums : ir::FusedOp {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
 
   std::size_t results;
+};
+
+/// Operands: the image, and vectors of the weights, the biases and the two running statistics.
+struct BatchStatistics final : ChannelSums {
+  /// The image becomes (x - mean) * scale + shift. `reciprocal` is that of the deviation.
+  enum Result : std::uint8_t { mean, residue, reciprocal, scale, shift, next_mean, next_variance, count };
+
+  BatchStatistics(float epsilon, float momentum)
+      : ChannelSums(count), epsilon(epsilon), momentum(momentum) {}
+
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+
+  float epsilon;
+  float momentum;
+};
+
+/// Operands: the image, the seed, and the statistics from `mean` to `shift`. Gives the gradients of
+/// the image, the weights and the biases.
+struct BatchNormGradient final : ir::FusedOp {
+  static constexpr std::size_t first_statistic = 2;
+
+  explicit BatchNormGradient(bool is_rectified) : is_rectified(is_rectified) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  [[nodiscard]] bool keeps_magnitude() const override { return true; }
+
+  bool is_rectified;  ///< The seed is that of a ReLU after the norm.
 };
 
 /// The mean, the variance, and the residue: what rounding took from the mean.

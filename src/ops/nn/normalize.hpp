@@ -46,6 +46,21 @@ struct NormalizeGradient final : ir::FusedOp {
   Normalize forward;
 };
 
+/// All gradients of a layer norm or an RMS norm. Operands: its operand, the seed, its scale, and
+/// perhaps an addend for the first result.
+struct NormGradient final : ir::FusedOp {
+  /// The last is the first summed over its rows, which is the gradient of a bias before the norm.
+  enum Result : std::uint8_t { of_input, of_scale, of_bias, input_sums };
+
+  NormGradient(bool centres, float epsilon) : centres(centres), epsilon(epsilon) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
+  [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+
+  bool centres;  ///< It is a layer norm's.
+  float epsilon;
+};
+
 /// Gives a mean of zero and a variance of one over some axes, as an instance norm does.
 struct Standardize final : ir::FusedOp {
   Standardize(Axes axes, float epsilon) : axes(std::move(axes)), epsilon(epsilon) {}

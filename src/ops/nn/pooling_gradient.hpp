@@ -22,6 +22,7 @@ struct PoolingGradient final : ir::FusedOp {
   [[nodiscard]] ir::Role role(std::size_t operand) const override {
     return operand == 1 ? ir::Role::integers : ir::Role::data;
   }
+  [[nodiscard]] bool keeps_magnitude() const override { return kind != Kind::weighted; }
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
 
   Kind kind;

@@ -16,6 +16,7 @@ struct RmsNorm final : ir::FusedOp {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   [[nodiscard]] ir::Value expand(std::span<const ir::Value> operands) const override;
+  [[nodiscard]] ir::Values gradients(const ir::Pullback& p) const override;
   [[nodiscard]] ir::Value padded(ir::Padding& padding) const override { return padding.by_rows(); }
 
   float epsilon;

@@ -238,6 +238,12 @@ Value sum_like(Value x, Value model, Value factors) {
   return x.rank() == model.rank() ? x : squeeze(x, all_axes(x.rank() - model.rank()));
 }
 
+bool sums_rows(const ir::Node& node) {
+  const auto* op = node.as<Reduce>();
+  return op != nullptr && op->fn == Fn::add && !op->mean && node.inputs.size() == 1 &&
+         op->axes == all_axes(node.type.rank() - 1);
+}
+
 bool is_mean(Value value, const Axes& axes) {
   const auto* op = value.as<Reduce>();
   return op != nullptr && op->mean && op->axes == axes;

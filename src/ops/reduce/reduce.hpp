@@ -15,6 +15,9 @@ ir::Value sum_like(ir::Value x, ir::Value model, ir::Value factors = {});
 /// Whether `value` is a mean over these axes, which are in rising order.
 bool is_mean(ir::Value value, const Axes& axes);
 
+/// Whether a node sums its only operand over all axes but the last.
+bool sums_rows(const ir::Node& node);
+
 /// The axes of an image after its batch and channels.
 Axes spatial_axes(ir::Value image);
 

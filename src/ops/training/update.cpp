@@ -1,5 +1,6 @@
 #include "ops/training/update.hpp"
 
+#include <map>
 #include <optional>
 
 #include "ops/elementwise/map.hpp"
@@ -109,30 +110,67 @@ void launch_run(Emitter& emit, Run run, std::int64_t first, std::int64_t end) {
   }
 }
 
+void launch_alone(Emitter& emit, const Run& run) {
+  constexpr int width = 4;
+  const std::int64_t size = run.arrays[0].layout.size();
+  if (run.controls.dtype == DType::float64) return launch_run<double>(emit, run, 0, size);
+  const std::int64_t whole = run.arrays[1].is_aligned() ? size / width * width : 0;
+  launch_run<float, portable::FourFloats>(emit, run, 0, whole);
+  launch_run<float>(emit, run, whole, size);
+}
+
+void launch_together(Emitter& emit, std::vector<Run> runs) {
+  using portable::UpdateMany;
+  if (runs.empty()) return;
+  emit.launch([runs = std::move(runs)](Binder& bind) {
+    UpdateMany kernel{};
+    for (const Run& run : runs) {
+      const auto one = kernel.rule = run.update<float, float>(bind);
+      kernel.arrays.at(kernel.length++) = {one.gradients, one.weights,  one.means,
+                                           one.squares,   kernel.count, one.count};
+      kernel.count += round_up<std::uint32_t>(ceil_div(one.count, UpdateMany::width), portable_group_size);
+    }
+    return kernel;
+  });
+}
+
 }  // namespace
 
-ir::Type Update::infer(const ir::Operands& operands) const { return {operands[2].dtype, {}}; }
+ir::Type Deposit::infer(const ir::Operands& operands) const { return {operands[2].dtype, {}}; }
 
-View Update::lower(Lowering& lowering) const {
-  constexpr int width = 4;
-  Emitter& emit = lowering.emitter();
+View Deposit::lower(Lowering& lowering) const {
   const DType dtype = lowering.type().dtype;
-  Run run{rule, dense_input(lowering, 1, dtype), {dense_input(lowering, 0, dtype)}, std::nullopt};
-  std::size_t end = lowering.operands().size();
-  if (rule.kind == UpdateRule::Kind::accumulate) run.alarm = lowering.input(--end);
-  for (std::size_t operand = 2; operand < end; ++operand) {
+  const std::size_t last = lowering.operands().size() - 1;
+  Run run{{}, dense_input(lowering, 1, dtype), {dense_input(lowering, 0, dtype)}, lowering.input(last)};
+  for (std::size_t operand = 2; operand < last; ++operand) {
     run.arrays.push_back(lowering.input(operand));
     run.arrays.back().layout.offset += offset;
   }
-  const std::int64_t size = run.arrays[0].layout.size();
-  if (dtype == DType::float64) {
-    launch_run<double>(emit, run, 0, size);
-  } else {
-    const std::int64_t whole = run.arrays[1].is_aligned() ? size / width * width : 0;
-    launch_run<float, portable::FourFloats>(emit, run, 0, whole);
-    launch_run<float>(emit, run, whole, size);
-  }
+  launch_alone(lowering.emitter(), run);
   return token(run.arrays[1]);
+}
+
+View Updates::lower(Lowering& lowering) const {
+  constexpr std::int64_t max_shared = 1 << 26;  // So that the indices of a launch fit 32 bits.
+  Emitter& emit = lowering.emitter();
+  std::map<DType, View> controls;
+  std::vector<Run> waiting;
+  for (std::size_t operand = 1; operand < lowering.operands().size();) {
+    const DType dtype = lowering.operands()[operand + 1].dtype;
+    if (!controls.contains(dtype)) controls[dtype] = dense_input(lowering, 0, dtype);
+    Run run{rule, controls.at(dtype), {dense_input(lowering, operand++, dtype)}, std::nullopt};
+    for (int array = 0; array <= rule.states(); ++array) run.arrays.push_back(lowering.input(operand++));
+    // Finding an index's array would take a CPU longer than a launch does.
+    if (emit.target().prefers().takes_long_runs || dtype != DType::float32 ||
+        run.arrays[0].layout.size() > max_shared) {
+      launch_alone(emit, run);
+      continue;
+    }
+    waiting.push_back(run);
+    if (waiting.size() == portable::UpdateMany::capacity) launch_together(emit, std::exchange(waiting, {}));
+  }
+  launch_together(emit, waiting);
+  return token(lowering.input(2));
 }
 
 ir::Value after(ir::Value x, const ir::Values& others) {

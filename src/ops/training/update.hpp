@@ -11,19 +11,28 @@ namespace syclone::ops {
 
 using portable::UpdateRule;
 
-/// Operands: the gradient, the rule's controls, the variable, and the rule's states. The variable
-/// is a dense input, of which it changes as many elements as the gradient has, from `offset` on.
-///
-/// To accumulate, the variable and one state are the two sums, and an alarm comes last. Without
-/// that state each step starts the sum anew.
-struct Update final : ir::Op {
-  explicit Update(const UpdateRule& rule, std::int64_t offset = 0) : rule(rule), offset(offset) {}
+/// Adds a gradient to a sum: see `portable::Deposit`. Operands: the gradient, the controls, one or
+/// two sums, and an alarm. The sums are dense inputs, of which it changes as many elements as the
+/// gradient has, from `offset` on. With one sum, each step starts it anew.
+struct Deposit final : ir::Op {
+  explicit Deposit(std::int64_t offset) : offset(offset) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   View lower(Lowering& lowering) const override;
 
-  UpdateRule rule;
   std::int64_t offset;
+};
+
+/// Operands: the rule's controls, and then for each variable its gradient, itself and its states.
+struct Updates final : ir::Op {
+  explicit Updates(const UpdateRule& rule) : rule(rule) {}
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[2].dtype, {}};
+  }
+  View lower(Lowering& lowering) const override;
+
+  UpdateRule rule;
 };
 
 /// `x`, once `others` have been computed.

@@ -130,13 +130,17 @@ std::vector<std::size_t> Engine::all_outputs() const {
   return positions;
 }
 
-std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes) {
+std::shared_ptr<const Plan> Engine::plan_for(const std::vector<Shape>& shapes) {
   const std::vector<Segment>& segments = planner_.segments();
   if (!segments.front().deciders.empty()) return nullptr;
   PlanKey key{.outputs = segments.size() == 1 ? all_outputs() : std::vector<std::size_t>()};
   for (const Shape& shape : shapes) key.imports.push_back(Layout::dense(shape));
-  auto first = plan(key).plan;
-  with_context([&](Context& context) { context.reserve(*first); });
+  return plan(key).plan;
+}
+
+std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes) {
+  auto first = plan_for(shapes);
+  if (first) with_context([&](Context& context) { context.reserve(*first); });
   return first;
 }
 

@@ -39,6 +39,9 @@ class Engine {
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
   /// Plans as much of a run as shapes alone decide. Null if that is nothing.
+  std::shared_ptr<const Plan> plan_for(const std::vector<Shape>& shapes);
+
+  /// The same, and allocates the memory for it.
   std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes);
 
   /// A new tensor on the device.

@@ -208,6 +208,10 @@ std::vector<Tensor> Instance::run(std::span<const Tensor> inputs) {
   return results;
 }
 
+std::shared_ptr<const Plan> Instance::plan_for(const std::vector<Shape>& shapes) {
+  return engine_ ? engine_->plan_for(shapes) : nullptr;
+}
+
 std::shared_ptr<const Plan> Instance::prepare(const std::vector<Shape>& shapes) {
   return engine_ ? engine_->prepare(shapes) : nullptr;
 }

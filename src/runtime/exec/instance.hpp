@@ -44,7 +44,8 @@ class Instance {
   /// Takes the inputs in their order, unchecked, and gives all outputs on the host.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
-  /// See `Engine::prepare`.
+  /// These two are as in `Engine`.
+  std::shared_ptr<const Plan> plan_for(const std::vector<Shape>& shapes);
   std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes);
 
   /// Takes a copy of `value`, which has the weight's type and shape.

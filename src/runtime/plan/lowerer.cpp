@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "device/lowerings.hpp"
 #include "device/registry.hpp"
+#include "ops/elementwise/elementwise.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/view.hpp"
 #include "runtime/plan/unmerged.hpp"
@@ -37,24 +38,75 @@ std::optional<View> Lowerer::find_adjacent(ir::NodeId id, std::int64_t axis) con
   return whole;
 }
 
+View Lowerer::allocate_whole(ir::NodeId id, const std::vector<ir::NodeId>& sole_users) {
+  const Extents shape = ir::to_extents(graph_.type(id).shape);
+  Axes order = all_axes(std::ssize(shape));
+  if (const ir::NodeId user = sole_users[id]; user >= 0 && sole_users[user] >= 0) {
+    const auto* transpose = graph_.graph[user].as<ops::Transpose>();
+    if (transpose != nullptr && transpose->permutation.back() == order.back() &&
+        ops::is_reshaping(graph_.graph[sole_users[user]]))
+      order = transpose->permutation;
+  }
+  const View whole = builder_.allocate(storage_.of(graph_.graph, id), permute(shape, order));
+  return whole.with(whole.layout.transposed(inverse_permutation(order)));
+}
+
+void Lowerer::place_beneath_views(ir::NodeId id, const std::vector<ir::NodeId>& sole_users) {
+  std::vector<std::pair<ir::NodeId, View>> path{{id, destinations_.at(id)}};
+  for (;;) {
+    const auto [view, place] = path.back();
+    const ir::Node& node = graph_.graph[view];
+    const auto* transpose = node.as<ops::Transpose>();
+    if (transpose == nullptr && !ops::is_reshaping(node) && node.as<ir::Conform>() == nullptr) break;
+    const ir::NodeId input = node.inputs[0];
+    const auto layout =
+        transpose != nullptr
+            ? place.layout.transposed(inverse_permutation(transpose->permutation))
+            : place.layout.reshaped(ir::to_extents(graph_.type(input).shape));
+    if (!layout || sole_users[input] != view || !needs_lowering(input)) return;
+    path.emplace_back(input, place.with(*layout));
+  }
+  const auto& [root, place] = path.back();
+  const ir::Node& node = graph_.graph[root];
+  const bool takes_strides = node.op->joined_axis() || node.as<ops::Chain>() != nullptr ||
+                             node.as<ir::Item>() != nullptr;
+  if (path.size() == 1 || !takes_strides || place.layout.rank() == 0 ||
+      place.layout.strides.back() != 1 || storage_.of(graph_.graph, root) != place.dtype)
+    return;
+  destinations_.insert(path.begin(), path.end());
+  for (const auto& step : std::span(path).first(path.size() - 1)) placed_.insert(step.first);
+}
+
 void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
+  if (std::ranges::none_of(needed, [&](auto id) { return graph_.graph[id].op->joined_axis().has_value(); }))
+    return;
+  constexpr ir::NodeId none = -1;
+  constexpr ir::NodeId several = -2;
+  std::vector<ir::NodeId> sole_users(graph_.graph.size(), none);
+  for (const ir::NodeId root : roots_) sole_users[root] = several;
+  for (const ir::NodeId id : needed) {
+    const ir::Node& node = graph_.graph[id];
+    for (std::size_t operand = 0; const ir::NodeId input : node.inputs) {
+      if (node.op->role(operand++) == ir::Role::data)
+        sole_users[input] = sole_users[input] == none ? id : several;
+    }
+  }
   // Going backwards, a concatenation that a later one repeats or contains finds its place in that.
   for (const ir::NodeId id : needed | std::views::reverse) {
     const auto axis = graph_.graph[id].op->joined_axis();
     if (!axis) continue;
     if (!destinations_.contains(id)) {
       const auto adjacent = find_adjacent(id, *axis);
-      destinations_[id] = adjacent ? *adjacent
-                                   : builder_.allocate(storage_.of(graph_.graph, id),
-                                                       ir::to_extents(graph_.type(id).shape));
+      destinations_[id] = adjacent ? *adjacent : allocate_whole(id, sole_users);
     }
     const View whole = destinations_[id];
     std::int64_t start = 0;
     for (const ir::NodeId input : graph_.graph[id].inputs) {
       const std::int64_t size = graph_.type(input).shape[*axis].value();
       if (std::ranges::binary_search(needed, input) &&
-          storage_.of(graph_.graph, input) == whole.dtype)
-        destinations_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size)));
+          storage_.of(graph_.graph, input) == whole.dtype &&
+        destinations_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size))).second)
+        place_beneath_views(input, sole_users);
       start += size;
     }
   }
@@ -69,7 +121,7 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
     if (!seen.insert(id).second || !needs_lowering(id)) continue;
     needed.push_back(id);
     const ir::Node& node = graph_.graph[id];
-    if (const auto* item = node.as<ir::Item>()) needed_items_.emplace(node.inputs[0], item->index);
+    if (const auto* item = node.as<ir::Item>()) needed_items_[{node.inputs[0], item->index}] = id;
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (node.op->role(operand) == ir::Role::data) pending.push_back(node.inputs[operand]);
     }
@@ -109,6 +161,7 @@ std::optional<View> Lowerer::unmerged(std::size_t operand) const {
 void Lowerer::lower_node(ir::NodeId id) {
   const ir::Node& node = graph_.graph[id];
   current_ = id;
+  if (placed_.contains(id)) return provide(id, destinations_.at(id));
 
   operands_.clear();
   for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
@@ -175,10 +228,16 @@ std::optional<View> Lowerer::destination() const {
   return found == destinations_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<View> Lowerer::item_destination(std::size_t index) const {
+  const auto item = needed_items_.find({current_, index});
+  const auto found = item == needed_items_.end() ? destinations_.end() : destinations_.find(item->second);
+  return found == destinations_.end() ? std::nullopt : std::optional(found->second);
+}
+
 OperandFacts Lowerer::facts(std::size_t operand) const {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   const ir::Node& node = graph_.graph[id];
-  OperandFacts facts{id, is_weight(id)};
+  OperandFacts facts{.identity = id, .is_fixed = is_weight(id), .is_read_both_ways = storage_.is_read_both_ways(id)};
   if (const auto found = destinations_.find(id); found != destinations_.end())
     facts.destination = found->second;
   if (const auto found = views_.find(id); found != views_.end()) {
@@ -200,7 +259,19 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
 
 View Lowerer::prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
                        const Undo& undo) {
+  return prepare(graph_.graph[current_].inputs.at(operand), key, recipe, undo);
+}
+
+View Lowerer::prepared_matrix(std::size_t operand, const std::string& key, const Recipe& recipe) {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
+  const ir::Node& node = graph_.graph[id];
+  const auto* transpose = node.as<ops::Transpose>();
+  if (transpose == nullptr || node.type.rank() != 2) return prepare(id, key, recipe, nullptr);
+  const View source = prepare(node.inputs[0], key, recipe, nullptr);
+  return source.with(source.layout.transposed(transpose->permutation));
+}
+
+View Lowerer::prepare(ir::NodeId id, const std::string& key, const Recipe& recipe, const Undo& undo) {
   if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
   const auto found = prepared_.find({id, key});
   return found != prepared_.end() ? found->second

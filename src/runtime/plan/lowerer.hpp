@@ -60,10 +60,12 @@ class Lowerer final : private Lowering {
   [[nodiscard]] std::optional<View> unmerged(std::size_t operand) const override;
   View prepared(std::size_t operand, const std::string& key, const Recipe& recipe,
                 const Undo& undo) override;
+  View prepared_matrix(std::size_t operand, const std::string& key, const Recipe& recipe) override;
   const sparse::Matrix* pruned(std::size_t operand, bool transposed) override;
   std::optional<DType> exact_half(std::size_t operand) override;
   [[nodiscard]] OperandFacts facts(std::size_t operand) const override;
   [[nodiscard]] std::optional<View> destination() const override;
+  [[nodiscard]] std::optional<View> item_destination(std::size_t index) const override;
   [[nodiscard]] bool is_output() const override {
     return std::ranges::count(roots_, current_) != 0;
   }
@@ -81,6 +83,12 @@ class Lowerer final : private Lowering {
   /// Gives each concatenation its buffer ahead, and each of its parts a destination in that.
   void place_parts(const std::vector<ir::NodeId>& needed);
 
+  /// A buffer for a concatenation. If only a transpose reads that, it lies in the order of that.
+  View allocate_whole(ir::NodeId id, const std::vector<ir::NodeId>& sole_users);
+
+  /// Hands a view's destination on to the op beneath it, if that can write with any strides.
+  void place_beneath_views(ir::NodeId id, const std::vector<ir::NodeId>& sole_users);
+
   /// The view that a concatenation's parts form, if their destinations already lie side by side.
   [[nodiscard]] std::optional<View> find_adjacent(ir::NodeId id, std::int64_t axis) const;
 
@@ -91,6 +99,7 @@ class Lowerer final : private Lowering {
   bool follow_unmerged(const ir::Node& node);
 
   void lower_node(ir::NodeId id);
+  View prepare(ir::NodeId id, const std::string& key, const Recipe& recipe, const Undo& undo);
   View view_of(ir::NodeId id);
   View fetch(ir::NodeId id);
 
@@ -105,7 +114,8 @@ class Lowerer final : private Lowering {
   std::pmr::unordered_map<ir::NodeId, View> unmerged_{&memory_};
   std::pmr::unordered_map<ir::NodeId, View> destinations_{&memory_};
   std::pmr::map<std::pair<ir::NodeId, std::string>, View> prepared_{&memory_};
-  std::set<std::pair<ir::NodeId, std::size_t>> needed_items_;
+  std::map<std::pair<ir::NodeId, std::size_t>, ir::NodeId> needed_items_;
+  std::set<ir::NodeId> placed_;  ///< Views whose destinations their operands fill.
   ir::NodeId current_ = 0;
   ir::Operands operands_;
 };

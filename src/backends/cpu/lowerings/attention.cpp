@@ -50,7 +50,7 @@ View attend_to_cache(const ops::CachedAttention& op, Lowering& lowering) {
 }
 
 bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fit) {
-  return !op.gives_scores && supports_attention(op.forward, fit);
+  return !op.gives_scores && !op.forward.has_ranges() && supports_attention(op.forward, fit);
 }
 
 View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
@@ -66,7 +66,7 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
         },
         pending.forward.work(3, 2));
   };
-  return ops::lower_attention_gradient(op, lowering, ops::float_rows, launch);
+  return ops::lower_attention_gradient(op, lowering, ops::float_rows, false, launch);
 }
 
 [[maybe_unused]] const bool has_attention =

@@ -179,7 +179,8 @@ View attend_to_cache(const ops::CachedAttention& op, Lowering& lowering) {
 /// The first launch gives the gradient of q and a summary of each query's softmax. The second reads
 /// those, and gives the gradients of k and v.
 template <class T, int Panels>
-void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradient& pending) {
+void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradient& pending,
+                               const View& result, std::int32_t heads) {
   using gpu::RowSummary;
   const AttentionProblem& p = pending.forward.outline;
   const View summaries =
@@ -187,13 +188,14 @@ void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradien
   emit.launch(
       [=](Binder& bind) {
         return gpu::AttentionGradient<T, Panels, false>{pending(bind, 0, 1),
+            ops::describe_matrices(result.layout, bind.read(result).data),
                                                         bind.write(summaries).as<RowSummary>()};
       },
       pending.forward.work(2, 1));
   emit.launch(
       [=](Binder& bind) {
         return gpu::AttentionGradient<T, Panels, true>{
-            pending(bind, 1, 3), const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>())};
+            pending(bind, 1, 3), {}, const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>()), heads};
       },
       pending.forward.work(1, 1));
 }
@@ -205,13 +207,16 @@ bool supports_attention_gradient(const ops::AttentionGradient& op, const Fit& fi
 
 View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
   const DType type = lowering.factor_type();
+  const ops::RowFormat format = gpu::aligned_rows(type);
   const auto launch = [&](const ops::PendingAttentionGradient& pending) {
+    const View result = format.convert(lowering.emitter(), lowering.input(lowering.operands().size() - 2), type);
+    const std::int32_t heads = op.sums_heads ? to_int32(result.shape().end()[-3]) : 1;
     visit_head(type, pending.forward.outline,
                [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {
-                 launch_attention_gradient<T, Panels>(lowering.emitter(), pending);
+                 launch_attention_gradient<T, Panels>(lowering.emitter(), pending, result, heads);
                });
   };
-  return ops::lower_attention_gradient(op, lowering, gpu::aligned_rows(type), launch);
+  return ops::lower_attention_gradient(op, lowering, format, true, launch);
 }
 
 [[maybe_unused]] const bool has_attention =

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <ranges>
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/nvidia/kernel_set.hpp"
@@ -23,6 +25,11 @@ struct HopperTiling {
   bool is_light = false;  ///< Two work-groups fit a multiprocessor.
   std::int32_t splits = 1;
   Activation::Kind gate = Activation::Kind::none;
+  std::int32_t parts = 1;  ///< Of k, which another launch adds up.
+  gpu::Across across = gpu::Across::neither;
+  gpu::Companion companion = gpu::Companion::none;
+
+  [[nodiscard]] bool has_slope() const { return companion > gpu::Companion::linear; }
 
   bool operator==(const HopperTiling&) const = default;
 };
@@ -30,7 +37,8 @@ struct HopperTiling {
 std::string to_string(const HopperTiling& tiling) {
   return concat(tiling.is_light ? "light " : "", tiling.rows, "x", tiling.columns, " tiles",
                 tiling.in_turns ? " in turns" : "",
-                tiling.splits > 1 ? concat(", k in ", tiling.splits) : "");
+                tiling.splits > 1 ? concat(", k in ", tiling.splits) : "",
+                tiling.parts > 1 ? concat(", ", tiling.parts, " parts") : "");
 }
 
 constexpr std::array tilings{
@@ -68,7 +76,7 @@ std::int32_t overhang(const Window::Axis& axis) {
   return (axis.output.value() - 1) * axis.stride - axis.pad_before - (axis.input - 1);
 }
 
-bool fits_tensor_map(const Window::Axis& axis) {
+bool fits_corners(const Window::Axis& axis) {
   constexpr int max_corner = 127;
   constexpr int max_stride = 8;
   return axis.input > 0 && axis.pad_before <= max_corner &&
@@ -94,8 +102,7 @@ bool can_copy(const PendingProduct& product) {
                          p.b_batch.axes[0].stride == std::int64_t{p.n} * p.b_row_stride);
   return is_even(p.a_batch) && is_even(p.b_batch) &&
          (p.a_row_stride > 0 || (p.m == 1 && !p.windowed)) && (p.b_row_stride > 0 || p.n == 1) &&
-         (!p.windowed || (has_adjacent_groups && p.window.is_flat() &&
-                          fits_tensor_map(p.window.x) && fits_tensor_map(p.window.y))) &&
+         (!p.windowed || (has_adjacent_groups && fits_tensor_map(p.window))) &&
          (!residual || has_aligned_rows(p, *residual));
 }
 
@@ -133,7 +140,8 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .in_turns = tiling.in_turns,
                    .splits = tiling.splits,
                    .stores_boxes = has_aligned_rows(p, c),
-                   .gate = tiling.gate};
+                   .gate = tiling.gate,
+ .across = tiling.across, .companion = tiling.companion};
   const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
@@ -146,6 +154,7 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
     s.residual_columns = gpu::row_bytes / bytes_of(*residual);
     s.residual_steps = ceil_div(s.columns, s.residual_columns);
   }
+  if (tiling.has_slope()) s.residual_steps += s.slope_steps = s.columns / s.step_depth;
 
   // A small b that all multiprocessors read again and again would overload its few cache lines.
   const int budget =
@@ -178,7 +187,7 @@ double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
   const double ending =
       1500 +
       area / 128 *
-          (product.epilogue.has_costly_activation() || bytes_of(product.c.value()) == 1 ? 22 : 10);
+          (product.epilogue.has_costly_activation() || tiling.companion != gpu::Companion::none || bytes_of(product.c.value()) == 1 ? 22 : 10);
 
   const std::int64_t groups = count_tiles(p, tiling) * tiling.splits;
   const auto waves = static_cast<double>(ceil_div<std::int64_t>(groups, target.compute_units));
@@ -207,15 +216,15 @@ TensorMap map_matrices(Source data, const std::array<std::int64_t, 3>& extents,
           .box_rows = box_rows};
 }
 
-TensorMap map_windows(const ProductProblem& p, std::int32_t box_rows) {
-  const Window::Axis& x = p.window.x;
-  const Window::Axis& y = p.window.y;
-  const std::int64_t pixel = p.a_row_stride;
+/// `windows` is how many all images have, and `pixel` the distance between two pixels.
+TensorMap map_windows(Source image, const Window& window, std::int64_t channels, std::int64_t pixel,
+                      std::int32_t windows, std::int32_t box_rows) {
+  const Window::Axis& x = window.x;
+  const Window::Axis& y = window.y;
   return {.kind = TensorMap::Kind::windows,
-          .dtype = p.a.type,
-          .data = p.a.data,
-          .extents = {std::int64_t{p.depth} * p.batches, x.input, y.input,
-                      p.m / (x.output.value() * y.output.value())},
+          .dtype = image.type,
+          .data = image.data,
+          .extents = {channels, x.input, y.input, windows / (x.output.value() * y.output.value())},
           .strides = {pixel, pixel * x.input, pixel * x.input * y.input},
           .box_rows = box_rows,
           .first_origin = {-x.pad_before, -y.pad_before},
@@ -226,7 +235,7 @@ TensorMap map_windows(const ProductProblem& p, std::int32_t box_rows) {
 gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   gpu::HopperProduct product{.problem = p, .schedule = s};
   if (p.windowed) {
-    product.a = map_windows(p, s.rows);
+    product.a = map_windows(p.a, p.window, std::int64_t{p.depth} * p.batches, p.a_row_stride, p.m, s.rows);
     product.b = map_matrices(p.b, {p.depth, std::int64_t{p.n} * p.batches, p.window.taps()},
                              p.b_row_stride, p.depth, s.columns);
   } else {
@@ -245,22 +254,25 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   return product;
 }
 
-template <int... Bands, int... Columns, bool OfBytes>
+/// Fills in what only some kernels have.
+using Completion = std::function<void(gpu::HopperProduct&, Binder&)>;
+
+template <int... Bands, int... Columns, bool OfBytes, bool ForTraining>
 void launch_instance(Emitter& emit, const PendingProduct& product, const HopperSchedule& s,
-                     const PendingBytes& bytes,
-                     KernelList<gpu::HopperGemm<Bands, Columns, OfBytes>...> /*instances*/) {
+                     const Completion& complete,
+                     KernelList<gpu::HopperGemm<Bands, Columns, OfBytes, ForTraining>...> /*instances*/) {
   const int bands = s.rows / HopperSchedule::band_rows / (s.in_turns ? 1 : s.warpgroups);
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
     emit.launch(
         [=](Binder& bind) {
           Kernel kernel{with_maps(product(bind), s)};
-          if (bytes) kernel.bytes = bytes(bind);
+          if (complete) complete(kernel, bind);
           return kernel;
         },
         ops::work_of(product.outline));
   };
   ((bands == Bands && s.columns == Columns
-        ? launch(KernelList<gpu::HopperGemm<Bands, Columns, OfBytes>>{})
+        ? launch(KernelList<gpu::HopperGemm<Bands, Columns, OfBytes, ForTraining>>{})
         : void()),
    ...);
 }
@@ -272,25 +284,28 @@ bool suits_bytes(const PendingProduct& product, const HopperTiling& tiling) {
 }
 
 /// The tilings that can compute a product that `can_copy`, with the likely fastest first.
-std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, Activation::Kind gate,
+/// They all have the gate, the reading and the companion of `like`.
+std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, const HopperTiling& like,
                                               const Target& target) {
   std::vector<HopperTiling> found;
   const ProductProblem& p = product.outline;
-  const std::optional<View>& residual = product.epilogue.residual();
+  const Activation::Kind gate = like.gate;
   const int steps = count_steps(product);
   const bool has_bytes = bytes_of(product.b) == 1;
   for (HopperTiling tiling : tilings) {
     tiling.gate = gate;
+    tiling.across = like.across;
+    tiling.companion = like.companion;
     if (gate != Activation::Kind::none && tiling.columns % HopperSchedule::gated_columns != 0)
       continue;
     if (has_bytes && !suits_bytes(product, tiling)) continue;
     // All the residual's steps must fit the ring when a turn is passed on.
-    if (tiling.in_turns && residual) {
+    if (tiling.in_turns && (product.epilogue.residual() || tiling.has_slope())) {
       const HopperSchedule s = schedule_of(product, tiling, target);
       if (s.residual_steps >= s.stages.value()) continue;
     }
     found.push_back(tiling);
-    if (has_bytes || tiling.in_turns || std::max(tiling.rows, tiling.columns) > 128) continue;
+    if (has_bytes || tiling.in_turns || tiling.companion != gpu::Companion::none || std::max(tiling.rows, tiling.columns) > 128) continue;
     const std::int64_t tiles = count_tiles(p, tiling);
     const int capacity = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
@@ -339,10 +354,72 @@ std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
                              !has_aligned_rows(product.outline, product.c.value())))
     return std::nullopt;
   gpu::VendorGemms gemms{.is_preferred = beats_plain_tiles(product, target)};
-  for (const HopperTiling& tiling : list_hopper_tilings(product, traits.gate, target))
+  for (const HopperTiling& tiling : list_hopper_tilings(product, {.gate = traits.gate}, target))
     gemms.methods.push_back(std::make_shared<TiledOnHopper>(tiling));
   add_few_rows(gemms, product, traits, target);
   return gemms;
+}
+
+/// `depth` is that of the whole product, of which the batches may be parts.
+void launch_for_training(Emitter& emit, const PendingProduct& product, const HopperTiling& tiling,
+                         const TrainingTraits& traits, std::int32_t depth) {
+  constexpr int side = HopperSchedule::band_rows;
+  const auto complete = [traits, depth](gpu::HopperProduct& kernel, Binder& bind) {
+    const ProductProblem& p = kernel.problem;
+    if (traits.across == gpu::Across::both) kernel.a = map_matrices(p.a, {p.m, depth, 1}, p.a_row_stride, 0, side);
+    if (traits.window) {
+      kernel.b = map_windows(p.b, *traits.window, traits.channels, p.b_row_stride, depth, side);
+      kernel.b_window = *traits.window;
+      kernel.tap_columns = Divisor(round_up(traits.channels, side));
+    } else if (traits.across != gpu::Across::neither) {
+      kernel.b = map_matrices(p.b, {p.n, depth, 1}, p.b_row_stride, 0, side);
+    }
+    if (const auto& view = traits.companion_view) {
+      const bool is_written = traits.companion == gpu::Companion::linear;
+      kernel.companion = map_matrices(is_written ? Source{bind.write(*view).data, view->dtype} : bind.read(*view),
+                                      {p.n, p.m, 1}, p.c_row_stride, 0,
+                                      is_written ? HopperSchedule::slab_rows : kernel.schedule.rows);
+    }
+  };
+  launch_instance(emit, product, schedule_of(product, tiling, emit.target()), complete,
+                  gpu::hopper_training_gemms{});
+}
+
+/// The same product with its k in so many batches, or in fewer if those would be empty.
+PendingProduct in_parts(PendingProduct product, std::int32_t parts) {
+  ProductProblem& p = product.outline;
+  const std::int32_t whole = p.depth;
+  p.depth = round_up(ceil_div(whole, parts), HopperSchedule::band_rows);
+  p.batches = ceil_div(whole, p.depth);
+  p.c_batch_stride = p.m * p.n;
+  return product;
+}
+
+/// The best way for each tile and each number of waves, and the likely fastest of all first.
+std::vector<HopperTiling> list_outer_tilings(const PendingProduct& product, const Target& target) {
+  constexpr std::size_t max_methods = 8;
+  constexpr double launch_cycles = 3000;
+  constexpr double sums_per_cycle = 350;  // Written and read again.
+  const ProductProblem& p = product.outline;
+  std::vector<HopperTiling> shapes(tilings.begin(), tilings.end());
+  shapes.insert(shapes.end(), {{.rows = 64, .columns = 192}, {.rows = 64, .columns = 256}});
+  std::multimap<double, HopperTiling> by_time;
+  const auto consider = [&](HopperTiling tiling, std::int64_t parts) {
+    const PendingProduct split = in_parts(product, to_int32(std::clamp<std::int64_t>(parts, 1, max_elements / p.m / p.n)));
+    tiling.parts = split.outline.batches;
+    tiling.across = gpu::Across::both;
+    const double sums = tiling.parts > 1 ? launch_cycles + 1.0 * tiling.parts * p.m * p.n / sums_per_cycle : 0;
+    if (std::ranges::none_of(by_time, [&](const auto& entry) { return entry.second == tiling; }))
+      by_time.emplace(estimate_time(split, tiling, target) + sums, tiling);
+  };
+  for (const HopperTiling& tiling : list_hopper_tilings(product, {}, target)) consider(tiling, 1);
+  for (const HopperTiling& tiling : shapes) {
+    for (const std::int64_t waves : {0, 1, 2, 3})
+      consider(tiling, waves * target.compute_units / count_tiles(p, tiling));
+  }
+  std::vector<HopperTiling> found;
+  for (const auto& [time, tiling] : by_time | std::views::take(max_methods)) found.push_back(tiling);
+  return found;
 }
 
 [[maybe_unused]] const bool has_hopper_gemms =
@@ -350,13 +427,39 @@ std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
 
 }  // namespace
 
+bool fits_tensor_map(const Window& window) {
+  return window.is_flat() && fits_corners(window.x) && fits_corners(window.y);
+}
+
+void launch_training_product(Emitter& emit, const PendingProduct& product, const TrainingTraits& traits) {
+  constexpr std::array readings{"halves in training", "halves, b across"};
+  constexpr std::array companions{"", ", kept", ", by a ReLU's slope", ", by GELU's slope"};
+  const HopperTiling tiling = emit.choose(
+      ops::describe(product.outline, concat(readings.at(static_cast<int>(traits.across)), companions.at(static_cast<int>(traits.companion)))),
+      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion}, emit.target()));
+  launch_for_training(emit, product, tiling, traits, product.outline.depth);
+}
+
+View launch_outer_product(Emitter& emit, PendingProduct product, const TrainingTraits& traits, DType storage) {
+  const ProductProblem whole = product.outline;
+  product.c = View{.dtype = storage};
+  const HopperTiling tiling = emit.choose(
+      concat(ops::describe(whole, "halves, both across"), traits.window ? ", window " + ops::describe(*traits.window) : ""),
+      list_outer_tilings(product, emit.target()));
+  product = in_parts(product, tiling.parts);
+  product.c = emit.allocate(tiling.parts > 1 ? DType::float32 : storage, {tiling.parts, whole.m, whole.n});
+  launch_for_training(emit, product, tiling, traits, whole.depth);
+  return *product.c;
+}
+
 void launch_byte_product(Emitter& emit, const PendingProduct& product, const PendingBytes& bytes) {
   require(can_copy(product) && has_aligned_rows(product.outline, product.c.value()),
           "internal error: the copy engine cannot read a quantised product");
   const HopperTiling tiling = emit.choose(
       ops::describe(product.outline, concat(product.b.dtype, " to ", product.c.value().dtype)),
-      list_hopper_tilings(product, Activation::Kind::none, emit.target()));
-  launch_instance(emit, product, schedule_of(product, tiling, emit.target()), bytes,
+      list_hopper_tilings(product, {}, emit.target()));
+  launch_instance(emit, product, schedule_of(product, tiling, emit.target()),
+ [bytes](gpu::HopperProduct& kernel, Binder& bind) { kernel.bytes = bytes(bind); },
                   gpu::hopper_byte_gemms{});
 }
 

@@ -10,6 +10,7 @@
 
 #include "backends/gpu/kernels/entry.hpp"
 #include "backends/nvidia/sm90/byte_slab.hpp"
+#include "backends/nvidia/sm90/gelu.hpp"
 #include "backends/nvidia/sm90/gemm_ring.hpp"
 #include "backends/nvidia/sm90/slab.hpp"
 
@@ -22,20 +23,8 @@ inline constexpr int warp_size = HopperSchedule::warp_size;
 inline constexpr int band_rows = HopperSchedule::band_rows;
 inline constexpr int slab_rows = HopperSchedule::slab_rows;
 
-/// x Φ(x), within 7e-7. The polynomial is a minimax fit of log2 Φ(-t).
-inline float quick_gelu(float x) {
-  constexpr std::array terms{-4.9680413e-4F, 7.257667e-3F, -0.0522839F,
-                             -0.45946765F,   -1.1510402F,  -1.0F};
-  const float t = sycl::fmin(sycl::fabs(x), 6.0F);
-  float power = terms[0];
-#pragma unroll
-  for (std::size_t index = 1; index < terms.size(); ++index)
-    power = sycl::fma(power, t, terms[index]);
-  return sycl::fma(-t, nvidia::power_of_two(power), greater(x, 0.0F));
-}
-
 /// A multiplying warp, with its rows of one tile at a time.
-template <int Bands, int Columns, bool OfBytes>
+template <int Bands, int Columns, bool OfBytes, bool ForTraining>
 class Warp {
  public:
   Warp(const HopperProduct& product, const Share& share, std::uint32_t memory, int warp)
@@ -75,11 +64,24 @@ class Warp {
   bool compute(int tile) {
     const ProductProblem& p = product_.problem;
     const Bias bias = fetch(p.epilogue.bias, tile);
-    visit_float(p.a.type, [&]<class T>(T) { multiply<T>(tile); });
+    visit_float(p.a.type, [&]<class T>(T) {
+      if constexpr (!ForTraining) {
+        multiply<T>(tile);
+      } else if constexpr (!std::is_same_v<T, float>) {
+        schedule_.across == Across::neither ? multiply<T>(tile)
+        : schedule_.across == Across::b     ? multiply<T, Across::b>(tile)
+                                            : multiply<T, Across::both>(tile);
+      }
+    });
     scale_and_add(bias);
     add_float_residual();
     if (schedule_.splits > 1 && !join_splits()) return false;
+    if constexpr (ForTraining) meet_companion(tile);
     is_gated() ? apply_gate() : activate();
+    if (ForTraining && schedule_.companion == Companion::linear) {
+      hopper::await_stores();
+      hopper::sync_warp();
+    }
     store_floats(tile);
     return true;
   }
@@ -97,7 +99,7 @@ class Warp {
     hopper::await_stores();
     hopper::sync_warp();
     if (bytes.column_sums != nullptr) take_zero_point_off(tile);
-    if (bytes.scales == nullptr) return store_slabs<float>(tile);
+    if (bytes.scales == nullptr) return store_slabs<float>(tile, product_.c);
     if (p.a.type != DType::float8_e4m3fn)
       transform([](float x) { return static_cast<float>(sycl::bit_cast<std::int32_t>(x)); });
 #pragma unroll
@@ -184,7 +186,7 @@ class Warp {
     }
   }
 
-  template <class T>
+  template <class T, Across Reading = Across::neither>
   void multiply(int tile) {
     transform([](float) { return 0.0F; });
 
@@ -193,7 +195,7 @@ class Warp {
 #pragma nounroll
     for (int step = 0; step < share_.steps; ++step, ring_.advance()) {
       ring_.await();
-      hopper::start_step<T>(sums_, ring_.a(warpgroup_row()), ring_.b(step));
+      hopper::start_step<T, Reading>(sums_, ring_.a(warpgroup_row()), ring_.b(step));
       hopper::await_products<1>();
       if (step > 0) release(previous);
       previous = ring_.free();
@@ -262,13 +264,31 @@ class Warp {
     }
   }
 
+  template <class Stored, class Function>
+  void combine_with_ring(const Function& function) {
+    using Slab = hopper::Slab<Stored>;
+    for_each_residual<Slab::fragments>(
+        [&](std::uint32_t address, Fragment* sums) { Slab(address).combine_into(sums, function); });
+  }
+
   void add_float_residual() {
-    if (share_.residual_steps == 0) return;
+    if (share_.residual_steps == (ForTraining ? schedule_.slope_steps : 0)) return;
     visit_float(product_.problem.epilogue.residual.type, [&]<class Stored>(Stored) {
-      using Slab = hopper::Slab<Stored>;
-      for_each_residual<Slab::fragments>(
-          [](std::uint32_t address, Fragment* sums) { Slab(address).add_to(sums); });
+      combine_with_ring<Stored>([](float sum, float x) { return sum + x; });
     });
+  }
+
+  void meet_companion(int tile) {
+    const auto meet = [&]<class Half>(Half) {
+      if (schedule_.companion == Companion::relu_slope) {
+        combine_with_ring<Half>([](float sum, float y) { return y != 0 ? sum : 0; });
+      } else if (schedule_.companion == Companion::gelu_slope) {
+        combine_with_ring<Half>([](float sum, float x) { return sum * quick_gelu_slope(x); });
+      } else if (schedule_.companion == Companion::linear) {
+        store_slabs<Half>(tile, product_.companion);
+      }
+    };
+    product_.problem.a.type == DType::float16 ? meet(Float16{}) : meet(BFloat16{});
   }
 
   void limit(const ByteRounding& rounding) {
@@ -345,7 +365,7 @@ class Warp {
   }
 
   [[nodiscard]] bool is_gated() const {
-    return !OfBytes && Columns % HopperSchedule::gated_columns == 0 &&
+    return !OfBytes && !ForTraining && Columns % HopperSchedule::gated_columns == 0 &&
            schedule_.gate != Activation::Kind::none;
   }
 
@@ -385,7 +405,7 @@ class Warp {
   /// Stores the tile in slabs of `Fragments` fragments. `write(address, sums)` fills one, and
   /// `copy(address, corner)` stands in for the copy engine.
   template <int Fragments, class Write, class Copy>
-  void store(int index, const Write& write, const Copy& copy) const {
+  void store(int index, const TensorMap& map, const Write& write, const Copy& copy) const {
     const Corner tile = share_.locate(schedule_, index);
     int used = 0;
 #pragma unroll
@@ -401,21 +421,21 @@ class Warp {
       hopper::sync_warp();
       const Corner at{(is_gated() ? tile.column / 2 : tile.column) + first % fragments * 8,
                       tile.row + slab_row(first / fragments), tile.batch};
-      if (!OfBytes && !schedule_.stores_boxes) {
+      if (!OfBytes && !ForTraining && !schedule_.stores_boxes) {
         copy(slab(used), at);
       } else if (hopper::is_elected()) {
-        hopper::store_box(slab(used), product_.c, at);
+        hopper::store_box(slab(used), map, at);
       }
       ++used;
     }
   }
 
   template <class Stored>
-  void store_slabs(int tile) const {
+  void store_slabs(int tile, const TensorMap& map) const {
     using Slab = hopper::Slab<Stored>;
     const ProductProblem& p = product_.problem;
     store<Slab::fragments>(
-        tile, [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
+        tile, map, [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
         [&](std::uint32_t address, const Corner& at) {
           Slab(address).copy_to(
               p.c.as<Stored>() +
@@ -425,13 +445,13 @@ class Warp {
   }
 
   void store_floats(int tile) const {
-    visit_float(product_.problem.c.type, [&]<class Stored>(Stored) { store_slabs<Stored>(tile); });
+    visit_float(product_.problem.c.type, [&]<class Stored>(Stored) { store_slabs<Stored>(tile, product_.c); });
   }
 
   template <class Pack>
   void store_bytes(int tile, const Pack& pack) const {
     store<std::min(fragments, row_bytes / 8)>(
-        tile,
+        tile, product_.c,
         [&](std::uint32_t address, const Fragment* sums) { Bytes(address).write(sums, pack); },
         [](std::uint32_t, const Corner&) {});
   }
@@ -447,8 +467,8 @@ class Warp {
 
 }  // namespace gemm
 
-template <int Bands, int Columns, bool OfBytes>
-void run(const HopperGemm<Bands, Columns, OfBytes>& kernel, const WorkItem& item) {
+template <int Bands, int Columns, bool OfBytes, bool ForTraining>
+void run(const HopperGemm<Bands, Columns, OfBytes, ForTraining>& kernel, const WorkItem& item) {
   using namespace gemm;
   const HopperSchedule& schedule = kernel.schedule;
   const Share share(schedule, item.group());
@@ -460,17 +480,18 @@ void run(const HopperGemm<Bands, Columns, OfBytes>& kernel, const WorkItem& item
     hopper::prefetch_map(kernel.a);
     hopper::prefetch_map(kernel.b);
     if (schedule.stores_boxes) hopper::prefetch_map(kernel.c);
-    if (share.residual_steps > 0) hopper::prefetch_map(kernel.residual);
+    if (share.residual_steps > schedule.slope_steps) hopper::prefetch_map(kernel.residual);
+    if (ForTraining && schedule.companion != Companion::none) hopper::prefetch_map(kernel.companion);
     ring.initialize();
   }
   item.barrier();
-  if (warp < schedule.warps()) prefetch_weights(kernel.problem, item, schedule.warps() * warp_size);
+  if (!ForTraining && warp < schedule.warps()) prefetch_weights(kernel.problem, item, schedule.warps() * warp_size);
   WorkItem::await_inputs();
 
   if (warp < schedule.warps()) {
-    Warp<Bands, Columns, OfBytes>(kernel, share, memory, warp).run();
+    Warp<Bands, Columns, OfBytes, ForTraining>(kernel, share, memory, warp).run();
   } else if (hopper::is_elected()) {
-    load_tiles(kernel, share, ring);
+    load_tiles<ForTraining>(kernel, share, ring);
   }
 }
 

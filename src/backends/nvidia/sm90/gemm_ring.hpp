@@ -1,6 +1,7 @@
 // The ring of stages through which `HopperGemm` gets its operands, and how one work-item fills it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "backends/nvidia/products.hpp"
@@ -133,15 +134,67 @@ inline void load_factors(const HopperProduct& product, const Share& share, const
   }
 }
 
-inline void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
+/// A box of a factor that is read across is one square panel.
+inline void load_across(const HopperProduct& product, const Share& share, const Corner& tile,
+                        bool needs_b, Ring& ring) {
+  constexpr int side = HopperSchedule::band_rows;
+  constexpr int most_panels = 4;
+  const HopperSchedule& schedule = product.schedule;
+  const bool is_windowed = product.tap_columns.value() > 1;
+  std::array<Window::Point, most_panels> shifts;
+  std::array<int, most_panels> channels;
+#pragma unroll
+  for (int panel = 0; panel < most_panels; ++panel) {
+    // What lies past the last tap is not stored.
+    std::uint32_t tap = sycl::min(tile.column + panel * side, product.problem.n - 1);
+    channels[panel] = product.tap_columns.peel(tap) & -side;
+    shifts[panel] = product.b_window.shift(tap);
+  }
+  int k = (tile.batch * schedule.steps + share.first_step) * side;
+#pragma nounroll
+  for (int step = 0; step < share.steps; ++step, ring.advance(), k += side) {
+    const Window::Point origin = product.b_window.origin(k);
+    const Barrier full =
+        ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
+    if (schedule.across == Across::both) {
+#pragma nounroll
+      for (int row = 0; row < schedule.rows; row += side)
+        hopper::load_box(ring.a(row), product.a, {tile.row + row, k, 0}, full);
+    } else {
+      hopper::load_box(ring.a(0), product.a, {k, tile.row, 0}, full);
+    }
+#pragma unroll
+    for (int panel = 0; panel < most_panels; ++panel) {
+      if (!needs_b || panel * side >= schedule.columns) break;
+      const std::uint32_t to = ring.b(step) + panel * side * row_bytes;
+      if (is_windowed) {
+        hopper::load_taps(to, product.b, origin, shifts[panel], channels[panel], full);
+      } else {
+        hopper::load_box(to, product.b, {tile.column + panel * side, k, 0}, full);
+      }
+    }
+  }
+}
+
+template <bool ForTraining>
+void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
   const HopperSchedule& schedule = product.schedule;
 #pragma nounroll
   for (int tile = share.first_tile; tile < schedule.tiles; tile += schedule.clusters) {
     Corner corner = share.locate(schedule, tile);
-    load_factors(product, share, corner, !schedule.keeps_b || tile == share.first_tile, ring);
+    const bool needs_b = !schedule.keeps_b || tile == share.first_tile;
+    if (ForTraining && schedule.across != Across::neither) {
+      load_across(product, share, corner, needs_b, ring);
+    } else {
+      load_factors(product, share, corner, needs_b, ring);
+    }
+    const int first_column = corner.column;
+    const int first_slope = share.residual_steps - schedule.slope_steps;
 #pragma nounroll
     for (int step = 0; step < share.residual_steps; ++step, ring.advance()) {
-      hopper::load_box(ring.a(0), product.residual, corner,
+      const bool is_slope = ForTraining && step >= first_slope;
+      if (is_slope) corner.column = first_column + (step - first_slope) * schedule.step_depth;
+      hopper::load_box(ring.a(0), is_slope ? product.companion : product.residual, corner,
                        ring.reserve(schedule.rows * row_bytes));
       corner.column += schedule.residual_columns;
     }

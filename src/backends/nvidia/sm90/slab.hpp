@@ -17,18 +17,28 @@ class Slab {
   /// `address` is a multiple of 1024.
   explicit Slab(std::uint32_t address) : address_(address), lane_(nvidia::fresh_lane()) {}
 
-  void add_to(nvidia::Fragment* sums) const {
+  /// Replaces each sum by `function(sum, x)`, where x lies in its place here.
+  template <class Function>
+  void combine_into(nvidia::Fragment* sums, const Function& function) const {
+    // Pinning each sum keeps the compiler from first loading all the terms.
+    const auto combine = [&](nvidia::Fragment* from, int pair, const Floats<2>& values) {
+#pragma unroll
+      for (int index = 0; index < 2; ++index) {
+        float& sum = from[pair / 2][pair % 2 * 2 + index];
+        pin(sum = function(sum, values[index]));
+      }
+    };
     if constexpr (std::is_same_v<Stored, float>) {
 #pragma unroll
       for (int index = 0; index < 2 * fragments; ++index)
-        add(sums, index, *local<Floats<2>>(pair(index)));
+        combine(sums, index, *local<Floats<2>>(pair(index)));
     } else {
 #pragma unroll
       for (int first = 0; first < fragments; first += 2) {
         const nvidia::Matrices pairs = nvidia::load_matrices(matrices(first));
 #pragma unroll
         for (int index = 0; index < 4; ++index)
-          add(sums + first, index,
+          combine(sums + first, index,
               convert_run<float>(sycl::bit_cast<Run<Stored, 2>>(pairs[index])));
       }
     }
@@ -64,13 +74,6 @@ class Slab {
   }
 
  private:
-  /// Pinning each sum keeps the compiler from first loading all the terms.
-  static void add(nvidia::Fragment* sums, int pair, const Floats<2>& values) {
-#pragma unroll
-    for (int index = 0; index < 2; ++index)
-      pin(sums[pair / 2][pair % 2 * 2 + index] += values[index]);
-  }
-
   [[nodiscard]] std::uint32_t at(unsigned row, unsigned column) const {
     return (address_ + row * row_bytes + row % 8 * vector_bytes) ^
            column * unsigned{sizeof(Stored)};

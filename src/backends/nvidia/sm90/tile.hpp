@@ -58,20 +58,9 @@ class WgmmaOuter : public nvidia::OuterSums<T> {
 
   template <class Meanwhile>
   void multiply(const Chunk* a, const Chunk* b, const Meanwhile& meanwhile) {
-    constexpr int panel_chunks = step_rows * row_chunks;
+    static_assert(step_rows == HopperSchedule::band_rows);
     pin(sums_);
-    begin_products();
-#pragma unroll
-    for (int k = 0; k < step_rows; k += 16) {
-#pragma unroll
-      for (int band = 0; band < 2; ++band) {
-        wgmma_across<T>(sums_[band],
-                        describe_panels(nvidia::shared_address(a),
-                                        band * panel_chunks + k * row_chunks, panel_chunks),
-                        describe_panels(nvidia::shared_address(b), k * row_chunks, panel_chunks));
-      }
-    }
-    end_products();
+    start_step<T, Across::both>(sums_, nvidia::shared_address(a), nvidia::shared_address(b));
     meanwhile();
     finish_steps(sums_);
   }

@@ -149,6 +149,16 @@ void wgmma_across(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::
   }
 }
 
+/// The same where only b is.
+template <class T, std::size_t Count>
+void wgmma_across_b(std::array<nvidia::Fragment, Count>& c, std::uint64_t a, std::uint64_t b) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    SYCLONE_FROM_MEMORY("k16.f32.f16.f16", "1, 1, 1, 0, 1;")
+  } else {
+    SYCLONE_FROM_MEMORY("k16.f32.bf16.bf16", "1, 1, 1, 0, 1;")
+  }
+}
+
 /// The same for halves with `a` in registers. Here `b` is sixteen whole rows, one for each k.
 template <class T, std::size_t Count>
 void wgmma(std::array<nvidia::Fragment, Count>& c, const nvidia::Matrices& a, std::uint64_t b) {
@@ -171,16 +181,27 @@ void wgmma(std::array<nvidia::Fragment, Count>& c, const nvidia::Matrices& a, st
 #undef SYCLONE_16
 #undef SYCLONE_4
 
-/// Starts one step of k for bands whose rows follow each other at `a`.
-template <class T, class Sums, std::size_t Bands>
+/// Starts one step of k for bands whose rows follow each other at `a`. A factor that is read across
+/// lies in square panels.
+template <class T, Across Reading = Across::neither, class Sums, std::size_t Bands>
 void start_step(std::array<Sums, Bands>& bands, std::uint32_t a, std::uint32_t b) {
+  constexpr int panel_chunks = HopperSchedule::band_rows * row_chunks;
   begin_products();
 #pragma unroll
   for (int chunk = 0; chunk < row_chunks; chunk += 2) {
+    const int across = chunk * 8 * row_chunks;
 #pragma unroll
-    for (std::size_t band = 0; band < Bands; ++band)
-      wgmma<T>(bands[band], describe(a, band * HopperSchedule::band_rows * row_chunks + chunk),
-               describe(b, chunk));
+    for (std::size_t band = 0; band < Bands; ++band) {
+      if constexpr (Reading == Across::neither) {
+        wgmma<T>(bands[band], describe(a, band * panel_chunks + chunk), describe(b, chunk));
+      } else if constexpr (Reading == Across::b) {
+        wgmma_across_b<T>(bands[band], describe(a, band * panel_chunks + chunk),
+                          describe_panels(b, across, panel_chunks));
+      } else {
+        wgmma_across<T>(bands[band], describe_panels(a, band * panel_chunks + across, panel_chunks),
+                        describe_panels(b, across, panel_chunks));
+      }
+    }
   }
   end_products();
 }

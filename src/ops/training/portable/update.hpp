@@ -19,7 +19,6 @@ struct UpdateRule {
     nesterov,
     adamw,
     assign,      ///< The variable becomes the scaled gradient.
-    accumulate,  ///< See `Deposit`.
   };
 
   /// The numbers that change from step to step. A scale that is NaN leaves all as it is.
@@ -94,6 +93,47 @@ struct Update {
   }
 };
 
+/// An `Update` of several arrays of floats. An index is four of them, and an array has whole
+/// work-groups.
+struct UpdateMany {
+  static constexpr int capacity = 22;  ///< OpenCL promises a kernel only 1 KiB of arguments.
+  static constexpr std::uint32_t width = 4;
+
+  struct Arrays {
+    const float* gradients;
+    float* weights;
+    float* means;
+    float* squares;
+    std::uint32_t first;  ///< Of its indices.
+    std::uint32_t size;
+  };
+
+  Update<float, float> rule;  ///< Without arrays.
+  std::array<Arrays, capacity> arrays;
+  int length;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    int found = 0;
+    for (int step = std::bit_floor(unsigned{capacity}); step > 0; step /= 2) {
+      if (found + step < length && arrays[found + step].first <= index) found += step;
+    }
+    const Arrays& own = arrays[found];
+    index -= own.first;
+    if ((index + 1) * width <= own.size) return on<FourFloats>(own)(index);
+    for (std::uint32_t at = index * width; at < own.size; ++at) on<float>(own)(at);
+  }
+
+ private:
+  template <class Values>
+  [[nodiscard]] Update<float, Values> on(const Arrays& own) const {
+    return {rule.kind, rule.momentum, rule.momentum_rest, rule.beta, rule.beta_rest, rule.epsilon,
+            rule.decay, rule.controls, reinterpret_cast<const Values*>(own.gradients),
+            reinterpret_cast<Values*>(own.weights), reinterpret_cast<Values*>(own.means),
+            reinterpret_cast<Values*>(own.squares), 0};
+  }
+};
+
 /// The numbers of a `Deposit` that change from step to step.
 struct DepositControls {
   enum Position : std::uint8_t {
@@ -164,7 +204,7 @@ struct Announce {
 };
 
 using update_kernels =
-    KernelList<Update<float, float>, Update<float, FourFloats>, Update<double, double>,
+    KernelList<Update<float, float>, Update<float, FourFloats>, Update<double, double>, UpdateMany,
                Deposit<float, float>, Deposit<float, FourFloats>, Deposit<double, double>,
                Screen<float>, Screen<double>, SumSquares<float>, SumSquares<double>, UnlessFaulted,
                Announce>;

@@ -6,6 +6,7 @@
 #include "backends/gpu/products.hpp"
 #include "device/lowerings.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/linalg/outer.hpp"
 #include "ops/nn/conv_gradient.hpp"
 
 namespace syclone::gpu {
@@ -13,13 +14,15 @@ namespace {
 
 /// The kernels read each tap in whole vectors, which a few channels would leave mostly empty. So
 /// all of a window's taps are laid side by side first.
+bool gains_from_unfolding(const ops::Conv& conv, const View& image, const Window& window) {
+  constexpr std::int64_t few_channels = 8;
+  return conv.groups == 1 && image.layout.rank() == 4 && image.layout.size() > 0 &&
+         image.shape().back() < few_channels && window.taps() > 1 && window.x.dilation == 1;
+}
+
 std::optional<View> convolve_unfolded(const ops::Conv& conv, Lowering& lowering, const View& image,
                                       Window window) {
-  constexpr std::int64_t few_channels = 8;
-  if (conv.groups != 1 || image.layout.rank() != 4 || image.layout.size() == 0 ||
-      image.shape().back() >= few_channels)
-    return std::nullopt;
-  if (window.taps() == 1 || window.x.dilation != 1) return std::nullopt;
+  if (!gains_from_unfolding(conv, image, window)) return std::nullopt;
   const Window::Axis x = window.x;
   const auto lines = unfold_lines(lowering.emitter(), image, window, lowering.factor_type());
   if (!lines) return std::nullopt;
@@ -99,8 +102,36 @@ View lower_conv(const ops::Conv& conv, Lowering& lowering) {
   return result;
 }
 
+bool is_dense_gradient(const ops::FilterGradient& op, const Fit& fit) {
+  return ops::computes_in_float(fit.dtype) && !ops::is_depthwise_gradient(op, fit);
+}
+
+View lower_filter_gradient(const ops::FilterGradient& op, Lowering& lowering) {
+  Emitter& emit = lowering.emitter();
+  const View image = lowering.input(0);
+  Window window = op.conv.sliding.window(image.shape());
+  const Window::Axis x = window.x;
+  const auto lines = gains_from_unfolding(op.conv, image, window)
+                         ? unfold_lines(emit, image, window, lowering.factor_type())
+                         : std::nullopt;
+  if (!lines) return op.lower(lowering);
+  // A step of the unfolded lines holds a stride's taps.
+  window.x.kernel = Divisor(ceil_div(x.kernel.value(), x.stride));
+  const auto rows = [](const View& dense) {
+    const std::int64_t width = dense.shape().back();
+    return dense.with(dense.layout.reshaped({dense.layout.size() / width, width}).value());
+  };
+  View sums = ops::launch_outer(
+      emit, {rows(ops::dense_input(lowering, 1)), rows(*lines), window.taps() > 1 ? std::optional(window) : std::nullopt},
+      lowering.type().dtype, lowering.factor_type(), lowering.storage());
+  sums = ops::make_dense(emit, sums, sums.dtype);
+  const Extents shape = lowering.shape();
+  return sums.with({shape, {sums.layout.strides[0], shape[3], lines->shape().back() / x.stride, 1}, sums.layout.offset});
+}
+
 [[maybe_unused]] const bool has_conv =
     add_lowering(kernels, lower_conv, ops::is_tunable_gemm) &&
+    add_lowering(kernels, lower_filter_gradient, is_dense_gradient) &&
     add_lowering(kernels, ops::lower_depthwise_gradient, ops::is_depthwise_gradient);
 
 }  // namespace

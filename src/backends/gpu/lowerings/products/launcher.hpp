@@ -45,6 +45,9 @@ extern Hook<std::optional<VendorGemms>(const ops::PendingProduct&, const Product
                                        const Target&)>
     vendor_gemms;
 
+/// Asked for a `MatMul` before its factors are rearranged.
+extern Hook<std::optional<View>(Lowering&, const ops::EpilogueSpec&)> vendor_matmul;
+
 inline bool uses_matrix_unit(const Target& target, DType type, bool allows_tf32) {
   return target.has_matrix_unit(type) && (is_half(type) || allows_tf32);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/gpu/kernel_set.hpp"
+#include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/gpu/strided.hpp"
 #include "device/lowerings.hpp"
 #include "ops/linalg/matmul.hpp"
@@ -69,6 +70,7 @@ View lower_matmul(const ops::MatMul& op, Lowering& lowering) {
   if (!lowering.allows_tf32() || !lowering.emitter().target().has_matrix_unit(DType::float32)) {
     if (const auto c = ops::multiply_transposed(lowering, op.epilogue)) return *c;
   }
+  if (const auto c = vendor_matmul(lowering.emitter().target(), lowering, op.epilogue)) return *c;
   return ops::multiply_by_gemm(lowering, op.epilogue);
 }
 
@@ -82,4 +84,7 @@ bool launch_strided_tiles(Emitter& emit, const ops::PendingStrided& product) {
     add_lowering(kernels, lower_matmul) && ops::tuned_strided.add(kernels, launch_strided_tiles);
 
 }  // namespace
+
+constinit decltype(vendor_matmul) vendor_matmul;
+
 }  // namespace syclone::gpu

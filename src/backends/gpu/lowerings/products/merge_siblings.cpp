@@ -9,6 +9,7 @@
 #include "ops/linalg/matmul.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
+#include "passes/storage.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -21,6 +22,8 @@ using ir::Value;
 std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
   std::map<std::tuple<NodeId, float, bool, DType, double>, std::vector<NodeId>> families;
   const std::vector<int> uses = graph.use_counts();
+  // A backward pass would need the parts too, and so another copy of the weights.
+  const std::vector<bool> is_read_both_ways = passes::find_read_both_ways(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     const auto* product = node.as<ops::MatMul>();
@@ -34,7 +37,7 @@ std::map<NodeId, std::vector<NodeId>> find_siblings(const ir::Graph& graph) {
                       std::all_of(node.inputs.begin() + 1, node.inputs.end(),
                                   [&](NodeId input) { return graph[input].is_fixed(); });
     const auto zero_point = epilogue.quantization ? graph[node.inputs[2]].scalar() : 0;
-    if (fits && zero_point && !epilogue.has_residual &&
+    if (fits && zero_point && !is_read_both_ways[node.inputs[1]] && !epilogue.has_residual &&
         epilogue.activation.kind == Activation::Kind::none)
       families[{node.inputs[0], epilogue.scale, epilogue.has_bias, right.dtype, *zero_point}]
           .push_back(id);

@@ -1,0 +1,198 @@
+// The products of training on Hopper. They read their factors as those lie, so one copy of a weight
+// serves both passes, and they take in what an activation needs in each.
+#include <map>
+
+#include "backends/gpu/lowerings/products/launcher.hpp"
+#include "backends/gpu/lowerings/staging.hpp"
+#include "backends/nvidia/kernel_set.hpp"
+#include "backends/nvidia/lowerings/hopper_tiling.hpp"
+#include "device/lowerings.hpp"
+#include "ops/build.hpp"
+#include "ops/elementwise/map.hpp"
+#include "ops/linalg/matmul.hpp"
+#include "ops/linalg/outer.hpp"
+#include "ops/nn/conv.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+namespace syclone::nvidia {
+namespace {
+
+using gpu::Across;
+using gpu::Companion;
+
+constexpr std::int64_t half_run = vector_bytes / sizeof(Float16);
+
+bool has_whole_runs(const ir::Dim& size) {
+  return size.is_constant() && size.value() > 0 && size.value() % half_run == 0;
+}
+
+/// An operand's leading axes as one, in aligned rows of halves.
+View read_left(Lowering& lowering) {
+  const DType type = lowering.factor_type();
+  const View given = lowering.prepared(0, "left factor", [&](Emitter& emit, const View& view) {
+    return gpu::align_rows(emit, view, type);
+  });
+  const std::int64_t depth = given.shape().back();
+  const Extents shape{given.layout.size() / depth, depth};
+  const auto rows = given.layout.reshaped(shape);
+  if (rows && rows->strides[0] >= depth && rows->strides[0] % half_run == 0) return given.with(*rows);
+  const View dense = ops::make_dense(lowering.emitter(), given, type);
+  return dense.with(dense.layout.reshaped(shape).value());
+}
+
+/// Multiplies rows by a matrix, or by a filter of one tap. `traits` lacks only the reading.
+void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const View& result,
+                   TrainingTraits traits) {
+  const View a = read_left(lowering);
+  View b = lowering.prepared_matrix(1, "halves as they lie", [type = lowering.factor_type()](Emitter& emit, const View& view) {
+    const View matrix = view.with({{view.shape().front(), view.shape().back()},
+                                   {view.layout.strides.front(), view.layout.strides.back()}, view.layout.offset});
+    const bool is_turned = matrix.layout.strides[0] == 1;
+    View rows = gpu::align_rows(emit, is_turned ? ops::turned(matrix) : matrix, type);
+    if (rows.layout.strides[0] < rows.shape()[1]) rows = gpu::stage(emit, rows, type);
+    return is_turned ? ops::turned(rows) : rows;
+  });
+  if (lowering.operands()[1].rank() > 2) b = ops::turned(b);
+  traits.across = b.layout.strides[1] == 1 ? Across::b : Across::neither;
+  ProductProblem p;
+  p.m = to_int32(a.shape()[0]);
+  p.depth = to_int32(a.shape()[1]);
+  p.n = p.c_row_stride = to_int32(b.shape()[1]);
+  p.a_row_stride = to_int32(a.layout.strides[0]);
+  p.b_row_stride = to_int32(b.layout.strides[traits.across == Across::b ? 0 : 1]);
+  launch_training_product(lowering.emitter(), {p, a, b, result, {lowering, epilogue}}, traits);
+}
+
+std::optional<View> multiply_by_shared_matrix(Lowering& lowering, const ops::EpilogueSpec& epilogue) {
+  constexpr std::int64_t min_rows = 32;  // Fewer have kernels of their own.
+  const ir::Dims& right = lowering.operands()[1].shape;
+  if (!lowering.facts(1).is_read_both_ways || !is_half(lowering.factor_type()) || epilogue.quantization ||
+      !std::ranges::all_of(right, has_whole_runs) ||
+      element_count(lowering.shape()) < min_rows * right.back().value())
+    return std::nullopt;
+  View result = lowering.allocate_result();
+  multiply_rows(lowering, epilogue, result, {});
+  return result;
+}
+
+std::optional<View> sum_outer_products(Emitter& emit, const ops::OuterFactors& factors, DType type,
+                                       DType storage) {
+  constexpr std::int32_t panel = gpu::HopperSchedule::band_rows;
+  const auto is_one_matrix = [](const View& view) {
+    return view.layout.axes(0, view.layout.rank() - 2).size() == 1 &&
+           view.layout.strides.end()[-2] > 0;
+  };
+  const std::int32_t channels = to_int32(round_up(factors.b.shape().back(), half_run));
+  // The copy engine pads each tap to whole panels, which wastes work on few channels.
+  if (!is_half(type) || factors.scale != 1 || !is_one_matrix(factors.a) || !is_one_matrix(factors.b) ||
+      (factors.window && (!fits_tensor_map(*factors.window) || 2 * channels < panel)))
+    return std::nullopt;
+  const View a = gpu::align_rows(emit, factors.a, type);
+  const View b = gpu::align_rows(emit, factors.b, type);
+  ProductProblem p;
+  p.m = to_int32(factors.a.shape().back());
+  p.n = p.c_row_stride = factors.window ? factors.window->taps() * round_up(channels, panel) : channels;
+  p.depth = to_int32(a.shape().end()[-2]);
+  p.a_row_stride = to_int32(a.layout.strides.end()[-2]);
+  p.b_row_stride = to_int32(b.layout.strides.end()[-2]);
+  const View sums = launch_outer_product(emit, {p, a, b, std::nullopt, {std::nullopt, std::nullopt}},
+      {.across = Across::both, .window = factors.window, .channels = channels}, storage);
+  return sums.with(Layout::dense({sums.shape()[0], 1, p.m, p.n}));
+}
+
+/// A `MatMul` by a matrix or a convolution of one tap, with a companion. One that is read is the last
+/// operand. One that is written is a second result.
+struct AccompaniedProduct final : ops::Product {
+  AccompaniedProduct(const ops::EpilogueSpec& epilogue, Companion companion) : Product(epilogue), companion(companion) {}
+
+  [[nodiscard]] ir::OpPtr with(const ops::EpilogueSpec& other) const override {
+    return std::make_shared<AccompaniedProduct>(other, companion);
+  }
+  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank > 2 ? 0 : 1; }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    ir::Type type{operands[0].dtype, operands[0].shape};
+    type.shape.back() = operands[1].shape[column_axis(operands[1].rank())];
+    return companion == Companion::linear ? ir::Type{.dtype = type.dtype, .items = {type, type}} : type;
+  }
+
+  View lower(Lowering& lowering) const override {
+    Emitter& emit = lowering.emitter();
+    const bool is_written = companion == Companion::linear;
+    const Extents shape = is_written ? ir::to_extents(lowering.type().items[0].shape) : lowering.shape();
+    View result = emit.allocate(lowering.storage(), shape);
+    const View other = is_written ? emit.allocate(lowering.factor_type(), shape)
+                                  : ops::dense_input(lowering, lowering.operands().size() - 1, lowering.factor_type());
+    if (is_written) {
+      lowering.give_item(0, result);
+      lowering.give_item(1, other);
+    }
+    if (result.layout.size() > 0) multiply_rows(lowering, epilogue, result, {.companion = companion, .companion_view = other});
+    return result;
+  }
+
+  Companion companion;
+};
+
+bool can_have_companion(const ir::Graph& graph, const ir::Node& node) {
+  const auto* product = node.as<ops::Product>();
+  if (product == nullptr || node.is_fixed() || node.type.dtype != DType::float32 ||
+      product->epilogue.quantization || product->epilogue.activation.kind != Activation::Kind::none)
+    return false;
+  const ir::Dims& right = graph[node.inputs[1]].type.shape;
+  const auto* conv = node.as<ops::Conv>();
+  return has_whole_runs(right.front()) && has_whole_runs(right.back()) &&
+         (conv != nullptr ? conv->groups == 1 && conv->sliding.is_pointwise() && right.size() > 2
+                          : node.as<ops::MatMul>() != nullptr && right.size() == 2);
+}
+
+/// Folds the gradient of a ReLU or of GELU into the product that gives its seed.
+ir::Graph fuse_slopes(const ir::Graph& graph) {
+  return passes::rewrite(graph, [](const passes::Site& site) -> ir::Value {
+    const auto* op = site.node().as<ops::Elementwise>();
+    if (op == nullptr || (op->fn != Fn::when && op->fn != Fn::mul)) return {};
+    const ir::Value seed = site.operands()[1];
+    if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node())) return {};
+    const ir::Value x = op->fn == Fn::when ? site.operands()[0] : ops::find_gelu_of(site.operands()[0]);
+    if (!x || x.type() != seed.type() || (op->fn == Fn::when && !ops::is(x, Fn::maximum))) return {};
+    ir::Values operands = seed.inputs();
+    operands.push_back(x);
+    seed.graph().set_origin(seed.node().origin);
+    return ir::make<AccompaniedProduct>(operands, seed.as<ops::Product>()->epilogue,
+                                        op->fn == Fn::when ? Companion::relu_slope : Companion::gelu_slope);
+  });
+}
+
+/// Has a product apply GELU itself, and also keep what the backward pass needs.
+ir::Graph fuse_kept_gelus(const ir::Graph& graph) {
+  const std::vector<int> uses = graph.use_counts();
+  std::map<ir::NodeId, ir::Value> activated;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const auto* op = graph[id].as<ops::Elementwise>();
+    if (uses[id] > 0 && op != nullptr && op->fn == Fn::gelu && can_have_companion(graph, graph[graph[id].inputs[0]]))
+      activated.try_emplace(graph[id].inputs[0]);
+  }
+  return passes::rewrite(graph, [&](const passes::Site& site) -> ir::Value {
+    if (const auto* op = site.node().as<ops::Elementwise>(); op != nullptr && op->fn == Fn::gelu)
+      return activated.contains(site.node().inputs[0]) ? activated.at(site.node().inputs[0]) : ir::Value();
+    if (!activated.contains(site.id())) return {};
+    ops::EpilogueSpec epilogue = site.node().as<ops::Product>()->epilogue;
+    epilogue.activation = {Activation::Kind::gelu};
+    const ir::Values results = results_of(ir::make<AccompaniedProduct>(site.operands(), epilogue, Companion::linear));
+    activated.at(site.id()) = results[0];
+    return results[1];
+  });
+}
+
+ir::Graph fuse_companions(const ir::Graph& graph, Precision precision) {
+  return precision >= Precision::fp16 ? fuse_kept_gelus(fuse_slopes(graph)) : graph;
+}
+
+[[maybe_unused]] const bool has_training_products =
+    gpu::vendor_matmul.add(sm90_kernels, multiply_by_shared_matrix) &&
+    ops::tuned_outer.add(sm90_kernels, sum_outer_products) &&
+    passes::add_pass(sm90_kernels, passes::Slot::after_epilogues, fuse_companions);
+
+}  // namespace
+}  // namespace syclone::nvidia
