@@ -14,7 +14,9 @@ from syclone._core import (
     OutOfMemoryError,
 )
 from syclone.adapters import load_adapters, lora, merge_adapters
+from syclone.data.chats import Chats
 from syclone.data.datasets import Dataset
+from syclone.data.texts import Texts
 from syclone.device import Device, devices, missing_backends
 from syclone.generation.generator import Generator
 from syclone.gradient import grad, split_grad, vmap
@@ -25,8 +27,10 @@ from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
 from syclone.tensor import Tensor, to_device
 from syclone.tracing.values import trace
-from syclone.training.fitting import Epoch, fit
+from syclone.training.companions import save_companions
+from syclone.training.fitting import fit
 from syclone.training.optimizers import SGD, AdamW, CosineSchedule, LinearSchedule, StepSchedule
+from syclone.training.run import Epoch
 from syclone.training.trainer import Score, Times, Trainer
 from syclone.training.validation import validate
 from syclone.tuning import TunedProblem, Tuning, tune
@@ -42,6 +46,7 @@ __version__ = "0.1.0"
 __all__ = [
     "SGD",
     "AdamW",
+    "Chats",
     "ConvergenceError",
     "CosineSchedule",
     "Dataset",
@@ -66,6 +71,7 @@ __all__ = [
     "StepSchedule",
     "Tensor",
     "TensorInfo",
+    "Texts",
     "Times",
     "Trainer",
     "TunedProblem",
@@ -79,6 +85,7 @@ __all__ = [
     "missing_backends",
     "ops",
     "ranks",
+    "save_companions",
     "sparse",
     "split_grad",
     "supported_operators",

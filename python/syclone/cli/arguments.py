@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import syclone
-from syclone.cli import commands, generate, report, train
+from syclone.cli import commands, generate, report, train, train_arguments
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -50,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     profile = add("profile", commands.profile)
     tune = add("tune", commands.tune)
     training = add("train", train.train)
-    train.add_arguments(training)
+    train_arguments.add_arguments(training)
     report.add_arguments(add("report", report.report))
     generating = (
         add("chat", generate.chat),
@@ -59,6 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     for sub in (inspect, run, bench, profile, tune, training, *generating):
         local = "a folder, a decoder's ONNX file" if sub in generating else "an ONNX file"
+        local = "an ONNX file, its folder" if sub is training else local
         sub.add_argument("model", metavar="MODEL", help=f"{local}, or hf:OWNER/NAME[/FILE]")
         sub.add_argument(
             "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"

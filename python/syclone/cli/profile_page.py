@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from syclone import Roofline
-from syclone.cli import pages, profile_report
+from syclone import Roofline, pages
+from syclone.cli import profile_report
 from syclone.cli.profile_report import Row
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. The rest share the last.

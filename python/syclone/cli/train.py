@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import Namespace
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -15,92 +15,22 @@ from typing import IO
 import syclone
 from syclone.cli.commands import Report
 from syclone.cli.text import printable, say
-from syclone.data.datasets import open_data
+from syclone.cli.train_task import Task, open_task
 from syclone.files import check_writable
-from syclone.images import ImageFolder
-from syclone.training.batching import Batching, failing_together, needs_of
+from syclone.training import curve
+from syclone.training.batching import failing_together
+from syclone.training.best import Selection
 from syclone.training.checkpoints import Checkpoints
-from syclone.training.fitting import Run
+from syclone.training.companions import gather_companions, write_companions
+from syclone.training.run import Run
 
 _NAMES_SHOWN = 5
 
 #: With others, a run would not be the one that left the default checkpoint.
 _SETTINGS = (
     "loss prediction class_axis lr momentum weight_decay schedule warmup clip_norm accumulate "
-    "batch_statistics seed".split()
+    "batch_statistics seed keep_best best_by".split()
 )
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise ArgumentTypeError(f"'{text}' is not a positive number")
-    return int(text)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--data",
-        type=Path,
-        required=True,
-        help="an .npz file, a folder of .npy files, or one of images by class",
-    )
-    add("-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the trained model")
-    add("--validation", type=Path, metavar="DATA", help="what to score after each epoch")
-    add("--epochs", type=_count, default=1, help="default: 1")
-    add("--batch-size", type=_count, help="over all ranks (default: 32, or the model's fixed one)")
-    add(
-        "--loss",
-        default="cross_entropy",
-        help="cross_entropy (default), mse, binary_cross_entropy, or an output's name",
-    )
-    add(
-        "--prediction", metavar="OUTPUT", help="what the labels are for (default: the first output)"
-    )
-    add("--class-axis", type=int, help="of that output (default: the last, or 1 if only that fits)")
-    add("--optimizer", choices=("adamw", "sgd"), default="adamw", help="default: adamw")
-    add("--lr", type=float, default=1e-3, help="the learning rate (default: 0.001)")
-    add("--momentum", type=float, default=0.9, help="for adamw, the first beta (default: 0.9)")
-    add("--weight-decay", type=float, help="default: 0.01 for adamw, and 0 for sgd")
-    add("--schedule", choices=("constant", "linear", "cosine"), default="constant")
-    add("--warmup", type=int, default=0, metavar="UPDATES", help="over which the rate rises")
-    add("--clip-norm", type=float, help="the most that the gradients' norm may be")
-    add("--accumulate", type=_count, default=1, metavar="STEPS", help="for each update")
-    add(
-        "--freeze",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="weights or modules to leave, with * and ?",
-    )
-    add(
-        "--trainable",
-        action="append",
-        metavar="PATTERN",
-        help="the only weights or modules to train, with * and ? (default: the model's parameters)",
-    )
-    add(
-        "--batch-statistics",
-        action=BooleanOptionalAction,
-        help="whether batch norms train (default: as exported)",
-    )
-    add("--seed", type=int, default=0, help="of shuffling and dropout")
-    add(
-        "--checkpoint",
-        type=Path,
-        help="resumed if it exists (default: OUT.onnx.checkpoint, removed at the end)",
-    )
-    add("--checkpoint-seconds", type=float, default=600, help="between checkpoints (default: 600)")
-    add("--image-size", type=_count, help="where the model leaves it open (default: 224)")
-    add("--image-mean", type=float, nargs="+", help="taken from pixels in [0, 1]")
-    add("--image-std", type=float, nargs="+", help="what they are then divided by")
-    add(
-        "--image-range",
-        type=float,
-        nargs=2,
-        metavar=("BLACK", "WHITE"),
-        help="of pixels of over 8 bits (default: by the extremes of the data)",
-    )
 
 
 def _make_optimizer(options: Namespace) -> syclone.SGD | syclone.AdamW:
@@ -121,11 +51,14 @@ def _list_names(weights: Collection[str]) -> str:
     return f"{len(weights)} tensor(s): {', '.join(names)}"
 
 
-def _say_what_trains(trainer: syclone.Trainer) -> None:
+def _say_what_trains(trainer: syclone.Trainer, task: Task, rate: float) -> None:
+    for note in task.notes:
+        _tell(note)
     count = sum(math.prod(shape) for shape in trainer.parameters.values())
     _tell(f"training {count:,} parameters in {_list_names(trainer.parameters)}")
     if tables := [name for name, shape in trainer.constants.items() if shape]:
         _tell(f"not training the constants in {_list_names(tables)}")
+    _tell(f"the learning rate is {rate:g}")
 
 
 def _describe_epoch(number: int, epoch: syclone.Epoch) -> str:
@@ -141,13 +74,24 @@ def _tell(message: object) -> None:
 
 
 def _check_paths(options: Namespace, checkpoint: Path) -> None:
-    written = [os.path.realpath(path) for path in (options.output, checkpoint)]
-    if written[0] == written[1]:
-        raise syclone.Error(f"'{options.output}' cannot be both the output and the checkpoint")
-    for path in filter(None, (options.data, options.validation)):
-        if os.path.realpath(path) == written[0]:
-            raise syclone.Error(f"the output '{options.output}' would replace the data")
-    check_writable(options.output)
+    named = {
+        "output": options.output,
+        "checkpoint": checkpoint,
+        "adapters": options.adapters,
+        "page": options.html,
+    }
+    written: dict[str, str] = {}
+    for role, path in named.items():
+        if path and (other := written.setdefault(os.path.realpath(path), role)) != role:
+            raise syclone.Error(f"'{path}' cannot be both the {other} and the {role}")
+    read = {"data": options.data, "validation data": options.validation, "model": options.model}
+    for what, path in read.items():
+        role = path and written.get(os.path.realpath(path))
+        # A checkpoint is only ever written over one, and a model may be trained in place.
+        if role and role != "checkpoint" and (role, what) != ("output", "model"):
+            raise syclone.Error(f"the {role} '{named[role]}' would replace the {what}")
+    for path in filter(None, (options.output, options.adapters)):
+        check_writable(path)
 
 
 def _reserve_space(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
@@ -169,9 +113,9 @@ def _reserve_space(trainer: syclone.Trainer, output: Path) -> IO[bytes]:
     return placeholder
 
 
-def _make_trainer(options: Namespace) -> tuple[syclone.Trainer, syclone.Dataset]:
+def _start(task: Task, options: Namespace) -> tuple[syclone.Trainer, Run]:
     trainer = syclone.Trainer(
-        options.model,
+        task.model,
         options.loss,
         _make_optimizer(options),
         options.device,
@@ -186,17 +130,19 @@ def _make_trainer(options: Namespace) -> tuple[syclone.Trainer, syclone.Dataset]
         trainable=options.trainable,
         batch_statistics=options.batch_statistics,
         seed=options.seed,
+        memory_limit=options.memory_limit,
     )
-    data = open_data(
-        options.data,
-        needs_of(trainer),
-        size=options.image_size,
-        mean=options.image_mean,
-        std=options.image_std,
-        pixel_range=options.image_range,
+    run = Run(
+        trainer,
+        task.data,
+        options.batch_size,
+        options.validation or options.validation_split,
+        shuffle=True,
+        selection=Selection.of(options.keep_best, options.patience, options.best_by),
+        page=options.html and curve.Page(options.html, f"Training {options.output.name}", _tell),
     )
-    schedule = _make_schedule(options, Batching(trainer, options.batch_size).steps(len(data)))
-    return trainer, data
+    schedule = _make_schedule(options, run.steps_per_epoch)
+    return trainer, run
 
 
 def _resume(run: Run, checkpoints: Checkpoints, options: Namespace) -> None:
@@ -214,10 +160,11 @@ def _resume(run: Run, checkpoints: Checkpoints, options: Namespace) -> None:
 
 
 def _fit_and_save(
-    trainer: syclone.Trainer, data: syclone.Dataset, options: Namespace, checkpoint: Path
-) -> list[syclone.Epoch]:
-    speaks = trainer.rank == 0
-    run = Run(trainer, data, options.batch_size, options.validation, shuffle=True)
+    trainer: syclone.Trainer, run: Run, task: Task, options: Namespace, checkpoint: Path
+) -> tuple[list[syclone.Epoch], Path | None]:
+    """Gives the epochs, and the folder that has got the model's other files."""
+    speaks, place = trainer.rank == 0, None
+    companions = gather_companions(task.folder, options.output, task.classes, task.images)
     checkpoints = Checkpoints(trainer, checkpoint, options.checkpoint_seconds, _tell)
     _resume(run, checkpoints, options)
 
@@ -237,50 +184,65 @@ def _fit_and_save(
         with failing_together(trainer):
             if speaks:
                 reserved.enter_context(_reserve_space(trainer, options.output))
-                _say_what_trains(trainer)
+                _say_what_trains(trainer, task, options.lr)
                 if run.steps:
                     _tell(f"resuming from {checkpoint}")
-        epochs = run.train(options.epochs, None, show)
+        epochs = run.train(options.epochs, options.progress, show)
         reserved.close()
-        if speaks:
-            trainer.save(options.output)
+        with run.with_best_weights():
+            if speaks:
+                trainer.save(options.output)
+                place = write_companions(companions, options.output)
+                if options.adapters:
+                    trainer.save_adapters(options.adapters)
         if options.checkpoint:
             run.write_checkpoint()
         elif speaks:
-            checkpoint.unlink(missing_ok=True)
-    return epochs
+            checkpoints.remove()
+    return epochs, place
 
 
 def train(options: Namespace) -> Report:
     """Train a model's weights, and save it. Under mpirun or srun, the ranks share the work."""
     checkpoint = options.checkpoint or Path(f"{options.output}.checkpoint")
     _check_paths(options, checkpoint)
+    options.keep_best |= bool(options.patience)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _tell(message)
-        trainer, data = _make_trainer(options)
-        epochs = _fit_and_save(trainer, data, options, checkpoint)
+        task = open_task(options)
+        options.lr = task.rate if options.lr is None else options.lr
+        trainer, run = _start(task, options)
+        epochs, place = _fit_and_save(trainer, run, task, options, checkpoint)
     if trainer.rank > 0:
         return Report({}, [])
-    times = trainer.times
-    classes, ranges = (data.classes, data.ranges) if isinstance(data, ImageFolder) else (None, {})
+    times, best, ranges = (
+        trainer.times,
+        run.position.best,
+        task.images.ranges if task.images else {},
+    )
+    stopped = f"stopped after epoch {len(epochs)}, and " * (len(epochs) < options.epochs)
     return Report(
         {
             "device": str(trainer.device),
             "ranks": trainer.ranks,
             "parameters": trainer.parameters,
             "constants": trainer.constants,
+            "learning_rate": options.lr,
             "steps": trainer.steps,
             "epochs": [asdict(epoch) for epoch in epochs],
+            "best_epoch": best,
             "seconds": asdict(times),
-            "classes": classes,
+            "classes": task.classes,
             "pixel_ranges": ranges,
+            "companions": place and str(place),
         },
         [
-            *([f"classes: {printable(', '.join(classes))}"] if classes else []),
+            *([f"classes: {printable(', '.join(task.classes))}"] if task.classes else []),
             *(f"{kind} pixels: black {x:.9g}, white {y:.9g}" for kind, (x, y) in ranges.items()),
             f"{trainer.steps} steps on {trainer.device}, {trainer.ranks} rank(s): "
             f"compute {times.compute:.1f} s, communication {times.communication:.1f} s, "
             f"I/O {times.io:.1f} s",
-            f"saved in {options.output}",
+            *([f"{stopped}kept the weights of epoch {best}"] if best else []),
+            f"saved in {options.output}" + (f", with its other files in {place}/" if place else ""),
         ],
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from syclone.cli import pages
+from syclone import pages
 from syclone.cli.trends import Series, Trends
 
 _WIDTH, _HEIGHT, _MARGIN = 90, 22, 3

@@ -1,1 +1,1 @@
-"""Reading training data: arrays, files and folders of images."""
+"""Reading training data: arrays, images, texts and chats."""

@@ -1,7 +1,6 @@
-"""Samples for training: arrays, files of them, and folders of images."""
+"""What training needs of samples, and arrays and files of them."""
 
 import hashlib
-import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +13,12 @@ from numpy.typing import NDArray
 from syclone._core import InputError
 from syclone.data.fingerprints import fingerprint_array
 from syclone.graph import TensorInfo
-from syclone.images import ImageFolder
 from syclone.tensor import numpy_dtype
 
 LABELS = "labels"
+
+#: The label that the cross-entropy leaves out.
+IGNORED = -100
 
 #: The inputs by their names, and the labels if the loss takes any.
 Batch: TypeAlias = tuple[dict[str, Any], Any]
@@ -36,7 +37,10 @@ class Dataset(Protocol):
         """Gives the samples with these numbers: a dict of the inputs, and the labels or None."""
 
 
-Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Dataset
+def fingerprint_of(data: object) -> str | None:
+    fingerprint = getattr(data, "fingerprint", None)
+    found = fingerprint() if callable(fingerprint) else None
+    return None if found is None else str(found)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Needs:
     inputs: Sequence[TensorInfo]
     batch_axes: Sequence[int | None]
     takes_labels: bool
+    classes: int | None = None  #: Of the output, if its shape tells.
 
 
 def map_npy(path: Path) -> NDArray[Any]:
@@ -59,7 +64,7 @@ def map_npy(path: Path) -> NDArray[Any]:
     return array
 
 
-def _load_npz(path: Path) -> dict[str, NDArray[Any]]:
+def load_npz(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
@@ -70,7 +75,7 @@ def _load_npz(path: Path) -> dict[str, NDArray[Any]]:
         raise InputError(f"'{path}' is not a whole .npz file of numbers") from error
 
 
-def _match_names(arrays: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+def match_names(arrays: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
     """Labels may also be called y, and a model's only input may have any name."""
     found = {name: arrays[name] for name in wanted if name in arrays}
     spare = [name for name in arrays if name not in found]
@@ -97,7 +102,7 @@ class Arrays:
 
     def __init__(self, arrays: Mapping[str, Any], needs: Needs) -> None:
         names = [info.name for info in needs.inputs]
-        found = _match_names(arrays, names + [LABELS] * needs.takes_labels)
+        found = match_names(arrays, names + [LABELS] * needs.takes_labels)
         self._inputs = []
         sizes = {}
         for info, axis in zip(needs.inputs, needs.batch_axes, strict=True):
@@ -144,28 +149,3 @@ class Arrays:
             for name, array, axis, dtype in self._inputs
         }
         return feeds, None if self._labels is None else self._labels.take(indices, self._label_axis)
-
-
-def open_data(data: Data, needs: Needs, **image_options: Any) -> Dataset:
-    """Opens a dict of arrays, an .npz file, a folder of .npy files, or one of images by class."""
-    if isinstance(data, Mapping):
-        return Arrays(data, needs)
-    if isinstance(data, Dataset):
-        return data
-    if not isinstance(data, str | os.PathLike):
-        raise InputError(
-            f"the data is of type {type(data).__name__}: expected a path or a dict of arrays"
-        )
-    path = Path(data)
-    if path.is_dir():
-        files = [file for file in path.glob("*.npy") if not file.name.startswith(".")]
-        if files:
-            return Arrays({file.stem: map_npy(file) for file in sorted(files)}, needs)
-        if len(needs.inputs) != 1 or not needs.takes_labels:
-            raise InputError(
-                f"'{path}' has no .npy files, and images need a model of one input and labels"
-            )
-        return ImageFolder(path, needs.inputs[0], **image_options)
-    if not path.is_file():
-        raise InputError(f"cannot read '{path}': there is no such file or folder")
-    return Arrays({path.stem: map_npy(path)} if path.suffix == ".npy" else _load_npz(path), needs)

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, TypeAlias
 
 from syclone import hub
 from syclone._core import ModelError
@@ -13,7 +13,7 @@ from syclone._core import ModelError
 _MERGED, _ENCODER = "decoder_model_merged", "encoder_model"
 
 #: The small files that are read where they exist.
-_COMPANIONS = (
+COMPANIONS = (
     "genai_config.json",
     "generation_config.json",
     "config.json",
@@ -75,6 +75,10 @@ class Folder:
         return _read_json(self.paths[file]) if file in self.paths else {}
 
 
+#: A model's ONNX file, its folder, or "hf:OWNER/NAME[/FILE]".
+Source: TypeAlias = str | os.PathLike[str] | Folder
+
+
 def _export_advice(source: str) -> str:
     return (
         f"export a language model with `python -m onnxruntime_genai.models.builder -m {source} "
@@ -108,20 +112,39 @@ def _choose_decoder(
     return models[0] if models else None
 
 
+def own_folder(model: PurePath) -> str:
+    """Holds the files of a model that shares its folder with those of another."""
+    return f"{model}.files"
+
+
+def _places(folder: PurePosixPath) -> list[PurePosixPath]:
+    return [folder, *([folder.parent] if folder.name == "onnx" else [])]
+
+
+def _find(
+    files: Iterable[str], places: Sequence[PurePosixPath], exists: Callable[[str], bool]
+) -> dict[str, str]:
+    """The first place that has each file, for those that one has."""
+    found = {x: next(filter(exists, (str(place / x) for place in places)), "") for x in files}
+    return {file: path for file, path in found.items() if path}
+
+
+def find_companions(model: PurePath, exists: Callable[[str], bool]) -> dict[str, str]:
+    """The paths of the small files that go with an ONNX file."""
+    own = _find(COMPANIONS, [PurePosixPath(own_folder(model))], exists)
+    return own or _find(COMPANIONS, _places(PurePosixPath(model.parent)), exists)
+
+
 def _gather(
     name: str, decoder: PurePosixPath, exists: Callable[[str], bool], fetch: Callable[[str], Path]
 ) -> tuple[Path, Folder]:
-    places = [decoder.parent, *([decoder.parent.parent] if decoder.parent.name == "onnx" else [])]
-    wanted, encoder = list(_COMPANIONS), Folder.encoder_file
+    found, encoder = find_companions(decoder, exists), Folder.encoder_file
     if _MERGED in decoder.name:  # A suffix such as "_quantized" is the encoder's too.
         encoder = decoder.name.replace(_MERGED, _ENCODER)
     if encoder != decoder.name and "decoder" in decoder.name:
-        wanted.append(encoder)
-    path, paths = fetch(str(decoder)), {}
-    for file in wanted:
-        if found := next(filter(exists, (str(place / file) for place in places)), None):
-            paths[file] = fetch(found)
-    return path, Folder(name, paths, encoder)
+        found |= _find([encoder], _places(decoder.parent), exists)
+    path = fetch(str(decoder))
+    return path, Folder(name, {file: fetch(place) for file, place in found.items()}, encoder)
 
 
 def _open_remote(model: str) -> tuple[Path, Folder]:
@@ -164,3 +187,27 @@ def open_folder(model: str | os.PathLike[str]) -> tuple[Path, Folder]:
         return _open_local(Path(model))
     except OSError as error:
         raise ModelError(f"cannot read '{model}': {error.strerror}") from error
+
+
+def open_companions(source: Source) -> Folder:
+    """Gives a model's small files alone. A folder or a repository need not have an ONNX file."""
+    if isinstance(source, Folder):
+        return source
+    exists: Callable[[str], bool]
+    fetch: Callable[[str], Path]
+    if isinstance(source, str) and source.startswith(hub.PREFIX):
+        repository = hub.Repository(source)
+        files, place = repository.files, PurePosixPath(repository.file)
+        exists, fetch = set(files).__contains__, repository.fetch
+        models = [PurePosixPath(file) for file in files if file.endswith(".onnx")]
+    elif isinstance(source, str | os.PathLike) and os.path.exists(source):  # noqa: PTH110
+        exists, fetch, place = os.path.isfile, Path, PurePosixPath(Path(source).absolute())
+        models = [PurePosixPath(file) for file in Path(place).glob("*.onnx")]
+    else:
+        raise ModelError(f"'{source}' is not a model's folder, its ONNX file or hf:OWNER/NAME")
+    models = [place] if exists(str(place)) else [x for x in models if x.parent == place]
+    if len(models) == 1:
+        found = find_companions(models[0], exists)
+    else:
+        found = _find(COMPANIONS, [*_places(place), place / "onnx"], exists)
+    return Folder(f"'{source}'", {file: fetch(path) for file, path in found.items()})

@@ -1,7 +1,7 @@
 """Text to tokens, and back as they come."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -12,6 +12,7 @@ from syclone.generation.folder import Folder
 _REPLACEMENT = "\ufffd"  # What the bytes of an unfinished character decode to.
 _BREAK = "\ufdd0"  # A noncharacter, which Unicode keeps for a program's own use.
 _LONGEST_CHARACTER = 4  # In bytes, and so in tokens.
+_TEXTS_AT_ONCE = 1024
 
 
 def special_tokens(folder: Folder) -> dict[str, str]:
@@ -87,6 +88,16 @@ class Tokenizer:
         (encoding,) = tokenizer.encode_batch_fast([text], add_special_tokens=not is_chat)
         ids: list[int] = encoding.ids
         return ids
+
+    def encode_cut(self, texts: Sequence[str | tuple[str, ...]], limit: int) -> Iterator[Any]:
+        """Gives the library's encodings of texts or pairs, cut to `limit` tokens unless it is 0."""
+        tokenizer = self._load()
+        if limit:
+            if limit <= tokenizer.num_special_tokens_to_add(isinstance(texts[0], tuple)) + 1:
+                raise InputError(f"a length of {limit} tokens leaves no room for a text")
+            tokenizer.enable_truncation(limit)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            yield from tokenizer.encode_batch(texts[start : start + _TEXTS_AT_ONCE])
 
     def id_of(self, token: str) -> int | None:
         """The id of a token, if there is such a token."""

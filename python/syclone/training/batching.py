@@ -7,25 +7,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
-from numpy.typing import NDArray
 
 from syclone._core import Error, InputError
+from syclone.data.chats import Chats
 from syclone.data.datasets import Batch, Dataset, Needs
+from syclone.data.sampling import Indices
 from syclone.training.trainer import Trainer
 
 _DEFAULT_BATCH_SIZE = 32
 
-Indices = NDArray[np.int64]
+#: Each token of a chat has a logit for every word.
+_DEFAULT_FOR_CHATS = 4
 
 
 def needs_of(trainer: Trainer) -> Needs:
-    return Needs(trainer.get_inputs(), trainer._handle.batch_axes, trainer._handle.takes_labels)
+    handle = trainer._handle
+    return Needs(trainer.get_inputs(), handle.batch_axes, handle.takes_labels, handle.classes)
 
 
 class Batching:
     """Cuts samples into batches, and those into the ranks' shares."""
 
-    def __init__(self, trainer: Trainer, batch_size: int | None) -> None:
+    def __init__(self, trainer: Trainer, batch_size: int | None, data: object) -> None:
         self._rank, self._ranks = trainer.rank, trainer.ranks
         needs = needs_of(trainer)
         sizes = [
@@ -36,7 +39,8 @@ class Batching:
         #: The size of a share, if the model's shape fixes it.
         self.fixed_share = next((size for size in sizes if isinstance(size, int)), None)
         fixed = self.fixed_share and self.fixed_share * self._ranks
-        self.size = (fixed or _DEFAULT_BATCH_SIZE) if batch_size is None else batch_size
+        usual = _DEFAULT_FOR_CHATS if isinstance(data, Chats) else _DEFAULT_BATCH_SIZE
+        self.size = (fixed or usual) if batch_size is None else batch_size
         if not isinstance(self.size, int) or self.size < 1:
             raise Error(f"the batch size is {self.size!r}: expected a positive number")
         if fixed not in (None, self.size):

@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 from syclone._core import Error
 from syclone.files import check_writable
 from syclone.training.batching import counting_io
+from syclone.training.best import Weights, read_weights, write_weights
+from syclone.training.curve import Point
 from syclone.training.trainer import Trainer
 
 
 @dataclass
 class Position:
-    """What a checkpoint's note holds. Notes of format 1 have neither `data` nor `settings`."""
+    """What a checkpoint's note holds. Older notes lack the fields from `data` on."""
 
     samples: int
     batch_size: int
@@ -26,13 +29,20 @@ class Position:
     epochs: list[dict[str, Any]] = field(default_factory=list)
     data: str | None = None  #: Its fingerprint, if it has one.
     settings: dict[str, Any] = field(default_factory=dict)  #: The command's flags.
+    held_out: int = 0  #: The number of samples in the validation split.
+    curve: list[Point] = field(default_factory=list)
+    best: int | None = None  #: The epoch whose weights are kept beside the checkpoint.
+    validation: str | None = None  #: The fingerprint of the data that chooses the best epoch.
 
     def difference(self, other: "Position") -> str | None:
         """Why `other` cannot go on from here. Only the settings that both have are compared."""
         if self.data and other.data and self.data != other.data:
             return "from other data"
+        if self.validation and other.validation and self.validation != other.validation:
+            return "with other validation data"
         theirs, ours = (
-            {"samples": x.samples, "batch_size": x.batch_size, "shuffle": x.seed is not None}
+            {"held-out samples": x.held_out, "samples": x.samples, "batch_size": x.batch_size}
+            | {"shuffle": x.seed is not None}
             | x.settings
             for x in (self, other)
         )
@@ -55,35 +65,66 @@ class Checkpoints:
             check_writable(path)
         self.path, self._trainer, self._seconds, self._warn = path, trainer, seconds, warn
         self._last_written = time.monotonic()
+        self._best: int | None = None  #: The best epoch of the checkpoint on disk.
 
-    def resume(self, start: Position) -> Position:
-        """Gives `start` if there is no file. One that is refused leaves the trainer as it was."""
+    def _best_path(self, epoch: int) -> Path:
+        """Each epoch has its own, so that the last checkpoint stays whole until it is replaced."""
+        return Path(f"{self.path}.epoch-{epoch}.npz")
+
+    def resume(self, start: Position, keeps_best: bool) -> tuple[Position, Weights | None]:
+        """Gives the position and the best epoch's weights, or `start` if there is no file.
+
+        One that is refused leaves the trainer as it was.
+        """
+        best = None
         if not self.path.exists():
-            return start
+            return start, best
 
         def check(note: str) -> None:
+            nonlocal best
             try:
-                difference = Position(**json.loads(note)).difference(start)
+                stored = Position(**json.loads(note))
+                difference = stored.difference(start)
             except (ValueError, TypeError):
                 raise Error(f"checkpoint '{self.path}' holds no position in the data") from None
             if difference:
                 raise Error(
                     f"checkpoint '{self.path}' was made {difference}: remove it to start anew"
                 )
+            if keeps_best and stored.best:
+                best = read_weights(self._best_path(stored.best))
 
         with counting_io(self._trainer):
-            stored = json.loads(self._trainer.load_checkpoint(self.path, check))
-        return Position(**stored | {"data": start.data, "settings": start.settings})
+            stored = Position(**json.loads(self._trainer.load_checkpoint(self.path, check)))
+        self._best = stored.best
+        given = {"data": start.data, "validation": start.validation, "settings": start.settings}
+        return Position(**asdict(stored) | given | ({} if keeps_best else {"best": None})), best
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() - self._last_written >= self._seconds
 
-    def write(self, position: Position) -> bool:
+    def _write(self, position: Position, best: Weights | None) -> None:
+        if best is not None and position.best and position.best != self._best:
+            write_weights(self._best_path(position.best), best)
+        self._trainer.save_checkpoint(self.path, json.dumps(asdict(position)))
+        self._forget_best(position.best)
+
+    def _forget_best(self, following: int | None) -> None:
+        if self._best not in (None, following):
+            with suppress(OSError):
+                self._best_path(self._best or 0).unlink()
+        self._best = following
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self._forget_best(None)
+
+    def write(self, position: Position, best: Weights | None) -> bool:
         try:
             with counting_io(self._trainer):
                 if self._trainer.rank == 0:
-                    self._trainer.save_checkpoint(self.path, json.dumps(asdict(position)))
+                    self._write(position, best)
         except (Error, MemoryError) as error:
             self._warn(str(error) or f"there is no memory to write the checkpoint '{self.path}'")
             return False

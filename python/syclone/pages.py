@@ -8,7 +8,7 @@ def render(template: str, **values: Any) -> str:
     import jinja2  # Slow to import, and most commands write no page.
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("syclone.cli"),
+        loader=jinja2.PackageLoader("syclone"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
