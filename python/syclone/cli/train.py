@@ -86,7 +86,7 @@ def _check_paths(options: Namespace, checkpoint: Path) -> None:
             raise syclone.Error(f"'{path}' cannot be both the {other} and the {role}")
     read = {"data": options.data, "validation data": options.validation, "model": options.model}
     for what, path in read.items():
-        role = path and written.get(os.path.realpath(path))
+        role = written.get(os.path.realpath(path), "") if path else ""
         # A checkpoint is only ever written over one, and a model may be trained in place.
         if role and role != "checkpoint" and (role, what) != ("output", "model"):
             raise syclone.Error(f"the {role} '{named[role]}' would replace the {what}")

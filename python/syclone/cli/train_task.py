@@ -1,5 +1,6 @@
 """Opening the data of the `train` command, and fitting the model to it."""
 
+import json
 from argparse import Namespace
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -118,7 +119,7 @@ def _fit_head(task: Task, graph: Graph, data: ImageFolder | Texts, options: Name
         task.notes.append(f"the model gets a new last layer, for {len(names)} classes")
         return
     if task.classes != own and count in (None, len(task.classes)):
-        task.model = heads.with_class_names(graph, task.classes)
+        task.model = graph.with_metadata({heads.CLASSES: json.dumps(task.classes)})
 
 
 def open_task(options: Namespace) -> Task:

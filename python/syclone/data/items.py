@@ -58,7 +58,8 @@ class Items:
         self._names = [info.name for info in needs.inputs] + [LABELS] * needs.takes_labels
         lengths = {info.name: info.shape[1] for info in needs.inputs if len(info.shape) == 2}
         self._pads = {IDS, MASK} <= lengths.keys() and not any(needs.batch_axes)
-        self._fixed_length = lengths[IDS] if isinstance(lengths.get(IDS), int) else None
+        length = lengths.get(IDS)
+        self._fixed_length = length if isinstance(length, int) else None
 
     def __len__(self) -> int:
         return len(self._data)

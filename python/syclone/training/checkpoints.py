@@ -97,8 +97,9 @@ class Checkpoints:
         with counting_io(self._trainer):
             stored = Position(**json.loads(self._trainer.load_checkpoint(self.path, check)))
         self._best = stored.best
-        given = {"data": start.data, "validation": start.validation, "settings": start.settings}
-        return Position(**asdict(stored) | given | ({} if keeps_best else {"best": None})), best
+        stored.data, stored.validation = start.data, start.validation
+        stored.settings, stored.best = start.settings, stored.best if keeps_best else None
+        return stored, best
 
     @property
     def is_due(self) -> bool:
