@@ -118,6 +118,13 @@ def _size(value: Any) -> Size:
     return _side(width), _side(height)
 
 
+def _filter(value: Any) -> int:
+    for number, name in enumerate(_FILTERS):
+        if value in (number, name):
+            return number
+    raise ValueError(f"{value!r} is no filter of Pillow's")
+
+
 def _numbers(value: Any, scale: float = 1) -> tuple[float, ...]:
     numbers = tuple(float(x) / scale for x in (value if isinstance(value, list) else [value]))
     if not all(map(math.isfinite, numbers)):
@@ -150,7 +157,7 @@ def _from_transformers(config: Mapping[str, Any]) -> Preparation:
     return Preparation(
         size,
         resized,
-        range(len(_FILTERS)).index(config.get("resample", Preparation.resample)),
+        _filter(config.get("resample", "bilinear")),
         _numbers(config["image_mean"] if normalises else 0, white),
         _numbers(config["image_std"] if normalises else 1, white),
         bool(config.get("do_flip_channel_order")),
@@ -166,7 +173,7 @@ def _from_timm(config: Mapping[str, Any]) -> Preparation:
     return Preparation(
         size,
         resized if mode == "squash" else max(resized),
-        _FILTERS.index(config.get("interpolation", "bicubic")),
+        _filter(config.get("interpolation", "bicubic")),
         _numbers(config["mean"]),
         _numbers(config["std"]),
         channels=channels,

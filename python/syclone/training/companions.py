@@ -49,6 +49,9 @@ def gather_companions(
         files["genai_config.json"] = _as_json(genai)
     if classes and (config := folder.config("config.json")):
         config |= {key: len(classes) for key in ("num_labels", "num_classes") if key in config}
+        if "pretrained_cfg" in config:  # It is timm's.
+            config["label_names"] = list(classes)
+            config.pop("label_descriptions", None)
         config["id2label"] = dict(enumerate(classes))
         config["label2id"] = {name: number for number, name in enumerate(classes)}
         files["config.json"] = _as_json(config)
