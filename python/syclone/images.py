@@ -181,6 +181,7 @@ class ImageFolder:
         #: How its images become the input.
         self.preparation = replace(
             usual.at_size(width, height),
+            channels=self._channels,
             mean=usual.mean if mean is None else tuple(map(float, np.ravel(mean))),
             std=usual.std if std is None else tuple(map(float, np.ravel(std))),
         )

@@ -11,6 +11,7 @@ import pytest
 
 import bigrams
 import exporters
+import language
 from networks import Draw, Net
 from paths import ROOT
 
@@ -70,6 +71,10 @@ def users_folder(page, tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(DECODER), "decoder.onnx")
     for name in ("train.npz", "test.npz"):
         np.savez(name, x=images, labels=[3, 7])
+    if page.name == "data.md":
+        language.save_encoder(Path("minilm"))
+        language.save_reviews(Path("reviews.csv"), language.reviews())
+        Path("tuned").mkdir()
     if page.name == "generation.md":
         bigrams.save_folder(Path("smol"), ":OK.")
         Path("whisper").symlink_to(exporters.optimum() / "whisper-onnx")

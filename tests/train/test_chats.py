@@ -99,7 +99,7 @@ def test_a_template_that_drops_earlier_thoughts_gives_a_sample_for_each_answer()
 
 def test_a_template_that_rewrites_the_prompt_is_refused():
     template = "<s>{% if messages[-1].role == 'user' %}be brief{% endif %}" + MARKED
-    with pytest.raises(syclone.ModelError, match="sample 0: .*rewrites a prompt"):
+    with pytest.raises(syclone.ModelError, match=r"sample 0: .*rewrites a prompt"):
         batch_of([{"messages": chat("a", "b")}], template)
 
 

@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 
 import bigrams
 import syclone
+from syclone.cli import main
 from syclone.generation.folder import open_companions
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -68,3 +70,16 @@ def test_a_config_of_something_else_is_not_copied():
     Path("project").mkdir()
     Path("project/config.json").write_text('{"password": "secret"}')
     assert (syclone.save_companions("project", "out/tuned.onnx"), contents("out")) == (None, {})
+
+
+@pytest.mark.parametrize("source", ["hf:a/model", "bare.onnx --preprocessor hf:a/model"])
+def test_the_command_takes_them_from_the_hub(monkeypatch, source):
+    names = list(contents("model"))
+    if "bare" in source:
+        Path("model/model.onnx").rename("bare.onnx")
+        names.remove("model.onnx")
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: names)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, **__: f"model/{name}")
+    Path("a.csv").write_text("prompt,completion\nHello,OK.\n")
+    assert main(f"train {source} --data a.csv -o out/tuned.onnx --lr 0".split()) == 0
+    assert syclone.Generator("out/tuned.onnx", "cpu").chat(HELLO) == "OK."

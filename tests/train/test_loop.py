@@ -18,7 +18,7 @@ from syclone.data import sampling
 from syclone.training import curve
 from syclone.training.best import Selection
 
-#: Each epoch takes the weight a fifth of the way to 1, so that it is nearest to 0.5 after the third.
+#: Each epoch takes the weight a fifth of the way to 1. It is nearest to 0.5 after the third.
 ONES = np.ones(4, "f")
 TRAIN, TEST = {"x": ONES, "labels": ONES}, {"x": ONES, "labels": ONES / 2}
 

@@ -40,7 +40,7 @@ def pixels(images):
 
 def by_transformers(folder, photos):
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
-    return processor(photos, return_tensors="np")["pixel_values"]
+    return processor(photos, return_tensors="pt")["pixel_values"].numpy()
 
 
 def state(kind, **config):
@@ -147,12 +147,13 @@ def save_classifier(classes):
         (9, "keep", 9, None, False),
     ],
 )
-def test_the_command_fits_the_last_layer_to_the_classes(had, head, has, names, is_new):
+def test_the_command_fits_the_last_layer_to_the_classes(capsys, had, head, has, names, is_new):
     save_classifier(had)
     assert main(f"train model --data photos -o out.onnx --image-size 4 --head {head}".split()) == 0
     assert syclone.Graph("out.onnx").outputs[0].shape[1] == has
     assert heads.class_names("out.onnx") == names
     assert ("w" not in Trainer("out.onnx").parameters) == is_new
+    assert f"learning rate is {1e-4 if is_new else 1e-3:g}\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flags", ["", "--image-size 16 --image-mean 0.1"])

@@ -115,19 +115,40 @@ def _fit_head(task: Task, graph: Graph, data: ImageFolder | Texts, options: Name
         except syclone.ModelError as error:
             raise syclone.ModelError(f"{error}. With --head keep, the last layer stays") from None
         task.classes, options.prediction = names, None
-        task.rate = min(task.rate, _FOR_VISION)
         task.notes.append(f"the model gets a new last layer, for {len(names)} classes")
         return
     if task.classes != own and count in (None, len(task.classes)):
         task.model = graph.with_metadata({heads.CLASSES: json.dumps(task.classes)})
 
 
-def open_task(options: Namespace) -> Task:
+def _open_model(options: Namespace) -> tuple[Path, Folder]:
     path, folder = open_folder(options.model)
     if options.preprocessor == "none":
-        folder = Folder("--preprocessor none")
-    elif options.preprocessor:
-        folder = open_companions(options.preprocessor)
+        return path, Folder("--preprocessor none")
+    if options.preprocessor:
+        # That file describes the export, and no other source has it right.
+        export = {name: x for name, x in folder.paths.items() if name == "genai_config.json"}
+        source = open_companions(options.preprocessor)
+        folder = Folder(source.name, {**source.paths, **export})
+    return path, folder
+
+
+def _usual_rate(task: Task, options: Namespace) -> float:
+    if options.optimizer == "sgd":
+        return _USUAL_RATE
+    if options.lora:
+        return _FOR_ADAPTERS
+    if isinstance(task.data, Texts | Chats):
+        return _FOR_LANGUAGE
+    if task.images and (
+        task.images.preparation.resized or heads.HEAD in Graph(task.model).metadata
+    ):
+        return _FOR_VISION
+    return _USUAL_RATE
+
+
+def open_task(options: Namespace) -> Task:
+    path, folder = _open_model(options)
     has_images, has_texts = is_image_folder(options.data), is_table(options.data)
     if not has_images:
         _refuse(options, _IMAGE_FLAGS, "a folder of images")
@@ -138,13 +159,14 @@ def open_task(options: Namespace) -> Task:
 
     task = Task(path, folder, options.data)
     if has_texts:
-        task.data, task.rate = _open_table(folder, options), _FOR_LANGUAGE
+        task.data = _open_table(folder, options)
     elif has_images:
         task.model = Graph(path)
         task.data = images = _open_images(task.model, folder, options)
         if images.preparation.resized:
             task.notes.append(f"images are prepared as the files in {folder.name} say")
-            task.rate = _FOR_VISION
+        elif not (options.image_mean or options.image_std or options.preprocessor):
+            task.notes.append("no file says how to normalise images: see --preprocessor")
     if isinstance(task.data, ImageFolder | Texts) and options.loss == "cross_entropy":
         _fit_head(task, Graph(task.model), task.data, options)
     elif options.head == "new":
@@ -157,7 +179,5 @@ def open_task(options: Namespace) -> Task:
             alpha=options.lora_alpha,
             seed=options.seed,
         )
-        task.rate = _FOR_ADAPTERS
-    if options.optimizer == "sgd":
-        task.rate = _USUAL_RATE
+    task.rate = _usual_rate(task, options)
     return task

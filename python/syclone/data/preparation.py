@@ -90,6 +90,11 @@ class Preparation:
             "image_std": self.std[0] if len(self.std) == 1 else list(self.std),
         } | ({"do_flip_channel_order": True} if self.is_bgr else {})
 
+    def to_timm(self) -> dict[str, Any]:
+        """The entries of timm's `pretrained_cfg` that options can change."""
+        mean, std = (list(x * (self.channels // len(x))) for x in (self.mean, self.std))
+        return {"input_size": [self.channels, *self.size[::-1]], "mean": mean, "std": std}
+
 
 def random_box(image: Size, frame: tuple[float, float], draws: NDArray[Any]) -> Box:
     """A part of an image, of about the proportions of `frame`, from four numbers in [0, 1)."""

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ class Row:
     def text(self, column: str) -> str:
         """A cell that must hold a text or a number."""
         value = self.cells.get(column)
-        if not isinstance(value, str | int | float | None):
+        if not isinstance(value, str | Real | None):
             raise InputError(f"{self.place} has a {type(value).__name__} as {column!r}, not a text")
         if value is None or value != value or not str(value).strip():  # NaN marks a gap too.
             raise InputError(f"{self.place} has no {column!r}")

@@ -29,6 +29,23 @@ def _as_json(config: Mapping[str, Any]) -> bytes:
     return json.dumps(config, indent=2).encode() + b"\n"
 
 
+def _describe(
+    config: Mapping[str, Any], classes: Sequence[str] | None, images: ImageFolder | None
+) -> dict[str, Any]:
+    """A config.json for the trained model, under the names of transformers and of timm."""
+    updated, timm = dict(config), config.get("pretrained_cfg")
+    if classes:
+        updated |= {key: len(classes) for key in ("num_labels", "num_classes") if key in config}
+        updated["id2label"] = dict(enumerate(classes))
+        updated["label2id"] = {name: number for number, name in enumerate(classes)}
+    if classes and timm:
+        updated["label_names"] = list(classes)
+        updated.pop("label_descriptions", None)
+    if images and isinstance(timm, dict):
+        updated["pretrained_cfg"] = timm | images.preparation.to_timm()
+    return updated
+
+
 def gather_companions(
     folder: Folder, output: Path, classes: Sequence[str] | None, images: ImageFolder | None
 ) -> dict[str, bytes]:
@@ -37,24 +54,15 @@ def gather_companions(
     if not (stated or folder.paths.keys() & _TELLING):
         return {}
     try:
-        files = {
-            name: folder.paths[name].read_bytes() for name in COMPANIONS if name in folder.paths
-        }
+        files = {x: folder.paths[x].read_bytes() for x in COMPANIONS if x in folder.paths}
     except OSError as error:
         raise Error(f"cannot read '{error.filename}': {error.strerror}") from error
-    if isinstance(
-        decoder := lookup(genai := folder.config("genai_config.json"), "model.decoder"), dict
-    ):
+    genai = folder.config("genai_config.json")
+    if isinstance(decoder := lookup(genai, "model.decoder"), dict):
         decoder["filename"] = output.name
         files["genai_config.json"] = _as_json(genai)
-    if classes and (config := folder.config("config.json")):
-        config |= {key: len(classes) for key in ("num_labels", "num_classes") if key in config}
-        if "pretrained_cfg" in config:  # It is timm's.
-            config["label_names"] = list(classes)
-            config.pop("label_descriptions", None)
-        config["id2label"] = dict(enumerate(classes))
-        config["label2id"] = {name: number for number, name in enumerate(classes)}
-        files["config.json"] = _as_json(config)
+    if (classes or images) and (config := folder.config("config.json")):
+        files["config.json"] = _as_json(_describe(config, classes, images))
     if images and stated and (images.preparation != stated or preparation.FILE not in files):
         files[preparation.FILE] = _as_json(images.preparation.to_config())
     return files
