@@ -10,6 +10,7 @@ import transformers
 import bigrams
 import syclone
 from exporters.words import WORDS
+from processes import MPIRUN, launch
 from syclone import Chats, TensorInfo
 from syclone.cli import main
 from syclone.data.datasets import Needs
@@ -146,3 +147,20 @@ def test_the_command_teaches_an_answer(flags):
     for model in models:
         # The tiny template puts a space before an answer.
         assert syclone.Generator(model, "cpu").chat(chat("Hello")) == " Xyz!"
+
+
+@pytest.mark.skipif(MPIRUN is None, reason="needs Open MPI")
+def test_ranks_weigh_their_shares_by_their_tokens(tmp_path):
+    """Their widths differ, and the last batch leaves one rank without a chat."""
+    rows = (json.dumps({"messages": chat("a" * 9 * n, "xyz" * n)}) for n in range(1, 6))
+    Path("a.jsonl").write_text("\n".join(rows))
+    for ranks in 1, 2:
+        line = f"-m syclone train model --data a.jsonl -o {ranks}.onnx --optimizer sgd --lr 1"
+        done = launch(ranks, [*line.split(), "--device", "cpu"], tmp_path)
+        assert done.returncode == 0, done.stderr
+    before, one, two = (
+        syclone.Trainer(name).weights()["table"]
+        for name in ("model/model.onnx", "1.onnx", "2.onnx")
+    )
+    assert abs(one - before).max() > 0.1
+    np.testing.assert_allclose(two, one, atol=1e-6)

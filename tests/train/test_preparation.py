@@ -153,7 +153,7 @@ def test_the_command_fits_the_last_layer_to_the_classes(capsys, had, head, has, 
     assert syclone.Graph("out.onnx").outputs[0].shape[1] == has
     assert heads.class_names("out.onnx") == names
     assert ("w" not in Trainer("out.onnx").parameters) == is_new
-    assert f"learning rate is {1e-4 if is_new else 1e-3:g}\n" in capsys.readouterr().err
+    assert f"learning rate is {3e-5 if is_new else 1e-3:g}\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flags", ["", "--image-size 16 --image-mean 0.1"])

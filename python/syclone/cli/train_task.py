@@ -14,7 +14,7 @@ from syclone.generation.folder import Folder, open_companions, open_folder
 
 #: Learning rates. AdamW moves every weight by about that much a step, which at the first of these
 #: soon erases what a model has learnt.
-_USUAL_RATE, _FOR_ADAPTERS, _FOR_VISION, _FOR_LANGUAGE = 1e-3, 5e-4, 1e-4, 5e-5
+_USUAL_RATE, _FOR_ADAPTERS, _FOR_VISION, _FOR_LANGUAGE = 1e-3, 5e-4, 3e-5, 5e-5
 
 #: Flags that only one kind of data, or only adapters, can follow.
 _IMAGE_FLAGS = "random_crop random_flip image_channels".split()
