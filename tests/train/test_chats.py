@@ -163,4 +163,4 @@ def test_ranks_weigh_their_shares_by_their_tokens(tmp_path):
         for name in ("model/model.onnx", "1.onnx", "2.onnx")
     )
     assert abs(one - before).max() > 0.1
-    np.testing.assert_allclose(two, one, atol=1e-6)
+    np.testing.assert_allclose(two, one, 1e-5, 1e-6)  # The ranks add in another order.

@@ -231,6 +231,12 @@ def test_the_command_gives_an_encoder_a_head_and_goes_on_with_its_classes(capsys
     assert heads.class_names("again.onnx") == ["good", "so so"]
 
 
+def test_a_new_head_trains_beside_what_is_named(capsys):
+    save_reviews(Path("all.csv"), reviews())
+    report = train(capsys, "encoder --data all.csv -o tuned.onnx --trainable types")
+    assert set(report["parameters"]) == {"types", "head.weight", "head.bias"}
+
+
 def test_a_head_that_is_kept_has_the_order_of_its_configuration(capsys):
     syclone.with_head("encoder/model.onnx", 3).save("encoder/model.onnx")
     names = ["so so", "bad", "good"]

@@ -115,6 +115,8 @@ def _fit_head(task: Task, graph: Graph, data: ImageFolder | Texts, options: Name
         except syclone.ModelError as error:
             raise syclone.ModelError(f"{error}. With --head keep, the last layer stays") from None
         task.classes, options.prediction = names, None
+        if options.trainable:  # Left as it was drawn, it would be of no use.
+            options.trainable.append(f"{task.model.metadata[heads.HEAD]}.*")
         task.notes.append(f"the model gets a new last layer, for {len(names)} classes")
         return
     if task.classes != own and count in (None, len(task.classes)):
