@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 import syclone
 from networks import NETWORKS
 from syclone import ops
-from syclone.data.datasets import open_data
+from syclone.data.opening import open_data
 from syclone.training.batching import needs_of
 
 Figures = dict[str, Any]
