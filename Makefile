@@ -60,7 +60,8 @@ test: build .conda/optimum/ready
 	$(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal
 
 # Debian's packages for Slurm and for Kubernetes' pods.
-CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge containerd runc busybox-static iproute2 openssl
+CLUSTER_PACKAGES := slurmctld slurmd slurm-client munge libpmix-dev \
+  containerd runc containernetworking-plugins busybox-static iproute2 openssl
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 CLUSTER_TESTS := $(PREFIX)/bin/python -m pytest -p no:cacheprovider --noconftest tests/clusters/test_suite.py
 
@@ -68,8 +69,9 @@ test-cluster: .conda/ready-cluster build
 	dpkg -s $(CLUSTER_PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get -qq update && $(AS_ROOT) env \
 	  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(CLUSTER_PACKAGES); }
 	$(TOOLS) $(CLUSTER_TESTS)
-	$(AS_ROOT) $(PYTHON) tests/clusters/start.py slurm $(CLUSTER_TESTS)
-	$(AS_ROOT) $(PYTHON) tests/clusters/start.py kubernetes $(CLUSTER_TESTS) tests/clusters/test_kubernetes.py
+	$(AS_ROOT) $(PYTHON) tests/clusters/start.py slurm $(CLUSTER_TESTS) tests/clusters/test_slurm.py
+	$(AS_ROOT) $(PYTHON) tests/clusters/start.py kubernetes $(CLUSTER_TESTS) \
+	  tests/clusters/test_kubernetes.py tests/clusters/test_pods.py
 
 # The second processor has neither dot products nor bfloat16.
 test-arm: .conda/ready-arm

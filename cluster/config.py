@@ -16,13 +16,13 @@ def gpus(option: str) -> list[dict[str, Any]]:
     return [{"name": "_rfm_gpu", "options": [f"{option}{{num_gpus_per_node}}"]}]
 
 
-#: The interpreter that has Syclone, and the cores and GPUs of one node.
+#: The interpreter that has Syclone, and the cores and GPUs of one node. With "nodes": N as well,
+#: ranks span up to N nodes.
 HOST = {"python": sys.executable, "cores": 2, "gpus": 1}
 IMAGE = HOST | {"python": "python3"}
 
 KUBERNETES = {
     "kubernetes": {
-        "namespace": "default",
         "image": "localhost/syclone:latest",
         # Without these two, every node must have the stage folder at the same path:
         # "stage_volume": {"persistentVolumeClaim": {"claimName": "reframe"}},

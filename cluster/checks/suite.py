@@ -12,6 +12,15 @@ from reframe.core.builtins import parameter, run_after, run_before, sanity_funct
 #: The most that a result may differ from its reference, relative to its norm.
 ERRORS = {"fp32": 3e-4, "fp16": 1e-2, "bf16": 5e-2}
 
+#: Open MPI would refuse root, who is a container's usual user, and more ranks than the physical
+#: cores, where `cores` may count threads. Unlike options, these variables do not disturb MPICH.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
 #: ReFrame records them, and `syclone report` judges all but the power.
 UNITS = {
     "latency": "ms",
@@ -77,6 +86,7 @@ class Workload(rfm.RunOnlyRegressionTest):
             self.num_gpus_per_node = self.num_tasks_per_node
         if self.job.launcher.registered_name == "mpirun":
             self.job.launcher.options += ["--bind-to", "none"]
+            self.env_vars = OPEN_MPI | self.env_vars
 
     @run_before("run")
     def write_command(self) -> None:

@@ -33,7 +33,7 @@ CASES = {
     "failing": {"executable": "echo hello; exit 3"},
     "killed": {"executable": "echo hello; sleep 600 & kill -KILL $!; wait $!"},
     "slow": {"executable": "echo hello; sleep 600", "time_limit": "15s"},
-    "no image": {"options": ["--image=localhost/missing:1"]},
+    "no image": {"options": ["--image=localhost/missing:1", "--template=never.yaml"]},
     "no registry": {"options": ["--image=localhost:1/missing:1", "--template=pulls.yaml"]},
     "no node": {"options": ["--selector=kind=imaginary"]},
     "no gpu": {"num_gpus_per_node": 1},
@@ -49,6 +49,7 @@ CASES = {
 FILES = {
     "own.yaml": MANIFEST,
     "pulls.yaml": "spec: {containers: [{imagePullPolicy: Always}]}",
+    "never.yaml": "spec: {containers: [{imagePullPolicy: Never}]}",
     "mounts.yaml": """
 spec:
   volumes: [{name: gone, configMap: {name: gone}}]

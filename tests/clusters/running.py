@@ -9,19 +9,18 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 
 
+def command(folder, system, checks, *options):
+    """It is to run in `folder`."""
+    words = [Path(sys.executable).with_name("reframe"), "-C", HERE / "site_config.py", "-c", checks]
+    words += ["--system", system, "--report-file", folder / "report.json"]
+    return [*words, "--nocolor", "--run", *options]
+
+
 def start(folder, system, checks, *options, **environment):
-    command = [
-        Path(sys.executable).with_name("reframe"),
-        "-C",
-        HERE / "site_config.py",
-        "-c",
-        checks,
-    ]
-    command += ["--system", system, "--prefix", folder, "--report-file", folder / "report.json"]
     folder.mkdir(exist_ok=True)
     # A shell's background jobs ignore Ctrl-C, and their children inherit that.
     return subprocess.Popen(
-        ["env", "--default-signal=INT", *command, "--nocolor", "--run", *options],
+        ["env", "--default-signal=INT", *command(folder, system, checks, *options)],
         cwd=folder,
         env=os.environ
         | {"HOME": str(folder), "RFM_GENERATE_FILE_REPORTS": "1", "RFM_POLL_RATE_MIN": "2"}

@@ -58,14 +58,14 @@ def test_output_and_files_come_back(outcomes):
         "aside\n",
         "kept\n",
     ]
-    assert case["job_nodelist"] == [socket.gethostname().lower()]
+    assert case["job_nodelist"] in (["node-1"], ["node-2"])
 
 
 @pytest.mark.parametrize(
     ("name", "output"),
     [
         ("tasks", "hello 0/3\nhello 1/3\nhello 2/3\n"),
-        ("every node", "hello\n"),
+        ("every node", "hello\nhello\n"),
         ("manifest", "hello from a manifest\n"),
         ('it\'s "a" $(name)', '/it\'s "a" (folder)/stage/'),
     ],
@@ -84,7 +84,7 @@ def test_what_passes(outcomes, name, output):
         ("slow", "ran past its time limit of 15 s"),
         ("no image", 'ErrImageNeverPull: Container image "localhost/missing:1" is not present'),
         ("no registry", "localhost:1/missing:1"),
-        ("no node", "cannot be scheduled: 0/1 nodes are available: 1 node(s) didn't match"),
+        ("no node", "cannot be scheduled: 0/2 nodes are available: 2 node(s) didn't match"),
         ("no gpu", "Insufficient nvidia.com/gpu"),
         ("no memory", "Insufficient memory"),
         ("no cores", "Insufficient cpu"),

@@ -64,6 +64,8 @@ np.savez(f"{{trainer.rank}} of {{trainer.ranks}}", losses=losses, **trainer.weig
         )
         for name, value in alone.items():
             assert relative_error(each[0][name], value) < 1e-5
+            # Only the order of a batch's sum differs, which moves a weight by a few roundings.
+            np.testing.assert_allclose(each[0][name], value, rtol=1e-5, atol=1e-6)
         np.testing.assert_equal(each, [each[0]] * ranks)
 
 

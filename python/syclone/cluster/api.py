@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 import urllib3
@@ -14,6 +15,7 @@ from syclone._core import Error
 Object = dict[str, Any]
 
 _REQUEST_SECONDS = 30
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class ApiError(Error):
@@ -35,7 +37,7 @@ def _explain(error: Any) -> ApiError:
 
 
 def _connect(context: str | None) -> tuple[Any, str | None]:
-    """Also gives the context's namespace."""
+    """Also gives the context's namespace, or within a pod the pod's."""
     settings = client.Configuration()
     try:
         config.load_kube_config(context=context, client_configuration=settings)
@@ -46,9 +48,9 @@ def _connect(context: str | None) -> tuple[Any, str | None]:
             if context:
                 raise
             config.load_incluster_config(settings)
-        except config.ConfigException:
+            chosen = {"context": {"namespace": _OWN_NAMESPACE.read_text().strip()}}
+        except (config.ConfigException, OSError):
             raise ApiError(f"cannot configure the Kubernetes client: {error}", 400) from None
-        chosen = {"context": {}}
     settings.retries = False
     return client.ApiClient(settings), chosen["context"].get("namespace")
 
@@ -57,6 +59,7 @@ class Api:
     def __init__(self, context: str | None, namespace: str | None, retry_seconds: float) -> None:
         connection, usual = _connect(context)
         self._batch, self._core = client.BatchV1Api(connection), client.CoreV1Api(connection)
+        self._network = client.NetworkingV1Api(connection)
         self._namespace, self._retry_seconds = namespace or usual or "default", retry_seconds
 
     def _call(self, method: Callable[..., Any], **arguments: Any) -> bytes:
@@ -113,13 +116,24 @@ class Api:
                 raise
             return b""
 
-    def create(self, job: Object, labels: str) -> None:
-        """`labels` select it alone."""
+    def create(self, job: Object, labels: str) -> Object:
+        """Gives it as stored. `labels` select it alone."""
+        method = self._batch.create_namespaced_job
         try:
-            self._call(self._batch.create_namespaced_job, namespace=self._namespace, body=job)
+            return dict(json.loads(self._call(method, namespace=self._namespace, body=job)))
         except ApiError as error:
             # An earlier try may have succeeded, and its answer been lost.
-            if error.status != HTTPStatus.CONFLICT or not self.jobs(labels):
+            if error.status != HTTPStatus.CONFLICT or not (found := self.jobs(labels)):
+                raise
+            return found[0]
+
+    def create_policy(self, policy: Object) -> None:
+        """Its name is random, so one that exists is from an earlier try."""
+        method = self._network.create_namespaced_network_policy
+        try:
+            self._call(method, namespace=self._namespace, body=policy)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
                 raise
 
     def delete(self, job: Object) -> None:

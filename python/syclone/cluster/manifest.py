@@ -11,7 +11,9 @@ from typing import Any
 import yaml
 
 from syclone._core import Error
+from syclone.cluster import mpi
 from syclone.cluster.api import Object
+from syclone.cluster.layout import Layout
 from syclone.cluster.request import Options, Settings
 
 JOB_LABEL = "syclone-job"
@@ -20,18 +22,13 @@ SESSION_LABEL = "syclone-session"
 _MAX_TEMPLATE_BYTES = 1 << 20
 
 #: Kubernetes would mix the two streams, and loses a log with its pod.
-_WRAPPER = 'task=${JOB_COMPLETION_INDEX:-0}; exec bash "$0" >"$1.$task" 2>"$2.$task"'
+_WRAPPER = 'task=${JOB_COMPLETION_INDEX:-0}; exec bash "${@:2}" >"$0.$task" 2>"$1.$task"'
 
 
 def name_for(job_name: str, token: str) -> str:
     """Leaves room for what Kubernetes appends for a pod."""
     slug = re.sub("[^a-z0-9]+", "-", job_name.lower())[:32].strip("-")
     return f"{slug or 'rfm'}-{token}"
-
-
-def count_pods(job: Any) -> int:
-    """A launcher such as mpirun starts all tasks itself, and so needs them in one pod."""
-    return int(job.num_tasks or 1) if job.launcher.registered_name == "local" else 1
 
 
 def _as_job(template: Any) -> Object:
@@ -67,8 +64,7 @@ def _merge(base: Any, top: Any, key: str = "") -> Any:
 
 
 def _resources(job: Any, options: Options, settings: Settings) -> Object:
-    tasks = int(job.num_tasks or 1)
-    own = tasks // count_pods(job)
+    own = Layout.of(job).tasks_per_pod
     requests, limits = {}, {}
     if job.num_cpus_per_task:
         requests["cpu"] = limits["cpu"] = str(own * job.num_cpus_per_task)
@@ -89,7 +85,8 @@ def _affinity(job: Any, token: str) -> Object:
         names = ({"key": "metadata.name", "operator": "In", "values": [x]} for x in job.pin_nodes)
         terms = [{"matchFields": [name]} for name in names]
         affinity["nodeAffinity"] = {required: {"nodeSelectorTerms": terms}}
-    if job.num_tasks_per_node == 1 and count_pods(job) > 1:
+    layout = Layout.of(job)
+    if layout.pods > 1 and job.num_tasks_per_node == layout.tasks_per_pod:
         others = {"matchLabels": {JOB_LABEL: token}}
         term = {"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}
         affinity["podAntiAffinity"] = {required: [term]}
@@ -121,7 +118,7 @@ def _defaults(job: Any, settings: Settings, stage_root: str) -> Object:
 
 def _demands(job: Any, options: Options, settings: Settings, labels: dict[str, str]) -> Object:
     """What a template may not replace."""
-    pods, token = count_pods(job), labels[JOB_LABEL]
+    pods, token = Layout.of(job).pods, labels[JOB_LABEL]
     container = {
         "image": options.image,
         "resources": _resources(job, options, settings),
@@ -146,6 +143,16 @@ def _demands(job: Any, options: Options, settings: Settings, labels: dict[str, s
     }
 
 
+def _start_script(container: Object, job: Any, token: str) -> None:
+    layout, words = Layout.of(job), [job.script_filename]
+    if layout.spans_pods:
+        words = [*mpi.Rendezvous(job.workdir, token).command(layout.tasks_per_pod), *words]
+        container["env"].append(mpi.ADDRESS)
+    # Kubernetes would expand $(NAME) in them.
+    words = [word.replace("$", "$$") for word in (job.stdout, job.stderr, *words)]
+    container["command"] = ["bash", "-c", _WRAPPER, *words]
+
+
 def write(
     job: Any, options: Options, settings: Settings, labels: dict[str, str], stage_root: str
 ) -> Object:
@@ -158,8 +165,13 @@ def write(
     container = manifest["spec"]["template"]["spec"]["containers"][0]
     if not container["image"]:
         raise Error("there is no image: name one in the partition's settings, or with --image")
+    if str(container["image"]).startswith("localhost/"):
+        # It is in no registry, yet Kubernetes would always pull the tag `latest`.
+        container.setdefault("imagePullPolicy", "IfNotPresent")
     if "command" not in container and "args" not in container:
-        # Kubernetes would expand $(NAME) in them.
-        files = [name.replace("$", "$$") for name in (job.script_filename, job.stdout, job.stderr)]
-        container["command"] = ["bash", "-c", _WRAPPER, *files]
+        _start_script(container, job, labels[JOB_LABEL])
+    elif Layout.of(job).spans_pods:
+        raise Error(
+            "a template's own command cannot span pods with MPI: remove it, or num_tasks_per_node"
+        )
     return dict(manifest)

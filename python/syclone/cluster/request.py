@@ -18,6 +18,7 @@ class Settings:
     stage_root: str | None = None
     pod_template: Mapping[str, Any] | None = None
     gpu_resource: str = "nvidia.com/gpu"
+    network_policy: bool = True
     blocked_seconds: float = 300
     retry_seconds: float = 120
 

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterable, Iterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from reframe.core.logging import getlogger
 from reframe.core.schedulers import AlwaysIdleNode, Job, JobScheduler
 
 from syclone._core import Error
-from syclone.cluster import manifest, status
+from syclone.cluster import manifest, mpi, status
 from syclone.cluster.api import Api, ApiError, Object
+from syclone.cluster.layout import Layout
 from syclone.cluster.manifest import JOB_LABEL, SESSION_LABEL
 from syclone.cluster.request import Options, Settings
 from syclone.cluster.status import Outcome
@@ -31,12 +33,18 @@ class _Job(Job):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.token = secrets.token_hex(6)
+        # It may be relative to the current folder, which is another one at submission.
+        self.stage_root = runtime.runtime().stage_prefix
         self.blocked_since: float | None = None
         self.is_over = False
 
     @property
     def labels(self) -> str:
         return f"{JOB_LABEL}={self.token}"
+
+    @property
+    def rendezvous(self) -> mpi.Rendezvous:
+        return mpi.Rendezvous(self.workdir, self.token)
 
     def read_options(self) -> Options:
         return Options.read([*self.sched_access, *self.options, *self.cli_options])
@@ -58,6 +66,13 @@ def _as_reframe_errors() -> Iterator[None]:
 
 def _belonging_to(job: _Job, objects: list[Object]) -> list[Object]:
     return [each for each in objects if each["metadata"]["labels"].get(JOB_LABEL) == job.token]
+
+
+def _is_at_work(job: _Job, pods: list[Object]) -> bool:
+    """An MPI job that lacks a pod only waits, and will make no room."""
+    layout = Layout.of(job)
+    running = sum(status.phase(pod) == "Running" for pod in _belonging_to(job, pods))
+    return running >= (layout.pods if layout.spans_pods else 1)
 
 
 @register_scheduler("kubernetes")
@@ -97,22 +112,39 @@ class KubernetesScheduler(JobScheduler):
     @_as_reframe_errors()
     def submit(self, job: _Job) -> None:
         labels = {JOB_LABEL: job.token, SESSION_LABEL: self._session}
-        stage_root = runtime.runtime().stage_prefix
-        written = manifest.write(job, job.read_options(), self._settings, labels, stage_root)
-        api = self._api
+        written = manifest.write(job, job.read_options(), self._settings, labels, job.stage_root)
+        api, spans_pods = self._api, Layout.of(job).spans_pods
+        if spans_pods:
+            job.rendezvous.prepare()
         # With its name, it can be cancelled even while the call is under way.
         job._jobid, job._state, job._submit_time = (
             written["metadata"]["name"],
             "PENDING",
             time.time(),
         )
+        created = None
         try:
-            api.create(written, job.labels)
+            created = api.create(written, job.labels)
+            if spans_pods:
+                self._isolate(created, labels)
+                job.rendezvous.release()
         except ApiError as error:
             job.is_over = True
-            if error.may_pass:
+            if created or error.may_pass:
                 self._remove([job])
+            job.rendezvous.remove()
             raise
+
+    def _isolate(self, created: Object, labels: dict[str, str]) -> None:
+        if not self._settings.network_policy:
+            return
+        try:
+            self._api.create_policy(mpi.network_policy(created, labels))
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            advice = "get that right, or set network_policy to False to leave MPI's ports open"
+            raise ApiError(f"{error}: {advice}", error.status) from None
 
     def poll(self, *given: _Job | None) -> None:
         jobs = [job for job in given if job is not None and job.jobid and not job.is_over]
@@ -121,12 +153,7 @@ class KubernetesScheduler(JobScheduler):
         try:
             labels = f"{SESSION_LABEL}={self._session}"
             objects, pods = self._api.jobs(labels), self._api.pods(labels)
-            is_busy = {
-                job.token
-                for job in jobs
-                for pod in _belonging_to(job, pods)
-                if status.phase(pod) == "Running"
-            }
+            is_busy = {job.token for job in jobs if _is_at_work(job, pods)}
             for job in jobs:
                 found, own = next(iter(_belonging_to(job, objects)), None), _belonging_to(job, pods)
                 outcome = status.judge(found, own)
@@ -145,7 +172,7 @@ class KubernetesScheduler(JobScheduler):
     ) -> Outcome | None:
         """Gives up on a job that something has kept from starting for too long."""
         waiting = [pod for pod in pods if status.phase(pod) == "Pending"]
-        if pods and not waiting and len(pods) >= manifest.count_pods(job):
+        if pods and not waiting and len(pods) >= Layout.of(job).pods:
             job._state = "RUNNING"
             return None
         obstacles = [status.find_obstacle(pod) for pod in waiting]
@@ -189,6 +216,7 @@ class KubernetesScheduler(JobScheduler):
                 whole.write(rest)
             for part in parts:
                 part.unlink()
+        job.rendezvous.remove()
         job._state, job._exitcode, job.is_over = outcome.state, outcome.exit_code, True
         if outcome.cause:
             kind = JobBlockedError if outcome.state == "BLOCKED" else JobError
