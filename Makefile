@@ -69,8 +69,8 @@ test-cluster: .conda/ready-cluster build
 	dpkg -s $(CLUSTER_PACKAGES) >/dev/null 2>&1 || { $(AS_ROOT) apt-get -qq update && $(AS_ROOT) env \
 	  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(CLUSTER_PACKAGES); }
 	$(TOOLS) $(CLUSTER_TESTS)
-	$(AS_ROOT) $(PYTHON) tests/clusters/start.py slurm $(CLUSTER_TESTS) tests/clusters/test_slurm.py
-	$(AS_ROOT) $(PYTHON) tests/clusters/start.py kubernetes $(CLUSTER_TESTS) \
+	$(AS_ROOT) $(PYTHON) -B tests/clusters/start.py slurm $(CLUSTER_TESTS) tests/clusters/test_slurm.py
+	$(AS_ROOT) $(PYTHON) -B tests/clusters/start.py kubernetes $(CLUSTER_TESTS) \
 	  tests/clusters/test_kubernetes.py tests/clusters/test_pods.py
 
 # The second processor has neither dot products nor bfloat16.

@@ -86,7 +86,7 @@ class Workload(rfm.RunOnlyRegressionTest):
             self.num_gpus_per_node = self.num_tasks_per_node
         if self.job.launcher.registered_name == "mpirun":
             self.job.launcher.options += ["--bind-to", "none"]
-            self.env_vars = OPEN_MPI | self.env_vars
+            self.env_vars.update(OPEN_MPI | self.env_vars)
 
     @run_before("run")
     def write_command(self) -> None:

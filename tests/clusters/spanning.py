@@ -26,6 +26,7 @@ CASES = {
     "a far rank fails": {"executable": "bash -c '((JOB_COMPLETION_INDEX)) && exit 7; sleep 600'"},
     "no such pod": {"executable": "--host 198.51.100.254:2 true"},
     "too few nodes": {"num_tasks": 3},
+    "too few nodes as well": {"num_tasks": 4},  # Neither may wait for the other to make room.
     "own command": {"options": ["--template=own.yaml"]},
     "endless": {"executable": "sleep 600"},
 }

@@ -59,6 +59,7 @@ def test_ranks_fill_the_pods_and_get_the_scripts_variables(outcomes):
     [
         ("a far rank fails", "the exit code is 7"),
         ("too few nodes", "didn't match pod anti-affinity rules"),
+        ("too few nodes as well", "didn't match pod anti-affinity rules"),
         ("own command", "own command cannot span pods"),
     ],
 )
@@ -100,7 +101,7 @@ def test_the_suite_spans_nodes(tmp_path):
     assert (case["result"], case["job_nodelist"]) == ("pass", ["node-1", "node-2"]), printed
 
 
-def run_in_pod(core, namespace, rights, folder):
+def run_in_pod(core, namespace, rights, folder, **settings):
     """Runs ReFrame as an account that has `rights` in a new namespace, and none elsewhere."""
     core.create_namespace({"metadata": {"name": namespace}})
     named, access = {"metadata": {"name": "reframe"}}, client.RbacAuthorizationV1Api()
@@ -116,6 +117,7 @@ def run_in_pod(core, namespace, rights, folder):
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
         "KUBERNETES_SERVICE_PORT": "6443",
         "HOME": str(folder),
+        "MORE_SETTINGS": json.dumps(settings),
         "RFM_POLL_RATE_MIN": "2",
     }
     container = {
@@ -171,3 +173,8 @@ def test_without_the_right_to_isolate_them_no_ranks_start(core, tmp_path):
     case = run_in_pod(core, "guests", RIGHTS[:-1], tmp_path)
     assert "set network_policy to False" in case["fail_reason"]
     assert not any(path.read_text() for path in tmp_path.rglob("rfm_job.out*"))
+
+
+def test_a_site_may_do_without_the_policy(core, tmp_path):
+    case = run_in_pod(core, "trusting", RIGHTS[:-1], tmp_path, network_policy=False)
+    assert case["result"] == "pass", case["fail_reason"]

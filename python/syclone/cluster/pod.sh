@@ -27,6 +27,7 @@ lead() {
   export PRTE_MCA_prte_default_hostfile=$hosts PRTE_MCA_plm_ssh_agent=$agent
   export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
   export HYDRA_HOST_FILE=$folder/mpich.hosts HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$agent
+  export SHELL=$BASH  # Open MPI writes its commands for it, if the image does not know the user.
 
   trap 'touch "$folder/ended"' EXIT
   bash "$script"
