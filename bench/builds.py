@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 from bench import exports, measure, models
-from bench.train.task import Task
 from bench.sides import Run
+from bench.train.task import Task
 
 _WORKER = """
 import sys, time, numpy, syclone

@@ -27,7 +27,9 @@ GPU_BATCHES = {"resnet50": 64, "bert": 32, "vit": 64, "lora": 8}
 
 def make_task(name: str, batch: int, device: str) -> Task:
     if name.startswith("lora"):
-        return LoraTask.of_sizes(SIZES[name.removeprefix("lora").strip("-") or "llama"], batch, device)
+        return LoraTask.of_sizes(
+            SIZES[name.removeprefix("lora").strip("-") or "llama"], batch, device
+        )
     return Task.of(name, batch)
 
 
@@ -117,5 +119,3 @@ def compare(
             sys.stdout.flush()
         ready.wait()  # A process that ended now would change the free memory.
     return measure.ratios(times["syclone"], times["pytorch"]).median if is_right else None
-
-

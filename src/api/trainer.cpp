@@ -61,7 +61,7 @@ class Trainer::Parts {
               .seed = options.seed},
         identity_(*model.file.source),
         updater_(options, find_variables(model, model.selection.ties, loss.output())),
- steps_(device, options.memory_limit) {
+        steps_(device, options.memory_limit) {
     for (const ir::Port& input : model.traced.graph.inputs()) inputs.push_back(input.info);
     require(state.accumulate >= 1, "accumulate is ", state.accumulate, ": expected 1 or more");
     state.optimizer = updater_.name();
@@ -101,8 +101,8 @@ class Trainer::Parts {
       scorer_chunks_ = chunks;
     }
     if (!scorers_.contains(labelling)) {
-      Objective objective(model.trace({.batch_statistics = false, .drops_out = false}), setting(scorer_chunks_),
-                          labelling);
+      Objective objective(model.trace({.batch_statistics = false, .drops_out = false}),
+                          setting(scorer_chunks_), labelling);
       objective.program.add_output(objective.report(true));
       scorers_[labelling] = objective.program.compile(device, settings);
     }
@@ -246,11 +246,13 @@ class Trainer::Parts {
   const Step& step_for(const Loss::Labelling& labelling, const std::vector<Tensor>& tensors) {
     const auto compile = [&](int chunks, int recomputed_thirds) {
       return failing_as(ErrorKind::model, [&] {
-        return compile_step(Objective(model.traced, setting(chunks), labelling), state, updater_, device,
-                            settings, recomputed_thirds, tensors);
+        return compile_step(Objective(model.traced, setting(chunks), labelling), state, updater_,
+                            device, settings, recomputed_thirds, tensors);
       });
     };
-    return as_input([&]() -> const Step& { return steps_.find(labelling, tensors, count_chunks(tensors), compile); });
+    return as_input([&]() -> const Step& {
+      return steps_.find(labelling, tensors, count_chunks(tensors), compile);
+    });
   }
 
   [[nodiscard]] bool has_samples(const std::vector<Tensor>& tensors) const {

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "backends/cpu/cores.hpp"
+#include "backends/cpu/limits.hpp"
 #include "core/error.hpp"
 #include "distributed/launcher.hpp"
 #include "distributed/ranks.hpp"
@@ -77,7 +78,7 @@ SessionOptions place_rank(SessionOptions options) {
   if (options.threads != 0) return options;
 
   const auto local = ranks != nullptr ? ranks->local_cores() : std::vector{Ranks::own_cores()};
-  const std::optional<int> quota = cpu::quota_cores("/");
+  const std::optional<int> quota = cpu::quota_cores();
   options.threads = deal_threads(local, quota);
   if (is_under_open_mpi && device.id.backend == Backend::cpu && local_rank == 0) {
     static std::once_flag warned;

@@ -93,8 +93,8 @@ Value look_up_before_widening(const Site& site) {
   if (!ops::is(wide, Fn::identity) || !is_half(wide.input(0).dtype()) ||
       wide.dtype() != DType::float32)
     return {};
-  operands[0] = transpose != nullptr ? ops::transpose(wide.input(0), transpose->permutation)
-                                     : wide.input(0);
+  operands[0] =
+      transpose != nullptr ? ops::transpose(wide.input(0), transpose->permutation) : wide.input(0);
   return ops::cast(wide.graph().add(site.node().op, operands), DType::float32);
 }
 

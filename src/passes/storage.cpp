@@ -6,8 +6,8 @@
 #include "ops/linalg/product.hpp"
 #include "ops/linalg/projection.hpp"
 #include "ops/movement/view.hpp"
-#include "ops/nn/group_norm.hpp"
 #include "ops/nn/batch_norm.hpp"
+#include "ops/nn/group_norm.hpp"
 #include "ops/nn/normalize.hpp"
 #include "ops/training/update.hpp"
 
@@ -121,7 +121,8 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
       for (int operand = 0; operand < factors; ++operand) is_factor[node.inputs[operand]] = true;
     } else if (node.as<ops::Updates>() != nullptr) {
       for (const ir::NodeId input : node.inputs) stays_wide[input] = true;
-    } else if (node.as<ops::Deposit>() != nullptr || (!is_float(node.type.dtype) && is_cast(node))) {
+    } else if (node.as<ops::Deposit>() != nullptr ||
+               (!is_float(node.type.dtype) && is_cast(node))) {
       // Optimizers need all digits, and quantised operators rely on exact sums of integers.
       stays_wide[node.inputs[0]] = true;
     } else if (is_main_item(graph, node) || node.op->only_moves()) {

@@ -187,13 +187,13 @@ Loss::Labelling Loss::fit(const std::optional<Tensor>& labels) const {
 
 int Loss::count_chunks(const Tensor& labels, std::int64_t max_logits) const {
   constexpr std::int64_t most = 64;
-  if (kind_ != Kind::classes || is_float(labels.dtype()) || !are_many(shape_.back()))
-    return 1;
+  if (kind_ != Kind::classes || is_float(labels.dtype()) || !are_many(shape_.back())) return 1;
   const std::int64_t wanted = ceil_div(labels.size() * shape_.back().value(), max_logits);
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(wanted, 1, most)));
 }
 
-Measures Loss::build(Value output, Value labels, const Labelling& labelling, Value samples, int chunks) const {
+Measures Loss::build(Value output, Value labels, const Labelling& labelling, Value samples,
+                     int chunks) const {
   output.graph().set_origin(takes_labels() ? std::string(labels_origin) : "the loss");
   return blaming(output.graph().origin(), [&]() -> Measures {
     if (kind_ == Kind::classes) return cross_entropy(output, labels, labelling.class_axis, chunks);

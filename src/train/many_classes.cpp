@@ -30,7 +30,8 @@ class RowwiseHead {
         features_ = operands[0];
         return;
       }
-      if (is_reshaping(x.node()) && has_rows(operands[0]) && operands[0].shape().back() == x.shape().back()) {
+      if (is_reshaping(x.node()) && has_rows(operands[0]) &&
+          operands[0].shape().back() == x.shape().back()) {
         x = operands[0];
         continue;
       }

@@ -21,7 +21,7 @@ class Objective {
     const std::vector<Variable>& variables;
     const Tensors& held;  ///< Other values for weights that are no variables.
     const std::vector<std::optional<std::int64_t>>& batch_axes;
-    Tensor tick;  ///< A uint64 scalar that random operators draw by.
+    Tensor tick;           ///< A uint64 scalar that random operators draw by.
     int chunks;            ///< See `Loss::count_chunks`.
     bool merges_siblings;  ///< Launches cost the device more than copies of weights do.
   };

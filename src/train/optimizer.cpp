@@ -167,7 +167,8 @@ Value Updater::append(Program& program, const std::vector<Variable>& variables,
       for (const Tensor& state : variable.states) operands.push_back(program.bind(state));
     }
     if (operands.size() > 1)
-      tokens.push_back(ir::make<Updates>(operands, of_statistics ? UpdateRule{Kind::assign} : rule_));
+      tokens.push_back(
+          ir::make<Updates>(operands, of_statistics ? UpdateRule{Kind::assign} : rule_));
   }
   return after(outcome, tokens);
 }

@@ -37,15 +37,18 @@ class Segments {
     std::vector<double> bytes(phases.backward);
     std::vector<NodeId> last_uses(phases.backward);
     std::vector<double> saved(phases.backward);
-    for (std::size_t input = 0; input < recomputation.batch_inputs; ++input) bytes[graph.inputs()[input].node] = 1;
+    for (std::size_t input = 0; input < recomputation.batch_inputs; ++input)
+      bytes[graph.inputs()[input].node] = 1;
     for (NodeId id = 0; id < phases.update; ++id) {
       if (uses[id] == 0) continue;
       const bool is_forward = id < phases.backward && !is_deferred[id];
       for_each_datum(graph[id], [&](NodeId input) {
         if (input >= phases.backward || bytes[input] == 0) return;
         if (is_forward) bytes[id] = std::max(size_of_value(id, recomputation.sizes), 1.0);
-        if (id < phases.backward) last_uses[input] = id;
-        else saved[input] = bytes[input];
+        if (id < phases.backward)
+          last_uses[input] = id;
+        else
+          saved[input] = bytes[input];
       });
     }
     const std::vector<NodeId> cuts = choose_cuts(bytes, last_uses, saved);
@@ -54,7 +57,8 @@ class Segments {
       return static_cast<int>(std::ranges::upper_bound(cuts, id) - cuts.begin());
     };
     // The last segment's values are needed at once.
-    const auto dropped = ceil_div<std::int64_t>(std::ssize(cuts) * recomputation.thirds, Recomputation::all);
+    const auto dropped =
+        ceil_div<std::int64_t>(std::ssize(cuts) * recomputation.thirds, Recomputation::all);
     for (NodeId id = 0; id < phases.backward; ++id) {
       if (bytes[id] > 0 && !graph[id].inputs.empty() && segment_of(id) < dropped &&
           segment_of(std::max(last_uses[id], id)) == segment_of(id))
@@ -69,12 +73,15 @@ class Segments {
   [[nodiscard]] double size_of_value(NodeId id, const ir::SymbolValues& sizes) const {
     const ir::Type& type = graph_[id].type;
     const ir::Dim count = product(type.shape);
-    return count.is_evaluable() ? static_cast<double>(count.evaluate(sizes) * size_of(type.dtype)) : 0;
+    return count.is_evaluable() ? static_cast<double>(count.evaluate(sizes) * size_of(type.dtype))
+                                : 0;
   }
 
   /// The first node of each segment but the first. With k segments, k cuts and a kth of what the
   /// backward pass reads are in memory, which is least where both are equal.
-  static std::vector<NodeId> choose_cuts(const std::vector<double>& bytes, const std::vector<NodeId>& last_uses, std::vector<double> saved) {
+  static std::vector<NodeId> choose_cuts(const std::vector<double>& bytes,
+                                         const std::vector<NodeId>& last_uses,
+                                         std::vector<double> saved) {
     constexpr double max_segments = 64;
     std::vector<double> crossing(bytes.size() + 1);
     for (NodeId id = 0; id < std::ssize(bytes); ++id) {
@@ -86,14 +93,18 @@ class Segments {
     std::inclusive_scan(saved.begin(), saved.end(), saved.begin());
     const auto narrowest = [&](double from, double to) {
       const auto place = [&](double share) {
-        return crossing.begin() + (std::ranges::lower_bound(saved, share * saved.back()) - saved.begin());
+        return crossing.begin() +
+               (std::ranges::lower_bound(saved, share * saved.back()) - saved.begin());
       };
       return std::min_element(place(from) + 1, place(to) + 1 + (place(from) == place(to) ? 1 : 0));
     };
-    const double count = std::clamp(std::round(std::sqrt(saved.back() / std::max(*narrowest(0.25, 0.75), 1.0))), 2.0, max_segments);
+    const double count =
+        std::clamp(std::round(std::sqrt(saved.back() / std::max(*narrowest(0.25, 0.75), 1.0))), 2.0,
+                   max_segments);
     std::vector<NodeId> cuts;
     for (int cut = 1; cut < static_cast<int>(count); ++cut)
-      cuts.push_back(static_cast<NodeId>(narrowest((cut - 0.5) / count, (cut + 0.5) / count) - crossing.begin()));
+      cuts.push_back(static_cast<NodeId>(narrowest((cut - 0.5) / count, (cut + 0.5) / count) -
+                                         crossing.begin()));
     return cuts;
   }
 
@@ -104,8 +115,12 @@ class Segments {
 class Scheduler {
  public:
   Scheduler(const ir::Graph& graph, const Phases& phases, const Recomputation& recomputation)
-      : old_(graph), phases_(phases), is_deferred_(find_deferred()),
-        segments_(graph, phases, is_deferred_, recomputation), images_(graph.size()), copies_(graph.size()) {}
+      : old_(graph),
+        phases_(phases),
+        is_deferred_(find_deferred()),
+        segments_(graph, phases, is_deferred_, recomputation),
+        images_(graph.size()),
+        copies_(graph.size()) {}
 
   ir::Graph run() && {
     for (const ir::Port& input : old_.inputs())
@@ -116,7 +131,8 @@ class Scheduler {
       if (id == phases_.update) update = graph_.size();
       if (uses[id] > 0 && !is_deferred_[id]) image(id);
     }
-    for (const ir::Port& output : old_.outputs()) graph_.add_output(output.info, image(output.node));
+    for (const ir::Port& output : old_.outputs())
+      graph_.add_output(output.info, image(output.node));
     return passes::hoist(graph_, update);
   }
 
@@ -134,7 +150,8 @@ class Scheduler {
     const bool is_backward = phases_.backward <= id && id < phases_.update;
     ir::Values operands;
     for (const NodeId input : node.inputs) {
-      const bool is_dropped = segments_[input] != Segments::kept && node.op->role(operands.size()) == ir::Role::data;
+      const bool is_dropped =
+          segments_[input] != Segments::kept && node.op->role(operands.size()) == ir::Role::data;
       if (is_backward && is_dropped && !copies_[input]) repeat(segments_[input]);
       operands.push_back(is_backward && is_dropped ? copies_[input] : image(input));
     }
@@ -142,7 +159,8 @@ class Scheduler {
     return images_[id] = graph_.add(node.op, operands);
   }
 
-  /// Its kept inputs pass through a node of their own, or passes would merge the copy with the first.
+  /// Its kept inputs pass through a node of their own, or passes would merge the copy with the
+  /// first.
   void repeat(int segment) {
     std::map<NodeId, Value> inputs;
     for (NodeId id = 0; id < phases_.backward; ++id) {
@@ -154,8 +172,10 @@ class Scheduler {
         Value operand = images_[input];
         if (node.op->role(operands.size()) == ir::Role::data && segments_[input] == segment) {
           operand = copies_[input];
-        } else if (node.op->role(operands.size()) == ir::Role::data && operand.node().stage == ir::Stage::run &&
-                   operand.as<ops::Transpose>() == nullptr && operand.as<ir::Input>() == nullptr && operand.type().items.empty()) {
+        } else if (node.op->role(operands.size()) == ir::Role::data &&
+                   operand.node().stage == ir::Stage::run &&
+                   operand.as<ops::Transpose>() == nullptr && operand.as<ir::Input>() == nullptr &&
+                   operand.type().items.empty()) {
           if (!inputs[input]) inputs[input] = ops::after(operand, {});
           operand = inputs[input];
         }
@@ -176,7 +196,8 @@ class Scheduler {
 
 }  // namespace
 
-ir::Graph schedule_step(const ir::Graph& graph, const Phases& phases, const Recomputation& recomputation) {
+ir::Graph schedule_step(const ir::Graph& graph, const Phases& phases,
+                        const Recomputation& recomputation) {
   return Scheduler(graph, phases, recomputation).run();
 }
 

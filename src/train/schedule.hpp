@@ -22,6 +22,7 @@ struct Recomputation {
 
 /// Puts the loss's nodes off until they are needed, so that each chunk of logits meets its gradient
 /// at once. Gradients are checked, and buckets sent, while the backward pass goes on.
-ir::Graph schedule_step(const ir::Graph& graph, const Phases& phases, const Recomputation& recomputation);
+ir::Graph schedule_step(const ir::Graph& graph, const Phases& phases,
+                        const Recomputation& recomputation);
 
 }  // namespace syclone::train

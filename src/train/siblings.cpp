@@ -18,10 +18,13 @@ struct Sibling {
   NodeId result;  ///< With the bias.
 };
 
+constexpr std::size_t max_siblings = 4;
+
 using Family = std::vector<Sibling>;
 
 /// By the left factor, the scale, and whether the weights are transposed and have biases.
-std::map<std::tuple<NodeId, float, bool, bool>, Family> find_families(const ir::Graph& graph, const std::set<std::string>& trained) {
+std::map<std::tuple<NodeId, float, bool, bool>, Family> find_families(
+    const ir::Graph& graph, const std::set<std::string>& trained) {
   const std::vector<int> uses = graph.use_counts();
   std::map<NodeId, std::pair<NodeId, NodeId>> sums;  // By a product: its bias, and their sum.
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -49,7 +52,8 @@ std::map<std::tuple<NodeId, float, bool, bool>, Family> find_families(const ir::
       continue;
     const auto sum = sums.find(id);
     families[{node.inputs[0], product->epilogue.scale, is_turned, sum != sums.end()}].push_back(
-        sum == sums.end() ? Sibling{weight, std::nullopt, id} : Sibling{weight, sum->second.first, sum->second.second});
+        sum == sums.end() ? Sibling{weight, std::nullopt, id}
+                          : Sibling{weight, sum->second.first, sum->second.second});
   }
   return families;
 }
@@ -57,16 +61,18 @@ std::map<std::tuple<NodeId, float, bool, bool>, Family> find_families(const ir::
 }  // namespace
 
 ir::Graph merge_trained_siblings(const ir::Graph& graph, const std::set<std::string>& trained) {
-  constexpr std::size_t most = 4;
   auto families = find_families(graph, trained);
-  std::erase_if(families, [](const auto& entry) { return entry.second.size() < 2 || entry.second.size() > most; });
+  std::erase_if(families, [](const auto& entry) {
+    return entry.second.size() < 2 || entry.second.size() > max_siblings;
+  });
   std::map<NodeId, const decltype(families)::value_type*> family_of;
   for (const auto& entry : families) {
     for (const Sibling& sibling : entry.second) family_of[sibling.result] = &entry;
   }
   std::map<NodeId, ir::Value> parts;
   return passes::rewrite(graph, [&](const passes::Site& site) -> ir::Value {
-    if (!family_of.contains(site.id()) || parts.contains(site.id())) return parts.contains(site.id()) ? parts.at(site.id()) : ir::Value();
+    if (!family_of.contains(site.id()) || parts.contains(site.id()))
+      return parts.contains(site.id()) ? parts.at(site.id()) : ir::Value();
     const auto& [key, family] = *family_of.at(site.id());
     const auto [left, scale, is_turned, has_bias] = key;
     ir::Values weights;
@@ -75,12 +81,15 @@ ir::Graph merge_trained_siblings(const ir::Graph& graph, const std::set<std::str
       weights.push_back(site.image(sibling.weight));
       if (sibling.bias) biases.push_back(site.image(*sibling.bias));
     }
-    const ir::Value right = is_turned ? ops::swap_last(ops::join(weights, 0)) : ops::join(weights, 1);
+    const ir::Value right =
+        is_turned ? ops::swap_last(ops::join(weights, 0)) : ops::join(weights, 1);
     const ir::Value bias = has_bias ? ops::join(biases, 0) : ir::Value();
-    ir::Value whole = ir::make<ops::MatMul>({site.image(left), right}, ops::EpilogueSpec{.scale = scale});
+    ir::Value whole =
+        ir::make<ops::MatMul>({site.image(left), right}, ops::EpilogueSpec{.scale = scale});
     if (bias) whole = whole + bias;
     for (std::int64_t end = 0; const Sibling& sibling : family) {
-      const std::int64_t start = std::exchange(end, end + graph[sibling.result].type.shape.back().value());
+      const std::int64_t start =
+          std::exchange(end, end + graph[sibling.result].type.shape.back().value());
       parts[sibling.result] = ops::narrow(whole, -1, start, end);
     }
     return parts.at(site.id());

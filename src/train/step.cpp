@@ -21,7 +21,8 @@ void finish(Objective& objective, Value report, const Values& gradients, const S
             const Updater& updater) {
   Program& program = objective.program;
   if (state.buckets) {
-    program.add_output(state.buckets->append_deposits(program, gradients, objective.measure(reported_count), report));
+    program.add_output(state.buckets->append_deposits(program, gradients,
+                                                      objective.measure(reported_count), report));
   } else {
     const Value outcome = updater.append(program, state.variables, objective.variables, gradients,
                                          objective.measure(reported_loss));
@@ -32,7 +33,8 @@ void finish(Objective& objective, Value report, const Values& gradients, const S
 }  // namespace
 
 Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
-                  const runtime::Settings& settings, int recomputed_thirds, const std::vector<Tensor>& batch) {
+                  const runtime::Settings& settings, int recomputed_thirds,
+                  const std::vector<Tensor>& batch) {
   ir::Graph& graph = objective.program.graph();
   const Value report = objective.report(false);
   const ir::NodeId backward = graph.size();
@@ -53,7 +55,10 @@ Step compile_step(Objective objective, const State& state, const Updater& update
   }
 
   finish(objective, report, gradients, state, updater);
-  graph = schedule_step(graph, phases, {recomputed_thirds, batch.size(), recomputed_thirds > 0 ? runtime::bind_symbols(shapes, {batch}) : ir::SymbolValues()});
+  graph = schedule_step(
+      graph, phases,
+      {recomputed_thirds, batch.size(),
+       recomputed_thirds > 0 ? runtime::bind_symbols(shapes, {batch}) : ir::SymbolValues()});
   step.run = objective.program.compile(device, settings);
   return step;
 }

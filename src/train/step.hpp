@@ -18,6 +18,7 @@ struct Step {
 
 /// `batch` has the shapes by which it chooses what to compute again: see `Recomputation`.
 Step compile_step(Objective objective, const State& state, const Updater& updater, Device& device,
-                  const runtime::Settings& settings, int recomputed_thirds, const std::vector<Tensor>& batch);
+                  const runtime::Settings& settings, int recomputed_thirds,
+                  const std::vector<Tensor>& batch);
 
 }  // namespace syclone::train

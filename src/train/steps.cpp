@@ -10,7 +10,9 @@ namespace syclone::train {
 std::int64_t Steps::max_logits() const {
   constexpr std::int64_t bytes_per_logit = 32;  // Its copies take a fraction of the limit.
   const std::int64_t usual = device_.is_host() ? 1 << 24 : 1 << 27;
-  return limit_ ? std::clamp(static_cast<std::int64_t>(*limit_ / bytes_per_logit), std::int64_t{1}, usual) : usual;
+  return limit_ ? std::clamp(static_cast<std::int64_t>(*limit_ / bytes_per_logit), std::int64_t{1},
+                             usual)
+                : usual;
 }
 
 void Steps::clear() {
@@ -18,8 +20,8 @@ void Steps::clear() {
   device_.trim();
 }
 
-const Step& Steps::find(const Loss::Labelling& labelling, const std::vector<Tensor>& batch, int chunks,
-                        const Compiler& compile) {
+const Step& Steps::find(const Loss::Labelling& labelling, const std::vector<Tensor>& batch,
+                        int chunks, const Compiler& compile) {
   constexpr std::size_t unknown = std::numeric_limits<std::size_t>::max();
   constexpr double usable = 0.9;  // Allocators round sizes up, and the batches need memory too.
   if (chunks > chunks_) clear();
@@ -27,7 +29,8 @@ const Step& Steps::find(const Loss::Labelling& labelling, const std::vector<Tens
   std::vector<Shape> shapes;
   for (const Tensor& tensor : batch) shapes.push_back(tensor.shape());
   for (;; ++thirds_, clear()) {
-    if (!entries_.contains(labelling)) entries_.emplace(labelling, Entry{compile(chunks_, thirds_)});
+    if (!entries_.contains(labelling))
+      entries_.emplace(labelling, Entry{compile(chunks_, thirds_)});
     Entry& entry = entries_.at(labelling);
     if (entry.fitting.contains(shapes)) return entry.step;
 
@@ -41,7 +44,8 @@ const Step& Steps::find(const Loss::Labelling& labelling, const std::vector<Tens
     const auto fits = [&] {
       if (limit_ || needed == unknown) return needed <= limit_.value_or(0);
       if (needed <= entry.arena_bytes || is_least) return true;
-      return static_cast<double>(needed - entry.arena_bytes) <= usable * static_cast<double>(device_.free_bytes().value_or(unknown));
+      return static_cast<double>(needed - entry.arena_bytes) <=
+             usable * static_cast<double>(device_.free_bytes().value_or(unknown));
     };
     if (fits()) {
       entry.fitting.insert(shapes);

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import syclone
-from networks import Draw, Net, assert_close
+from networks import Draw, Net, assert_close, is_hopper
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
 
@@ -22,10 +22,11 @@ def run(device, net, *outputs, precision="fp32", products=1):
     """Gives the outputs. On Hopper, so many products must have taken bytes."""
     session = syclone.Session(net.model(*outputs), device, precision=precision)
     found = session.run(None, net.feeds)
-    descriptions = {info.name: info.description for info in syclone.devices()}
-    if "capability 9.0" in descriptions[device]:
+    if is_hopper(device):
         kernels = session.prepare({name: x.shape for name, x in net.feeds.items()}).kernels
-        assert sum(bool(re.search("HopperGemm<.*true, false", name)) for name in kernels) == products
+        assert (
+            sum(bool(re.search("HopperGemm<.*true, false", name)) for name in kernels) == products
+        )
     return found
 
 

@@ -10,7 +10,8 @@ import torch.nn.functional as F  # noqa: N812
 
 import syclone
 from gradients import assert_all_close, differentiate, pytorch_gradients, run_gradients
-from networks import Draw, Net
+from harness import try_methods
+from networks import Draw, Net, is_hopper
 
 
 @pytest.fixture(params=["fp32", "tf32", "fp16", "bf16"])
@@ -24,7 +25,7 @@ def compare(request, device):
         pytest.skip("it has no kernels of its own for this")
 
     def run(net, y, function):
-        """Gives the names of the kernels."""
+        """Gives the names of the kernels, and their problems."""
         wrt = [name for name, x in net.feeds.items() if x.dtype.kind == "f"]
         gradient, feeds = differentiate(net.model(y), net.feeds, [y], wrt)
         seed = feeds[f"{y}_grad"] = Draw(9).eighths(feeds[f"{y}_grad"].shape)
@@ -32,11 +33,15 @@ def compare(request, device):
         wanted = pytorch_gradients(function, wide, [np.float64(seed)])
         tolerance = {"fp32": 2e-5, "bf16": 1.5e-2}.get(precision, 2e-3)
         assert_all_close(run_gradients(gradient, feeds, wrt, device, precision), wanted, tolerance)
-        plan = syclone.Session(gradient, device).prepare(
-            {name: x.shape for name, x in feeds.items()}
-        )
-        return " ".join(plan.kernels)
+        session = syclone.Session(gradient, device, precision=precision)
+        kernels = " ".join(f"{k.name} {k.problem}" for k in session.profile(feeds, 1).kernels)
+        if "halves" in kernels:
+            for session, _ in try_methods(gradient, feeds, device, precision):
+                assert_all_close(session.run([f"{x}_grad" for x in wrt], feeds), wanted, tolerance)
+        return kernels
 
+    run.is_on_gpu = device != "cpu"
+    run.has_training_products = precision.endswith("16") and is_hopper(device)
     return run
 
 
@@ -58,7 +63,53 @@ def test_matmul(compare, a, b, is_turned):
         net.input(draw.eighths([*b[:-2], b[-1], b[-2]] if is_turned else b)),
     )
     w = net.Transpose(w, perm=[*range(len(b) - 2), len(b) - 1, len(b) - 2]) if is_turned else w
-    assert "Outer" in compare(net, net.MatMul(x, w), lambda x, w: x @ (w.mT if is_turned else w))
+    kernels = compare(net, net.MatMul(x, w), lambda x, w: x @ (w.mT if is_turned else w))
+    assert "Outer" in kernels or "both across" in kernels
+
+
+@pytest.mark.parametrize(("rows", "inner", "outer"), [(333, 328, 72), (40, 64, 264)])
+@pytest.mark.parametrize("activation", ["Relu", "Gelu"])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_products_around_an_activation(compare, rows, inner, outer, activation, is_turned):
+    draw, net = Draw(0), Net()
+
+    def linear(x, inputs, outputs, scale):
+        w = net.input(draw.eighths([outputs, inputs] if is_turned else [inputs, outputs]) * scale)
+        return net.Gemm(x, w, net.input(draw.eighths([outputs])), transB=is_turned)
+
+    x = net.input(draw.eighths([rows, outer]))
+    hidden = getattr(net, activation)(linear(x, outer, inner, 1 / 16))
+
+    def function(x, *weights):
+        up, down = (w if is_turned else w.T for w in weights[::2])
+        hidden = getattr(F, activation.lower())(F.linear(x, up, weights[1]))
+        return x + F.linear(hidden, down, weights[3])
+
+    kernels = compare(net, net.Add(x, linear(hidden, inner, outer, 1)), function)
+    assert ("slope" in kernels) == compare.has_training_products
+
+
+def test_a_relu_between_two_users_of_an_image(compare):
+    draw, net = Draw(0), Net()
+    x, first, second = (
+        net.input(draw.eighths(shape))
+        for shape in ([3, 40, 9, 11], [136, 40, 1, 1], [136, 136, 1, 1])
+    )
+    hidden = net.Relu(net.Conv(x, first))
+
+    def function(x, first, second):
+        hidden = F.conv2d(x, first).relu()
+        return F.conv2d(hidden, second) + hidden
+
+    kernels = compare(net, net.Add(net.Conv(hidden, second), hidden), function)
+    assert ("slope" in kernels) == compare.has_training_products
+
+
+def test_scaled_products_of_low_rank(compare):
+    draw, net = Draw(0), Net()
+    x, down, up = (net.input(draw.eighths(shape)) for shape in ([700, 200], [8, 200], [264, 8]))
+    y = net.Gemm(net.Gemm(x, down, transB=1), up, transB=1, alpha=0.75)
+    compare(net, y, lambda x, down, up: 0.75 * x @ down.T @ up.T)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +157,45 @@ def test_batch_norm_far_from_zero_and_pooling(compare, shape):
     kernels = compare(
         net, y, lambda x, w, b: F.max_pool2d(F.batch_norm(x, None, None, w, b, True), 3, 2, 1)
     )
-    assert "PartialSums" in kernels
+    assert ("BatchSums" if compare.is_on_gpu and shape[1] % 8 == 0 else "PartialSums") in kernels
     assert "Spread" in kernels
+
+
+@pytest.mark.parametrize("shape", [[9, 24, 30, 31], [2, 520, 3, 3], [37, 64]])
+@pytest.mark.parametrize("has_shortcut", [False, True])
+def test_batch_norm_before_a_relu(compare, shape, has_shortcut):
+    draw, net = Draw(0), Net()
+    operands = [net.input(draw.eighths(size)) for size in (shape, shape[1:2], shape[1:2])]
+    y = net.BatchNormalization(
+        *operands, *[np.ones(shape[1], "f")] * 2, training_mode=1, outputs=3
+    )[0]
+    if has_shortcut:  # It is large, so that no rounding decides a sign.
+        y = net.Add(y, net.input(np.float32(draw.rng.choice([-16, 16], shape))))
+
+    def function(x, w, b, shortcut=0):
+        return (F.batch_norm(x, None, None, w, b, True) + shortcut).relu()
+
+    compare(net, net.Relu(y), function)
+
+
+@pytest.mark.parametrize("shape", [[301, 8], [5, 70, 768], [33, 2056], [7, 4104], [9, 8200]])
+@pytest.mark.parametrize("centres", [False, True])
+def test_norm_between_a_bias_and_a_shortcut(compare, shape, centres):
+    draw, net = Draw(0), Net(23)
+    x, shift, scale, bias = (net.input(draw.eighths(size)) for size in (shape, *[shape[-1:]] * 3))
+    x = net.Add(x, shift)
+    y = (
+        net.LayerNormalization(x, scale, bias)
+        if centres
+        else net.Add(net.RMSNormalization(x, scale), bias)
+    )
+
+    def function(x, shift, scale, bias):
+        norm = F.layer_norm if centres else F.rms_norm
+        return x + shift + norm(x + shift, scale.shape, scale, eps=1e-5) + bias
+
+    kernels = compare(net, net.Add(x, y), function)
+    assert ("RowNormGradient" in kernels) == (compare.is_on_gpu and shape[-1] <= 8192)
 
 
 @pytest.mark.parametrize("columns", [7, 768, 2500])
@@ -165,6 +253,38 @@ def test_attention(compare, queries, keys, depth, masking):
     if masking == "empty rows":
         weights = net.Where(net.IsNaN(weights), np.float32(0), weights)
     compare(net, net.MatMul(weights, v), function)
+
+
+@pytest.mark.parametrize(("length", "depth", "groups"), [(200, 64, 2), (64, 32, 6), (131, 128, 1)])
+@pytest.mark.parametrize("window", [-1, 70])
+def test_causal_attention_with_shared_keys(compare, length, depth, groups, window):
+    draw, net, heads = Draw(0), Net(), 6
+    q, k, v = (net.input(draw.eighths([2, length, n * depth])) for n in (heads, groups, groups))
+    ends = np.int32([length - 1] * 2)
+    y = net.GroupQueryAttention(
+        q,
+        k,
+        v,
+        "",
+        "",
+        ends,
+        np.int32(length),
+        domain="com.microsoft",
+        outputs=3,
+        num_heads=heads,
+        kv_num_heads=groups,
+        scale=1 / 16,
+        local_window_size=window,
+    )[0]
+    ago = torch.arange(length)[:, None] - torch.arange(length)
+    mask = (ago >= 0) & (ago < (window if window > 0 else length))
+
+    def function(*operands):
+        split = (x.unflatten(2, (-1, depth)).transpose(1, 2) for x in operands)
+        y = F.scaled_dot_product_attention(*split, mask, scale=1 / 16, enable_gqa=True)
+        return y.transpose(1, 2).flatten(2)
+
+    compare(net, y, function)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [([3 << 22], 0), ([1 << 21, 4], 0), ([2, 70000], 1)])

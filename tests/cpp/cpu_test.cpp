@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "backends/cpu/cores.hpp"
+#include "backends/cpu/limits.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace syclone::cpu {
@@ -54,16 +55,35 @@ TEST(ThreadPool, RunsEachTaskOnceAndInOrderForConcurrentCallers) {
     caller = std::jthread(run_random_lists, seed++);
 }
 
-std::optional<int> quota_of(const std::map<std::string, std::string>& files) {
+using Files = std::map<std::string, std::string>;
+
+template <class Reader>
+auto read_from(const Files& files, Reader read) {
   const auto root =
       std::filesystem::path(testing::TempDir()) / ("cgroups" + std::to_string(getpid()));
   for (const auto& [name, contents] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << contents;
   }
-  const auto quota = quota_cores(root);
+  const auto found = read(root);
   std::filesystem::remove_all(root);
-  return quota;
+  return found;
+}
+
+std::optional<int> quota_of(const Files& files) { return read_from(files, quota_cores); }
+
+TEST(FreeMemory, IsTheLeastThatTheMachineOrAGroupLeaves) {
+  Files files{{"proc/meminfo", "MemTotal: 90 kB\nMemAvailable: 8 kB\n"},
+              {"proc/self/cgroup", "0::/job/step\n"},
+              {"sys/fs/cgroup/job/step/memory.max", "max\n"}};
+  EXPECT_EQ(read_from(files, free_memory), 8192);
+  files["sys/fs/cgroup/job/memory.max"] = "5000\n";
+  files["sys/fs/cgroup/job/memory.stat"] = "file 2000\nanon 1000\n";
+  EXPECT_EQ(read_from(files, free_memory), 4000);
+  files["proc/self/cgroup"] = "7:memory:/docker/abc\n";
+  files["sys/fs/cgroup/memory/memory.limit_in_bytes"] = "700\n";
+  files["sys/fs/cgroup/memory/memory.stat"] = "total_rss 900\n";
+  EXPECT_EQ(read_from(files, free_memory), 0);
 }
 
 TEST(Quota, IsTheTightestOfTheAncestors) {

@@ -33,6 +33,25 @@ METHOD_TOLERANCE = 2e-5
 GRADIENT_TOLERANCE = 2e-5
 
 
+def try_methods(model, feeds, device, precision):
+    """Yields sessions, and their method for each problem, until all that the tuner knows have run.
+
+    It overwrites the tuning cache, of which each test has its own.
+    """
+    setup = (device, THREADS, precision)
+    cache = empty_tuning_cache(*setup)
+    header = cache.read_text()
+    kernels = syclone.Session(model, *setup).profile(feeds, 1).kernels
+    offers = {kernel.problem: kernel.methods for kernel in kernels if kernel.problem}
+    for turn in range(max(map(len, offers.values()), default=1)):
+        chosen = {problem: names[turn % len(names)] for problem, names in offers.items()}
+        cache.write_text(header + "".join(f"{p}\t{name}\n" for p, name in chosen.items()))
+        session = syclone.Session(model, *setup)
+        ran = session.profile(feeds, 1).kernels
+        assert {k.problem: k.method for k in ran if k.problem} == chosen
+        yield session, chosen
+
+
 @dataclass
 class Case:
     """A small model, its inputs, and how to judge its results."""
@@ -71,23 +90,12 @@ class Case:
         return session.prepare({name: x.shape for name, x in self.feeds.items()}).kernels
 
     def compare_methods(self, device):
-        """Checks the outputs under each method that the tuner may choose, and returns those.
-
-        It overwrites the tuning cache, of which each test has its own.
-        """
-        setup, wanted = (device, THREADS, self.precision), self._wanted()
-        cache = empty_tuning_cache(*setup)
-        header = cache.read_text()
-        kernels = syclone.Session(self.model, *setup).profile(self.feeds, 1).kernels
-        offers = {kernel.problem: kernel.methods for kernel in kernels if kernel.problem}
-        for turn in range(max(map(len, offers.values()), default=1)):
-            chosen = {problem: names[turn % len(names)] for problem, names in offers.items()}
-            cache.write_text(header + "".join(f"{p}\t{name}\n" for p, name in chosen.items()))
-            session = syclone.Session(self.model, *setup)
-            ran = session.profile(self.feeds, 1).kernels
-            assert {k.problem: k.method for k in ran if k.problem} == chosen
+        """Checks the outputs under each method that the tuner may choose, and returns those."""
+        wanted, methods = self._wanted(), set()
+        for session, chosen in try_methods(self.model, self.feeds, device, self.precision):
             self._check_session(session, wanted, self.tolerance or METHOD_TOLERANCE)
-        return {name for names in offers.values() for name in names}
+            methods |= set(chosen.values())
+        return methods
 
     def check_gradients(self):
         """Checks the gradients of all outputs for all float operands, on every device."""

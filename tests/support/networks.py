@@ -187,6 +187,12 @@ def empty_tuning_cache(*setup, **options):
     return syclone.tune(net.model(net.Neg(net.input([1.0]))), net.feeds, *setup, **options).file
 
 
+def is_hopper(device):
+    return any(
+        info.name == device and "capability 9.0" in info.description for info in syclone.devices()
+    )
+
+
 def download(name):
     try:
         return hub.download(name)

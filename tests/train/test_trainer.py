@@ -243,6 +243,17 @@ def test_the_models_own_loss(device, dtype):
     assert trainer.weights()["w"] == pytest.approx([0.5, 1, 1.5], rel=1e-3)
 
 
+def test_small_steps_add_up_in_a_model_of_halves(device):
+    """Each is a fifth of what float16 can add to the weight."""
+    graph = syclone.trace(
+        lambda x: {"loss": x * ops.weight("w", np.ones(2, "e"))}, x=("float16", [2])
+    )
+    trainer = Trainer(graph, "loss", SGD(1e-4), device)
+    for _ in range(40):
+        trainer.step({"x": np.float16([2, -2])})
+    np.testing.assert_array_equal(trainer.weights()["w"], np.float16([0.996, 1.004]))
+
+
 @pytest.mark.parametrize("is_exported_so", [False, True])
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_batch_statistics(device, is_exported_so, accumulate):

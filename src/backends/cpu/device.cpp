@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "backends/cpu/cores.hpp"
-#include "backends/cpu/free_memory.hpp"
 #include "backends/cpu/kernel_set.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/limits.hpp"
 #include "backends/cpu/products/gemm.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/error.hpp"

@@ -1,5 +1,5 @@
-// The kernels for norms in training, as the host sees them. Their matrices are dense, and have whole
-// runs of eight floats of any type in a row.
+// The kernels for norms in training, as the host sees them. Their matrices are dense, and have
+// whole runs of eight floats of any type in a row.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +13,8 @@ namespace syclone::gpu {
 
 inline constexpr int octet = 8;
 
-/// A work-item has eight channels of a matrix of pixels. A work-group takes every `parts`th block of
-/// rows in a strip of channels, so that all move through the matrix together.
+/// A work-item has eight channels of a matrix of pixels. A work-group takes every `parts`th block
+/// of rows in a strip of channels, so that all move through the matrix together.
 struct PixelSchedule {
   static constexpr int group_size = 256;
   static constexpr int in_flight = 4;  ///< Rows that a work-item loads at once.
@@ -47,6 +47,8 @@ struct BatchVectors {
 /// their squares. Backward, they are of the seed and of its products with x - mean.
 template <bool IsBackward>
 struct BatchSums {
+  static constexpr int max_registers = IsBackward ? 128 : 80;
+
   PixelSchedule schedule;
   Source input;
   Source seed;
@@ -112,7 +114,7 @@ struct BatchGradient {
 /// for the op's three vectors.
 template <int Runs, bool SumsColumns>
 struct RowNormGradient {
-  static constexpr int rows_at_once = Runs > 1 ? 1 : SumsColumns ? 2 : 4;
+  static constexpr int rows_at_once = Runs > 1 ? 1 : 2;
   static constexpr int max_registers = Runs > 2 ? 255 : 128;
 
   Source input;
@@ -143,9 +145,7 @@ struct CrossEntropy {
   std::int32_t rows;
   std::int32_t columns;
 
-  [[nodiscard]] Grid grid() const {
-    return {rows, max_group_size, max_group_size * sizeof(float)};
-  }
+  [[nodiscard]] Grid grid() const { return {rows, max_group_size, max_group_size * sizeof(float)}; }
 };
 
 }  // namespace syclone::gpu

@@ -83,7 +83,7 @@ struct alignas(vector_bytes) RowSummary {
 /// that share those. No two groups add to one sum, so the bits repeat.
 template <class T, int Panels, bool ByKey>
 struct AttentionGradient {
-  static constexpr int max_registers = Panels > 1 ? 255 : ByKey ? 168 : 128;
+  static constexpr int max_registers = Panels > 1 ? 255 : 168;
 
   AttentionGradientProblem problem;
   AttentionProblem::Matrices result;  ///< Of the forward pass.
@@ -92,12 +92,14 @@ struct AttentionGradient {
   Divisor owners{problem.forward.batches / heads};
 
   [[nodiscard]] int blocks() const {
-    return ceil_div(ByKey ? problem.forward.keys : problem.forward.queries, AttentionSchedule::block);
+    return ceil_div(ByKey ? problem.forward.keys : problem.forward.queries,
+                    AttentionSchedule::block);
   }
   [[nodiscard]] Grid grid() const {
     constexpr int matrices = 6;  // Two that it owns, and two stages of the other two.
     constexpr int row = matrices * Panels * row_bytes + (ByKey ? 2 * sizeof(RowSummary) : 0);
-    return {std::int64_t{owners.value()} * blocks(), AttentionSchedule::group_size, row * AttentionSchedule::block};
+    return {std::int64_t{owners.value()} * blocks(), AttentionSchedule::group_size,
+            row * AttentionSchedule::block};
   }
 };
 

@@ -41,7 +41,7 @@ struct HopperSchedule {
   std::int32_t slabs = 0;     ///< In which a warp's results wait to be stored.
   bool stores_boxes = false;  ///< Else the rows of c are not aligned, and it has no map.
   Activation::Kind gate = Activation::Kind::none;  ///< See `ProductTraits`. Needs `stores_boxes`.
-  Across across = Across::neither;  ///< With both, the batches are parts of k.
+  Across across = Across::neither;                 ///< With both, the batches are parts of k.
   Companion companion = Companion::none;
 
   std::int32_t clusters = 0;

@@ -70,8 +70,7 @@ class AdapterWriter {
     const DType dtype = is_half(linear.dtype) ? DType::float32 : linear.dtype;
     down = claim_name(names_, module + ".lora_A.weight");
     up = claim_name(names_, module + ".lora_B.weight");
-    edit_.add_parameter(down,
-                        ir::StoredTensor(tabulate(dtype, {rank_, linear.inputs}, draw)));
+    edit_.add_parameter(down, ir::StoredTensor(tabulate(dtype, {rank_, linear.inputs}, draw)));
     edit_.add_parameter(
         up, ir::StoredTensor(tabulate(dtype, {linear.outputs, rank_}, [] { return 0.0; })));
     return entry->second;

@@ -54,7 +54,8 @@ ir::StoredTensor widen_stored(const ir::StoredTensor& narrow) {
 /// The program refers to `source`.
 std::shared_ptr<const ir::Program> translate_model(const Source& source,
                                                    const std::set<std::string>& weights,
-                                                   Mode mode = {}, const std::set<std::string>& trained = {}) {
+                                                   Mode mode = {},
+                                                   const std::set<std::string>& trained = {}) {
   auto program = std::make_shared<ir::Program>();
   const bool widens = mode.widens_float16;
   Translator translator(
@@ -112,8 +113,7 @@ void trace_whole(const Source& source, const ir::Program& program,
             [&] { arguments.emplace_back(adjust(graph.add(initializer.leaf))); });
   }
   std::ranges::transform(make_inputs ? make_inputs(graph) : add_inputs(source, program, graph),
-                         arguments.begin(),
-                         adjust);
+                         arguments.begin(), adjust);
   const std::vector<ir::Traced> results =
       ops::Tracer(graph, control_flow).trace(program.main, std::move(arguments));
   for (auto result = results.begin(); onnx::ValueInfoProto output : source.model.graph().output()) {

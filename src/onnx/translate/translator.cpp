@@ -106,8 +106,10 @@ Slots Translator::translate(const onnx::NodeProto& node, const Slots& operands,
 
 void Translator::add_contents(const onnx::GraphProto& graph) {
   for (const auto& [name, tensor] : read_initializers(graph, dialect_->source.folder)) {
-    const ir::Apply constant{[value = tensor, widens = dialect_->mode.widens_float16](ir::Graph& into, const std::vector<ir::Traced>&) {
-      return std::vector<ir::Traced>{widens ? widen_float16(into.constant(value)) : into.constant(value)};
+    const ir::Apply constant{[value = tensor, widens = dialect_->mode.widens_float16](
+                                 ir::Graph& into, const std::vector<ir::Traced>&) {
+      return std::vector<ir::Traced>{widens ? widen_float16(into.constant(value))
+                                            : into.constant(value)};
     }};
     const std::string origin = dialect_->names_nodes ? concat("initializer '", name, "'") : "";
     define(name, block_.append(constant, {}, 1, origin).front());

@@ -193,8 +193,8 @@ ir::Type AttentionGradient::infer(const ir::Operands& operands) const {
   const ir::Dim& keys = operands[2].shape.end()[-2];
   const ir::Dim& depth = operands[0].shape.back();
   ir::Type type{.dtype = seed.dtype,
-          .items = {matrices(queries, depth), matrices(keys, depth),
-                    matrices(keys, seed.shape.back()), matrices(queries, keys)}};
+                .items = {matrices(queries, depth), matrices(keys, depth),
+                          matrices(keys, seed.shape.back()), matrices(queries, keys)}};
   if (sums_heads) type.items[1].shape.end()[-3] = type.items[2].shape.end()[-3] = 1;
   return type;
 }
@@ -224,7 +224,8 @@ Value AttentionGradient::expand(std::span<const Value> operands) const {
   return ir::make<ir::Tuple>(
       {scaled(of_scores, swap_last(operands[1])),
        summed(scaled(swap_last(of_scores), q.shape() == operands[0].shape() ? operands[0] : q)),
-       summed(matmul(swap_last(weights), seed)), forward.scoring.fills_first ? of_bias : of_scores});
+       summed(matmul(swap_last(weights), seed)),
+       forward.scoring.fills_first ? of_bias : of_scores});
 }
 
 }  // namespace syclone::ops

@@ -47,8 +47,8 @@ struct Attention final : ir::FusedOp {
   bool has_sinks = false;
 };
 
-/// Operands: attention's, its result, and the seed. It gives the gradients of q, of k transposed, of
-/// v and of the scores, all with the whole batch shape but for `sums_heads`.
+/// Operands: attention's, its result, and the seed. It gives the gradients of q, of k transposed,
+/// of v and of the scores, all with the whole batch shape but for `sums_heads`.
 struct AttentionGradient final : ir::FusedOp {
   AttentionGradient(Attention forward, bool gives_scores, bool sums_heads)
       : forward(std::move(forward)), gives_scores(gives_scores), sums_heads(sums_heads) {}
@@ -59,7 +59,7 @@ struct AttentionGradient final : ir::FusedOp {
 
   Attention forward;
   bool gives_scores;  ///< Whether the last result is needed. Only the composition computes it.
-  bool sums_heads;  ///< The last batch axis shares k and v, whose gradients are summed along it.
+  bool sums_heads;    ///< The last batch axis shares k and v, whose gradients are summed along it.
 };
 
 /// Whether its position lets each query see each key, shaped to broadcast against the scores. Null

@@ -19,7 +19,8 @@ View make_rows_contiguous(Emitter& emit, const View& view, DType type) {
 bool has_aligned_rows(const View& view, DType type) {
   const Layout& layout = view.layout;
   for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
-    if (layout.shape[axis] > 1 && layout.strides[axis] * size_of(type) % vector_bytes != 0) return false;
+    if (layout.shape[axis] > 1 && layout.strides[axis] * size_of(type) % vector_bytes != 0)
+      return false;
   }
   return view.dtype == type && view.is_aligned() && layout.strides.back() == 1;
 }
@@ -211,7 +212,9 @@ View lower_attention_gradient(const AttentionGradient& op, Lowering& lowering,
   const DType type = format.type.value();
   const std::size_t seed_operand = lowering.operands().size() - 1;
   const Extents shape = ir::to_extents(lowering.operands()[seed_operand].shape);
-  const auto needs_sum = [&](std::size_t index) { return index > 0 && op.sums_heads && !can_sum_heads; };
+  const auto needs_sum = [&](std::size_t index) {
+    return index > 0 && op.sums_heads && !can_sum_heads;
+  };
   std::array<View, 3> results;
   for (std::size_t index = 0; index < results.size(); ++index) {
     Extents own = ir::to_extents(lowering.type().items[index].shape);
@@ -232,7 +235,10 @@ View lower_attention_gradient(const AttentionGradient& op, Lowering& lowering,
     launch({{lowering, op.forward, shape, format}, seed, results});
   }
   for (std::size_t index = 0; const View& result : results) {
-    lowering.give_item(index, needs_sum(index) ? launch_reduction(emit, {}, result, {std::ssize(shape) - 3}, type, type) : result);
+    lowering.give_item(index,
+                       needs_sum(index)
+                           ? launch_reduction(emit, {}, result, {std::ssize(shape) - 3}, type, type)
+                           : result);
     ++index;
   }
   return results[0];

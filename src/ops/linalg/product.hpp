@@ -78,6 +78,7 @@ class PendingEpilogue {
   /// A float32 bias and a residual, and nothing else.
   PendingEpilogue(std::optional<View> bias, std::optional<View> residual)
       : bias_(std::move(bias)), residual_(std::move(residual)) {}
+  explicit PendingEpilogue(float scale) { epilogue_.scale = scale; }
 
   Epilogue operator()(Binder& bind) const;
   [[nodiscard]] const std::optional<View>& residual() const { return residual_; }

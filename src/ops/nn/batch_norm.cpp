@@ -30,7 +30,8 @@ View give_items(Lowering& lowering, std::span<const View> items) {
 }
 
 Value rescale(Value x, std::span<const Value> statistics) {
-  return (x - statistics[BatchStatistics::mean]) * statistics[BatchStatistics::scale] + statistics[BatchStatistics::shift];
+  return (x - statistics[BatchStatistics::mean]) * statistics[BatchStatistics::scale] +
+         statistics[BatchStatistics::shift];
 }
 
 /// Operands: the image, the weights, the biases, and their statistics from `mean` to `shift`. Its

@@ -21,7 +21,16 @@ struct ChannelSums : ir::FusedOp {
 /// Operands: the image, and vectors of the weights, the biases and the two running statistics.
 struct BatchStatistics final : ChannelSums {
   /// The image becomes (x - mean) * scale + shift. `reciprocal` is that of the deviation.
-  enum Result : std::uint8_t { mean, residue, reciprocal, scale, shift, next_mean, next_variance, count };
+  enum Result : std::uint8_t {
+    mean,
+    residue,
+    reciprocal,
+    scale,
+    shift,
+    next_mean,
+    next_variance,
+    count
+  };
 
   BatchStatistics(float epsilon, float momentum)
       : ChannelSums(count), epsilon(epsilon), momentum(momentum) {}

@@ -48,7 +48,8 @@ NormalizeGradientProblem PendingNormalizeGradient::operator()(Binder& bind) cons
 
 Values Normalize::gradients(const Pullback& p) const {
   if (kind != Kind::layer_norm) return {ir::make<NormalizeGradient>({p.result, p.seed()}, *this)};
-  Values found = results_of(ir::make<NormGradient>({p.operand(0), p.seed(), p.operand(1)}, true, epsilon));
+  Values found =
+      results_of(ir::make<NormGradient>({p.operand(0), p.seed(), p.operand(1)}, true, epsilon));
   found.resize(NormGradient::input_sums);
   return found;
 }
@@ -86,8 +87,8 @@ Value NormGradient::expand(std::span<const Value> operands) const {
     of_x = (scaled - standard * mean(scaled * standard, {-1})) * reciprocal;
   }
   if (operands.size() > 3) of_x = of_x + operands[3];
-  return ir::make<ir::Tuple>({of_x, sum_like(seed, scale, standard), sum_like(seed, scale),
-                              sum_like(of_x, scale)});
+  return ir::make<ir::Tuple>(
+      {of_x, sum_like(seed, scale, standard), sum_like(seed, scale), sum_like(of_x, scale)});
 }
 
 Value softmax_gradient(Value result, Value seed) {

@@ -5,8 +5,8 @@
 
 namespace syclone::ops {
 
-/// Operands: float32 logits as [row, class], and each row's class as a float32 column, which must be
-/// in range. Gives three columns.
+/// Operands: float32 logits as [row, class], and each row's class as a float32 column, which must
+/// be in range. Gives three columns.
 struct CrossEntropy final : ir::FusedOp {
   /// The last two are each row's greatest logit, and the logarithm of the sum of exp(x - top).
   enum Result : std::uint8_t { loss, top, log_total };

@@ -128,7 +128,8 @@ void launch_together(Emitter& emit, std::vector<Run> runs) {
       const auto one = kernel.rule = run.update<float, float>(bind);
       kernel.arrays.at(kernel.length++) = {one.gradients, one.weights,  one.means,
                                            one.squares,   kernel.count, one.count};
-      kernel.count += round_up<std::uint32_t>(ceil_div(one.count, UpdateMany::width), portable_group_size);
+      kernel.count +=
+          round_up<std::uint32_t>(ceil_div(one.count, UpdateMany::width), portable_group_size);
     }
     return kernel;
   });
@@ -141,7 +142,8 @@ ir::Type Deposit::infer(const ir::Operands& operands) const { return {operands[2
 View Deposit::lower(Lowering& lowering) const {
   const DType dtype = lowering.type().dtype;
   const std::size_t last = lowering.operands().size() - 1;
-  Run run{{}, dense_input(lowering, 1, dtype), {dense_input(lowering, 0, dtype)}, lowering.input(last)};
+  Run run{
+      {}, dense_input(lowering, 1, dtype), {dense_input(lowering, 0, dtype)}, lowering.input(last)};
   for (std::size_t operand = 2; operand < last; ++operand) {
     run.arrays.push_back(lowering.input(operand));
     run.arrays.back().layout.offset += offset;
@@ -159,7 +161,8 @@ View Updates::lower(Lowering& lowering) const {
     const DType dtype = lowering.operands()[operand + 1].dtype;
     if (!controls.contains(dtype)) controls[dtype] = dense_input(lowering, 0, dtype);
     Run run{rule, controls.at(dtype), {dense_input(lowering, operand++, dtype)}, std::nullopt};
-    for (int array = 0; array <= rule.states(); ++array) run.arrays.push_back(lowering.input(operand++));
+    for (int array = 0; array <= rule.states(); ++array)
+      run.arrays.push_back(lowering.input(operand++));
     // Finding an index's array would take a CPU longer than a launch does.
     if (emit.target().prefers().takes_long_runs || dtype != DType::float32 ||
         run.arrays[0].layout.size() > max_shared) {
@@ -167,7 +170,8 @@ View Updates::lower(Lowering& lowering) const {
       continue;
     }
     waiting.push_back(run);
-    if (waiting.size() == portable::UpdateMany::capacity) launch_together(emit, std::exchange(waiting, {}));
+    if (waiting.size() == portable::UpdateMany::capacity)
+      launch_together(emit, std::exchange(waiting, {}));
   }
   launch_together(emit, waiting);
   return token(lowering.input(2));

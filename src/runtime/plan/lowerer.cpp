@@ -57,19 +57,19 @@ void Lowerer::place_beneath_views(ir::NodeId id, const std::vector<ir::NodeId>& 
     const auto [view, place] = path.back();
     const ir::Node& node = graph_.graph[view];
     const auto* transpose = node.as<ops::Transpose>();
-    if (transpose == nullptr && !ops::is_reshaping(node) && node.as<ir::Conform>() == nullptr) break;
+    if (transpose == nullptr && !ops::is_reshaping(node) && node.as<ir::Conform>() == nullptr)
+      break;
     const ir::NodeId input = node.inputs[0];
-    const auto layout =
-        transpose != nullptr
-            ? place.layout.transposed(inverse_permutation(transpose->permutation))
-            : place.layout.reshaped(ir::to_extents(graph_.type(input).shape));
+    const auto layout = transpose != nullptr
+                            ? place.layout.transposed(inverse_permutation(transpose->permutation))
+                            : place.layout.reshaped(ir::to_extents(graph_.type(input).shape));
     if (!layout || sole_users[input] != view || !needs_lowering(input)) return;
     path.emplace_back(input, place.with(*layout));
   }
   const auto& [root, place] = path.back();
   const ir::Node& node = graph_.graph[root];
-  const bool takes_strides = node.op->joined_axis() || node.as<ops::Chain>() != nullptr ||
-                             node.as<ir::Item>() != nullptr;
+  const bool takes_strides =
+      node.op->joined_axis() || node.as<ops::Chain>() != nullptr || node.as<ir::Item>() != nullptr;
   if (path.size() == 1 || !takes_strides || place.layout.rank() == 0 ||
       place.layout.strides.back() != 1 || storage_.of(graph_.graph, root) != place.dtype)
     return;
@@ -78,7 +78,8 @@ void Lowerer::place_beneath_views(ir::NodeId id, const std::vector<ir::NodeId>& 
 }
 
 void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
-  if (std::ranges::none_of(needed, [&](auto id) { return graph_.graph[id].op->joined_axis().has_value(); }))
+  if (std::ranges::none_of(needed,
+                           [&](auto id) { return graph_.graph[id].op->joined_axis().has_value(); }))
     return;
   constexpr ir::NodeId none = -1;
   constexpr ir::NodeId several = -2;
@@ -105,7 +106,7 @@ void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
       const std::int64_t size = graph_.type(input).shape[*axis].value();
       if (std::ranges::binary_search(needed, input) &&
           storage_.of(graph_.graph, input) == whole.dtype &&
-        destinations_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size))).second)
+          destinations_.emplace(input, whole.with(whole.layout.sliced(*axis, start, size))).second)
         place_beneath_views(input, sole_users);
       start += size;
     }
@@ -230,14 +231,17 @@ std::optional<View> Lowerer::destination() const {
 
 std::optional<View> Lowerer::item_destination(std::size_t index) const {
   const auto item = needed_items_.find({current_, index});
-  const auto found = item == needed_items_.end() ? destinations_.end() : destinations_.find(item->second);
+  const auto found =
+      item == needed_items_.end() ? destinations_.end() : destinations_.find(item->second);
   return found == destinations_.end() ? std::nullopt : std::optional(found->second);
 }
 
 OperandFacts Lowerer::facts(std::size_t operand) const {
   const ir::NodeId id = graph_.graph[current_].inputs.at(operand);
   const ir::Node& node = graph_.graph[id];
-  OperandFacts facts{.identity = id, .is_fixed = is_weight(id), .is_read_both_ways = storage_.is_read_both_ways(id)};
+  OperandFacts facts{.identity = id,
+                     .is_fixed = is_weight(id),
+                     .is_read_both_ways = storage_.is_read_both_ways(id)};
   if (const auto found = destinations_.find(id); found != destinations_.end())
     facts.destination = found->second;
   if (const auto found = views_.find(id); found != views_.end()) {
@@ -271,7 +275,8 @@ View Lowerer::prepared_matrix(std::size_t operand, const std::string& key, const
   return source.with(source.layout.transposed(transpose->permutation));
 }
 
-View Lowerer::prepare(ir::NodeId id, const std::string& key, const Recipe& recipe, const Undo& undo) {
+View Lowerer::prepare(ir::NodeId id, const std::string& key, const Recipe& recipe,
+                      const Undo& undo) {
   if (is_weight(id)) return builder_.resident(weights_(id, key, recipe, undo));
   const auto found = prepared_.find({id, key});
   return found != prepared_.end() ? found->second

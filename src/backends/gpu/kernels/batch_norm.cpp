@@ -31,7 +31,9 @@ struct PixelShare {
     for (int block = part; block < blocks; block += schedule.parts) {
       const int top = (GoesBackwards ? blocks - 1 - block : block) * slices * in_flight + slice;
       const auto position = [&](int index) {
-        return std::int64_t{sycl::min(top + index * slices, schedule.rows - 1)} * schedule.channels + column;
+        return std::int64_t{sycl::min(top + index * slices, schedule.rows - 1)} *
+                   schedule.channels +
+               column;
       };
       std::array<RawOctet, in_flight> x;
       std::array<RawOctet, in_flight> g;
@@ -91,7 +93,8 @@ struct BatchForward {
   bool is_rectified;
 };
 
-/// Calls `finish(channel, first sum, second sum)` in one work-item for each of the group's channels.
+/// Calls `finish(channel, first sum, second sum)` in one work-item for each of the group's
+/// channels.
 template <class Finish>
 void add_batch_parts(const BatchParts& p, const WorkItem& item, const Finish& finish) {
   constexpr int quads = 2 * octet / quad;
@@ -119,7 +122,8 @@ void add_batch_parts(const BatchParts& p, const WorkItem& item, const Finish& fi
   };
   if (item.thread() < fan * 2 * octet) *shared = fold(0, fan * 2 * octet);
   item.barrier();
-  if (item.thread() < octet) finish(first + item.thread(), fold(0, 2 * octet), fold(octet, 2 * octet));
+  if (item.thread() < octet)
+    finish(first + item.thread(), fold(0, 2 * octet), fold(octet, 2 * octet));
 }
 
 }  // namespace
@@ -152,17 +156,20 @@ void run(const BatchSums<IsBackward>& p, const WorkItem& item) {
   }
 
   const int width = share.runs * octet;
-  Octet* const own = item.local<Octet>() + share.slice * 2 * share.runs + item.thread() % share.runs;
+  Octet* const own =
+      item.local<Octet>() + share.slice * 2 * share.runs + item.thread() % share.runs;
   own[0] = sums;
   own[share.runs] = products;
   item.barrier();
   for (int at = item.thread(); at < 2 * width; at += PixelSchedule::group_size) {
     float total = 0;
 #pragma unroll 8
-    for (int slice = 0; slice < share.slices; ++slice) total += item.local<float>()[slice * 2 * width + at];
+    for (int slice = 0; slice < share.slices; ++slice)
+      total += item.local<float>()[slice * 2 * width + at];
     const int channel = share.first + (at & (width - 1));
     if (channel < p.schedule.channels)
-      p.partial[(std::int64_t{share.part} * 2 + (at >= width ? 1 : 0)) * p.schedule.channels + channel] = total;
+      p.partial[(std::int64_t{share.part} * 2 + (at >= width ? 1 : 0)) * p.schedule.channels +
+                channel] = total;
   }
 }
 
@@ -170,7 +177,8 @@ void run(const FinishStatistics& p, const WorkItem& item) {
   // These loads overlap those of the parts.
   const int own = static_cast<int>(item.group()) * octet + item.thread() % octet;
   const float pivot = load_pivot<1>(p.input, p.parts.schedule, own)[0];
-  const std::array given{p.operands[0][own], p.operands[1][own], p.operands[2][own], p.operands[3][own]};
+  const std::array given{p.operands[0][own], p.operands[1][own], p.operands[2][own],
+                         p.operands[3][own]};
   add_batch_parts(p.parts, item, [&](int channel, float sum, float squares) {
     const auto count = static_cast<float>(p.parts.schedule.rows);
     const float offset = sum / count;
@@ -179,11 +187,16 @@ void run(const FinishStatistics& p, const WorkItem& item) {
     const float residue = pivot - mean + offset;
     const float reciprocal = 1 / sycl::sqrt(variance + p.epsilon);
     const float scale = given[0] * reciprocal;
-    const std::array results{mean, residue, reciprocal, scale, given[1] - residue * scale,
+    const std::array results{mean,
+                             residue,
+                             reciprocal,
+                             scale,
+                             given[1] - residue * scale,
                              given[2] * p.momentum + mean * (1 - p.momentum),
                              given[3] * p.momentum + variance * (1 - p.momentum)};
 #pragma unroll
-    for (std::size_t index = 0; index < results.size(); ++index) p.results[index][channel] = results[index];
+    for (std::size_t index = 0; index < results.size(); ++index)
+      p.results[index][channel] = results[index];
   });
 }
 
@@ -212,7 +225,8 @@ void run(const BatchGradient& p, const WorkItem& item) {
     forward.apply(x, g);
 #pragma unroll
     for (int lane = 0; lane < octet; ++lane)
-      g[lane] = sycl::fma(g[lane], forward.scale[lane], sycl::fma(-x[lane], slope[lane], offset[lane]));
+      g[lane] =
+          sycl::fma(g[lane], forward.scale[lane], sycl::fma(-x[lane], slope[lane], offset[lane]));
     store_run(p.output, position, g);
   });
 }

@@ -15,7 +15,8 @@ class RawOctet {
 
   RawOctet(const Source& source, std::int64_t position) {
     const bool is_wide = source.type == DType::float32;
-    const auto* from = reinterpret_cast<const Bits*>(source.as<char>() + position * (is_wide ? 4 : 2));
+    const auto* from =
+        reinterpret_cast<const Bits*>(source.as<char>() + position * (is_wide ? 4 : 2));
     first_ = from[0];
     if (is_wide) second_ = from[1];
   }

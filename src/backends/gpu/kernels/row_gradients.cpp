@@ -11,10 +11,11 @@
 namespace syclone::gpu {
 namespace {
 
-/// Sums each of `values` over a team. Rounds take turns with two halves of local memory, and so need
-/// one barrier each.
+/// Sums each of `values` over a team. Rounds take turns with two halves of local memory, and so
+/// need one barrier each.
 template <std::size_t Count>
-void sum_over_team(std::array<Quad, Count>& values, const WorkItem& item, int team_size, int round) {
+void sum_over_team(std::array<Quad, Count>& values, const WorkItem& item, int team_size,
+                   int round) {
   const auto sub_group = item.item.get_sub_group();
   const int members = team_size / item.sub_group_size();
   Quad* const shared = item.local<Quad>() + round % 2 * max_group_size;
@@ -58,7 +59,9 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
   constexpr int at_once = RowNormGradient<Runs, SumsColumns>::rows_at_once;
   enum Sum : std::uint8_t { of_x, of_squares, of_g, of_products };
   const int team = item.thread() / p.team_size;
-  const auto column_of = [&](int run) { return (item.thread() % p.team_size + run * p.team_size) * octet; };
+  const auto column_of = [&](int run) {
+    return (item.thread() % p.team_size + run * p.team_size) * octet;
+  };
   const auto is_inside = [&](int run) { return column_of(run) < p.columns; };
   const auto inner_column = [&](int run) { return sycl::min(column_of(run), p.columns - octet); };
   std::array<Octet, Runs> scale;
@@ -74,7 +77,9 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
        first += p.groups * p.teams * at_once, ++round) {
     // The last rows, which are still in the cache, come first.
     const auto row_of = [&](int index) { return p.rows - 1 - (first + team * at_once + index); };
-    const auto start_of = [&](int index) { return std::int64_t{sycl::max(row_of(index), 0)} * p.columns; };
+    const auto start_of = [&](int index) {
+      return std::int64_t{sycl::max(row_of(index), 0)} * p.columns;
+    };
     std::array<std::array<RawOctet, 3>, at_once * Runs> raw;
     std::array<float, at_once> pivots{};
 #pragma unroll
@@ -88,7 +93,9 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
       visit_float(p.input.type, [&]<class Stored>(Stored) {
 #pragma unroll
         for (int index = 0; index < at_once; ++index) {
-          const auto at = [&](int place) { return load_run<1>(p.input.template as<Stored>() + start_of(index) + places[place])[0]; };
+          const auto at = [&](int place) {
+            return load_run<1>(p.input.template as<Stored>() + start_of(index) + places[place])[0];
+          };
           pivots[index] = median(at(0), at(1), at(2));
         }
       });
@@ -122,7 +129,8 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
       const Quad& own = sums[index / Runs];
       const float offset = p.centres ? own[of_x] * share : 0;
       const float shift = p.centres ? own[of_g] * share : 0;
-      const float reciprocal = sycl::rsqrt(greater(own[of_squares] * share - offset * offset, 0.0F) + p.epsilon);
+      const float reciprocal =
+          sycl::rsqrt(greater(own[of_squares] * share - offset * offset, 0.0F) + p.epsilon);
       const float stretch = (own[of_products] * share - offset * shift) * reciprocal;
       Octet result = raw[index][2].floats(p.addend.type);
 #pragma unroll
@@ -146,7 +154,9 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
       Octet& sums = columns[index / 3][index % 3];
       sum_over_teams(sums, item, p.team_size);
       if (team == 0 && is_inside(index / 3))
-        store_run(p.partial + (std::int64_t{item.group()} * 3 + index % 3) * p.columns + column_of(index / 3), sums);
+        store_run(p.partial + (std::int64_t{item.group()} * 3 + index % 3) * p.columns +
+                      column_of(index / 3),
+                  sums);
     }
   }
 }
@@ -167,7 +177,8 @@ void run(const CrossEntropy<Width>& p, const WorkItem& item) {
       std::array<Floats<Width>, in_flight> x;
 #pragma unroll
       for (int index = 0; index < in_flight; ++index) {
-        x[index] = load_run<Width>(p.logits.template as<Stored>() + start + sycl::min(first + index * stride, p.columns - Width));
+        x[index] = load_run<Width>(p.logits.template as<Stored>() + start +
+                                   sycl::min(first + index * stride, p.columns - Width));
       }
       const float before = top;
 #pragma unroll

@@ -34,7 +34,8 @@ std::vector<View> give_vectors(Lowering& lowering, const PixelSchedule& schedule
   Emitter& emit = lowering.emitter();
   std::vector<View> vectors;
   for (std::size_t index = first; index < end; ++index) {
-    lowering.give_item(index, vectors.emplace_back(emit.allocate(DType::float32, {schedule.channels})));
+    lowering.give_item(index,
+                       vectors.emplace_back(emit.allocate(DType::float32, {schedule.channels})));
     if (schedule.rows == 0) ops::copy(emit, ops::zero(emit, DType::float32), vectors.back());
   }
   return vectors;
@@ -51,18 +52,26 @@ View lower_batch_statistics(const ops::BatchStatistics& op, Lowering& lowering) 
   Emitter& emit = lowering.emitter();
   const View image = ops::dense_input(lowering, 0);
   const PixelSchedule schedule = schedule_pixels(image, emit.target(), 3);
-  const std::vector<View> results = give_vectors(lowering, schedule, 0, ops::BatchStatistics::count);
+  const std::vector<View> results =
+      give_vectors(lowering, schedule, 0, ops::BatchStatistics::count);
   if (schedule.rows == 0) return results.front();
   const View partial = emit.allocate(DType::float32, {schedule.parts, 2, schedule.channels});
   emit.launch([=](Binder& bind) {
-    return BatchSums<false>{.schedule = schedule, .input = bind.read(image), .partial = bind.write(partial).as<float>()};
+    return BatchSums<false>{.schedule = schedule,
+                            .input = bind.read(image),
+                            .partial = bind.write(partial).as<float>()};
   });
   emit.launch(
-      [=, operands = read_vectors(lowering, 1), epsilon = op.epsilon, momentum = op.momentum](Binder& bind) {
+      [=, operands = read_vectors(lowering, 1), epsilon = op.epsilon,
+       momentum = op.momentum](Binder& bind) {
         FinishStatistics kernel{.parts = {schedule, bind.read(partial).as<float>()},
-                                .input = bind.read(image), .epsilon = epsilon, .momentum = momentum};
-        std::ranges::transform(operands, kernel.operands.begin(), [&](const View& view) { return bind.read(view).as<float>(); });
-        std::ranges::transform(results, kernel.results.begin(), [&](const View& view) { return bind.write(view).as<float>(); });
+                                .input = bind.read(image),
+                                .epsilon = epsilon,
+                                .momentum = momentum};
+        std::ranges::transform(operands, kernel.operands.begin(),
+                               [&](const View& view) { return bind.read(view).as<float>(); });
+        std::ranges::transform(results, kernel.results.begin(),
+                               [&](const View& view) { return bind.write(view).as<float>(); });
         return kernel;
       },
       {.bytes = static_cast<double>(byte_count(partial.dtype, partial.shape()))});
@@ -79,24 +88,36 @@ View lower_batch_norm_gradient(const ops::BatchNormGradient& op, Lowering& lower
   lowering.give_item(0, of_image);
   if (schedule.rows == 0) return of_image;
 
-  const auto statistics = [given = read_vectors(lowering, ops::BatchNormGradient::first_statistic)](Binder& bind) {
-    const auto at = [&](std::size_t index) { return bind.read(given[index]).as<float>(); };
-    using At = ops::BatchStatistics;
-    return BatchVectors{at(At::mean), at(At::residue), at(At::reciprocal), at(At::scale), at(At::shift)};
-  };
+  const auto statistics =
+      [given = read_vectors(lowering, ops::BatchNormGradient::first_statistic)](Binder& bind) {
+        const auto at = [&](std::size_t index) { return bind.read(given[index]).as<float>(); };
+        using At = ops::BatchStatistics;
+        return BatchVectors{at(At::mean), at(At::residue), at(At::reciprocal), at(At::scale),
+                            at(At::shift)};
+      };
   const bool is_rectified = op.is_rectified;
   const View partial = emit.allocate(DType::float32, {schedule.parts, 2, schedule.channels});
   const View line = emit.allocate(DType::float32, {2, schedule.channels});
   emit.launch([=](Binder& bind) {
-    return BatchSums<true>{schedule, bind.read(image), bind.read(seed), statistics(bind), is_rectified, bind.write(partial).as<float>()};
+    return BatchSums<true>{schedule,         bind.read(image), bind.read(seed),
+                           statistics(bind), is_rectified,     bind.write(partial).as<float>()};
   });
   emit.launch([=](Binder& bind) {
-    return FinishBatchGradient{{schedule, bind.read(partial).as<float>()}, statistics(bind),
-                               bind.write(results[0]).as<float>(), bind.write(results[1]).as<float>(), bind.write(line).as<float>()};
+    return FinishBatchGradient{{schedule, bind.read(partial).as<float>()},
+                               statistics(bind),
+                               bind.write(results[0]).as<float>(),
+                               bind.write(results[1]).as<float>(),
+                               bind.write(line).as<float>()};
   });
   if (!lowering.needs_item(0)) return of_image;
   emit.launch([=](Binder& bind) {
-    return BatchGradient{schedule, bind.read(image), bind.read(seed), statistics(bind), is_rectified, bind.read(line).as<float>(), bind.write(of_image)};
+    return BatchGradient{schedule,
+                         bind.read(image),
+                         bind.read(seed),
+                         statistics(bind),
+                         is_rectified,
+                         bind.read(line).as<float>(),
+                         bind.write(of_image)};
   });
   return of_image;
 }

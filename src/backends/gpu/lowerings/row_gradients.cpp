@@ -33,15 +33,22 @@ View launch_norm_runs(const NormGradient& op, Lowering& lowering, const View& re
   Emitter& emit = lowering.emitter();
   const Target& target = emit.target();
   const std::int32_t columns = to_int32(result.shape().back());
-  Kernel outline{.rows = to_int32(result.layout.size() / columns), .columns = columns, .centres = op.centres, .epsilon = op.epsilon};
-  outline.team_size = round_up(ceil_div(columns, Runs * octet), std::ranges::max(target.sub_group_sizes));
+  Kernel outline{.rows = to_int32(result.layout.size() / columns),
+                 .columns = columns,
+                 .centres = op.centres,
+                 .epsilon = op.epsilon};
+  outline.team_size =
+      round_up(ceil_div(columns, Runs * octet), std::ranges::max(target.sub_group_sizes));
   outline.teams = max_group_size / outline.team_size;
   const int rounds = ceil_div(outline.rows, outline.teams * Kernel::rows_at_once);
-  const int most = SumsColumns ? std::max<int>(2 * target.compute_units, ceil_div<int>(rounds, ops::Reducer::max_chain)) : rounds;
+  const int most = SumsColumns ? std::max<int>(2 * target.compute_units,
+                                               ceil_div<int>(rounds, ops::Reducer::max_chain))
+                               : rounds;
   outline.groups = ceil_div(rounds, ceil_div(rounds, most));
 
   View partial = emit.allocate(DType::float32, {SumsColumns ? outline.groups : 0, 3, columns});
-  const auto addend = lowering.operands().size() > 3 ? std::optional(ops::dense_input(lowering, 3)) : std::nullopt;
+  const auto addend =
+      lowering.operands().size() > 3 ? std::optional(ops::dense_input(lowering, 3)) : std::nullopt;
   emit.launch([=, input = ops::dense_input(lowering, 0), seed = ops::dense_input(lowering, 1),
                scale = ops::dense_input(lowering, 2, DType::float32)](Binder& bind) {
     Kernel kernel = outline;
@@ -68,15 +75,18 @@ View lower_norm_gradient(const NormGradient& op, Lowering& lowering) {
   Emitter& emit = lowering.emitter();
   View result = emit.allocate(lowering.storage(), ir::to_extents(lowering.operands()[0].shape));
   lowering.give_item(NormGradient::of_input, result);
-  constexpr std::array vectors{NormGradient::of_scale, NormGradient::of_bias, NormGradient::input_sums};
+  constexpr std::array vectors{NormGradient::of_scale, NormGradient::of_bias,
+                               NormGradient::input_sums};
   const bool has_rows = result.layout.size() > 0;
   if (std::ranges::none_of(vectors, [&](auto index) { return lowering.needs_item(index); })) {
     if (has_rows) launch_norm_gradient<false>(op, lowering, result);
     return result;
   }
   const std::int64_t columns = result.shape().back();
-  const View sums = has_rows ? ops::launch_reduction(emit, {}, launch_norm_gradient<true>(op, lowering, result), {0}, DType::float32, DType::float32)
-                             : ops::zero(emit, DType::float32, {3, columns});
+  const View sums =
+      has_rows ? ops::launch_reduction(emit, {}, launch_norm_gradient<true>(op, lowering, result),
+                                       {0}, DType::float32, DType::float32)
+               : ops::zero(emit, DType::float32, {3, columns});
   for (std::int64_t offset = 0; const auto index : vectors) {
     lowering.give_item(index, sums.with({{columns}, {1}, sums.layout.offset + offset}));
     offset += columns;
@@ -88,10 +98,12 @@ View lower_norm_gradient(const NormGradient& op, Lowering& lowering) {
 const ir::Node* norm_gradient_under(const ir::Graph& graph, const ir::Node& node) {
   const auto* item = node.as<ir::Item>();
   const bool is_first = item != nullptr && item->index == NormGradient::of_input;
-  return is_first && graph[node.inputs[0]].as<NormGradient>() != nullptr ? &graph[node.inputs[0]] : nullptr;
+  return is_first && graph[node.inputs[0]].as<NormGradient>() != nullptr ? &graph[node.inputs[0]]
+                                                                         : nullptr;
 }
 
-/// Takes in the gradient of a residual connection around the norm, and the sum for a bias before it.
+/// Takes in the gradient of a residual connection around the norm, and the sum for a bias before
+/// it.
 ir::Graph fuse_norm_gradients(const ir::Graph& graph, Precision /*precision*/) {
   const std::vector<int> uses = graph.use_counts();
   std::map<ir::NodeId, ir::NodeId> addends;  // By the gradient's node.
@@ -134,12 +146,16 @@ View lower_cross_entropy(const ops::CrossEntropy& /*op*/, Lowering& lowering) {
     lowering.give_item(index++, result = emit.allocate(DType::float32, {rows, 1}));
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
     emit.launch([=, classes = ops::dense_input(lowering, 1, DType::float32)](Binder& bind) {
-      const auto at = [&](std::size_t index) { return bind.write(results[index]).template as<float>(); };
-      return Kernel{bind.read(logits), bind.read(classes).as<float>(), {at(0), at(1), at(2)}, rows, columns};
+      const auto at = [&](std::size_t index) {
+        return bind.write(results[index]).template as<float>();
+      };
+      return Kernel{
+          bind.read(logits), bind.read(classes).as<float>(), {at(0), at(1), at(2)}, rows, columns};
     });
   };
   if (rows > 0)
-    columns % octet == 0 ? launch(KernelList<CrossEntropy<octet>>{}) : launch(KernelList<CrossEntropy<1>>{});
+    columns % octet == 0 ? launch(KernelList<CrossEntropy<octet>>{})
+                         : launch(KernelList<CrossEntropy<1>>{});
   return results.front();
 }
 

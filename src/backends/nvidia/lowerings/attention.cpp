@@ -187,15 +187,18 @@ void launch_attention_gradient(Emitter& emit, const ops::PendingAttentionGradien
       emit.allocate(DType::float32, {p.batches, p.queries, sizeof(RowSummary) / sizeof(float)});
   emit.launch(
       [=](Binder& bind) {
-        return gpu::AttentionGradient<T, Panels, false>{pending(bind, 0, 1),
-            ops::describe_matrices(result.layout, bind.read(result).data),
-                                                        bind.write(summaries).as<RowSummary>()};
+        return gpu::AttentionGradient<T, Panels, false>{
+            pending(bind, 0, 1), ops::describe_matrices(result.layout, bind.read(result).data),
+            bind.write(summaries).as<RowSummary>()};
       },
       pending.forward.work(2, 1));
   emit.launch(
       [=](Binder& bind) {
         return gpu::AttentionGradient<T, Panels, true>{
-            pending(bind, 1, 3), {}, const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>()), heads};
+            pending(bind, 1, 3),
+            {},
+            const_cast<RowSummary*>(bind.read(summaries).as<RowSummary>()),
+            heads};
       },
       pending.forward.work(1, 1));
 }
@@ -209,7 +212,8 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
   const DType type = lowering.factor_type();
   const ops::RowFormat format = gpu::aligned_rows(type);
   const auto launch = [&](const ops::PendingAttentionGradient& pending) {
-    const View result = format.convert(lowering.emitter(), lowering.input(lowering.operands().size() - 2), type);
+    const View result =
+        format.convert(lowering.emitter(), lowering.input(lowering.operands().size() - 2), type);
     const std::int32_t heads = op.sums_heads ? to_int32(result.shape().end()[-3]) : 1;
     visit_head(type, pending.forward.outline,
                [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {

@@ -141,7 +141,8 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .splits = tiling.splits,
                    .stores_boxes = has_aligned_rows(p, c),
                    .gate = tiling.gate,
- .across = tiling.across, .companion = tiling.companion};
+                   .across = tiling.across,
+                   .companion = tiling.companion};
   const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
@@ -184,10 +185,12 @@ double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
   const double step =
       std::max(area / 32, 2.3 * rows + 0.41 * columns + 20) + 0.46 * (rows + columns);
   const double products = step * ceil_div(count_steps(product), tiling.splits);
-  const double ending =
-      1500 +
-      area / 128 *
-          (product.epilogue.has_costly_activation() || tiling.companion != gpu::Companion::none || bytes_of(product.c.value()) == 1 ? 22 : 10);
+  const double ending = 1500 + area / 128 *
+                                   (product.epilogue.has_costly_activation() ||
+                                            tiling.companion != gpu::Companion::none ||
+                                            bytes_of(product.c.value()) == 1
+                                        ? 22
+                                        : 10);
 
   const std::int64_t groups = count_tiles(p, tiling) * tiling.splits;
   const auto waves = static_cast<double>(ceil_div<std::int64_t>(groups, target.compute_units));
@@ -235,7 +238,8 @@ TensorMap map_windows(Source image, const Window& window, std::int64_t channels,
 gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
   gpu::HopperProduct product{.problem = p, .schedule = s};
   if (p.windowed) {
-    product.a = map_windows(p.a, p.window, std::int64_t{p.depth} * p.batches, p.a_row_stride, p.m, s.rows);
+    product.a =
+        map_windows(p.a, p.window, std::int64_t{p.depth} * p.batches, p.a_row_stride, p.m, s.rows);
     product.b = map_matrices(p.b, {p.depth, std::int64_t{p.n} * p.batches, p.window.taps()},
                              p.b_row_stride, p.depth, s.columns);
   } else {
@@ -258,9 +262,10 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
 using Completion = std::function<void(gpu::HopperProduct&, Binder&)>;
 
 template <int... Bands, int... Columns, bool OfBytes, bool ForTraining>
-void launch_instance(Emitter& emit, const PendingProduct& product, const HopperSchedule& s,
-                     const Completion& complete,
-                     KernelList<gpu::HopperGemm<Bands, Columns, OfBytes, ForTraining>...> /*instances*/) {
+void launch_instance(
+    Emitter& emit, const PendingProduct& product, const HopperSchedule& s,
+    const Completion& complete,
+    KernelList<gpu::HopperGemm<Bands, Columns, OfBytes, ForTraining>...> /*instances*/) {
   const int bands = s.rows / HopperSchedule::band_rows / (s.in_turns ? 1 : s.warpgroups);
   const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
     emit.launch(
@@ -285,8 +290,8 @@ bool suits_bytes(const PendingProduct& product, const HopperTiling& tiling) {
 
 /// The tilings that can compute a product that `can_copy`, with the likely fastest first.
 /// They all have the gate, the reading and the companion of `like`.
-std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, const HopperTiling& like,
-                                              const Target& target) {
+std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product,
+                                              const HopperTiling& like, const Target& target) {
   std::vector<HopperTiling> found;
   const ProductProblem& p = product.outline;
   const Activation::Kind gate = like.gate;
@@ -305,7 +310,9 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product, con
       if (s.residual_steps >= s.stages.value()) continue;
     }
     found.push_back(tiling);
-    if (has_bytes || tiling.in_turns || tiling.companion != gpu::Companion::none || std::max(tiling.rows, tiling.columns) > 128) continue;
+    if (has_bytes || tiling.in_turns || tiling.companion != gpu::Companion::none ||
+        std::max(tiling.rows, tiling.columns) > 128)
+      continue;
     const std::int64_t tiles = count_tiles(p, tiling);
     const int capacity = target.compute_units * (tiling.is_light ? 2 : 1);
     for (tiling.splits = 2;
@@ -366,7 +373,8 @@ void launch_for_training(Emitter& emit, const PendingProduct& product, const Hop
   constexpr int side = HopperSchedule::band_rows;
   const auto complete = [traits, depth](gpu::HopperProduct& kernel, Binder& bind) {
     const ProductProblem& p = kernel.problem;
-    if (traits.across == gpu::Across::both) kernel.a = map_matrices(p.a, {p.m, depth, 1}, p.a_row_stride, 0, side);
+    if (traits.across == gpu::Across::both)
+      kernel.a = map_matrices(p.a, {p.m, depth, 1}, p.a_row_stride, 0, side);
     if (traits.window) {
       kernel.b = map_windows(p.b, *traits.window, traits.channels, p.b_row_stride, depth, side);
       kernel.b_window = *traits.window;
@@ -376,9 +384,10 @@ void launch_for_training(Emitter& emit, const PendingProduct& product, const Hop
     }
     if (const auto& view = traits.companion_view) {
       const bool is_written = traits.companion == gpu::Companion::linear;
-      kernel.companion = map_matrices(is_written ? Source{bind.write(*view).data, view->dtype} : bind.read(*view),
-                                      {p.n, p.m, 1}, p.c_row_stride, 0,
-                                      is_written ? HopperSchedule::slab_rows : kernel.schedule.rows);
+      kernel.companion =
+          map_matrices(is_written ? Source{bind.write(*view).data, view->dtype} : bind.read(*view),
+                       {p.n, p.m, 1}, p.c_row_stride, 0,
+                       is_written ? HopperSchedule::slab_rows : kernel.schedule.rows);
     }
   };
   launch_instance(emit, product, schedule_of(product, tiling, emit.target()), complete,
@@ -405,10 +414,12 @@ std::vector<HopperTiling> list_outer_tilings(const PendingProduct& product, cons
   shapes.insert(shapes.end(), {{.rows = 64, .columns = 192}, {.rows = 64, .columns = 256}});
   std::multimap<double, HopperTiling> by_time;
   const auto consider = [&](HopperTiling tiling, std::int64_t parts) {
-    const PendingProduct split = in_parts(product, to_int32(std::clamp<std::int64_t>(parts, 1, max_elements / p.m / p.n)));
+    const PendingProduct split =
+        in_parts(product, to_int32(std::clamp<std::int64_t>(parts, 1, max_elements / p.m / p.n)));
     tiling.parts = split.outline.batches;
     tiling.across = gpu::Across::both;
-    const double sums = tiling.parts > 1 ? launch_cycles + 1.0 * tiling.parts * p.m * p.n / sums_per_cycle : 0;
+    const double sums =
+        tiling.parts > 1 ? launch_cycles + 1.0 * tiling.parts * p.m * p.n / sums_per_cycle : 0;
     if (std::ranges::none_of(by_time, [&](const auto& entry) { return entry.second == tiling; }))
       by_time.emplace(estimate_time(split, tiling, target) + sums, tiling);
   };
@@ -418,7 +429,8 @@ std::vector<HopperTiling> list_outer_tilings(const PendingProduct& product, cons
       consider(tiling, waves * target.compute_units / count_tiles(p, tiling));
   }
   std::vector<HopperTiling> found;
-  for (const auto& [time, tiling] : by_time | std::views::take(max_methods)) found.push_back(tiling);
+  for (const auto& [time, tiling] : by_time | std::views::take(max_methods))
+    found.push_back(tiling);
   return found;
 }
 
@@ -431,23 +443,29 @@ bool fits_tensor_map(const Window& window) {
   return window.is_flat() && fits_corners(window.x) && fits_corners(window.y);
 }
 
-void launch_training_product(Emitter& emit, const PendingProduct& product, const TrainingTraits& traits) {
+void launch_training_product(Emitter& emit, const PendingProduct& product,
+                             const TrainingTraits& traits) {
   constexpr std::array readings{"halves in training", "halves, b across"};
   constexpr std::array companions{"", ", kept", ", by a ReLU's slope", ", by GELU's slope"};
   const HopperTiling tiling = emit.choose(
-      ops::describe(product.outline, concat(readings.at(static_cast<int>(traits.across)), companions.at(static_cast<int>(traits.companion)))),
-      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion}, emit.target()));
+      ops::describe(product.outline, concat(readings.at(static_cast<int>(traits.across)),
+                                            companions.at(static_cast<int>(traits.companion)))),
+      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion},
+                          emit.target()));
   launch_for_training(emit, product, tiling, traits, product.outline.depth);
 }
 
-View launch_outer_product(Emitter& emit, PendingProduct product, const TrainingTraits& traits, DType storage) {
+View launch_outer_product(Emitter& emit, PendingProduct product, const TrainingTraits& traits,
+                          DType storage) {
   const ProductProblem whole = product.outline;
   product.c = View{.dtype = storage};
-  const HopperTiling tiling = emit.choose(
-      concat(ops::describe(whole, "halves, both across"), traits.window ? ", window " + ops::describe(*traits.window) : ""),
-      list_outer_tilings(product, emit.target()));
+  const HopperTiling tiling =
+      emit.choose(concat(ops::describe(whole, "halves, both across"),
+                         traits.window ? ", window " + ops::describe(*traits.window) : ""),
+                  list_outer_tilings(product, emit.target()));
   product = in_parts(product, tiling.parts);
-  product.c = emit.allocate(tiling.parts > 1 ? DType::float32 : storage, {tiling.parts, whole.m, whole.n});
+  product.c =
+      emit.allocate(tiling.parts > 1 ? DType::float32 : storage, {tiling.parts, whole.m, whole.n});
   launch_for_training(emit, product, tiling, traits, whole.depth);
   return *product.c;
 }
@@ -458,9 +476,10 @@ void launch_byte_product(Emitter& emit, const PendingProduct& product, const Pen
   const HopperTiling tiling = emit.choose(
       ops::describe(product.outline, concat(product.b.dtype, " to ", product.c.value().dtype)),
       list_hopper_tilings(product, {}, emit.target()));
-  launch_instance(emit, product, schedule_of(product, tiling, emit.target()),
- [bytes](gpu::HopperProduct& kernel, Binder& bind) { kernel.bytes = bytes(bind); },
-                  gpu::hopper_byte_gemms{});
+  launch_instance(
+      emit, product, schedule_of(product, tiling, emit.target()),
+      [bytes](gpu::HopperProduct& kernel, Binder& bind) { kernel.bytes = bytes(bind); },
+      gpu::hopper_byte_gemms{});
 }
 
 }  // namespace syclone::nvidia

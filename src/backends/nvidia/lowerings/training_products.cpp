@@ -36,7 +36,8 @@ View read_left(Lowering& lowering) {
   const std::int64_t depth = given.shape().back();
   const Extents shape{given.layout.size() / depth, depth};
   const auto rows = given.layout.reshaped(shape);
-  if (rows && rows->strides[0] >= depth && rows->strides[0] % half_run == 0) return given.with(*rows);
+  if (rows && rows->strides[0] >= depth && rows->strides[0] % half_run == 0)
+    return given.with(*rows);
   const View dense = ops::make_dense(lowering.emitter(), given, type);
   return dense.with(dense.layout.reshaped(shape).value());
 }
@@ -45,14 +46,16 @@ View read_left(Lowering& lowering) {
 void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const View& result,
                    TrainingTraits traits) {
   const View a = read_left(lowering);
-  View b = lowering.prepared_matrix(1, "halves as they lie", [type = lowering.factor_type()](Emitter& emit, const View& view) {
-    const View matrix = view.with({{view.shape().front(), view.shape().back()},
-                                   {view.layout.strides.front(), view.layout.strides.back()}, view.layout.offset});
-    const bool is_turned = matrix.layout.strides[0] == 1;
-    View rows = gpu::align_rows(emit, is_turned ? ops::turned(matrix) : matrix, type);
-    if (rows.layout.strides[0] < rows.shape()[1]) rows = gpu::stage(emit, rows, type);
-    return is_turned ? ops::turned(rows) : rows;
-  });
+  View b = lowering.prepared_matrix(
+      1, "halves as they lie", [type = lowering.factor_type()](Emitter& emit, const View& view) {
+        const View matrix = view.with({{view.shape().front(), view.shape().back()},
+                                       {view.layout.strides.front(), view.layout.strides.back()},
+                                       view.layout.offset});
+        const bool is_turned = matrix.layout.strides[0] == 1;
+        View rows = gpu::align_rows(emit, is_turned ? ops::turned(matrix) : matrix, type);
+        if (rows.layout.strides[0] < rows.shape()[1]) rows = gpu::stage(emit, rows, type);
+        return is_turned ? ops::turned(rows) : rows;
+      });
   if (lowering.operands()[1].rank() > 2) b = ops::turned(b);
   traits.across = b.layout.strides[1] == 1 ? Across::b : Across::neither;
   ProductProblem p;
@@ -64,11 +67,12 @@ void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const 
   launch_training_product(lowering.emitter(), {p, a, b, result, {lowering, epilogue}}, traits);
 }
 
-std::optional<View> multiply_by_shared_matrix(Lowering& lowering, const ops::EpilogueSpec& epilogue) {
+std::optional<View> multiply_by_shared_matrix(Lowering& lowering,
+                                              const ops::EpilogueSpec& epilogue) {
   constexpr std::int64_t min_rows = 32;  // Fewer have kernels of their own.
   const ir::Dims& right = lowering.operands()[1].shape;
-  if (!lowering.facts(1).is_read_both_ways || !is_half(lowering.factor_type()) || epilogue.quantization ||
-      !std::ranges::all_of(right, has_whole_runs) ||
+  if (!lowering.facts(1).is_read_both_ways || !is_half(lowering.factor_type()) ||
+      epilogue.quantization || !std::ranges::all_of(right, has_whole_runs) ||
       element_count(lowering.shape()) < min_rows * right.back().value())
     return std::nullopt;
   View result = lowering.allocate_result();
@@ -85,50 +89,59 @@ std::optional<View> sum_outer_products(Emitter& emit, const ops::OuterFactors& f
   };
   const std::int32_t channels = to_int32(round_up(factors.b.shape().back(), half_run));
   // The copy engine pads each tap to whole panels, which wastes work on few channels.
-  if (!is_half(type) || factors.scale != 1 || !is_one_matrix(factors.a) || !is_one_matrix(factors.b) ||
+  if (!is_half(type) || !is_one_matrix(factors.a) || !is_one_matrix(factors.b) ||
       (factors.window && (!fits_tensor_map(*factors.window) || 2 * channels < panel)))
     return std::nullopt;
   const View a = gpu::align_rows(emit, factors.a, type);
   const View b = gpu::align_rows(emit, factors.b, type);
   ProductProblem p;
   p.m = to_int32(factors.a.shape().back());
-  p.n = p.c_row_stride = factors.window ? factors.window->taps() * round_up(channels, panel) : channels;
+  p.n = p.c_row_stride =
+      factors.window ? factors.window->taps() * round_up(channels, panel) : channels;
   p.depth = to_int32(a.shape().end()[-2]);
   p.a_row_stride = to_int32(a.layout.strides.end()[-2]);
   p.b_row_stride = to_int32(b.layout.strides.end()[-2]);
-  const View sums = launch_outer_product(emit, {p, a, b, std::nullopt, {std::nullopt, std::nullopt}},
+  const View sums = launch_outer_product(
+      emit, {p, a, b, std::nullopt, ops::PendingEpilogue(factors.scale)},
       {.across = Across::both, .window = factors.window, .channels = channels}, storage);
   return sums.with(Layout::dense({sums.shape()[0], 1, p.m, p.n}));
 }
 
-/// A `MatMul` by a matrix or a convolution of one tap, with a companion. One that is read is the last
-/// operand. One that is written is a second result.
+/// A `MatMul` by a matrix or a convolution of one tap, with a companion. One that is read is the
+/// last operand. One that is written is a second result.
 struct AccompaniedProduct final : ops::Product {
-  AccompaniedProduct(const ops::EpilogueSpec& epilogue, Companion companion) : Product(epilogue), companion(companion) {}
+  AccompaniedProduct(const ops::EpilogueSpec& epilogue, Companion companion)
+      : Product(epilogue), companion(companion) {}
 
   [[nodiscard]] ir::OpPtr with(const ops::EpilogueSpec& other) const override {
     return std::make_shared<AccompaniedProduct>(other, companion);
   }
-  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override { return rank > 2 ? 0 : 1; }
+  [[nodiscard]] std::int64_t column_axis(std::int64_t rank) const override {
+    return rank > 2 ? 0 : 1;
+  }
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     ir::Type type{operands[0].dtype, operands[0].shape};
     type.shape.back() = operands[1].shape[column_axis(operands[1].rank())];
-    return companion == Companion::linear ? ir::Type{.dtype = type.dtype, .items = {type, type}} : type;
+    return companion == Companion::linear ? ir::Type{.dtype = type.dtype, .items = {type, type}}
+                                          : type;
   }
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
     const bool is_written = companion == Companion::linear;
-    const Extents shape = is_written ? ir::to_extents(lowering.type().items[0].shape) : lowering.shape();
+    const Extents shape =
+        is_written ? ir::to_extents(lowering.type().items[0].shape) : lowering.shape();
     View result = emit.allocate(lowering.storage(), shape);
     const View other = is_written ? emit.allocate(lowering.factor_type(), shape)
-                                  : ops::dense_input(lowering, lowering.operands().size() - 1, lowering.factor_type());
+                                  : ops::dense_input(lowering, lowering.operands().size() - 1,
+                                                     lowering.factor_type());
     if (is_written) {
       lowering.give_item(0, result);
       lowering.give_item(1, other);
     }
-    if (result.layout.size() > 0) multiply_rows(lowering, epilogue, result, {.companion = companion, .companion_view = other});
+    if (result.layout.size() > 0)
+      multiply_rows(lowering, epilogue, result, {.companion = companion, .companion_view = other});
     return result;
   }
 
@@ -154,13 +167,16 @@ ir::Graph fuse_slopes(const ir::Graph& graph) {
     if (op == nullptr || (op->fn != Fn::when && op->fn != Fn::mul)) return {};
     const ir::Value seed = site.operands()[1];
     if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node())) return {};
-    const ir::Value x = op->fn == Fn::when ? site.operands()[0] : ops::find_gelu_of(site.operands()[0]);
-    if (!x || x.type() != seed.type() || (op->fn == Fn::when && !ops::is(x, Fn::maximum))) return {};
+    const ir::Value x =
+        op->fn == Fn::when ? site.operands()[0] : ops::find_gelu_of(site.operands()[0]);
+    if (!x || x.type() != seed.type() || (op->fn == Fn::when && !ops::is(x, Fn::maximum)))
+      return {};
     ir::Values operands = seed.inputs();
     operands.push_back(x);
     seed.graph().set_origin(seed.node().origin);
-    return ir::make<AccompaniedProduct>(operands, seed.as<ops::Product>()->epilogue,
-                                        op->fn == Fn::when ? Companion::relu_slope : Companion::gelu_slope);
+    return ir::make<AccompaniedProduct>(
+        operands, seed.as<ops::Product>()->epilogue,
+        op->fn == Fn::when ? Companion::relu_slope : Companion::gelu_slope);
   });
 }
 
@@ -170,16 +186,19 @@ ir::Graph fuse_kept_gelus(const ir::Graph& graph) {
   std::map<ir::NodeId, ir::Value> activated;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const auto* op = graph[id].as<ops::Elementwise>();
-    if (uses[id] > 0 && op != nullptr && op->fn == Fn::gelu && can_have_companion(graph, graph[graph[id].inputs[0]]))
+    if (uses[id] > 0 && op != nullptr && op->fn == Fn::gelu &&
+        can_have_companion(graph, graph[graph[id].inputs[0]]))
       activated.try_emplace(graph[id].inputs[0]);
   }
   return passes::rewrite(graph, [&](const passes::Site& site) -> ir::Value {
     if (const auto* op = site.node().as<ops::Elementwise>(); op != nullptr && op->fn == Fn::gelu)
-      return activated.contains(site.node().inputs[0]) ? activated.at(site.node().inputs[0]) : ir::Value();
+      return activated.contains(site.node().inputs[0]) ? activated.at(site.node().inputs[0])
+                                                       : ir::Value();
     if (!activated.contains(site.id())) return {};
     ops::EpilogueSpec epilogue = site.node().as<ops::Product>()->epilogue;
     epilogue.activation = {Activation::Kind::gelu};
-    const ir::Values results = results_of(ir::make<AccompaniedProduct>(site.operands(), epilogue, Companion::linear));
+    const ir::Values results =
+        results_of(ir::make<AccompaniedProduct>(site.operands(), epilogue, Companion::linear));
     activated.at(site.id()) = results[0];
     return results[1];
   });

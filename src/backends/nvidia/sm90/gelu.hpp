@@ -31,7 +31,8 @@ inline float quick_gelu(float x) {
 inline float quick_gelu_slope(float x) {
   constexpr float log_peak = -1.325748F;  // log2 φ(0)
   const float tail = normal_tail(sycl::fmin(sycl::fabs(x), max_gelu_tail));
-  const float density = nvidia::power_of_two(sycl::fma(x * x, -std::numbers::log2e_v<float> / 2, log_peak));
+  const float density =
+      nvidia::power_of_two(sycl::fma(x * x, -std::numbers::log2e_v<float> / 2, log_peak));
   return sycl::fma(x, density, x > 0 ? 1 - tail : tail);
 }
 

@@ -445,7 +445,8 @@ class Warp {
   }
 
   void store_floats(int tile) const {
-    visit_float(product_.problem.c.type, [&]<class Stored>(Stored) { store_slabs<Stored>(tile, product_.c); });
+    visit_float(product_.problem.c.type,
+                [&]<class Stored>(Stored) { store_slabs<Stored>(tile, product_.c); });
   }
 
   template <class Pack>
@@ -481,11 +482,13 @@ void run(const HopperGemm<Bands, Columns, OfBytes, ForTraining>& kernel, const W
     hopper::prefetch_map(kernel.b);
     if (schedule.stores_boxes) hopper::prefetch_map(kernel.c);
     if (share.residual_steps > schedule.slope_steps) hopper::prefetch_map(kernel.residual);
-    if (ForTraining && schedule.companion != Companion::none) hopper::prefetch_map(kernel.companion);
+    if (ForTraining && schedule.companion != Companion::none)
+      hopper::prefetch_map(kernel.companion);
     ring.initialize();
   }
   item.barrier();
-  if (!ForTraining && warp < schedule.warps()) prefetch_weights(kernel.problem, item, schedule.warps() * warp_size);
+  if (!ForTraining && warp < schedule.warps())
+    prefetch_weights(kernel.problem, item, schedule.warps() * warp_size);
   WorkItem::await_inputs();
 
   if (warp < schedule.warps()) {

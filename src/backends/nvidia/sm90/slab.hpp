@@ -39,7 +39,7 @@ class Slab {
 #pragma unroll
         for (int index = 0; index < 4; ++index)
           combine(sums + first, index,
-              convert_run<float>(sycl::bit_cast<Run<Stored, 2>>(pairs[index])));
+                  convert_run<float>(sycl::bit_cast<Run<Stored, 2>>(pairs[index])));
       }
     }
   }

@@ -37,8 +37,9 @@ class Blocks {
     fetch<ByKey>(first_batch(), first_row_, stage(2));
   }
 
-  /// Calls `body(scores, slopes, others, summaries, mask)` for each block that has any weight, whose
-  /// two matrices are at `others`. `mask()` zeroes the slopes of the scores that were filled in. The score of a key that is out of range is minus infinity.
+  /// Calls `body(scores, slopes, others, summaries, mask)` for each block that has any weight,
+  /// whose two matrices are at `others`. `mask()` zeroes the slopes of the scores that were filled
+  /// in. The score of a key that is out of range is minus infinity.
   template <class Body>
   void sweep(const Body& body) const {
     const KeyRange range = columns();
@@ -55,11 +56,14 @@ class Blocks {
       Panel slopes{};  // Until they are computed, it holds the bias.
       Panel scores = score<T, Panels>(stage(2), stage(current), item_, [&] {
         if (next_batch < end_batch) fetch_others(next_batch, next, current ^ 1);
-        if (p_.bias.data) alter(p_.bias, batch, first, slopes, [](float, float bias) { return bias; });
+        if (p_.bias.data)
+          alter(p_.bias, batch, first, slopes, [](float, float bias) { return bias; });
       });
       adjust(batch, first, scores, slopes);
-      slopes = score<T, Panels>(stage(2) + matrix_chunks, stage(current) + matrix_chunks, item_, [] {});
-      body(scores, slopes, stage(current), summaries(current), [&] { mask_slopes(batch, first, slopes); });
+      slopes =
+          score<T, Panels>(stage(2) + matrix_chunks, stage(current) + matrix_chunks, item_, [] {});
+      body(scores, slopes, stage(current), summaries(current),
+           [&] { mask_slopes(batch, first, slopes); });
       batch = next_batch;
       first = next;
     }
@@ -106,7 +110,10 @@ class Blocks {
     const int own = first_row_ - alignment_.start;
     if (first_row_ >= alignment_.keys) return {0, 0};
     return {scoring.is_causal ? sycl::max(own, 0) : 0,
-            scoring.window < 0 ? p_.queries : static_cast<int>(sycl::clamp<std::int64_t>(std::int64_t{own} + block - 1 + scoring.window, 0, p_.queries))};
+            scoring.window < 0
+                ? p_.queries
+                : static_cast<int>(std::clamp<std::int64_t>(
+                      std::int64_t{own} + block - 1 + scoring.window, 0, p_.queries))};
   }
 
   template <bool OfKeys>
@@ -122,8 +129,10 @@ class Blocks {
   void fetch_others(int batch, int first, int index) const {
     const int query = first + item_.thread();
     if (ByKey && item_.thread() < block) {
-      Copier::copy(reinterpret_cast<Chunk*>(summaries(index) + item_.thread()),
-                   kernel_.summaries + std::int64_t{batch} * p_.queries + sycl::min(query, p_.queries - 1), query < p_.queries);
+      Copier::copy(
+          reinterpret_cast<Chunk*>(summaries(index) + item_.thread()),
+          kernel_.summaries + std::int64_t{batch} * p_.queries + sycl::min(query, p_.queries - 1),
+          query < p_.queries);
     }
     fetch<!ByKey>(batch, first, stage(index));
   }
@@ -141,7 +150,8 @@ class Blocks {
   }
 
   void fill(int batch, int first, Panel& values, float filler) const {
-    alter(p_.mask, batch, first, values, [&](float x, float kept) { return kept != 0 ? x : filler; });
+    alter(p_.mask, batch, first, values,
+          [&](float x, float kept) { return kept != 0 ? x : filler; });
   }
 
   void mask_slopes(int batch, int first, Panel& slopes) const {
@@ -198,7 +208,8 @@ float mean_slope(const AttentionGradient<T, Panels, false>& kernel, const WorkIt
     const Floats<width> result = load_run<width>(row_in(kernel.result) + inside);
     const Floats<width> seed = load_run<width>(row_in(kernel.problem.seed) + inside);
 #pragma unroll
-    for (int lane = 0; lane < width; ++lane) dot += column == inside ? result[lane] * seed[lane] : 0;
+    for (int lane = 0; lane < width; ++lane)
+      dot += column == inside ? result[lane] * seed[lane] : 0;
   }
   return fold_row(item, dot, [](float a, float b) { return a + b; });
 }
@@ -217,7 +228,8 @@ void run(const AttentionGradient<T, Panels, false>& kernel, const WorkItem& item
   std::array<float, 2> shifts{};
   std::array<float, 2> totals{};
   std::array<Panel, Panels> of_q{};
-  blocks.sweep([&](Panel& scores, Panel& slopes, const Chunk* others, const RowSummary*, const auto& mask) {
+  blocks.sweep([&](Panel& scores, Panel& slopes, const Chunk* others, const RowSummary*,
+                   const auto& mask) {
     std::array<float, 2> highest = tops;
     std::array<float, 2> decays;
     for_each(scores, [&](float x, int half, int) { highest[half] = sycl::fmax(highest[half], x); });
@@ -247,11 +259,14 @@ void run(const AttentionGradient<T, Panels, false>& kernel, const WorkItem& item
     const float total = fold_row(item, totals[half], [](float a, float b) { return a + b; });
     factors[half] = p.scoring.gives_zeros(total) ? 0 : 1 / total;
     if (item.lane() % 4 == 0 && blocks.row(half) < p.queries)
-      kernel.summaries[std::int64_t{batch} * p.queries + blocks.row(half)] = {shifts[half], factors[half], means[half]};
+      kernel.summaries[std::int64_t{batch} * p.queries + blocks.row(half)] = {
+          shifts[half], factors[half], means[half]};
   }
 #pragma unroll
   for (Panel& sums : of_q) {
-    for_each(sums, [&](float& x, int half, int) { x = factors[half] == 0 ? 0 : x * factors[half] * p.scoring.scale; });
+    for_each(sums, [&](float& x, int half, int) {
+      x = factors[half] == 0 ? 0 : x * factors[half] * p.scoring.scale;
+    });
   }
   blocks.store(of_q, kernel.problem.results[0], p.depth);
 }
@@ -262,7 +277,8 @@ void run(const AttentionGradient<T, Panels, true>& kernel, const WorkItem& item)
   const Blocks<T, Panels, true> blocks(kernel, item);
   std::array<Panel, Panels> of_k{};
   std::array<Panel, Panels> of_v{};
-  blocks.sweep([&](Panel& scores, Panel& slopes, const Chunk* others, const RowSummary* summaries, const auto& mask) {
+  blocks.sweep([&](Panel& scores, Panel& slopes, const Chunk* others, const RowSummary* summaries,
+                   const auto& mask) {
     for_each_pair(scores, slopes, [&](float& score, float& slope, int /*half*/, int column) {
       const RowSummary row = summaries[column];
       score = row.factor == 0 ? 0 : exponential(score - row.top) * row.factor;

@@ -18,7 +18,7 @@ struct UpdateRule {
     momentum,
     nesterov,
     adamw,
-    assign,      ///< The variable becomes the scaled gradient.
+    assign,  ///< The variable becomes the scaled gradient.
   };
 
   /// The numbers that change from step to step. A scale that is NaN leaves all as it is.
@@ -127,10 +127,19 @@ struct UpdateMany {
  private:
   template <class Values>
   [[nodiscard]] Update<float, Values> on(const Arrays& own) const {
-    return {rule.kind, rule.momentum, rule.momentum_rest, rule.beta, rule.beta_rest, rule.epsilon,
-            rule.decay, rule.controls, reinterpret_cast<const Values*>(own.gradients),
-            reinterpret_cast<Values*>(own.weights), reinterpret_cast<Values*>(own.means),
-            reinterpret_cast<Values*>(own.squares), 0};
+    return {rule.kind,
+            rule.momentum,
+            rule.momentum_rest,
+            rule.beta,
+            rule.beta_rest,
+            rule.epsilon,
+            rule.decay,
+            rule.controls,
+            reinterpret_cast<const Values*>(own.gradients),
+            reinterpret_cast<Values*>(own.weights),
+            reinterpret_cast<Values*>(own.means),
+            reinterpret_cast<Values*>(own.squares),
+            0};
   }
 };
 

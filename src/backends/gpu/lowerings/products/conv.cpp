@@ -121,12 +121,15 @@ View lower_filter_gradient(const ops::FilterGradient& op, Lowering& lowering) {
     const std::int64_t width = dense.shape().back();
     return dense.with(dense.layout.reshaped({dense.layout.size() / width, width}).value());
   };
-  View sums = ops::launch_outer(
-      emit, {rows(ops::dense_input(lowering, 1)), rows(*lines), window.taps() > 1 ? std::optional(window) : std::nullopt},
-      lowering.type().dtype, lowering.factor_type(), lowering.storage());
+  View sums = ops::launch_outer(emit,
+                                {rows(ops::dense_input(lowering, 1)), rows(*lines),
+                                 window.taps() > 1 ? std::optional(window) : std::nullopt},
+                                lowering.type().dtype, lowering.factor_type(), lowering.storage());
   sums = ops::make_dense(emit, sums, sums.dtype);
   const Extents shape = lowering.shape();
-  return sums.with({shape, {sums.layout.strides[0], shape[3], lines->shape().back() / x.stride, 1}, sums.layout.offset});
+  return sums.with({shape,
+                    {sums.layout.strides[0], shape[3], lines->shape().back() / x.stride, 1},
+                    sums.layout.offset});
 }
 
 [[maybe_unused]] const bool has_conv =
