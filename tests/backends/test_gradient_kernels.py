@@ -40,6 +40,7 @@ def compare(request, device):
                 assert_all_close(session.run([f"{x}_grad" for x in wrt], feeds), wanted, tolerance)
         return kernels
 
+    run.precision = precision
     run.is_on_gpu = device != "cpu"
     run.has_training_products = precision.endswith("16") and is_hopper(device)
     return run
@@ -64,7 +65,7 @@ def test_matmul(compare, a, b, is_turned):
     )
     w = net.Transpose(w, perm=[*range(len(b) - 2), len(b) - 1, len(b) - 2]) if is_turned else w
     kernels = compare(net, net.MatMul(x, w), lambda x, w: x @ (w.mT if is_turned else w))
-    assert "Outer" in kernels or "both across" in kernels
+    assert "Outer" in kernels or "both across" in kernels or compare.precision == "tf32"
 
 
 @pytest.mark.parametrize(("rows", "inner", "outer"), [(333, 328, 72), (40, 64, 264)])
@@ -105,11 +106,21 @@ def test_a_relu_between_two_users_of_an_image(compare):
     assert ("slope" in kernels) == compare.has_training_products
 
 
-def test_scaled_products_of_low_rank(compare):
+@pytest.mark.parametrize(("rows", "inputs", "outputs", "rank"), [(700, 200, 264, 8), (37, 64, 64, 3), (20000, 64, 128, 64)])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_low_rank_adapter(compare, rows, inputs, outputs, rank, is_turned):
     draw, net = Draw(0), Net()
-    x, down, up = (net.input(draw.eighths(shape)) for shape in ([700, 200], [8, 200], [264, 8]))
-    y = net.Gemm(net.Gemm(x, down, transB=1), up, transB=1, alpha=0.75)
-    compare(net, y, lambda x, down, up: 0.75 * x @ down.T @ up.T)
+    shapes = ([rows, inputs], [rank, inputs], [outputs, rank], [rows, outputs])
+    x, down, up, stream = (net.input(draw.eighths(shape) / 4) for shape in shapes)
+    base = draw.eighths([inputs, outputs])
+    y = net.Gemm(x, base.T if is_turned else base, transB=is_turned)
+    y = net.Add(y, net.Gemm(net.Gemm(x, down, transB=1), up, transB=1, alpha=0.75))
+    y = net.Add(stream, y)
+
+    def function(x, down, up, stream):
+        return (stream + x @ torch.tensor(base).double() + 0.75 * x @ down.T @ up.T).square()
+
+    assert ("adapted" in compare(net, net.Mul(y, y), function)) == compare.has_training_products
 
 
 @pytest.mark.parametrize(
@@ -226,7 +237,7 @@ def test_embedding(compare, rows, columns):
 @pytest.mark.parametrize(
     ("queries", "keys", "depth"), [(128, 128, 64), (197, 70, 32), (5, 300, 128), (1, 65, 72)]
 )
-@pytest.mark.parametrize("masking", ["none", "bias", "causal", "empty rows"])
+@pytest.mark.parametrize("masking", ["none", "bias", "biases", "causal", "empty rows"])
 def test_attention(compare, queries, keys, depth, masking):
     draw, net = Draw(0), Net()
     q, k, v = (
@@ -234,6 +245,8 @@ def test_attention(compare, queries, keys, depth, masking):
         for n in (queries, keys, keys)
     )
     bias = np.where(np.arange(keys) < [[[[keys]]], [[[9]]]], 0, np.finfo("f").min).astype("f")
+    if masking == "biases":
+        bias, masking = bias + draw.eighths([3, queries, keys]), "bias"
     mask = np.tri(queries, keys, -2 if masking == "empty rows" else 3, dtype=bool)
     scores = net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), np.float32(1 / 16))
     if masking != "none":

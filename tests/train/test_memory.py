@@ -30,16 +30,16 @@ def test_logits_need_not_all_fit(device, classes):
     model, feeds, labels, weights = language_model(classes)
     all_logits = 4 * ROWS * classes
     trainer = Trainer(
-        model, optimizer=SGD(64), device=device, class_axis=-1, memory_limit=all_logits * 3 // 4
+        model, optimizer=SGD(1024), device=device, class_axis=-1, memory_limit=all_logits * 3 // 4
     )
     first, last = (torch.tensor(x).double().requires_grad_() for x in weights.values())
     logits = ((torch.tensor(feeds["x"]).double() @ first).tanh() @ last / 9).tanh() * 9
     loss = F.cross_entropy(logits.flatten(0, 1), torch.tensor(labels).flatten())
     loss.backward()
     assert trainer.step(feeds, labels) == pytest.approx(loss.item(), 1e-5)
-    for name, tensor in (("first", first), ("last", last)):
+    for name, tensor in (("first", first), ("last", last)):  # Each sums 300 terms that cancel.
         assert_close(
-            weights[name] - trainer.weights()[name], 64 * tensor.grad.float().numpy(), 2e-5
+            weights[name] - trainer.weights()[name], 1024 * tensor.grad.float().numpy(), 1e-4
         )
     # Fewer rows than chunks leave some empty.
     assert np.isfinite(trainer.step({"x": feeds["x"][:1, :2]}, labels[:1, :2]))

@@ -14,9 +14,9 @@ enum class Across : std::uint8_t { neither, b, both };
 /// What a product in training does with one more matrix of halves, in the shape of c.
 enum class Companion : std::uint8_t {
   none,
-  linear,      ///< It gets the results before their activation.
+  gelu,        ///< GELU is applied to the results, and it gets the slopes.
   relu_slope,  ///< The results become zero where it is.
-  gelu_slope,  ///< They are multiplied by GELU's derivative there.
+  kept_slope,  ///< They are multiplied by it.
 };
 
 /// How a `HopperGemm` divides its work, and its local memory: first the stages of a, then those of
@@ -43,6 +43,7 @@ struct HopperSchedule {
   Activation::Kind gate = Activation::Kind::none;  ///< See `ProductTraits`. Needs `stores_boxes`.
   Across across = Across::neither;                 ///< With both, the batches are parts of k.
   Companion companion = Companion::none;
+  bool has_adapter = false;  ///< The last step is of two other factors. Excludes splits.
 
   std::int32_t clusters = 0;
   std::int32_t tiles = 0;
@@ -110,6 +111,8 @@ struct HopperProduct {
   TensorMap c;
   TensorMap residual;
   TensorMap companion;
+  TensorMap adapter_a;
+  TensorMap adapter_b;
   ProductProblem problem;
   HopperSchedule schedule;
   ByteProduct bytes;
@@ -120,7 +123,7 @@ struct HopperProduct {
 };
 
 /// A product on TMA and wgmma, of halves or of floats as tf32, or else `OfBytes`. A warpgroup holds
-/// `Bands` bands of `Columns` sums. Only one `ForTraining` reads across or has a companion.
+/// `Bands` bands of `Columns` sums. Only one `ForTraining` reads across, or has a companion or an adapter.
 template <int Bands, int Columns, bool OfBytes = false, bool ForTraining = false>
 struct HopperGemm : HopperProduct {
   static constexpr bool awaits_inputs_itself = true;
@@ -134,7 +137,7 @@ struct HopperGemm : HopperProduct {
             .local_bytes = schedule.barriers_offset() +
                            schedule.stages.value() * HopperSchedule::stage_barrier_bytes,
             .cluster_size = schedule.splits,
-            .descriptors = ForTraining ? 5 : 4};
+            .descriptors = ForTraining ? 7 : 4};
   }
 };
 

@@ -56,10 +56,19 @@ void scatter_by_sorting(Emitter& emit, const PendingIndexed& scatter, Fn fn, Vie
                                  bind.write(result)};
   };
   const auto elements = static_cast<std::uint32_t>(result.layout.size());
-  if (constexpr int width = portable::AddRows::width;
+  if (constexpr int width = portable::RunSums::width;
       fn == Fn::add && computes_in_float(type) && run % width == 0) {
-    emit.launch([=, runs = Divisor(run / width)](Binder& bind) {
-      return portable::AddRows{sorted(bind), runs, elements / width};
+    const Divisor runs(run / width);
+    const View blocks = emit.allocate(DType::float32, {count / portable::RunSums::block, run});
+    const auto block_runs = static_cast<std::uint32_t>(blocks.layout.size() / width);
+    if (block_runs > 0) {
+      emit.launch([=](Binder& bind) {
+        return portable::AddBlocks{bind.read(terms), bind.read(rows).as<std::int32_t>(), bind.read(order).as<std::int32_t>(),
+                                   bind.write(blocks).as<float>(), runs, block_runs};
+      });
+    }
+    emit.launch([=](Binder& bind) {
+      return portable::AddRows{sorted(bind), block_runs > 0 ? bind.read(blocks) : Source{}, runs, elements / width};
     });
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <queue>
 #include <set>
 #include <tuple>
 
@@ -25,6 +26,11 @@ class Heap {
     remove_gap(by_offset_.find(offset));
     if (size > bytes) add_gap(offset + bytes, size - bytes);
     return offset;
+  }
+
+  /// Whether `take` would stay within `limit`.
+  [[nodiscard]] bool can_take(std::size_t bytes, std::size_t limit) const {
+    return end_ + bytes <= limit || by_size_.lower_bound({bytes, 0}) != by_size_.end();
   }
 
   void give_back(std::size_t offset, std::size_t bytes) {
@@ -67,9 +73,8 @@ class Heap {
   std::size_t end_ = 0;
 };
 
-}  // namespace
-
-Placement place_buffers(std::span<const Lifetime> buffers) {
+/// The memory of a buffer of up to `largest` bytes rests for `pause` steps after its last, unless that would pass `limit`.
+Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_t limit, std::size_t largest) {
   // Within a step, buffers are born before any dies.
   std::vector<std::tuple<std::size_t, bool, std::size_t>> events;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
@@ -81,15 +86,32 @@ Placement place_buffers(std::span<const Lifetime> buffers) {
 
   Heap heap;
   std::vector<std::size_t> offsets(buffers.size());
+  const auto size = [&](std::size_t index) { return round_up(buffers[index].bytes, allocation_alignment); };
+  std::queue<std::size_t> resting;
   for (const auto& [step, dies, index] : events) {
-    const std::size_t bytes = round_up(buffers[index].bytes, allocation_alignment);
     if (dies) {
-      heap.give_back(offsets[index], bytes);
-    } else {
-      offsets[index] = heap.take(bytes);
+      size(index) <= largest ? resting.push(index) : heap.give_back(offsets[index], size(index));
+      continue;
     }
+    for (; !resting.empty() && (buffers[resting.front()].last + pause < step || !heap.can_take(size(index), limit)); resting.pop())
+      heap.give_back(offsets[resting.front()], size(resting.front()));
+    offsets[index] = heap.take(size(index));
   }
   return {std::move(offsets), heap.end()};
+}
+
+}  // namespace
+
+Placement place_buffers(std::span<const Lifetime> buffers, std::size_t pause) {
+  Placement tight = place(buffers, 0, 0, 0);
+  // Resting buffers leave gaps, which large ones may make too costly.
+  for (const std::size_t largest : {tight.bytes, tight.bytes / 128}) {
+    if (pause == 0) break;
+    Placement loose = place(buffers, pause, tight.bytes, largest);
+    if (getenv("SHOWA") && tight.bytes > 1e9) fprintf(stderr, "arena %zu %zu\n", tight.bytes >> 20, loose.bytes >> 20);
+    if (loose.bytes <= tight.bytes + tight.bytes / 32) return loose;
+  }
+  return tight;
 }
 
 }  // namespace syclone::runtime

@@ -89,6 +89,18 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
       raw[index][1] = {p.seed, position};
       if (p.addend) raw[index][2] = {p.addend, position};
     }
+    // The barrier keeps loads from running ahead, so the next round's rows are asked for now.
+#pragma unroll
+    for (int index = 0; index < at_once * Runs; ++index) {
+      const int row = row_of(index / Runs) - p.groups * p.teams * at_once;
+      if (row < 0 || item.thread() % 4 != 0) continue;
+      const auto prefetch = [&](const Source& source) {
+        WorkItem::prefetch(source.as<char>() + (std::int64_t{row} * p.columns + inner_column(index % Runs)) * (source.type == DType::float32 ? 4 : 2));
+      };
+      prefetch(p.input);
+      prefetch(p.seed);
+      if (p.addend) prefetch(p.addend);
+    }
     if (p.centres) {
       visit_float(p.input.type, [&]<class Stored>(Stored) {
 #pragma unroll
@@ -197,7 +209,9 @@ void run(const CrossEntropy<Width>& p, const WorkItem& item) {
   const float greatest = team.fold(Fn::maximum, top);
   const float logarithm = sycl::log(team.fold(Fn::add, total * sycl::exp(top - greatest)));
   if (item.thread() != 0) return;
-  const float own = load_run<1>(p.logits, start + static_cast<int>(p.classes[row]))[0];
+  // A run that has failed goes on with anything for a class.
+  const float column = sycl::fmin(sycl::fmax(p.classes[row], 0.0F), static_cast<float>(p.columns - 1));
+  const float own = load_run<1>(p.logits, start + static_cast<int>(column))[0];
   p.results[0][row] = greatest - own + logarithm;
   p.results[1][row] = greatest;
   p.results[2][row] = logarithm;

@@ -4,6 +4,7 @@
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/lowerings/lines.hpp"
 #include "backends/gpu/lowerings/number.hpp"
+#include "backends/gpu/portable/add_parts.hpp"
 #include "backends/gpu/sparse.hpp"
 #include "backends/gpu/training.hpp"
 #include "device/lowerings.hpp"
@@ -27,6 +28,13 @@ bool suits_column_kernel(const ReduceProblem& p) {
 bool launch_fold(Emitter& emit, const ReduceProblem& p, DType type, const View& x,
                  const View& result) {
   constexpr std::int32_t short_column = 512;
+  if (ops::computes_in_float(type) && is_float(x.dtype) && p.fn == Fn::add && !p.mean && p.outer == 1 && p.inner % quad == 0 &&
+      p.length <= ReduceColumns::slices && x.is_aligned() && result.is_aligned()) {
+    emit.launch([=](Binder& bind) {
+      return portable::AddParts{bind.read(x), bind.write(result), p.length, static_cast<std::uint32_t>(p.inner / quad)};
+    });
+    return true;
+  }
   const Lines lines{p.outer, p.length, p.inner};
   const bool suits_columns =
       suits_column_kernel(p) &&

@@ -50,15 +50,17 @@ View stage(Emitter& emit, const View& view, DType dtype) {
   return staged;
 }
 
-View align_rows(Emitter& emit, const View& view, DType type) {
+bool has_aligned_rows(const View& view) {
   const Layout& layout = view.layout;
-  const std::int64_t width = vector_bytes / size_of(type);
-  bool ready = view.dtype == type && layout.strides.back() == 1 && view.is_aligned() &&
-               layout.shape.back() % width == 0;
+  const std::int64_t width = vector_bytes / size_of(view.dtype);
   for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
-    ready = ready && (layout.shape[axis] == 1 || layout.strides[axis] % width == 0);
+    if (layout.shape[axis] != 1 && layout.strides[axis] % width != 0) return false;
   }
-  return ready ? view : stage(emit, view, type);
+  return layout.strides.back() == 1 && view.is_aligned() && layout.shape.back() % width == 0;
+}
+
+View align_rows(Emitter& emit, const View& view, DType type) {
+  return view.dtype == type && has_aligned_rows(view) ? view : stage(emit, view, type);
 }
 
 std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& window, DType type) {

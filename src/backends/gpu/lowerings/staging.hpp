@@ -17,6 +17,9 @@ View stage(Emitter& emit, const View& view, DType dtype);
 /// `view` itself if it is of `type` and has aligned rows of whole vectors, and else a staged copy.
 View align_rows(Emitter& emit, const View& view, DType type);
 
+/// Whether its rows are contiguous, and are whole aligned vectors.
+bool has_aligned_rows(const View& view);
+
 /// Copies the rows of each window side by side (a partial im2col), and makes `window` one of a
 /// single tap, which reads on from its pixel over the next ones. Does nothing if the copy would be
 /// too large.

@@ -17,17 +17,6 @@ namespace {
 using gpu::AttentionSchedule;
 using gpu::BlockMask;
 
-/// Calls `visitor` with a value of the 16-bit `type`, and the number of panels that a head needs.
-template <class Visitor>
-void visit_head(DType type, const AttentionProblem& p, const Visitor& visitor) {
-  const auto with_panels = [&](auto half) {
-    if (std::max(p.depth, p.value_depth) <= AttentionSchedule::panel_width)
-      return visitor(half, std::integral_constant<int, 1>());
-    visitor(half, std::integral_constant<int, 2>());
-  };
-  type == DType::float16 ? with_panels(Float16{}) : with_panels(BFloat16{});
-}
-
 /// Gives [batch..., block of queries, word] for the operand after v, which is the only bias or
 /// mask. Layers that have the same one share the result.
 View find_block_masks(Lowering& lowering, const ops::PendingAttention& pending, bool is_mask) {
@@ -140,7 +129,7 @@ void launch_attention(const ops::Attention* op, Lowering& lowering,
   if (heads && (p.queries > 1 || !heads->has_wide_runs()))
     std::exchange(heads, std::nullopt)->launch(emit);
   if (p.queries > max_decoded_queries) {
-    if (faster_attention(emit.target(), emit, pending)) return;
+    if (faster_attention(emit.target(), emit, pending) || faster_short_attention(emit.target(), emit, pending)) return;
     if (std::max(p.depth, p.value_depth) <= AttentionSchedule::max_depth)
       return launch_blocks(op, lowering, pending);
   }
@@ -215,6 +204,7 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
     const View result =
         format.convert(lowering.emitter(), lowering.input(lowering.operands().size() - 2), type);
     const std::int32_t heads = op.sums_heads ? to_int32(result.shape().end()[-3]) : 1;
+    if (faster_attention_gradient(lowering.emitter().target(), lowering.emitter(), pending, result, heads)) return;
     visit_head(type, pending.forward.outline,
                [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {
                  launch_attention_gradient<T, Panels>(lowering.emitter(), pending, result, heads);
@@ -231,5 +221,7 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
 }  // namespace
 
 constinit decltype(faster_attention) faster_attention;
+constinit decltype(faster_short_attention) faster_short_attention;
+constinit decltype(faster_attention_gradient) faster_attention_gradient;
 
 }  // namespace syclone::nvidia

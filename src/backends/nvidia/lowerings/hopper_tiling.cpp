@@ -28,8 +28,9 @@ struct HopperTiling {
   std::int32_t parts = 1;  ///< Of k, which another launch adds up.
   gpu::Across across = gpu::Across::neither;
   gpu::Companion companion = gpu::Companion::none;
+  bool has_adapter = false;
 
-  [[nodiscard]] bool has_slope() const { return companion > gpu::Companion::linear; }
+  [[nodiscard]] bool has_slope() const { return companion > gpu::Companion::gelu; }
 
   bool operator==(const HopperTiling&) const = default;
 };
@@ -115,7 +116,7 @@ void divide_local_memory(HopperSchedule& s, const HopperTiling& tiling, int resu
       (s.rows + (s.keeps_b ? 0 : s.columns)) * gpu::row_bytes + HopperSchedule::stage_barrier_bytes;
   if (s.keeps_b) budget -= s.steps * s.columns * gpu::row_bytes;
   const int slab_set_bytes = s.warps() * HopperSchedule::slab_bytes;
-  const int wanted_stages = tiling.is_light ? 3 : tiling.in_turns ? 6 : 4;
+  const int wanted_stages = tiling.is_light ? 3 : !tiling.in_turns ? 4 : tiling.companion == gpu::Companion::gelu ? 5 : 6;
   const int wanted_slabs = s.rows * round_up(s.columns * result_bytes, gpu::row_bytes) *
                            (s.in_turns ? 2 : 1) / slab_set_bytes;
   s.slabs = std::clamp((budget - wanted_stages * stage_bytes) / slab_set_bytes, 1, wanted_slabs);
@@ -142,14 +143,14 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .stores_boxes = has_aligned_rows(p, c),
                    .gate = tiling.gate,
                    .across = tiling.across,
-                   .companion = tiling.companion};
+                   .companion = tiling.companion, .has_adapter = tiling.has_adapter};
   const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
   s.clusters =
       s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1));
   s.tap_steps = Divisor(count_tap_steps(product));
-  s.steps = count_steps(product);
+  s.steps = count_steps(product) + (s.has_adapter ? 1 : 0);
   s.step_depth = gpu::row_bytes / bytes_of(product.b);
   if (residual) {
     s.residual_columns = gpu::row_bytes / bytes_of(*residual);
@@ -301,6 +302,7 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product,
     tiling.gate = gate;
     tiling.across = like.across;
     tiling.companion = like.companion;
+    tiling.has_adapter = like.has_adapter;
     if (gate != Activation::Kind::none && tiling.columns % HopperSchedule::gated_columns != 0)
       continue;
     if (has_bytes && !suits_bytes(product, tiling)) continue;
@@ -310,7 +312,7 @@ std::vector<HopperTiling> list_hopper_tilings(const PendingProduct& product,
       if (s.residual_steps >= s.stages.value()) continue;
     }
     found.push_back(tiling);
-    if (has_bytes || tiling.in_turns || tiling.companion != gpu::Companion::none ||
+    if (has_bytes || tiling.in_turns || tiling.has_adapter || tiling.companion != gpu::Companion::none ||
         std::max(tiling.rows, tiling.columns) > 128)
       continue;
     const std::int64_t tiles = count_tiles(p, tiling);
@@ -382,8 +384,15 @@ void launch_for_training(Emitter& emit, const PendingProduct& product, const Hop
     } else if (traits.across != gpu::Across::neither) {
       kernel.b = map_matrices(p.b, {p.n, depth, 1}, p.b_row_stride, 0, side);
     }
+    if (const auto& adapter = traits.adapter) {
+      const auto map_rows = [&](const View& view, std::int32_t box_rows) {
+        return map_matrices(bind.read(view), {view.shape()[1], view.shape()[0], 1}, view.layout.strides[0], 0, box_rows);
+      };
+      kernel.adapter_a = map_rows(adapter->first, kernel.schedule.rows);
+      kernel.adapter_b = map_rows(adapter->second, side);
+    }
     if (const auto& view = traits.companion_view) {
-      const bool is_written = traits.companion == gpu::Companion::linear;
+      const bool is_written = traits.companion == gpu::Companion::gelu;
       kernel.companion =
           map_matrices(is_written ? Source{bind.write(*view).data, view->dtype} : bind.read(*view),
                        {p.n, p.m, 1}, p.c_row_stride, 0,
@@ -406,7 +415,7 @@ PendingProduct in_parts(PendingProduct product, std::int32_t parts) {
 
 /// The best way for each tile and each number of waves, and the likely fastest of all first.
 std::vector<HopperTiling> list_outer_tilings(const PendingProduct& product, const Target& target) {
-  constexpr std::size_t max_methods = 8;
+  const std::size_t max_methods = getenv("ALLM") ? 100 : 8;
   constexpr double launch_cycles = 3000;
   constexpr double sums_per_cycle = 350;  // Written and read again.
   const ProductProblem& p = product.outline;
@@ -446,11 +455,11 @@ bool fits_tensor_map(const Window& window) {
 void launch_training_product(Emitter& emit, const PendingProduct& product,
                              const TrainingTraits& traits) {
   constexpr std::array readings{"halves in training", "halves, b across"};
-  constexpr std::array companions{"", ", kept", ", by a ReLU's slope", ", by GELU's slope"};
+  constexpr std::array companions{"", ", keeping slopes", ", by a ReLU's slope", ", by a kept slope"};
   const HopperTiling tiling = emit.choose(
       ops::describe(product.outline, concat(readings.at(static_cast<int>(traits.across)),
-                                            companions.at(static_cast<int>(traits.companion)))),
-      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion},
+                                            companions.at(static_cast<int>(traits.companion)), traits.adapter ? ", adapted" : "")),
+      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion, .has_adapter = traits.adapter.has_value()},
                           emit.target()));
   launch_for_training(emit, product, tiling, traits, product.outline.depth);
 }

@@ -20,6 +20,9 @@ struct TrainingTraits {
   gpu::Companion companion = gpu::Companion::none;
   std::optional<View> companion_view{};  ///< It lies as c does.
 
+  /// Two more factors, at most 64 deep, whose product is added. Their rows are as a's and b's are.
+  std::optional<std::pair<View, View>> adapter{};
+
   /// If b is an image that is read across: its windows and its channels, which each tap pads to
   /// whole panels.
   std::optional<Window> window{};

@@ -1,6 +1,7 @@
 // The products of training on Hopper. They read their factors as those lie, so one copy of a weight
 // serves both passes, and they take in what an activation needs in each.
 #include <map>
+#include <set>
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
@@ -28,9 +29,9 @@ bool has_whole_runs(const ir::Dim& size) {
 }
 
 /// An operand's leading axes as one, in aligned rows of halves.
-View read_left(Lowering& lowering) {
+View read_left(Lowering& lowering, std::size_t operand) {
   const DType type = lowering.factor_type();
-  const View given = lowering.prepared(0, "left factor", [&](Emitter& emit, const View& view) {
+  const View given = lowering.prepared(operand, "left factor", [&](Emitter& emit, const View& view) {
     return gpu::align_rows(emit, view, type);
   });
   const std::int64_t depth = given.shape().back();
@@ -44,8 +45,8 @@ View read_left(Lowering& lowering) {
 
 /// Multiplies rows by a matrix, or by a filter of one tap. `traits` lacks only the reading.
 void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const View& result,
-                   TrainingTraits traits) {
-  const View a = read_left(lowering);
+                   TrainingTraits traits, bool has_adapter = false) {
+  const View a = read_left(lowering, 0);
   View b = lowering.prepared_matrix(
       1, "halves as they lie", [type = lowering.factor_type()](Emitter& emit, const View& view) {
         const View matrix = view.with({{view.shape().front(), view.shape().back()},
@@ -58,6 +59,12 @@ void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const 
       });
   if (lowering.operands()[1].rank() > 2) b = ops::turned(b);
   traits.across = b.layout.strides[1] == 1 ? Across::b : Across::neither;
+  if (has_adapter) {
+    const std::size_t last = lowering.operands().size() - 1;
+    const View right = lowering.input(last);
+    traits.adapter = {read_left(lowering, last - 1),
+                      gpu::align_rows(lowering.emitter(), traits.across == Across::b ? right : ops::turned(right), b.dtype)};
+  }
   ProductProblem p;
   p.m = to_int32(a.shape()[0]);
   p.depth = to_int32(a.shape()[1]);
@@ -123,13 +130,13 @@ struct AccompaniedProduct final : ops::Product {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     ir::Type type{operands[0].dtype, operands[0].shape};
     type.shape.back() = operands[1].shape[column_axis(operands[1].rank())];
-    return companion == Companion::linear ? ir::Type{.dtype = type.dtype, .items = {type, type}}
+    return companion == Companion::gelu ? ir::Type{.dtype = type.dtype, .items = {type, type}}
                                           : type;
   }
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
-    const bool is_written = companion == Companion::linear;
+    const bool is_written = companion == Companion::gelu;
     const Extents shape =
         is_written ? ir::to_extents(lowering.type().items[0].shape) : lowering.shape();
     View result = emit.allocate(lowering.storage(), shape);
@@ -148,6 +155,27 @@ struct AccompaniedProduct final : ops::Product {
   Companion companion;
 };
 
+/// A `MatMul` by a matrix, with the two factors of a thin one as its last operands. It adds their
+/// product before its epilogue.
+struct AdaptedProduct final : ops::Product {
+  using Product::Product;
+
+  [[nodiscard]] ir::OpPtr with(const ops::EpilogueSpec& other) const override {
+    return std::make_shared<AdaptedProduct>(other);
+  }
+  [[nodiscard]] std::int64_t column_axis(std::int64_t /*rank*/) const override { return 1; }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {operands[0].dtype, ops::multiplied_shape(operands[0], operands[1])};
+  }
+
+  View lower(Lowering& lowering) const override {
+    View result = lowering.allocate_result();
+    multiply_rows(lowering, epilogue, result, {}, true);
+    return result;
+  }
+};
+
 bool can_have_companion(const ir::Graph& graph, const ir::Node& node) {
   const auto* product = node.as<ops::Product>();
   if (product == nullptr || node.is_fixed() || node.type.dtype != DType::float32 ||
@@ -160,58 +188,94 @@ bool can_have_companion(const ir::Graph& graph, const ir::Node& node) {
                           : node.as<ops::MatMul>() != nullptr && right.size() == 2);
 }
 
+bool is_rectified(ir::Value x) {
+  const auto* product = x.as<ops::Product>();
+  return ops::is(x, Fn::maximum) || (product != nullptr && product->epilogue.activation.kind == Activation::Kind::clamp);
+}
+
+bool is_kept_slope(ir::Value x) {
+  const auto* item = x.as<ir::Item>();
+  return item != nullptr && item->index == 1 && x.input(0).as<AccompaniedProduct>() != nullptr;
+}
+
 /// Folds the gradient of a ReLU or of GELU into the product that gives its seed.
 ir::Graph fuse_slopes(const ir::Graph& graph) {
   return passes::rewrite(graph, [](const passes::Site& site) -> ir::Value {
     const auto* op = site.node().as<ops::Elementwise>();
     if (op == nullptr || (op->fn != Fn::when && op->fn != Fn::mul)) return {};
+    const ir::Value x = site.operands()[0];
     const ir::Value seed = site.operands()[1];
-    if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node())) return {};
-    const ir::Value x =
-        op->fn == Fn::when ? site.operands()[0] : ops::find_gelu_of(site.operands()[0]);
-    if (!x || x.type() != seed.type() || (op->fn == Fn::when && !ops::is(x, Fn::maximum)))
+    if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node()) || x.type() != seed.type() ||
+        !(op->fn == Fn::when ? is_rectified(x) : is_kept_slope(x)))
       return {};
     ir::Values operands = seed.inputs();
     operands.push_back(x);
     seed.graph().set_origin(seed.node().origin);
-    return ir::make<AccompaniedProduct>(
-        operands, seed.as<ops::Product>()->epilogue,
-        op->fn == Fn::when ? Companion::relu_slope : Companion::gelu_slope);
+    return ir::make<AccompaniedProduct>(operands, seed.as<ops::Product>()->epilogue,
+                                        op->fn == Fn::when ? Companion::relu_slope : Companion::kept_slope);
   });
 }
 
-/// Has a product apply GELU itself, and also keep what the backward pass needs.
-ir::Graph fuse_kept_gelus(const ir::Graph& graph) {
+/// Has a product apply GELU itself, and also keep the slopes if a backward pass needs them.
+ir::Graph fuse_kept_gelus(ir::Graph graph) {
   const std::vector<int> uses = graph.use_counts();
-  std::map<ir::NodeId, ir::Value> activated;
+  const auto is_gelu = [](const ir::Node& node) {
+    return node.as<ops::Elementwise>() != nullptr && node.as<ops::Elementwise>()->fn == Fn::gelu;
+  };
+  std::map<ir::NodeId, ir::NodeId> inputs;  // By a slope.
+  std::set<ir::NodeId> activated;
+  std::set<ir::NodeId> fused;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    const auto* op = graph[id].as<ops::Elementwise>();
-    if (uses[id] > 0 && op != nullptr && op->fn == Fn::gelu &&
-        can_have_companion(graph, graph[graph[id].inputs[0]]))
-      activated.try_emplace(graph[id].inputs[0]);
+    if (uses[id] == 0) continue;
+    if (is_gelu(graph[id]) && can_have_companion(graph, graph[graph[id].inputs[0]])) activated.insert(graph[id].inputs[0]);
+    if (const ir::Value x = ops::find_gelu_of({graph, id}); x && activated.contains(x.id()))
+      fused.insert(inputs[id] = x.id());
   }
+  std::map<ir::NodeId, ir::Values> results;
   return passes::rewrite(graph, [&](const passes::Site& site) -> ir::Value {
-    if (const auto* op = site.node().as<ops::Elementwise>(); op != nullptr && op->fn == Fn::gelu)
-      return activated.contains(site.node().inputs[0]) ? activated.at(site.node().inputs[0])
-                                                       : ir::Value();
-    if (!activated.contains(site.id())) return {};
-    ops::EpilogueSpec epilogue = site.node().as<ops::Product>()->epilogue;
-    epilogue.activation = {Activation::Kind::gelu};
-    const ir::Values results =
-        results_of(ir::make<AccompaniedProduct>(site.operands(), epilogue, Companion::linear));
-    activated.at(site.id()) = results[0];
-    return results[1];
+    if (inputs.contains(site.id())) return results.at(inputs.at(site.id()))[1];
+    if (is_gelu(site.node()) && fused.contains(site.node().inputs[0])) return results.at(site.node().inputs[0])[0];
+    if (fused.contains(site.id()))
+      results[site.id()] = results_of(ir::make<AccompaniedProduct>(site.operands(), site.node().as<ops::Product>()->epilogue, Companion::gelu));
+    return {};
   });
 }
 
-ir::Graph fuse_companions(const ir::Graph& graph, Precision precision) {
-  return precision >= Precision::fp16 ? fuse_kept_gelus(fuse_slopes(graph)) : graph;
+/// Makes one more step of a product out of its residual, if that is a low-rank adapter's in training.
+ir::Graph fuse_adapters(const ir::Graph& graph) {
+  return passes::rewrite(graph, [](const passes::Site& site) -> ir::Value {
+    const auto* base = site.node().as<ops::MatMul>();
+    if (base == nullptr || !base->epilogue.has_residual) return {};
+    const ir::Value thin = site.operands().back();
+    const auto* adapter = thin.as<ops::MatMul>();
+    const ir::Value whole = site.keep();
+    if (adapter == nullptr || site.uses(thin) != 1 || adapter->epilogue.has_bias || adapter->epilogue.quantization ||
+        adapter->epilogue.activation.kind != Activation::Kind::none || !can_have_companion(whole.graph(), whole.node()))
+      return whole;
+    const ir::Value right = thin.input(1);
+    const ir::Dim& rank = right.shape().front();
+    if (right.rank() != 2 || right.node().is_fixed() || !rank.is_constant() || rank == 0 || rank.value() > gpu::HopperSchedule::band_rows)
+      return whole;
+
+    ops::EpilogueSpec epilogue = base->epilogue;
+    ir::Values operands = whole.inputs();
+    operands.pop_back();
+    epilogue.has_residual = adapter->epilogue.has_residual;
+    if (epilogue.has_residual) operands.push_back(thin.inputs().back());
+    const float ratio = adapter->epilogue.scale / epilogue.scale;
+    operands.insert(operands.end(), {thin.input(0), ratio == 1 ? right : right * ratio});
+    return ir::make<AdaptedProduct>(operands, epilogue);
+  });
+}
+
+ir::Graph fuse_for_training(const ir::Graph& graph, Precision precision) {
+  return precision >= Precision::fp16 ? fuse_slopes(fuse_kept_gelus(fuse_adapters(graph))) : graph;
 }
 
 [[maybe_unused]] const bool has_training_products =
     gpu::vendor_matmul.add(sm90_kernels, multiply_by_shared_matrix) &&
     ops::tuned_outer.add(sm90_kernels, sum_outer_products) &&
-    passes::add_pass(sm90_kernels, passes::Slot::after_epilogues, fuse_companions);
+    passes::add_pass(sm90_kernels, passes::Slot::after_epilogues, fuse_for_training);
 
 }  // namespace
 }  // namespace syclone::nvidia

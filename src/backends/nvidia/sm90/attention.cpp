@@ -131,9 +131,7 @@ void load_tiles(const HopperAttention<T, Depth>& kernel,
     const Tile tile = locate(kernel, index);
     const auto load = [&](Operand operand, std::uint32_t own_turn, int row) {
       const int rows = operand == queries ? Kernel::tile_queries : Kernel::block_keys;
-      auto stack = static_cast<std::uint32_t>(tile.batch);
-      kernel.stacks[operand].repeats.peel(stack);
-      const int inner = kernel.stacks[operand].inner.peel(stack);
+      const auto [inner, outer] = kernel.stacks[operand].locate(tile.batch);
       stages.await_free(operand, own_turn);
       if (operand == queries) stages.tile() = tile;
       const Barrier full = stages.full(operand, own_turn);
@@ -141,7 +139,7 @@ void load_tiles(const HopperAttention<T, Depth>& kernel,
 #pragma unroll
       for (int panel = 0; panel < Depth / 64; ++panel)
         hopper::load_box(stages.address(operand, own_turn) + panel * rows * row_bytes,
-                         kernel.maps[operand], {panel * 64, row, inner}, static_cast<int>(stack),
+                         kernel.maps[operand], {panel * 64, row, inner}, outer,
                          full);
     };
     load(keys, turn, tile.first_key);

@@ -1,6 +1,8 @@
 // Hopper's kernel for attention over many queries, as the host sees it.
 #pragma once
 
+#include <utility>
+
 #include "backends/gpu/kernels.hpp"
 #include "backends/nvidia/tensor_map.hpp"
 
@@ -8,6 +10,12 @@ namespace syclone::gpu {
 
 /// Turns a batch into the last two coordinates of `TensorMap::Kind::stacks`.
 struct StackAxes {
+  [[nodiscard]] std::pair<int, int> locate(std::uint32_t batch) const {
+    repeats.peel(batch);
+    const int first = inner.peel(batch);
+    return {first, static_cast<int>(batch)};
+  }
+
   Divisor repeats;  ///< So many adjacent batches have one matrix.
   Divisor inner;
 };

@@ -27,13 +27,17 @@ inline float quick_gelu(float x) {
   return sycl::fma(-t, normal_tail(t), greater(x, 0.0F));
 }
 
-/// Φ(x) + x φ(x), as exact as 16 bits are.
-inline float quick_gelu_slope(float x) {
+/// Replaces x by x Φ(x), and gives Φ(x) + x φ(x). Both are as exact as 16 bits are.
+inline float apply_gelu_with_slope(float& x) {
   constexpr float log_peak = -1.325748F;  // log2 φ(0)
-  const float tail = normal_tail(sycl::fmin(sycl::fabs(x), max_gelu_tail));
+  const float t = sycl::fmin(sycl::fabs(x), max_gelu_tail);
+  const float tail = normal_tail(t);
   const float density =
-      nvidia::power_of_two(sycl::fma(x * x, -std::numbers::log2e_v<float> / 2, log_peak));
-  return sycl::fma(x, density, x > 0 ? 1 - tail : tail);
+      nvidia::power_of_two(sycl::fma(t * t, -std::numbers::log2e_v<float> / 2, log_peak));
+  const float below_zero = sycl::fma(-t, density, tail);
+  const float slope = x > 0 ? 1 - below_zero : below_zero;
+  x = sycl::fma(-t, tail, greater(x, 0.0F));
+  return slope;
 }
 
 }  // namespace syclone::gpu::gemm

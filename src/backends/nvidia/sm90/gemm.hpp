@@ -78,10 +78,6 @@ class Warp {
     if (schedule_.splits > 1 && !join_splits()) return false;
     if constexpr (ForTraining) meet_companion(tile);
     is_gated() ? apply_gate() : activate();
-    if (ForTraining && schedule_.companion == Companion::linear) {
-      hopper::await_stores();
-      hopper::sync_warp();
-    }
     store_floats(tile);
     return true;
   }
@@ -96,10 +92,9 @@ class Warp {
     } else {
       p.a.type == DType::uint8 ? multiply<std::uint8_t>(tile) : multiply<std::int8_t>(tile);
     }
-    hopper::await_stores();
-    hopper::sync_warp();
+    free_slabs();
     if (bytes.column_sums != nullptr) take_zero_point_off(tile);
-    if (bytes.scales == nullptr) return store_slabs<float>(tile, product_.c);
+    if (bytes.scales == nullptr) return store_slabs<float>(tile);
     if (p.a.type != DType::float8_e4m3fn)
       transform([](float x) { return static_cast<float>(sycl::bit_cast<std::int32_t>(x)); });
 #pragma unroll
@@ -144,6 +139,23 @@ class Warp {
       float& sum = sums_[index / 4 / fragments][index / 4 % fragments][index % 4];
       hopper::pin(sum = function(sum));
     }
+  }
+
+  void free_slabs() {
+    hopper::await_stores();
+    hopper::sync_warp();
+    next_slab_ = 0;
+    reuses_slabs_ = false;
+  }
+
+  /// The warp's slabs take turns, so that one is filled while the one before it leaves.
+  std::uint32_t take_slab() {
+    if (next_slab_ == schedule_.slabs) next_slab_ = 0, reuses_slabs_ = true;
+    if (reuses_slabs_) {
+      schedule_.slabs > 1 ? hopper::await_stores<1>() : hopper::await_stores();
+      hopper::sync_warp();
+    }
+    return slab(next_slab_++);
   }
 
   static void release(Barrier stage) {
@@ -231,8 +243,7 @@ class Warp {
 
   void scale_and_add(const Bias& bias) {
     const Epilogue& epilogue = product_.problem.epilogue;
-    hopper::await_stores();
-    hopper::sync_warp();
+    free_slabs();
     if (epilogue.bias == nullptr && epilogue.scale == 1) return;
     by_column<1>({bias}, [&](float sum, float shift, float) {
       return sycl::fma(sum, epilogue.scale, shift);
@@ -282,10 +293,16 @@ class Warp {
     const auto meet = [&]<class Half>(Half) {
       if (schedule_.companion == Companion::relu_slope) {
         combine_with_ring<Half>([](float sum, float y) { return y != 0 ? sum : 0; });
-      } else if (schedule_.companion == Companion::gelu_slope) {
-        combine_with_ring<Half>([](float sum, float x) { return sum * quick_gelu_slope(x); });
-      } else if (schedule_.companion == Companion::linear) {
-        store_slabs<Half>(tile, product_.companion);
+      } else if (schedule_.companion == Companion::kept_slope) {
+        combine_with_ring<Half>([](float sum, float slope) { return sum * slope; });
+      } else if (schedule_.companion == Companion::gelu) {
+        using Slab = hopper::Slab<Half>;
+        store<Slab::fragments>(
+            tile, product_.companion,
+            [](std::uint32_t address, Fragment* sums) {
+              Slab(address).write(sums, [](float& x) { return apply_gelu_with_slope(x); });
+            },
+            [](std::uint32_t, const Corner&) {});
       }
     };
     product_.problem.a.type == DType::float16 ? meet(Float16{}) : meet(BFloat16{});
@@ -405,37 +422,31 @@ class Warp {
   /// Stores the tile in slabs of `Fragments` fragments. `write(address, sums)` fills one, and
   /// `copy(address, corner)` stands in for the copy engine.
   template <int Fragments, class Write, class Copy>
-  void store(int index, const TensorMap& map, const Write& write, const Copy& copy) const {
+  void store(int index, const TensorMap& map, const Write& write, const Copy& copy) {
     const Corner tile = share_.locate(schedule_, index);
-    int used = 0;
 #pragma unroll
     for (int first = 0; first < Bands * fragments; first += Fragments) {
       if (is_gated() && first % fragments >= fragments / 2) continue;
-      if (used == schedule_.slabs) {
-        used = 0;
-        hopper::await_stores();
-        hopper::sync_warp();
-      }
-      write(slab(used), &sums_[first / fragments][first % fragments]);
+      const std::uint32_t address = take_slab();
+      write(address, &sums_[first / fragments][first % fragments]);
       hopper::publish_writes();
       hopper::sync_warp();
       const Corner at{(is_gated() ? tile.column / 2 : tile.column) + first % fragments * 8,
                       tile.row + slab_row(first / fragments), tile.batch};
       if (!OfBytes && !ForTraining && !schedule_.stores_boxes) {
-        copy(slab(used), at);
+        copy(address, at);
       } else if (hopper::is_elected()) {
-        hopper::store_box(slab(used), map, at);
+        hopper::store_box(address, map, at);
       }
-      ++used;
     }
   }
 
   template <class Stored>
-  void store_slabs(int tile, const TensorMap& map) const {
+  void store_slabs(int tile) {
     using Slab = hopper::Slab<Stored>;
     const ProductProblem& p = product_.problem;
     store<Slab::fragments>(
-        tile, map, [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
+        tile, product_.c, [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
         [&](std::uint32_t address, const Corner& at) {
           Slab(address).copy_to(
               p.c.as<Stored>() +
@@ -444,13 +455,13 @@ class Warp {
         });
   }
 
-  void store_floats(int tile) const {
+  void store_floats(int tile) {
     visit_float(product_.problem.c.type,
-                [&]<class Stored>(Stored) { store_slabs<Stored>(tile, product_.c); });
+                [&]<class Stored>(Stored) { store_slabs<Stored>(tile); });
   }
 
   template <class Pack>
-  void store_bytes(int tile, const Pack& pack) const {
+  void store_bytes(int tile, const Pack& pack) {
     store<std::min(fragments, row_bytes / 8)>(
         tile, product_.c,
         [&](std::uint32_t address, const Fragment* sums) { Bytes(address).write(sums, pack); },
@@ -463,6 +474,8 @@ class Warp {
   std::uint32_t memory_;
   Ring ring_;
   int warp_;
+  int next_slab_ = 0;
+  bool reuses_slabs_ = false;
   std::array<hopper::Band<Columns>, Bands> sums_;
 };
 

@@ -100,7 +100,7 @@ struct Share {
   int residual_steps;
 };
 
-inline void load_factors(const HopperProduct& product, const Share& share, const Corner& tile,
+inline void load_factors(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
                          bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
   const HopperSchedule& schedule = product.schedule;
@@ -115,7 +115,7 @@ inline void load_factors(const HopperProduct& product, const Share& share, const
   int channel = schedule.tap_steps.peel(tap) * schedule.step_depth;
   Window::Point shift = p.window.shift(tap);
 #pragma nounroll
-  for (int step = 0; step < share.steps; ++step, ring.advance()) {
+  for (int step = 0; step < steps; ++step, ring.advance()) {
     const Barrier full =
         ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
     if (p.windowed) {
@@ -135,12 +135,12 @@ inline void load_factors(const HopperProduct& product, const Share& share, const
 }
 
 /// A box of a factor that is read across is one square panel.
-inline void load_across(const HopperProduct& product, const Share& share, const Corner& tile,
+template <bool IsWindowed>
+void load_across(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
                         bool needs_b, Ring& ring) {
   constexpr int side = HopperSchedule::band_rows;
   constexpr int most_panels = 4;
   const HopperSchedule& schedule = product.schedule;
-  const bool is_windowed = product.tap_columns.value() > 1;
   std::array<Window::Point, most_panels> shifts;
   std::array<int, most_panels> channels;
 #pragma unroll
@@ -152,7 +152,7 @@ inline void load_across(const HopperProduct& product, const Share& share, const 
   }
   int k = (tile.batch * schedule.steps + share.first_step) * side;
 #pragma nounroll
-  for (int step = 0; step < share.steps; ++step, ring.advance(), k += side) {
+  for (int step = 0; step < steps; ++step, ring.advance(), k += side) {
     const Window::Point origin = product.b_window.origin(k);
     const Barrier full =
         ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
@@ -167,13 +167,26 @@ inline void load_across(const HopperProduct& product, const Share& share, const 
     for (int panel = 0; panel < most_panels; ++panel) {
       if (!needs_b || panel * side >= schedule.columns) break;
       const std::uint32_t to = ring.b(step) + panel * side * row_bytes;
-      if (is_windowed) {
+      if (IsWindowed) {
         hopper::load_taps(to, product.b, origin, shifts[panel], channels[panel], full);
       } else {
         hopper::load_box(to, product.b, {tile.column + panel * side, k, 0}, full);
       }
     }
   }
+}
+
+inline void load_adapter(const HopperProduct& product, const Corner& tile, bool needs_b, Ring& ring) {
+  const HopperSchedule& schedule = product.schedule;
+  const Barrier full = ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
+  hopper::load_box(ring.a(0), product.adapter_a, {0, tile.row, 0}, full);
+#pragma nounroll
+  for (int panel = 0; needs_b && panel < schedule.columns; panel += HopperSchedule::band_rows) {
+    const int column = tile.column + panel;
+    hopper::load_box(ring.b(schedule.steps - 1) + panel * row_bytes, product.adapter_b,
+                     schedule.across == Across::b ? Corner{column, 0, 0} : Corner{0, column, 0}, full);
+  }
+  ring.advance();
 }
 
 template <bool ForTraining>
@@ -183,11 +196,16 @@ void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
   for (int tile = share.first_tile; tile < schedule.tiles; tile += schedule.clusters) {
     Corner corner = share.locate(schedule, tile);
     const bool needs_b = !schedule.keeps_b || tile == share.first_tile;
-    if (ForTraining && schedule.across != Across::neither) {
-      load_across(product, share, corner, needs_b, ring);
+    const bool has_adapter = ForTraining && schedule.has_adapter;
+    const int steps = share.steps - (has_adapter ? 1 : 0);
+    if (!ForTraining || schedule.across == Across::neither) {
+      load_factors(product, share, steps, corner, needs_b, ring);
+    } else if (product.tap_columns.value() > 1) {
+      load_across<true>(product, share, steps, corner, needs_b, ring);
     } else {
-      load_factors(product, share, corner, needs_b, ring);
+      load_across<false>(product, share, steps, corner, needs_b, ring);
     }
+    if (has_adapter) load_adapter(product, corner, needs_b, ring);
     const int first_column = corner.column;
     const int first_slope = share.residual_steps - schedule.slope_steps;
 #pragma nounroll

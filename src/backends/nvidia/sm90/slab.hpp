@@ -53,13 +53,23 @@ class Slab {
       }
     } else {
 #pragma unroll
-      for (int first = 0; first < fragments; first += 2) {
-        const nvidia::Matrices m = nvidia::narrow<Stored>(sums[first], sums[first + 1]);
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                         matrices(first)),
-                     "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
-                     : "memory");
+      for (int first = 0; first < fragments; first += 2) write_two(sums + first, first);
+    }
+  }
+
+  /// Writes `function(sum)` as halves. It may change the sum.
+  template <class Function>
+  void write(nvidia::Fragment* sums, const Function& function) const {
+#pragma unroll
+    for (int first = 0; first < fragments; first += 2) {
+      std::array<nvidia::Fragment, 2> values;
+#pragma unroll
+      for (int index = 0; index < 8; ++index) {
+        float& sum = sums[first + index / 4][index % 4];
+        values[index / 4][index % 4] = function(sum);
+        pin(sum);
       }
+      write_two(values.data(), first);
     }
   }
 
@@ -74,6 +84,13 @@ class Slab {
   }
 
  private:
+  void write_two(const nvidia::Fragment* values, int first) const {
+    const nvidia::Matrices m = nvidia::narrow<Stored>(values[0], values[1]);
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(matrices(first)),
+                 "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+                 : "memory");
+  }
+
   [[nodiscard]] std::uint32_t at(unsigned row, unsigned column) const {
     return (address_ + row * row_bytes + row % 8 * vector_bytes) ^
            column * unsigned{sizeof(Stored)};

@@ -103,6 +103,14 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, i
       : "memory");
 }
 
+/// Loads whole vectors as they lie.
+inline void load_bytes(std::uint32_t to, const void* from, int bytes, Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(arrived.address)
+      : "memory");
+}
+
 /// Loads one tap of the windows from `origin` on.
 inline void load_taps(std::uint32_t to, const TensorMap& map, const Window::Point& origin,
                       const Window::Point& shift, int channel, Barrier arrived) {
@@ -123,7 +131,19 @@ inline void store_box(std::uint32_t from, const TensorMap& map, const Corner& at
       : "memory");
 }
 
-/// Waits until this work-item's stores have left local memory.
-inline void await_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+/// The same for `TensorMap::Kind::stacks`.
+inline void store_box(std::uint32_t from, const TensorMap& map, const Corner& at, int stack) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+      " cp.async.bulk.commit_group;" ::"r"(from),
+      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(stack)
+      : "memory");
+}
+
+/// Waits until all but the last `Pending` of this work-item's stores have left local memory.
+template <int Pending = 0>
+void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
 
 }  // namespace syclone::gpu::hopper

@@ -46,6 +46,15 @@ void pin(std::array<Part, Count>& sums) {
   for (std::size_t index = 0; index < Count; ++index) pin(sums[index]);
 }
 
+/// Sums for `wgmma_anew` to overwrite, which cost no instruction.
+template <int Columns>
+Band<Columns> unspecified() {
+  Band<Columns> band;
+#pragma unroll
+  for (int index = 0; index < Columns / 2; ++index) asm volatile("" : "=f"(band[index / 4][index % 4]));
+  return band;
+}
+
 inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

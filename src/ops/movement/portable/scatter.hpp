@@ -84,45 +84,87 @@ struct FoldRows {
   }
 };
 
-/// The same for sums of floats. An index is a run of columns.
-struct AddRows {
+/// Sums of runs of floats.
+struct RunSums {
   static constexpr int width = 8;
+  static constexpr int block = 32;  ///< So many terms of one row are added up ahead.
 
-  SortedTerms p;
+  /// Adds the runs at `position(term)`, for the terms from `first` up to but not including `end`.
+  template <class Position>
+  void add(const Source& terms, std::int32_t first, std::int32_t end, const Position& position) {
+    constexpr int in_flight = 8;
+    visit_float(terms.type, [&]<class Stored>(Stored) {
+      for (; first < end; first += in_flight) {
+        std::array<Floats<width>, in_flight> values;
+        SYCLONE_UNROLL
+        for (int ahead = 0; ahead < in_flight; ++ahead)
+          values[ahead] = load_run<width>(terms.as<Stored>() + position(std::min(first + ahead, end - 1)) * width);
+        SYCLONE_UNROLL
+        for (int at = 0; at < in_flight * width; ++at) {
+          if (first + at / width < end) sums[at % width] += values[at / width][at % width];
+        }
+      }
+    });
+  }
+
+  Floats<width> sums{};
+};
+
+/// Sums each block of sorted terms that all go to one row, so that a common index, as that of
+/// padding is, does not make a long chain. An index is a run of a block.
+struct AddBlocks {
+  Source terms;
+  const std::int32_t* rows;
+  const std::int32_t* order;
+  float* blocks;
   Divisor runs;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    constexpr int in_flight = 8;
+    std::uint32_t block = index;
+    const std::int32_t run = runs.peel(block);
+    const auto first = static_cast<std::int32_t>(block * RunSums::block);
+    if (rows[order[first]] != rows[order[first + RunSums::block - 1]]) return;
+    RunSums total;
+    total.add(terms, first, first + RunSums::block, [&](std::int32_t term) { return std::int64_t{order[term]} * runs.value() + run; });
+    store_run(blocks + std::int64_t{index} * RunSums::width, total.sums);
+  }
+};
+
+/// `FoldRows` for sums of floats. An index is a run of columns.
+struct AddRows {
+  SortedTerms p;
+  Source blocks;
+  Divisor runs;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    constexpr int width = RunSums::width;
+    constexpr int block = RunSums::block;
     std::uint32_t row = index;
     const std::int32_t run = runs.peel(row);
-    Floats<width> sums;
+    RunSums total;
     if (p.is_uniform) {
-      sums.fill(load_run<1>(p.table, 0)[0]);
+      total.sums.fill(load_run<1>(p.table, 0)[0]);
     } else {
-      sums = load_run<width>(p.table, std::int64_t{index} * width);
+      total.sums = load_run<width>(p.table, std::int64_t{index} * width);
     }
-    visit_float(p.terms.type, [&]<class Stored>(Stored) {
-      const auto add = [&](std::int32_t term) {
-        const auto values = load_run<width>(
-            p.terms.as<Stored>() + (std::int64_t{p.order[term]} * runs.value() + run) * width);
-        SYCLONE_UNROLL
-        for (int lane = 0; lane < width; ++lane) sums[lane] += values[lane];
-      };
-      std::int32_t term = p.starts[row];
-      const std::int32_t end = p.starts[row + 1];
-      for (; end - term >= in_flight; term += in_flight) {
-        SYCLONE_UNROLL
-        for (int ahead = 0; ahead < in_flight; ++ahead) add(term + ahead);
-      }
-      for (; term < end; ++term) add(term);
-    });
-    store_run(p.output, std::int64_t{index} * width, sums);
+    const std::int32_t end = p.starts[row + 1];
+    for (std::int32_t first = p.starts[row]; first < end;) {
+      const bool are_blocks = first % block == 0 && end - first >= block;
+      const std::int32_t last = are_blocks ? end / block * block : std::min(end, (first / block + 1) * block);
+      const int unit = are_blocks ? block : 1;
+      total.add(are_blocks ? blocks : p.terms, first / unit, last / unit, [&](std::int32_t term) {
+        return std::int64_t{are_blocks ? term : p.order[term]} * runs.value() + run;
+      });
+      first = last;
+    }
+    store_run(p.output, std::int64_t{index} * width, total.sums);
   }
 };
 
 using scatter_kernels =
-    KernelList<NumberRows, FindTerms, AddRows, FoldRows<float>, FoldRows<double>,
+    KernelList<NumberRows, FindTerms, AddBlocks, AddRows, FoldRows<float>, FoldRows<double>,
                FoldRows<std::int64_t>, FoldRows<std::uint64_t>>;
 
 }  // namespace syclone::portable
