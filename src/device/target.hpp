@@ -29,6 +29,9 @@ struct Preferences {
 
   /// Scaling a filter is cheaper than scaling the result, even if the filter changes in each run.
   bool scales_changing_filters = false;
+
+  /// Launches that share no memory run at once, so memory should rest for so many before its reuse.
+  std::size_t reuse_pause = 0;
 };
 
 /// A back end's tuned kernels, which it registers under this object's address: see `Hook` and

@@ -92,3 +92,13 @@ def test_any_layout(device, seed):
     Case.of(
         net, outputs, expected=[expected, np.pad(expected, [(0, 0), (0, 1), (start, 0)])]
     ).compare(device)
+
+
+@pytest.mark.parametrize("rows", [300, 58301])
+def test_halves_beside_a_repeated_row_of_floats(device, rows):
+    draw, net = Draw(0), Net()
+    x, row = np.float16(draw.eighths([rows, 72])), draw.eighths([72])
+    y = net.Cast(net.Mul(net.Cast(net.input(x), to=1), net.input(row)), to=10)
+    session = syclone.Session(net.model(y), device)
+    for _ in range(3):
+        np.testing.assert_array_equal(session.run(None, net.feeds)[0], np.float16(x * row))

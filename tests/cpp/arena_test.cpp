@@ -15,9 +15,9 @@ TEST(Arena, BuffersThatLiveTogetherDoNotOverlap) {
     std::vector<Lifetime> buffers(random() % 60);
     for (Lifetime& buffer : buffers) {
       const std::size_t first = random() % 40;
-      buffer = {1 + random() % 5000, first, first + random() % 10};
+      buffer = {1 + random() % (random() % 8 == 0 ? 500000 : 5000), first, first + random() % 10};
     }
-    const auto [offsets, bytes] = place_buffers(buffers);
+    const auto [offsets, bytes] = place_buffers(buffers, seed % 4);
     for (std::size_t a = 0; a < buffers.size(); ++a) {
       ASSERT_EQ(offsets[a] % allocation_alignment, 0U);
       ASSERT_LE(offsets[a] + buffers[a].bytes, bytes);
@@ -29,6 +29,14 @@ TEST(Arena, BuffersThatLiveTogetherDoNotOverlap) {
       }
     }
   }
+}
+
+TEST(Arena, SmallBuffersRestWhereThereIsRoom) {
+  const std::vector<Lifetime> buffers{{1 << 20, 0, 0}, {256, 1, 1}, {256, 2, 2}, {256, 5, 5}};
+  const auto [offsets, bytes] = place_buffers(buffers, 3);
+  EXPECT_EQ(bytes, 1U << 20);
+  EXPECT_NE(offsets[1], offsets[2]);
+  EXPECT_EQ(offsets[1], offsets[3]);
 }
 
 }  // namespace

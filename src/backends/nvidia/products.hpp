@@ -43,6 +43,7 @@ struct HopperSchedule {
   Activation::Kind gate = Activation::Kind::none;  ///< See `ProductTraits`. Needs `stores_boxes`.
   Across across = Across::neither;                 ///< With both, the batches are parts of k.
   Companion companion = Companion::none;
+  bool in_pairs = false;  ///< Two groups with tiles above each other each load half of b for both.
   bool has_adapter = false;  ///< The last step is of two other factors. Excludes splits.
 
   std::int32_t clusters = 0;
@@ -136,7 +137,7 @@ struct HopperGemm : HopperProduct {
             .group_size = (schedule.warps() + 1) * HopperSchedule::warp_size,
             .local_bytes = schedule.barriers_offset() +
                            schedule.stages.value() * HopperSchedule::stage_barrier_bytes,
-            .cluster_size = schedule.splits,
+            .cluster_size = schedule.in_pairs ? 2 : schedule.splits,
             .descriptors = ForTraining ? 7 : 4};
   }
 };

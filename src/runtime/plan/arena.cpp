@@ -104,14 +104,10 @@ Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_
 
 Placement place_buffers(std::span<const Lifetime> buffers, std::size_t pause) {
   Placement tight = place(buffers, 0, 0, 0);
-  // Resting buffers leave gaps, which large ones may make too costly.
-  for (const std::size_t largest : {tight.bytes, tight.bytes / 128}) {
-    if (pause == 0) break;
-    Placement loose = place(buffers, pause, tight.bytes, largest);
-    if (getenv("SHOWA") && tight.bytes > 1e9) fprintf(stderr, "arena %zu %zu\n", tight.bytes >> 20, loose.bytes >> 20);
-    if (loose.bytes <= tight.bytes + tight.bytes / 32) return loose;
-  }
-  return tight;
+  if (pause == 0) return tight;
+  // Large buffers would leave costly gaps, and are best written where the cache still holds others.
+  Placement loose = place(buffers, pause, tight.bytes, tight.bytes / 128);
+  return loose.bytes <= tight.bytes + tight.bytes / 64 ? std::move(loose) : std::move(tight);
 }
 
 }  // namespace syclone::runtime

@@ -277,7 +277,7 @@ Plan PlanBuilder::finish() {
       if (buffer.location == Location::port) plan_.steps_of_port[buffer.position].push_back(step);
     }
   }
-  const Placement placement = place_buffers(lifetimes, getenv("PAUSE") ? atoi(getenv("PAUSE")) : 0);
+  const Placement placement = place_buffers(lifetimes, target_.prefers().reuse_pause);
   for (std::size_t id = 0; id < lifetimes.size(); ++id) {
     if (plan_.buffers[id].location == Location::arena)
       plan_.buffers[id].position = placement.offsets[id];

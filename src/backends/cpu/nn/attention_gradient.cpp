@@ -30,6 +30,14 @@ class Head {
     pack_block(row_of(p_.v, batch, 0), 1, p_.v.row_stride, p_.value_depth, p_.keys, values_across);
     pack_block(k, p_.k.row_stride, 1, p_.keys, p_.depth, keys_down);
 
+    // A head's rows are short and lie far apart, so the hardware does not see the next one's coming.
+    const auto next = [&](const AttentionProblem::Matrices& matrices, int columns) {
+      return std::pair{Matrix{row_of(matrices, std::min<std::uint32_t>(batch + 1, p_.batches - 1), 0), matrices.row_stride}, columns};
+    };
+    const auto& [of_q, of_k, of_v] = kernel_.results;
+    const std::array ahead{next(p_.q, p_.depth), next(p_.k, p_.depth), next(p_.v, p_.value_depth), next(kernel_.seed, p_.value_depth),
+      next(of_q, p_.depth), next(of_k, p_.depth), next(of_v, p_.value_depth)};
+
     const int blocks = ceil_div(p_.queries, AttentionGradient::block_queries);
     for (int block = 0; block < blocks; ++block) {
       const Share rows(block, blocks, p_.queries, 1);
@@ -39,10 +47,14 @@ class Head {
       multiply(q, keys_across, {rows.size, padded_keys, p_.depth}, weights, pitch_, false);
       multiply(seed, values_across, {rows.size, padded_keys, p_.value_depth}, slopes, pitch_,
                false);
-      for (std::int64_t row = 0; row < rows.size; ++row)
+      for (std::int64_t row = 0; row < rows.size; ++row) {
+        for (const auto& [matrix, columns] : ahead) {
+          if (rows.first + row < std::min(p_.queries, p_.keys))
+            prefetch(matrix.data + (rows.first + row) * matrix.row_stride, columns);
+        }
         differentiate_row(batch, rows.first + row, weights + row * pitch_, slopes + row * pitch_);
+      }
 
-      const auto& [of_q, of_k, of_v] = kernel_.results;
       multiply({slopes, pitch_}, keys_down, {rows.size, p_.depth, p_.keys},
                place(of_q, batch, rows.first), of_q.row_stride, false);
       const auto add_outer = [&](const float* scores, const Matrix& right, int depth,

@@ -142,7 +142,7 @@ struct Gemm {
 struct Outer {
   static constexpr int block_rows = 390;
   static constexpr int block_columns = 384;
-  static constexpr int block_depth = 192;
+  static constexpr int block_depth = 256;
 
   Outer(const OuterProblem& problem, int threads);
   [[nodiscard]] std::int64_t tasks() const {

@@ -91,7 +91,15 @@ void run_outer(const Outer& kernel, std::int64_t task) {
                   .c_stride = p.columns(),
                   .accumulates = block > 0,
                   .finish = {.scale = block + 1 == blocks ? p.scale : 1}};
-    strips.prefetch(strips.b, rows.size);  // For the sake of c.
+    // A factor's next block can come in meanwhile if it lies in one piece.
+    const std::int64_t next = row + depth.size;
+    const float* ahead = strips.b;  // For the sake of c.
+    if (block + 1 < blocks && rows.size == p.a_row_stride) {
+      ahead = a + next * p.a_row_stride;
+    } else if (block + 1 < blocks && columns.size == p.b_row_stride && !p.windowed) {
+      ahead = b + next * p.b_row_stride;
+    }
+    strips.prefetch(ahead, rows.size);
     multiply_rows(strips, memory.a.data(), a_stride, rows.size, columns.size);
   }
 }

@@ -10,6 +10,7 @@ namespace {
 
 /// A smaller map would have to run some ten thousand times to pay for its compilation.
 constexpr std::uint32_t min_elements = 1 << 14;
+constexpr std::uint32_t large_elements = 1 << 22;
 
 template <class Kernel>
 bool is(const Launch& launch) {
@@ -29,6 +30,12 @@ MapKey::Operand describe(const void* data, DType type, const Indexer& at, int wi
                          std::all_of(at.axes.begin() + 1, at.axes.end(), is_whole);
   using enum MapKey::Access;
   return {type, is_vector ? vector : at.axes[0].stride == 0 ? broadcast : strided, at.outermost};
+}
+
+/// Whether an operand is broadcast along some axis, and so comes from a cache.
+bool repeats(const Indexer& at) {
+  return std::any_of(at.axes.begin(), at.axes.begin() + at.outermost + 1,
+                     [](const Indexer::Axis& axis) { return axis.stride == 0; });
 }
 
 /// Runs must not cross the end of any operand's innermost axis, and must be written in one piece.
@@ -60,11 +67,19 @@ std::optional<MapKey> MapKey::of(const Launch& launch) {
   if (p.count < min_elements) return std::nullopt;
 
   int widest = size_of(p.output.type);
-  for (const MapProblem::Input& input : p.inputs)
-    widest = std::max(widest, input.source ? size_of(input.source.type) : 0);
-  // A work-item has eight elements in flight, or four wide ones.
-  const int elements = widest == 8 ? 4 : 8;
-  key.width = std::min<int>(vector_bytes / widest, elements);
+  bool has_wide_type = widest == 8;
+  int streamed = 0;  // Bytes for each element.
+  for (const MapProblem::Input& input : p.inputs) {
+    if (!input.source) continue;
+    const int size = size_of(input.source.type);
+    has_wide_type = has_wide_type || size == 8;
+    if (repeats(input.at)) continue;
+    widest = std::max(widest, size);
+    streamed += size;
+  }
+  // The elements that a work-item has in flight. With too few bytes, latency bounds a large map.
+  const int elements = has_wide_type ? 4 : streamed <= 2 && p.count >= large_elements ? 16 : 8;
+  key.width = std::min<int>({vector_bytes / widest, elements, 8});
   while (key.width > 1 && !allows_runs(p, key.width)) key.width /= 2;
   key.runs = elements / key.width;
 

@@ -144,10 +144,9 @@ class KernelWriter {
     return position;
   }
 
-  std::string address(const MapKey::Operand& operand, std::size_t pointer,
-                      const Register& position) {
+  Register address(const MapKey::Operand& operand, std::size_t pointer, const Register& position) {
     const Register data = make('d', "cvta.to.global.u64", parameter('d', pointer));
-    return "[" + make('d', "mad.wide.s32", position, size_of(operand.type), data) + "]";
+    return make('d', "mad.wide.s32", position, size_of(operand.type), data);
   }
 
   /// An access of some bytes takes registers of 32 bits.
@@ -166,15 +165,19 @@ class KernelWriter {
   }
 
   /// Appends `count` adjacent elements, converted to the arithmetic.
-  void read(DType type, const std::string& from, int count, Registers& values) {
+  void read(DType type, const Register& from, int count, Registers& values) {
     const int size = size_of(type);
-    const Vector vector = make_vector(count * size);
-    line("ld.global.{} {}, {}", vector.suffix, vector.list(), from);
+    Registers words;
+    for (int start = 0; start < count * size; start += vector_bytes) {
+      const Vector vector = make_vector(std::min<int>(count * size, vector_bytes));
+      line("ld.global.{} {}, [{}+{}]", vector.suffix, vector.list(), from, start);
+      words.insert(words.end(), vector.words.begin(), vector.words.end());
+    }
     for (int byte = 0; byte < count * size; byte += size) {
-      const Register& word = vector.words.at(byte / 4);
+      const Register& word = words.at(byte / 4);
       const Register bits =
           size == 8
-              ? make('d', "mov.b64", fmt::format("{{{}, {}}}", word, vector.words.at(byte / 4 + 1)))
+              ? make('d', "mov.b64", fmt::format("{{{}, {}}}", word, words.at(byte / 4 + 1)))
               : make('d', "cvt.u64.u32", make('r', "shr.u32", word, byte % 4 * 8));
       values.push_back(
           call(Routine::first_load + position_of(Routine::storages, type), bits, bits));
@@ -255,9 +258,9 @@ class KernelWriter {
         }
       }
       const Register position = locate(output, offsetof(MapProblem, output_at), indices_.at(run));
-      const std::string to =
+      const Register to =
           address(output, offsetof(MapProblem, output) + offsetof(Sink, data), position);
-      line("@{} st.global.{} {}, {}", exists_.at(run), vector.suffix, to, vector.list());
+      line("@{} st.global.{} [{}], {}", exists_.at(run), vector.suffix, to, vector.list());
     }
   }
 

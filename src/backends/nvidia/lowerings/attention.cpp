@@ -129,7 +129,7 @@ void launch_attention(const ops::Attention* op, Lowering& lowering,
   if (heads && (p.queries > 1 || !heads->has_wide_runs()))
     std::exchange(heads, std::nullopt)->launch(emit);
   if (p.queries > max_decoded_queries) {
-    if (faster_attention(emit.target(), emit, pending) || faster_short_attention(emit.target(), emit, pending)) return;
+    if (faster_short_attention(emit.target(), emit, pending) || faster_attention(emit.target(), emit, pending)) return;
     if (std::max(p.depth, p.value_depth) <= AttentionSchedule::max_depth)
       return launch_blocks(op, lowering, pending);
   }

@@ -21,7 +21,7 @@ void visit_head(DType type, const AttentionProblem& p, const Visitor& visitor) {
 /// q, k and v are aligned rows of one 16-bit type, which the result has too unless it is float32.
 extern Hook<bool(Emitter&, const ops::PendingAttention&)> faster_attention;
 
-/// The same for what that leaves.
+/// The same for short sequences. It is asked first.
 extern Hook<bool(Emitter&, const ops::PendingAttention&)> faster_short_attention;
 
 /// Also takes the forward pass's result, and how many heads add to the gradients of k and v.

@@ -91,10 +91,10 @@ class Outline {
 };
 
 bool attend_in_blocks(Emitter& emit, const ops::PendingAttention& pending) {
-  constexpr int max_biased_keys = 256;  // With more, it pays to skip the blocks that a bias hides.
+  // With more keys, larger tiles pay, and so does skipping the blocks that a bias hides.
   const AttentionProblem& p = pending.outline;
-  if (std::int64_t{p.batches} * ceil_div(p.queries, Problem::block) < emit.target().compute_units ||
-      (pending.inputs.size() > 3 && p.keys > max_biased_keys))
+  const int max_keys = pending.inputs.size() > 3 ? 256 : 512;
+  if (std::int64_t{p.batches} * ceil_div(p.queries, Problem::block) < emit.target().compute_units || p.keys > max_keys)
     return false;
   Outline outline(pending);
   outline.add(result, pending.output.value());

@@ -29,6 +29,7 @@ struct HopperTiling {
   gpu::Across across = gpu::Across::neither;
   gpu::Companion companion = gpu::Companion::none;
   bool has_adapter = false;
+  bool in_pairs = false;
 
   [[nodiscard]] bool has_slope() const { return companion > gpu::Companion::gelu; }
 
@@ -37,7 +38,7 @@ struct HopperTiling {
 
 std::string to_string(const HopperTiling& tiling) {
   return concat(tiling.is_light ? "light " : "", tiling.rows, "x", tiling.columns, " tiles",
-                tiling.in_turns ? " in turns" : "",
+                tiling.in_turns ? " in turns" : "", tiling.in_pairs ? ", paired" : "",
                 tiling.splits > 1 ? concat(", k in ", tiling.splits) : "",
                 tiling.parts > 1 ? concat(", ", tiling.parts, " parts") : "");
 }
@@ -143,12 +144,13 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
                    .stores_boxes = has_aligned_rows(p, c),
                    .gate = tiling.gate,
                    .across = tiling.across,
-                   .companion = tiling.companion, .has_adapter = tiling.has_adapter};
+                   .companion = tiling.companion, .in_pairs = tiling.in_pairs, .has_adapter = tiling.has_adapter};
+  const int group = s.in_pairs ? 2 : 1;
   const int row_tiles = ceil_div(p.m, s.rows);
   const int column_tiles = ceil_div(p.n, s.columns);
   s.tiles = p.batches * row_tiles * column_tiles;
   s.clusters =
-      s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1));
+      s.splits > 1 ? s.tiles : std::min(s.tiles, target.compute_units * (tiling.is_light ? 2 : 1) / group * group);
   s.tap_steps = Divisor(count_tap_steps(product));
   s.steps = count_steps(product) + (s.has_adapter ? 1 : 0);
   s.step_depth = gpu::row_bytes / bytes_of(product.b);
@@ -163,7 +165,7 @@ HopperSchedule schedule_of(const PendingProduct& product, const HopperTiling& ti
       tiling.is_light ? (target.local_bytes - reserved_bytes) / 2 : target.local_bytes;
   const int other_bytes = min_kept_stages * s.rows * gpu::row_bytes +
                           s.warps() * HopperSchedule::slab_bytes + reserved_bytes;
-  s.keeps_b = p.batches == 1 && s.tiles > s.clusters && s.clusters % column_tiles == 0 &&
+  s.keeps_b = !s.in_pairs && p.batches == 1 && s.tiles > s.clusters && s.clusters % column_tiles == 0 &&
               std::int64_t{s.steps} * s.columns * gpu::row_bytes + other_bytes <= budget;
   divide_local_memory(s, tiling, bytes_of(c), budget);
 
@@ -183,8 +185,10 @@ double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
   const double rows = tiling.rows;
   const double columns = tiling.columns;
   const double area = rows * columns;
-  const double step =
-      std::max(area / 32, 2.3 * rows + 0.41 * columns + 20) + 0.46 * (rows + columns);
+  double step = std::max(area / 32, 2.3 * rows + 0.41 * columns + 20) + 0.46 * (rows + columns);
+  // All tiles of a part read the same few cache lines of a thin factor, row by row.
+  if (tiling.across == gpu::Across::both && std::min(p.m, p.n) < HopperSchedule::band_rows)
+    step = std::max(step, 14.0 * std::min<double>(count_tiles(p, tiling) / p.batches, target.compute_units));
   const double products = step * ceil_div(count_steps(product), tiling.splits);
   const double ending = 1500 + area / 128 *
                                    (product.epilogue.has_costly_activation() ||
@@ -202,8 +206,7 @@ double estimate_time(const PendingProduct& product, const HopperTiling& tiling,
                                     : waves * (products + ending);
   if (tiling.splits == 1) return time;
   // Large clusters cannot reach every multiprocessor.
-  const bool overflows = tiling.splits > 2 && !tiling.is_light &&
-                         20 * groups > 17 * std::int64_t{target.compute_units};
+  const bool overflows = tiling.splits > 2 && (tiling.is_light ? tiling.across == gpu::Across::both : 20 * groups > 17 * std::int64_t{target.compute_units});
   return time * (overflows ? 2 : 1) + 830 + 0.17 * area;
 }
 
@@ -247,7 +250,7 @@ gpu::HopperProduct with_maps(const ProductProblem& p, const HopperSchedule& s) {
     product.a = map_matrices(p.a, {p.depth, p.m, p.batches}, p.a_row_stride,
                              p.a_batch.axes[0].stride, s.rows);
     product.b = map_matrices(p.b, {p.depth, p.n, p.batches}, p.b_row_stride,
-                             p.b_batch.axes[0].stride, s.columns);
+                             p.b_batch.axes[0].stride, s.in_pairs ? s.columns / 2 : s.columns);
   }
   product.a.rounds_to_tf32 = product.b.rounds_to_tf32 = p.a.type == DType::float32;
   const auto like_c = [&](Source data, std::int32_t box_rows) {
@@ -369,6 +372,20 @@ std::optional<gpu::VendorGemms> list_hopper_gemms(const PendingProduct& product,
   return gemms;
 }
 
+/// Adds the ways in which two work-groups share b. That saves power, which bounds a run of large
+/// products, but starts more slowly. The first of `found` is the likely fastest.
+std::vector<HopperTiling> with_pairs(std::vector<HopperTiling> found, const ProductProblem& p) {
+  const bool is_large = p.depth >= 2048 && ops::work_of(p).operations >= 3e10;
+  for (std::size_t index = 0, count = found.size(); index < count; ++index) {
+    HopperTiling tiling = found[index];
+    if (tiling.splits > 1 || tiling.columns < 128 || ceil_div(p.m, tiling.rows) % 2 != 0) continue;
+    tiling.in_pairs = true;
+    found.push_back(tiling);
+    if (index == 0 && is_large) std::swap(found.front(), found.back());
+  }
+  return found;
+}
+
 /// `depth` is that of the whole product, of which the batches may be parts.
 void launch_for_training(Emitter& emit, const PendingProduct& product, const HopperTiling& tiling,
                          const TrainingTraits& traits, std::int32_t depth) {
@@ -415,9 +432,9 @@ PendingProduct in_parts(PendingProduct product, std::int32_t parts) {
 
 /// The best way for each tile and each number of waves, and the likely fastest of all first.
 std::vector<HopperTiling> list_outer_tilings(const PendingProduct& product, const Target& target) {
-  const std::size_t max_methods = getenv("ALLM") ? 100 : 8;
+  constexpr std::size_t max_methods = 8;
   constexpr double launch_cycles = 3000;
-  constexpr double sums_per_cycle = 350;  // Written and read again.
+  constexpr double sums_per_cycle = 600;  // Written and read again.
   const ProductProblem& p = product.outline;
   std::vector<HopperTiling> shapes(tilings.begin(), tilings.end());
   shapes.insert(shapes.end(), {{.rows = 64, .columns = 192}, {.rows = 64, .columns = 256}});
@@ -459,8 +476,7 @@ void launch_training_product(Emitter& emit, const PendingProduct& product,
   const HopperTiling tiling = emit.choose(
       ops::describe(product.outline, concat(readings.at(static_cast<int>(traits.across)),
                                             companions.at(static_cast<int>(traits.companion)), traits.adapter ? ", adapted" : "")),
-      list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion, .has_adapter = traits.adapter.has_value()},
-                          emit.target()));
+with_pairs(list_hopper_tilings(product, {.across = traits.across, .companion = traits.companion, .has_adapter = traits.adapter.has_value()}, emit.target()), product.outline));
   launch_for_training(emit, product, tiling, traits, product.outline.depth);
 }
 

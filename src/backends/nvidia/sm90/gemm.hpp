@@ -158,8 +158,10 @@ class Warp {
     return slab(next_slab_++);
   }
 
-  static void release(Barrier stage) {
-    if (hopper::is_elected()) stage.arrive();
+  void release(Barrier stage) const {
+    if (!hopper::is_elected()) return;
+    stage.arrive();
+    if (ForTraining && schedule_.in_pairs) stage.arrive_in(share_.rank_in_pair() ^ 1);
   }
 
   /// A tile's part of a vector of words, or zeros. It only starts the loads, which products hide.
@@ -499,7 +501,8 @@ void run(const HopperGemm<Bands, Columns, OfBytes, ForTraining>& kernel, const W
       hopper::prefetch_map(kernel.companion);
     ring.initialize();
   }
-  item.barrier();
+  const bool in_pairs = ForTraining && schedule.in_pairs;
+  in_pairs ? hopper::sync_cluster() : item.barrier();
   if (!ForTraining && warp < schedule.warps())
     prefetch_weights(kernel.problem, item, schedule.warps() * warp_size);
   WorkItem::await_inputs();
@@ -509,6 +512,9 @@ void run(const HopperGemm<Bands, Columns, OfBytes, ForTraining>& kernel, const W
   } else if (hopper::is_elected()) {
     load_tiles<ForTraining>(kernel, share, ring);
   }
+  if (!in_pairs) return;
+  hopper::sync_warp();
+  hopper::sync_cluster();  // The other group may still signal this one's barriers.
 }
 
 }  // namespace syclone::gpu

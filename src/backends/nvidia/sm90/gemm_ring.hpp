@@ -19,7 +19,7 @@ class Ring {
       : schedule_(schedule), memory_(memory), barriers_(memory + schedule.barriers_offset()) {}
 
   void initialize() {
-    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1);
+    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1) * (schedule_.in_pairs ? 2 : 1);
     for (Ring ring = *this; ring.lap_ == 0; ring.advance()) {
       ring.full().initialize(1);
       ring.free().initialize(readers);
@@ -93,6 +93,8 @@ struct Share {
             static_cast<int>(tile)};
   }
 
+  [[nodiscard]] int rank_in_pair() const { return first_tile % 2; }
+
   int first_tile;
   int split;
   int first_step;
@@ -100,7 +102,8 @@ struct Share {
   int residual_steps;
 };
 
-inline void load_factors(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
+template <bool ForTraining>
+void load_factors(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
                          bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
   const HopperSchedule& schedule = product.schedule;
@@ -123,9 +126,12 @@ inline void load_factors(const HopperProduct& product, const Share& share, int s
     } else {
       hopper::load_box(ring.a(0), product.a, {channel, tile.row, a_batch}, full);
     }
-    if (needs_b)
-      hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)},
-                       full);
+    if (ForTraining && schedule.in_pairs) {
+      const int half = share.rank_in_pair() * schedule.columns / 2;
+      hopper::load_box_for_pair(ring.b(step) + half * row_bytes, product.b, {channel, column + half, 0}, full);
+    } else if (needs_b) {
+      hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)}, full);
+    }
     channel += schedule.step_depth;
     if (channel >= p.depth) {
       channel = 0;
@@ -169,8 +175,10 @@ void load_across(const HopperProduct& product, const Share& share, int steps, co
       const std::uint32_t to = ring.b(step) + panel * side * row_bytes;
       if (IsWindowed) {
         hopper::load_taps(to, product.b, origin, shifts[panel], channels[panel], full);
-      } else {
+      } else if (!schedule.in_pairs) {
         hopper::load_box(to, product.b, {tile.column + panel * side, k, 0}, full);
+      } else if (panel % 2 == share.rank_in_pair()) {
+        hopper::load_box_for_pair(to, product.b, {tile.column + panel * side, k, 0}, full);
       }
     }
   }
@@ -199,7 +207,7 @@ void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
     const bool has_adapter = ForTraining && schedule.has_adapter;
     const int steps = share.steps - (has_adapter ? 1 : 0);
     if (!ForTraining || schedule.across == Across::neither) {
-      load_factors(product, share, steps, corner, needs_b, ring);
+      load_factors<ForTraining>(product, share, steps, corner, needs_b, ring);
     } else if (product.tap_columns.value() > 1) {
       load_across<true>(product, share, steps, corner, needs_b, ring);
     } else {

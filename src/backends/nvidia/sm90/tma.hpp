@@ -51,6 +51,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  /// At the same barrier of a group of the cluster.
+  void arrive_in(int rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_group(rank, address)) : "memory");
+  }
+
   /// Waits for the current phase if it has this parity.
   void wait(std::uint32_t parity) const {
     asm volatile(
@@ -93,7 +98,16 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, B
       : "memory");
 }
 
-/// The same for `TensorMap::Kind::stacks`.
+/// The same into both groups of a cluster, each of whose barriers it signals.
+inline void load_box_for_pair(std::uint32_t to, const TensorMap& map, const Corner& at, Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(arrived.address), "h"(std::uint16_t{3})
+      : "memory");
+}
+
+/// Loads a box of `TensorMap::Kind::stacks`.
 inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, int stack,
                      Barrier arrived) {
   asm volatile(

@@ -13,6 +13,7 @@ namespace syclone::portable {
 template <int Width>
 struct FindWinners {
   static constexpr int max_taps = 256;
+  static constexpr int in_flight = 3;
 
   Source image;
   std::uint8_t* winners;
@@ -25,26 +26,33 @@ struct FindWinners {
     const std::int32_t run = runs.peel(pixel);
     const Window::Point origin = window.origin(pixel);
     Floats<Width> tops{};
-    Floats<Width> taps{};
+    Run<std::int32_t, Width> taps{};
     bool is_first = true;
-    for (std::int32_t tap = 0; tap < window.taps(); ++tap) {
-      const std::int64_t from = window.pixel(origin, window.shift(tap));
-      if (from < 0) continue;
-      const auto values = load_run<Width>(image, (from * runs.value() + run) * Width);
-      if (is_first) {
-        tops = values;
-        taps.fill(static_cast<float>(tap));
+    visit_float(image.type, [&]<class Stored>(Stored) {
+      for (std::int32_t first = 0; first < window.taps(); first += in_flight) {
+        std::array<std::int64_t, in_flight> pixels;
+        std::array<Run<Stored, Width>, in_flight> loaded;
+        SYCLONE_UNROLL
+        for (int ahead = 0; ahead < in_flight; ++ahead) {
+          pixels[ahead] = first + ahead < window.taps() ? window.pixel(origin, window.shift(first + ahead)) : -1;
+          if (pixels[ahead] >= 0) loaded[ahead] = image.as<Run<Stored, Width>>()[pixels[ahead] * runs.value() + run];
+        }
+        SYCLONE_UNROLL
+        for (int ahead = 0; ahead < in_flight; ++ahead) {
+          if (pixels[ahead] < 0) continue;
+          SYCLONE_UNROLL
+          for (int lane = 0; lane < Width; ++lane) {
+            const auto value = convert<float>(loaded[ahead][lane]);
+            // A NaN is neither, so it takes over, and `tops` then stays one.
+            const bool wins = is_first || (!(value <= tops[lane]) && !math::isnan(tops[lane]));
+            tops[lane] = wins ? value : tops[lane];
+            taps[lane] = wins ? first + ahead : taps[lane];
+          }
+          is_first = false;
+        }
       }
-      is_first = false;
-      SYCLONE_UNROLL
-      for (int lane = 0; lane < Width; ++lane) {
-        // A NaN is neither, so it takes over, and `tops` then stays one.
-        const bool wins = !(values[lane] <= tops[lane]) && !math::isnan(tops[lane]);
-        tops[lane] = wins ? values[lane] : tops[lane];
-        taps[lane] = wins ? static_cast<float>(tap) : taps[lane];
-      }
-    }
-    store_run(winners + std::int64_t{index} * Width, taps);
+    });
+    reinterpret_cast<Run<std::uint8_t, Width>*>(winners)[index] = convert_run<std::uint8_t>(taps);
   }
 };
 
@@ -67,6 +75,10 @@ struct Spread {
     const std::int32_t y = extents[1].peel(image);
     const std::int32_t z = extents[2].peel(image);
     Floats<Width> sums{};
+    if (problem.kind == StencilProblem::Kind::maximum && window.is_flat() && overlaps_little(window.x) && overlaps_little(window.y)) {
+      add_winners(image, y, x, channel, sums);
+      return store_run(problem.output, std::int64_t{index} * Width, sums);
+    }
     for_each_window(window.z, strides[2], z, [&](std::int32_t plane, std::int32_t dz) {
       for_each_window(window.y, strides[1], y, [&](std::int32_t row, std::int32_t dy) {
         const std::uint32_t line =
@@ -81,6 +93,42 @@ struct Spread {
   }
 
  private:
+  static bool overlaps_little(const Window::Axis& axis) {
+    return axis.dilation == 1 && axis.kernel.value() <= 2 * axis.stride;
+  }
+
+  /// At most two windows along each axis then cover a pixel, and all four are loaded at once.
+  void add_winners(std::uint32_t image, std::uint32_t y, std::uint32_t x, std::int32_t channel, Floats<Width>& sums) const {
+    const Window& window = problem.window;
+    y += window.y.pad_before;
+    x += window.x.pad_before;
+    const std::int32_t top = strides[1].peel(y);
+    const std::int32_t left = strides[0].peel(x);
+    visit_float(problem.input.type, [&]<class Stored>(Stored) {
+      std::array<Run<Stored, Width>, 4> values{};
+      std::array<Run<std::uint8_t, Width>, 4> found{};
+      std::array<std::int32_t, 4> taps;
+      SYCLONE_UNROLL
+      for (int corner = 0; corner < 4; ++corner) {
+        const std::uint32_t row = y - corner / 2;
+        const std::uint32_t column = x - corner % 2;
+        const std::int32_t dy = top + corner / 2 * window.y.stride;
+        const std::int32_t dx = left + corner % 2 * window.x.stride;
+        const std::uint32_t rows = window.y.output.value();
+        const std::uint32_t columns = window.x.output.value();
+        taps[corner] = dy * window.x.kernel.value() + dx;
+        if (row >= rows || column >= columns || dy >= window.y.kernel.value() || dx >= window.x.kernel.value()) continue;
+        const std::int64_t position = std::int64_t{(image * rows + row) * columns + column} * problem.channels.value() + channel;
+        values[corner] = *reinterpret_cast<const Run<Stored, Width>*>(problem.input.as<Stored>() + position);
+        found[corner] = *reinterpret_cast<const Run<std::uint8_t, Width>*>(winners + position);
+      }
+      SYCLONE_UNROLL
+      for (int at = 0; at < 4 * Width; ++at) {
+        if (found[at / Width][at % Width] == taps[at / Width]) sums[at % Width] += convert<float>(values[at / Width][at % Width]);
+      }
+    });
+  }
+
   /// Calls `body(output, tap)` for each window along one axis that covers `position`.
   template <class Body>
   static void for_each_window(const Window::Axis& axis, const Divisor& stride,
