@@ -33,8 +33,10 @@ def main() -> int:
     if on_gpu:  # Compiling takes minutes, so the models do it side by side.
         context = multiprocessing.get_context("spawn")
         with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
-            shared = {"ready": manager.Barrier(len(names)), "turn": manager.Lock()}
-            speeds = list(pool.map(partial(compare, options=options, **shared), names))
+            ready, turn = manager.Barrier(len(names)), manager.Lock()
+            speeds = list(
+                pool.map(partial(compare, options=options, ready=ready, turn=turn), names)
+            )
     else:
         speeds = [compare(name, options, threading.Barrier(1), threading.Lock()) for name in names]
     if None in speeds:

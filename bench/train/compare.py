@@ -72,7 +72,7 @@ def make_sides(
         model, "cross_entropy", task.optimizer(), device, options.threads, precision
     )
     feeds = {key: syclone.to_device(x, device) for key, x in task.feeds.items()}
-    runs = {
+    runs: dict[str, Callable[[], float]] = {
         "syclone": partial(trainer.step, feeds, syclone.to_device(task.labels, device)),
         "pytorch": task.stepper(
             copy.deepcopy(task.module), device, precision, compiled=device == "cuda"
@@ -89,7 +89,7 @@ def compare(
     ready: threading.Barrier,
     turn: AbstractContextManager[object],
 ) -> float | None:
-    """Gives the speed, or None for a wrong gradient. It times in its `turn`, once all are `ready`."""
+    """Gives the speed, or None for a wrong gradient. It times in `turn`, once all are `ready`."""
     on_gpu = options.device == "cuda"
     torch.set_num_threads(options.threads)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False

@@ -162,7 +162,8 @@ Storage::Storage(const ir::Graph& graph, const Target& target, Precision precisi
     } else if (const auto* product = node.as<ops::Product>();
                product != nullptr && !is_factor[id]) {
       // A residual stream that is wide stays wide, or its rounding errors would add up.
-      narrowed_[id] = !product->epilogue.has_residual || narrowed_[node.inputs[product->epilogue.operand_count() - 1]];
+      narrowed_[id] = !product->epilogue.has_residual ||
+                      narrowed_[node.inputs[product->epilogue.operand_count() - 1]];
     } else if (const auto* projection = node.as<ops::Projection>();
                projection != nullptr && !is_factor[id]) {
       narrowed_[id] =

@@ -8,7 +8,7 @@
 #include "ops/build.hpp"
 #include "ops/nn/normalize.hpp"
 #include "runtime/exec/declared.hpp"
-#include "train/many_classes.hpp"
+#include "train/rewrites/many_classes.hpp"
 
 namespace syclone::train {
 namespace {

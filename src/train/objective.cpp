@@ -7,7 +7,7 @@
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "runtime/plan/lowerer.hpp"
-#include "train/siblings.hpp"
+#include "train/rewrites/siblings.hpp"
 
 namespace syclone::train {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "ops/build.hpp"
 #include "runtime/state/stepper.hpp"
-#include "train/schedule.hpp"
+#include "train/rewrites/schedule.hpp"
 
 namespace syclone::train {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "train/schedule.hpp"
+#include "train/rewrites/schedule.hpp"
 
 namespace syclone::train {
 

@@ -3,8 +3,8 @@
 
 #include "onnx/io/import.hpp"
 #include "onnx/training/merged.hpp"
-#include "train/decoder.hpp"
 #include "train/parameters/selection.hpp"
+#include "train/rewrites/decoder.hpp"
 
 namespace syclone::train {
 

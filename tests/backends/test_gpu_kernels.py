@@ -5,7 +5,7 @@ import pytest
 
 import syclone
 from harness import Case
-from networks import Draw, Net, add_tail, assert_close, oracle, relative_error, is_hopper
+from networks import Draw, Net, add_tail, assert_close, is_hopper, oracle, relative_error
 from paths import SUPPORT
 
 GPUS = [str(device) for device in syclone.devices() if str(device) != "cpu"]
@@ -158,7 +158,9 @@ def test_attention_of_many_short_sequences(cuda, seed):
     draw, net, batch = Draw(seed), Net(24), 23
     queries, keys = draw.choice((197, 197), (64, 64), (9, 130), (70, 200))
     depth, groups = draw.choice(24, 64, 72, 128), draw.choice(1, 2, 6)
-    q, k, v = (draw.eighths([batch, *size, depth]) for size in ([6, queries], *[[groups, keys]] * 2))
+    q, k, v = (
+        draw.eighths([batch, *size, depth]) for size in ([6, queries], *[[groups, keys]] * 2)
+    )
     is_causal, has_ends = seed % 2 == 1, seed % 4 > 1
     ends = draw.rng.integers(queries, keys + 1, batch) if has_ends else np.full(batch, keys)
     seen = np.arange(keys) < ends.reshape(-1, 1, 1, 1)
@@ -168,10 +170,19 @@ def test_attention_of_many_short_sequences(cuda, seed):
         seen = seen & (np.arange(keys) <= starts + np.arange(queries)[:, None])
     bias = draw.eighths(draw.choice([batch, 1, 1, keys], [queries, keys])) * (seed % 3 == 0)
     y = net.Attention(
-        *map(net.input, (q, *given)), net.input(bias) if bias.any() else "", "", "", net.input(ends) if has_ends else "", is_causal=is_causal
+        *map(net.input, (q, *given)),
+        net.input(bias) if bias.any() else "",
+        "",
+        "",
+        net.input(ends) if has_ends else "",
+        is_causal=is_causal,
     )
-    session = syclone.Session(net.model(net.MatMul(y, np.eye(depth, dtype="f"))), cuda, precision="fp16")
-    scores = np.where(seen, np.float64(q) @ k.repeat(6 // groups, 1).mT / depth**0.5 + bias, -np.inf)
+    session = syclone.Session(
+        net.model(net.MatMul(y, np.eye(depth, dtype="f"))), cuda, precision="fp16"
+    )
+    scores = np.where(
+        seen, np.float64(q) @ k.repeat(6 // groups, 1).mT / depth**0.5 + bias, -np.inf
+    )
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     wanted = weights / weights.sum(-1, keepdims=True) @ v.repeat(6 // groups, 1)
     assert_close(session.run(None, net.feeds)[0], np.float32(wanted), ROUNDED["fp16"])

@@ -68,7 +68,9 @@ def test_matmul(compare, a, b, is_turned):
     assert "Outer" in kernels or "both across" in kernels or compare.precision == "tf32"
 
 
-@pytest.mark.parametrize(("rows", "inner", "outer"), [(333, 328, 72), (40, 64, 264), (4300, 640, 520)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "outer"), [(333, 328, 72), (40, 64, 264), (4300, 640, 520)]
+)
 @pytest.mark.parametrize("activation", ["Relu", "Gelu"])
 @pytest.mark.parametrize("is_turned", [False, True])
 def test_products_around_an_activation(compare, rows, inner, outer, activation, is_turned):
@@ -106,7 +108,10 @@ def test_a_relu_between_two_users_of_an_image(compare):
     assert ("slope" in kernels) == compare.has_training_products
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs", "rank"), [(700, 520, 584, 8), (37, 64, 64, 3), (20000, 64, 128, 64)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "rank"),
+    [(700, 520, 584, 8), (37, 64, 64, 3), (20000, 64, 128, 64)],
+)
 @pytest.mark.parametrize("is_turned", [False, True])
 def test_a_low_rank_adapter(compare, rows, inputs, outputs, rank, is_turned):
     draw, net = Draw(0), Net()

@@ -1,6 +1,6 @@
 """`syclone train` on pretrained models, against PyTorch and ONNX Runtime: `make pretrained`.
 
-Losses are compared under plain SGD with all samples in one batch, where their order is of no account.
+Losses are compared under plain SGD with all samples in one batch, so order has no effect.
 """
 
 import csv
@@ -67,7 +67,9 @@ def assert_same_losses(arguments, options, parameters, loss_of, rate, tolerance)
 
 def new_head(model, classes):
     weights = syclone.Trainer(syclone.with_head(model, classes), device="cpu").weights()
-    return [torch.tensor(weights[f"head.{part}"], requires_grad=True) for part in ("weight", "bias")]
+    return [
+        torch.tensor(weights[f"head.{part}"], requires_grad=True) for part in ("weight", "bias")
+    ]
 
 
 def accuracy_in_both(path, feeds, labels):
@@ -86,46 +88,82 @@ def test_minilm_gets_a_head_from_a_table(tmp_path):
             for (topic, text), frame in itertools.product(TOPICS.items(), FRAMES)
             for word in text.split()[words]
         ]
-        feeds = tokenizer([text for text, _ in rows], padding=True, return_tensors="pt", return_token_type_ids=True)
+        feeds = tokenizer(
+            [text for text, _ in rows],
+            padding=True,
+            return_tensors="pt",
+            return_token_type_ids=True,
+        )
         return rows, feeds, torch.tensor([list(TOPICS).index(topic) for _, topic in rows])
 
     rows, feeds, labels = sample(slice(6))
     with (tmp_path / "texts.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *rows])
     arguments = (MINILM, tmp_path / "texts.csv", tmp_path / "tuned.onnx")
-    module, head = transformers.AutoModel.from_pretrained(name).eval(), new_head(hub.download(MINILM), 3)
+    module, head = (
+        transformers.AutoModel.from_pretrained(name).eval(),
+        new_head(hub.download(MINILM), 3),
+    )
 
     def loss():
         mask = feeds["attention_mask"][..., None]
-        return F.cross_entropy(F.linear((module(**feeds)[0] * mask).sum(1) / mask.sum(1), *head), labels)
+        return F.cross_entropy(
+            F.linear((module(**feeds)[0] * mask).sum(1) / mask.sum(1), *head), labels
+        )
 
-    assert_same_losses(arguments, ["--batch-size", len(rows)], [*module.parameters(), *head], loss, 0.01, 1e-4)
+    assert_same_losses(
+        arguments, ["--batch-size", len(rows)], [*module.parameters(), *head], loss, 0.01, 1e-4
+    )
 
     train(*arguments, "--epochs", 15)
     _, feeds, labels = sample(slice(6, None))
-    assert accuracy_in_both(arguments[2], {k: x.numpy() for k, x in feeds.items()}, labels.numpy()) > 0.8
+    assert (
+        accuracy_in_both(arguments[2], {k: x.numpy() for k, x in feeds.items()}, labels.numpy())
+        > 0.8
+    )
     assert json.loads(syclone.Graph(arguments[2]).metadata["classes"]) == list(TOPICS)
 
 
 def test_resnet_learns_other_classes_from_a_folder(tmp_path):
     digits = load_digits(n_class=3)
     pixels = np.uint8(digits.images[:150] * 15).repeat(8, 1).repeat(8, 2)
-    x, labels = torch.tensor(pixels / np.float32(255))[:, None].expand(-1, 3, -1, -1), torch.tensor(digits.target[:150])
+    x, labels = (
+        torch.tensor(pixels / np.float32(255))[:, None].expand(-1, 3, -1, -1),
+        torch.tensor(digits.target[:150]),
+    )
     for index in range(60):
-        (folder := tmp_path / "images" / f"digit {labels[index]}").mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "images" / f"digit {labels[index]}").mkdir(
+            parents=True, exist_ok=True
+        )
         Image.fromarray(pixels[index]).save(folder / f"{index}.png")
-    module, model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True).eval(), tmp_path / "model.onnx"
-    torch.onnx.export(module, (x[:2],), model, input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False, do_constant_folding=False)
+    module, model = (
+        timm.create_model(f"hf-hub:{RESNET}", pretrained=True).eval(),
+        tmp_path / "model.onnx",
+    )
+    torch.onnx.export(
+        module,
+        (x[:2],),
+        model,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "batch"}},
+        dynamo=False,
+        do_constant_folding=False,
+    )
     arguments, head = (model, tmp_path / "images", tmp_path / "tuned.onnx"), new_head(model, 3)
 
     def loss():
         features = module.forward_head(module.forward_features(x[:60]), pre_logits=True)
         return F.cross_entropy(F.linear(features, *head), labels[:60])
 
-    assert_same_losses(arguments, ["--batch-size", 60], [*module.parameters(), *head], loss, 1e-3, 1e-3)
+    assert_same_losses(
+        arguments, ["--batch-size", 60], [*module.parameters(), *head], loss, 1e-3, 1e-3
+    )
 
     train(*arguments, "--epochs", 15, "--batch-size", 6)
-    assert accuracy_in_both(arguments[2], {"x": x[60:].contiguous().numpy()}, labels[60:].numpy()) > 0.8
+    assert (
+        accuracy_in_both(arguments[2], {"x": x[60:].contiguous().numpy()}, labels[60:].numpy())
+        > 0.8
+    )
 
 
 def load_four_bits(module, path):
@@ -140,7 +178,9 @@ def load_four_bits(module, path):
         steps = np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:2], -1) - np.float32(8)
         rows = torch.tensor(steps * scales.reshape(*codes.shape[:2], 1)).flatten(1)
         name = node.input[1].partition(".MatMul")[0].replace(".attn.", ".self_attn.")
-        layers = [module.get_submodule(name.replace("qkv", x)) for x in ("qkv" if "qkv" in name else "_")]
+        layers = [
+            module.get_submodule(name.replace("qkv", x)) for x in ("qkv" if "qkv" in name else "_")
+        ]
         for layer, part in zip(layers, rows.split([len(x.weight) for x in layers]), strict=True):
             layer.weight.data = part
     if any(node.op_type == "GatherBlockQuantized" for node in graph.node):
@@ -148,13 +188,25 @@ def load_four_bits(module, path):
 
 
 def test_a_decoder_of_four_bits_learns_answers(tmp_path):
-    folder, tokenizer = exporters.genai(SMOL, "int4"), transformers.AutoTokenizer.from_pretrained(SMOL)
-    chats = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in ANSWERS.items()]
-    (tmp_path / "chats.jsonl").write_text("".join(json.dumps({"messages": x}) + "\n" for x in chats))
+    folder, tokenizer = (
+        exporters.genai(SMOL, "int4"),
+        transformers.AutoTokenizer.from_pretrained(SMOL),
+    )
+    chats = [
+        [{"role": "user", "content": q}, {"role": "assistant", "content": a}]
+        for q, a in ANSWERS.items()
+    ]
+    (tmp_path / "chats.jsonl").write_text(
+        "".join(json.dumps({"messages": x}) + "\n" for x in chats)
+    )
     arguments = (folder, tmp_path / "chats.jsonl", tmp_path / "model.onnx")
-    module = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
+    module = transformers.AutoModelForCausalLM.from_pretrained(
+        SMOL, dtype=torch.float32
+    ).requires_grad_(False)
     load_four_bits(module, folder / "model.onnx")
-    adapters = adapt(module, syclone.Trainer(syclone.lora(folder / "model.onnx", 8), device="cpu").weights())
+    adapters = adapt(
+        module, syclone.Trainer(syclone.lora(folder / "model.onnx", 8), device="cpu").weights()
+    )
 
     def encode(messages, asks):
         text = tokenizer.apply_chat_template(messages, add_generation_prompt=asks, tokenize=False)
@@ -164,7 +216,11 @@ def test_a_decoder_of_four_bits_learns_answers(tmp_path):
         terms = []
         for chat in chats:
             start, ids = len(encode(chat[:1], True)), torch.tensor(encode(chat, False))
-            terms.append(F.cross_entropy(module(ids[None]).logits[0, start - 1 : -1], ids[start:], reduction="none"))
+            terms.append(
+                F.cross_entropy(
+                    module(ids[None]).logits[0, start - 1 : -1], ids[start:], reduction="none"
+                )
+            )
         return torch.cat(terms).mean()
 
     # The export has its activations rounded to 8 bits, and PyTorch does not round them.

@@ -75,6 +75,12 @@ def users_folder(page, tmp_path, monkeypatch):
         language.save_encoder(Path("minilm"))
         language.save_reviews(Path("reviews.csv"), language.reviews())
         Path("tuned").mkdir()
+    if page.name == "fine-tuning.md":
+        language.save_encoder(Path("minilm"))
+        Path("smollm2-int4").symlink_to(exporters.genai() / "llama-int4-cpu")
+        Path("chats.jsonl").write_text('{"prompt": "good", "completion": "film"}')
+        net.nodes[1].output[0] = net.nodes[2].input[0] = "features"
+        onnx.save(net.model("y"), "resnet18.onnx")
     if page.name == "generation.md":
         bigrams.save_folder(Path("smol"), ":OK.")
         Path("whisper").symlink_to(exporters.optimum() / "whisper-onnx")

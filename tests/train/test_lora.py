@@ -1,7 +1,5 @@
 """Adapters, and decoders with a cache, against transformers with the same adapters."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest

@@ -23,6 +23,14 @@ def _number(value: int) -> torch.Tensor:
     return torch.scalar_tensor(value, dtype=torch.int64, device="cpu")
 
 
+@torch.no_grad()
+def _copy_all(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    """PyTorch copies a list in one launch only if its tensors have one type."""
+    for dtype in {x.dtype for x in targets}:
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype == dtype]
+        torch._foreach_copy_([x for x, _ in pairs], [x for _, x in pairs])
+
+
 class Runner:
     """Takes a region's inputs and open symbols, and gives its outputs.
 
@@ -114,8 +122,7 @@ class Runner:
         ]
         count = len(results) - len(written)
         if written:
-            with torch.no_grad():
-                torch._foreach_copy_(written, results[count:])
+            _copy_all(written, results[count:])
         return tree_unflatten(results[:count], self._layout)
 
     def _run_frozen(self, tensors: Sequence[torch.Tensor], sizes: Hashable) -> list[torch.Tensor]:

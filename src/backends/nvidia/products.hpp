@@ -124,7 +124,8 @@ struct HopperProduct {
 };
 
 /// A product on TMA and wgmma, of halves or of floats as tf32, or else `OfBytes`. A warpgroup holds
-/// `Bands` bands of `Columns` sums. Only one `ForTraining` reads across, or has a companion or an adapter.
+/// `Bands` bands of `Columns` sums. Only one `ForTraining` reads across, or has a companion or an
+/// adapter.
 template <int Bands, int Columns, bool OfBytes = false, bool ForTraining = false>
 struct HopperGemm : HopperProduct {
   static constexpr bool awaits_inputs_itself = true;

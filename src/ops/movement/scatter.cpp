@@ -63,12 +63,17 @@ void scatter_by_sorting(Emitter& emit, const PendingIndexed& scatter, Fn fn, Vie
     const auto block_runs = static_cast<std::uint32_t>(blocks.layout.size() / width);
     if (block_runs > 0) {
       emit.launch([=](Binder& bind) {
-        return portable::AddBlocks{bind.read(terms), bind.read(rows).as<std::int32_t>(), bind.read(order).as<std::int32_t>(),
-                                   bind.write(blocks).as<float>(), runs, block_runs};
+        return portable::AddBlocks{bind.read(terms),
+                                   bind.read(rows).as<std::int32_t>(),
+                                   bind.read(order).as<std::int32_t>(),
+                                   bind.write(blocks).as<float>(),
+                                   runs,
+                                   block_runs};
       });
     }
     emit.launch([=](Binder& bind) {
-      return portable::AddRows{sorted(bind), block_runs > 0 ? bind.read(blocks) : Source{}, runs, elements / width};
+      return portable::AddRows{sorted(bind), block_runs > 0 ? bind.read(blocks) : Source{}, runs,
+                               elements / width};
     });
     return;
   }

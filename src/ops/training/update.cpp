@@ -163,7 +163,7 @@ View Updates::lower(Lowering& lowering) const {
     Run run{rule, controls.at(dtype), {dense_input(lowering, operand++, dtype)}, std::nullopt};
     for (int array = 0; array <= rule.states(); ++array)
       run.arrays.push_back(lowering.input(operand++));
-    // Finding an index's array would take a CPU longer than a launch does.
+    // Finding an index's array would take longer there than a launch does.
     if (emit.target().prefers().takes_long_runs || dtype != DType::float32 ||
         run.arrays[0].layout.size() > max_shared) {
       launch_alone(emit, run);

@@ -73,8 +73,10 @@ class Heap {
   std::size_t end_ = 0;
 };
 
-/// The memory of a buffer of up to `largest` bytes rests for `pause` steps after its last, unless that would pass `limit`.
-Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_t limit, std::size_t largest) {
+/// The memory of a buffer of up to `largest` bytes rests for `pause` steps after its last, unless
+/// that would pass `limit`.
+Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_t limit,
+                std::size_t largest) {
   // Within a step, buffers are born before any dies.
   std::vector<std::tuple<std::size_t, bool, std::size_t>> events;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
@@ -86,14 +88,18 @@ Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_
 
   Heap heap;
   std::vector<std::size_t> offsets(buffers.size());
-  const auto size = [&](std::size_t index) { return round_up(buffers[index].bytes, allocation_alignment); };
+  const auto size = [&](std::size_t index) {
+    return round_up(buffers[index].bytes, allocation_alignment);
+  };
   std::queue<std::size_t> resting;
   for (const auto& [step, dies, index] : events) {
     if (dies) {
       size(index) <= largest ? resting.push(index) : heap.give_back(offsets[index], size(index));
       continue;
     }
-    for (; !resting.empty() && (buffers[resting.front()].last + pause < step || !heap.can_take(size(index), limit)); resting.pop())
+    for (; !resting.empty() &&
+           (buffers[resting.front()].last + pause < step || !heap.can_take(size(index), limit));
+         resting.pop())
       heap.give_back(offsets[resting.front()], size(resting.front()));
     offsets[index] = heap.take(size(index));
   }

@@ -19,8 +19,8 @@ struct Placement {
   std::size_t bytes = 0;
 };
 
-/// Takes O(n log n) time. Steps that share memory cannot run at once, so that of a small buffer is not
-/// used again for `pause` steps, where that costs little.
+/// Takes O(n log n) time. Steps that share memory cannot run at once, so that of a small buffer is
+/// not used again for `pause` steps, where that costs little.
 Placement place_buffers(std::span<const Lifetime> buffers, std::size_t pause = 0);
 
 }  // namespace syclone::runtime

@@ -30,13 +30,19 @@ class Head {
     pack_block(row_of(p_.v, batch, 0), 1, p_.v.row_stride, p_.value_depth, p_.keys, values_across);
     pack_block(k, p_.k.row_stride, 1, p_.keys, p_.depth, keys_down);
 
-    // A head's rows are short and lie far apart, so the hardware does not see the next one's coming.
+    // A head's rows are short and lie far apart, so the hardware does not see the next one's
+    // coming.
     const auto next = [&](const AttentionProblem::Matrices& matrices, int columns) {
-      return std::pair{Matrix{row_of(matrices, std::min<std::uint32_t>(batch + 1, p_.batches - 1), 0), matrices.row_stride}, columns};
+      return std::pair{
+          Matrix{row_of(matrices, std::min<std::uint32_t>(batch + 1, p_.batches - 1), 0),
+                 matrices.row_stride},
+          columns};
     };
     const auto& [of_q, of_k, of_v] = kernel_.results;
-    const std::array ahead{next(p_.q, p_.depth), next(p_.k, p_.depth), next(p_.v, p_.value_depth), next(kernel_.seed, p_.value_depth),
-      next(of_q, p_.depth), next(of_k, p_.depth), next(of_v, p_.value_depth)};
+    const std::array ahead{next(p_.q, p_.depth),       next(p_.k, p_.depth),
+                           next(p_.v, p_.value_depth), next(kernel_.seed, p_.value_depth),
+                           next(of_q, p_.depth),       next(of_k, p_.depth),
+                           next(of_v, p_.value_depth)};
 
     const int blocks = ceil_div(p_.queries, AttentionGradient::block_queries);
     for (int block = 0; block < blocks; ++block) {

@@ -95,7 +95,9 @@ void run(const RowNormGradient<Runs, SumsColumns>& p, const WorkItem& item) {
       const int row = row_of(index / Runs) - p.groups * p.teams * at_once;
       if (row < 0 || item.thread() % 4 != 0) continue;
       const auto prefetch = [&](const Source& source) {
-        WorkItem::prefetch(source.as<char>() + (std::int64_t{row} * p.columns + inner_column(index % Runs)) * (source.type == DType::float32 ? 4 : 2));
+        WorkItem::prefetch(source.as<char>() +
+                           (std::int64_t{row} * p.columns + inner_column(index % Runs)) *
+                               (source.type == DType::float32 ? 4 : 2));
       };
       prefetch(p.input);
       prefetch(p.seed);
@@ -210,7 +212,8 @@ void run(const CrossEntropy<Width>& p, const WorkItem& item) {
   const float logarithm = sycl::log(team.fold(Fn::add, total * sycl::exp(top - greatest)));
   if (item.thread() != 0) return;
   // A run that has failed goes on with anything for a class.
-  const float column = sycl::fmin(sycl::fmax(p.classes[row], 0.0F), static_cast<float>(p.columns - 1));
+  const float column =
+      sycl::fmin(sycl::fmax(p.classes[row], 0.0F), static_cast<float>(p.columns - 1));
   const float own = load_run<1>(p.logits, start + static_cast<int>(column))[0];
   p.results[0][row] = greatest - own + logarithm;
   p.results[1][row] = greatest;

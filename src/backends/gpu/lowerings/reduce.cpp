@@ -28,10 +28,12 @@ bool suits_column_kernel(const ReduceProblem& p) {
 bool launch_fold(Emitter& emit, const ReduceProblem& p, DType type, const View& x,
                  const View& result) {
   constexpr std::int32_t short_column = 512;
-  if (ops::computes_in_float(type) && is_float(x.dtype) && p.fn == Fn::add && !p.mean && p.outer == 1 && p.inner % quad == 0 &&
-      p.length <= ReduceColumns::slices && x.is_aligned() && result.is_aligned()) {
+  if (ops::computes_in_float(type) && is_float(x.dtype) && p.fn == Fn::add && !p.mean &&
+      p.outer == 1 && p.inner % quad == 0 && p.length <= ReduceColumns::slices && x.is_aligned() &&
+      result.is_aligned()) {
     emit.launch([=](Binder& bind) {
-      return portable::AddParts{bind.read(x), bind.write(result), p.length, static_cast<std::uint32_t>(p.inner / quad)};
+      return portable::AddParts{bind.read(x), bind.write(result), p.length,
+                                static_cast<std::uint32_t>(p.inner / quad)};
     });
     return true;
   }

@@ -41,7 +41,8 @@ View launch_norm_runs(const NormGradient& op, Lowering& lowering, const View& re
       round_up(ceil_div(columns, Runs * octet), std::ranges::max(target.sub_group_sizes));
   outline.teams = max_group_size / outline.team_size;
   const int rounds = ceil_div(outline.rows, outline.teams * Kernel::rows_at_once);
-  const int most = std::max<int>(2 * target.compute_units, ceil_div<int>(rounds, ops::Reducer::max_chain));
+  const int most =
+      std::max<int>(2 * target.compute_units, ceil_div<int>(rounds, ops::Reducer::max_chain));
   outline.groups = ceil_div(rounds, ceil_div(rounds, most));
 
   View partial = emit.allocate(DType::float32, {SumsColumns ? outline.groups : 0, 3, columns});

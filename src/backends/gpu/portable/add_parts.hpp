@@ -25,7 +25,8 @@ struct AddParts {
           const std::int64_t part = std::min(first + ahead, parts - 1);
           const auto values = load_run<width>(input.as<Stored>() + (part * count + index) * width);
           SYCLONE_UNROLL
-          for (int lane = 0; lane < width; ++lane) sums[lane] += first + ahead < parts ? values[lane] : 0;
+          for (int lane = 0; lane < width; ++lane)
+            sums[lane] += first + ahead < parts ? values[lane] : 0;
         }
       }
     });

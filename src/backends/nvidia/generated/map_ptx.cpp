@@ -176,9 +176,8 @@ class KernelWriter {
     for (int byte = 0; byte < count * size; byte += size) {
       const Register& word = words.at(byte / 4);
       const Register bits =
-          size == 8
-              ? make('d', "mov.b64", fmt::format("{{{}, {}}}", word, words.at(byte / 4 + 1)))
-              : make('d', "cvt.u64.u32", make('r', "shr.u32", word, byte % 4 * 8));
+          size == 8 ? make('d', "mov.b64", fmt::format("{{{}, {}}}", word, words.at(byte / 4 + 1)))
+                    : make('d', "cvt.u64.u32", make('r', "shr.u32", word, byte % 4 * 8));
       values.push_back(
           call(Routine::first_load + position_of(Routine::storages, type), bits, bits));
     }

@@ -129,7 +129,9 @@ void launch_attention(const ops::Attention* op, Lowering& lowering,
   if (heads && (p.queries > 1 || !heads->has_wide_runs()))
     std::exchange(heads, std::nullopt)->launch(emit);
   if (p.queries > max_decoded_queries) {
-    if (faster_short_attention(emit.target(), emit, pending) || faster_attention(emit.target(), emit, pending)) return;
+    if (faster_short_attention(emit.target(), emit, pending) ||
+        faster_attention(emit.target(), emit, pending))
+      return;
     if (std::max(p.depth, p.value_depth) <= AttentionSchedule::max_depth)
       return launch_blocks(op, lowering, pending);
   }
@@ -204,7 +206,9 @@ View attend_backward(const ops::AttentionGradient& op, Lowering& lowering) {
     const View result =
         format.convert(lowering.emitter(), lowering.input(lowering.operands().size() - 2), type);
     const std::int32_t heads = op.sums_heads ? to_int32(result.shape().end()[-3]) : 1;
-    if (faster_attention_gradient(lowering.emitter().target(), lowering.emitter(), pending, result, heads)) return;
+    if (faster_attention_gradient(lowering.emitter().target(), lowering.emitter(), pending, result,
+                                  heads))
+      return;
     visit_head(type, pending.forward.outline,
                [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {
                  launch_attention_gradient<T, Panels>(lowering.emitter(), pending, result, heads);

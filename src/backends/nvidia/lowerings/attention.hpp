@@ -25,6 +25,7 @@ extern Hook<bool(Emitter&, const ops::PendingAttention&)> faster_attention;
 extern Hook<bool(Emitter&, const ops::PendingAttention&)> faster_short_attention;
 
 /// Also takes the forward pass's result, and how many heads add to the gradients of k and v.
-extern Hook<bool(Emitter&, const ops::PendingAttentionGradient&, const View&, std::int32_t)> faster_attention_gradient;
+extern Hook<bool(Emitter&, const ops::PendingAttentionGradient&, const View&, std::int32_t)>
+    faster_attention_gradient;
 
 }  // namespace syclone::nvidia

@@ -21,7 +21,8 @@ class Outline {
     const AttentionProblem& p = pending.outline;
     fits_ = p.scoring.scale > 0 && p.scoring.softcap == 0 && !pending.sinks &&
             std::max(p.depth, p.value_depth) <= 2 * Problem::block;
-    for (const auto& [member, view] : pending.inputs) fits_ = fits_ && member != &AttentionProblem::mask;
+    for (const auto& [member, view] : pending.inputs)
+      fits_ = fits_ && member != &AttentionProblem::mask;
     add(q, pending.inputs[q].second, stack_of(p.q, p.queries, p.depth));
     add(k, pending.inputs[k].second, stack_of(p.k, p.keys, p.depth));
     add(v, pending.inputs[v].second, stack_of(p.v, p.keys, p.value_depth));
@@ -29,20 +30,24 @@ class Outline {
 
   /// For a view that has all batch axes.
   void add(Problem::Matrix matrix, const View& view) {
-    add(matrix, view, stack_of(ops::describe_matrices(view.layout), view.shape().end()[-2], view.shape().back()));
+    add(matrix, view,
+        stack_of(ops::describe_matrices(view.layout), view.shape().end()[-2], view.shape().back()));
   }
 
   [[nodiscard]] bool fits() const { return fits_; }
 
   template <Sweep Kind>
-  void launch(Emitter& emit, const Work& work, const std::optional<View>& summaries = {}, std::int32_t heads = 1) const {
-    visit_head(views_[q].dtype, pending_.outline, [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {
-      emit.launch(
-          [*this, summaries, heads](Binder& bind) {
-            return gpu::BlockAttention<T, Panels, Kind>{bound(bind, Kind, summaries, heads)};
-          },
-          work);
-    });
+  void launch(Emitter& emit, const Work& work, const std::optional<View>& summaries = {},
+              std::int32_t heads = 1) const {
+    visit_head(
+        views_[q].dtype, pending_.outline,
+        [&]<class T, int Panels>(T, std::integral_constant<int, Panels>) {
+          emit.launch(
+              [*this, summaries, heads](Binder& bind) {
+                return gpu::BlockAttention<T, Panels, Kind>{bound(bind, Kind, summaries, heads)};
+              },
+              work);
+        });
   }
 
  private:
@@ -52,12 +57,14 @@ class Outline {
     fits_ = fits_ && stack && view.dtype == views_[q].dtype && gpu::has_aligned_rows(view);
   }
 
-  Problem bound(Binder& bind, Sweep kind, const std::optional<View>& summaries, std::int32_t heads) const {
+  Problem bound(Binder& bind, Sweep kind, const std::optional<View>& summaries,
+                std::int32_t heads) const {
     const AttentionProblem& p = pending_.outline;
-    Problem problem{.problem = pending_(bind),
-                    .heads = heads,
-                    .owners = Divisor(p.batches / heads),
-                    .blocks = Divisor(ceil_div(kind == Sweep::by_key ? p.keys : p.queries, Problem::block))};
+    Problem problem{
+        .problem = pending_(bind),
+        .heads = heads,
+        .owners = Divisor(p.batches / heads),
+        .blocks = Divisor(ceil_div(kind == Sweep::by_key ? p.keys : p.queries, Problem::block))};
     const auto map = [&](std::initializer_list<Problem::Matrix> matrices, bool are_written) {
       for (const Problem::Matrix matrix : matrices) {
         const View& view = views_.at(matrix);
@@ -94,7 +101,8 @@ bool attend_in_blocks(Emitter& emit, const ops::PendingAttention& pending) {
   // With more keys, larger tiles pay, and so does skipping the blocks that a bias hides.
   const AttentionProblem& p = pending.outline;
   const int max_keys = pending.inputs.size() > 3 ? 256 : 512;
-  if (std::int64_t{p.batches} * ceil_div(p.queries, Problem::block) < emit.target().compute_units || p.keys > max_keys)
+  if (std::int64_t{p.batches} * ceil_div(p.queries, Problem::block) < emit.target().compute_units ||
+      p.keys > max_keys)
     return false;
   Outline outline(pending);
   outline.add(result, pending.output.value());
@@ -102,15 +110,18 @@ bool attend_in_blocks(Emitter& emit, const ops::PendingAttention& pending) {
   return outline.fits();
 }
 
-bool differentiate_in_blocks(Emitter& emit, const ops::PendingAttentionGradient& pending, const View& output, std::int32_t heads) {
+bool differentiate_in_blocks(Emitter& emit, const ops::PendingAttentionGradient& pending,
+                             const View& output, std::int32_t heads) {
   const AttentionProblem& p = pending.forward.outline;
   Outline outline(pending.forward);
   outline.add(seed, pending.seed);
   outline.add(result, output);
-  for (std::size_t index = 0; const auto matrix : {of_q, of_k, of_v}) outline.add(matrix, pending.results.at(index++));
+  for (std::size_t index = 0; const auto matrix : {of_q, of_k, of_v})
+    outline.add(matrix, pending.results.at(index++));
   if (!outline.fits()) return false;
-  const View summaries = emit.allocate(
-      DType::float32, {p.batches, ceil_div(p.queries, Problem::block), sizeof(Problem::BlockSummary) / sizeof(float)});
+  const View summaries =
+      emit.allocate(DType::float32, {p.batches, ceil_div(p.queries, Problem::block),
+                                     sizeof(Problem::BlockSummary) / sizeof(float)});
   outline.launch<Sweep::by_query>(emit, pending.forward.work(2, 1), summaries);
   outline.launch<Sweep::by_key>(emit, pending.forward.work(1, 1), summaries, heads);
   return true;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backends/nvidia/kernel_set.hpp"
-#include "backends/nvidia/lowerings/hopper_tiling.hpp"
+#include "backends/nvidia/lowerings/hopper_launch.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/integer_product.hpp"
 #include "ops/linalg/matmul.hpp"

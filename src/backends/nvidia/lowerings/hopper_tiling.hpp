@@ -1,44 +1,55 @@
+// The ways in which `gpu::HopperGemm` can divide a product, and which of them is likely fastest.
 #pragma once
 
-#include <functional>
+#include <string>
+#include <vector>
 
 #include "backends/nvidia/products.hpp"
 #include "ops/linalg/product.hpp"
 
 namespace syclone::nvidia {
 
-using PendingBytes = std::function<gpu::ByteProduct(Binder&)>;
-
-/// Launches a product of 8-bit factors on Hopper. All its rows must be aligned to whole vectors.
-void launch_byte_product(Emitter& emit, const ops::PendingProduct& product,
-                         const PendingBytes& bytes);
-
-/// What a product of halves does in training that one in inference does not. The rows of all its
-/// matrices must be aligned to whole vectors.
-struct TrainingTraits {
+struct HopperTiling {
+  std::int32_t rows = 0;
+  std::int32_t columns = 0;
+  bool in_turns = false;  ///< See `gpu::HopperSchedule`.
+  bool is_light = false;  ///< Two work-groups fit a multiprocessor.
+  std::int32_t splits = 1;
+  Activation::Kind gate = Activation::Kind::none;
+  std::int32_t parts = 1;  ///< Of k, which another launch adds up.
   gpu::Across across = gpu::Across::neither;
   gpu::Companion companion = gpu::Companion::none;
-  std::optional<View> companion_view{};  ///< It lies as c does.
+  bool has_adapter = false;
+  bool in_pairs = false;
 
-  /// Two more factors, at most 64 deep, whose product is added. Their rows are as a's and b's are.
-  std::optional<std::pair<View, View>> adapter{};
+  [[nodiscard]] bool has_slope() const { return companion > gpu::Companion::gelu; }
 
-  /// If b is an image that is read across: its windows and its channels, which each tap pads to
-  /// whole panels.
-  std::optional<Window> window{};
-  std::int32_t channels = 0;
+  bool operator==(const HopperTiling&) const = default;
 };
 
-/// Whether the copy engine can gather these windows.
-bool fits_tensor_map(const Window& window);
+inline std::int32_t bytes_of(const View& view) { return to_int32(size_of(view.dtype)); }
 
-/// `outline` is of one batch. The row stride of a factor that is read across goes along k.
-void launch_training_product(Emitter& emit, const ops::PendingProduct& product,
-                             const TrainingTraits& traits);
+std::string to_string(const HopperTiling& tiling);
 
-/// The same for a product that reads both factors across, and has no c yet. It gives [part, m, n],
-/// which are in `storage` unless they remain to be added up.
-View launch_outer_product(Emitter& emit, ops::PendingProduct product, const TrainingTraits& traits,
-                          DType storage);
+bool has_aligned_rows(const ProductProblem& p, const View& like_c);
+
+gpu::HopperSchedule schedule_of(const ops::PendingProduct& product, const HopperTiling& tiling,
+                                const Target& target);
+
+/// The tilings that can compute a product that `can_copy`, with the likely fastest first.
+/// They all have the gate, the reading and the companion of `like`.
+std::vector<HopperTiling> list_hopper_tilings(const ops::PendingProduct& product,
+                                              const HopperTiling& like, const Target& target);
+
+/// Adds the ways in which two work-groups share b. That saves power, which bounds a run of large
+/// products, but starts more slowly. The first of `found` is the likely fastest.
+std::vector<HopperTiling> with_pairs(std::vector<HopperTiling> found, const ProductProblem& p);
+
+/// The same product with its k in so many batches, or in fewer if those would be empty.
+ops::PendingProduct in_parts(ops::PendingProduct product, std::int32_t parts);
+
+/// The best way for each tile and each number of waves, and the likely fastest of all first.
+std::vector<HopperTiling> list_outer_tilings(const ops::PendingProduct& product,
+                                             const Target& target);
 
 }  // namespace syclone::nvidia

@@ -14,6 +14,7 @@ struct Stack {
 };
 
 /// Nothing if their batches have too many axes, or run backwards.
-std::optional<Stack> stack_of(const AttentionProblem::Matrices& matrices, std::int64_t rows, std::int64_t columns);
+std::optional<Stack> stack_of(const AttentionProblem::Matrices& matrices, std::int64_t rows,
+                              std::int64_t columns);
 
 }  // namespace syclone::nvidia

@@ -6,7 +6,7 @@
 #include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
 #include "backends/nvidia/kernel_set.hpp"
-#include "backends/nvidia/lowerings/hopper_tiling.hpp"
+#include "backends/nvidia/lowerings/hopper_launch.hpp"
 #include "device/lowerings.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
@@ -31,9 +31,9 @@ bool has_whole_runs(const ir::Dim& size) {
 /// An operand's leading axes as one, in aligned rows of halves.
 View read_left(Lowering& lowering, std::size_t operand) {
   const DType type = lowering.factor_type();
-  const View given = lowering.prepared(operand, "left factor", [&](Emitter& emit, const View& view) {
-    return gpu::align_rows(emit, view, type);
-  });
+  const View given = lowering.prepared(
+      operand, "left factor",
+      [&](Emitter& emit, const View& view) { return gpu::align_rows(emit, view, type); });
   const std::int64_t depth = given.shape().back();
   const Extents shape{given.layout.size() / depth, depth};
   const auto rows = given.layout.reshaped(shape);
@@ -62,8 +62,10 @@ void multiply_rows(Lowering& lowering, const ops::EpilogueSpec& epilogue, const 
   if (has_adapter) {
     const std::size_t last = lowering.operands().size() - 1;
     const View right = lowering.input(last);
-    traits.adapter = {read_left(lowering, last - 1),
-                      gpu::align_rows(lowering.emitter(), traits.across == Across::b ? right : ops::turned(right), b.dtype)};
+    traits.adapter = {
+        read_left(lowering, last - 1),
+        gpu::align_rows(lowering.emitter(), traits.across == Across::b ? right : ops::turned(right),
+                        b.dtype)};
   }
   ProductProblem p;
   p.m = to_int32(a.shape()[0]);
@@ -131,7 +133,7 @@ struct AccompaniedProduct final : ops::Product {
     ir::Type type{operands[0].dtype, operands[0].shape};
     type.shape.back() = operands[1].shape[column_axis(operands[1].rank())];
     return companion == Companion::gelu ? ir::Type{.dtype = type.dtype, .items = {type, type}}
-                                          : type;
+                                        : type;
   }
 
   View lower(Lowering& lowering) const override {
@@ -190,7 +192,8 @@ bool can_have_companion(const ir::Graph& graph, const ir::Node& node) {
 
 bool is_rectified(ir::Value x) {
   const auto* product = x.as<ops::Product>();
-  return ops::is(x, Fn::maximum) || (product != nullptr && product->epilogue.activation.kind == Activation::Kind::clamp);
+  return ops::is(x, Fn::maximum) ||
+         (product != nullptr && product->epilogue.activation.kind == Activation::Kind::clamp);
 }
 
 bool is_kept_slope(ir::Value x) {
@@ -205,14 +208,15 @@ ir::Graph fuse_slopes(const ir::Graph& graph) {
     if (op == nullptr || (op->fn != Fn::when && op->fn != Fn::mul)) return {};
     const ir::Value x = site.operands()[0];
     const ir::Value seed = site.operands()[1];
-    if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node()) || x.type() != seed.type() ||
-        !(op->fn == Fn::when ? is_rectified(x) : is_kept_slope(x)))
+    if (site.uses(seed) != 1 || !can_have_companion(seed.graph(), seed.node()) ||
+        x.type() != seed.type() || !(op->fn == Fn::when ? is_rectified(x) : is_kept_slope(x)))
       return {};
     ir::Values operands = seed.inputs();
     operands.push_back(x);
     seed.graph().set_origin(seed.node().origin);
-    return ir::make<AccompaniedProduct>(operands, seed.as<ops::Product>()->epilogue,
-                                        op->fn == Fn::when ? Companion::relu_slope : Companion::kept_slope);
+    return ir::make<AccompaniedProduct>(
+        operands, seed.as<ops::Product>()->epilogue,
+        op->fn == Fn::when ? Companion::relu_slope : Companion::kept_slope);
   });
 }
 
@@ -227,21 +231,25 @@ ir::Graph fuse_kept_gelus(ir::Graph graph) {
   std::set<ir::NodeId> fused;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     if (uses[id] == 0) continue;
-    if (is_gelu(graph[id]) && can_have_companion(graph, graph[graph[id].inputs[0]])) activated.insert(graph[id].inputs[0]);
+    if (is_gelu(graph[id]) && can_have_companion(graph, graph[graph[id].inputs[0]]))
+      activated.insert(graph[id].inputs[0]);
     if (const ir::Value x = ops::find_gelu_of({graph, id}); x && activated.contains(x.id()))
       fused.insert(inputs[id] = x.id());
   }
   std::map<ir::NodeId, ir::Values> results;
   return passes::rewrite(graph, [&](const passes::Site& site) -> ir::Value {
     if (inputs.contains(site.id())) return results.at(inputs.at(site.id()))[1];
-    if (is_gelu(site.node()) && fused.contains(site.node().inputs[0])) return results.at(site.node().inputs[0])[0];
+    if (is_gelu(site.node()) && fused.contains(site.node().inputs[0]))
+      return results.at(site.node().inputs[0])[0];
     if (fused.contains(site.id()))
-      results[site.id()] = results_of(ir::make<AccompaniedProduct>(site.operands(), site.node().as<ops::Product>()->epilogue, Companion::gelu));
+      results[site.id()] = results_of(ir::make<AccompaniedProduct>(
+          site.operands(), site.node().as<ops::Product>()->epilogue, Companion::gelu));
     return {};
   });
 }
 
-/// Makes one more step of a product out of its residual, if that is a low-rank adapter's in training.
+/// Makes one more step of a product out of its residual, if that is a low-rank adapter's in
+/// training.
 ir::Graph fuse_adapters(const ir::Graph& graph) {
   return passes::rewrite(graph, [](const passes::Site& site) -> ir::Value {
     const auto* base = site.node().as<ops::MatMul>();
@@ -249,12 +257,15 @@ ir::Graph fuse_adapters(const ir::Graph& graph) {
     const ir::Value thin = site.operands().back();
     const auto* adapter = thin.as<ops::MatMul>();
     const ir::Value whole = site.keep();
-    if (adapter == nullptr || site.uses(thin) != 1 || adapter->epilogue.has_bias || adapter->epilogue.quantization ||
-        adapter->epilogue.activation.kind != Activation::Kind::none || !can_have_companion(whole.graph(), whole.node()))
+    if (adapter == nullptr || site.uses(thin) != 1 || adapter->epilogue.has_bias ||
+        adapter->epilogue.quantization ||
+        adapter->epilogue.activation.kind != Activation::Kind::none ||
+        !can_have_companion(whole.graph(), whole.node()))
       return whole;
     const ir::Value right = thin.input(1);
     const ir::Dim& rank = right.shape().front();
-    if (right.rank() != 2 || right.node().is_fixed() || !rank.is_constant() || rank == 0 || rank.value() > gpu::HopperSchedule::band_rows)
+    if (right.rank() != 2 || right.node().is_fixed() || !rank.is_constant() || rank == 0 ||
+        rank.value() > gpu::HopperSchedule::band_rows)
       return whole;
 
     ops::EpilogueSpec epilogue = base->epilogue;

@@ -139,8 +139,7 @@ void load_tiles(const HopperAttention<T, Depth>& kernel,
 #pragma unroll
       for (int panel = 0; panel < Depth / 64; ++panel)
         hopper::load_box(stages.address(operand, own_turn) + panel * rows * row_bytes,
-                         kernel.maps[operand], {panel * 64, row, inner}, outer,
-                         full);
+                         kernel.maps[operand], {panel * 64, row, inner}, outer, full);
     };
     load(keys, turn, tile.first_key);
     load(queries, tile_turn, tile.first_query);

@@ -18,7 +18,9 @@ struct Softmax {
   template <std::size_t Count>
   void weigh(Scores& scores, std::array<nvidia::Fragment, Count>& sums) {
     std::array<float, 2> highest = tops;
-    for_each([&](int index, int half, int) { highest[half] = sycl::fmax(highest[half], at(scores, index)); });
+    for_each([&](int index, int half, int) {
+      highest[half] = sycl::fmax(highest[half], at(scores, index));
+    });
     std::array<float, 2> decays;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -38,7 +40,8 @@ struct Softmax {
 
   /// Multiplies `sums` by `scale` over the totals, and gives the reciprocals of those.
   template <std::size_t Count>
-  std::array<float, 2> finish(std::array<nvidia::Fragment, Count>& sums, const Scoring& scoring, float scale) {
+  std::array<float, 2> finish(std::array<nvidia::Fragment, Count>& sums, const Scoring& scoring,
+                              float scale) {
     std::array<float, 2> factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -83,7 +86,8 @@ void run(const BlockAttention<T, Panels, Sweep::by_query>& kernel, const WorkIte
   std::array<float, 2> means{};
   blocks.combine_with_own(sums, 1, [](float, float seed) { return seed; });
   blocks.combine_with_own(sums, 2, [](float seed, float result) { return seed * result; });
-  for_each<Panels * block>([&](int index, int half, int) { means[half] += std::exchange(at(sums, index), 0); });
+  for_each<Panels * block>(
+      [&](int index, int half, int) { means[half] += std::exchange(at(sums, index), 0); });
   means = {sum_row(means[0]), sum_row(means[1])};
 
   Softmax softmax{blocks.unit()};
@@ -91,7 +95,9 @@ void run(const BlockAttention<T, Panels, Sweep::by_query>& kernel, const WorkIte
       [&](Scores& scores, Scores& slopes, int stage) {
         softmax.weigh(scores, sums);
         blocks.await_slopes(scores, slopes);
-        for_each([&](int index, int half, int) { at(scores, index) *= at(slopes, index) - means[half]; });
+        for_each([&](int index, int half, int) {
+          at(scores, index) *= at(slopes, index) - means[half];
+        });
         blocks.add(sums, blocks.narrow(scores), stage, 0);
       },
       sums);
@@ -103,7 +109,8 @@ void run(const BlockAttention<T, Panels, Sweep::by_query>& kernel, const WorkIte
     if (lane_column() != 0) continue;
     const int query = blocks.row(half);
     summary.top[query % block] = softmax.bases[half];
-    summary.exponent[query % block] = query < p.queries ? sycl::native::log2(factors[half]) : -infinity;
+    summary.exponent[query % block] =
+        query < p.queries ? sycl::native::log2(factors[half]) : -infinity;
     summary.mean[query % block] = means[half];
   }
   blocks.store(sums, 0, kernel.of_q);
@@ -118,12 +125,14 @@ void run(const BlockAttention<T, Panels, Sweep::by_key>& kernel, const WorkItem&
   blocks.sweep(
       [&](Scores& scores, Scores& slopes, int stage) {
         const auto& summary = blocks.summary(stage);
-        const auto read = [first = lane_column()](const std::array<float, block>& vector, int column) {
+        const auto read = [first = lane_column()](const std::array<float, block>& vector,
+                                                  int column) {
           return load_run<2>(&vector[first + column / 2 * 2])[column % 2];
         };
         for_each([&](int index, int, int column) {
           float& x = at(scores, index);
-          x = nvidia::power_of_two(sycl::fma(x - read(summary.top, column), unit, read(summary.exponent, column)));
+          x = nvidia::power_of_two(
+              sycl::fma(x - read(summary.top, column), unit, read(summary.exponent, column)));
         });
         blocks.await_slopes(scores, slopes);
         for_each([&](int index, int, int column) {
@@ -135,7 +144,8 @@ void run(const BlockAttention<T, Panels, Sweep::by_key>& kernel, const WorkItem&
         blocks.add(of_k, of_scores, stage, 0);
       },
       of_k, of_v);
-  for_each<Panels * block>([&](int index, int, int) { at(of_k, index) *= kernel.problem.scoring.scale; });
+  for_each<Panels * block>(
+      [&](int index, int, int) { at(of_k, index) *= kernel.problem.scoring.scale; });
   blocks.store(of_k, 0, kernel.of_k);
   blocks.store(of_v, 1, kernel.of_v);
 }
@@ -143,12 +153,14 @@ void run(const BlockAttention<T, Panels, Sweep::by_key>& kernel, const WorkItem&
 namespace {
 template <class T, int Panels>
 bool register_sweeps() {
-  return register_kernels(KernelList<BlockAttention<T, Panels, Sweep::forward>, BlockAttention<T, Panels, Sweep::by_query>,
-                 BlockAttention<T, Panels, Sweep::by_key>>{});
+  return register_kernels(KernelList<BlockAttention<T, Panels, Sweep::forward>,
+                                     BlockAttention<T, Panels, Sweep::by_query>,
+                                     BlockAttention<T, Panels, Sweep::by_key>>{});
 }
 
 [[maybe_unused]] const bool has_block_attention_kernels =
-    register_sweeps<Float16, 1>() && register_sweeps<Float16, 2>() && register_sweeps<BFloat16, 1>() && register_sweeps<BFloat16, 2>();
+    register_sweeps<Float16, 1>() && register_sweeps<Float16, 2>() &&
+    register_sweeps<BFloat16, 1>() && register_sweeps<BFloat16, 2>();
 }  // namespace
 
 }  // namespace syclone::gpu

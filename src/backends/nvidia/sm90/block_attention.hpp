@@ -33,9 +33,9 @@ struct BlockAttentionProblem {
   Divisor blocks;                     ///< Of their rows.
 };
 
-/// Needs matrices of type `T` and of up to `Panels` times 64 columns, a positive scale, and no mask,
-/// cap or sinks. A work-group is one warpgroup, so that several hide each other's waits. No two add
-/// to one sum, so the bits repeat.
+/// Needs matrices of type `T` and of up to `Panels` times 64 columns, a positive scale, and no
+/// mask, cap or sinks. A work-group is one warpgroup, so that several hide each other's waits. No
+/// two add to one sum, so the bits repeat.
 template <class T, int Panels, Sweep Kind>
 struct BlockAttention : BlockAttentionProblem {
   static constexpr int max_registers =

@@ -102,14 +102,15 @@ class Blocks {
   [[nodiscard]] Kernel::BlockSummary& own_summary() const { return summary_of(owner_, first_row_); }
 
   /// Calls `body(scores, slopes, stage)` for each block that has any weight. It must start its
-  /// products with `add`, and `sums` are what those change. In a gradient, the slopes, which are the
-  /// weights' gradients, are ready after `await_slopes`.
+  /// products with `add`, and `sums` are what those change. In a gradient, the slopes, which are
+  /// the weights' gradients, are ready after `await_slopes`.
   template <class Body, class... AllSums>
   void sweep(const Body& body, AllSums&... sums) {
     int stage = 0;
     std::uint32_t lap = 0;
 #pragma nounroll
-    for (Place place{owner_ * kernel_.heads, columns_.first}; place.batch < end_batch_; advance(place)) {
+    for (Place place{owner_ * kernel_.heads, columns_.first}; place.batch < end_batch_;
+         advance(place)) {
       Scores scores = hopper::unspecified<block>();
       Scores slopes = hopper::unspecified<block>();
       arrived(stage).wait(lap);
@@ -160,7 +161,8 @@ class Blocks {
 #pragma unroll
     for (int step = 0; step < block / 16; ++step)
       hopper::wgmma<T>(sums, factor[step],
-                       hopper::describe_panels(other(stage, matrix), step * 16 * row_chunks, block * row_chunks));
+                       hopper::describe_panels(other(stage, matrix), step * 16 * row_chunks,
+                                               block * row_chunks));
     hopper::end_products();
   }
 
@@ -183,7 +185,8 @@ class Blocks {
     const auto [inner, outer] = kernel_.stacks[matrix].locate(owner_);
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel)
-      hopper::store_box(slab(place, panel), kernel_.maps[matrix], {panel * block, first_row_ + warp_ * 16, inner}, outer);
+      hopper::store_box(slab(place, panel), kernel_.maps[matrix],
+                        {panel * block, first_row_ + warp_ * 16, inner}, outer);
     hopper::await_stores();
   }
 
@@ -200,7 +203,9 @@ class Blocks {
   }
 
   [[nodiscard]] bool is_loader() const { return warp_ == 0 && hopper::is_elected(); }
-  [[nodiscard]] std::uint32_t own(int place) const { return memory_ + place * Kernel::matrix_bytes; }
+  [[nodiscard]] std::uint32_t own(int place) const {
+    return memory_ + place * Kernel::matrix_bytes;
+  }
   [[nodiscard]] std::uint32_t other(int stage, int matrix) const {
     return own(Kernel::owned + 2 * stage + matrix);
   }
@@ -222,14 +227,16 @@ class Blocks {
     if (first >= alignment_.keys) return {0, 0};
     const std::int64_t end = std::int64_t{last} - alignment_.start + scoring.window;
     return {scoring.is_causal ? sycl::max(first - alignment_.start, 0) : 0,
-            scoring.window < 0 ? p_.queries : static_cast<int>(std::clamp<std::int64_t>(end, 0, p_.queries))};
+            scoring.window < 0 ? p_.queries
+                               : static_cast<int>(std::clamp<std::int64_t>(end, 0, p_.queries))};
   }
 
   void load(std::uint32_t to, Matrix matrix, const Place& place, hopper::Barrier barrier) const {
     const auto [inner, outer] = kernel_.stacks[matrix].locate(place.batch);
 #pragma unroll
     for (int panel = 0; panel < Panels; ++panel)
-      hopper::load_box(to + panel * panel_bytes, kernel_.maps[matrix], {panel * block, place.first, inner}, outer, barrier);
+      hopper::load_box(to + panel * panel_bytes, kernel_.maps[matrix],
+                       {panel * block, place.first, inner}, outer, barrier);
   }
 
   void refill(int stage) {
@@ -238,7 +245,8 @@ class Blocks {
       load(other(stage, 0), by_key ? Kernel::q : Kernel::k, ahead_, arrived(stage));
       load(other(stage, 1), by_key ? Kernel::seed : Kernel::v, ahead_, arrived(stage));
       if (by_key)
-        hopper::load_bytes(summary_address(stage), &summary_of(ahead_.batch, ahead_.first), Kernel::summary_bytes, arrived(stage));
+        hopper::load_bytes(summary_address(stage), &summary_of(ahead_.batch, ahead_.first),
+                           Kernel::summary_bytes, arrived(stage));
     }
     advance(ahead_);
   }
@@ -247,8 +255,10 @@ class Blocks {
   void clear_past_keys(std::uint32_t keys_and_values, int first) const {
     if (alignment_.keys >= sycl::min(first + block, p_.keys)) return;
 #pragma nounroll
-    for (int index = item_.thread(); index < 2 * Kernel::matrix_bytes / vector_bytes; index += 128) {
-      if (first + index / row_chunks % block >= alignment_.keys) hopper::local<Chunk>(keys_and_values)[index] = {};
+    for (int index = item_.thread(); index < 2 * Kernel::matrix_bytes / vector_bytes;
+         index += 128) {
+      if (first + index / row_chunks % block >= alignment_.keys)
+        hopper::local<Chunk>(keys_and_values)[index] = {};
     }
     hopper::publish_writes();
     item_.barrier();

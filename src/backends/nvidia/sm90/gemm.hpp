@@ -448,7 +448,8 @@ class Warp {
     using Slab = hopper::Slab<Stored>;
     const ProductProblem& p = product_.problem;
     store<Slab::fragments>(
-        tile, product_.c, [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
+        tile, product_.c,
+        [](std::uint32_t address, const Fragment* sums) { Slab(address).write(sums); },
         [&](std::uint32_t address, const Corner& at) {
           Slab(address).copy_to(
               p.c.as<Stored>() +
@@ -458,8 +459,7 @@ class Warp {
   }
 
   void store_floats(int tile) {
-    visit_float(product_.problem.c.type,
-                [&]<class Stored>(Stored) { store_slabs<Stored>(tile); });
+    visit_float(product_.problem.c.type, [&]<class Stored>(Stored) { store_slabs<Stored>(tile); });
   }
 
   template <class Pack>

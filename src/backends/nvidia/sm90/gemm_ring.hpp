@@ -19,7 +19,8 @@ class Ring {
       : schedule_(schedule), memory_(memory), barriers_(memory + schedule.barriers_offset()) {}
 
   void initialize() {
-    const int readers = schedule_.warps() / (schedule_.in_turns ? 2 : 1) * (schedule_.in_pairs ? 2 : 1);
+    const int readers =
+        schedule_.warps() / (schedule_.in_turns ? 2 : 1) * (schedule_.in_pairs ? 2 : 1);
     for (Ring ring = *this; ring.lap_ == 0; ring.advance()) {
       ring.full().initialize(1);
       ring.free().initialize(readers);
@@ -104,7 +105,7 @@ struct Share {
 
 template <bool ForTraining>
 void load_factors(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
-                         bool needs_b, Ring& ring) {
+                  bool needs_b, Ring& ring) {
   const ProductProblem& p = product.problem;
   const HopperSchedule& schedule = product.schedule;
   const int a_batch = p.a_batch.axes[0].stride != 0 ? tile.batch : 0;
@@ -128,9 +129,11 @@ void load_factors(const HopperProduct& product, const Share& share, int steps, c
     }
     if (ForTraining && schedule.in_pairs) {
       const int half = share.rank_in_pair() * schedule.columns / 2;
-      hopper::load_box_for_pair(ring.b(step) + half * row_bytes, product.b, {channel, column + half, 0}, full);
+      hopper::load_box_for_pair(ring.b(step) + half * row_bytes, product.b,
+                                {channel, column + half, 0}, full);
     } else if (needs_b) {
-      hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)}, full);
+      hopper::load_box(ring.b(step), product.b, {channel, column, b_batch + static_cast<int>(tap)},
+                       full);
     }
     channel += schedule.step_depth;
     if (channel >= p.depth) {
@@ -141,9 +144,9 @@ void load_factors(const HopperProduct& product, const Share& share, int steps, c
 }
 
 /// A box of a factor that is read across is one square panel.
-template <bool IsWindowed>
+template <bool IsWindowed, bool InPairs = false>
 void load_across(const HopperProduct& product, const Share& share, int steps, const Corner& tile,
-                        bool needs_b, Ring& ring) {
+                 bool needs_b, Ring& ring) {
   constexpr int side = HopperSchedule::band_rows;
   constexpr int most_panels = 4;
   const HopperSchedule& schedule = product.schedule;
@@ -175,7 +178,7 @@ void load_across(const HopperProduct& product, const Share& share, int steps, co
       const std::uint32_t to = ring.b(step) + panel * side * row_bytes;
       if (IsWindowed) {
         hopper::load_taps(to, product.b, origin, shifts[panel], channels[panel], full);
-      } else if (!schedule.in_pairs) {
+      } else if (!InPairs) {
         hopper::load_box(to, product.b, {tile.column + panel * side, k, 0}, full);
       } else if (panel % 2 == share.rank_in_pair()) {
         hopper::load_box_for_pair(to, product.b, {tile.column + panel * side, k, 0}, full);
@@ -184,7 +187,8 @@ void load_across(const HopperProduct& product, const Share& share, int steps, co
   }
 }
 
-inline void load_adapter(const HopperProduct& product, const Corner& tile, bool needs_b, Ring& ring) {
+inline void load_adapter(const HopperProduct& product, const Corner& tile, bool needs_b,
+                         Ring& ring) {
   const HopperSchedule& schedule = product.schedule;
   const Barrier full = ring.reserve((schedule.rows + (needs_b ? schedule.columns : 0)) * row_bytes);
   hopper::load_box(ring.a(0), product.adapter_a, {0, tile.row, 0}, full);
@@ -192,7 +196,8 @@ inline void load_adapter(const HopperProduct& product, const Corner& tile, bool 
   for (int panel = 0; needs_b && panel < schedule.columns; panel += HopperSchedule::band_rows) {
     const int column = tile.column + panel;
     hopper::load_box(ring.b(schedule.steps - 1) + panel * row_bytes, product.adapter_b,
-                     schedule.across == Across::b ? Corner{column, 0, 0} : Corner{0, column, 0}, full);
+                     schedule.across == Across::b ? Corner{column, 0, 0} : Corner{0, column, 0},
+                     full);
   }
   ring.advance();
 }
@@ -210,6 +215,8 @@ void load_tiles(const HopperProduct& product, const Share& share, Ring ring) {
       load_factors<ForTraining>(product, share, steps, corner, needs_b, ring);
     } else if (product.tap_columns.value() > 1) {
       load_across<true>(product, share, steps, corner, needs_b, ring);
+    } else if (schedule.in_pairs) {
+      load_across<false, true>(product, share, steps, corner, needs_b, ring);
     } else {
       load_across<false>(product, share, steps, corner, needs_b, ring);
     }

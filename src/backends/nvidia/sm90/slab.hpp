@@ -86,9 +86,10 @@ class Slab {
  private:
   void write_two(const nvidia::Fragment* values, int first) const {
     const nvidia::Matrices m = nvidia::narrow<Stored>(values[0], values[1]);
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(matrices(first)),
-                 "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
-                 : "memory");
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(matrices(first)),
+        "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+        : "memory");
   }
 
   [[nodiscard]] std::uint32_t at(unsigned row, unsigned column) const {

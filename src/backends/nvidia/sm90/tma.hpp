@@ -53,7 +53,8 @@ struct Barrier {
 
   /// At the same barrier of a group of the cluster.
   void arrive_in(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_group(rank, address)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_group(rank, address))
+                 : "memory");
   }
 
   /// Waits for the current phase if it has this parity.
@@ -99,11 +100,14 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, B
 }
 
 /// The same into both groups of a cluster, each of whose barriers it signals.
-inline void load_box_for_pair(std::uint32_t to, const TensorMap& map, const Corner& at, Barrier arrived) {
+inline void load_box_for_pair(std::uint32_t to, const TensorMap& map, const Corner& at,
+                              Barrier arrived) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster"
       " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(arrived.address), "h"(std::uint16_t{3})
+      "l"(&map), "r"(at.column), "r"(at.row), "r"(at.batch), "r"(arrived.address),
+      "h"(std::uint16_t{3})
       : "memory");
 }
 
@@ -120,7 +124,8 @@ inline void load_box(std::uint32_t to, const TensorMap& map, const Corner& at, i
 /// Loads whole vectors as they lie.
 inline void load_bytes(std::uint32_t to, const void* from, int bytes, Barrier arrived) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
       "l"(from), "r"(bytes), "r"(arrived.address)
       : "memory");
 }

@@ -51,7 +51,8 @@ template <int Columns>
 Band<Columns> unspecified() {
   Band<Columns> band;
 #pragma unroll
-  for (int index = 0; index < Columns / 2; ++index) asm volatile("" : "=f"(band[index / 4][index % 4]));
+  for (int index = 0; index < Columns / 2; ++index)
+    asm volatile("" : "=f"(band[index / 4][index % 4]));
   return band;
 }
 

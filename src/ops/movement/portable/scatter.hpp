@@ -98,7 +98,8 @@ struct RunSums {
         std::array<Floats<width>, in_flight> values;
         SYCLONE_UNROLL
         for (int ahead = 0; ahead < in_flight; ++ahead)
-          values[ahead] = load_run<width>(terms.as<Stored>() + position(std::min(first + ahead, end - 1)) * width);
+          values[ahead] = load_run<width>(terms.as<Stored>() +
+                                          position(std::min(first + ahead, end - 1)) * width);
         SYCLONE_UNROLL
         for (int at = 0; at < in_flight * width; ++at) {
           if (first + at / width < end) sums[at % width] += values[at / width][at % width];
@@ -126,7 +127,8 @@ struct AddBlocks {
     const auto first = static_cast<std::int32_t>(block * RunSums::block);
     if (rows[order[first]] != rows[order[first + RunSums::block - 1]]) return;
     RunSums total;
-    total.add(terms, first, first + RunSums::block, [&](std::int32_t term) { return std::int64_t{order[term]} * runs.value() + run; });
+    total.add(terms, first, first + RunSums::block,
+              [&](std::int32_t term) { return std::int64_t{order[term]} * runs.value() + run; });
     store_run(blocks + std::int64_t{index} * RunSums::width, total.sums);
   }
 };
@@ -152,7 +154,8 @@ struct AddRows {
     const std::int32_t end = p.starts[row + 1];
     for (std::int32_t first = p.starts[row]; first < end;) {
       const bool are_blocks = first % block == 0 && end - first >= block;
-      const std::int32_t last = are_blocks ? end / block * block : std::min(end, (first / block + 1) * block);
+      const std::int32_t last =
+          are_blocks ? end / block * block : std::min(end, (first / block + 1) * block);
       const int unit = are_blocks ? block : 1;
       total.add(are_blocks ? blocks : p.terms, first / unit, last / unit, [&](std::int32_t term) {
         return std::int64_t{are_blocks ? term : p.order[term]} * runs.value() + run;

@@ -34,8 +34,11 @@ struct FindWinners {
         std::array<Run<Stored, Width>, in_flight> loaded;
         SYCLONE_UNROLL
         for (int ahead = 0; ahead < in_flight; ++ahead) {
-          pixels[ahead] = first + ahead < window.taps() ? window.pixel(origin, window.shift(first + ahead)) : -1;
-          if (pixels[ahead] >= 0) loaded[ahead] = image.as<Run<Stored, Width>>()[pixels[ahead] * runs.value() + run];
+          pixels[ahead] = first + ahead < window.taps()
+                              ? window.pixel(origin, window.shift(first + ahead))
+                              : -1;
+          if (pixels[ahead] >= 0)
+            loaded[ahead] = image.as<Run<Stored, Width>>()[pixels[ahead] * runs.value() + run];
         }
         SYCLONE_UNROLL
         for (int ahead = 0; ahead < in_flight; ++ahead) {
@@ -75,7 +78,8 @@ struct Spread {
     const std::int32_t y = extents[1].peel(image);
     const std::int32_t z = extents[2].peel(image);
     Floats<Width> sums{};
-    if (problem.kind == StencilProblem::Kind::maximum && window.is_flat() && overlaps_little(window.x) && overlaps_little(window.y)) {
+    if (problem.kind == StencilProblem::Kind::maximum && window.is_flat() &&
+        overlaps_little(window.x) && overlaps_little(window.y)) {
       add_winners(image, y, x, channel, sums);
       return store_run(problem.output, std::int64_t{index} * Width, sums);
     }
@@ -98,7 +102,8 @@ struct Spread {
   }
 
   /// At most two windows along each axis then cover a pixel, and all four are loaded at once.
-  void add_winners(std::uint32_t image, std::uint32_t y, std::uint32_t x, std::int32_t channel, Floats<Width>& sums) const {
+  void add_winners(std::uint32_t image, std::uint32_t y, std::uint32_t x, std::int32_t channel,
+                   Floats<Width>& sums) const {
     const Window& window = problem.window;
     y += window.y.pad_before;
     x += window.x.pad_before;
@@ -117,14 +122,20 @@ struct Spread {
         const std::uint32_t rows = window.y.output.value();
         const std::uint32_t columns = window.x.output.value();
         taps[corner] = dy * window.x.kernel.value() + dx;
-        if (row >= rows || column >= columns || dy >= window.y.kernel.value() || dx >= window.x.kernel.value()) continue;
-        const std::int64_t position = std::int64_t{(image * rows + row) * columns + column} * problem.channels.value() + channel;
-        values[corner] = *reinterpret_cast<const Run<Stored, Width>*>(problem.input.as<Stored>() + position);
+        if (row >= rows || column >= columns || dy >= window.y.kernel.value() ||
+            dx >= window.x.kernel.value())
+          continue;
+        const std::int64_t position =
+            std::int64_t{(image * rows + row) * columns + column} * problem.channels.value() +
+            channel;
+        values[corner] =
+            *reinterpret_cast<const Run<Stored, Width>*>(problem.input.as<Stored>() + position);
         found[corner] = *reinterpret_cast<const Run<std::uint8_t, Width>*>(winners + position);
       }
       SYCLONE_UNROLL
       for (int at = 0; at < 4 * Width; ++at) {
-        if (found[at / Width][at % Width] == taps[at / Width]) sums[at % Width] += convert<float>(values[at / Width][at % Width]);
+        if (found[at / Width][at % Width] == taps[at / Width])
+          sums[at % Width] += convert<float>(values[at / Width][at % Width]);
       }
     });
   }

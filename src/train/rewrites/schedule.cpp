@@ -1,4 +1,4 @@
-#include "train/schedule.hpp"
+#include "train/rewrites/schedule.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "train/siblings.hpp"
+#include "train/rewrites/siblings.hpp"
 
 #include <map>
 #include <tuple>

@@ -1,4 +1,4 @@
-#include "train/many_classes.hpp"
+#include "train/rewrites/many_classes.hpp"
 
 #include <algorithm>
 #include <ranges>

@@ -1,4 +1,4 @@
-#include "train/decoder.hpp"
+#include "train/rewrites/decoder.hpp"
 
 #include "generate/ports.hpp"
 #include "ir/ports.hpp"
