@@ -41,9 +41,17 @@ Runner Program::compile(Device& device, const runtime::Settings& settings) const
   return {std::make_shared<runtime::Instance>(*graph_, device, settings), bound_};
 }
 
-std::vector<Tensor> Runner::operator()(std::vector<Tensor> inputs) const {
-  inputs.insert(inputs.end(), bound_.begin(), bound_.end());
-  return instance_->run(inputs);
+std::vector<Tensor> Runner::operator()(const std::vector<Tensor>& inputs) const {
+  std::vector<Tensor> all = std::exchange(operands_, {});
+  if (all.empty()) {
+    all.resize(inputs.size());
+    all.insert(all.end(), bound_.begin(), bound_.end());
+  }
+  std::ranges::copy(inputs, all.begin());
+  std::vector<Tensor> results = instance_->run(all);
+  std::fill_n(all.begin(), inputs.size(), Tensor());
+  operands_ = std::move(all);
+  return results;
 }
 
 std::size_t Runner::arena_bytes(std::vector<Shape> shapes) const {

@@ -19,7 +19,7 @@ class Runner {
       : instance_(std::move(instance)), bound_(std::move(bound)) {}
 
   /// The outputs come to the host.
-  std::vector<Tensor> operator()(std::vector<Tensor> inputs) const;
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
 
   /// What the values within such a run take. Zero if shapes alone do not tell.
   [[nodiscard]] std::size_t arena_bytes(std::vector<Shape> shapes) const;
@@ -27,6 +27,8 @@ class Runner {
  private:
   std::shared_ptr<runtime::Instance> instance_;
   std::vector<Tensor> bound_;
+  mutable std::vector<Tensor>
+      operands_;  ///< Of the last run, as a GPU idles while they are copied.
 };
 
 class Program {

@@ -113,6 +113,17 @@ struct Spread : Chunked<StencilProblem> {
   const float* image;  ///< For a maximum.
 };
 
+/// As `portable::SumTaps`, in floats. The problem's output gets the sums, and a task is a part.
+struct SumTaps {
+  static constexpr int part_pixels = 128;
+
+  [[nodiscard]] std::int64_t tasks() const { return ceil_div(problem.pixels, part_pixels); }
+  void run(std::int64_t task) const;
+
+  StencilProblem problem;
+  const float* seed;
+};
+
 struct Normalize : Chunked<NormalizeProblem> {
   Normalize(const NormalizeProblem& problem, int threads)
       : Chunked{problem, {problem.rows, problem.columns, threads}} {}

@@ -73,8 +73,12 @@ Value spread(StencilProblem::Kind kind, const Sliding& sliding, Value seed, Valu
   return ir::make<PoolingGradient>(operands, kind, sliding);
 }
 
+constinit decltype(tuned_tap_sums) tuned_tap_sums;
+
 View launch_depthwise_filter_gradient(Emitter& emit, const View& image, const View& seed,
                                       const Window& window) {
+  if (const auto parts = tuned_tap_sums(emit.target(), emit, image, seed, window))
+    return launch_reduction(emit, {}, *parts, {0}, DType::float32, DType::float32);
   const std::int64_t channels = seed.shape().back();
   const std::int64_t pixels = seed.layout.size() / channels;
   const View partial = emit.allocate(

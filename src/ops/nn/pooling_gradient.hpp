@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "device/hook.hpp"
 #include "device/lowerings.hpp"
 #include "ops/nn/window.hpp"
 
@@ -61,5 +62,9 @@ ir::Value spread(StencilProblem::Kind kind, const Sliding& sliding, ir::Value se
 /// Gives [tap, channel] in float32, for a dense image and seed.
 View launch_depthwise_filter_gradient(Emitter& emit, const View& image, const View& seed,
                                       const Window& window);
+
+/// Gives that as [part, tap, channel], which remain to be added up.
+extern Hook<std::optional<View>(Emitter&, const View& image, const View& seed, const Window&)>
+    tuned_tap_sums;
 
 }  // namespace syclone::ops

@@ -80,10 +80,16 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
   if (stream && host_reads) device_.order_streams(*stream, std::nullopt);
   if (host_reads || !ordering.is_detached)
     await_producers(inputs, host_reads ? std::nullopt : stream);
+  // A training step has a thousand inputs, so they are copied only if they must be.
+  const auto is_usable = [&](const Tensor& input) {
+    return input.device() == id_ || input.is_dense();
+  };
+  const bool is_direct = !host_reads && std::ranges::all_of(inputs, is_usable);
   std::unordered_map<ir::NodeId, Tensor> values;
-  for (auto id = segments.front().imports.begin(); const Tensor& input : inputs) {
-    values[*id++] =
-        input.device() == id_ || input.is_dense() ? input : copy_to(input, input.device());
+  for (std::size_t index = 0; !is_direct && index < inputs.size(); ++index) {
+    const Tensor& input = inputs[index];
+    values[segments.front().imports[index]] =
+        is_usable(input) ? input : copy_to(input, input.device());
   }
 
   const Destination anywhere = [&](std::size_t, const Plan::Output& output) {
@@ -93,12 +99,15 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
   for (auto segment = segments.begin();; ++segment) {
     const bool is_last = segment + 1 == segments.end();
     PlanKey key{.earlier = earlier, .outputs = is_last ? outputs : std::vector<std::size_t>()};
-    std::vector<Tensor> imports;
-    for (const ir::NodeId id : segment->imports) {
-      const Tensor& tensor = imports.emplace_back(values.at(id));
+    std::vector<Tensor> gathered;
+    if (!is_direct) {
+      for (const ir::NodeId id : segment->imports) gathered.push_back(values.at(id));
+    }
+    const std::span<const Tensor> imports = is_direct ? inputs : gathered;
+    key.imports.reserve(imports.size());
+    for (const Tensor& tensor : imports)
       key.imports.push_back(tensor.device() == id_ ? layout_of(tensor)
                                                    : Layout::dense(tensor.shape()));
-    }
     for (const ir::NodeId id : segment->deciders)
       key.deciders.push_back(read_integers(values.at(id)));
 

@@ -79,27 +79,38 @@ HWY_NOINLINE void fold_channels(const StencilProblem& p, const Taps& taps, const
   finish_stored(p.epilogue, p.output.as<float>() + position, std::int64_t{Pixels} * channels);
 }
 
-template <Kind K>
-void fold_pixels(const StencilProblem& p, std::int64_t first, std::int64_t end) {
-  constexpr int together = 4;
+/// Calls `body(taps, pixel, count)` for runs of output pixels. Within one, a window is its
+/// neighbour's, moved by one stride.
+template <class Body>
+HWY_INLINE void for_each_run(const StencilProblem& p, std::int64_t first, std::int64_t end,
+                             const Body& body) {
   const Window::Axis& x = p.window.x;
-  const std::int64_t step = std::int64_t{x.stride} * p.channels.value();
   const int reach = (x.kernel.value() - 1) * x.dilation;
   Taps taps;
   for (std::int64_t pixel = first; pixel < end;) {
-    // Away from the left and right edges, a window is its neighbour's, moved by one stride.
     const Window::Point origin = p.window.origin(pixel);
     const bool inside = origin.x >= 0 && origin.x + reach < x.input;
     const std::int64_t run = std::min<std::int64_t>(
         inside ? (x.input - 1 - reach - origin.x) / x.stride + 1 : 1, end - pixel);
     taps.find(p, origin);
-    const float* input = p.input.as<float>();
-    std::int64_t done = 0;
-    for (; done + together <= run; done += together)
-      fold_channels<K, together, 2>(p, taps, input + done * step, pixel + done);
-    for (; done < run; ++done) fold_channels<K, 1, 4>(p, taps, input + done * step, pixel + done);
+    body(taps, pixel, run);
     pixel += run;
   }
+}
+
+template <Kind K>
+void fold_pixels(const StencilProblem& p, std::int64_t first, std::int64_t end) {
+  constexpr int together = 4;
+  const std::int64_t step = std::int64_t{p.window.x.stride} * p.channels.value();
+  const float* input = p.input.as<float>();
+  for_each_run(p, first, end,
+               [&](const Taps& taps, std::int64_t pixel, std::int64_t run) SYCLONE_INLINE_LAMBDA {
+                 std::int64_t done = 0;
+                 for (; done + together <= run; done += together)
+                   fold_channels<K, together, 2>(p, taps, input + done * step, pixel + done);
+                 for (; done < run; ++done)
+                   fold_channels<K, 1, 4>(p, taps, input + done * step, pixel + done);
+               });
 }
 
 void run_stencil(const Stencil& stencil, std::int64_t task) {
@@ -110,12 +121,12 @@ void run_stencil(const Stencil& stencil, std::int64_t task) {
   fold(stencil.problem, stencil.chunks.begin(task), stencil.chunks.end(task));
 }
 
-/// Adds one vector of a window's seed to its taps.
-HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64_t channel,
-                              Vec seed, std::int64_t count) {
+/// Adds one vector of a window's seed to its taps, which lie `shift` further on.
+HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64_t shift,
+                              std::int64_t channel, Vec seed, std::int64_t count) {
   const StencilProblem& p = kernel.problem;
   const auto add = [&](int tap, Vec term) SYCLONE_INLINE_LAMBDA {
-    float* const to = p.output.as<float>() + taps.input[tap] + channel;
+    float* const to = p.output.as<float>() + taps.input[tap] + shift + channel;
     store(hn::Add(load(to, count), term), to, count);
   };
   if (p.kind != Kind::maximum) {
@@ -127,7 +138,7 @@ HWY_INLINE void spread_vector(const Spread& kernel, const Taps& taps, std::int64
     return;
   }
   const auto value = [&](int tap) SYCLONE_INLINE_LAMBDA {
-    return load(kernel.image + taps.input[tap] + channel, count);
+    return load(kernel.image + taps.input[tap] + shift + channel, count);
   };
   Vec top = splat(-infinity);
   for (int tap = 0; tap < taps.count; ++tap) top = apply<Fn::maximum>(top, value(tap));
@@ -147,21 +158,63 @@ void run_spread(const Spread& kernel, std::int64_t task) {
   const std::int64_t inputs = std::int64_t{window.z.input} * window.y.input * window.x.input;
   const std::int64_t outputs =
       std::int64_t{window.z.output.value()} * window.y.output.value() * window.x.output.value();
-  Taps taps;
   for (auto item = kernel.chunks.begin(task); item < kernel.chunks.end(task); ++item) {
     const std::int64_t image = item / strips;
     const std::int64_t first = item % strips * Spread::strip;
     const std::int64_t size = std::min<std::int64_t>(Spread::strip, channels - first);
     for (std::int64_t pixel = image * inputs; pixel < (image + 1) * inputs; ++pixel)
       std::fill_n(p.output.as<float>() + pixel * channels + first, size, 0.0F);
-    for (std::int64_t pixel = image * outputs; pixel < (image + 1) * outputs; ++pixel) {
-      taps.find(p, window.origin(pixel));
-      const float* seeds = p.input.as<float>() + pixel * channels + first;
-      for_each_vector(size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
-        spread_vector(kernel, taps, first + index, load(seeds + index, count), count);
+    for_each_run(p, image * outputs, (image + 1) * outputs,
+                 [&](const Taps& taps, std::int64_t pixel, std::int64_t run) SYCLONE_INLINE_LAMBDA {
+                   for (std::int64_t done = 0; done < run; ++done) {
+                     const float* seeds = p.input.as<float>() + (pixel + done) * channels + first;
+                     for_each_vector(
+                         size, [&](std::int64_t index, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+                           spread_vector(kernel, taps, done * window.x.stride * channels,
+                                         first + index, load(seeds + index, count), count);
+                         });
+                   }
+                 });
+  }
+}
+
+/// Adds the products of a run of pixels to the sums of up to three taps, from `first` on.
+HWY_INLINE void sum_taps(const StencilProblem& p, const Taps& taps, int first, const float* seeds,
+                         std::int64_t run, float* sums) {
+  constexpr int together = 3;
+  const std::int64_t channels = p.channels.value();
+  const std::int64_t step = p.window.x.stride * channels;
+  std::array<const float*, together> values;
+  for (int tap = 0; tap < together; ++tap)
+    values[tap] = p.input.as<float>() + taps.input[std::min(first + tap, taps.count - 1)];
+  for_each_vector(channels, [&](std::int64_t channel, std::int64_t count) SYCLONE_INLINE_LAMBDA {
+    Registers<together, 1> totals;
+    totals.fill(0);
+    for (std::int64_t pixel = 0; pixel < run; ++pixel) {
+      const Vec seed = load(seeds + pixel * channels + channel, count);
+      totals.for_each([&](Vec& total, int tap, int) SYCLONE_INLINE_LAMBDA {
+        total = hn::MulAdd(seed, load(values[tap] + pixel * step + channel, count), total);
       });
     }
-  }
+    totals.for_each([&](Vec& total, int tap, int) SYCLONE_INLINE_LAMBDA {
+      if (first + tap >= taps.count) return;
+      float* const to = sums + taps.weight[first + tap] + channel;
+      store(hn::Add(load(to, count), total), to, count);
+    });
+  });
+}
+
+void run_sum_taps(const SumTaps& kernel, std::int64_t task) {
+  const StencilProblem& p = kernel.problem;
+  const std::int64_t size = std::int64_t{p.window.taps()} * p.channels.value();
+  float* const sums = p.output.as<float>() + task * size;
+  std::fill_n(sums, size, 0.0F);
+  const std::int64_t first = task * SumTaps::part_pixels;
+  for_each_run(p, first, std::min<std::int64_t>(first + SumTaps::part_pixels, p.pixels),
+               [&](const Taps& taps, std::int64_t pixel, std::int64_t run) SYCLONE_INLINE_LAMBDA {
+                 for (int tap = 0; tap < taps.count; tap += 3)
+                   sum_taps(p, taps, tap, kernel.seed + pixel * p.channels.value(), run, sums);
+               });
 }
 
 }  // namespace
@@ -173,9 +226,11 @@ namespace syclone::cpu {
 
 HWY_EXPORT(run_stencil);
 HWY_EXPORT(run_spread);
+HWY_EXPORT(run_sum_taps);
 
 void Stencil::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_stencil)(*this, task); }
 void Spread::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_spread)(*this, task); }
+void SumTaps::run(std::int64_t task) const { HWY_DYNAMIC_DISPATCH(run_sum_taps)(*this, task); }
 
 }  // namespace syclone::cpu
 #endif
