@@ -99,7 +99,7 @@ def can_queue(run: Run) -> bool:
 
 
 def time_queued(run: Run, count: int) -> float:
-    """Holds the GPU up while the runs are queued, and for longer if the host needs that."""
+    """Holds the GPU up while the runs are queued. If that fails, it holds fewer up for longer."""
     count = min(count, _MOST_QUEUED)
     start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
     for cycles in _PAUSE_CYCLES_PER_RUN:
@@ -112,6 +112,7 @@ def time_queued(run: Run, count: int) -> float:
         end.synchronize()
         if was_in_time:
             return start.elapsed_time(end) / 1e3 / count
+        count = max(count // 2, min(count, 3))
     raise RuntimeError("the host cannot queue the runs ahead of the GPU")
 
 

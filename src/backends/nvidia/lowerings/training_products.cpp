@@ -1,5 +1,6 @@
 // The products of training on Hopper. They read their factors as those lie, so one copy of a weight
 // serves both passes, and they take in what an activation needs in each.
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -33,7 +34,7 @@ View read_left(Lowering& lowering, std::size_t operand) {
   const DType type = lowering.factor_type();
   const View given = lowering.prepared(
       operand, "left factor",
-      [&](Emitter& emit, const View& view) { return gpu::align_rows(emit, view, type); });
+      [type](Emitter& emit, const View& view) { return gpu::align_rows(emit, view, type); });
   const std::int64_t depth = given.shape().back();
   const Extents shape{given.layout.size() / depth, depth};
   const auto rows = given.layout.reshaped(shape);
@@ -267,13 +268,18 @@ ir::Graph fuse_adapters(const ir::Graph& graph) {
     if (right.rank() != 2 || right.node().is_fixed() || !rank.is_constant() || rank == 0 ||
         rank.value() > gpu::HopperSchedule::band_rows)
       return whole;
+    // The adapter's factor takes its scale, and must stay within the range of halves.
+    constexpr float max_ratio = 256;
+    const float ratio = adapter->epilogue.scale / base->epilogue.scale;
+    if (const bool is_mild = 1 / max_ratio <= std::abs(ratio) && std::abs(ratio) <= max_ratio;
+        !is_mild)
+      return whole;
 
     ops::EpilogueSpec epilogue = base->epilogue;
     ir::Values operands = whole.inputs();
     operands.pop_back();
     epilogue.has_residual = adapter->epilogue.has_residual;
     if (epilogue.has_residual) operands.push_back(thin.inputs().back());
-    const float ratio = adapter->epilogue.scale / epilogue.scale;
     operands.insert(operands.end(), {thin.input(0), ratio == 1 ? right : right * ratio});
     return ir::make<AdaptedProduct>(operands, epilogue);
   });
