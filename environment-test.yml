@@ -4,7 +4,9 @@ channels:
 dependencies:
   - clang-22
   - clang-tools=22
+  - doxygen=1
   - gtest
+  - pkgconf
   - matplotlib-base=3
   - scikit-learn=1
   - scipy=1
@@ -16,6 +18,11 @@ dependencies:
       - onnxruntime==1.32.0
       - onnxruntime-genai==0.18.0
       - onnxscript==0.7.2
+      - skl2onnx==1.20.0
+      - onnxmltools==1.16.0
+      - lightgbm==4.7.0
+      - xgboost-cpu==3.4.1
+      - pandas==3.1.2
       - openvino==2026.5.1
       - timm==1.0.32
       - transformers==5.27.1
@@ -23,5 +30,9 @@ dependencies:
       - kubernetes==37.0.3
       - pytest==9.2.0
       - pytest-xdist==3.9.0
+      - sphinx==9.1.1
+      - myst-parser==5.2.1
+      - breathe==5.1.0
+      - furo==2025.12.19
       - mypy==2.5.0
       - ruff==0.17.8

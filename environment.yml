@@ -18,6 +18,9 @@ dependencies:
   - fmt=12
   - libabseil
   - xxhash=0.8
+  - re2
+  - libutf8proc=2
+  - leptonica=1
   - libonnx=1.22
   - libprotobuf
   - nanobind=2

@@ -2,7 +2,9 @@
 syclone_layer(core LIBRARIES fmt::fmt)
 syclone_layer(ir USES core)
 syclone_layer(device USES ir)
-syclone_layer(ops USES device LIBRARIES Eigen3::Eigen)
+syclone_layer(ops USES device LIBRARIES Eigen3::Eigen re2::re2 utf8proc::utf8proc absl::strings
+              absl::flat_hash_map)
+add_subdirectory(images)
 syclone_layer(passes USES ops)
 
 # No layer above uses a back end: each registers its devices and kernels as it loads.
@@ -15,8 +17,9 @@ syclone_layer(distributed USES runtime backends/cpu)
 add_subdirectory(distributed/mpi)
 syclone_layer(generate USES runtime)
 syclone_layer(train USES onnx distributed generate)
-syclone_layer(api USES train)
+syclone_layer(api USES train LIBRARIES absl::strings dlpack::dlpack)
 
+target_compile_definitions(syclone_api PRIVATE SYCLONE_VERSION="${PROJECT_VERSION}")
 target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
 
 # Eigen's solvers take as long as the rest of their folder, and seldom change.

@@ -16,8 +16,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("SYCL_CACHE_PERSISTENT", "1")
 os.environ.setdefault("SYCL_CACHE_DIR", str(ROOT / "build" / "sycl-cache"))
 
+import syclone
 from gradients import DEVICES
 from harness import Case
+from networks import assert_same, oracle
 
 _test_numbers = itertools.count()
 
@@ -61,6 +63,18 @@ def kernels(request, monkeypatch):
 def check(device, kernels):
     """`check(net, *outputs, **options)` is `Case.compare`, on each device and kind of kernel."""
     return lambda net, *outputs, **options: Case.of(net, outputs, **options).compare(device)
+
+
+@pytest.fixture
+def agree(device, kernels):
+    """`agree(net, *outputs)` compares with ONNX Runtime, as `check` does, for strings and maps too."""
+
+    def compare(net, *outputs, tolerance=1e-5):
+        model = net.model(*outputs)
+        found = syclone.Session(model, device).run(None, net.feeds)
+        assert_same(found, oracle(model, net.feeds), tolerance)
+
+    return compare
 
 
 @pytest.fixture

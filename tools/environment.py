@@ -100,7 +100,7 @@ def prefer_own_libstdcxx(prefix: str) -> None:
     """Packages from PyPI load the system's libstdc++, which can be too old for conda's PyTorch."""
     (site,) = {path.resolve() for path in Path(prefix).glob("lib/python3*/site-packages")}
     (site / "libstdcxx.pth").write_text(
-        'import ctypes, sys; ctypes.CDLL(f"{sys.prefix}/lib/libstdc++.so.6")\n'
+        'import ctypes, sys; ctypes.CDLL(f"{sys.base_prefix}/lib/libstdc++.so.6")\n'
     )
 
 

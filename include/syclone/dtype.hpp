@@ -16,6 +16,7 @@ enum class DType : std::uint8_t {
   int16 = 5,
   int32 = 6,
   int64 = 7,
+  string = 8,  ///< See `Tensor::of_strings`.
   boolean = 9,
   float16 = 10,
   float64 = 11,
@@ -34,7 +35,7 @@ enum class DType : std::uint8_t {
   int2 = 26,
 };
 
-enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating };
+enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, text };
 
 /// The encoding of a float of at most eight bits.
 struct MinifloatFormat {
@@ -78,6 +79,7 @@ inline constexpr auto dtype_table = [] {
       {DType::uint32,          "uint32",          unsigned_integer, 32},
       {DType::uint64,          "uint64",          unsigned_integer, 64},
       {DType::boolean,         "bool",            boolean,           8},
+      {DType::string,          "string",          text,             64},
       {DType::float8_e4m3fn,   "float8_e4m3fn",   floating,          8, coded, {3,   7, 0x80, 0x7E, none, 0x7F}},
       {DType::float8_e4m3fnuz, "float8_e4m3fnuz", floating,          8, coded, {3,   8, 0x80, 0x7F, none, 0x80}},
       {DType::float8_e5m2,     "float8_e5m2",     floating,          8, coded, {2,  15, 0x80, 0x7B, 0x7C, 0x7E}},

@@ -28,6 +28,19 @@ struct TensorInfo {
   bool has_shape = true;     ///< False if even the number of dimensions is open.
   bool is_sequence = false;  ///< Then `dtype` and `shape` describe its tensors.
   bool is_optional = false;
+
+  /// Set for a map, or a sequence of maps. Then `dtype` is that of the values.
+  std::optional<DType> key_dtype{};
+};
+
+/// What a file says of itself.
+struct ModelInfo {
+  std::string producer;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  std::string graph_description;
+  std::int64_t version = 0;
 };
 
 struct LastLayer;
@@ -47,11 +60,17 @@ class Graph {
 
   /// Without those that are initializers too, which a run may feed but need not.
   [[nodiscard]] std::vector<TensorInfo> inputs() const;
+  [[nodiscard]] std::vector<TensorInfo> defaulted_inputs() const;  ///< Those.
   [[nodiscard]] std::vector<TensorInfo> outputs() const;
   [[nodiscard]] std::vector<TensorInfo> weights() const;
 
   /// How often the file uses each ONNX operator.
   [[nodiscard]] const std::map<std::string, int>& operators() const;
+
+  /// The same for the nodes that run on the host whatever the device, as those that read text do.
+  [[nodiscard]] std::map<std::string, int> host_operators() const;
+
+  [[nodiscard]] ModelInfo info() const;
 
   /// The file's `metadata_props`.
   [[nodiscard]] std::map<std::string, std::string> metadata() const;

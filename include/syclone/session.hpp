@@ -115,7 +115,7 @@ class Session {
   [[nodiscard]] std::vector<Tensor> run(const std::vector<std::string>& outputs,
                                         const Tensors& feeds, const RunOptions& options = {}) const;
 
-  /// The same for models that take or give sequences or optionals.
+  /// The same for models that take or give sequences, maps or optionals.
   [[nodiscard]] std::vector<Datum> run_data(const std::vector<std::string>& outputs, Data feeds,
                                             const RunOptions& options = {}) const;
 

@@ -3,6 +3,7 @@
 
 #include "syclone/builder.hpp"
 #include "syclone/device.hpp"
+#include "syclone/dlpack.hpp"
 #include "syclone/dtype.hpp"
 #include "syclone/error.hpp"
 #include "syclone/external_data.hpp"

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -40,6 +41,12 @@ class Tensor {
   /// Views row-major memory that the caller keeps alive.
   static Tensor borrow(void* data, DType dtype, Shape shape, DeviceId device = {});
 
+  /// A host tensor of these texts, in row-major order. Operators that read them expect UTF-8.
+  static Tensor of_strings(std::vector<std::string> texts, Shape shape);
+
+  /// The texts of such a tensor. Throws `Error` for any other.
+  [[nodiscard]] std::span<const std::string> strings() const;
+
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const Strides& strides() const { return strides_; }
@@ -70,21 +77,32 @@ class Tensor {
   Strides strides_{1};
   DeviceId device_;
   std::shared_ptr<runtime::QueuedRun> producer_;
+  std::shared_ptr<const std::vector<std::string>> texts_;
+
+  friend Tensor copy_to(const Tensor& tensor, DeviceId device);
 };
 
 using Sequence = std::vector<Tensor>;
 
-/// What a model takes or gives: a tensor, a sequence, or nothing for an absent optional.
-using Datum = std::variant<std::monostate, Tensor, Sequence>;
+/// A map from int64 or strings, whose values are a vector. With a matrix of values, it is a
+/// sequence of maps that share their keys.
+struct Map {
+  Tensor keys;
+  Tensor values;
+};
+
+/// What a model takes or gives: a tensor, a sequence, a map, or nothing for an absent optional.
+using Datum = std::variant<std::monostate, Tensor, Sequence, Map>;
 
 using Tensors = std::map<std::string, Tensor>;
 using Data = std::map<std::string, Datum>;
 
-/// The tensors that `datum` holds.
+/// The tensor that `datum` is, or those of a sequence.
 std::span<Tensor> tensors_in(Datum& datum);
 std::span<const Tensor> tensors_in(const Datum& datum);
 
 /// A dense copy of `tensor` on `device`, complete when the call returns. It calls `tensor.wait()`.
+/// Strings stay on the host.
 Tensor copy_to(const Tensor& tensor, DeviceId device);
 
 /// Makes later work on `consumer` wait for what `producer` holds now. No consumer means the host.

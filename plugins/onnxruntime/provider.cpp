@@ -28,6 +28,11 @@ SessionOptions read_options(const OrtSessionOptions& given) {
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(&given, &entries));
   SessionOptions options;
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {
+    if (key == "ep.context_enable" && value != "0") {
+      throw Error(
+          "ep.context_enable is not supported: Syclone's kernels are compiled ahead, so there is "
+          "no context to save");
+    }
     if (!key.starts_with(prefix)) continue;
     const std::string name = key.substr(prefix.size());
     if (name == "device") {

@@ -13,6 +13,8 @@ constexpr int byte_bits = 8;
 }  // namespace
 
 DType dtype_of(ONNXTensorElementDataType type) {
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING)
+    throw ModelError("strings are left to the host");
   for (const DTypeTraits& traits : dtype_table) {
     if (static_cast<int>(traits.type) == static_cast<int>(type)) return traits.type;
   }

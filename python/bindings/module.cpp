@@ -106,9 +106,17 @@ void bind_tensor(nb::module_& module) {
                   [](nb::handle array, std::string_view dtype) {
                     return from_buffer(array, parse_array_dtype(dtype));
                   })
-      .def_static("from_dlpack", from_dlpack)
+      .def_static("from_dlpack", python::from_dlpack)
+      .def_static("from_texts", from_texts)
+      .def_static("from_address",
+                  [](std::uintptr_t address, std::string_view dtype, Shape shape, std::string_view device) {
+                    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has no pointers.
+                    return Tensor::borrow(reinterpret_cast<void*>(address), parse_array_dtype(dtype),
+                                          std::move(shape), find_device(device).id);
+                  })
+      .def("to_texts", to_texts)
       .def("to_numpy", to_numpy)
-      .def("to_dlpack", to_dlpack)
+      .def("to_dlpack", python::to_dlpack)
       .def(
           "copy_to",
           [](const Tensor& tensor, std::string_view device) {
@@ -118,9 +126,14 @@ void bind_tensor(nb::module_& module) {
       .def("view", view)
       .def("wait", &Tensor::wait, WithoutGil())
       .def("order_before", order_after)
+      .def_prop_ro("address", [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); })
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return to_string(tensor.dtype()); })
       .def_prop_ro("device", [](const Tensor& tensor) { return to_string(tensor.device()); });
+  nb::class_<Map>(module, "Map")
+      .def(nb::init<Tensor, Tensor>())
+      .def_ro("keys", &Map::keys, nb::rv_policy::copy)
+      .def_ro("values", &Map::values, nb::rv_policy::copy);
 }
 
 void bind_pattern(nb::module_& module) {
@@ -145,7 +158,17 @@ void bind_graph(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape)
       .def_ro("has_shape", &TensorInfo::has_shape)
       .def_ro("is_sequence", &TensorInfo::is_sequence)
-      .def_ro("is_optional", &TensorInfo::is_optional);
+      .def_ro("is_optional", &TensorInfo::is_optional)
+      .def_prop_ro("key_dtype", [](const TensorInfo& info) {
+        return info.key_dtype ? std::optional(to_string(*info.key_dtype)) : std::nullopt;
+      });
+  nb::class_<ModelInfo>(module, "ModelInfo")
+      .def_ro("producer", &ModelInfo::producer)
+      .def_ro("graph_name", &ModelInfo::graph_name)
+      .def_ro("domain", &ModelInfo::domain)
+      .def_ro("description", &ModelInfo::description)
+      .def_ro("graph_description", &ModelInfo::graph_description)
+      .def_ro("version", &ModelInfo::version);
   module.def("supported_operators", supported_operators);
   module.def("external_files", external_files, WithoutGil());
   nb::class_<Graph>(module, "Graph")
@@ -158,9 +181,12 @@ void bind_graph(nb::module_& module) {
                     return Graph::parse(contents);
                   })
       .def("inputs", &Graph::inputs)
+      .def("defaulted_inputs", &Graph::defaulted_inputs)
       .def("outputs", &Graph::outputs)
       .def("weights", &Graph::weights)
       .def("operators", &Graph::operators)
+      .def("host_operators", &Graph::host_operators, WithoutGil())
+      .def("info", &Graph::info)
       .def("metadata", &Graph::metadata)
       .def("with_metadata", &Graph::with_metadata, WithoutGil())
       .def("with_weights", &Graph::with_weights, WithoutGil())
@@ -181,9 +207,13 @@ void check_signals() {
 }
 
 std::vector<Datum> run(const Session& session, const std::vector<std::string>& outputs, Data feeds,
-                       Tensors out, std::optional<Stream> stream, std::optional<State> state) {
-  return session.run_data(outputs, std::move(feeds),
-                          {std::move(out), stream, std::move(state), check_signals});
+                       Tensors out, std::optional<Stream> stream, std::optional<State> state,
+                       const std::function<void()>& poll) {
+  const auto check = [&] {
+    check_signals();
+    if (poll) poll();
+  };
+  return session.run_data(outputs, std::move(feeds), {std::move(out), stream, std::move(state), check});
 }
 
 void bind_measures(nb::module_& module) {
@@ -236,7 +266,7 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
       .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"),
-           nb::arg("stream").none(), nb::arg("state").none(), WithoutGil())
+           nb::arg("stream").none(), nb::arg("state").none(), nb::arg("poll").none() = nb::none(), WithoutGil())
       .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
       .def("profile", &Session::profile, nb::arg("feeds").none(), WithoutGil())

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "syclone/dlpack.hpp"
 #include "syclone/error.hpp"
 
 namespace syclone::python {
@@ -14,43 +15,16 @@ namespace {
 
 namespace nb = nanobind;
 
-DLDataTypeCode dlpack_code(DType dtype) {
-  switch (traits_of(dtype).kind) {
-    case DTypeKind::boolean: return kDLBool;
-    case DTypeKind::signed_integer: return kDLInt;
-    case DTypeKind::unsigned_integer: return kDLUInt;
-    case DTypeKind::floating: break;
-  }
-  return dtype == DType::bfloat16 ? kDLBfloat : kDLFloat;
-}
-
-DLDataType to_dlpack_type(DType dtype) {
-  if (is_coded(dtype))
-    throw InputError(std::string(to_string(dtype)) + " is shared through NumPy only");
-  return {static_cast<std::uint8_t>(dlpack_code(dtype)), static_cast<std::uint8_t>(bits_of(dtype)),
-          1};
-}
-
-DType from_dlpack_type(DLDataType type) {
-  for (const DTypeTraits& traits : dtype_table) {
-    if (!traits.is_coded && type.code == dlpack_code(traits.type) && type.bits == traits.bits &&
-        type.lanes == 1)
-      return traits.type;
-  }
-  throw InputError("its type is not supported (DLPack code " + std::to_string(type.code) + ", " +
-                   std::to_string(type.bits) + " bits)");
-}
-
-DeviceId from_dlpack_device(DLDevice device) {
-  switch (device.device_type) {
-    case kDLCPU:
-    case kDLCUDAHost: return {};
-    case kDLCUDA:
-    case kDLCUDAManaged: return {Backend::cuda, device.device_id};
-    default:
-      throw InputError("it is on DLPack device type " + std::to_string(device.device_type) +
-                       ": expected the CPU or a CUDA device");
-  }
+/// The types that NumPy lacks are unsigned integers of their size.
+nb::dlpack::dtype numpy_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const DTypeKind kind = traits_of(dtype).kind;
+  const Code code = is_coded(dtype) || dtype == DType::bfloat16 ? Code::UInt
+                    : kind == DTypeKind::floating               ? Code::Float
+                    : kind == DTypeKind::signed_integer         ? Code::Int
+                    : kind == DTypeKind::boolean                ? Code::Bool
+                                                                : Code::UInt;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 /// The capsule's name before and after a consumer takes it.
@@ -70,43 +44,22 @@ Managed* contents(PyObject* capsule) {
 template <class Managed>
 Tensor consume(nb::handle capsule, Managed* managed) {
   PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
-  const std::shared_ptr<Managed> owner(managed, [](Managed* self) {
-    if (self->deleter != nullptr) self->deleter(self);
-  });
-  const DLTensor& source = managed->dl_tensor;
-  return {{owner, static_cast<std::byte*>(source.data) + source.byte_offset},
-          from_dlpack_type(source.dtype),
-          Shape(source.shape, source.shape + source.ndim),
-          from_dlpack_device(source.device),
-          source.strides == nullptr ? Strides()
-                                    : Strides(source.strides, source.strides + source.ndim)};
+  return syclone::from_dlpack(managed);
 }
 
 template <class Managed>
 nb::object produce(const Tensor& tensor) {
-  struct Export {
-    Tensor tensor;
-    Managed managed{};
-  };
-  auto exported = std::make_unique<Export>(Export{tensor});
-  Managed& managed = exported->managed;
-  if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) managed.version = {1, 0};
-  managed.dl_tensor = {
-      tensor.data(),
-      {tensor.device().backend == Backend::cuda ? kDLCUDA : kDLCPU, tensor.device().index},
-      static_cast<std::int32_t>(tensor.shape().size()),
-      to_dlpack_type(tensor.dtype()),
-      const_cast<std::int64_t*>(exported->tensor.shape().data()),
-      const_cast<std::int64_t*>(exported->tensor.strides().data()),
-      0};
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
-  PyObject* capsule = PyCapsule_New(&managed, fresh_name<Managed>, [](PyObject* self) {
+  auto* managed = syclone::to_dlpack<Managed>(tensor);
+  PyObject* capsule = PyCapsule_New(managed, fresh_name<Managed>, [](PyObject* self) {
     if (auto* unused = contents<Managed>(self)) unused->deleter(unused);
   });
-  if (capsule == nullptr) throw nb::python_error();
-  managed.manager_ctx = exported.release();
-  return nb::steal(capsule);
+  if (capsule != nullptr) return nb::steal(capsule);
+  managed->deleter(managed);
+  throw nb::python_error();
 }
+
+/// Bytes that are not UTF-8 pass through a `str` unharmed.
+constexpr const char* keep_bytes = "surrogateescape";
 
 }  // namespace
 
@@ -134,18 +87,35 @@ nb::object to_numpy(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
                           [](void* self) noexcept { delete static_cast<Tensor*>(self); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const DLDataType type = to_dlpack_type(is_coded(tensor.dtype())            ? DType::uint8
-                                         : tensor.dtype() == DType::bfloat16 ? DType::uint16
-                                                                             : tensor.dtype());
   return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
-                                tensor.strides().data(), {type.code, type.bits, type.lanes})
+                                tensor.strides().data(), numpy_type(tensor.dtype()))
       .cast(nb::rv_policy::reference);
+}
+
+Tensor from_texts(const nb::list& items, Shape shape) {
+  std::vector<std::string> texts;
+  texts.reserve(items.size());
+  for (const nb::handle item : items) {
+    const nb::object bytes = nb::isinstance<nb::str>(item)
+                                 ? nb::steal(PyUnicode_AsEncodedString(item.ptr(), "utf-8", keep_bytes))
+                                 : nb::borrow(item);
+    if (!bytes) PyErr_Clear();
+    if (!bytes || !nb::isinstance<nb::bytes>(bytes))
+      throw InputError(std::string("it holds ") + nb::repr(item).c_str() + ": expected strings");
+    texts.emplace_back(PyBytes_AsString(bytes.ptr()), PyBytes_Size(bytes.ptr()));
+  }
+  return Tensor::of_strings(std::move(texts), std::move(shape));
+}
+
+nb::list to_texts(const Tensor& tensor) {
+  nb::list items;
+  for (const std::string& text : tensor.strings())
+    items.append(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), keep_bytes)));
+  return items;
 }
 
 Tensor from_dlpack(nb::handle capsule, bool writable) {
   if (auto* managed = contents<DLManagedTensorVersioned>(capsule.ptr())) {
-    if (managed->version.major != DLPACK_MAJOR_VERSION)
-      throw InputError("its DLPack version is not supported");
     if (writable && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
       throw InputError("it is read-only");
     return consume(capsule, managed);
@@ -155,9 +125,6 @@ Tensor from_dlpack(nb::handle capsule, bool writable) {
 }
 
 nb::object to_dlpack(const Tensor& tensor, bool versioned) {
-  if (tensor.device().backend == Backend::sycl) {
-    throw InputError("other libraries cannot use a sycl tensor's memory: copy it with numpy()");
-  }
   return versioned ? produce<DLManagedTensorVersioned>(tensor) : produce<DLManagedTensor>(tensor);
 }
 

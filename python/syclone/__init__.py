@@ -14,6 +14,10 @@ from syclone._core import (
     OutOfMemoryError,
 )
 from syclone.adapters import load_adapters, lora, merge_adapters
+from syclone.compat.binding import IOBinding, OrtValue
+from syclone.compat.inference import InferenceSession, ModelMetadata
+from syclone.compat.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
+from syclone.compat.providers import get_available_providers, get_device
 from syclone.data.chats import Chats
 from syclone.data.datasets import Dataset
 from syclone.data.texts import Texts
@@ -56,6 +60,17 @@ __all__ = [
     "Error",
     "Generator",
     "Graph",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
     "ImageFolder",
     "InputError",
     "Kernel",

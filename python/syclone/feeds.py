@@ -11,12 +11,16 @@ from syclone.graph import TensorInfo
 from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
 
-_PYTHON_DATA = (list, tuple, int, float)
+Shared = _core.Tensor | list[_core.Tensor] | _core.Map | None
+
+_PYTHON_DATA = (list, tuple, int, float, str, bytes)
 
 
 def _from_python(value: Any, dtype: str) -> Any:
     """Gives lists and numbers the input's type, as they have none of their own."""
     wanted = numpy_dtype(dtype)
+    if dtype == "string":
+        return np.array(value, wanted)
     try:
         natural = np.asarray(value)
         if natural.size and natural.dtype.kind not in ("biu" if wanted.kind in "biu" else "biuf"):
@@ -54,9 +58,18 @@ def share_all(
     return shared
 
 
-def _share_feed(
-    info: TensorInfo | None, value: Any, stream: int | None
-) -> _core.Tensor | list[_core.Tensor] | None:
+def _share_map(value: Any, key_dtype: str, dtype: str) -> _core.Map:
+    # ONNX Runtime also takes a batch of one.
+    entries = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    if not isinstance(entries, Mapping):
+        raise InputError(f"it is of type {type(value).__name__}: expected one dict")
+    return _core.Map(
+        share(_from_python(list(entries), key_dtype)),
+        share(_from_python(list(entries.values()), dtype)),
+    )
+
+
+def _share_feed(info: TensorInfo | None, value: Any, stream: int | None) -> Shared:
     def share_one(item: Any) -> _core.Tensor:
         if isinstance(item, _PYTHON_DATA) and not isinstance(item, np.generic):
             item = _from_python(item, info.dtype if info else "float32")
@@ -72,6 +85,8 @@ def _share_feed(
         value = parts[1]
     if info and info.is_optional and value is None:
         return None
+    if info and info.key_dtype:
+        return _share_map(value, info.key_dtype, info.dtype)
     if info and info.is_sequence and isinstance(value, list | tuple):
         return [share_one(item) for item in value]
     return share_one(value)

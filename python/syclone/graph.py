@@ -26,7 +26,7 @@ class TensorInfo:
     """An input, output or weight. A dimension is a size, a name, or None if nothing is known.
 
     For a sequence, `dtype` and `shape` describe its tensors. With a `pattern`, the tensor is the
-    vector of a sparse matrix's values.
+    vector of a sparse matrix's values. With a `key_dtype` it is a map, whose values are `dtype`.
     """
 
     name: str
@@ -36,12 +36,15 @@ class TensorInfo:
     is_sequence: bool = False
     is_optional: bool = False
     pattern: Pattern | None = None
+    key_dtype: str | None = None
 
     @property
     def type(self) -> str:
         """The type as ONNX Runtime writes it, such as "tensor(float)"."""
         element = {"float32": "float", "float64": "double"}.get(self.dtype, self.dtype)
-        text = f"seq(tensor({element}))" if self.is_sequence else f"tensor({element})"
+        text = f"tensor({element})"
+        text = f"map({self.key_dtype},{text})" if self.key_dtype else text
+        text = f"seq({text})" if self.is_sequence else text
         return f"optional({text})" if self.is_optional else text
 
 
@@ -57,6 +60,7 @@ def describe_tensors(
             info.is_sequence,
             info.is_optional,
             patterns.get(info.name) if patterns else None,
+            info.key_dtype,
         )
         for info in infos
     ]
@@ -119,6 +123,11 @@ class Graph:
     def operators(self) -> dict[str, int]:
         """How often the file uses each ONNX operator."""
         return self._handle.operators()
+
+    @property
+    def host_operators(self) -> dict[str, int]:
+        """The same for the nodes that run on the host whatever the device, as those on text do."""
+        return self._handle.host_operators()
 
     @property
     def metadata(self) -> dict[str, str]:

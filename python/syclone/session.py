@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from syclone import _core
 from syclone._core import Error, InputError
 from syclone.device import Device, describe
-from syclone.feeds import check_names, share_all, share_feeds
+from syclone.feeds import Shared, check_names, share_all, share_feeds
 from syclone.graph import Graph, Model, TensorInfo
 from syclone.profiling import Profile, Roofline, summarise
 from syclone.tensor import Tensor, share, stream_handle, to_numpy
@@ -47,10 +47,14 @@ def _is_tensor_object(value: Any) -> bool:
     return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
 
 
-def _present(result: _core.Tensor | list[_core.Tensor] | None, as_numpy: bool) -> Any:
-    if isinstance(result, list):
-        return [_present(item, as_numpy) for item in result]
-    return result and (to_numpy(result) if as_numpy else Tensor(result))
+def _present(result: Shared, as_numpy: bool) -> Any:
+    if isinstance(result, _core.Tensor):
+        return to_numpy(result) if as_numpy or result.dtype == "string" else Tensor(result)
+    if isinstance(result, _core.Map):
+        keys, values = to_numpy(result.keys).tolist(), to_numpy(result.values)
+        maps = [dict(zip(keys, row, strict=True)) for row in np.atleast_2d(values).tolist()]
+        return maps if values.ndim == 2 else maps[0]
+    return result and [_present(item, as_numpy) for item in result]
 
 
 class State:
@@ -139,8 +143,20 @@ class Session:
         which are also returned. With a CUDA `stream`, the run is in order with that stream, and
         the call does not wait for it unless results go to the host; if it fails later, reading or
         waiting for its results raises the error. A sequence is a list, and an absent optional is
-        None. A `state` feeds the inputs that it keeps, unless the call does.
+        None. Strings are arrays of `str`, and a map is a dict. A `state` feeds the inputs that it
+        keeps, unless the call does.
         """
+        return self._run(output_names, input_feed, out, stream, state)
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        state: State | None = None,
+        poll: Callable[[], None] | None = None,
+    ) -> list[Any]:
         if state is not None and not isinstance(state, State):
             raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")
         if isinstance(output_names, str) or not all(isinstance(n, str) for n in output_names or ()):
@@ -154,6 +170,7 @@ class Session:
             share_all("out", out, lambda _, value: share(value, handle, writable=True)),
             handle,
             state._handle if state else None,
+            poll,
         )
         as_numpy = not any(map(_is_tensor_object, input_feed.values()))
         for name, result in zip(names, results, strict=True):

@@ -81,6 +81,7 @@ class Tensor:
         return f"syclone.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
+@functools.cache
 def _is_foreign(dtype: str) -> bool:
     """Whether NumPy knows the type only through the ml_dtypes package."""
     return dtype in ("bfloat16", "int4", "uint4", "int2", "uint2") or "_e" in dtype
@@ -88,7 +89,7 @@ def _is_foreign(dtype: str) -> bool:
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if not _is_foreign(name):
-        return np.dtype(name)
+        return np.dtype(object if name == "string" else name)
     try:
         import ml_dtypes
     except ImportError:
@@ -98,8 +99,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def to_numpy(handle: _core.Tensor) -> NDArray[Any]:
+    dtype = handle.dtype
+    if dtype == "string":
+        return np.array(handle.to_texts(), object).reshape(handle.shape)
     array = handle.to_numpy()
-    return array.view(numpy_dtype(handle.dtype)) if _is_foreign(handle.dtype) else array
+    return array.view(numpy_dtype(dtype)) if _is_foreign(dtype) else array
 
 
 def stream_handle(stream: Any) -> int:
@@ -121,6 +125,8 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 
 def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
+    if array.dtype.kind in "OSTU":
+        return _core.Tensor.from_texts(array.ravel().tolist(), array.shape)
     dtype = _name_of(array.dtype)
     if not (array.flags.aligned and array.dtype.isnative):
         if writable:

@@ -54,11 +54,18 @@ Graph Graph::parse(std::span<const std::byte> bytes, const Tensors& initializers
 }
 
 std::vector<TensorInfo> Graph::inputs() const { return model_->inputs; }
+std::vector<TensorInfo> Graph::defaulted_inputs() const { return model_->defaulted_inputs; }
 std::vector<TensorInfo> Graph::outputs() const { return model_->outputs; }
 std::vector<TensorInfo> Graph::weights() const { return model_->weights; }
 const std::map<std::string, int>& Graph::operators() const {
   return interchange::operators_of(*model_->source());
 }
+
+std::map<std::string, int> Graph::host_operators() const {
+  return interchange::host_operators_of(*model_->source());
+}
+
+ModelInfo Graph::info() const { return interchange::info_of(*model_->source()); }
 
 std::map<std::string, std::string> Graph::metadata() const {
   return interchange::metadata_of(*model_->source());

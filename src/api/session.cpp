@@ -39,6 +39,21 @@ runtime::TuningCache cache_for(const SessionOptions& options) {
                  precision_names.at(static_cast<std::size_t>(options.precision)))};
 }
 
+/// Strings and maps are given on the host, in memory of their own.
+bool holds_numbers(const TensorInfo& port) { return port.dtype != DType::string && !port.key_dtype; }
+
+template <class Recode>
+void recode_strings(Datum& datum, const Recode& recode) {
+  const auto visit = [&](Tensor& tensor) {
+    if (tensor.dtype() == DType::string) tensor = recode(tensor);
+  };
+  std::ranges::for_each(tensors_in(datum), visit);
+  if (auto* map = std::get_if<Map>(&datum)) {
+    visit(map->keys);
+    visit(map->values);
+  }
+}
+
 }  // namespace
 
 runtime::Settings runtime::settings_for(const SessionOptions& options) {
@@ -60,6 +75,7 @@ struct Session::Parts {
         feedable(model->inputs),
         outputs(model->outputs),
         weights(model->weights),
+        keys(model->keys),
         info(find_device(options.device)),
         device(open_device(info.id)),
         settings{count_threads(device, options.threads), options.precision,
@@ -106,6 +122,8 @@ struct Session::Parts {
               "' must be among the requested outputs, once");
       require(!outputs[position].is_sequence, "out '", name,
               "' is a sequence, which cannot be written in place");
+      require(holds_numbers(outputs[position]), "out '", name,
+              "' holds strings or a map, which cannot be written in place");
     }
     return positions;
   }
@@ -120,10 +138,23 @@ struct Session::Parts {
     return on_device;
   }
 
+  /// Turns what a run has computed into what the output is declared as.
+  void present(Datum& result, const TensorInfo& output, const StringPool& strings) const {
+    recode_strings(result, [&](const Tensor& codes) { return strings.decode(copy_to(codes, {})); });
+    if (const auto found = keys.find(output.name); found != keys.end()) {
+      result = Map{found->second, std::get<Tensor>(result)};
+    } else if (const auto* parts = std::get_if<Sequence>(&result);
+               parts != nullptr && output.key_dtype) {
+      require(parts->size() == 2, "output '", output.name, "' is no map");
+      result = Map{parts->front(), parts->back()};
+    }
+  }
+
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> feedable;
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> weights;
+  Tensors keys;
   DeviceInfo info;
   Device& device;
   runtime::Settings settings;
@@ -159,7 +190,7 @@ std::vector<Tensor> Session::run(const std::vector<std::string>& outputs, const 
   std::vector<Tensor> tensors;
   for (Datum& result : run_data(outputs, {feeds.begin(), feeds.end()}, options)) {
     require(std::holds_alternative<Tensor>(result),
-            "an output is a sequence or is absent: use run_data");
+            "an output is a sequence or a map, or is absent: use run_data");
     tensors.push_back(std::get<Tensor>(std::move(result)));
   }
   return tensors;
@@ -170,9 +201,14 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
   const auto instance = parts_->open_instance();
   const InterruptScope interruptible(options.poll);
   return failing_as(ErrorKind::input, [&] {
-    runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options};
+    StringPool strings(instance->strings());
+    runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options, strings};
     const std::size_t wanted = request.outputs.size();
-    request.on_device.assign(wanted, parts_->check_feeds(feeds));
+    const bool on_device = parts_->check_feeds(feeds);
+    for (const std::size_t position : request.outputs)
+      request.on_device.push_back(on_device && holds_numbers(parts_->outputs[position]));
+    for (auto& [name, feed] : feeds)
+      recode_strings(feed, [&](const Tensor& texts) { return strings.encode(texts); });
     runtime::check_out(options.out, parts_->info.id);
 
     State::Contents stateless;
@@ -220,6 +256,8 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
     }
     state.advance(std::move(next), queued);
     results.resize(wanted);
+    for (auto position = request.outputs.begin(); Datum& result : results)
+      parts_->present(result, parts_->outputs[*position++], strings);
     return results;
   });
 }
@@ -230,6 +268,7 @@ State Session::state(const std::map<std::string, std::string>& links) const {
     for (const auto& [output, input] : links) {
       const DType from = find_port(output, parts_->outputs, "output").dtype;
       const DType to = find_port(input, parts_->feedable, "input").dtype;
+      require(from != DType::string, "a state cannot keep strings, as of output '", output, "'");
       require(from == to, "output '", output, "' is ", from, ", but input '", input, "' is ", to);
       require(sources.emplace(input, output).second, "two outputs feed input '", input, "'");
     }
@@ -251,7 +290,7 @@ PlanInfo Session::prepare(const Shapes& shapes) {
       Shape& shape = all.emplace_back();
       if (const auto given = shapes.find(input.name); given != shapes.end()) {
         shape = given->second;
-      } else if (!input.is_sequence && !input.is_optional) {
+      } else if (!input.is_sequence && !input.is_optional && !input.key_dtype) {
         for (const auto& extent : input.shape) {
           require(extent.index() == 0, "input '", input.name,
                   "' has no fixed shape, so one must be given");

@@ -76,7 +76,7 @@ ir::Graph extract(const ir::Graph& whole, std::span<const ir::Port> inputs,
     for (const NodeId input : node.inputs) operands.push_back(images[input]);
     if (std::ranges::count(operands, Value()) != 0) continue;  // It needs a seed.
     const auto* weight = node.as<ir::Parameter>();
-    images[id] = weight != nullptr
+    images[id] = weight != nullptr && !weight->is_anonymous
                      ? graph.add_input(ir::describe(weight->name, node.type), node.type.shape)
                      : graph.add(node.op, operands);
     if (const auto found = stand_ins.find(id); found != stand_ins.end())

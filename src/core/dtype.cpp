@@ -35,7 +35,6 @@ DType dtype_from_onnx(std::int64_t code) {
   for (const DTypeTraits& traits : dtype_table) {
     if (static_cast<std::int64_t>(traits.type) == code) return traits.type;
   }
-  require(code != 8, "strings are not supported");
   require(code != 14 && code != 15, "complex numbers are not supported");
   fail("ONNX's element type ", code, " is not supported");
 }

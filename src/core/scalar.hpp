@@ -72,6 +72,7 @@ constexpr void visit_storage(DType type, const Visitor& visitor) {
     case DType::int8: return visitor(std::int8_t{});
     case DType::int16: return visitor(std::int16_t{});
     case DType::int32: return visitor(std::int32_t{});
+    case DType::string:
     case DType::int64: return visitor(std::int64_t{});
     case DType::uint16: return visitor(std::uint16_t{});
     case DType::uint32: return visitor(std::uint32_t{});

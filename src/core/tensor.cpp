@@ -1,5 +1,6 @@
 #include "syclone/tensor.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "core/error.hpp"
@@ -38,6 +39,21 @@ Tensor Tensor::empty(DType dtype, Shape shape) {
 
 Tensor Tensor::borrow(void* data, DType dtype, Shape shape, DeviceId device) {
   return {std::shared_ptr<void>(std::shared_ptr<void>(), data), dtype, std::move(shape), device};
+}
+
+Tensor Tensor::of_strings(std::vector<std::string> texts, Shape shape) {
+  require<InputError>(std::ssize(texts) == element_count(shape), texts.size(),
+                      " strings do not fit the shape ", shape);
+  Tensor tensor = empty(DType::string, std::move(shape));
+  std::iota(tensor.data<std::int64_t>(), tensor.data<std::int64_t>() + texts.size(), 0);
+  tensor.texts_ = std::make_shared<const std::vector<std::string>>(std::move(texts));
+  return tensor;
+}
+
+std::span<const std::string> Tensor::strings() const {
+  require<InputError>(dtype_ == DType::string, "the tensor is ", dtype_, ": expected strings");
+  require<InputError>(texts_ != nullptr, "a tensor of strings must be made from its texts");
+  return *texts_;
 }
 
 std::int64_t Tensor::size() const { return element_count(shape_); }

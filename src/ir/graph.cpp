@@ -1,6 +1,7 @@
 #include "ir/graph.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/error.hpp"
 #include "core/scalar.hpp"
@@ -47,6 +48,12 @@ Parameter::Parameter(std::string name, StoredTensor initial)
     : Leaf({initial.dtype(), to_dims(initial.shape())}, Stage::weights),
       name(std::move(name)),
       initial(std::move(initial)) {}
+
+Parameter::Parameter(StoredTensor value) : Parameter("", std::move(value)) {
+  static std::atomic<std::int64_t> count = 0;
+  name = concat("anonymous constant ", count++);
+  is_anonymous = true;
+}
 
 std::vector<Value> Value::inputs() const {
   std::vector<Value> values;

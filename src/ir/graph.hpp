@@ -69,8 +69,13 @@ struct Constant final : Leaf {
 /// A named weight. Passes see its type alone, since a session may replace its value.
 struct Parameter final : Leaf {
   Parameter(std::string name, StoredTensor initial);
+
+  /// A large constant, which is stored and packed as a weight is, but which users cannot name.
+  explicit Parameter(StoredTensor value);
+
   std::string name;
   StoredTensor initial;
+  bool is_anonymous = false;
 };
 
 /// Integers that the inputs' shapes decide: all that remains of a model's shape arithmetic.

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "core/strings.hpp"
 #include "ir/graph.hpp"
 
 namespace syclone::interchange {
@@ -21,6 +23,12 @@ struct Model {
   std::vector<TensorInfo> defaulted_inputs;  ///< Those that are initializers too.
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> weights;
+
+  /// What gives its constant strings their codes. It may be null.
+  std::shared_ptr<const StringPool> strings;
+
+  /// Of each output that is a sequence of maps. The model computes only the matrix of their values.
+  Tensors keys;
 
   /// Takes `inputs`, and has the defaults of the others built in. A file has none if its structure
   /// depends on a run. One that a transform made may hold branches and loops.

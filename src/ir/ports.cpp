@@ -19,6 +19,13 @@ TensorInfo describe(const std::string& name, const Type& type) {
   return info;
 }
 
+void require_numbers(std::span<const TensorInfo> ports) {
+  for (const TensorInfo& port : ports) {
+    require(port.dtype != DType::string && !port.key_dtype, "'", port.name,
+            "' holds strings or maps: cut the model where it holds numbers");
+  }
+}
+
 Dim InputShapes::new_symbol(const std::string& hint) {
   std::string name = hint;
   std::ranges::replace_if(

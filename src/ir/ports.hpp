@@ -3,6 +3,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 
 #include "ir/graph.hpp"
@@ -23,5 +24,8 @@ class InputShapes {
 
 /// Sizes that the inputs decide are named by their formulas.
 TensorInfo describe(const std::string& name, const Type& type);
+
+/// Throws `Error` for a port of strings or maps, which only a session of a file's model can serve.
+void require_numbers(std::span<const TensorInfo> ports);
 
 }  // namespace syclone::ir

@@ -26,7 +26,8 @@ inline constexpr int max_block_depth = 64;
 void check_depth(int depth);
 
 /// What a slot holds while a program is traced: nothing (an absent optional or an omitted operand),
-/// a tensor, or a sequence. An optional that is present is its content.
+/// a tensor, or a sequence. An optional that is present is its content, and a map is the sequence of
+/// its keys and its values.
 using Traced = std::variant<std::monostate, Value, Values>;
 
 /// These throw `Error` if it holds something else.
@@ -39,10 +40,18 @@ inline constexpr Slot omitted = -1;
 
 struct Block;
 
+/// What the host computes by itself, as it does all that reads text. Operands and results are dense
+/// host tensors. A map stands for two of them: its keys and its values.
+using HostFunction = std::function<std::vector<Tensor>(std::span<const Tensor> operands)>;
+
 /// An operator with its attributes. `build` appends its primitive ops to a graph, and throws
 /// `Undecided` if it needs a size or a value that the operands' types do not hold.
 struct Apply {
   std::function<std::vector<Traced>(Graph&, std::vector<Traced> operands)> build;
+
+  /// If set, it says by the types of the operands that are tensors whether `on_host` must run.
+  std::function<bool(std::span<const DType>)> needs_host{};
+  HostFunction on_host{};
 };
 
 /// A call of a function, whose body may depend on the operands' types.

@@ -10,7 +10,18 @@ std::map<std::string_view, Operator>& registered() {
   return table;
 }
 
+std::map<std::string_view, HostOperator>& registered_for_host() {
+  static std::map<std::string_view, HostOperator> table;
+  return table;
+}
+
 }  // namespace
+
+Value Call::constant(const Tensor& tensor) const {
+  if (tensor.dtype() != DType::string) return graph.constant(tensor);
+  require(strings != nullptr, "strings work only in a model that is read from ONNX");
+  return graph.constant(strings->codes_of(tensor));
+}
 
 Value Call::list(const std::string& name, std::size_t input) const {
   return has(name) ? graph.integers(get<Integers>(name)) : (*this)[input];
@@ -26,6 +37,9 @@ Integers fixed_integers(Value list) { return to_shape(list.type().integers()); }
 std::vector<std::string> operator_names() {
   std::vector<std::string> names;
   for (const auto& [name, entry] : registered()) names.emplace_back(name);
+  for (const auto& [name, entry] : registered_for_host()) {
+    if (!registered().contains(name)) names.emplace_back(name);
+  }
   return names;
 }
 
@@ -39,6 +53,16 @@ Value invoke(std::string_view name, const std::vector<Value>& inputs,
 bool register_operators(std::initializer_list<Operator> operators) {
   for (const Operator& entry : operators) registered().emplace(entry.name, entry);
   return true;
+}
+
+bool register_host_operators(std::initializer_list<HostOperator> operators) {
+  for (const HostOperator& entry : operators) registered_for_host().emplace(entry.name, entry);
+  return true;
+}
+
+const HostOperator* find_host_operator(std::string_view name) {
+  const auto found = registered_for_host().find(name);
+  return found == registered_for_host().end() ? nullptr : &found->second;
 }
 
 const Definition* find_operator(std::string_view name) {

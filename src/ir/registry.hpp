@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "ir/graph.hpp"
+#include "core/strings.hpp"
+#include "ir/program.hpp"
 
 namespace syclone::ir {
 
@@ -51,6 +52,7 @@ struct Call {
   std::map<std::string, Attribute> attributes;
   std::size_t output_count;
   mutable std::set<std::string> heeded{};  ///< The attributes that the definition has asked for.
+  const StringPool* strings = nullptr;     ///< The model's.
 
   /// Null if the input is omitted.
   Value operator[](std::size_t index) const {
@@ -84,6 +86,9 @@ struct Call {
     return integer(name, fallback ? 1 : 0) != 0;
   }
 
+  /// A tensor of the model's file as a constant. Strings become their codes.
+  [[nodiscard]] Value constant(const Tensor& tensor) const;
+
   /// A list that older opsets give as an attribute and newer ones as an input. Null if neither.
   [[nodiscard]] Value list(const std::string& name, std::size_t input) const;
 
@@ -114,6 +119,22 @@ struct Operator {
 /// Adds operators, whose names begin with their domain and a dot unless that is the default one.
 /// Each file of `src/ops` does so as the library loads.
 bool register_operators(std::initializer_list<Operator> operators);
+
+/// An operator that runs on the host, or the cases of one that do.
+struct HostOperator {
+  std::string_view name;
+
+  /// Reads the attributes of a call that has no inputs, once for each node.
+  HostFunction (*prepare)(const Call&);
+
+  /// Null means always. Otherwise the operator has a definition too.
+  bool (*is_needed)(const Attributes&, std::span<const DType> inputs) = nullptr;
+};
+
+bool register_host_operators(std::initializer_list<HostOperator> operators);
+
+/// Null if there is none.
+const HostOperator* find_host_operator(std::string_view name);
 
 /// Null for an operator that has no definition here.
 const Definition* find_operator(std::string_view name);

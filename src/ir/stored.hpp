@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/fork.hpp"
+#include "core/mapped_file.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone::ir {
@@ -18,6 +19,19 @@ class StoredTensor {
       : dtype_(tensor.dtype()), shape_(tensor.shape()), contents_(std::make_shared<Contents>()) {
     contents_->get = [tensor] { return tensor; };
   }
+
+  /// One that `read` takes from `file` whenever it is asked for.
+  StoredTensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file,
+               std::function<Tensor()> read)
+      : dtype_(dtype),
+        shape_(std::move(shape)),
+        file_(std::move(file)),
+        contents_(std::make_shared<Contents>()) {
+    contents_->get = std::move(read);
+  }
+
+  /// The file that its elements may be a view of, or null. Whoever keeps them must check that.
+  [[nodiscard]] const std::shared_ptr<const MappedFile>& file() const { return file_; }
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
@@ -41,6 +55,7 @@ class StoredTensor {
 
   DType dtype_;
   Shape shape_;
+  std::shared_ptr<const MappedFile> file_;
   std::shared_ptr<Contents> contents_;
 };
 

@@ -1,6 +1,7 @@
 #include "ops/build.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/dtype.hpp"
 
@@ -97,6 +98,14 @@ Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank) {
   require(call[index].rank() == rank, "input ", index, " has the shape ", call[index].shape(),
           ": expected ", rank, " dimensions");
   return call[index];
+}
+
+Values delegate(const Call& call, std::string_view name, const Values& inputs, ir::Attributes more) {
+  more.insert(call.attributes.begin(), call.attributes.end());
+  const Call inner{call.graph, std::numeric_limits<int>::max(), inputs, std::move(more), call.output_count};
+  Values results = (*ir::find_operator(name))(inner);
+  call.heeded.merge(inner.heeded);
+  return results;
 }
 
 std::string choice(const Call& call, const std::string& name,

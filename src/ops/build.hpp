@@ -121,6 +121,10 @@ inline Value as_float(Value x) { return cast(x, DType::float32); }
 /// Throws `Error` unless the call's input is there and has this rank.
 Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank);
 
+/// Builds another operator with the call's attributes, and with `more` of them.
+Values delegate(const Call& call, std::string_view name, const Values& inputs,
+                ir::Attributes more = {});
+
 /// A string attribute, which must be one of `options`. The first is the default.
 std::string choice(const Call& call, const std::string& name,
                    std::initializer_list<std::string_view> options);

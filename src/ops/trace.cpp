@@ -91,6 +91,13 @@ std::vector<Traced> Tracer::trace(const ir::Instruction& instruction,
 }
 
 Tracer::List Tracer::apply(const ir::Apply& action, List operands) {
+  if (action.needs_host) {
+    std::vector<DType> types;
+    for (const Traced& operand : operands) {
+      if (const auto* value = std::get_if<Value>(&operand)) types.push_back(value->dtype());
+    }
+    if (action.needs_host(types)) throw Undecided("only the host can run it");
+  }
   return action.build(graph_, std::move(operands));
 }
 

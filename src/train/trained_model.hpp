@@ -1,6 +1,7 @@
 // The model that a trainer was given, and what of it trains.
 #pragma once
 
+#include "ir/ports.hpp"
 #include "onnx/io/import.hpp"
 #include "onnx/training/merged.hpp"
 #include "train/parameters/selection.hpp"
@@ -13,7 +14,10 @@ struct TrainedModel {
       : file(interchange::separate_merged(given.source())),
         selection(*file.source, options),
         make_inputs(without_cache(given)),
-        traced(trace({.batch_statistics = options.batch_statistics})) {}
+        traced(trace({.batch_statistics = options.batch_statistics})) {
+    ir::require_numbers(given.inputs);
+    ir::require_numbers(given.outputs);
+  }
 
   [[nodiscard]] interchange::TracedModel trace(interchange::Mode mode) const {
     mode.widens_float16 = true;

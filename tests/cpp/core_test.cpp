@@ -56,7 +56,7 @@ TEST(DTypes, AreFoundByNameAndByNumber) {
 
 TEST(DTypes, HaveNoSizeIfUnknown) {
   // NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange)
-  for (const int number : {0, 8, 14, 255}) EXPECT_THROW(size_of(static_cast<DType>(number)), Error);
+  for (const int number : {0, 14, 255}) EXPECT_THROW(size_of(static_cast<DType>(number)), Error);
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
 }
 

@@ -14,8 +14,8 @@ from syclone import hub
 class Net:
     """Builds a model: `net.Relu(net.input(array))` adds an input and a node."""
 
-    def __init__(self, opset=20):
-        self.opset = opset
+    def __init__(self, opset=20, ml_opset=3):
+        self.opset, self.ml_opset = opset, ml_opset
         self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
 
     def input(self, array, shape=None, name=None):
@@ -47,6 +47,8 @@ class Net:
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        if any(node.domain == "ai.onnx.ml" for node in self.nodes):
+            opsets.append(helper.make_opsetid("ai.onnx.ml", self.ml_opset))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -97,6 +99,24 @@ def oracle(model, feeds):
     options.intra_op_num_threads = 1  # A pool for each small model costs more than it saves.
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """For any kind of result. Only floats may differ."""
+    if isinstance(expected, list | dict):
+        assert type(actual) is type(expected)
+        if isinstance(expected, dict):
+            assert set(actual) == set(expected)
+            actual, expected = [actual[key] for key in expected], list(expected.values())
+        for found, wanted in zip(actual, expected, strict=True):
+            assert_same(found, wanted, tolerance)
+        return
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    else:
+        np.testing.assert_array_equal(actual, expected)
 
 
 def add_tail(net, draw, y):

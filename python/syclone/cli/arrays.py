@@ -56,6 +56,10 @@ def make_up(info: TensorInfo, shape: tuple[int, ...]) -> NDArray[Any]:
     """Makes seeded random floats, or else ones, which are valid as tokens and as masks."""
     if math.prod(shape) >= 2**31:
         raise InputError(f"input '{info.name}': the shape {list(shape)} has 2^31 elements or more")
+    if info.key_dtype:
+        raise InputError(f"input '{info.name}' is a map, which only a program can feed")
+    if info.dtype == "string":
+        return np.full(shape, "1")
     if "float" in info.dtype:
         return np.asarray(np.random.default_rng(0).standard_normal(shape), numpy_dtype(info.dtype))
     return np.ones(shape, info.dtype)

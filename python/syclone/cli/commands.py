@@ -17,6 +17,7 @@ from syclone.cli import arrays, profile_page, profile_report
 from syclone.cli.text import printable
 from syclone.generation.config import Config
 from syclone.generation.folder import open_folder
+from syclone.tensor import numpy_dtype
 
 _WARM_UP_RUNS = 2
 _FEWEST_RUNS = 5
@@ -35,6 +36,12 @@ class Report:
 def _tensor_line(name: str, dtype: str, shape: Iterable[object]) -> str:
     sizes = ", ".join("?" if size is None else printable(str(size)) for size in shape)
     return f"  {printable(name)}: {dtype}[{sizes}]"
+
+
+def _port_line(info: syclone.TensorInfo) -> str:
+    if info.key_dtype:
+        return f"  {printable(info.name)}: {info.type}"
+    return _tensor_line(info.name, info.dtype, info.shape)
 
 
 def _count_lines(counts: Mapping[str, int]) -> list[str]:
@@ -99,8 +106,11 @@ def inspect(options: Namespace) -> Report:
     lines = []
     for title, infos in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         data[title] = [asdict(info) for info in infos]
-        lines += [title, *(_tensor_line(info.name, info.dtype, info.shape) for info in infos)]
+        lines += [title, *map(_port_line, infos)]
     lines += [f"{parameters:,} parameters", "operators", *_count_lines(graph.operators)]
+    data["host_operators"] = on_host = graph.host_operators
+    if on_host:
+        lines += ["on the host, whatever the device", *_count_lines(on_host)]
     if options.shape:
         session = _open(graph, options)
         plan = session.prepare(dict(options.shape))
@@ -116,10 +126,15 @@ def run(options: Namespace) -> Report:
     results = session.run(None, _gather_feeds(session.get_inputs(), options, complete=False))
     outputs: dict[str, Any] = {}
     for info, result in zip(session.get_outputs(), results, strict=True):
-        if isinstance(result, list):
+        if info.key_dtype:
+            maps = result if info.is_sequence else [result]
+            outputs[f"{info.name}.keys"] = np.array(list(maps[0] if maps else ()))
+            outputs[info.name] = np.array([list(entries.values()) for entries in maps], numpy_dtype(info.dtype))
+        elif isinstance(result, list):
             outputs |= {f"{info.name}.{index}": array for index, array in enumerate(result)}
         elif result is not None:
             outputs[info.name] = result
+    outputs = {name: x.astype(str) if x.dtype == object else x for name, x in outputs.items()}
     if options.output:
         arrays.save(options.output, outputs)
     infos = [

@@ -51,7 +51,7 @@ std::string claim_name(std::set<std::string>& taken, const std::string& name) {
 }
 
 Edit::Edit(const Source& source)
-    : model(source.model), initializers(source.initializers), folder(source.folder) {
+    : model(source.model), initializers(source.initializers), store(source.store) {
   require(notes.ParseFromString(source.notes), "its notes on values cannot be read again");
 }
 
@@ -106,7 +106,7 @@ std::shared_ptr<const Source> Edit::finish() && {
   Initializers unlisted = initializers;
   erase_from(*notes.mutable_initializer(),
              [&](const auto& tensor) { return unlisted.erase(tensor.name()) == 0; });
-  auto source = std::make_shared<Source>(ParsedModel{std::move(model)}, std::move(folder),
+  auto source = std::make_shared<Source>(std::move(model), std::move(store),
                                          std::move(initializers));
   source->notes = notes.SerializeAsString();
   return source;

@@ -33,7 +33,7 @@ struct Edit {
   onnx::ModelProto model;
   onnx::GraphProto notes;
   Initializers initializers;
-  Folder folder;
+  Store store;
 };
 
 /// Visits a graph, and then those within its nodes.

@@ -86,9 +86,9 @@ void convert(const Source& source, Edit& edit, int opset) {
 
 Edit upgrade(const Source& source, int opset) {
   Edit edit(source);
-  inline_external_data(*edit.graph().mutable_node(), source.folder);
+  inline_external_data(*edit.graph().mutable_node(), source.store);
   for (auto& function : *edit.model.mutable_functions())
-    inline_external_data(*function.mutable_node(), source.folder);
+    inline_external_data(*function.mutable_node(), source.store);
   blaming(concat("a model that is called is written in opset ", opset), [&] {
     try {
       if (!edit.model.functions().empty()) onnx::inliner::InlineLocalFunctions(edit.model);

@@ -106,6 +106,8 @@ class Writer {
     if (const auto* constant = value.as<ir::Constant>())
       return outputs_of(add("Constant", {}, {{"value", constant->tensor}}));
     if (const auto* parameter = value.as<ir::Parameter>()) {
+      if (parameter->is_anonymous)
+        return outputs_of(add("Constant", {}, {{"value", parameter->initial.get()}}));
       shared_.weights.emplace(parameter->name, parameter->initial);
       return {parameter->name};
     }
@@ -247,7 +249,7 @@ std::shared_ptr<const Source> export_graph(const ir::Graph& graph) {
   for (auto value = values.begin(); const ir::Port& output : graph.outputs())
     writer.add_output(*value++, output.info);
   drop_unread(proto);
-  return std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt,
+  return std::make_shared<Source>(std::move(model), Store(),
                                   std::move(shared.weights));
 }
 

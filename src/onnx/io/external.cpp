@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "onnx/io/store.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -37,7 +38,7 @@ struct Locations {
     for (const Proto& proto : protos) add(proto);
   }
   void add(const onnx::TensorProto& tensor) {
-    if (!is_external(tensor)) return;
+    if (!is_external(tensor) || is_held(tensor)) return;
     found.insert(blaming(concat("tensor '", tensor.name(), "'"),
                          [&] { return describe_external(tensor).location.string(); }));
   }

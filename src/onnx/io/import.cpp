@@ -29,13 +29,6 @@ std::set<std::string> find_weights(const Source& source) {
   return names;
 }
 
-/// Quantised weights are no more for passes to read than others.
-bool holds_codes(const ir::StoredTensor& tensor) {
-  constexpr std::int64_t min_elements = 4096;
-  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) &&
-         tensor.shape().size() > 1 && element_count(tensor.shape()) >= min_elements;
-}
-
 /// The main graph's inputs that have no initializer.
 std::vector<TensorInfo> required_inputs(const Source& source) {
   std::vector<TensorInfo> inputs;
@@ -74,7 +67,7 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
     const bool is_parameter = weights.contains(name) || holds_codes(tensor);
     program->initializers.push_back(
         {name, is_parameter ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
-                            : std::make_shared<ir::Constant>(tensor.get())});
+                            : std::make_shared<ir::Constant>(source.strings.codes_of(owned(tensor)))});
   }
   for (const auto& node : source.model.graph().node()) translator.add_node(node);
   for (const auto& output : source.model.graph().output())
@@ -94,7 +87,7 @@ ir::Values add_inputs(const Source& source, const ir::Program& program, ir::Grap
   for (const TensorInfo& input : required_inputs(source)) {
     tracing(graph, concat("input '", input.name, "'"), [&] {
       const std::optional<ir::Dims>& shape = program.input_shapes[values.size()];
-      if (!shape || input.is_sequence || input.is_optional)
+      if (!shape || input.is_sequence || input.is_optional || input.key_dtype)
         throw Undecided("it is no tensor of a known rank");
       values.push_back(graph.add_input(input, *shape));
     });
@@ -131,18 +124,23 @@ void trace_whole(const Source& source, const ir::Program& program,
 ir::Model import_model(const std::shared_ptr<const Source>& source) {
   ir::Model model;
   model.source = [source] { return source; };
+  model.strings = {source, &source->strings};
   for (const auto& input : source->model.graph().input()) {
     blaming(concat("input '", input.name(), "'"), [&] {
       const bool has_default = source->initializers.contains(input.name());
       require(has_default || input.has_type(), "it declares no type");
-      (has_default ? model.defaulted_inputs : model.inputs).push_back(read_port(input));
+      const TensorInfo info = read_port(input);
+      require(!info.key_dtype || !info.is_sequence, "no operator takes a sequence of maps");
+      (has_default ? model.defaulted_inputs : model.inputs).push_back(info);
     });
   }
   require(!source->model.graph().output().empty(), "it has no outputs");
   for (const auto& output : source->model.graph().output()) {
     require(!output.name().empty(), "one of its outputs has no name");
-    model.outputs.push_back(
-        blaming(concat("output '", output.name(), "'"), [&] { return read_port(output); }));
+    blaming(concat("output '", output.name(), "'"), [&] {
+      const TensorInfo& info = model.outputs.emplace_back(read_port(output));
+      if (info.key_dtype && info.is_sequence) model.keys[info.name] = find_keys(*source, info);
+    });
   }
   const std::set<std::string> weights = find_weights(*source);
   for (const std::string& name : weights) {
@@ -150,14 +148,17 @@ ir::Model import_model(const std::shared_ptr<const Source>& source) {
     model.weights.push_back({name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}});
   }
 
-  auto program = translate_model(*source, weights);
+  const auto translate = [source] {
+    return translate_model(*source, find_weights(*source), {.stores_constants = true});
+  };
+  auto program = translate();
   try {
     ir::Graph graph;
     trace_whole(*source, *program, ops::Tracer::ControlFlow::undecided, graph);
     model.graph = std::move(graph);
     std::ranges::transform(model.graph->outputs(), model.outputs.begin(), &ir::Port::info);
     // Few runs of such a model need the program, so it is not worth keeping.
-    model.program = [source] { return translate_model(*source, find_weights(*source)); };
+    model.program = translate;
   } catch (const Undecided&) {
     model.program = [source, program] { return program; };
   }
@@ -168,9 +169,11 @@ ir::Model adopt_graph(ir::Graph graph) {
   ir::Model model;
   for (const ir::Port& input : graph.inputs()) model.inputs.push_back(input.info);
   for (const ir::Port& output : graph.outputs()) model.outputs.push_back(output.info);
+  ir::require_numbers(model.inputs);
+  ir::require_numbers(model.outputs);
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const auto* parameter = graph[id].as<ir::Parameter>();
-    if (parameter != nullptr && is_float(graph[id].type.dtype))
+    if (parameter != nullptr && !parameter->is_anonymous && is_float(graph[id].type.dtype))
       model.weights.push_back(ir::describe(parameter->name, graph[id].type));
   }
   std::ranges::sort(model.weights, {}, &TensorInfo::name);

@@ -33,7 +33,7 @@ void fit_to_schema(onnx::NodeProto& node, const onnx::OpSchema& schema) {
 
 struct ModelWriter::Parts {
   onnx::ModelProto model = make_model();
-  const Source blank{{make_model()}, std::nullopt};
+  const Source blank{make_model(), Store()};
   std::vector<ModelCall> calls;
 };
 
@@ -88,7 +88,7 @@ std::shared_ptr<const Source> ModelWriter::finish(const std::vector<Output>& out
     }
     *graph.add_output() = declare(info);
   }
-  const auto own = std::make_shared<Source>(ParsedModel{std::move(model)}, std::nullopt,
+  const auto own = std::make_shared<Source>(std::move(model), Store(),
                                             std::move(initializers));
   return parts_->calls.empty() ? own : embed(*own, parts_->calls);
 }

@@ -108,7 +108,11 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
   proto = without_data(proto);
   proto.set_data_type(static_cast<int>(tensor.dtype()));
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.set_raw_data(pack_elements(tensor));
+  if (tensor.dtype() == DType::string) {
+    proto.mutable_string_data()->Assign(tensor.strings().begin(), tensor.strings().end());
+  } else {
+    proto.set_raw_data(pack_elements(tensor));
+  }
 }
 
 void drop_unread(onnx::GraphProto& graph) {
@@ -125,17 +129,17 @@ void drop_unread(onnx::GraphProto& graph) {
   graph.mutable_node()->Swap(&kept);
 }
 
-void inline_external_data(Nodes& nodes, const Folder& folder) {
+void inline_external_data(Nodes& nodes, const Store& store) {
   const auto take_in = [&](onnx::TensorProto& proto) {
     if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-      write_tensor(read_tensor(proto, folder), proto);
+      write_tensor(read_tensor(proto, store), proto);
   };
   for (onnx::NodeProto& node : nodes) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) take_in(*attribute.mutable_t());
       if (!attribute.has_g()) continue;
       std::ranges::for_each(*attribute.mutable_g()->mutable_initializer(), take_in);
-      inline_external_data(*attribute.mutable_g()->mutable_node(), folder);
+      inline_external_data(*attribute.mutable_g()->mutable_node(), store);
     }
   }
 }

@@ -38,7 +38,7 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
 /// Removes the nodes that no output depends on.
 void drop_unread(onnx::GraphProto& graph);
 
-/// Reads the external data of attributes and subgraphs into the nodes.
-void inline_external_data(Nodes& nodes, const Folder& folder);
+/// Reads the external and held data of attributes and subgraphs into the nodes.
+void inline_external_data(Nodes& nodes, const Store& store);
 
 }  // namespace syclone::interchange

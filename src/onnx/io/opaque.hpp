@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ir/stored.hpp"
+#include "syclone/graph.hpp"
 
 namespace syclone::interchange {
 
@@ -18,5 +19,10 @@ const Initializers& initializers_of(const Source& source);
 
 /// How often it uses each operator.
 const std::map<std::string, int>& operators_of(const Source& source);
+
+/// The same for the nodes that only the host can run.
+std::map<std::string, int> host_operators_of(const Source& source);
+
+ModelInfo info_of(const Source& source);
 
 }  // namespace syclone::interchange

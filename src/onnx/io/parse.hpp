@@ -1,23 +1,16 @@
-// Parsing an ONNX file, with each initializer read straight into the memory that keeps it.
+// Parsing an ONNX file, with each large tensor read straight into the memory that keeps it.
 #pragma once
 
 #include <google/protobuf/io/zero_copy_stream.h>
 #include <onnx/onnx_pb.h>
 
-#include <map>
-
-#include "syclone/tensor.hpp"
+#include "onnx/io/store.hpp"
 
 namespace syclone::interchange {
 
-struct ParsedModel {
-  onnx::ModelProto proto;
-
-  /// The `raw_data` that `proto` lacks, as bytes, by the position of the main graph's initializer.
-  std::map<int, Tensor> raw_data;
-};
-
-/// `stream` holds `size` bytes. Throws `Error` unless they are a model.
-ParsedModel parse_model(google::protobuf::io::ZeroCopyInputStream& stream, int size);
+/// `stream` holds `size` bytes. Throws `Error` unless they are a model. Its large initializers and
+/// attributes are left to `store`.
+onnx::ModelProto parse_model(google::protobuf::io::ZeroCopyInputStream& stream, int size,
+                             Store& store);
 
 }  // namespace syclone::interchange

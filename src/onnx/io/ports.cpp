@@ -1,8 +1,13 @@
 #include "onnx/io/ports.hpp"
 
+#include <algorithm>
+#include <ranges>
+
 #include "core/dtype.hpp"
 #include "core/error.hpp"
 #include "ir/ports.hpp"
+#include "onnx/io/source.hpp"
+#include "onnx/operators/ml/attributes.hpp"
 
 namespace syclone::interchange {
 namespace {
@@ -26,6 +31,10 @@ DeclaredShape read_extents(const onnx::TensorShapeProto& shape) {
 }  // namespace
 
 void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
+  if (const TensorInfo port = read_port(declared); port.key_dtype) {
+    require(port.is_sequence, "it is declared as a map, but the model computes a tensor");
+    return value.graph().add_output(port, value);
+  }
   TensorInfo info = ir::describe(declared.name(), value.type());
   const auto& type = declared.type().tensor_type();
   if (type.elem_type() != onnx::TensorProto::UNDEFINED) {
@@ -49,14 +58,38 @@ TensorInfo read_port(const onnx::ValueInfoProto& declared) {
   if (info.is_optional) type = &type->optional_type().elem_type();
   info.is_sequence = type->has_sequence_type();
   if (info.is_sequence) type = &type->sequence_type().elem_type();
+  if (type->has_map_type()) {
+    info.key_dtype = dtype_from_onnx(type->map_type().key_type());
+    require(info.key_dtype == DType::int64 || info.key_dtype == DType::string, "its keys are ",
+            *info.key_dtype, ": expected int64 or strings");
+    type = &type->map_type().value_type();
+  }
   require(type->has_tensor_type() || type->value_case() == onnx::TypeProto::VALUE_NOT_SET,
-          "only tensors, sequences of tensors and optionals of those are supported");
+          "only tensors, maps, sequences of either and optionals of those are supported");
   const auto& tensor = type->tensor_type();
   if (tensor.elem_type() != onnx::TensorProto::UNDEFINED)
     info.dtype = dtype_from_onnx(tensor.elem_type());
-  info.has_shape = tensor.has_shape();
-  info.shape = read_extents(tensor.shape());
+  info.has_shape = tensor.has_shape() && !info.key_dtype;
+  if (info.has_shape) info.shape = read_extents(tensor.shape());
   return info;
+}
+
+Tensor find_keys(const Source& source, const TensorInfo& output) {
+  std::string name = output.name;
+  for (const onnx::NodeProto& node : source.model.graph().node() | std::views::reverse) {
+    if (std::ranges::count(node.output(), name) == 0) continue;
+    if (operator_of(node) == "Identity" && node.input_size() == 1) {
+      name = node.input(0);
+    } else if (operator_of(node) == "ai.onnx.ml.ZipMap") {
+      const auto* texts = find_attribute(node, "classlabels_strings");
+      if (texts != nullptr && texts->strings_size() > 0)
+        return ops::vector_of<std::string>({texts->strings().begin(), texts->strings().end()});
+      const auto* numbers = find_attribute(node, "classlabels_int64s");
+      require(numbers != nullptr, origin_of(node), " has no labels");
+      return ops::vector_of<std::int64_t>({numbers->ints().begin(), numbers->ints().end()});
+    }
+  }
+  fail("it is a sequence of maps, which only a ZipMap node of the main graph can make");
 }
 
 }  // namespace syclone::interchange

@@ -12,4 +12,9 @@ void add_output(const onnx::ValueInfoProto& declared, ir::Value value);
 /// What a model declares of a value. Without a type, it is a float32 tensor of any shape.
 TensorInfo read_port(const onnx::ValueInfoProto& declared);
 
+struct Source;
+
+/// The keys of an output that is a sequence of maps.
+Tensor find_keys(const Source& source, const TensorInfo& output);
+
 }  // namespace syclone::interchange

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "onnx/io/external.hpp"
 #include "onnx/io/import.hpp"
+#include "onnx/io/parse.hpp"
 #include "onnx/io/source.hpp"
 
 namespace syclone::interchange {
@@ -17,7 +18,7 @@ void check_file_size(std::uintmax_t bytes) {
           "it is past the limit of 2 GiB for an ONNX file: save its weights as external data");
 }
 
-ParsedModel parse_file(const std::filesystem::path& path) {
+onnx::ModelProto parse_file(const std::filesystem::path& path, Store& store) {
   std::error_code error;
   const std::uintmax_t bytes = std::filesystem::file_size(path, error);
   require(!error, "cannot read it: ", error.message());
@@ -32,27 +33,32 @@ ParsedModel parse_file(const std::filesystem::path& path) {
   file.clear();
   file.seekg(0);
 
+  store = Store(path);
   constexpr int buffer_bytes = 1 << 17;
   google::protobuf::io::IstreamInputStream stream(&file, buffer_bytes);
-  return parse_model(stream, static_cast<int>(bytes));
+  return parse_model(stream, static_cast<int>(bytes), store);
 }
 
 }  // namespace
 
 std::shared_ptr<const Source> read_source(const std::filesystem::path& path) {
-  auto model = parse_file(path);  // First, as it explains a path that is empty.
-  return std::make_shared<Source>(std::move(model), std::filesystem::absolute(path));
+  Store store;
+  onnx::ModelProto model = parse_file(path, store);
+  return std::make_shared<Source>(std::move(model), std::move(store));
 }
 
 std::shared_ptr<const Source> parse_source(std::span<const std::byte> bytes, Initializers given) {
   check_file_size(bytes.size());
   const auto size = static_cast<int>(bytes.size());
   google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
-  return std::make_shared<Source>(parse_model(stream, size), std::nullopt, std::move(given));
+  Store store;
+  onnx::ModelProto model = parse_model(stream, size, store);
+  return std::make_shared<Source>(std::move(model), std::move(store), std::move(given));
 }
 
 std::vector<std::string> list_external_files(const std::filesystem::path& path) {
-  return list_locations(parse_file(path).proto);
+  Store store;
+  return list_locations(parse_file(path, store));
 }
 
 }  // namespace syclone::interchange

@@ -40,9 +40,9 @@ struct Draft {
     }
     if (!keeps_mode) drop_initializers(leave_training_mode(model));
     // The new file may lie in another folder than the data that the old one refers to.
-    inline_external_data(*graph.mutable_node(), source.folder);
+    inline_external_data(*graph.mutable_node(), source.store);
     for (auto& function : *model.mutable_functions())
-      inline_external_data(*function.mutable_node(), source.folder);
+      inline_external_data(*function.mutable_node(), source.store);
   }
 
   [[nodiscard]] std::set<std::string> weight_names() const {

@@ -72,30 +72,41 @@ struct Census {
   std::map<std::string, std::string> unsupported{};
 };
 
-Tensors read_all(const onnx::GraphProto& graph, const Folder& folder,
-                 const std::map<int, Tensor>& raw_data) {
-  Tensors tensors;
-  const auto add = [&](const std::string& name, const auto& make) {
-    blaming(concat("initializer '", name, "'"),
-            [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
-  };
-  for (int position = 0; const auto& proto : graph.initializer()) {
-    const auto raw = raw_data.find(position++);
-    add(proto.name(), [&] {
-      return raw == raw_data.end() ? read_tensor(proto, folder)
-                                   : adopt_tensor(proto, raw->second, folder);
-    });
+/// Adds the strings of attributes, and of the graphs within them.
+struct StringCollector {
+  void add(const ir::StoredTensor& tensor) {
+    if (tensor.dtype() == DType::string) pool.encode(tensor.get());
   }
-  for (const auto& proto : graph.sparse_initializer())
-    add(proto.values().name(), [&] { return read_sparse_tensor(proto, folder); });
-  return tensors;
-}
+  void add(const onnx::TensorProto& tensor) {
+    if (const auto held = store.find(tensor)) add(*held);
+    for (const std::string& item : tensor.string_data()) pool.add(item);
+  }
+  void add(const onnx::AttributeProto& attribute) {
+    pool.add(attribute.s());
+    for (const std::string& item : attribute.strings()) pool.add(item);
+    add(attribute.t());
+    add(attribute.g().initializer());
+    add(attribute.g().node());
+  }
+  void add(const onnx::NodeProto& node) { add(node.attribute()); }
+  void add(const onnx::FunctionProto& function) {
+    add(function.attribute_proto());
+    add(function.node());
+  }
+  template <class Proto>
+  void add(const google::protobuf::RepeatedPtrField<Proto>& protos) {
+    for (const Proto& proto : protos) add(proto);
+  }
+
+  StringPool& pool;
+  const Store& store;
+};
 
 }  // namespace
 
-Source::Source(ParsedModel parsed, Folder folder, Initializers given)
-    : model(std::move(parsed.proto)), folder(std::move(folder)), initializers(std::move(given)) {
-  keep_large_matrices_sparse(model, this->folder, initializers);
+Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
+    : model(std::move(parsed)), store(std::move(store)), initializers(std::move(given)) {
+  keep_large_matrices_sparse(model, this->store, initializers);
   opsets = with_imports({}, model.opset_import());
   onnx::GraphProto& graph = *model.mutable_graph();
   sort_nodes(*graph.mutable_node());
@@ -114,8 +125,15 @@ Source::Source(ParsedModel parsed, Folder folder, Initializers given)
     reasons += (reasons.empty() ? "" : "; ") + reason;
   require(reasons.empty(), reasons);
 
-  for (const auto& [name, tensor] : read_all(graph, this->folder, parsed.raw_data))
-    initializers.emplace(name, tensor);
+  initializers.merge(read_initializers(graph, this->store));
+  for (const onnx::TensorProto& proto : graph.initializer()) this->store.forget(proto);
+
+  StringCollector collector{strings, this->store};
+  collector.add(graph.node());
+  collector.add(model.functions());
+  for (const auto& [name, tensor] : initializers) collector.add(tensor);
+  strings.add("_Unused");  // The default of the operators that map to strings.
+
   onnx::GraphProto spent;  // Clearing a field would keep its memory.
   spent.mutable_initializer()->Swap(graph.mutable_initializer());
   spent.mutable_sparse_initializer()->Swap(graph.mutable_sparse_initializer());
@@ -133,6 +151,12 @@ const onnx::FunctionProto* Source::local_function(const onnx::NodeProto& node) c
 
 const Initializers& initializers_of(const Source& source) { return source.initializers; }
 const std::map<std::string, int>& operators_of(const Source& source) { return source.operators; }
+
+ModelInfo info_of(const Source& source) {
+  const onnx::ModelProto& model = source.model;
+  return {model.producer_name(), model.graph().name(),       model.domain(),
+          model.doc_string(),    model.graph().doc_string(), model.model_version()};
+}
 
 std::string domain_of(const onnx::NodeProto& node) { return canonical(node.domain()); }
 
@@ -190,8 +214,17 @@ std::vector<std::string> names_read(const onnx::NodeProto& node) {
   return names;
 }
 
-Tensors read_initializers(const onnx::GraphProto& graph, const Folder& folder) {
-  return read_all(graph, folder, {});
+Initializers read_initializers(const onnx::GraphProto& graph, const Store& store) {
+  Initializers tensors;
+  const auto add = [&](const std::string& name, const auto& make) {
+    blaming(concat("initializer '", name, "'"),
+            [&] { require(tensors.emplace(name, make()).second, "it is defined twice"); });
+  };
+  for (const auto& proto : graph.initializer())
+    add(proto.name(), [&] { return read_stored(proto, store); });
+  for (const auto& proto : graph.sparse_initializer())
+    add(proto.values().name(), [&] { return read_sparse_tensor(proto, store); });
+  return tensors;
 }
 
 }  // namespace syclone::interchange

@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "core/strings.hpp"
 #include "onnx/io/opaque.hpp"
-#include "onnx/io/parse.hpp"
 #include "onnx/io/tensors.hpp"
 
 namespace syclone::interchange {
@@ -20,7 +20,7 @@ using Opsets = std::map<std::string, int>;
 struct Source {
   /// Throws `Error` for cycles, and for unsupported operators, which it names all at once.
   /// `given` are initializers beside those of the file.
-  Source(ParsedModel parsed, Folder folder, Initializers given = {});
+  Source(onnx::ModelProto parsed, Store store, Initializers given = {});
   Source(const Source&) = delete;
   Source& operator=(const Source&) = delete;
 
@@ -28,7 +28,7 @@ struct Source {
   [[nodiscard]] const onnx::FunctionProto* local_function(const onnx::NodeProto& node) const;
 
   onnx::ModelProto model;  ///< Its nodes come after those that they read.
-  Folder folder;
+  Store store;
   Opsets opsets;
   Initializers initializers;  ///< Of the main graph, which no longer holds them.
 
@@ -36,6 +36,7 @@ struct Source {
   /// order and notes.
   std::string notes;
   std::map<std::string, int> operators;
+  StringPool strings;  ///< All that its tensors and attributes hold.
 
  private:
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>
@@ -62,7 +63,6 @@ const onnx::GraphProto& subgraph(const onnx::NodeProto& node, std::string_view n
 /// The names that a node reads, also from within its graphs.
 std::vector<std::string> names_read(const onnx::NodeProto& node);
 
-/// Reads the initializers of a graph within a node.
-Tensors read_initializers(const onnx::GraphProto& graph, const Folder& folder);
+Initializers read_initializers(const onnx::GraphProto& graph, const Store& store);
 
 }  // namespace syclone::interchange

@@ -25,9 +25,9 @@ bool should_stay_sparse(const onnx::SparseTensorProto& proto, const onnx::GraphP
          std::ranges::count(graph.output(), name, &onnx::ValueInfoProto::name) == 0;
 }
 
-sparse::Matrix read_matrix(const onnx::SparseTensorProto& proto, const Folder& folder) {
-  const Tensor values = read_tensor(proto.values(), folder);
-  const Tensor indices = read_tensor(proto.indices(), folder);
+sparse::Matrix read_matrix(const onnx::SparseTensorProto& proto, const Store& store) {
+  const Tensor values = read_tensor(proto.values(), store);
+  const Tensor indices = read_tensor(proto.indices(), store);
   const Shape count{values.size()};
   const bool is_flat = indices.shape() == count;
   require(values.shape() == count && indices.dtype() == DType::int64 &&
@@ -49,7 +49,7 @@ sparse::Matrix read_matrix(const onnx::SparseTensorProto& proto, const Folder& f
 
 }  // namespace
 
-void keep_large_matrices_sparse(onnx::ModelProto& model, const Folder& folder,
+void keep_large_matrices_sparse(onnx::ModelProto& model, const Store& store,
                                 Initializers& initializers) {
   onnx::GraphProto& graph = *model.mutable_graph();
   auto& protos = *graph.mutable_sparse_initializer();
@@ -61,7 +61,7 @@ void keep_large_matrices_sparse(onnx::ModelProto& model, const Folder& folder,
     }
     const std::string name = proto->values().name();
     blaming(concat("initializer '", name, "'"), [&] {
-      const auto [pattern, values] = read_matrix(*proto, folder);
+      const auto [pattern, values] = read_matrix(*proto, store);
       const auto add = [&](std::string_view part, const Tensor& tensor) {
         std::string own = concat(name, ".", part);
         require(initializers.emplace(own, tensor).second, "it is defined twice");

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <fstream>
 
 #include "core/dtype.hpp"
 #include "core/error.hpp"
@@ -13,8 +12,6 @@
 namespace syclone::interchange {
 namespace {
 
-namespace fs = std::filesystem;
-
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
 
 struct Header {
@@ -23,6 +20,7 @@ struct Header {
         shape(proto.dims().begin(), proto.dims().end()) {}
 
   void expect_bytes(std::size_t count) const {
+    require(dtype != DType::string, "its strings are not in string_data");
     require(count == bytes(), "it holds ", count, " bytes: expected ", bytes(), " for ", dtype,
             shape);
   }
@@ -46,33 +44,29 @@ struct Header {
     return tensor;
   }
 
+  /// A tensor from `bytes()` bytes, which it shares if they have the form of its elements.
+  [[nodiscard]] Tensor adopt(const std::shared_ptr<void>& data) const {
+    if (bits_of(dtype) >= 8 && dtype != DType::boolean && misalignment(data.get()) == 0)
+      return {data, dtype, shape};
+    return fill([&](char* to) { std::copy_n(static_cast<const char*>(data.get()), bytes(), to); });
+  }
+
   DType dtype;
   Shape shape;
 };
 
-Tensor read_external(const onnx::TensorProto& proto, const Header& header, const Folder& folder) {
+ir::StoredTensor read_external(const onnx::TensorProto& proto, const Header& header,
+                               const Store& store) {
   const ExternalData data = describe_external(proto);
-  require(folder.has_value(), "its data is in the file '", data.location.string(),
-          "', so the model must be opened by its path");
-  const fs::path path = folder->parent_path() / data.location;
-  if (data.length) header.expect_bytes(*data.length);
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  require(!error, "cannot read its external data '", path.string(), "': ", error.message());
-  require(data.offset <= size && header.bytes() <= size - data.offset, "its external data '",
-          path.string(), "' is cut short: it has ", size, " bytes, and ", header.bytes(),
-          " are needed from offset ", data.offset);
-
-  const fs::path target = fs::canonical(path, error);
-  require(belongs_to(*folder, path, target), "its external data '", path.string(),
-          "' is a link: expected a file in the model's folder");
-
-  return header.fill([&](char* to) {
-    std::ifstream file(target, std::ios::binary);
-    file.seekg(static_cast<std::streamoff>(data.offset));
-    file.read(to, static_cast<std::streamsize>(header.bytes()));
-    require(file.good(), "cannot read its external data '", path.string(), "'");
+  const std::shared_ptr<MappedFile> file = store.open(data.location);
+  header.expect_bytes(data.length.value_or(header.bytes()));
+  require(data.offset <= file->size() && header.bytes() <= file->size() - data.offset,
+          "its external data '", data.location.string(), "' is cut short: it has ", file->size(),
+          " bytes, and ", header.bytes(), " are needed from offset ", data.offset);
+  const ir::StoredTensor mapped(header.dtype, header.shape, file, [=, offset = data.offset] {
+    return header.adopt(file->view(offset, header.bytes()));
   });
+  return header.bytes() < large_tensor_bytes ? ir::StoredTensor(owned(mapped)) : mapped;
 }
 
 /// Narrow types, and the bits of small floats, are the low bytes of a wider field.
@@ -87,16 +81,17 @@ Tensor read_field(const Field& field, const Header& header) {
   });
 }
 
-}  // namespace
-
-Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder) {
-  const Header header(proto);
-  if (is_external(proto)) return read_external(proto, header, folder);
+Tensor read_contained(const onnx::TensorProto& proto, const Header& header) {
   if (proto.has_raw_data()) {
     header.expect_bytes(proto.raw_data().size());
     return header.fill([&](char* to) { std::ranges::copy(proto.raw_data(), to); });
   }
   switch (header.dtype) {
+    case DType::string:
+      require(proto.string_data_size() == element_count(header.shape), "it holds ",
+              proto.string_data_size(), " strings, which do not fit the shape ", header.shape);
+      return Tensor::of_strings({proto.string_data().begin(), proto.string_data().end()},
+                                header.shape);
     case DType::float32: return read_field(proto.float_data(), header);
     case DType::float64: return read_field(proto.double_data(), header);
     case DType::int64: return read_field(proto.int64_data(), header);
@@ -106,14 +101,32 @@ Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder) {
   }
 }
 
-Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder) {
-  const Tensor values = read_tensor(proto.values(), folder);
-  const Tensor indices = read_tensor(proto.indices(), folder);
+}  // namespace
+
+ir::StoredTensor read_stored(const onnx::TensorProto& proto, const Store& store) {
+  if (const auto held = store.find(proto)) return *held;
+  const Header header(proto);
+  return is_external(proto) ? read_external(proto, header, store)
+                            : ir::StoredTensor(read_contained(proto, header));
+}
+
+Tensor owned(const ir::StoredTensor& stored) {
+  Tensor elements = stored.get();
+  if (!stored.file()) return elements;
+  Tensor copy = Tensor::empty(elements.dtype(), elements.shape());
+  std::copy_n(elements.data<char>(), elements.bytes(), copy.data<char>());
+  return copy;
+}
+
+Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Store& store) {
+  const Tensor values = read_tensor(proto.values(), store);
+  const Tensor indices = read_tensor(proto.indices(), store);
   const Shape shape(proto.dims().begin(), proto.dims().end());
   const bool is_flat = indices.shape() == Shape{values.size()};
   require(indices.dtype() == DType::int64 &&
               (is_flat || indices.shape() == Shape{values.size(), std::ssize(shape)}),
           "its indices do not fit its values");
+  require(values.dtype() != DType::string, "a sparse tensor of strings is not supported");
   Tensor dense = Tensor::empty(values.dtype(), shape);
   std::fill_n(dense.data<char>(), dense.bytes(), 0);
   const Shape extents = is_flat ? Shape{dense.size()} : shape;
@@ -138,13 +151,10 @@ onnx::TensorProto without_data(const onnx::TensorProto& proto) {
   return bare;
 }
 
-Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder) {
-  if (is_external(proto)) return read_tensor(proto, folder);
+Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data) {
   const Header header(proto);
   header.expect_bytes(raw_data.bytes());
-  if (bits_of(header.dtype) < 8 || header.dtype == DType::boolean)
-    return header.fill([&](char* to) { std::copy_n(raw_data.data<char>(), raw_data.bytes(), to); });
-  return {{std::make_shared<Tensor>(raw_data), raw_data.data()}, header.dtype, header.shape};
+  return header.adopt({std::make_shared<Tensor>(raw_data), raw_data.data()});
 }
 
 }  // namespace syclone::interchange

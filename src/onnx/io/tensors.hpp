@@ -3,25 +3,29 @@
 
 #include <onnx/onnx_pb.h>
 
-#include <filesystem>
-#include <optional>
-
-#include "syclone/tensor.hpp"
+#include "onnx/io/store.hpp"
 
 namespace syclone::interchange {
 
-/// The folder of a model's external data, given by the model's own path. A model that came as bytes
-/// has none.
-using Folder = std::optional<std::filesystem::path>;
+/// From this size on, a tensor is held or mapped.
+inline constexpr int large_tensor_bytes = 4096;
 
-Tensor read_tensor(const onnx::TensorProto& proto, const Folder& folder);
+/// Large external data stays in its file until it is asked for.
+ir::StoredTensor read_stored(const onnx::TensorProto& proto, const Store& store);
 
-Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Folder& folder);
+/// Elements that no write to a file can change.
+Tensor owned(const ir::StoredTensor& stored);
+
+inline Tensor read_tensor(const onnx::TensorProto& proto, const Store& store) {
+  return owned(read_stored(proto, store));
+}
+
+Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Store& store);
 
 /// A tensor's name and notes.
 onnx::TensorProto without_data(const onnx::TensorProto& proto);
 
 /// As `read_tensor`, with the bytes of `raw_data` given apart. The result may share them.
-Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data, const Folder& folder);
+Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data);
 
 }  // namespace syclone::interchange

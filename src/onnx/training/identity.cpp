@@ -13,6 +13,9 @@ std::uint64_t hash_of(const Tensor& tensor) {
   checksum.add_field(text(static_cast<int>(tensor.dtype())));
   for (const std::int64_t extent : tensor.shape()) checksum.add_field(text(extent));
   checksum.add_field(bytes_of(tensor));
+  if (tensor.dtype() == DType::string) {
+    for (const std::string& item : tensor.strings()) checksum.add_field(item);
+  }
   return checksum.value();
 }
 
@@ -33,7 +36,7 @@ struct StructureHash {
         if (attribute.has_g()) {
           add(attribute.g());
         } else if (attribute.has_t()) {
-          checksum.add_field(text(hash_of(read_tensor(attribute.t(), folder))));
+          checksum.add_field(text(hash_of(read_tensor(attribute.t(), store))));
         } else {
           checksum.add_field(attribute.SerializeAsString());
         }
@@ -44,13 +47,13 @@ struct StructureHash {
   void add(const onnx::GraphProto& graph) {
     add(graph.node());
     for (const auto& output : graph.output()) checksum.add_field(output.name());
-    for (const auto& [name, tensor] : read_initializers(graph, folder)) {
+    for (const auto& [name, tensor] : read_initializers(graph, store)) {
       checksum.add_field(name);
-      checksum.add_field(text(hash_of(tensor)));
+      checksum.add_field(text(hash_of(tensor.get())));
     }
   }
 
-  const Folder& folder;
+  const Store& store;
   Checksum checksum{};
 };
 
@@ -59,7 +62,7 @@ struct StructureHash {
 ModelIdentity::ModelIdentity(const Source& source) {
   onnx::ModelProto model = source.model;
   const std::set<std::string> unread = leave_training_mode(model);
-  StructureHash structure{source.folder};
+  StructureHash structure{source.store};
   structure.add(model.graph());
   for (const onnx::FunctionProto& function : model.functions()) structure.add(function.node());
   structure_ = structure.checksum.value();

@@ -29,7 +29,7 @@ class Separation {
 
   Separated finish(const std::shared_ptr<const Source>& unchanged) {
     if (originals_.empty()) return {unchanged};
-    auto source = std::make_shared<Source>(ParsedModel{std::move(model_)}, source_.folder,
+    auto source = std::make_shared<Source>(std::move(model_), source_.store,
                                            std::move(initializers_));
     source->notes = source_.notes + marks_.SerializeAsString();  // Messages merge when joined.
     return {source, originals_};

@@ -1,10 +1,14 @@
 #include "onnx/translate/operators.hpp"
 
+#include <onnx/defs/schema.h>
+
 #include <algorithm>
 
+#include "core/memory.hpp"
 #include "ir/registry.hpp"
 #include "onnx/translate/schema.hpp"
 #include "ops/build.hpp"
+#include "ops/elementwise/quantized.hpp"
 #include "ops/sparse/sparse_operators.hpp"
 
 namespace syclone::interchange {
@@ -54,14 +58,16 @@ bool is_sparse(const ir::Traced& operand) {
   return value != nullptr && ops::as_sparse(*value);
 }
 
-ir::Attribute read_attribute(const onnx::AttributeProto& attribute, const Folder& folder) {
+bool is_string(ir::Value value) { return value && value.dtype() == DType::string; }
+
+ir::Attribute read_attribute(const onnx::AttributeProto& attribute, const Store& store) {
   using Proto = onnx::AttributeProto;
   switch (attribute.type()) {
     case Proto::INT: return attribute.i();
     case Proto::FLOAT: return attribute.f();
     case Proto::STRING: return attribute.s();
-    case Proto::TENSOR: return read_tensor(attribute.t(), folder);
-    case Proto::SPARSE_TENSOR: return read_sparse_tensor(attribute.sparse_tensor(), folder);
+    case Proto::TENSOR: return read_tensor(attribute.t(), store);
+    case Proto::SPARSE_TENSOR: return read_sparse_tensor(attribute.sparse_tensor(), store);
     case Proto::INTS: return ir::Integers(attribute.ints().begin(), attribute.ints().end());
     case Proto::FLOATS:
       return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
@@ -76,18 +82,16 @@ struct Application {
   std::vector<ir::Traced> operator()(ir::Graph& graph,
                                      const std::vector<ir::Traced>& operands) const {
     if (schema != nullptr) check_types(*schema, operands);
-    ir::Call call{graph, opset, {}, attributes, outputs.size()};
+    ir::Call call{graph, opset, {}, attributes, outputs.size(), {}, &dialect->source.strings};
     for (const ir::Traced& operand : operands) {
       call.inputs.push_back(
           std::holds_alternative<std::monostate>(operand) ? ir::Value() : ir::tensor_in(operand));
     }
     const ir::Values values = std::ranges::any_of(operands, is_sparse)
                                   ? ops::find_sparse_definition(name)(call)
+                              : std::ranges::any_of(call.inputs, is_string) ? define_for_strings(call)
                                   : define_in_mode(call);
-    if (schema == nullptr) {
-      for (const auto& [key, value] : attributes)
-        require(call.heeded.contains(key), "the attribute '", key, "' is not supported");
-    }
+    check_heeded(call);
     if (name == "SplitToSequence") return {values};
     std::vector<ir::Traced> results(outputs.size());
     for (std::size_t index = 0; index < outputs.size(); ++index) {
@@ -97,6 +101,37 @@ struct Application {
       results[index] = dialect->mode.widens_float16 ? widen_float16(values[index]) : values[index];
     }
     return results;
+  }
+
+  /// Without a schema, nothing else would notice an attribute that the definition does not know.
+  void check_heeded(const ir::Call& call) const {
+    if (schema != nullptr) return;
+    for (const auto& [key, value] : attributes)
+      require(call.heeded.contains(key), "the attribute '", key, "' is not supported");
+  }
+
+  /// The standard's operators only move and compare strings, which they do as well to their codes.
+  ir::Values define_for_strings(ir::Call& call) const {
+    if (name.starts_with("ai.onnx.ml.") || name.starts_with("Cast")) return define_in_mode(call);
+    const bool interpolates = name == "Resize" || name == "Upsample" || name == "GridSample";
+    require(schema != nullptr && !interpolates &&
+                call.get<std::string>("reduction", "none") == "none",
+            "it cannot compute with strings");
+    const auto type_of = [](const auto& formals, std::size_t index) -> const std::string& {
+      return formals[std::min(index, formals.size() - 1)].GetTypeStr();
+    };
+    std::string text_type;
+    for (std::size_t index = 0; index < call.inputs.size(); ++index) {
+      if (!is_string(call[index])) continue;
+      call.inputs[index] = ops::reinterpret(call[index], DType::int64);
+      text_type = type_of(schema->inputs(), index);
+    }
+    ir::Values values = define_in_mode(call);
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      if (name == "SplitToSequence" || type_of(schema->outputs(), index) == text_type)
+        values[index] = ops::reinterpret(values[index], DType::string);
+    }
+    return values;
   }
 
   ir::Values define_in_mode(ir::Call& call) const {
@@ -148,9 +183,39 @@ ir::Apply translate_operator(const onnx::NodeProto& node, const onnx::OpSchema* 
   for (const auto& attribute : node.attribute()) {
     application.attributes[attribute.name()] =
         blaming(concat("attribute '", attribute.name(), "'"),
-                [&] { return read_attribute(attribute, dialect->source.folder); });
+                [&] { return read_attribute(attribute, dialect->source.store); });
   }
-  return {std::move(application)};
+  const ir::HostOperator* host = ir::find_host_operator(application.name);
+  if (host == nullptr) return {std::move(application)};
+
+  ir::Graph unused;
+  const ir::Call call{unused, application.opset, {}, application.attributes, outputs.size()};
+  ir::HostFunction on_host = host->prepare(call);
+  application.check_heeded(call);
+  if (host->is_needed == nullptr)
+    return {nullptr, [](std::span<const DType>) { return true; }, std::move(on_host)};
+  auto needs_host = std::bind_front(host->is_needed, application.attributes);
+  return {std::move(application), std::move(needs_host), std::move(on_host)};
+}
+
+bool holds_codes(const ir::StoredTensor& tensor) {
+  constexpr std::int64_t min_elements = 4096;
+  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) &&
+         tensor.shape().size() > 1 && element_count(tensor.shape()) >= min_elements;
+}
+
+ir::Apply translate_constant(const ir::StoredTensor& stored, const DialectPtr& dialect) {
+  const bool is_weight = dialect->mode.stores_constants &&
+                         (is_float(stored.dtype()) || holds_codes(stored)) &&
+                         byte_count(stored.dtype(), stored.shape()) >= large_tensor_bytes;
+  const ir::OpPtr leaf =
+      is_weight ? ir::OpPtr(std::make_shared<ir::Parameter>(stored))
+                : std::make_shared<ir::Constant>(dialect->source.strings.codes_of(owned(stored)));
+  return {[leaf, widens = dialect->mode.widens_float16](ir::Graph& graph,
+                                                        const std::vector<ir::Traced>&) {
+    const ir::Value value = graph.add(leaf);
+    return std::vector<ir::Traced>{widens ? widen_float16(value) : value};
+  }};
 }
 
 ir::Invoke translate_call(const onnx::NodeProto& node, const onnx::OpSchema* schema,

@@ -60,11 +60,15 @@ void check_input_count(const onnx::NodeProto& node) {
 }
 
 bool is_defined(const std::string& name, const onnx::OpSchema* schema) {
-  return ir::find_operator(name) != nullptr || is_structural(name) ||
+  return has_definition(name) || is_structural(name) ||
          (schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction()));
 }
 
 }  // namespace
+
+bool has_definition(std::string_view name) {
+  return ir::find_operator(name) != nullptr || ir::find_host_operator(name) != nullptr;
+}
 
 int newest_opset() {
   return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;

@@ -19,6 +19,9 @@ namespace syclone::interchange {
 inline constexpr int oldest_opset = 6;
 int newest_opset();
 
+/// Whether Syclone defines the operator, in primitive ops or on the host.
+bool has_definition(std::string_view name);
+
 /// The version of the node's domain, or zero if the model imports none.
 int version_for(const onnx::NodeProto& node, const Opsets& opsets);
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "ir/registry.hpp"
+#include "onnx/io/external.hpp"
 #include "onnx/translate/control_flow.hpp"
 #include "onnx/translate/operators.hpp"
 #include "onnx/translate/schema.hpp"
@@ -99,20 +99,18 @@ Slots Translator::translate(const onnx::NodeProto& node, const Slots& operands,
     for (const std::string& outer : captured_names(node)) captured.push_back(find(outer));
     return translate_control_flow(node, operands, captured, origin, dialect_, block_);
   }
-  if (ir::find_operator(name) != nullptr)
+  if (const onnx::AttributeProto* value = name == "Constant" ? find_attribute(node, "value") : nullptr;
+      value != nullptr && is_external(value->t()))
+    return block_.append(translate_constant(read_stored(value->t(), dialect_->source.store), dialect_), {}, 1, origin);
+  if (has_definition(name))
     return block_.append(translate_operator(node, schema, dialect_), operands, results, origin);
   return block_.append(translate_call(node, schema, dialect_), operands, results, origin);
 }
 
 void Translator::add_contents(const onnx::GraphProto& graph) {
-  for (const auto& [name, tensor] : read_initializers(graph, dialect_->source.folder)) {
-    const ir::Apply constant{[value = tensor, widens = dialect_->mode.widens_float16](
-                                 ir::Graph& into, const std::vector<ir::Traced>&) {
-      return std::vector<ir::Traced>{widens ? widen_float16(into.constant(value))
-                                            : into.constant(value)};
-    }};
+  for (const auto& [name, tensor] : read_initializers(graph, dialect_->source.store)) {
     const std::string origin = dialect_->names_nodes ? concat("initializer '", name, "'") : "";
-    define(name, block_.append(constant, {}, 1, origin).front());
+    define(name, block_.append(translate_constant(tensor, dialect_), {}, 1, origin).front());
   }
   for (const onnx::NodeProto& node : graph.node()) add_node(node);
   for (const auto& output : graph.output()) add_output(output.name());

@@ -78,12 +78,19 @@ Value define_constant(const Call& call) {
     std::ranges::copy(values, tensor.data<float>());
     return graph.constant(tensor);
   }
-  return graph.constant(call.get<Tensor>(call.has("sparse_value") ? "sparse_value" : "value"));
+  if (call.has("value_string"))
+    return call.constant(Tensor::of_strings({call.get<std::string>("value_string")}, {}));
+  if (call.has("value_strings")) {
+    const auto& texts = call.get<std::vector<std::string>>("value_strings");
+    return call.constant(Tensor::of_strings(texts, {std::ssize(texts)}));
+  }
+  return call.constant(call.get<Tensor>(call.has("sparse_value") ? "sparse_value" : "value"));
 }
 
 Value define_constant_of_shape(const Call& call) {
   const Value value = call.has("value") ? call.graph.constant(call.get<Tensor>("value"))
                                         : call.graph.scalar(0, DType::float32);
+  require(value.dtype() != DType::string, "its value is a string: expected a number");
   return expand(reshape(value, call.graph.integers({})), call[0]);
 }
 

@@ -76,6 +76,7 @@ struct Encode final : ir::Op {
 };
 
 Value convert(const Call& call, DType type) {
+  require(type != DType::string || call[0].dtype() == type, "only the host can write strings");
   if (!is_coded(type) || call[0].dtype() == type) return cast(call[0], type);
   using Direction = Rounding::Direction;
   const std::string mode = choice(call, "round_mode", {"up", "down", "nearest"});
@@ -87,6 +88,7 @@ Value convert(const Call& call, DType type) {
 
 Value define_bit_cast(const Call& call) {
   const DType type = dtype_from_onnx(call.get<std::int64_t>("to"));
+  require(type != DType::string, "cannot read numbers as strings");
   require(bits_of(type) == bits_of(call[0].dtype()), "cannot read ", call[0].dtype(), " as ", type,
           ", which has another size");
   return type == DType::boolean ? cast(reinterpret(call[0], DType::uint8), type)
@@ -111,6 +113,7 @@ std::pair<double, double> integer_range(DType type) {
 }
 
 Value reinterpret(Value x, DType type) {
+  if (x.as<Reinterpret>() != nullptr && x.dtype() == DType::string) x = x.input(0);
   return x.dtype() == type ? x : ir::make<Reinterpret>({x}, type);
 }
 

@@ -4,7 +4,7 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
-#include "ops/linalg/portable/determinant.hpp"
+#include "ops/linalg/portable/elimination.hpp"
 
 namespace syclone::ops {
 namespace {

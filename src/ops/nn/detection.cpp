@@ -97,7 +97,35 @@ Value define_max_roi_pool(const Call& call) {
                       true);
 }
 
+/// TensorFlow's: the corners are fractions of the image, and are sampled themselves.
+Value define_crop_and_resize(const Call& call) {
+  const Value x = input_of_rank(call, 0, 4);
+  const Value regions = widen(input_of_rank(call, 1, 2));
+  const Value counts = reshape_to(cast(call[3], DType::int64), {2});
+  const bool blends = choice(call, "mode", {"bilinear", "nearest"}) == "bilinear";
+  Values is_inside;
+  const auto taps_along = [&](std::int64_t axis) {
+    const Value count = narrow(counts, 0, axis - 2, axis - 1);
+    const Value last = cast(extent(x, axis) - 1, regions.dtype());
+    const Value start = along(pick(regions, 1, axis - 2), 0, 2) * last;
+    const Value end = along(pick(regions, 1, axis), 0, 2) * last;
+    const Value index = cast(iota(count), regions.dtype());
+    const Value steps = cast(count - 1, regions.dtype());
+    Value at = select(equal(index, steps), end, start + index * ((end - start) / steps));
+    at = select(equal(steps, like(steps, 0)), (start + end) / 2, at);
+    is_inside.push_back(both(less_equal(like(at, 0), at), less_equal(at, last)));
+    at = keep_if(is_inside.back(), at);
+    if (blends) return linear_taps(at);
+    return Taps{unsqueeze(cast(apply(Fn::floor, {at + 0.5}), DType::int64), {2}), like(at, 1)};
+  };
+  const Taps rows = taps_along(2);
+  const Value y = pool_regions(x, cast(call[2], DType::int64), rows, taps_along(3), false);
+  return select(both(unsqueeze(is_inside[0], {1, 3}), unsqueeze(is_inside[1], {1, 2})), y,
+                like(y, call.get("extrapolation_value", 0.0F)));
+}
+
 [[maybe_unused]] const bool has_detection_operators = ir::register_operators({
+    {"com.microsoft.CropAndResize", define_crop_and_resize, MaxInputs{4}},
     {"MaxRoiPool", define_max_roi_pool},
     {"RoiAlign", define_roi_align},
 });

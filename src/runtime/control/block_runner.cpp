@@ -22,6 +22,35 @@ RunValues read_slots(const RunValues& frame, const std::vector<ir::Slot>& slots)
   return values;
 }
 
+bool needs_host(const ir::Instruction& instruction, const RunValues& frame) {
+  const auto* action = instruction.as<ir::Apply>();
+  if (action == nullptr || !action->needs_host) return false;
+  std::vector<DType> types;
+  for (const RunValue& operand : read_slots(frame, instruction.inputs)) {
+    if (const auto* computed = std::get_if<Computed>(&operand))
+      types.push_back(computed->tensor.dtype());
+    if (const auto* fixed = std::get_if<FixedPtr>(&operand))
+      types.push_back((*fixed)->node().type.dtype);
+  }
+  return action->needs_host(types);
+}
+
+/// The function sees texts, and the rest of the run their codes.
+RunValues call_host(const ir::HostFunction& function, const RunValues& operands,
+                    StringPool& strings, const Placement& placement) {
+  std::vector<Tensor> tensors;
+  for (const RunValue& operand : operands) {
+    const auto* map = std::get_if<SharedSequence>(&operand);
+    for (const Tensor& tensor :
+         map != nullptr ? map->items() : std::span(&tensor_in(operand, placement), 1))
+      tensors.push_back(strings.decode(on_host(tensor)));
+  }
+  RunValues results;
+  for (const Tensor& result : function(tensors))
+    results.emplace_back(Computed{strings.encode(result)});
+  return results;
+}
+
 }  // namespace
 
 struct BlockRunner::Variant {
@@ -60,7 +89,7 @@ BlockRunner::BlockRunner(std::shared_ptr<const ir::Block> block, const Placement
 
 BlockRunner::~BlockRunner() = default;
 
-RunValues BlockRunner::run(RunValues arguments) {
+RunValues BlockRunner::run(RunValues arguments, StringPool& strings) {
   RunValues frame(block_->slots);
   arguments.resize(block_->inputs.size());
   for (auto argument = arguments.begin(); const ir::Slot slot : block_->inputs) {
@@ -68,11 +97,11 @@ RunValues BlockRunner::run(RunValues arguments) {
     ++argument;
   }
   arguments.clear();
-  for (int index = 0; index < std::ssize(places_); poll_interrupt()) index = step(index, frame);
+  for (int index = 0; index < std::ssize(places_); poll_interrupt()) index = step(index, frame, strings);
   return read_slots(frame, block_->outputs);
 }
 
-int BlockRunner::step(int index, RunValues& frame) {
+int BlockRunner::step(int index, RunValues& frame, StringPool& strings) {
   const ir::Instruction& instruction = block_->instructions[index];
   Place& place = places_[index];
   const auto release_until = [&](int end) {
@@ -83,7 +112,7 @@ int BlockRunner::step(int index, RunValues& frame) {
   };
 
   std::shared_ptr<Variant> variant;
-  if (instruction.as<ir::Loop>() == nullptr && instruction.as<ir::Container>() == nullptr) {
+  if (instruction.as<ir::Loop>() == nullptr && instruction.as<ir::Container>() == nullptr && !needs_host(instruction, frame)) {
     Bindings bindings;
     std::tie(variant, bindings) = variant_for(place, frame);
     if (variant->region.end() > index) {
@@ -95,7 +124,7 @@ int BlockRunner::step(int index, RunValues& frame) {
   RunValues operands = read_slots(frame, instruction.inputs);
   release_until(index + 1);
   blaming(instruction.origin, [&] {
-    RunValues results = run_on_host(place, variant.get(), std::move(operands));
+    RunValues results = run_on_host(place, variant.get(), std::move(operands), strings);
     require(results.size() >= instruction.outputs.size(), "it gives ", results.size(),
             " outputs: expected ", instruction.outputs.size());
     for (auto result = results.begin(); const ir::Slot slot : instruction.outputs) {
@@ -123,22 +152,24 @@ std::pair<std::shared_ptr<BlockRunner::Variant>, Bindings> BlockRunner::variant_
   return {made, made->region.match(frame).value()};
 }
 
-RunValues BlockRunner::run_on_host(Place& place, const Variant* variant, RunValues operands) {
+RunValues BlockRunner::run_on_host(Place& place, const Variant* variant, RunValues operands, StringPool& strings) {
   const ir::Instruction& instruction = block_->instructions[place.site.first];
+  if (const auto* action = instruction.as<ir::Apply>())
+    return call_host(action->on_host, operands, strings, placement_);
   if (const auto* container = instruction.as<ir::Container>()) {
     RunValues results;
     results.push_back(run_container(*container, std::move(operands), placement_));
     return results;
   }
   if (const auto* loop = instruction.as<ir::Loop>()) {
-    const auto run_body = [&](RunValues inputs) { return place.bodies[0]->run(std::move(inputs)); };
+    const auto run_body = [&](RunValues inputs) { return place.bodies[0]->run(std::move(inputs), strings); };
     return run_loop(*loop, std::move(operands), run_body, placement_);
   }
-  if (instruction.as<ir::Invoke>() != nullptr) return variant->callee->run(std::move(operands));
+  if (instruction.as<ir::Invoke>() != nullptr) return variant->callee->run(std::move(operands), strings);
 
   const bool holds = read_number(operands.front(), placement_) != 0;
   operands.erase(operands.begin());
-  RunValues results = place.bodies[holds ? 0 : 1]->run(std::move(operands));
+  RunValues results = place.bodies[holds ? 0 : 1]->run(std::move(operands), strings);
   for (RunValue& result : results) result = as_varying(std::move(result), placement_);
   return results;
 }

@@ -1,10 +1,11 @@
-// Runs a block: the host does loops and sequences, and regions do everything else.
+// Runs a block: the host does loops, sequences and text, and regions do everything else.
 #pragma once
 
 #include <memory>
 #include <vector>
 
 #include "core/fork.hpp"
+#include "core/strings.hpp"
 #include "runtime/control/region.hpp"
 
 namespace syclone::runtime::control {
@@ -17,7 +18,7 @@ class BlockRunner {
   BlockRunner& operator=(const BlockRunner&) = delete;
   ~BlockRunner();
 
-  RunValues run(RunValues arguments);
+  RunValues run(RunValues arguments, StringPool& strings);
 
  private:
   /// A region, and the runner of its callee if it has one.
@@ -32,12 +33,12 @@ class BlockRunner {
   };
 
   /// Runs the instruction at `index` and perhaps more, and gives the next one.
-  int step(int index, RunValues& frame);
+  int step(int index, RunValues& frame, StringPool& strings);
 
   /// Finds or compiles the region for `frame`.
   std::pair<std::shared_ptr<Variant>, Bindings> variant_for(Place& place, const RunValues& frame);
 
-  RunValues run_on_host(Place& place, const Variant* variant, RunValues operands);
+  RunValues run_on_host(Place& place, const Variant* variant, RunValues operands, StringPool& strings);
 
   std::shared_ptr<const ir::Block> block_;
   const Placement& placement_;

@@ -12,6 +12,7 @@ RunValue from_feed(const Datum& feed, std::shared_ptr<const ir::Type> expected) 
   if (const auto* tensor = std::get_if<Tensor>(&feed))
     return Computed{*tensor, std::move(expected)};
   if (const auto* items = std::get_if<Sequence>(&feed)) return SharedSequence(*items);
+  if (const auto* map = std::get_if<Map>(&feed)) return SharedSequence({map->keys, map->values});
   return {};
 }
 
@@ -51,7 +52,7 @@ std::shared_ptr<Executor::Loaded> Executor::load() {
 
 std::vector<Datum> Executor::run(std::span<const Datum> inputs, const Data& fed,
                                  const std::vector<std::size_t>& outputs,
-                                 const std::vector<bool>& on_device) {
+                                 const std::vector<bool>& on_device, StringPool& strings) {
   const std::shared_ptr<Loaded> loaded = load();
   RunValues arguments;
   for (const Datum& input : inputs)
@@ -62,7 +63,7 @@ std::vector<Datum> Executor::run(std::span<const Datum> inputs, const Data& fed,
     arguments.push_back(feed == fed.end() ? *fixed : from_feed(feed->second, nullptr));
     ++fixed;
   }
-  const RunValues values = loaded->main.run(std::move(arguments));
+  const RunValues values = loaded->main.run(std::move(arguments), strings);
 
   std::vector<Datum> results;
   std::set<const void*> given_away;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/strings.hpp"
 #include "runtime/control/values.hpp"
 
 namespace syclone::ir {
@@ -28,7 +29,7 @@ class Executor {
   /// dense, and share memory with nothing. `fed` has other values for initializers, by their names.
   std::vector<Datum> run(std::span<const Datum> inputs, const Data& fed,
                          const std::vector<std::size_t>& outputs,
-                         const std::vector<bool>& on_device);
+                         const std::vector<bool>& on_device, StringPool& strings);
 
   /// Drops all that was compiled.
   void set_weight(const std::string& name, const Tensor& value);

@@ -17,6 +17,15 @@ void check_placement(const Tensor& tensor, DeviceId device, std::string_view kin
           tensor.device(), ", but the session is on ", device);
 }
 
+void check_map(const TensorInfo& input, const Map& map) {
+  require(map.keys.dtype() == input.key_dtype && map.values.dtype() == input.dtype, "input '",
+          input.name, "' maps ", map.keys.dtype(), " to ", map.values.dtype(), ": expected ",
+          input.key_dtype.value(), " to ", input.dtype);
+  require(map.keys.shape().size() == 1 && map.values.shape() == map.keys.shape(), "input '",
+          input.name, "' has keys of the shape ", map.keys.shape(), " and values of the shape ",
+          map.values.shape(), ": expected vectors of one length");
+}
+
 /// The size of the first axis among the feeds that `matches(extent, axis)`.
 template <class Matches>
 std::optional<std::int64_t> find_size(const std::vector<TensorInfo>& inputs, const Data& feeds,
@@ -64,8 +73,14 @@ void check_shape(const TensorInfo& input, const Shape& shape) {
 void check_feed(const TensorInfo& input, const Datum& feed, DeviceId device) {
   const bool is_absent = std::holds_alternative<std::monostate>(feed);
   require(!is_absent || input.is_optional, "input '", input.name, "' is missing");
-  require(is_absent || std::holds_alternative<Sequence>(feed) == input.is_sequence, "input '",
-          input.name, "' must be a ", input.is_sequence ? "sequence of tensors" : "tensor");
+  const auto* map = std::get_if<Map>(&feed);
+  require(is_absent || (std::holds_alternative<Sequence>(feed) == input.is_sequence &&
+                        (map != nullptr) == input.key_dtype.has_value()),
+          "input '", input.name, "' must be a ",
+          input.key_dtype     ? "map"
+          : input.is_sequence ? "sequence of tensors"
+                              : "tensor");
+  if (map != nullptr) check_map(input, *map);
   for (const Tensor& tensor : tensors_in(feed)) {
     require(tensor.dtype() == input.dtype, "input '", input.name, "' is ", tensor.dtype(),
             ": expected ", input.dtype);

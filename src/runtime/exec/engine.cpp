@@ -76,6 +76,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs,
   const std::optional<Stream>& stream = ordering.stream;
   const std::vector<Segment>& segments = planner_.segments();
   check_not_inherited(id_);
+  planner_.check_files();
   const bool host_reads = segments.size() > 1 || !segments.front().deciders.empty();
   if (stream && host_reads) device_.order_streams(*stream, std::nullopt);
   if (host_reads || !ordering.is_detached)

@@ -39,6 +39,7 @@ Instance::Instance(const std::shared_ptr<const ir::Model>& model, Device& device
                    const Settings& settings)
     : inputs_(model->inputs),
       outputs_(model->outputs),
+      strings_(model->strings),
       device_(device),
       id_(device.info().id),
       executor_(model->program, device, settings),
@@ -63,7 +64,7 @@ std::optional<Tensor> Instance::given_for(const Request& request, std::size_t in
   const auto found = request.options.out.find(name);
   const bool is_listed = found != request.options.out.end();
   const bool is_kept = index >= request.outputs.size() - request.links.size();
-  if (!is_listed && (!request.options.place || is_kept)) return std::nullopt;
+  if (!is_listed && (!request.options.place || is_kept || dtype == DType::string || outputs_[request.outputs[index]].key_dtype)) return std::nullopt;
   Tensor given = is_listed ? found->second : request.options.place(index, dtype, shape);
   if (!is_listed) check_out({{name, given}}, id_);
   require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(),
@@ -155,7 +156,7 @@ std::vector<Datum> Instance::run_program(const Request& request) {
   for (const TensorInfo& input : inputs_)
     inputs.push_back(std::move(for_initializers.extract(input.name).mapped()));
   std::vector<Datum> results =
-      executor_.run(inputs, for_initializers, request.outputs, request.on_device);
+      executor_.run(inputs, for_initializers, request.outputs, request.on_device, request.strings);
   // The caller's memory is written last, as it may be that of an input.
   for (std::size_t index = 0; index < results.size(); ++index) {
     auto* tensor = std::get_if<Tensor>(&results[index]);
@@ -180,7 +181,7 @@ std::vector<Datum> Instance::run(const Request& request) {
     if (const auto cache = std::exchange(link.cache, std::nullopt))
       feeds[inputs_[link.input].name] = cache->value();
   }
-  return run_whole({feeds, request.outputs, request.on_device, request.options, request.links});
+  return run_whole({feeds, request.outputs, request.on_device, request.options, request.strings, request.links});
 }
 
 std::vector<Datum> Instance::run_whole(const Request& request) {
@@ -202,8 +203,9 @@ std::vector<Tensor> Instance::run(std::span<const Tensor> inputs) {
   }
   await_producers(inputs, std::nullopt);
   std::vector<Tensor> results;
+  StringPool strings;
   for (Datum& result : executor_.run(std::vector<Datum>(inputs.begin(), inputs.end()), {}, outputs,
-                                     std::vector<bool>(outputs.size(), false)))
+                                     std::vector<bool>(outputs.size(), false), strings))
     results.push_back(std::get<Tensor>(std::move(result)));
   return results;
 }

@@ -28,6 +28,7 @@ struct Request {
   std::vector<std::size_t> outputs;  ///< Positions among the model's.
   std::vector<bool> on_device;       ///< For each of `outputs`: else it goes to the host.
   const RunOptions& options;
+  StringPool& strings;  ///< It has given the feeds' strings their codes.
   std::span<Link> links{};
 };
 
@@ -38,6 +39,9 @@ class Instance {
 
   /// For a graph that belongs to no model, such as a step of training.
   Instance(const ir::Graph& graph, Device& device, const Settings& settings);
+
+  /// The model's, which a request's must extend. It may be null.
+  [[nodiscard]] const StringPool* strings() const { return strings_.get(); }
 
   std::vector<Datum> run(const Request& request);
 
@@ -65,6 +69,7 @@ class Instance {
 
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
+  std::shared_ptr<const StringPool> strings_;
   Device& device_;
   DeviceId id_;
   std::optional<Engine> engine_;

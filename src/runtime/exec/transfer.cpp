@@ -45,6 +45,7 @@ Tensor runtime::corner_of(const Tensor& whole, const Shape& shape) {
 
 Tensor copy_to(const Tensor& tensor, DeviceId device) {
   constexpr DeviceId host;
+  if (tensor.texts_) return tensor;  // Nothing can change them.
   tensor.wait();
   Tensor source = tensor.is_dense() ? tensor : gather(tensor);
   if (source.device() == device && !tensor.is_dense()) return source;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <span>
 
+#include "ops/elementwise/elementwise.hpp"
+
 namespace syclone::runtime {
 namespace {
 
@@ -18,8 +20,16 @@ bool fits_float16(float value) {
 
 }  // namespace
 
+bool widens_halves(const ir::Graph& graph, ir::NodeId id) {
+  const ir::Node& node = graph[id];
+  const auto* map = node.as<ops::Elementwise>();
+  return map != nullptr && map->fn == Fn::identity && node.type.dtype == DType::float32 &&
+         is_half(graph[node.inputs.front()].type.dtype);
+}
+
 std::optional<DType> find_exact_half(const ConcreteGraph& graph, ir::NodeId id) {
   const ir::Node& node = graph.graph[id];
+  if (widens_halves(graph.graph, id)) return find_exact_half(graph, node.inputs.front());
   if (node.as<ir::Parameter>() == nullptr) {
     if (!node.op->only_moves() || node.op->joined_axis()) return std::nullopt;
     const auto is_float_operand = [&](ir::NodeId input) {

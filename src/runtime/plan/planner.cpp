@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
+#include "runtime/plan/narrowing.hpp"
 
 namespace syclone::runtime {
 
@@ -66,7 +67,7 @@ ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
 }
 
 const ir::Parameter* Planner::find_sole_source(ir::NodeId id) const {
-  while (uses_[id] == 1 && graph_[id].as<ops::ViewOp>() != nullptr) id = graph_[id].inputs.front();
+  while (uses_[id] == 1 && (graph_[id].as<ops::ViewOp>() != nullptr || widens_halves(graph_, id))) id = graph_[id].inputs.front();
   return uses_[id] == 1 ? graph_[id].as<ir::Parameter>() : nullptr;
 }
 
@@ -79,6 +80,9 @@ Resident Planner::derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
   while (graph_[source].as<ops::ViewOp>() != nullptr) source = graph_[source].inputs.front();
   if (graph_[source].as<ir::Parameter>() != nullptr && !device_.is_host())
     lowerer.provide(source, once.resident(upload(source, concrete)));
+  // A recipe that can be undone reads any type, so halves need no cast and may be let go of.
+  if (undo && device_.is_host() && widens_halves(graph_, source))
+    lowerer.provide(source, lowerer.lower(graph_[source].inputs).front());
   const View given = lowerer.lower({&id, 1}).front();
   const bool is_view = once.is_empty();
   Resident made = once.compute(recipe(once, given));

@@ -48,6 +48,8 @@ class Planner {
 
   Planned plan(const PlanKey& key);
 
+  void check_files() const { weights_.check_files(); }
+
   void set_weight(const std::string& name, const Tensor& value) {
     weights_.replace(graph_, name, value);
     uploads_.clear();

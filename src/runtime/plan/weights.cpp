@@ -9,8 +9,10 @@ namespace syclone::runtime {
 
 Weights::Weights(const ir::Graph& model) {
   for (ir::NodeId id = 0; id < model.size(); ++id) {
-    if (const auto* parameter = model[id].as<ir::Parameter>())
-      values_.emplace(parameter->name, parameter->initial);
+    const auto* parameter = model[id].as<ir::Parameter>();
+    if (parameter == nullptr) continue;
+    values_.emplace(parameter->name, parameter->initial);
+    if (parameter->initial.file()) files_.insert(parameter->initial.file());
   }
 }
 

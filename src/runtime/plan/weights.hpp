@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -15,6 +16,11 @@ class Weights {
   explicit Weights(const ir::Graph& model);
 
   [[nodiscard]] const ir::StoredTensor& value(const std::string& name) const;
+
+  /// Throws `Error` if a file that plans read in place has been written. Any thread may call it.
+  void check_files() const {
+    for (const auto& file : files_) file->check_views();
+  }
 
   /// Starts a new version of a parameter, and drops what `graph` derived from the old one.
   /// Plans that exist keep their own references to that.
@@ -32,6 +38,7 @@ class Weights {
 
  private:
   std::map<std::string, ir::StoredTensor> values_;
+  std::set<std::shared_ptr<const MappedFile>> files_;
   std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
   std::map<std::pair<ir::NodeId, bool>, std::optional<sparse::Matrix>> pruned_;
   std::map<ir::NodeId, std::optional<DType>> exact_halves_;

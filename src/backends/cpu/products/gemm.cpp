@@ -81,7 +81,7 @@ class RowFinder {
   std::array<const float*, std::size_t{Gemm::max_block_taps} * tile_rows> pointers_;
 };
 
-/// The thread's scratch memory, as a product of quantised values or of an unpacked b divides it.
+/// The thread's scratch memory, as a product divides it whose b is quantised, narrow or unpacked.
 struct Workspace {
   std::array<float, Gemm::max_block_depth> padding;
   std::array<Hazard, 1024> hazards;
@@ -124,6 +124,18 @@ void widen_block(const Gemm& gemm, const Block& block, int k, int depth, float* 
         hn::Store(hn::BitCast(tag, hn::Sub(quantized, hn::Load(wide, &offsets[lane]))), tag, to);
       }
     }
+  }
+}
+
+/// Makes floats of a block of halves.
+template <class Half>
+void widen_halves(const Gemm& gemm, const Block& block, int k, int depth, float* to) {
+  for (std::int64_t column = 0; column < block.columns; column += panel) {
+    const Half* from = reinterpret_cast<const Half*>(find_panels(gemm, block, k)) +
+                       column * gemm.problem.b_row_stride;
+    HWY_UNROLL(4)
+    for (int left = depth * tile_vectors; left > 0; --left, from += lanes, to += lanes)
+      hn::Store(load_widened(from), tag, to);
   }
 }
 
@@ -218,7 +230,8 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
   const bool stores_codes = c == nullptr;
   const bool has_whole_rows = block.columns == p.c_row_stride;
   const bool packs = gemm.b_depth_stride != 0;
-  Workspace* workspace = holds_codes(gemm.words) || packs ? scratch<Workspace>() : nullptr;
+  const bool stages = packs || gemm.words == Words::int16_pairs || is_half(p.b.type);
+  Workspace* workspace = holds_codes(gemm.words) || stages ? scratch<Workspace>() : nullptr;
   const float* padding = zeros();
   if (holds_quads(gemm.words) && p.windowed) {
     std::memset(workspace->padding.data(), zero_point_in_quads(gemm.quantized),
@@ -251,8 +264,12 @@ void multiply_block(const Gemm& gemm, const Block& block, const float* a, float*
                  gemm.b_depth_stride, p.b_row_stride, depth, block.columns, workspace->b.data());
     } else if (gemm.words == Words::int16_pairs) {
       widen_block(gemm, block, k, depth, workspace->b.data());
+    } else if (p.b.type == DType::float16) {
+      widen_halves<hwy::float16_t>(gemm, block, k, depth, workspace->b.data());
+    } else if (p.b.type == DType::bfloat16) {
+      widen_halves<hwy::bfloat16_t>(gemm, block, k, depth, workspace->b.data());
     }
-    if (packs || gemm.words == Words::int16_pairs) {
+    if (stages) {
       strips.b = workspace->b.data();
       strips.panel_stride = std::int64_t{depth} * panel;
     }

@@ -15,20 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-HWY_INLINE Vec load_widened(const T* from) {
-  if constexpr (std::is_same_v<T, float>) {
-    return hn::Load(tag, from);
-  } else {
-    const Vec x = hn::PromoteTo(tag, hn::Load(hn::Rebind<T, Tag>(), from));
-    if (!std::is_same_v<T, hwy::float16_t> || !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2) return x;
-    // Highway's stand-in for float16 instructions makes 2^16 of infinity, and more of NaN.
-    const Vec end = splat(0x1p16F);
-    return hn::IfThenElse(hn::Gt(hn::Abs(x), end), hn::NaN(tag),
-                          hn::IfThenElse(hn::Eq(hn::Abs(x), end), x * splat(infinity), x));
-  }
-}
-
 /// Multiplies by `Runs` panels, which lie `gap` columns apart. `columns` counts from the first.
 template <int Rows, int Runs, class T>
 HWY_NOINLINE void multiply_panels(const ProductProblem& p, const float* a, const T* b,

@@ -36,6 +36,21 @@ namespace syclone::cpu::HWY_NAMESPACE {
 inline constexpr int tile_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int panel = tile_vectors * lanes;
 
+/// An aligned vector of a packed factor, which may be in halves.
+template <class T>
+HWY_INLINE Vec load_widened(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::Load(tag, from);
+  } else {
+    const Vec x = hn::PromoteTo(tag, hn::Load(hn::Rebind<T, Tag>(), from));
+    if (!std::is_same_v<T, hwy::float16_t> || !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2) return x;
+    // Highway's stand-in for float16 instructions makes 2^16 of infinity, and more of NaN.
+    const Vec end = splat(0x1p16F);
+    return hn::IfThenElse(hn::Gt(hn::Abs(x), end), hn::NaN(tag),
+                          hn::IfThenElse(hn::Eq(hn::Abs(x), end), x * splat(infinity), x));
+  }
+}
+
 /// What the last block of k does to its sums while they are in registers. Pointers are those of
 /// the first row and column, or null.
 struct Finish {

@@ -20,9 +20,7 @@ Value activate(Value x, const std::string& name,
 }
 
 Value define_fused_conv(const Call& call) {
-  const Call plain{call.graph, call.opset, {call[0], call[1], call[2]}, call.attributes, 1};
-  const Value y = plus((*ir::find_operator("Conv"))(plain).front(), call[3]);
-  for (const std::string& name : plain.heeded) call.ignore(name);
+  const Value y = plus(delegate(call, "Conv", {call[0], call[1], call[2]}).front(), call[3]);
   if (!call.has("activation")) return y;
   auto parameters = call.get("activation_params", std::vector<float>());
   const auto& name = call.get<std::string>("activation");
@@ -43,7 +41,7 @@ Value define_fused_gemm(const Call& call) {
     if (call.has("activation_" + name)) parameters[name] = call.get<float>("activation_" + name);
   }
   call.ignore("beta");
-  return activate((*ir::find_operator("Gemm"))(call).front(), call.get<std::string>("activation"),
+  return activate(delegate(call, "Gemm", call.inputs).front(), call.get<std::string>("activation"),
                   parameters);
 }
 
@@ -80,9 +78,28 @@ std::vector<Value> define_embed_layer_norm(const Call& call) {
           lengths, total};
 }
 
+Value define_bias_split_gelu(const Call& call) {
+  const Value halves = split_axis(call[0] + call[1], -1, {2, extent(call[0], -1) / 2});
+  return pick(halves, -2, 0) * invoke("Gelu", {pick(halves, -2, 1)});
+}
+
+Value define_bias_softmax(const Call& call) {
+  call.ignore("is_inner_broadcast");  // The shapes say the same.
+  const Value x = call[0] + call[1];
+  const std::int64_t axis = normalize_axis(call.integer("axis", 1), x.rank());
+  return reshape_like(invoke("Softmax", {merge(x, axis, x.rank())}), x);
+}
+
+Value define_gemm_fast_gelu(const Call& call) {
+  return invoke("com.microsoft.FastGelu", {matmul(call[0], call[1]), call[2]});
+}
+
 [[maybe_unused]] const bool has_fused_operators = ir::register_operators({
     {"com.microsoft.BiasGelu", [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); },
      MaxInputs{2}},
+    {"com.microsoft.BiasAdd", [](const Call& call) { return call[0] + call[1] + call[2]; }, MaxInputs{3}},
+    {"com.microsoft.BiasSoftmax", define_bias_softmax, MaxInputs{2}},
+    {"com.microsoft.BiasSplitGelu", define_bias_split_gelu, MaxInputs{2}},
     {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm, MaxInputs{9}},
     {"com.microsoft.FastGelu",
      [](const Call& call) {
@@ -94,6 +111,7 @@ std::vector<Value> define_embed_layer_norm(const Call& call) {
     {"com.microsoft.FusedMatMul", define_fused_matmul, MaxInputs{2}},
     {"com.microsoft.Gelu", [](const Call& call) { return invoke("Gelu", {call[0]}); },
      MaxInputs{1}},
+    {"com.microsoft.GemmFastGelu", define_gemm_fast_gelu, MaxInputs{3}},
     {"com.microsoft.QuickGelu",
      [](const Call& call) {
        return call[0] * apply(Fn::sigmoid, {call[0] * call.get("alpha", 1.702F)});

@@ -143,14 +143,22 @@ std::string GemmLauncher::scaled_name(const std::string& name) const {
   return epilogue_.has_column_scales ? concat(name, " times ", lowering_.facts(2).identity) : name;
 }
 
+std::optional<DType> GemmLauncher::exact_half(const ops::RightFactor& factor) const {
+  return words_ == Words::floats && !epilogue_.has_column_scales
+             ? lowering_.exact_half(factor.operand)
+             : std::nullopt;
+}
+
 View GemmLauncher::packed(const ops::RightFactor& factor, std::optional<DType> half) const {
   const std::optional<View> scales = column_scales();
   const DType type = lowering_.operands()[factor.operand].dtype;
   Undo undo;
-  if (!factor.is_shared && words_ != Words::bfloat16_pairs &&
-      (type == DType::float32 || type == DType::int8)) {
-    undo = [factor, half, words = words_](Emitter& emit, const View& packed, const View& to) {
-      unpack(emit, half ? ops::make_dense(emit, packed, DType::float32) : packed,
+  const bool is_exact = words_ == Words::bfloat16_pairs
+                            ? type == DType::bfloat16 && !scales
+                            : type == DType::float32 || type == DType::int8 || half;
+  if (!factor.is_shared && is_exact) {
+    undo = [factor, words = words_](Emitter& emit, const View& packed, const View& to) {
+      unpack(emit, words == Words::floats ? ops::make_dense(emit, packed, to.dtype) : packed,
              factor.arrange(to), factor.tap_axes, words);
     };
   }
@@ -164,8 +172,8 @@ View GemmLauncher::packed(const ops::RightFactor& factor, std::optional<DType> h
 }
 
 ops::PendingProduct GemmLauncher::prepare(ProductProblem outline,
-                                          const ops::RightFactor& factor) const {
-  const View b = packed(factor);
+                                          const ops::RightFactor& factor, std::optional<DType> half) const {
+  const View b = packed(factor, half);
   factor.describe(b, 1, outline);
   return {outline, {}, b, {}, {lowering_, epilogue_, DType::float32}};
 }
@@ -247,7 +255,10 @@ void GemmLauncher::launch(ProductProblem outline, const View& a, const ops::Righ
 
   if (method.kind == Method::Kind::gemm) {
     const View rows = spread_rows(emit, a, outline);
-    ops::PendingProduct product = prepare(outline, factor);
+    // Widening a block takes as long as a few rows do, which a weight in the cache does not repay.
+    constexpr std::int64_t cached_weights = 1 << 16;
+    const bool is_large = std::int64_t{outline.n} * outline.k() > cached_weights;
+    ops::PendingProduct product = prepare(outline, factor, is_large ? exact_half(factor) : std::nullopt);
     product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);
@@ -267,10 +278,7 @@ void GemmLauncher::launch(ProductProblem outline, const View& a, const ops::Righ
         ops::work_of(outline));
   } else if (method.kind != Method::Kind::winograd) {
     const bool packs = method.kind == Method::Kind::gemv;
-    // Memory bounds it, so a weight that loses nothing in 16 bits is read as those.
-    const auto half =
-        packs && !epilogue_.has_column_scales ? lowering_.exact_half(factor.operand) : std::nullopt;
-    const View b = packs ? packed(factor, half) : factor.arrange(lowering_.input(1));
+    const View b = packs ? packed(factor, exact_half(factor)) : factor.arrange(lowering_.input(1));
     factor.describe(b, packs ? 1 : factor.tap_axes + 1, outline);
     const ops::PendingProduct product{
         outline, a, b, result, {lowering_, epilogue_, DType::float32}};

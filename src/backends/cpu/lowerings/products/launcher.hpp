@@ -25,7 +25,7 @@ class GemmLauncher final : public ops::ProductLauncher {
 
   /// The product with its right factor packed for `Gemm`. It lacks `a` and `c`.
   [[nodiscard]] ops::PendingProduct prepare(ProductProblem outline,
-                                            const ops::RightFactor& factor) const;
+                                            const ops::RightFactor& factor, std::optional<DType> half = {}) const;
 
  private:
   struct Method;
@@ -34,6 +34,8 @@ class GemmLauncher final : public ops::ProductLauncher {
 
   /// The key under which something made of the right factor and those scales is prepared.
   [[nodiscard]] std::string scaled_name(const std::string& name) const;
+  /// A weight that loses nothing in 16 bits is kept and read as those.
+  [[nodiscard]] std::optional<DType> exact_half(const ops::RightFactor& factor) const;
   /// With `half`, panels of floats are narrowed to that type.
   [[nodiscard]] View packed(const ops::RightFactor& factor, std::optional<DType> half = {}) const;
   [[nodiscard]] std::vector<Method> list_methods(const ProductProblem& p,
