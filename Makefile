@@ -44,7 +44,7 @@ comma := ,
 ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
 
-.PHONY: run build test test-cluster test-arm amd pretrained fuzz races lint format bench wheel clean
+.PHONY: run build test test-cluster test-arm amd pretrained fuzz races lint format bench wheel test-release site clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -108,7 +108,14 @@ bench: build
 wheel: .conda/ready-wheel .conda/mpich/ready
 	rm -rf build/wheel dist
 	$(call pip,wheel -q -w build/wheel,$(WHEEL_GPUS),OFF)
-	$(TOOLS) $(PYTHON) tools/wheel.py build/wheel/*.whl dist
+	$(TOOLS) $(PYTHON) tools/release.py build/wheel/*.whl dist
+
+test-release: .conda/ready-test
+	$(PYTHON) -m pytest tests/release $(ARGS)
+
+site: build
+	$(TOOLS) $(PYTHON) -m sphinx -q -W --keep-going -c docs/site . build/site
+	cp build/site/README.html build/site/index.html
 
 clean:
 	rm -rf build dist

@@ -34,5 +34,6 @@ dependencies:
       - myst-parser==5.2.1
       - breathe==5.1.0
       - furo==2025.12.19
+      - sphinxcontrib-mermaid==2.1.1
       - mypy==2.5.0
       - ruff==0.17.8

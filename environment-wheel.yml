@@ -4,4 +4,5 @@ channels:
 dependencies:
   - pip:
       - auditwheel==6.8.2
+      - wheel==0.48.0
       - patchelf==0.19.3.0

@@ -33,7 +33,9 @@ def _models(x: Any, classes: Any) -> Iterator[tuple[str, Any]]:
     forest = ensemble.RandomForestClassifier(TREES, n_jobs=-1, random_state=0).fit(x, classes)
     yield "random forest", skl2onnx.to_onnx(forest, x[:1], options={"zipmap": False})
     yield "the same, as dicts", skl2onnx.to_onnx(forest, x[:1])
-    shallow = ensemble.RandomForestRegressor(TREES, max_depth=8, max_features=0.2, n_jobs=-1, random_state=0)
+    shallow = ensemble.RandomForestRegressor(
+        TREES, max_depth=8, max_features=0.2, n_jobs=-1, random_state=0
+    )
     yield "regression forest, depth 8", skl2onnx.to_onnx(shallow.fit(x, real), x[:1])
     leafwise = lightgbm.LGBMRegressor(n_estimators=TREES, verbose=-1).fit(x, real)
     yield "LightGBM", onnxmltools.convert_lightgbm(leafwise, initial_types=types)

@@ -67,7 +67,7 @@ def check(device, kernels):
 
 @pytest.fixture
 def agree(device, kernels):
-    """`agree(net, *outputs)` compares with ONNX Runtime, as `check` does, for strings and maps too."""
+    """`agree(net, *outputs)` compares with ONNX Runtime, as `check` does, strings and maps too."""
 
     def compare(net, *outputs, tolerance=1e-5):
         model = net.model(*outputs)

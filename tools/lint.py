@@ -145,7 +145,7 @@ def passes(*command: str | Path) -> bool:
 
 
 def main() -> bool:
-    clang_format = (TOOLS / "clang-format", *sources(".cpp", ".hpp"))
+    clang_format = (TOOLS / "clang-format", *sources(".cpp", ".hpp", ".c", ".h"))
     ruff = TOOLS / "ruff"
     if sys.argv[1:] == ["--fix"]:
         return all(

@@ -21,7 +21,7 @@ def main() -> None:
     supported, refused = by_domain(ours), by_domain(standard - ours)
     print(
         "# Operators\n\n`tools/operators.py` generates this page. "
-        "Every device runs all that is supported."
+        "Every device runs all that is supported, with the host's help for text and images."
     )
     print("[Models](models.md) has the limits of single operators.\n")
     print("| domain | supported | refused |\n|---|---|---|")

@@ -17,15 +17,23 @@ import torch
 
 import syclone
 from bench import measure
-from bench.operators import elementwise, layers, movement, others, quantized, reductions, sides
+from bench.operators import (
+    classical,
+    elementwise,
+    fusions,
+    layers,
+    movement,
+    others,
+    quantized,
+    reductions,
+    sides,
+    text,
+)
 from bench.operators.row import Built, Row
 from bench.sides import Run
 
-ROWS = [
-    row
-    for module in (elementwise, movement, reductions, layers, quantized, others)
-    for row in module.rows()
-]
+_MODULES = (elementwise, movement, reductions, layers, fusions, quantized, classical, text, others)
+ROWS = [row for module in _MODULES for row in module.rows()]
 #: After so many, results reuse the memory of earlier ones.
 _RUNS_THAT_ALLOCATE = 20
 
@@ -59,7 +67,8 @@ def _find_peer(row: Row, built: Built, options: argparse.Namespace) -> tuple[str
 
 def _floor(built: Built, ours: Run, profile: syclone.Profile, roofline: syclone.Roofline) -> float:
     """Operands count once, or as far as the kernels read them."""
-    operands = [getattr(x, "values", x) for x in (*built.arrays, *sides.as_arrays(ours()))]
+    arrays = [x for x in (*built.arrays, *sides.as_arrays(ours())) if not isinstance(x, dict)]
+    operands = [getattr(x, "values", x) for x in arrays]
     size = min(sum(x.nbytes for x in operands), sum(k.bytes for k in profile.kernels))
     operations = sum(kernel.operations for kernel in profile.kernels)
     return float(max(size / roofline.bytes_per_second, operations / roofline.operations_per_second))

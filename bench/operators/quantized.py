@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 
-from bench.operators.row import Operand, Row, Scaled, integers, normal, row, uniform, weight
+from bench.operators.row import Operand, Row, Scaled, integers, normal, row, truths, uniform, weight
 
 MIDDLE, ZERO = np.uint8(128), np.int8(0)
 
@@ -63,6 +64,62 @@ def _products() -> Iterator[Row]:
     )
 
 
+def _layers() -> Iterator[Row]:
+    image, codes = _octets(Scaled(1), 64, 56, 56), [0.02, MIDDLE]
+    window: dict[str, Any] = {"kernel_shape": [3, 3], "strides": [2, 2]}
+    unary: dict[str, dict[str, Any]] = {
+        "QLinearSigmoid": {},
+        "QLinearLeakyRelu": {"alpha": 0.1},
+        "QLinearAveragePool": window,
+    }
+    for name, attributes in unary.items():
+        yield row(f"com.microsoft.{name}", [image, *codes, 0.01, MIDDLE], tolerance=1, **attributes)
+    softmax = row(
+        "com.microsoft.QLinearSoftmax", [image, *codes, 1 / 256, np.uint8(0)], tolerance=1, axis=-1
+    )
+    softmax.nodes[0].attribute.append(onnx.helper.make_attribute("opset", 13))
+    yield softmax
+    both = [image, *codes, image, 0.03, MIDDLE]
+    yield row("com.microsoft.QLinearConcat", [*codes, *both], tolerance=1, axis=1)
+    yield row("com.microsoft.QLinearWhere", [truths(0.5, 56, 56), *both, *codes], tolerance=1)
+    yield row("com.microsoft.NhwcMaxPool", [_octets(Scaled(1), 112, 112, 64)], **window)
+    yield row(
+        "com.microsoft.QLinearConv",
+        [_octets(Scaled(1), 28, 28, 128), *codes, _filter(128, 128, 3, 3), 0.01, ZERO, 0.5, MIDDLE],
+        channels_last=1,
+        tolerance=1,
+    )
+    yield row(
+        "com.microsoft.QAttention",
+        [
+            _octets(Scaled(2), 128, 768),
+            _filter(768, 2304),
+            weight(2304),
+            0.01,
+            0.001,
+            None,
+            MIDDLE,
+            ZERO,
+        ],
+        num_heads=12,
+        tolerance=1e-5,
+    )
+    tokens = [integers(0, count, Scaled(8), 128, dtype="int32") for count in (3000, 2)]
+    tables = [_octets(*shape).weight for shape in ([3000, 768], [128, 768], [2, 768], [768], [768])]
+    yield row(
+        "com.microsoft.QEmbedLayerNormalization",
+        [*tokens, *tables, None, *[0.01] * 5, *[MIDDLE] * 5],
+        outputs=2,
+    )
+    matrix, scaling = _filter(1, 256, 1024), [[0.001], [ZERO]]
+    yield row(
+        "com.microsoft.DynamicQuantizeLSTM",
+        [normal(Scaled(64), 8, 256), matrix, matrix, *[None] * 5, *scaling, *scaling],
+        hidden_size=256,
+        tolerance=0.05,  # ONNX Runtime rounds the activations to 8 bits too.
+    )
+
+
 def _blocks() -> Iterator[Row]:
     codes, scales = _octets(2048, 64, 16).weight, uniform(0.001, 0.01, 2048, 64).weight
     sizes: dict[str, Any] = {"K": 2048, "N": 2048, "bits": 4, "block_size": 32, "tolerance": 3e-5}
@@ -72,6 +129,19 @@ def _blocks() -> Iterator[Row]:
             [normal(Scaled(tokens), 2048), codes, scales],
             **sizes,
         )
+    yield row(
+        "com.microsoft.MatMulBnb4",
+        [
+            normal(Scaled(1), 2048),
+            _octets(2048 * 1024).weight,
+            uniform(0.01, 0.1, 2048 * 32).weight,
+        ],
+        K=2048,
+        N=2048,
+        block_size=64,
+        quant_type=1,
+        tolerance=3e-5,
+    )
     yield row(
         "com.microsoft.GatherBlockQuantized",
         [
@@ -112,5 +182,5 @@ def _blocks() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for group in (_conversions, _products, _blocks):
+    for group in (_conversions, _products, _layers, _blocks):
         yield from group()

@@ -38,7 +38,9 @@ class Operand:
     def make(self, random: np.random.Generator, scale: int) -> Any:
         shape = [size * scale if isinstance(size, Scaled) else size for size in self.shape]
         drawn = self.draw(random, shape)
-        return drawn if self.dtype == "sparse" else np.asarray(drawn).astype(self.dtype, order="C")
+        if self.dtype in ("sparse", "map"):
+            return drawn
+        return np.asarray(drawn).astype(self.dtype, order="C")
 
 
 def normal(*shape: int, dtype: str = "float32", deviation: float = 1) -> Operand:
@@ -114,10 +116,7 @@ class Row:
         return Built(graph, feeds, arrays)
 
     def _model(self, feeds: dict[str, Any], constants: dict[str, Any]) -> bytes:
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ]
+        inputs = [helper.make_value_info(name, _type_of(x)) for name, x in feeds.items()]
         results = [name for node in self.nodes for name in node.output if name.startswith("y")]
         graph = helper.make_graph(
             self.nodes,
@@ -128,8 +127,16 @@ class Row:
         )
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid(domain, 1) for domain in _DOMAINS]
+        has_new_trees = "ai.onnx.ml.TreeEnsemble" in self.operators  # It replaces the other two.
+        opsets.append(helper.make_opsetid("ai.onnx.ml", 5 if has_new_trees else 3))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return bytes(model.SerializeToString())
+
+
+def _type_of(x: Any) -> onnx.TypeProto:
+    if isinstance(x, dict):
+        return helper.make_map_type_proto(onnx.TensorProto.INT64, _type_of(np.float32(0)))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
 
 
 def _operators(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:

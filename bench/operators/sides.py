@@ -125,6 +125,8 @@ def _find_fault(row: Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
         return (
             f"{ours.dtype}{list(ours.shape)}, but the peer has {theirs.dtype}{list(theirs.shape)}"
         )
+    if ours.dtype == object:
+        return None if ours.tolist() == theirs.tolist() else "strings or maps differ"
     found, wanted = ours.astype("float64"), theirs.astype("float64")
     if row.is_random:
         bound = _STANDARD_ERRORS * wanted.std() / wanted.size**0.5
@@ -141,11 +143,15 @@ def _find_fault(row: Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
     return f"{wrong.sum()} of {wrong.size} differ, as {found[wrong][0]} from {wanted[wrong][0]}"
 
 
+def _contents(x: np.ndarray) -> object:
+    return x.tolist() if x.dtype == object else x.tobytes()
+
+
 def find_fault(row: Row, ours: Run, peer: Run) -> str | None:
     """Compares each element with the peer's, and with that of a second run."""
     first, second, wanted = (as_arrays(run()) for run in (ours, ours, peer))
     for found, again, theirs in zip(first, second, wanted, strict=True):
-        if not row.is_random and found.tobytes() != again.tobytes():
+        if not row.is_random and _contents(found) != _contents(again):
             return "a second run gives other bits"
         if fault := _find_fault(row, found, theirs):
             return fault

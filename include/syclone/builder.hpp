@@ -12,6 +12,7 @@
 #include "syclone/graph.hpp"
 #include "syclone/pattern.hpp"
 #include "syclone/tensor.hpp"
+#include "syclone/weight.hpp"
 
 namespace syclone {
 
@@ -30,7 +31,7 @@ class Builder {
   TensorInfo input(const TensorInfo& info);
 
   /// These two take a copy of `value`.
-  TensorInfo weight(const std::string& name, const Tensor& value);
+  TensorInfo weight(const std::string& name, const Weight& value);
   TensorInfo constant(const Tensor& value);
 
   /// A sparse matrix with the vector `values` as its entries. Operators that take one choose their

@@ -1,9 +1,9 @@
 /** @file
  * Syclone's C interface.
  *
- * A call that can fail returns a status, and gives its results through its last parameters, which it
- * leaves alone on failure. Each handle is freed by its own `_destroy`, which accepts null, and in any
- * order: a session outlives its model. Strings end in a zero unless they come with a size.
+ * A call that can fail returns a status, and gives its results through its last parameters, which
+ * it leaves alone on failure. Each handle is freed by its own `_destroy`, which accepts null, and
+ * in any order: a session outlives its model. Strings end in a zero unless they come with a size.
  *
  * *Options* are a list of "name=value" that ends in null, and may be null themselves. An unknown
  * one is an error.
@@ -89,19 +89,24 @@ SycloneStatus syclone_tensor_string(const SycloneValue* tensor, size_t index, co
                                     size_t* size);
 
 /** Views a tensor on the CPU or a CUDA device. It takes over `managed`, even if it fails. */
-SycloneStatus syclone_tensor_from_dlpack(struct DLManagedTensorVersioned* managed, SycloneValue** tensor);
+SycloneStatus syclone_tensor_from_dlpack(struct DLManagedTensorVersioned* managed,
+                                         SycloneValue** tensor);
 
 /** Shares a tensor's memory until the caller calls the result's deleter. */
-SycloneStatus syclone_tensor_to_dlpack(const SycloneValue* tensor, struct DLManagedTensorVersioned** managed);
+SycloneStatus syclone_tensor_to_dlpack(const SycloneValue* tensor,
+                                       struct DLManagedTensorVersioned** managed);
 
 /** Makes a row-major copy on "cpu", "cuda:0" or another device. */
-SycloneStatus syclone_tensor_copy(const SycloneValue* tensor, const char* device, SycloneValue** copy);
+SycloneStatus syclone_tensor_copy(const SycloneValue* tensor, const char* device,
+                                  SycloneValue** copy);
 
 /** Makes a sequence that shares the memory of these tensors. */
-SycloneStatus syclone_sequence_create(const SycloneValue* const* tensors, size_t count, SycloneValue** sequence);
+SycloneStatus syclone_sequence_create(const SycloneValue* const* tensors, size_t count,
+                                      SycloneValue** sequence);
 
 /** Makes a map from two vectors. The keys are int64 or strings. */
-SycloneStatus syclone_map_create(const SycloneValue* keys, const SycloneValue* values, SycloneValue** map);
+SycloneStatus syclone_map_create(const SycloneValue* keys, const SycloneValue* values,
+                                 SycloneValue** map);
 
 SycloneStatus syclone_value_info(const SycloneValue* value, SycloneValueInfo* info);
 
@@ -129,10 +134,12 @@ SycloneStatus syclone_model_load(const char* path, SycloneModel** model);
 SycloneStatus syclone_model_parse(const void* bytes, size_t size, SycloneModel** model);
 
 /** Lists what a run must be fed. The list is valid as long as the model is. */
-SycloneStatus syclone_model_inputs(const SycloneModel* model, const SyclonePort** ports, size_t* count);
+SycloneStatus syclone_model_inputs(const SycloneModel* model, const SyclonePort** ports,
+                                   size_t* count);
 
 /** Lists what a run can give. The list is valid as long as the model is. */
-SycloneStatus syclone_model_outputs(const SycloneModel* model, const SyclonePort** ports, size_t* count);
+SycloneStatus syclone_model_outputs(const SycloneModel* model, const SyclonePort** ports,
+                                    size_t* count);
 
 void syclone_model_destroy(SycloneModel* model);
 
@@ -149,19 +156,22 @@ typedef struct SycloneSession SycloneSession;
 typedef struct SycloneState SycloneState;
 
 /** The options are `device`, `threads`, `precision` and `tuning_cache`. */
-SycloneStatus syclone_session_create(const SycloneModel* model, const char* const* options, SycloneSession** session);
+SycloneStatus syclone_session_create(const SycloneModel* model, const char* const* options,
+                                     SycloneSession** session);
 
 /**
- * Puts a new value into `results` for each of the `count` outputs in `names`. With null for `names`,
- * they are the model's first ones. They lie on the session's device if any feed does, and else on the
- * host. `state` may be null.
+ * Puts a new value into `results` for each of the `count` outputs in `names`. With null for
+ * `names`, they are the model's first ones. They lie on the session's device if any feed does, and
+ * else on the host. `state` may be null.
  */
-SycloneStatus syclone_session_run(const SycloneSession* session, const SycloneFeed* feeds, size_t feed_count,
-                                  SycloneState* state, const char* const* names, size_t count, SycloneValue** results);
+SycloneStatus syclone_session_run(const SycloneSession* session, const SycloneFeed* feeds,
+                                  size_t feed_count, SycloneState* state, const char* const* names,
+                                  size_t count, SycloneValue** results);
 
 void syclone_session_destroy(SycloneSession* session);
 
-/** Each of `outputs` feeds the one of `inputs` at its position. One run at a time may use a state. */
+/** Each of `outputs` feeds the one of `inputs` at its position. One run at a time may use a state.
+ */
 SycloneStatus syclone_state_create(const SycloneSession* session, const char* const* outputs,
                                    const char* const* inputs, size_t count, SycloneState** state);
 
@@ -180,20 +190,23 @@ typedef struct SycloneGenerator SycloneGenerator;
 typedef struct SycloneGeneration SycloneGeneration;
 
 /** The options are those of a session, and `max_length`. */
-SycloneStatus syclone_generator_create(const SycloneModel* decoder, const char* const* options, SycloneGenerator** generator);
+SycloneStatus syclone_generator_create(const SycloneModel* decoder, const char* const* options,
+                                       SycloneGenerator** generator);
 
 /**
- * `tokens` holds the `count` prompts one after the other, and `lengths` their lengths. `context` has
- * the decoder's other inputs, such as an encoder's states. The options are `max_new_tokens`,
- * `temperature`, `top_k`, `top_p`, `repetition_penalty`, `seed`, and `stop`, which lists tokens with
- * commas between them.
+ * `tokens` holds the `count` prompts one after the other, and `lengths` their lengths. `context`
+ * has the decoder's other inputs, such as an encoder's states. The options are `max_new_tokens`,
+ * `temperature`, `top_k`, `top_p`, `repetition_penalty`, `seed`, and `stop`, which lists tokens
+ * with commas between them.
  */
-SycloneStatus syclone_generator_start(const SycloneGenerator* generator, const int64_t* tokens, const size_t* lengths,
-                                      size_t count, const SycloneFeed* context, size_t context_count,
+SycloneStatus syclone_generator_start(const SycloneGenerator* generator, const int64_t* tokens,
+                                      const size_t* lengths, size_t count,
+                                      const SycloneFeed* context, size_t context_count,
                                       const char* const* options, SycloneGeneration** generation);
 
 /** Gives each sequence's next token, or -1 if it has ended, and how many of them have not. */
-SycloneStatus syclone_generation_next(SycloneGeneration* generation, int64_t* tokens, size_t* running);
+SycloneStatus syclone_generation_next(SycloneGeneration* generation, int64_t* tokens,
+                                      size_t* running);
 
 void syclone_generation_destroy(SycloneGeneration* generation);
 void syclone_generator_destroy(SycloneGenerator* generator);
@@ -202,20 +215,21 @@ void syclone_generator_destroy(SycloneGenerator* generator);
 typedef struct SycloneTrainer SycloneTrainer;
 
 /**
- * The options are those of a session, and `loss`, `output`, `class_axis`, `clip_norm`, `accumulate`,
- * `seed`, `batch_statistics`, `distributed`, `memory_limit`, and `frozen` and `trainable`, which may be
- * repeated. `optimizer` is `adamw`, with `lr`, `weight_decay`, `beta1`, `beta2` and `eps`, or `sgd`, with
- * `lr`, `weight_decay`, `momentum` and `nesterov`.
+ * The options are those of a session, and `loss`, `output`, `class_axis`, `clip_norm`,
+ * `accumulate`, `seed`, `batch_statistics`, `distributed`, `memory_limit`, and `frozen` and
+ * `trainable`, which may be repeated. `optimizer` is `adamw`, with `lr`, `weight_decay`, `beta1`,
+ * `beta2` and `eps`, or `sgd`, with `lr`, `weight_decay`, `momentum` and `nesterov`.
  */
-SycloneStatus syclone_trainer_create(const SycloneModel* model, const char* const* options, SycloneTrainer** trainer);
+SycloneStatus syclone_trainer_create(const SycloneModel* model, const char* const* options,
+                                     SycloneTrainer** trainer);
 
 /** Gives the loss before the update. `labels` is null for a loss that the model computes itself. */
-SycloneStatus syclone_trainer_step(SycloneTrainer* trainer, const SycloneFeed* feeds, size_t feed_count,
-                                   const SycloneValue* labels, double* loss);
+SycloneStatus syclone_trainer_step(SycloneTrainer* trainer, const SycloneFeed* feeds,
+                                   size_t feed_count, const SycloneValue* labels, double* loss);
 
 /** Gives the loss with dropout off, and changes nothing. */
-SycloneStatus syclone_trainer_evaluate(SycloneTrainer* trainer, const SycloneFeed* feeds, size_t feed_count,
-                                       const SycloneValue* labels, double* loss);
+SycloneStatus syclone_trainer_evaluate(SycloneTrainer* trainer, const SycloneFeed* feeds,
+                                       size_t feed_count, const SycloneValue* labels, double* loss);
 
 /** Writes the model with the present weights, as ONNX. */
 SycloneStatus syclone_trainer_save(const SycloneTrainer* trainer, const char* path);

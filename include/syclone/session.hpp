@@ -15,6 +15,7 @@
 #include "syclone/graph.hpp"
 #include "syclone/measure.hpp"
 #include "syclone/tensor.hpp"
+#include "syclone/weight.hpp"
 
 namespace syclone {
 
@@ -132,7 +133,7 @@ class Session {
   [[nodiscard]] Roofline roofline() const;
 
   /// Replaces a weight with a copy of `value`. Later runs refold and repack what depends on it.
-  void set_weight(const std::string& name, const Tensor& value);
+  void set_weight(const std::string& name, const Weight& value);
 
   /// Gives the session's memory back once the runs in flight end. Later runs throw `Error`.
   void close();

@@ -17,3 +17,4 @@
 #include "syclone/stream.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/trainer.hpp"
+#include "syclone/weight.hpp"

@@ -14,6 +14,7 @@
 
 #include <cstring>
 
+#include "arrays.hpp"
 #include "generation.hpp"
 #include "syclone/external_data.hpp"
 #include "syclone/syclone.hpp"
@@ -108,13 +109,13 @@ void bind_tensor(nb::module_& module) {
                   })
       .def_static("from_dlpack", python::from_dlpack)
       .def_static("from_texts", from_texts)
-      .def_static("from_address",
-                  [](std::uintptr_t address, std::string_view dtype, Shape shape, std::string_view device) {
-                    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has no pointers.
-                    return Tensor::borrow(reinterpret_cast<void*>(address), parse_array_dtype(dtype),
-                                          std::move(shape), find_device(device).id);
-                  })
-      .def("to_texts", to_texts)
+      .def_static(
+          "from_address",
+          [](std::uintptr_t address, std::string_view dtype, Shape shape, std::string_view device) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has no pointers.
+            return Tensor::borrow(reinterpret_cast<void*>(address), parse_array_dtype(dtype),
+                                  std::move(shape), find_device(device).id);
+          })
       .def("to_numpy", to_numpy)
       .def("to_dlpack", python::to_dlpack)
       .def(
@@ -126,14 +127,16 @@ void bind_tensor(nb::module_& module) {
       .def("view", view)
       .def("wait", &Tensor::wait, WithoutGil())
       .def("order_before", order_after)
-      .def_prop_ro("address", [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); })
+      .def_prop_ro(
+          "address",
+          [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); })
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return to_string(tensor.dtype()); })
       .def_prop_ro("device", [](const Tensor& tensor) { return to_string(tensor.device()); });
+  nb::class_<Weight>(module, "Weight").def(nb::init<const Tensor&>(), WithoutGil());
   nb::class_<Map>(module, "Map")
       .def(nb::init<Tensor, Tensor>())
-      .def_ro("keys", &Map::keys, nb::rv_policy::copy)
-      .def_ro("values", &Map::values, nb::rv_policy::copy);
+      .def("to_python", [](const Map& map) { return to_python(map); });
 }
 
 void bind_pattern(nb::module_& module) {
@@ -213,7 +216,31 @@ std::vector<Datum> run(const Session& session, const std::vector<std::string>& o
     check_signals();
     if (poll) poll();
   };
-  return session.run_data(outputs, std::move(feeds), {std::move(out), stream, std::move(state), check});
+  return session.run_data(outputs, std::move(feeds),
+                          {std::move(out), stream, std::move(state), check});
+}
+
+/// The whole of a run from and to NumPy's arrays. None if it is given anything else.
+nb::object run_arrays(const Session& session, nb::handle outputs, nb::handle given) {
+  std::vector<std::string> names;
+  if (!PyDict_CheckExact(given.ptr()) || (!outputs.is_none() && !nb::try_cast(outputs, names)))
+    return nb::none();
+  Data feeds;
+  std::vector<nb::object> arrays;  // Another thread may change the dict.
+  for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
+    std::string name;
+    std::optional<Tensor> tensor = borrow_array(arrays.emplace_back(nb::borrow(value)));
+    if (!tensor || !nb::try_cast(key, name)) return nb::none();
+    feeds.emplace(std::move(name), *std::move(tensor));
+  }
+  std::vector<Datum> results;
+  {
+    const nb::gil_scoped_release unlocked;
+    results = session.run_data(names, std::move(feeds), {.poll = check_signals});
+  }
+  nb::list presented;
+  for (const Datum& result : results) presented.append(to_python(result));
+  return presented;
 }
 
 void bind_measures(nb::module_& module) {
@@ -266,7 +293,9 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("device", &Session::device, nb::rv_policy::copy)
       .def_prop_ro("threads", &Session::threads)
       .def("run", run, nb::arg("outputs"), nb::arg("feeds").none(), nb::arg("out"),
-           nb::arg("stream").none(), nb::arg("state").none(), nb::arg("poll").none() = nb::none(), WithoutGil())
+           nb::arg("stream").none(), nb::arg("state").none(), nb::arg("poll").none() = nb::none(),
+           WithoutGil())
+      .def("run_arrays", run_arrays, nb::arg().none(), nb::arg().none())
       .def("state", &Session::state)
       .def("prepare", &Session::prepare, WithoutGil())
       .def("profile", &Session::profile, nb::arg("feeds").none(), WithoutGil())
@@ -281,6 +310,7 @@ void bind_session(nb::module_& module) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature.
   using namespace syclone::python;
   nanobind::set_leak_warnings(false);  // Daemon threads may hold sessions at exit.
+  import_numpy();
   bind_errors(module);
   bind_devices(module);
   bind_tensor(module);

@@ -1,7 +1,6 @@
 #include "tensors.hpp"
 
 #include <dlpack/dlpack.h>
-#include <nanobind/ndarray.h>
 
 #include <string>
 #include <type_traits>
@@ -14,18 +13,6 @@ namespace syclone::python {
 namespace {
 
 namespace nb = nanobind;
-
-/// The types that NumPy lacks are unsigned integers of their size.
-nb::dlpack::dtype numpy_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const DTypeKind kind = traits_of(dtype).kind;
-  const Code code = is_coded(dtype) || dtype == DType::bfloat16 ? Code::UInt
-                    : kind == DTypeKind::floating               ? Code::Float
-                    : kind == DTypeKind::signed_integer         ? Code::Int
-                    : kind == DTypeKind::boolean                ? Code::Bool
-                                                                : Code::UInt;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
 
 /// The capsule's name before and after a consumer takes it.
 template <class Managed>
@@ -58,9 +45,6 @@ nb::object produce(const Tensor& tensor) {
   throw nb::python_error();
 }
 
-/// Bytes that are not UTF-8 pass through a `str` unharmed.
-constexpr const char* keep_bytes = "surrogateescape";
-
 }  // namespace
 
 Tensor from_buffer(nb::handle array, DType dtype) {
@@ -80,38 +64,6 @@ Tensor from_buffer(nb::handle array, DType dtype) {
           Shape(buffer->shape, buffer->shape + buffer->ndim),
           {},
           strides};
-}
-
-nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.device() != DeviceId{}) throw InputError("the tensor is not on the host");
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* self) noexcept { delete static_cast<Tensor*>(self); });
-  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
-                                tensor.strides().data(), numpy_type(tensor.dtype()))
-      .cast(nb::rv_policy::reference);
-}
-
-Tensor from_texts(const nb::list& items, Shape shape) {
-  std::vector<std::string> texts;
-  texts.reserve(items.size());
-  for (const nb::handle item : items) {
-    const nb::object bytes = nb::isinstance<nb::str>(item)
-                                 ? nb::steal(PyUnicode_AsEncodedString(item.ptr(), "utf-8", keep_bytes))
-                                 : nb::borrow(item);
-    if (!bytes) PyErr_Clear();
-    if (!bytes || !nb::isinstance<nb::bytes>(bytes))
-      throw InputError(std::string("it holds ") + nb::repr(item).c_str() + ": expected strings");
-    texts.emplace_back(PyBytes_AsString(bytes.ptr()), PyBytes_Size(bytes.ptr()));
-  }
-  return Tensor::of_strings(std::move(texts), std::move(shape));
-}
-
-nb::list to_texts(const Tensor& tensor) {
-  nb::list items;
-  for (const std::string& text : tensor.strings())
-    items.append(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), keep_bytes)));
-  return items;
 }
 
 Tensor from_dlpack(nb::handle capsule, bool writable) {

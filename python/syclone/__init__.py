@@ -16,7 +16,13 @@ from syclone._core import (
 from syclone.adapters import load_adapters, lora, merge_adapters
 from syclone.compat.binding import IOBinding, OrtValue
 from syclone.compat.inference import InferenceSession, ModelMetadata
-from syclone.compat.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions, set_default_logger_severity
+from syclone.compat.options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    set_default_logger_severity,
+)
 from syclone.compat.providers import get_available_providers, get_device
 from syclone.data.chats import Chats
 from syclone.data.datasets import Dataset
@@ -58,30 +64,27 @@ __all__ = [
     "DeviceError",
     "Epoch",
     "Error",
+    "ExecutionMode",
     "Generator",
     "Graph",
-    "ExecutionMode",
     "GraphOptimizationLevel",
     "IOBinding",
-    "InferenceSession",
-    "ModelMetadata",
-    "OrtValue",
-    "RunOptions",
-    "SessionOptions",
-    "get_available_providers",
-    "get_device",
-    "set_default_logger_severity",
     "ImageFolder",
+    "InferenceSession",
     "InputError",
     "Kernel",
     "LinearSchedule",
     "ModelError",
+    "ModelMetadata",
+    "OrtValue",
     "OutOfMemoryError",
     "Plan",
     "Profile",
     "Roofline",
+    "RunOptions",
     "Score",
     "Session",
+    "SessionOptions",
     "State",
     "StepSchedule",
     "Tensor",
@@ -93,6 +96,8 @@ __all__ = [
     "Tuning",
     "devices",
     "fit",
+    "get_available_providers",
+    "get_device",
     "grad",
     "load_adapters",
     "lora",
@@ -101,6 +106,7 @@ __all__ = [
     "ops",
     "ranks",
     "save_companions",
+    "set_default_logger_severity",
     "sparse",
     "split_grad",
     "supported_operators",

@@ -14,7 +14,7 @@ from syclone.device import Device, describe
 from syclone.feeds import Shared, check_names, share_all, share_feeds
 from syclone.graph import Graph, Model, TensorInfo
 from syclone.profiling import Profile, Roofline, summarise
-from syclone.tensor import Tensor, share, stream_handle, to_numpy
+from syclone.tensor import Tensor, is_foreign, share, stream_handle, to_numpy
 
 Folder = str | os.PathLike[str]
 
@@ -51,9 +51,7 @@ def _present(result: Shared, as_numpy: bool) -> Any:
     if isinstance(result, _core.Tensor):
         return to_numpy(result) if as_numpy or result.dtype == "string" else Tensor(result)
     if isinstance(result, _core.Map):
-        keys, values = to_numpy(result.keys).tolist(), to_numpy(result.values)
-        maps = [dict(zip(keys, row, strict=True)) for row in np.atleast_2d(values).tolist()]
-        return maps if values.ndim == 2 else maps[0]
+        return result.to_python()
     return result and [_present(item, as_numpy) for item in result]
 
 
@@ -103,6 +101,7 @@ class Session:
         self._inputs = {info.name: info for info in graph.inputs}
         self._outputs = graph.outputs
         self._precision = precision
+        self._gives_plain_arrays = not any(is_foreign(info.dtype) for info in self._outputs)
 
     @property
     def device(self) -> Device:
@@ -157,6 +156,9 @@ class Session:
         state: State | None = None,
         poll: Callable[[], None] | None = None,
     ) -> list[Any]:
+        is_plain = out is stream is state is poll is None and self._gives_plain_arrays
+        if is_plain and (arrays := self._handle.run_arrays(output_names, input_feed)):
+            return arrays
         if state is not None and not isinstance(state, State):
             raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")
         if isinstance(output_names, str) or not all(isinstance(n, str) for n in output_names or ()):
@@ -216,7 +218,7 @@ class Session:
 
     def set_weight(self, name: str, value: Any) -> None:
         """Replaces a weight with a copy of `value`. Later runs repack what depends on it."""
-        self._handle.set_weight(name, share(value))
+        self._handle.set_weight(name, _core.Weight(share(value)))
 
     def close(self) -> None:
         """Gives the session's memory back. Results stay valid, and later runs raise `Error`."""

@@ -82,13 +82,13 @@ class Tensor:
 
 
 @functools.cache
-def _is_foreign(dtype: str) -> bool:
+def is_foreign(dtype: str) -> bool:
     """Whether NumPy knows the type only through the ml_dtypes package."""
     return dtype in ("bfloat16", "int4", "uint4", "int2", "uint2") or "_e" in dtype
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if not _is_foreign(name):
+    if not is_foreign(name):
         return np.dtype(object if name == "string" else name)
     try:
         import ml_dtypes
@@ -100,10 +100,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def to_numpy(handle: _core.Tensor) -> NDArray[Any]:
     dtype = handle.dtype
-    if dtype == "string":
-        return np.array(handle.to_texts(), object).reshape(handle.shape)
     array = handle.to_numpy()
-    return array.view(numpy_dtype(dtype)) if _is_foreign(dtype) else array
+    return array.view(numpy_dtype(dtype)) if is_foreign(dtype) else array
 
 
 def stream_handle(stream: Any) -> int:
@@ -134,7 +132,7 @@ def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
         array = array.astype(array.dtype.newbyteorder("="))
     if writable and not array.flags.writeable:
         raise InputError("it is read-only")
-    bits = array.view(f"u{array.itemsize}") if _is_foreign(dtype) else array
+    bits = array.view(f"u{array.itemsize}") if is_foreign(dtype) else array
     return _core.Tensor.from_buffer(bits, dtype)
 
 

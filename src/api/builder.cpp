@@ -89,12 +89,12 @@ TensorInfo Builder::input(const TensorInfo& info) {
   });
 }
 
-TensorInfo Builder::weight(const std::string& name, const Tensor& value) {
+TensorInfo Builder::weight(const std::string& name, const Weight& value) {
+  const ir::StoredTensor& stored = *value.stored_;
   return failing_as(ErrorKind::model, [&] {
     parts_->check_name(name);
-    require(is_float(value.dtype()) && !value.shape().empty(), "weight '", name, "' is ",
-            value.dtype(), value.shape(), ": expected floats with at least one axis");
-    const ir::StoredTensor stored(copy_to(value, {}));
+    require(is_float(stored.dtype()) && !stored.shape().empty(), "weight '", name, "' is ",
+            stored.dtype(), stored.shape(), ": expected floats with at least one axis");
     parts_->values[name] = parts_->graph.add(std::make_shared<ir::Parameter>(name, stored));
     parts_->weights.emplace(name, stored);
     return parts_->describe(name);

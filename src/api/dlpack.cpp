@@ -21,7 +21,8 @@ std::optional<DLDataType> dlpack_type(const DTypeTraits& traits) {
 DType from_dlpack_type(DLDataType type) {
   for (const DTypeTraits& traits : dtype_table) {
     const std::optional<DLDataType> own = dlpack_type(traits);
-    if (own && own->code == type.code && own->bits == type.bits && type.lanes == 1) return traits.type;
+    if (own && own->code == type.code && own->bits == type.bits && type.lanes == 1)
+      return traits.type;
   }
   fail<InputError>("its type is not supported (DLPack code ", type.code, ", ", type.bits, " bits)");
 }
@@ -52,7 +53,8 @@ Tensor take_over(Managed* managed) {
           from_dlpack_type(source.dtype),
           Shape(source.shape, source.shape + source.ndim),
           from_dlpack_device(source.device),
-          source.strides == nullptr ? Strides() : Strides(source.strides, source.strides + source.ndim)};
+          source.strides == nullptr ? Strides()
+                                    : Strides(source.strides, source.strides + source.ndim)};
 }
 
 }  // namespace
@@ -63,9 +65,11 @@ Tensor from_dlpack(DLManagedTensor* managed) { return take_over(managed); }
 template <class Managed>
 Managed* to_dlpack(const Tensor& tensor) {
   const std::optional<DLDataType> type = dlpack_type(traits_of(tensor.dtype()));
-  if (!type) fail<InputError>(tensor.dtype(), " is shared through NumPy only, and not through DLPack");
-  require<InputError>(tensor.device().backend != Backend::sycl,
-                      "other libraries cannot use a sycl tensor's memory: copy it to the host, as numpy() does");
+  if (!type)
+    fail<InputError>(tensor.dtype(), " is shared through NumPy only, and not through DLPack");
+  require<InputError>(
+      tensor.device().backend != Backend::sycl,
+      "other libraries cannot use a sycl tensor's memory: copy it to the host, as numpy() does");
   struct Export {
     Tensor tensor;
     Managed managed{};
@@ -73,13 +77,14 @@ Managed* to_dlpack(const Tensor& tensor) {
   auto* exported = new Export{tensor};
   Managed& managed = exported->managed;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) managed.version = {1, 0};
-  managed.dl_tensor = {tensor.data(),
-                       {tensor.device().backend == Backend::cuda ? kDLCUDA : kDLCPU, tensor.device().index},
-                       static_cast<std::int32_t>(tensor.shape().size()),
-                       *type,
-                       const_cast<std::int64_t*>(exported->tensor.shape().data()),
-                       const_cast<std::int64_t*>(exported->tensor.strides().data()),
-                       0};
+  managed.dl_tensor = {
+      tensor.data(),
+      {tensor.device().backend == Backend::cuda ? kDLCUDA : kDLCPU, tensor.device().index},
+      static_cast<std::int32_t>(tensor.shape().size()),
+      *type,
+      const_cast<std::int64_t*>(exported->tensor.shape().data()),
+      const_cast<std::int64_t*>(exported->tensor.strides().data()),
+      0};
   managed.manager_ctx = exported;
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   return &managed;

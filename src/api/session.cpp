@@ -40,7 +40,9 @@ runtime::TuningCache cache_for(const SessionOptions& options) {
 }
 
 /// Strings and maps are given on the host, in memory of their own.
-bool holds_numbers(const TensorInfo& port) { return port.dtype != DType::string && !port.key_dtype; }
+bool holds_numbers(const TensorInfo& port) {
+  return port.dtype != DType::string && !port.key_dtype;
+}
 
 template <class Recode>
 void recode_strings(Datum& datum, const Recode& recode) {
@@ -202,7 +204,8 @@ std::vector<Datum> Session::run_data(const std::vector<std::string>& outputs, Da
   const InterruptScope interruptible(options.poll);
   return failing_as(ErrorKind::input, [&] {
     StringPool strings(instance->strings());
-    runtime::Request request{feeds, parts_->select_outputs(outputs, options.out), {}, options, strings};
+    runtime::Request request{
+        feeds, parts_->select_outputs(outputs, options.out), {}, options, strings};
     const std::size_t wanted = request.outputs.size();
     const bool on_device = parts_->check_feeds(feeds);
     for (const std::size_t position : request.outputs)
@@ -330,14 +333,15 @@ Tuning tune(const Graph& graph, const Data& feeds, const SessionOptions& options
   return tuning;
 }
 
-void Session::set_weight(const std::string& name, const Tensor& value) {
+void Session::set_weight(const std::string& name, const Weight& value) {
+  const ir::StoredTensor& stored = *value.stored_;
   const TensorInfo weight =
       failing_as(ErrorKind::input, [&] { return find_port(name, parts_->weights, "weight"); });
   Shape shape;
   for (const auto& extent : weight.shape) shape.push_back(std::get<0>(extent));
-  require<InputError>(value.dtype() == weight.dtype && value.shape() == shape, "weight '", name,
-                      "' is ", weight.dtype, shape, ", but got ", value.dtype(), value.shape());
-  parts_->open_instance()->set_weight(name, value);
+  require<InputError>(stored.dtype() == weight.dtype && stored.shape() == shape, "weight '", name,
+                      "' is ", weight.dtype, shape, ", but got ", stored.dtype(), stored.shape());
+  parts_->open_instance()->set_weight(name, stored);
 }
 
 void Session::close() {

@@ -32,12 +32,11 @@ void MappedFile::check_unchanged() const {
   struct stat now{};
   const bool is_same_file = stat(path_.c_str(), &now) == 0 && now.st_dev == status_.st_dev &&
                             now.st_ino == status_.st_ino;
-  require<ModelError>(
-      !is_same_file || (now.st_size == status_.st_size &&
-                        now.st_mtim.tv_sec == status_.st_mtim.tv_sec &&
-                        now.st_mtim.tv_nsec == status_.st_mtim.tv_nsec),
-      "the model's data in '", path_.native(),
-      "' has been written since the model was opened: open it again");
+  require<ModelError>(!is_same_file || (now.st_size == status_.st_size &&
+                                        now.st_mtim.tv_sec == status_.st_mtim.tv_sec &&
+                                        now.st_mtim.tv_nsec == status_.st_mtim.tv_nsec),
+                      "the model's data in '", path_.native(),
+                      "' has been written since the model was opened: open it again");
 }
 
 std::shared_ptr<void> MappedFile::view(std::size_t offset, std::size_t bytes) {

@@ -23,6 +23,15 @@ struct View {
   [[nodiscard]] bool is_aligned() const {
     return layout.offset * size_of(dtype) % vector_bytes == 0;
   }
+
+  /// Whether each row is contiguous and starts where a vector may.
+  [[nodiscard]] bool has_aligned_rows() const {
+    for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
+      if (layout.shape[axis] > 1 && layout.strides[axis] * size_of(dtype) % vector_bytes != 0)
+        return false;
+    }
+    return is_aligned() && layout.strides.back() == 1;
+  }
 };
 
 }  // namespace syclone

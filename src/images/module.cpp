@@ -17,8 +17,9 @@ using Image = std::unique_ptr<PIX, decltype([](PIX* image) { pixDestroy(&image);
 void syclone_decode_image(std::span<const std::uint8_t> file, syclone::Tensor& pixels) {
   const Image decoded(file.empty() ? nullptr : pixReadMem(file.data(), file.size()));
   const Image image(decoded ? pixConvertTo32(decoded.get()) : nullptr);
-  syclone::require(image != nullptr,
-                   "its input is damaged, or no image in BMP, JPEG, JPEG 2000, PNG, PNM, TIFF or WebP");
+  syclone::require(
+      image != nullptr,
+      "its input is damaged, or no image in BMP, JPEG, JPEG 2000, PNG, PNM, TIFF or WebP");
   const int height = pixGetHeight(image.get());
   const int width = pixGetWidth(image.get());
   pixels = syclone::Tensor::empty(syclone::DType::uint8, {height, width, 3});

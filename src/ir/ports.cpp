@@ -21,8 +21,8 @@ TensorInfo describe(const std::string& name, const Type& type) {
 
 void require_numbers(std::span<const TensorInfo> ports) {
   for (const TensorInfo& port : ports) {
-    require(port.dtype != DType::string && !port.key_dtype, "'", port.name,
-            "' holds strings or maps: cut the model where it holds numbers");
+    require<ModelError>(port.dtype != DType::string && !port.key_dtype, "'", port.name,
+                        "' holds strings or maps: cut the model where it holds numbers");
   }
 }
 

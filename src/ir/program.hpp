@@ -26,8 +26,8 @@ inline constexpr int max_block_depth = 64;
 void check_depth(int depth);
 
 /// What a slot holds while a program is traced: nothing (an absent optional or an omitted operand),
-/// a tensor, or a sequence. An optional that is present is its content, and a map is the sequence of
-/// its keys and its values.
+/// a tensor, or a sequence. An optional that is present is its content, and a map is the sequence
+/// of its keys and its values.
 using Traced = std::variant<std::monostate, Value, Values>;
 
 /// These throw `Error` if it holds something else.

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "core/fork.hpp"
@@ -47,10 +49,22 @@ class StoredTensor {
     contents_->get = std::move(restore);
   }
 
+  /// What was last made of the elements under `key`, or null once nothing uses that any more.
+  [[nodiscard]] std::shared_ptr<void> find_form(const std::string& key) const {
+    const std::scoped_lock lock(contents_->mutex);
+    return contents_->forms[key].lock();
+  }
+
+  void note_form(const std::string& key, const std::shared_ptr<void>& form) const {
+    const std::scoped_lock lock(contents_->mutex);
+    contents_->forms[key] = form;
+  }
+
  private:
   struct Contents {
     Mutex mutex;
     std::function<Tensor()> get;
+    std::map<std::string, std::weak_ptr<void>> forms;
   };
 
   DType dtype_;

@@ -100,9 +100,11 @@ Value input_of_rank(const Call& call, std::size_t index, std::int64_t rank) {
   return call[index];
 }
 
-Values delegate(const Call& call, std::string_view name, const Values& inputs, ir::Attributes more) {
+Values delegate(const Call& call, std::string_view name, const Values& inputs,
+                ir::Attributes more) {
   more.insert(call.attributes.begin(), call.attributes.end());
-  const Call inner{call.graph, std::numeric_limits<int>::max(), inputs, std::move(more), call.output_count};
+  const Call inner{call.graph, std::numeric_limits<int>::max(), inputs, std::move(more),
+                   call.output_count};
   Values results = (*ir::find_operator(name))(inner);
   call.heeded.merge(inner.heeded);
   return results;

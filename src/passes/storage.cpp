@@ -106,6 +106,7 @@ Storage::Storage(const Target& target, Precision precision)
 Storage::Storage(const ir::Graph& graph, const Target& target, Precision precision)
     : Storage(target, precision) {
   read_both_ways_ = find_read_both_ways(graph);
+  uses_ = graph.use_counts();
   // Elsewhere products convert their own factors.
   if (half_storage_ != HalfStorage::preferred || !is_half(narrow_type_)) return;
 

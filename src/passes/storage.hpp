@@ -34,12 +34,17 @@ class Storage {
     return id < std::ssize(read_both_ways_) && read_both_ways_[id];
   }
 
+  [[nodiscard]] bool has_one_reader(ir::NodeId id) const {
+    return id < std::ssize(uses_) && uses_[id] == 1;
+  }
+
  private:
   HalfStorage half_storage_;
   Precision precision_;
   DType narrow_type_ = DType::float32;
   std::vector<bool> narrowed_;
   std::vector<bool> read_both_ways_;
+  std::vector<int> uses_;
 };
 
 }  // namespace syclone::passes

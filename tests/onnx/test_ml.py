@@ -56,7 +56,9 @@ def test_encoders(agree):
         net.CategoryMapper(words, **pairs, **ML),
         net.CategoryMapper(numbers, **pairs, **ML),
         net.LabelEncoder(words, keys_strings=["é", "b"], values_floats=[1.5, 2.5], **ML),
-        net.LabelEncoder(words, keys_strings=["a"], values_strings=["new"], default_string="?", **ML),
+        net.LabelEncoder(
+            words, keys_strings=["a"], values_strings=["new"], default_string="?", **ML
+        ),
         net.LabelEncoder(reals, keys_floats=[0.5, np.nan, 0], values_int64s=[1, 2, 3], **ML),
         net.LabelEncoder(
             numbers,
@@ -88,7 +90,9 @@ def test_linear_models(agree, transform):
     agree(
         net,
         net.LinearRegressor(x, targets=3, post_transform=transform, **options),
-        *net.LinearClassifier(x, outputs=2, classlabels_strings=list("xyz"), post_transform=transform, **options),
+        *net.LinearClassifier(
+            x, outputs=2, classlabels_strings=list("xyz"), post_transform=transform, **options
+        ),
     )
 
 
@@ -96,7 +100,11 @@ def test_probit_is_the_normal_quantile(device):
     net, chances = Net(), np.float32([0, 1e-4, 0.02, 0.3, 0.5, 0.5001, 0.9, 0.999, 1])[:, None]
     y = net.LinearRegressor(net.input(chances), coefficients=[1.0], post_transform="PROBIT", **ML)
     # Near the ends, 2 p - 1 keeps only three digits of the distance from them.
-    assert_same(syclone.Session(net.model(y), device).run(None, net.feeds), [scipy.special.ndtri(chances)], 1e-4)
+    assert_same(
+        syclone.Session(net.model(y), device).run(None, net.feeds),
+        [scipy.special.ndtri(chances)],
+        1e-4,
+    )
 
 
 @pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
@@ -104,7 +112,12 @@ def test_probit_is_the_normal_quantile(device):
 def test_support_vector_machines(agree, kernel, sizes):
     draw, net = Draw(len(sizes)), Net()
     x, total, duels = net.input(draw.array([11, 5])), sum(sizes), len(sizes) * (len(sizes) - 1) // 2
-    shared = {"kernel_type": kernel, "kernel_params": [0.2, 0.5, 3.0], "support_vectors": floats(draw, total * 5), **ML}
+    shared = {
+        "kernel_type": kernel,
+        "kernel_params": [0.2, 0.5, 3.0],
+        "support_vectors": floats(draw, total * 5),
+        **ML,
+    }
     classifier = shared | {
         "outputs": 2,
         "vectors_per_class": sizes,
@@ -135,35 +148,58 @@ def map_type(key, value):
     return helper.make_map_type_proto(key, helper.make_tensor_type_proto(value, []))
 
 
-@pytest.mark.parametrize("labels", [{"classlabels_strings": ["no", "sí"]}, {"classlabels_int64s": [9, -4]}])
+@pytest.mark.parametrize(
+    "labels", [{"classlabels_strings": ["no", "sí"]}, {"classlabels_int64s": [9, -4]}]
+)
 def test_a_sequence_of_maps(device, labels):
     net = Net()
-    model = net.model(net.Identity(net.ZipMap(net.input(Draw(0).array([3, 2]), ["n", 2]), **labels, **ML)))
+    model = net.model(net.ZipMap(net.input(Draw(0).array([3, 2]), ["n", 2]), **labels, **ML))
     key = TensorProto.STRING if "classlabels_strings" in labels else TensorProto.INT64
     model.graph.output[0].type.CopyFrom(helper.make_sequence_type_proto(map_type(key, 1)))
     session = syclone.Session(model, device)
     assert session.run(None, net.feeds) == oracle(model, net.feeds)
     assert session.run(None, {"x0": np.ones([0, 2], "f")}) == [[]]
-    assert session.get_outputs()[0].type in ("seq(map(string,tensor(float)))", "seq(map(int64,tensor(float)))")
+    assert session.get_outputs()[0].type in (
+        "seq(map(string,tensor(float)))",
+        "seq(map(int64,tensor(float)))",
+    )
     with pytest.raises(syclone.InputError, match="cannot be written in place"):
-        session.run(None, net.feeds, out={"y1": np.ones([3, 2], "f")})
+        session.run(None, net.feeds, out={"y0": np.ones([3, 2], "f")})
 
 
 @pytest.mark.parametrize(
-    ("operator", "types", "attributes", "entries"),
+    ("operator", "types", "attributes", "entries", "wanted"),
     [
-        ("DictVectorizer", (8, 1), {"string_vocabulary": ["b", "c", "a"]}, {"a": 1.5, "z": 2.0, "b": 3.0}),
-        ("DictVectorizer", (7, 8), {"int64_vocabulary": [4, 1]}, {1: "one", 2: "two"}),
-        ("CastMap", (7, 1), {"cast_to": "TO_INT64"}, {5: 1.5, 2: -3.0}),
-        ("CastMap", (7, 8), {"map_form": "SPARSE", "max_map": 4}, {2: "0.25", 0: "7"}),
+        (
+            "DictVectorizer",
+            (8, 1),
+            {"string_vocabulary": ["b", "c", "a"]},
+            {"a": 1.5, "z": 2.0, "b": 3.0},
+            np.float32([3, 0, 1.5]),
+        ),
+        (
+            "DictVectorizer",
+            (7, 8),
+            {"int64_vocabulary": [4, 1]},
+            {1: "one", 2: "two"},
+            np.array(["", "one"], object),
+        ),
+        ("CastMap", (7, 1), {"cast_to": "TO_INT64"}, {5: 1.5, 2: -3.0}, np.int64([-3, 1])),
+        (
+            "CastMap",
+            (7, 8),
+            {"map_form": "SPARSE", "max_map": 4},
+            {2: "0.25", 0: "7"},
+            np.float32([7, 0, 0.25, 0]),
+        ),
     ],
 )
-def test_a_map_as_an_input(device, operator, types, attributes, entries):
+def test_a_map_as_an_input(device, operator, types, attributes, entries, wanted):
     net = Net()
     net.inputs.append(helper.make_value_info("x", map_type(*types)))
     model = net.model(getattr(net, operator)("x", **attributes, **ML))
     session = syclone.Session(model, device)
-    assert_same(session.run(None, {"x": entries}), oracle(model, {"x": entries}))
+    assert_same(session.run(None, {"x": entries}), [wanted[None]])
     with pytest.raises(syclone.InputError, match="expected one dict"):
         session.run(None, {"x": [entries, entries]})
     with pytest.raises(syclone.InputError, match="input 'x'"):

@@ -44,8 +44,15 @@ def test_strings_move_as_numbers_do(agree):
 
 def test_new_strings_meet_those_of_the_model(agree):
     net = Net()
-    joined = net.StringConcat(net.input(np.array([["ap"], ["pe"]], object)), np.array(["ple", "ar"], object))
-    agree(net, net.LabelEncoder(joined, keys_strings=["pear", "apple"], values_int64s=[1, 2], domain="ai.onnx.ml"))
+    joined = net.StringConcat(
+        net.input(np.array([["ap"], ["pe"]], object)), np.array(["ple", "ar"], object)
+    )
+    agree(
+        net,
+        net.LabelEncoder(
+            joined, keys_strings=["pear", "apple"], values_int64s=[1, 2], domain="ai.onnx.ml"
+        ),
+    )
 
 
 def test_casts(agree):
@@ -101,24 +108,37 @@ def test_counts_of_ngrams(seed):
         weights=draw.array([count]),
         **{"pool_strings" if pool.dtype == object else "pool_int64s": pool.tolist()},
     )
-    assert_same(syclone.Session(net.model(y), "cpu").run(None, net.feeds), oracle(net.model(y), net.feeds))
+    assert_same(
+        syclone.Session(net.model(y), "cpu").run(None, net.feeds), oracle(net.model(y), net.feeds)
+    )
 
 
 def test_hashes(agree):
     net = Net()
     inputs = TEXTS, np.int32([3, -1]), np.int64([2**40]), np.float32([0.5])
-    agree(net, *(net.MurmurHash3(net.input(x), positive=seed % 2, seed=seed, **MS) for seed, x in enumerate(inputs)))
+    agree(
+        net,
+        *(
+            net.MurmurHash3(net.input(x), positive=seed % 2, seed=seed, **MS)
+            for seed, x in enumerate(inputs)
+        ),
+    )
 
 
 def test_cases_follow_unicode_in_any_locale():
     net = Net()
-    y = net.StringNormalizer(net.input(np.array(["ÉTÉ", "Über", "ΑΒΓ"], object)), stopwords=["über"], case_change_action="LOWER")
+    y = net.StringNormalizer(
+        net.input(np.array(["ÉTÉ", "Über", "ΑΒΓ"], object)),
+        stopwords=["über"],
+        case_change_action="LOWER",
+    )
     assert syclone.Session(net.model(y), "cpu").run(None, net.feeds)[0].tolist() == ["été", "αβγ"]
 
 
 LOOP = """<ir_version: 10, opset_import: ["": 20]>
 g (string[2] x, int64 count) => (string[2] y, string[n, 2] steps) {
-  y, steps = Loop(count, "", x) <body = step (int64 i, bool on, string[2] text) => (bool go, string[2] next, string[2] seen) {
+  y, steps = Loop(count, "", x) <body = step (int64 i, bool on, string[2] text)
+      => (bool go, string[2] next, string[2] seen) {
     go = Identity(on)
     digit = Cast<to=8>(i)
     next = StringConcat(text, digit)
@@ -135,7 +155,9 @@ def test_runs_keep_their_strings_apart(device):
         return y.tolist(), steps[:, 1].tolist()
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(run, range(40))) == [([f"t{n}-012", "012"], ["", "0", "01"]) for n in range(40)]
+        assert list(pool.map(run, range(40))) == [
+            ([f"t{n}-012", "012"], ["", "0", "01"]) for n in range(40)
+        ]
 
 
 def echo():
@@ -144,7 +166,13 @@ def echo():
 
 
 @pytest.mark.parametrize(
-    "feed", [["é", "b"], np.array(["é", "b"]), np.array(["é".encode(), b"b"]), np.array(["é", "x", "b"], "T")[::2]]
+    "feed",
+    [
+        ["é", "b"],
+        np.array(["é", "b"]),
+        np.array(["é".encode(), b"b"]),
+        np.array(["é", "x", "b"], "T")[::2],
+    ],
 )
 def test_every_form_of_feed(feed):
     assert_same(echo().run(None, {"x0": feed}), [np.array(["é", "b"], object)])
@@ -179,7 +207,10 @@ def test_gradients_and_training_refuse_strings():
     net = Net()
     codes = net.OneHotEncoder(net.input(WORDS[0]), cats_strings=["pear", ""], domain="ai.onnx.ml")
     model = net.model(y := net.MatMul(codes, np.ones([2, 2], "f")))
-    for transform in (lambda: syclone.grad(model, y, "w0"), lambda: syclone.Trainer(model, "mse", syclone.SGD(lr=0.1))):
+    for transform in (
+        lambda: syclone.grad(model, y, "w0"),
+        lambda: syclone.Trainer(model, "mse", syclone.SGD(lr=0.1)),
+    ):
         with pytest.raises(syclone.ModelError, match="'x0' holds strings"):
             transform()
 
@@ -187,7 +218,10 @@ def test_gradients_and_training_refuse_strings():
 def test_strings_are_saved(tmp_path):
     net, many = Net(), np.array([f"word {number}" for number in range(2000)], object)
     indices = net.input([1999, 0])
-    model = net.model(net.Gather(many, indices), net.Gather(net.Constant(value=onnx.numpy_helper.from_array(many[::-1])), indices))
+    model = net.model(
+        net.Gather(many, indices),
+        net.Gather(net.Constant(value=onnx.numpy_helper.from_array(many[::-1])), indices),
+    )
     syclone.Graph(model).save(tmp_path / "saved.onnx")
     wanted = oracle(model, net.feeds)
     assert_same(oracle(tmp_path / "saved.onnx", net.feeds), wanted)

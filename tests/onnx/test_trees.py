@@ -31,13 +31,20 @@ class Ensemble:
             return len(self.leaves) - 1, 1
         sides = [self._grow(draw.choice(0, depth - 1, depth - 1)) for _ in range(2)]
         values = np.array(draw.rng.choice(EDGES[:-1], draw.integer(1, 5)), self.dtype)
-        self.nodes.append((draw.integer(0, MEMBER), draw.choice(*self.features), values, draw.flag(), *sides))
+        self.nodes.append(
+            (draw.integer(0, MEMBER), draw.choice(*self.features), values, draw.flag(), *sides)
+        )
         return len(self.nodes) - 1, 0
 
     def add_to(self, net, x, function):
         modes, features, values, missing, if_true, if_false = zip(*self.nodes, strict=True)
         targets, weights = zip(*self.leaves, strict=True)
-        members = [v for mode, own in zip(modes, values, strict=True) if mode == MEMBER for v in (*own, np.nan)]
+        members = [
+            v
+            for mode, own in zip(modes, values, strict=True)
+            if mode == MEMBER
+            for v in (*own, np.nan)
+        ]
         return net.TreeEnsemble(
             x,
             aggregate_function=function,
@@ -78,7 +85,9 @@ def test_every_kind_of_split(seed, device, kernels):
     features = draw.choice([0, 1, 2, 3], [1, 2], [5, 400, 999])
     trees = Ensemble(draw, draw.choice(1, 7, 30, 300), features, draw.choice(1, 3, 40), dtype)
     function = draw.choice(0, 1, 1, 1, 2, 3)
-    x = draw.rng.choice(EDGES, [draw.choice(1, 5, 8, 43, 300), max(features) + draw.integer(1, 2)]).astype(dtype)
+    x = draw.rng.choice(
+        EDGES, [draw.choice(1, 5, 8, 43, 300), max(features) + draw.integer(1, 2)]
+    ).astype(dtype)
     y = trees.add_to(net, net.input(x), function)
     found = syclone.Session(net.model(y), device, 3).run(None, net.feeds)
     assert_same(found, [np.array([trees.predict(row, function) for row in x], dtype)], 1e-6)
@@ -121,10 +130,17 @@ def test_classifiers(agree, transform, dtype):
         x, outputs=2, classlabels_strings=["a", "b", "c"], post_transform=transform, **many, **trees
     )
     if transform in ("NONE", "LOGISTIC"):
-        weights = draw.array([5, 2, 1]) if transform == "LOGISTIC" else draw.rng.random([5, 2, 1]) / 5
+        weights = (
+            draw.array([5, 2, 1]) if transform == "LOGISTIC" else draw.rng.random([5, 2, 1]) / 5
+        )
         outputs += net.TreeEnsembleClassifier(
-            x, outputs=2, classlabels_int64s=[7, 3], post_transform=transform, base_values=[0.03],
-            **votes("class", [0], weights), **trees,
+            x,
+            outputs=2,
+            classlabels_int64s=[7, 3],
+            post_transform=transform,
+            base_values=[0.03],
+            **votes("class", [0], weights),
+            **trees,
         )
     agree(net, *outputs)
 
@@ -152,8 +168,11 @@ def test_a_tied_vote_goes_to_the_first_class(device, kernels, rows):
     winners = np.random.default_rng(0).permutation(np.repeat([1, 2], 250))
     weights = np.repeat(np.eye(3)[winners, None] / 500, 2, 1)
     outputs = net.TreeEnsembleClassifier(
-        net.input(np.zeros([rows, 1], "f")), outputs=2, classlabels_int64s=[4, 5, 6],
-        **votes("class", [0, 1, 2], weights), **stumps([0] * 500),
+        net.input(np.zeros([rows, 1], "f")),
+        outputs=2,
+        classlabels_int64s=[4, 5, 6],
+        **votes("class", [0, 1, 2], weights),
+        **stumps([0] * 500),
     )
     labels, scores = syclone.Session(net.model(*outputs), device).run(None, net.feeds)
     assert (labels.tolist(), scores.tolist()) == ([5] * rows, [[0, 0.5, 0.5]] * rows)

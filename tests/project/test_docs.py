@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 #: Blocks in these are not run. Any other language is a mistake, which would hide a sample.
-OTHER_LANGUAGES = ("sh", "cpp", "mermaid", "")
+OTHER_LANGUAGES = ("sh", "c", "cpp", "mermaid", "")
 
 DECODER = """<ir_version: 10, opset_import: ["": 20]>
 main (int64[1, n] input_ids, float[1, past, 8] "past.0.key", float[1, past, 8] "past.0.value")

@@ -129,7 +129,9 @@ def run(options: Namespace) -> Report:
         if info.key_dtype:
             maps = result if info.is_sequence else [result]
             outputs[f"{info.name}.keys"] = np.array(list(maps[0] if maps else ()))
-            outputs[info.name] = np.array([list(entries.values()) for entries in maps], numpy_dtype(info.dtype))
+            outputs[info.name] = np.array(
+                [list(entries.values()) for entries in maps], numpy_dtype(info.dtype)
+            )
         elif isinstance(result, list):
             outputs |= {f"{info.name}.{index}": array for index, array in enumerate(result)}
         elif result is not None:

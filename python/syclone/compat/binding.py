@@ -22,7 +22,9 @@ class OrtValue(Tensor):
     __slots__ = ()
 
     @staticmethod
-    def ortvalue_from_numpy(array: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
+    def ortvalue_from_numpy(
+        array: NDArray[Any], device_type: str = "cpu", device_id: int = 0
+    ) -> "OrtValue":
         """Views the array on the CPU, and copies it to any other device."""
         device = _device_name(device_type, device_id)
         return OrtValue(share(array if device == "cpu" else to_device(array, device)))
@@ -72,10 +74,18 @@ class IOBinding:
         self._feeds[name] = ortvalue
 
     def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: DTypeLike, shape: Sequence[int], buffer_ptr: int
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: DTypeLike,
+        shape: Sequence[int],
+        buffer_ptr: int,
     ) -> None:
         """Each run reads row-major memory at that address, which the caller keeps alive."""
-        self._feeds[name] = _at_address(buffer_ptr, element_type, shape, _device_name(device_type, device_id))
+        self._feeds[name] = _at_address(
+            buffer_ptr, element_type, shape, _device_name(device_type, device_id)
+        )
 
     def bind_output(
         self,
@@ -127,8 +137,14 @@ class IOBinding:
         for place, result in zip(self._places.values(), results, strict=True):
             value = OrtValue(share(result))
             is_elsewhere = isinstance(place, str) and value.device != place
-            self._results.append(OrtValue(value._handle.copy_to(str(place))) if is_elsewhere else value)
+            self._results.append(
+                OrtValue(value._handle.copy_to(str(place))) if is_elsewhere else value
+            )
 
 
-def _at_address(address: int, element_type: DTypeLike, shape: Sequence[int], device: str) -> OrtValue:
-    return OrtValue(_core.Tensor.from_address(address, np.dtype(element_type).name, list(shape), device))
+def _at_address(
+    address: int, element_type: DTypeLike, shape: Sequence[int], device: str
+) -> OrtValue:
+    return OrtValue(
+        _core.Tensor.from_address(address, np.dtype(element_type).name, list(shape), device)
+    )

@@ -60,7 +60,9 @@ class InferenceSession(Session):
         self.set_providers(providers, provider_options)
 
     def set_providers(
-        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Opens the model anew, on the first of these providers that is available."""
         provider = choose(providers, provider_options)
@@ -107,9 +109,9 @@ class InferenceSession(Session):
         stream: Any = None,
         state: State | None = None,
     ) -> list[Any]:
-        """As `Session.run`. Values of ONNX Runtime's kind give NumPy arrays too."""
+        """As `Session.run`, but an `OrtValue` among the feeds gives NumPy arrays too."""
         results = self._run(output_names, input_feed, out, stream, state, _poll_of(run_options))
-        if OrtValue in map(type, input_feed.values()) and not out:
+        if not out and OrtValue in map(type, input_feed.values()):
             return [x.numpy() if hasattr(x, "numpy") else x for x in results]
         return results
 
@@ -117,7 +119,9 @@ class InferenceSession(Session):
         """Makes an empty binding."""
         return IOBinding()
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
         """Computes the binding's outputs from its inputs."""
         places = iobinding._places
         if not places:

@@ -1,4 +1,4 @@
-"""ONNX Runtime's options. What only tunes its own machinery is accepted, and the rest is an error."""
+"""ONNX Runtime's options. What only tunes its own machinery is accepted, and the rest refused."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -88,7 +88,7 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
-    """For `InferenceSession.run`. Setting `terminate`, from any thread, ends the runs that use it."""
+    """For `InferenceSession.run`. Setting `terminate`, from any thread, ends its runs."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False

@@ -77,8 +77,12 @@ def choose(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
     for provider in listed:
         if provider.name in (CPU, SYCLONE) or (provider.name == CUDA and _has_cuda()):
             for skipped in listed[: listed.index(provider)]:
-                warnings.warn(f"{skipped.name} is not available: using {provider.name}", stacklevel=4)
+                warnings.warn(
+                    f"{skipped.name} is not available: using {provider.name}", stacklevel=4
+                )
             return provider
     names = [provider.name for provider in listed]
     reason = f" ({missing_backends().get('cuda')})" if CUDA in names else ""
-    raise DeviceError(f"none of {names} is available{reason}: expected one of {get_available_providers()}")
+    raise DeviceError(
+        f"none of {names} is available{reason}: expected one of {get_available_providers()}"
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from syclone import _core
 from syclone.ops.linalg import sparse
 from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
@@ -22,7 +23,7 @@ def weight(name: str, value: Any) -> Value:
     """
     if parts := split_sparse(value):
         return sparse(parts[0], weight(name, parts[1]))
-    return Value(current_builder().weight(name, share(value)))
+    return Value(current_builder().weight(name, _core.Weight(share(value))))
 
 
 def constant(value: Any) -> Value:

@@ -87,7 +87,7 @@ class Runner:
             if x.is_floating_point() and x.ndim > 0 and x.numel() > 0
         ]
         self._lock = threading.Lock()
-        self._snapshots: dict[tuple[int, ...], tuple[Snapshot, Caller]] = {}
+        self._snapshots: dict[tuple[int, ...], tuple[Snapshot, _core.Session, Caller]] = {}
 
     def as_function(self) -> Callable[..., Any]:
         def run_in_syclone(*operands: Any) -> Any:
@@ -136,16 +136,18 @@ class Runner:
         key, device = tuple(map(id, weights.values())), self._region.device
         with self._lock:
             if key not in self._snapshots:
-                graph = translate(self._region, share_all(weights, settled=True))
+                snapshot = Snapshot(weights)
+                graph = translate(self._region, snapshot.handles())
                 session = _core.Session(graph._handle, self._settings.options_for(device))
                 self._snapshots[key] = (
-                    Snapshot(session, weights),
+                    snapshot,
+                    session,
                     Caller(session, device, self._operation.outputs),
                 )
                 for weight in weights.values():
                     weakref.finalize(weight, _forget, weakref.ref(self), key).atexit = False
-            snapshot, caller = self._snapshots[key]
-            snapshot.update(weights)
+            snapshot, session, caller = self._snapshots[key]
+            snapshot.update(session, weights)
             return caller
 
 

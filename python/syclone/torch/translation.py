@@ -13,12 +13,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from syclone import _core, ops
 from syclone._core import ModelError
 from syclone.graph import Graph
-from syclone.tensor import Tensor
 from syclone.torch.lowerings import Site, lower
 from syclone.torch.lowerings.site import type_name
 from syclone.torch.recording import Recording, example_of, needs_gradient, tensors_in
 from syclone.torch.sizes import Sizes, expression_of, hint_of
-from syclone.tracing.values import Value, call, trace
+from syclone.tracing.values import Value, call, current_builder, trace
 
 #: The input whose number decides all random draws of a run.
 SEED = "seed"
@@ -166,7 +165,7 @@ def result_name(slot: str) -> str:
     return f"new {slot}_grad"
 
 
-def translate(region: Region, weights: Mapping[str, _core.Tensor]) -> Graph:
+def translate(region: Region, weights: Mapping[str, _core.Weight]) -> Graph:
     """Inputs among `weights` become weights. Results lie in their examples' storage order."""
     slots = {name: x for node in region.inputs for name, x in slots_of(node).items()}
     inputs = {name: _declare(x) for name, x in slots.items() if name not in weights}
@@ -174,7 +173,8 @@ def translate(region: Region, weights: Mapping[str, _core.Tensor]) -> Graph:
 
     def compute(**given: Value) -> dict[str, Value]:
         replay = _Replay(
-            region, given | {name: ops.weight(name, Tensor(x)) for name, x in weights.items()}
+            region,
+            given | {name: Value(current_builder().weight(name, x)) for name, x in weights.items()},
         )
         return {
             result_name(name): ops.transpose(value, storage_order(example) or None)

@@ -24,7 +24,8 @@ SycloneStatus guarded(const std::function<void()>& action) noexcept {
     action();
     return SYCLONE_OK;
   } catch (const Error& error) {
-    return failure(static_cast<SycloneStatus>(SYCLONE_ERROR + static_cast<int>(kind_of(error))), error.what());
+    return failure(static_cast<SycloneStatus>(SYCLONE_ERROR + static_cast<int>(kind_of(error))),
+                   error.what());
   } catch (const std::bad_alloc&) {
     return failure(SYCLONE_OUT_OF_MEMORY, "the host is out of memory");
   } catch (const std::exception& error) {
@@ -44,7 +45,8 @@ Data given_feeds(const SycloneFeed* feeds, std::size_t count) {
   Data data;
   for (const auto& [name, value] : given_list(feeds, count, "feeds")) {
     const std::string key = given_text(name, "name");
-    require<InputError>(data.emplace(key, given(value, "value").datum).second, "input '", key, "' is fed twice");
+    require<InputError>(data.emplace(key, given(value, "value").datum).second, "input '", key,
+                        "' is fed twice");
   }
   return data;
 }

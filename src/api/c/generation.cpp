@@ -14,7 +14,8 @@ struct SycloneGeneration {
   std::size_t sequences;
 };
 
-SycloneStatus syclone_generator_create(const SycloneModel* decoder, const char* const* options, SycloneGenerator** generator) {
+SycloneStatus syclone_generator_create(const SycloneModel* decoder, const char* const* options,
+                                       SycloneGenerator** generator) {
   return create(generator, [&] {
     Options list(options);
     const SessionOptions chosen = list.read_session();
@@ -25,8 +26,9 @@ SycloneStatus syclone_generator_create(const SycloneModel* decoder, const char* 
   });
 }
 
-SycloneStatus syclone_generator_start(const SycloneGenerator* generator, const int64_t* tokens, const size_t* lengths,
-                                      size_t count, const SycloneFeed* context, size_t context_count,
+SycloneStatus syclone_generator_start(const SycloneGenerator* generator, const int64_t* tokens,
+                                      const size_t* lengths, size_t count,
+                                      const SycloneFeed* context, size_t context_count,
                                       const char* const* options, SycloneGeneration** generation) {
   return create(generation, [&] {
     GenerateOptions chosen{.context = given_tensors(context, context_count)};
@@ -49,7 +51,8 @@ SycloneStatus syclone_generator_start(const SycloneGenerator* generator, const i
   });
 }
 
-SycloneStatus syclone_generation_next(SycloneGeneration* generation, int64_t* tokens, size_t* running) {
+SycloneStatus syclone_generation_next(SycloneGeneration* generation, int64_t* tokens,
+                                      size_t* running) {
   return guarded([&] {
     const auto places = given_list(tokens, given(generation, "generation").sequences, "tokens");
     std::size_t& count = given(running, "running");

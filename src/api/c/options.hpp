@@ -43,7 +43,8 @@ class Options {
 
   /// Throws `Error` for an option that nothing has read.
   void finish() const {
-    if (!unread_.empty()) fail("unknown option '", unread_.begin()->first, "': expected one of ", known_);
+    if (!unread_.empty())
+      fail("unknown option '", unread_.begin()->first, "': expected one of ", known_);
   }
 
  private:

@@ -34,12 +34,14 @@ Optimizer read_optimizer(Options& list) {
 }
 
 Batch given_batch(const SycloneFeed* feeds, std::size_t count, const SycloneValue* labels) {
-  return {given_tensors(feeds, count), labels == nullptr ? std::nullopt : std::optional(given_tensor(labels, "labels"))};
+  return {given_tensors(feeds, count),
+          labels == nullptr ? std::nullopt : std::optional(given_tensor(labels, "labels"))};
 }
 
 }  // namespace
 
-SycloneStatus syclone_trainer_create(const SycloneModel* model, const char* const* options, SycloneTrainer** trainer) {
+SycloneStatus syclone_trainer_create(const SycloneModel* model, const char* const* options,
+                                     SycloneTrainer** trainer) {
   return create(trainer, [&] {
     Options list(options);
     TrainerOptions chosen{.optimizer = read_optimizer(list), .session = list.read_session()};
@@ -59,18 +61,20 @@ SycloneStatus syclone_trainer_create(const SycloneModel* model, const char* cons
   });
 }
 
-SycloneStatus syclone_trainer_step(SycloneTrainer* trainer, const SycloneFeed* feeds, size_t feed_count,
-                                   const SycloneValue* labels, double* loss) {
+SycloneStatus syclone_trainer_step(SycloneTrainer* trainer, const SycloneFeed* feeds,
+                                   size_t feed_count, const SycloneValue* labels, double* loss) {
   return guarded([&] {
     double& result = given(loss, "loss");
     result = given(trainer, "trainer").trainer.step(given_batch(feeds, feed_count, labels));
   });
 }
 
-SycloneStatus syclone_trainer_evaluate(SycloneTrainer* trainer, const SycloneFeed* feeds, size_t feed_count,
-                                       const SycloneValue* labels, double* loss) {
+SycloneStatus syclone_trainer_evaluate(SycloneTrainer* trainer, const SycloneFeed* feeds,
+                                       size_t feed_count, const SycloneValue* labels,
+                                       double* loss) {
   return guarded([&] {
-    given(loss, "loss") = given(trainer, "trainer").trainer.evaluate(given_batch(feeds, feed_count, labels)).loss;
+    given(loss, "loss") =
+        given(trainer, "trainer").trainer.evaluate(given_batch(feeds, feed_count, labels)).loss;
   });
 }
 
@@ -79,11 +83,13 @@ SycloneStatus syclone_trainer_save(const SycloneTrainer* trainer, const char* pa
 }
 
 SycloneStatus syclone_trainer_save_checkpoint(const SycloneTrainer* trainer, const char* path) {
-  return guarded([&] { given(trainer, "trainer").trainer.save_checkpoint(given_text(path, "path")); });
+  return guarded(
+      [&] { given(trainer, "trainer").trainer.save_checkpoint(given_text(path, "path")); });
 }
 
 SycloneStatus syclone_trainer_load_checkpoint(SycloneTrainer* trainer, const char* path) {
-  return guarded([&] { given(trainer, "trainer").trainer.load_checkpoint(given_text(path, "path")); });
+  return guarded(
+      [&] { given(trainer, "trainer").trainer.load_checkpoint(given_text(path, "path")); });
 }
 
 void syclone_trainer_destroy(SycloneTrainer* trainer) { delete trainer; }

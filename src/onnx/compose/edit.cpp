@@ -106,8 +106,8 @@ std::shared_ptr<const Source> Edit::finish() && {
   Initializers unlisted = initializers;
   erase_from(*notes.mutable_initializer(),
              [&](const auto& tensor) { return unlisted.erase(tensor.name()) == 0; });
-  auto source = std::make_shared<Source>(std::move(model), std::move(store),
-                                         std::move(initializers));
+  auto source =
+      std::make_shared<Source>(std::move(model), std::move(store), std::move(initializers));
   source->notes = notes.SerializeAsString();
   return source;
 }

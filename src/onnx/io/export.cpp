@@ -249,8 +249,7 @@ std::shared_ptr<const Source> export_graph(const ir::Graph& graph) {
   for (auto value = values.begin(); const ir::Port& output : graph.outputs())
     writer.add_output(*value++, output.info);
   drop_unread(proto);
-  return std::make_shared<Source>(std::move(model), Store(),
-                                  std::move(shared.weights));
+  return std::make_shared<Source>(std::move(model), Store(), std::move(shared.weights));
 }
 
 }  // namespace syclone::interchange

@@ -66,8 +66,9 @@ std::shared_ptr<const ir::Program> translate_model(const Source& source,
     const ir::StoredTensor tensor = is_widened ? widen_stored(stored) : stored;
     const bool is_parameter = weights.contains(name) || holds_codes(tensor);
     program->initializers.push_back(
-        {name, is_parameter ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
-                            : std::make_shared<ir::Constant>(source.strings.codes_of(owned(tensor)))});
+        {name, is_parameter
+                   ? ir::OpPtr(std::make_shared<ir::Parameter>(name, tensor))
+                   : std::make_shared<ir::Constant>(source.strings.codes_of(owned(tensor)))});
   }
   for (const auto& node : source.model.graph().node()) translator.add_node(node);
   for (const auto& output : source.model.graph().output())

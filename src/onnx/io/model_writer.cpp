@@ -88,8 +88,7 @@ std::shared_ptr<const Source> ModelWriter::finish(const std::vector<Output>& out
     }
     *graph.add_output() = declare(info);
   }
-  const auto own = std::make_shared<Source>(std::move(model), Store(),
-                                            std::move(initializers));
+  const auto own = std::make_shared<Source>(std::move(model), Store(), std::move(initializers));
   return parts_->calls.empty() ? own : embed(*own, parts_->calls);
 }
 

@@ -28,6 +28,25 @@ DeclaredShape read_extents(const onnx::TensorShapeProto& shape) {
   return extents;
 }
 
+const onnx::NodeProto* find_zip_map(const onnx::GraphProto& graph, std::string name) {
+  for (const onnx::NodeProto& node : graph.node() | std::views::reverse) {
+    if (std::ranges::count(node.output(), name) == 0) continue;
+    if (operator_of(node) == "ai.onnx.ml.ZipMap") return &node;
+    if (operator_of(node) != "Identity" || node.input_size() != 1) break;
+    name = node.input(0);
+  }
+  return nullptr;
+}
+
+Tensor keys_of(const onnx::NodeProto& zip_map) {
+  const auto* texts = find_attribute(zip_map, "classlabels_strings");
+  if (texts != nullptr && texts->strings_size() > 0)
+    return ops::vector_of<std::string>({texts->strings().begin(), texts->strings().end()});
+  const auto* numbers = find_attribute(zip_map, "classlabels_int64s");
+  require(numbers != nullptr, origin_of(zip_map), " has no labels");
+  return ops::vector_of<std::int64_t>({numbers->ints().begin(), numbers->ints().end()});
+}
+
 }  // namespace
 
 void add_output(const onnx::ValueInfoProto& declared, ir::Value value) {
@@ -74,22 +93,23 @@ TensorInfo read_port(const onnx::ValueInfoProto& declared) {
   return info;
 }
 
-Tensor find_keys(const Source& source, const TensorInfo& output) {
-  std::string name = output.name;
-  for (const onnx::NodeProto& node : source.model.graph().node() | std::views::reverse) {
-    if (std::ranges::count(node.output(), name) == 0) continue;
-    if (operator_of(node) == "Identity" && node.input_size() == 1) {
-      name = node.input(0);
-    } else if (operator_of(node) == "ai.onnx.ml.ZipMap") {
-      const auto* texts = find_attribute(node, "classlabels_strings");
-      if (texts != nullptr && texts->strings_size() > 0)
-        return ops::vector_of<std::string>({texts->strings().begin(), texts->strings().end()});
-      const auto* numbers = find_attribute(node, "classlabels_int64s");
-      require(numbers != nullptr, origin_of(node), " has no labels");
-      return ops::vector_of<std::int64_t>({numbers->ints().begin(), numbers->ints().end()});
-    }
+void declare_maps(onnx::GraphProto& graph) {
+  for (onnx::ValueInfoProto& output : *graph.mutable_output()) {
+    const auto* maker = output.has_type() ? nullptr : find_zip_map(graph, output.name());
+    if (maker == nullptr) continue;
+    auto& map =
+        *output.mutable_type()->mutable_sequence_type()->mutable_elem_type()->mutable_map_type();
+    map.set_key_type(keys_of(*maker).dtype() == DType::string ? onnx::TensorProto::STRING
+                                                              : onnx::TensorProto::INT64);
+    map.mutable_value_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
   }
-  fail("it is a sequence of maps, which only a ZipMap node of the main graph can make");
+}
+
+Tensor find_keys(const Source& source, const TensorInfo& output) {
+  const onnx::NodeProto* maker = find_zip_map(source.model.graph(), output.name);
+  require(maker != nullptr,
+          "it is a sequence of maps, which only a ZipMap node of the main graph can make");
+  return keys_of(*maker);
 }
 
 }  // namespace syclone::interchange

@@ -12,6 +12,9 @@ void add_output(const onnx::ValueInfoProto& declared, ir::Value value);
 /// What a model declares of a value. Without a type, it is a float32 tensor of any shape.
 TensorInfo read_port(const onnx::ValueInfoProto& declared);
 
+/// Gives a type to each output that ZipMap makes and that has none. The nodes must be in order.
+void declare_maps(onnx::GraphProto& graph);
+
 struct Source;
 
 /// The keys of an output that is a sequence of maps.

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "onnx/io/nodes.hpp"
+#include "onnx/io/ports.hpp"
 #include "onnx/io/sparse.hpp"
 #include "onnx/translate/schema.hpp"
 
@@ -125,6 +126,7 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
     reasons += (reasons.empty() ? "" : "; ") + reason;
   require(reasons.empty(), reasons);
 
+  if (operators.contains("ai.onnx.ml.ZipMap")) declare_maps(graph);
   initializers.merge(read_initializers(graph, this->store));
   for (const onnx::TensorProto& proto : graph.initializer()) this->store.forget(proto);
 

@@ -13,8 +13,8 @@
 namespace syclone::interchange {
 
 /// External data is mapped from its files. Large tensors of the model's own file are *held*: read
-/// straight into the memory that keeps them, while their messages only refer to them, as to external
-/// data. Copies share all of it.
+/// straight into the memory that keeps them, while their messages only refer to them, as to
+/// external data. Copies share all of it.
 class Store {
  public:
   /// For a model that came as bytes, and so can have no external data.

@@ -29,8 +29,8 @@ class Separation {
 
   Separated finish(const std::shared_ptr<const Source>& unchanged) {
     if (originals_.empty()) return {unchanged};
-    auto source = std::make_shared<Source>(std::move(model_), source_.store,
-                                           std::move(initializers_));
+    auto source =
+        std::make_shared<Source>(std::move(model_), source_.store, std::move(initializers_));
     source->notes = source_.notes + marks_.SerializeAsString();  // Messages merge when joined.
     return {source, originals_};
   }

@@ -12,7 +12,7 @@ namespace syclone::interchange {
 struct Mode {
   std::optional<bool> batch_statistics{};  ///< Overrides the mode of each batch norm.
   bool drops_out = true;                   ///< Else dropout is off, whatever the model says.
-  bool widens_float16 = false;  ///< All such values become float32, as gradients would underflow.
+  bool widens_float16 = false;    ///< All such values become float32, as gradients would underflow.
   bool stores_constants = false;  ///< Large ones become anonymous parameters.
 
   /// Is told of each weight that a batch norm reads as a running statistic, as that is traced, and

@@ -87,10 +87,10 @@ struct Application {
       call.inputs.push_back(
           std::holds_alternative<std::monostate>(operand) ? ir::Value() : ir::tensor_in(operand));
     }
-    const ir::Values values = std::ranges::any_of(operands, is_sparse)
-                                  ? ops::find_sparse_definition(name)(call)
-                              : std::ranges::any_of(call.inputs, is_string) ? define_for_strings(call)
-                                  : define_in_mode(call);
+    const ir::Values values =
+        std::ranges::any_of(operands, is_sparse)      ? ops::find_sparse_definition(name)(call)
+        : std::ranges::any_of(call.inputs, is_string) ? define_for_strings(call)
+                                                      : define_in_mode(call);
     check_heeded(call);
     if (name == "SplitToSequence") return {values};
     std::vector<ir::Traced> results(outputs.size());
@@ -114,9 +114,9 @@ struct Application {
   ir::Values define_for_strings(ir::Call& call) const {
     if (name.starts_with("ai.onnx.ml.") || name.starts_with("Cast")) return define_in_mode(call);
     const bool interpolates = name == "Resize" || name == "Upsample" || name == "GridSample";
-    require(schema != nullptr && !interpolates &&
-                call.get<std::string>("reduction", "none") == "none",
-            "it cannot compute with strings");
+    require(
+        schema != nullptr && !interpolates && call.get<std::string>("reduction", "none") == "none",
+        "it cannot compute with strings");
     const auto type_of = [](const auto& formals, std::size_t index) -> const std::string& {
       return formals[std::min(index, formals.size() - 1)].GetTypeStr();
     };

@@ -99,9 +99,12 @@ Slots Translator::translate(const onnx::NodeProto& node, const Slots& operands,
     for (const std::string& outer : captured_names(node)) captured.push_back(find(outer));
     return translate_control_flow(node, operands, captured, origin, dialect_, block_);
   }
-  if (const onnx::AttributeProto* value = name == "Constant" ? find_attribute(node, "value") : nullptr;
+  if (const onnx::AttributeProto* value =
+          name == "Constant" ? find_attribute(node, "value") : nullptr;
       value != nullptr && is_external(value->t()))
-    return block_.append(translate_constant(read_stored(value->t(), dialect_->source.store), dialect_), {}, 1, origin);
+    return block_.append(
+        translate_constant(read_stored(value->t(), dialect_->source.store), dialect_), {}, 1,
+        origin);
   if (has_definition(name))
     return block_.append(translate_operator(node, schema, dialect_), operands, results, origin);
   return block_.append(translate_call(node, schema, dialect_), operands, results, origin);

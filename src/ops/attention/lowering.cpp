@@ -16,15 +16,6 @@ View make_rows_contiguous(Emitter& emit, const View& view, DType type) {
   return is_ready ? view : make_dense(emit, view, type);
 }
 
-bool has_aligned_rows(const View& view, DType type) {
-  const Layout& layout = view.layout;
-  for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
-    if (layout.shape[axis] > 1 && layout.strides[axis] * size_of(type) % vector_bytes != 0)
-      return false;
-  }
-  return view.dtype == type && view.is_aligned() && layout.strides.back() == 1;
-}
-
 /// Has at least two axes.
 Layout as_matrices(const Layout& layout) {
   Extents shape = layout.shape;
@@ -223,7 +214,7 @@ View lower_attention_gradient(const AttentionGradient& op, Lowering& lowering,
       own.end()[-3] = shape.end()[-3];
       results[index] = emit.allocate(type, own);
     } else {
-      results[index] = part && has_aligned_rows(*part, type)
+      results[index] = part && part->dtype == type && part->has_aligned_rows()
                            ? *part
                            : allocate_by_query(emit, type, own, op.sums_heads);
     }

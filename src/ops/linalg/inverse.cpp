@@ -10,8 +10,9 @@ namespace {
 struct Inverse final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Dims& shape = operands[0].shape;
-    require(is_float(operands[0].dtype) && shape.size() >= 2 && !differ(shape.back(), shape.end()[-2]),
-            "expected square matrices of floats, but got ", operands[0].dtype, shape);
+    require(
+        is_float(operands[0].dtype) && shape.size() >= 2 && !differ(shape.back(), shape.end()[-2]),
+        "expected square matrices of floats, but got ", operands[0].dtype, shape);
     return {operands[0].dtype, shape};
   }
 

@@ -19,7 +19,7 @@ struct PendingForest {
             bind.write(scores).as<T>(),
             bind.read(nodes).as<TreeNode<T>>(),
             bind.read(votes).as<TreeVote<T>>(),
-            bind.read(roots).as<std::int32_t>(),
+            bind.read(roots).as<TreeRoot>(),
             rows(),
             features(),
             targets(),

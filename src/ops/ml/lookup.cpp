@@ -28,12 +28,10 @@ struct LookUp final : ir::Op {
     const View wanted = dense_input(lowering, 0, DType::int64);
     View result = lowering.allocate_result();
     emit.launch([=, entries = emit.shared_constant(table), missing = missing](Binder& bind) {
-      return portable::LookUp{bind.read(wanted).as<std::int64_t>(),
-                              bind.read(entries).as<std::int64_t>(),
-                              bind.write(result).as<std::int64_t>(),
-                              missing,
-                              to_int32(entries.shape()[0]),
-                              static_cast<std::uint32_t>(result.layout.size())};
+      return portable::LookUp{
+          bind.read(wanted).as<std::int64_t>(),  bind.read(entries).as<std::int64_t>(),
+          bind.write(result).as<std::int64_t>(), missing,
+          to_int32(entries.shape()[0]),          static_cast<std::uint32_t>(result.layout.size())};
     });
     return result;
   }
@@ -55,9 +53,11 @@ std::int64_t key_at(const Tensor& keys, std::int64_t index) {
 Value keys_of(Value x) {
   if (x.dtype() == DType::string) return reinterpret(x, DType::int64);
   if (!is_float(x.dtype())) return cast(x, DType::int64);
-  const Value bits = cast(
-      reinterpret(widen(x), x.dtype() == DType::float64 ? DType::int64 : DType::int32), DType::int64);
-  return select(equal(x, x), select(equal(x, like(x, 0)), like(bits, 0), bits), like(bits, nan_key));
+  const Value bits =
+      cast(reinterpret(widen(x), x.dtype() == DType::float64 ? DType::int64 : DType::int32),
+           DType::int64);
+  return select(equal(x, x), select(equal(x, like(x, 0)), like(bits, 0), bits),
+                like(bits, nan_key));
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct Split {
   double bound = 0;
   std::int32_t failed = 0;  ///< For a leaf, its node.
   std::int32_t passed = 0;
+  std::int32_t depth = 0;
 };
 
 /// Writes all kinds of tests as splits. Each split comes after those that it leads to.
@@ -60,17 +61,19 @@ class Splitter {
     return id;
   }
 
-  std::int32_t add(const Split& split) {
+  std::int32_t add(Split split) {
     constexpr std::size_t max_splits = max_elements / 8;
     require(splits.size() < max_splits, "it is past the limit of ", max_splits, " nodes");
+    if (split.column != 0)
+      split.depth = 1 + std::max(splits[split.failed].depth, splits[split.passed].depth);
     splits.push_back(split);
     return to_int32(std::ssize(splits) - 1);
   }
 
   std::int32_t split(const Trees::Node& node) {
     using enum Trees::Test;
-    const auto column = to_int32(
-        1 + 2 * (std::ranges::lower_bound(features_, node.feature) - features_.begin()));
+    const auto column =
+        to_int32(1 + 2 * (std::ranges::lower_bound(features_, node.feature) - features_.begin()));
     const std::int32_t yes = images_[node.if_true];
     const std::int32_t no = images_[node.if_false];
     if (node.test < equal && !std::isnan(node.threshold)) {
@@ -99,8 +102,9 @@ class Splitter {
                       std::int32_t outside) {
     if (members.empty()) return outside;
     const std::size_t middle = members.size() / 2;
-    const std::int32_t above = middle == 0 ? add({column + 1, true, -members[0], outside, inside})
-                                           : search(column, members.subspan(middle), inside, outside);
+    const std::int32_t above = middle == 0
+                                   ? add({column + 1, true, -members[0], outside, inside})
+                                   : search(column, members.subspan(middle), inside, outside);
     return add({column, true, members[middle],
                 search(column, members.first(middle), inside, outside), above});
   }
@@ -125,14 +129,14 @@ struct Arrangement {
       children[id] = to_int32(std::ssize(order));
       order.insert(order.end(), {splits[id].failed, splits[id].passed});
     }
-    for (const std::int32_t top : tops) roots.push_back(root_places[top]);
+    for (const std::int32_t top : tops) roots.push_back({root_places[top], splits[top].depth});
     for (std::int32_t place = 0; const std::int32_t id : order)
       longest_link = std::max(longest_link, children[id] - place++);
   }
 
   std::vector<std::int32_t> order;     ///< The split at each place.
   std::vector<std::int32_t> children;  ///< The place of each split's first child.
-  std::vector<std::int32_t> roots;
+  std::vector<TreeRoot> roots;
   std::int32_t longest_link = 0;
 };
 
@@ -148,8 +152,8 @@ BitsOf<T> threshold_of(const Split& split) {
 /// votes would be mispredicted.
 bool should_drop_zeros(const Trees& trees) {
   const auto leaves = std::ranges::count(trees.nodes, Trees::Test::leaf, &Trees::Node::test);
-  const auto others = std::ssize(trees.weights) -
-                      std::ranges::count(trees.weights, 0.0, &Trees::Weight::value);
+  const auto others =
+      std::ssize(trees.weights) - std::ranges::count(trees.weights, 0.0, &Trees::Weight::value);
   return trees.aggregate == Aggregate::sum &&
          (4 * others <= 5 * leaves || 4 * others <= std::ssize(trees.weights));
 }

@@ -39,7 +39,8 @@ class NgramCounter {
             indexes.size(), " n-grams");
     Shape starts = call.get<Shape>("ngram_counts");
     starts.push_back(std::ssize(pool));
-    require(starts.front() >= 0 && std::ranges::is_sorted(starts), "ngram_counts does not fit the pool");
+    require(starts.front() >= 0 && std::ranges::is_sorted(starts),
+            "ngram_counts does not fit the pool");
     std::size_t index = 0;
     for (std::int64_t length = 1; length < std::ssize(starts); ++length) {
       for (std::int64_t first = starts[length - 1]; first < starts[length]; first += length) {
@@ -101,7 +102,8 @@ class NgramCounter {
       const std::int64_t shortest = std::max<std::int64_t>(shortest_, step > 1 ? 2 : 1);
       for (std::int64_t first = 0; first < size; ++first) {
         std::int64_t node = 0;
-        for (std::int64_t at = first, length = 1; at < size && length <= longest_; at += step, ++length) {
+        for (std::int64_t at = first, length = 1; at < size && length <= longest_;
+             at += step, ++length) {
           const auto child = children_.find({node, tokens[at]});
           if (child == children_.end()) break;
           node = child->second;
@@ -139,14 +141,17 @@ std::uint32_t murmur_hash(std::string_view bytes, std::uint32_t hash) {
 
 ir::HostFunction prepare_murmur_hash(const Call& call) {
   return [type = call.flag("positive", true) ? DType::uint32 : DType::int32,
-          seed = static_cast<std::uint32_t>(call.integer("seed", 0))](std::span<const Tensor> inputs) {
+          seed =
+              static_cast<std::uint32_t>(call.integer("seed", 0))](std::span<const Tensor> inputs) {
     require(inputs.size() == 1, "it takes one input");
     const Tensor& x = inputs[0];
     const Tensor hashes = Tensor::empty(type, x.shape());
     const std::string_view bytes = bytes_of(x);
     const int size = size_of(x.dtype());
-    for (std::int64_t index = 0; std::uint32_t& hash : std::span(hashes.data<std::uint32_t>(), x.size())) {
-      hash = murmur_hash(x.dtype() == DType::string ? x.strings()[index] : bytes.substr(index * size, size), seed);
+    for (std::int64_t index = 0;
+         std::uint32_t& hash : std::span(hashes.data<std::uint32_t>(), x.size())) {
+      hash = murmur_hash(
+          x.dtype() == DType::string ? x.strings()[index] : bytes.substr(index * size, size), seed);
       ++index;
     }
     return std::vector{hashes};

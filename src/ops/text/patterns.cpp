@@ -64,7 +64,8 @@ class Tokenizer {
     if (separators_.empty()) return characters_in(text);
     Pieces pieces{text};
     for (const Regex& separator : separators_) {
-      for (const std::string_view piece : std::exchange(pieces, {})) split(piece, *separator, pieces);
+      for (const std::string_view piece : std::exchange(pieces, {}))
+        split(piece, *separator, pieces);
     }
     return pieces;
   }
@@ -121,7 +122,8 @@ class Tokenizer {
 
 [[maybe_unused]] const bool has_pattern_operators = ir::register_host_operators({
     {"RegexFullMatch", prepare_full_match},
-    {"com.microsoft.Tokenizer", [](const Call& call) -> ir::HostFunction { return Tokenizer(call); }},
+    {"com.microsoft.Tokenizer",
+     [](const Call& call) -> ir::HostFunction { return Tokenizer(call); }},
 });
 
 }  // namespace

@@ -19,8 +19,8 @@ Tensor integer_tensor(const Shape& values, Shape shape) {
 }
 
 std::vector<Tensor> concatenate_strings(std::span<const Tensor> inputs) {
-  const Shape shape =
-      ir::to_shape(ir::broadcast_shapes(ir::to_dims(inputs[0].shape()), ir::to_dims(inputs[1].shape())));
+  const Shape shape = ir::to_shape(
+      ir::broadcast_shapes(ir::to_dims(inputs[0].shape()), ir::to_dims(inputs[1].shape())));
   std::vector<std::string> texts(element_count(shape));
   for (const Tensor& input : inputs) {
     const Indexer position(Layout::dense(input.shape()).broadcast_to(shape));
@@ -89,7 +89,8 @@ ir::HostFunction prepare_string_normalizer(const Call& call) {
 /// Codes tell strings apart, but only the texts have an order.
 bool sorts_strings(const ir::Attributes& attributes, std::span<const DType> inputs) {
   const auto found = attributes.find("sorted");
-  const auto* flag = found == attributes.end() ? nullptr : std::get_if<std::int64_t>(&found->second);
+  const auto* flag =
+      found == attributes.end() ? nullptr : std::get_if<std::int64_t>(&found->second);
   return std::ranges::count(inputs, DType::string) != 0 && (flag == nullptr || *flag != 0);
 }
 
@@ -114,7 +115,8 @@ std::vector<Tensor> find_unique(const Tensor& x, Shape shape, std::int64_t axis)
   const std::int64_t count = shape[axis] = std::ssize(firsts);
   std::vector<std::string> texts(element_count(shape));
   for (std::int64_t index = 0; index < std::ssize(texts); ++index)
-    texts[index] = slices[firsts[index / inner % count]][index / inner / count * inner + index % inner];
+    texts[index] =
+        slices[firsts[index / inner % count]][index / inner / count * inner + index % inner];
   return {Tensor::of_strings(std::move(texts), shape), integer_tensor(firsts, {count}),
           integer_tensor(inverse, {length}), integer_tensor(counts, {count})};
 }

@@ -97,7 +97,8 @@ RunValues BlockRunner::run(RunValues arguments, StringPool& strings) {
     ++argument;
   }
   arguments.clear();
-  for (int index = 0; index < std::ssize(places_); poll_interrupt()) index = step(index, frame, strings);
+  for (int index = 0; index < std::ssize(places_); poll_interrupt())
+    index = step(index, frame, strings);
   return read_slots(frame, block_->outputs);
 }
 
@@ -112,7 +113,8 @@ int BlockRunner::step(int index, RunValues& frame, StringPool& strings) {
   };
 
   std::shared_ptr<Variant> variant;
-  if (instruction.as<ir::Loop>() == nullptr && instruction.as<ir::Container>() == nullptr && !needs_host(instruction, frame)) {
+  if (instruction.as<ir::Loop>() == nullptr && instruction.as<ir::Container>() == nullptr &&
+      !needs_host(instruction, frame)) {
     Bindings bindings;
     std::tie(variant, bindings) = variant_for(place, frame);
     if (variant->region.end() > index) {
@@ -152,7 +154,8 @@ std::pair<std::shared_ptr<BlockRunner::Variant>, Bindings> BlockRunner::variant_
   return {made, made->region.match(frame).value()};
 }
 
-RunValues BlockRunner::run_on_host(Place& place, const Variant* variant, RunValues operands, StringPool& strings) {
+RunValues BlockRunner::run_on_host(Place& place, const Variant* variant, RunValues operands,
+                                   StringPool& strings) {
   const ir::Instruction& instruction = block_->instructions[place.site.first];
   if (const auto* action = instruction.as<ir::Apply>())
     return call_host(action->on_host, operands, strings, placement_);
@@ -162,10 +165,13 @@ RunValues BlockRunner::run_on_host(Place& place, const Variant* variant, RunValu
     return results;
   }
   if (const auto* loop = instruction.as<ir::Loop>()) {
-    const auto run_body = [&](RunValues inputs) { return place.bodies[0]->run(std::move(inputs), strings); };
+    const auto run_body = [&](RunValues inputs) {
+      return place.bodies[0]->run(std::move(inputs), strings);
+    };
     return run_loop(*loop, std::move(operands), run_body, placement_);
   }
-  if (instruction.as<ir::Invoke>() != nullptr) return variant->callee->run(std::move(operands), strings);
+  if (instruction.as<ir::Invoke>() != nullptr)
+    return variant->callee->run(std::move(operands), strings);
 
   const bool holds = read_number(operands.front(), placement_) != 0;
   operands.erase(operands.begin());

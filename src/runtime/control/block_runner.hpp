@@ -38,7 +38,8 @@ class BlockRunner {
   /// Finds or compiles the region for `frame`.
   std::pair<std::shared_ptr<Variant>, Bindings> variant_for(Place& place, const RunValues& frame);
 
-  RunValues run_on_host(Place& place, const Variant* variant, RunValues operands, StringPool& strings);
+  RunValues run_on_host(Place& place, const Variant* variant, RunValues operands,
+                        StringPool& strings);
 
   std::shared_ptr<const ir::Block> block_;
   const Placement& placement_;

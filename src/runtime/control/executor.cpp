@@ -20,8 +20,8 @@ RunValue from_feed(const Datum& feed, std::shared_ptr<const ir::Type> expected) 
 
 /// The program with one version of its weights.
 struct Executor::Loaded {
-  Loaded(std::shared_ptr<const ir::Program> given, const Tensors& replaced,
-         const Placement& placement)
+  Loaded(std::shared_ptr<const ir::Program> given,
+         const std::map<std::string, ir::StoredTensor>& replaced, const Placement& placement)
       : program(std::move(given)), main({program, &program->main}, placement) {
     for (const std::optional<ir::Dims>& shape : program->input_shapes)
       input_types.push_back(shape ? std::make_shared<const ir::Type>(ir::Type{.shape = *shape})
@@ -30,10 +30,8 @@ struct Executor::Loaded {
     for (const auto& [name, leaf] : program->initializers) {
       const auto value = replaced.find(name);
       leaves->set_origin(concat("initializer '", name, "'"));
-      const ir::Value node =
-          leaves->add(value == replaced.end()
-                          ? leaf
-                          : std::make_shared<ir::Parameter>(name, ir::StoredTensor(value->second)));
+      const ir::Value node = leaves->add(
+          value == replaced.end() ? leaf : std::make_shared<ir::Parameter>(name, value->second));
       initializers.push_back(std::make_shared<const Fixed>(leaves, node.id()));
     }
   }
@@ -88,7 +86,7 @@ std::vector<Datum> Executor::run(std::span<const Datum> inputs, const Data& fed,
   return results;
 }
 
-void Executor::set_weight(const std::string& name, const Tensor& value) {
+void Executor::set_weight(const std::string& name, const ir::StoredTensor& value) {
   const std::scoped_lock lock(mutex_);
   replaced_.insert_or_assign(name, value);
   loaded_.reset();

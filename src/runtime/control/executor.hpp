@@ -32,7 +32,7 @@ class Executor {
                          const std::vector<bool>& on_device, StringPool& strings);
 
   /// Drops all that was compiled.
-  void set_weight(const std::string& name, const Tensor& value);
+  void set_weight(const std::string& name, const ir::StoredTensor& value);
 
  private:
   struct Loaded;
@@ -42,7 +42,7 @@ class Executor {
   Provider provider_;
   Placement placement_;
   Mutex mutex_;
-  Tensors replaced_;
+  std::map<std::string, ir::StoredTensor> replaced_;
   std::shared_ptr<Loaded> loaded_;
 };
 

@@ -154,7 +154,7 @@ std::shared_ptr<const Plan> Engine::prepare(const std::vector<Shape>& shapes) {
   return first;
 }
 
-void Engine::set_weight(const std::string& name, const Tensor& value) {
+void Engine::set_weight(const std::string& name, const ir::StoredTensor& value) {
   const std::scoped_lock planning(planning_);
   planner_.set_weight(name, value);
   const std::scoped_lock lock(mutex_);

@@ -47,7 +47,7 @@ class Engine {
   /// A new tensor on the device.
   [[nodiscard]] Tensor allocate(const Plan::Output& output) const;
 
-  void set_weight(const std::string& name, const Tensor& value);
+  void set_weight(const std::string& name, const ir::StoredTensor& value);
 
  private:
   struct CachedPlan {

@@ -64,7 +64,9 @@ std::optional<Tensor> Instance::given_for(const Request& request, std::size_t in
   const auto found = request.options.out.find(name);
   const bool is_listed = found != request.options.out.end();
   const bool is_kept = index >= request.outputs.size() - request.links.size();
-  if (!is_listed && (!request.options.place || is_kept || dtype == DType::string || outputs_[request.outputs[index]].key_dtype)) return std::nullopt;
+  if (!is_listed && (!request.options.place || is_kept || dtype == DType::string ||
+                     outputs_[request.outputs[index]].key_dtype))
+    return std::nullopt;
   Tensor given = is_listed ? found->second : request.options.place(index, dtype, shape);
   if (!is_listed) check_out({{name, given}}, id_);
   require(given.dtype() == dtype && given.shape() == shape, "out '", name, "' is ", given.dtype(),
@@ -181,7 +183,8 @@ std::vector<Datum> Instance::run(const Request& request) {
     if (const auto cache = std::exchange(link.cache, std::nullopt))
       feeds[inputs_[link.input].name] = cache->value();
   }
-  return run_whole({feeds, request.outputs, request.on_device, request.options, request.strings, request.links});
+  return run_whole(
+      {feeds, request.outputs, request.on_device, request.options, request.strings, request.links});
 }
 
 std::vector<Datum> Instance::run_whole(const Request& request) {
@@ -218,11 +221,10 @@ std::shared_ptr<const Plan> Instance::prepare(const std::vector<Shape>& shapes) 
   return engine_ ? engine_->prepare(shapes) : nullptr;
 }
 
-void Instance::set_weight(const std::string& name, const Tensor& value) {
-  const Tensor copy = copy_to(value, DeviceId{});
-  if (engine_) engine_->set_weight(name, copy);
-  executor_.set_weight(name, copy);
-  steppers_.set_weight(name, copy);
+void Instance::set_weight(const std::string& name, const ir::StoredTensor& value) {
+  if (engine_) engine_->set_weight(name, value);
+  executor_.set_weight(name, value);
+  steppers_.set_weight(name, value);
 }
 
 }  // namespace syclone::runtime

@@ -52,8 +52,8 @@ class Instance {
   std::shared_ptr<const Plan> plan_for(const std::vector<Shape>& shapes);
   std::shared_ptr<const Plan> prepare(const std::vector<Shape>& shapes);
 
-  /// Takes a copy of `value`, which has the weight's type and shape.
-  void set_weight(const std::string& name, const Tensor& value);
+  /// `value` has the weight's type and shape.
+  void set_weight(const std::string& name, const ir::StoredTensor& value);
 
  private:
   /// The caller's own tensor for an output, checked against it.

@@ -256,7 +256,9 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
   } else if (const auto* transpose = node.as<ops::Transpose>();
              transpose != nullptr && node.type.dtype == DType::float32 &&
              graph_.graph[node.inputs.front()].as<ir::Leaf>() != nullptr) {
-    facts.dense_axis = inverse_permutation(transpose->permutation).back();
+    // A weight that nothing else reads is better kept in just the form that its reader wants.
+    if (!facts.is_fixed || !storage_.has_one_reader(node.inputs.front()))
+      facts.dense_axis = inverse_permutation(transpose->permutation).back();
   }
   return facts;
 }

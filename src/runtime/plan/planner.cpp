@@ -16,6 +16,9 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
     : device_(device),
       queue_(device.make_queue(settings.threads)),
       target_(device.target(settings.threads)),
+      setup_(concat(device.info().id, ", ", settings.threads, ", ",
+                    static_cast<int>(settings.precision), ", ",
+                    reinterpret_cast<std::uintptr_t>(target_.kernel_set))),
       methods_(settings.methods),
       graph_(passes::optimize(model, target_, settings.precision, evaluate_constant)),
       uses_(graph_.use_counts()),
@@ -67,8 +70,34 @@ ir::Type Planner::infer(ir::NodeId id, const ir::SymbolValues& symbols,
 }
 
 const ir::Parameter* Planner::find_sole_source(ir::NodeId id) const {
-  while (uses_[id] == 1 && (graph_[id].as<ops::ViewOp>() != nullptr || widens_halves(graph_, id))) id = graph_[id].inputs.front();
+  while (uses_[id] == 1 && (graph_[id].as<ops::ViewOp>() != nullptr || widens_halves(graph_, id)))
+    id = graph_[id].inputs.front();
   return uses_[id] == 1 ? graph_[id].as<ir::Parameter>() : nullptr;
+}
+
+Resident Planner::derive_once(ir::NodeId id, const std::string& key, const Recipe& recipe,
+                              const Undo& undo, const ConcreteGraph& concrete) {
+  ir::NodeId source = id;
+  while (graph_[source].as<ops::ViewOp>() != nullptr) source = graph_[source].inputs.front();
+  const auto* parameter = graph_[source].as<ir::Parameter>();
+  if (parameter == nullptr) return derive(id, recipe, undo, concrete);
+
+  // The view's layout needs no elements, which may have to be restored.
+  PlanBuilder dry(device_, *queue_, target_);
+  Lowerer lowerer(concrete, storage_, dry);
+  const ir::StoredTensor& stored = weights_.value(parameter->name);
+  lowerer.provide(source, dry.allocate(stored.dtype(), stored.shape()));
+  const Layout layout = lowerer.lower({&id, 1}).front().layout;
+  if (!dry.is_empty()) return derive(id, recipe, undo, concrete);
+
+  const std::string name =
+      concat(setup_, ", ", key, ", ", layout.shape, layout.strides, layout.offset);
+  auto form = std::static_pointer_cast<Resident>(stored.find_form(name));
+  if (!form) {
+    form = std::make_shared<Resident>(derive(id, recipe, undo, concrete));
+    stored.note_form(name, form);
+  }
+  return {{form, form->memory.get()}, form->dtype, form->layout};
 }
 
 Resident Planner::derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
@@ -118,7 +147,8 @@ Resident Planner::upload(ir::NodeId parameter, const ConcreteGraph& concrete) {
 Plan Planner::lower(const Segment& segment, const PlanKey& key, const ConcreteGraph& concrete) {
   const auto weight = [&](ir::NodeId id, const std::string& name, const Recipe& recipe,
                           const Undo& undo) {
-    return weights_.derived(id, name, [&] { return derive(id, recipe, undo, concrete); });
+    return weights_.derived(id, name,
+                            [&] { return derive_once(id, name, recipe, undo, concrete); });
   };
   PlanBuilder builder(device_, *queue_, target_, methods_.get());
   Lowerer lowerer(concrete, storage_, builder, weight, &weights_);

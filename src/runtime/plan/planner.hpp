@@ -50,7 +50,7 @@ class Planner {
 
   void check_files() const { weights_.check_files(); }
 
-  void set_weight(const std::string& name, const Tensor& value) {
+  void set_weight(const std::string& name, const ir::StoredTensor& value) {
     weights_.replace(graph_, name, value);
     uploads_.clear();
   }
@@ -62,6 +62,9 @@ class Planner {
 
   /// The parameter that a node is a view of, if nothing else reads either. Else null.
   [[nodiscard]] const ir::Parameter* find_sole_source(ir::NodeId id) const;
+  /// What `derive` gives. If the node only views a parameter, all planners that hold that share it.
+  Resident derive_once(ir::NodeId id, const std::string& key, const Recipe& recipe,
+                       const Undo& undo, const ConcreteGraph& concrete);
   Resident derive(ir::NodeId id, const Recipe& recipe, const Undo& undo,
                   const ConcreteGraph& concrete);
 
@@ -72,6 +75,7 @@ class Planner {
   Device& device_;
   std::unique_ptr<Queue> queue_;
   Target target_;
+  std::string setup_;  ///< All beside its key that a recipe may depend on.
   std::shared_ptr<const Methods> methods_;
   ir::Graph graph_;
   std::vector<int> uses_;

@@ -22,8 +22,9 @@ const ir::StoredTensor& Weights::value(const std::string& name) const {
   return found->second;
 }
 
-void Weights::replace(const ir::Graph& graph, const std::string& name, const Tensor& value) {
-  values_.insert_or_assign(name, ir::StoredTensor(value));
+void Weights::replace(const ir::Graph& graph, const std::string& name,
+                      const ir::StoredTensor& value) {
+  values_.insert_or_assign(name, value);
 
   std::vector<bool> stale(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id) {

@@ -24,7 +24,7 @@ class Weights {
 
   /// Starts a new version of a parameter, and drops what `graph` derived from the old one.
   /// Plans that exist keep their own references to that.
-  void replace(const ir::Graph& graph, const std::string& name, const Tensor& value);
+  void replace(const ir::Graph& graph, const std::string& name, const ir::StoredTensor& value);
 
   /// What `compute` gave for this node and key, in the current versions.
   const Resident& derived(ir::NodeId id, const std::string& key,

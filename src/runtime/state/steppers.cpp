@@ -112,7 +112,7 @@ Steppers::Found Steppers::find(const std::vector<passes::Feedback>& links,
   return {variant.plain, variant.stand_ins};
 }
 
-void Steppers::set_weight(const std::string& name, const Tensor& value) {
+void Steppers::set_weight(const std::string& name, const ir::StoredTensor& value) {
   const std::scoped_lock lock(mutex_);
   replaced_.insert_or_assign(name, value);
   for (const Variant& variant : variants_) {

@@ -21,7 +21,7 @@ class Steppers {
   };
 
   Found find(const std::vector<passes::Feedback>& links, const StepInputs& inputs);
-  void set_weight(const std::string& name, const Tensor& value);
+  void set_weight(const std::string& name, const ir::StoredTensor& value);
 
  private:
   /// The model for one set of links and branches.
@@ -43,7 +43,7 @@ class Steppers {
   Device& device_;
   Settings settings_;
   Mutex mutex_;
-  Tensors replaced_;
+  std::map<std::string, ir::StoredTensor> replaced_;
   std::list<Variant> variants_;  ///< The newest first.
 };
 

@@ -178,17 +178,18 @@ void run_spread(const Spread& kernel, std::int64_t task) {
   }
 }
 
-/// Adds the products of a run of pixels to the sums of up to three taps, from `first` on.
+constexpr int summed_taps = 3;
+
+/// Adds the products of a run of pixels to the sums of up to `summed_taps`, from `first` on.
 HWY_INLINE void sum_taps(const StencilProblem& p, const Taps& taps, int first, const float* seeds,
                          std::int64_t run, float* sums) {
-  constexpr int together = 3;
   const std::int64_t channels = p.channels.value();
   const std::int64_t step = p.window.x.stride * channels;
-  std::array<const float*, together> values;
-  for (int tap = 0; tap < together; ++tap)
+  std::array<const float*, summed_taps> values;
+  for (int tap = 0; tap < summed_taps; ++tap)
     values[tap] = p.input.as<float>() + taps.input[std::min(first + tap, taps.count - 1)];
   for_each_vector(channels, [&](std::int64_t channel, std::int64_t count) SYCLONE_INLINE_LAMBDA {
-    Registers<together, 1> totals;
+    Registers<summed_taps, 1> totals;
     totals.fill(0);
     for (std::int64_t pixel = 0; pixel < run; ++pixel) {
       const Vec seed = load(seeds + pixel * channels + channel, count);
@@ -212,7 +213,7 @@ void run_sum_taps(const SumTaps& kernel, std::int64_t task) {
   const std::int64_t first = task * SumTaps::part_pixels;
   for_each_run(p, first, std::min<std::int64_t>(first + SumTaps::part_pixels, p.pixels),
                [&](const Taps& taps, std::int64_t pixel, std::int64_t run) SYCLONE_INLINE_LAMBDA {
-                 for (int tap = 0; tap < taps.count; tap += 3)
+                 for (int tap = 0; tap < taps.count; tap += summed_taps)
                    sum_taps(p, taps, tap, kernel.seed + pixel * p.channels.value(), run, sums);
                });
 }

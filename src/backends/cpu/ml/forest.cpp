@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/ml/forest.cpp"
@@ -15,24 +16,52 @@ namespace syclone::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int walks = WalkForest<float>::walks;
+constexpr std::make_integer_sequence<int, walks> all_walks;
 
 template <class T>
 using Places = std::array<const TreeNode<T>*, walks>;
 
-/// Takes all walks to their leaves. `keys` is [column][walk], or has one row that they share.
-template <bool SharesRow, class T>
-HWY_INLINE void descend(const ForestProblem<T>& p, const BitsOf<T>* keys, Places<T>& places) {
+/// Moves a walk to the next node, and adds the bits of its link to `links`. `keys` is
+/// [column][walk].
+template <int Walk, class T>
+HWY_INLINE void step(const TreeNode<T>*& place, const BitsOf<T>* keys, BitsOf<T> mask, int shift,
+                     BitsOf<T>& links) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // With eight walks, GCC runs out of registers unless a step takes just two.
+  if constexpr (std::is_same_v<T, float>) {
+    static_assert(walks * sizeof(T) == 4 * 8 && sizeof(*place) == 8);
+    std::uint64_t link = 0;
+    std::uint64_t key = 0;
+    asm("mov 4(%[place]), %k[link]\n"
+        "lea (,%[link],4), %k[key]\n"
+        "and %[mask], %k[key]\n"
+        "mov %c[offset](%[keys],%[key],8), %k[key]\n"
+        "or %k[link], %[links]\n"
+        "shrx %[shift], %k[link], %k[link]\n"
+        "cmp %k[key], (%[place])\n"
+        "adc $0, %k[link]\n"
+        "lea (%[place],%[link],8), %[place]"
+        : [place] "+r"(place), [links] "+r"(links), [link] "=&r"(link), [key] "=&r"(key)
+        :
+        [keys] "r"(keys), [mask] "rm"(4 * mask), [shift] "r"(shift), [offset] "i"(Walk * sizeof(T))
+        : "cc");
+    return;
+  }
+#endif
+  const auto [threshold, link] = *place;
+  place += (link >> shift) + (threshold < keys[(link & mask) * walks + Walk]);
+  links |= link;
+}
+
+/// Takes all walks to their leaves, which lie at most `depth` steps away.
+template <bool SharesRow, class T, int... Walk>
+HWY_INLINE void descend(const ForestProblem<T>& p, const BitsOf<T>* keys, Places<T>& places,
+                        std::int32_t depth, std::integer_sequence<int, Walk...> /*all*/) {
   const BitsOf<T> mask = p.column_mask();
   const int shift = p.column_bits;
-  for (BitsOf<T> links = 1; links != 0;) {
+  for (BitsOf<T> links = 1; links != 0 && depth > 0; --depth) {
     links = 0;
-    HWY_UNROLL(8)
-    for (int walk = 0; walk < walks; ++walk) {
-      const auto [threshold, link] = *places[walk];
-      const BitsOf<T> key = keys[std::size_t{link & mask} * walks + (SharesRow ? 0 : walk)];
-      places[walk] += static_cast<BitsOf<T>>((link >> shift) + (threshold < key));
-      links |= link;
-    }
+    (step<SharesRow ? 0 : Walk>(places[Walk], keys, mask, shift, links), ...);
   }
 }
 
@@ -52,8 +81,8 @@ HWY_NOINLINE void walk_rows(const ForestProblem<T>& p, const BitsOf<T>* keys, st
     for (std::int64_t group = 0; group < groups; ++group) {
       Places<T> places;
       HWY_UNROLL(8)
-      for (auto& place : places) place = p.nodes + p.roots[tree];
-      descend<false>(p, keys + group * group_keys, places);
+      for (auto& place : places) place = p.nodes + p.roots[tree].place;
+      descend<false>(p, keys + group * group_keys, places, p.roots[tree].depth, all_walks);
       HWY_UNROLL(8)
       for (int walk = 0; walk < walks; ++walk)
         add_votes(p.votes + places[walk]->threshold, sums + (group * walks + walk) * p.targets);
@@ -66,10 +95,14 @@ template <class T>
 HWY_NOINLINE void walk_trees(const ForestProblem<T>& p, const BitsOf<T>* keys, double* sums) {
   for (std::int32_t first = 0; first < p.trees; first += walks) {
     Places<T> places;
+    std::int32_t depth = 0;
     HWY_UNROLL(8)
-    for (int walk = 0; walk < walks; ++walk)
-      places[walk] = p.nodes + p.roots[std::min(first + walk, p.trees - 1)];
-    descend<true>(p, keys, places);
+    for (int walk = 0; walk < walks; ++walk) {
+      const TreeRoot root = p.roots[std::min(first + walk, p.trees - 1)];
+      places[walk] = p.nodes + root.place;
+      depth = std::max(depth, root.depth);
+    }
+    descend<true>(p, keys, places, depth, all_walks);
     HWY_UNROLL(8)
     for (int walk = 0; walk < walks; ++walk) {
       if (first + walk < p.trees) add_votes(p.votes + places[walk]->threshold, sums);
@@ -99,6 +132,7 @@ void run_forest(const WalkForest<T>& kernel, std::int64_t task) {
       to[(2 + 2 * feature) * walks] = 0 - key;
     }
   }
+  asm volatile("" ::: "memory");  // The steps read the keys without saying so.
   if (rows >= walks) walk_rows(p, keys, rows / walks, sums);
   for (std::int64_t row = rows - rows % walks; row < rows; ++row)
     walk_trees(p, keys_of(row), sums + row * p.targets);

@@ -50,17 +50,12 @@ View stage(Emitter& emit, const View& view, DType dtype) {
   return staged;
 }
 
-bool has_aligned_rows(const View& view) {
-  const Layout& layout = view.layout;
-  const std::int64_t width = vector_bytes / size_of(view.dtype);
-  for (std::int64_t axis = 0; axis + 1 < layout.rank(); ++axis) {
-    if (layout.shape[axis] != 1 && layout.strides[axis] % width != 0) return false;
-  }
-  return layout.strides.back() == 1 && view.is_aligned() && layout.shape.back() % width == 0;
+bool has_rows_of_vectors(const View& view) {
+  return view.has_aligned_rows() && view.shape().back() * size_of(view.dtype) % vector_bytes == 0;
 }
 
 View align_rows(Emitter& emit, const View& view, DType type) {
-  return view.dtype == type && has_aligned_rows(view) ? view : stage(emit, view, type);
+  return view.dtype == type && has_rows_of_vectors(view) ? view : stage(emit, view, type);
 }
 
 std::optional<View> unfold_lines(Emitter& emit, const View& image, Window& window, DType type) {

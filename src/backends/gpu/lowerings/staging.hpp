@@ -18,7 +18,7 @@ View stage(Emitter& emit, const View& view, DType dtype);
 View align_rows(Emitter& emit, const View& view, DType type);
 
 /// Whether its rows are contiguous, and are whole aligned vectors.
-bool has_aligned_rows(const View& view);
+bool has_rows_of_vectors(const View& view);
 
 /// Copies the rows of each window side by side (a partial im2col), and makes `window` one of a
 /// single tap, which reads on from its pixel over the next ones. Does nothing if the copy would be

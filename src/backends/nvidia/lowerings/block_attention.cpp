@@ -54,7 +54,7 @@ class Outline {
   void add(Problem::Matrix matrix, const View& view, const std::optional<Stack>& stack) {
     views_.at(matrix) = view;
     stacks_.at(matrix) = stack.value_or(Stack{});
-    fits_ = fits_ && stack && view.dtype == views_[q].dtype && gpu::has_aligned_rows(view);
+    fits_ = fits_ && stack && view.dtype == views_[q].dtype && gpu::has_rows_of_vectors(view);
   }
 
   Problem bound(Binder& bind, Sweep kind, const std::optional<View>& summaries,

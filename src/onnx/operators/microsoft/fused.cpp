@@ -97,7 +97,8 @@ Value define_gemm_fast_gelu(const Call& call) {
 [[maybe_unused]] const bool has_fused_operators = ir::register_operators({
     {"com.microsoft.BiasGelu", [](const Call& call) { return invoke("Gelu", {call[0] + call[1]}); },
      MaxInputs{2}},
-    {"com.microsoft.BiasAdd", [](const Call& call) { return call[0] + call[1] + call[2]; }, MaxInputs{3}},
+    {"com.microsoft.BiasAdd", [](const Call& call) { return call[0] + call[1] + call[2]; },
+     MaxInputs{3}},
     {"com.microsoft.BiasSoftmax", define_bias_softmax, MaxInputs{2}},
     {"com.microsoft.BiasSplitGelu", define_bias_split_gelu, MaxInputs{2}},
     {"com.microsoft.EmbedLayerNormalization", define_embed_layer_norm, MaxInputs{9}},

@@ -26,10 +26,10 @@ Value define_qlinear_conv(const Call& call) {
 
 Value normalize_groups(const Call& call, Value x) {
   const bool is_last = call.flag("channels_last", true);
-  Value y = invoke("GroupNormalization",
-                   {is_last ? channels_first(x) : x, cast(call[1], x.dtype()), cast(call[2], x.dtype())},
-                   {{"num_groups", call.get<std::int64_t>("groups")},
-                    {"epsilon", call.get("epsilon", 1e-5F)}});
+  Value y = invoke(
+      "GroupNormalization",
+      {is_last ? channels_first(x) : x, cast(call[1], x.dtype()), cast(call[2], x.dtype())},
+      {{"num_groups", call.get<std::int64_t>("groups")}, {"epsilon", call.get("epsilon", 1e-5F)}});
   const auto activation = call.get<std::int64_t>("activation");
   require(activation == 0 || activation == 1, "activation is ", activation, ": expected 0 or 1");
   if (activation == 1) y = y * apply(Fn::sigmoid, {y});
@@ -38,7 +38,8 @@ Value normalize_groups(const Call& call, Value x) {
 
 Values define_skip_group_norm(const Call& call) {
   require(call.flag("channels_last", true), "only channels_last is supported");
-  Value total = input_of_rank(call, 0, 4) + (call[3].rank() == 2 ? unsqueeze(call[3], {1, 2}) : call[3]);
+  Value total =
+      input_of_rank(call, 0, 4) + (call[3].rank() == 2 ? unsqueeze(call[3], {1, 2}) : call[3]);
   if (call[4]) total = total + call[4];
   return {normalize_groups(call, total), total};
 }
@@ -55,8 +56,10 @@ Value define_conv_transpose_with_dynamic_pads(const Call& call) {
 }
 
 [[maybe_unused]] const bool has_image_operators = ir::register_operators({
-    {"com.microsoft.ConvTransposeWithDynamicPads", define_conv_transpose_with_dynamic_pads, MaxInputs{4}},
-    {"com.microsoft.GroupNorm", [](const Call& call) { return normalize_groups(call, call[0]); }, MaxInputs{3}},
+    {"com.microsoft.ConvTransposeWithDynamicPads", define_conv_transpose_with_dynamic_pads,
+     MaxInputs{4}},
+    {"com.microsoft.GroupNorm", [](const Call& call) { return normalize_groups(call, call[0]); },
+     MaxInputs{3}},
     {"com.microsoft.NhwcConv", define_nhwc_conv, MaxInputs{3}},
     {"com.microsoft.NhwcMaxPool", define_nhwc_max_pool, MaxInputs{1}},
     {"com.microsoft.QLinearConv", define_qlinear_conv, MaxInputs{9}},

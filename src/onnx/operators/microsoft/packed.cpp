@@ -19,7 +19,8 @@ Values define_remove_padding(const Call& call) {
 
 /// Where the rows of `packed` lie among those of the padded batch.
 Value token_places(Value packed, Value offsets) {
-  require(offsets.rank() == 2, "token_offset has the shape ", offsets.shape(), ": expected a matrix");
+  require(offsets.rank() == 2, "token_offset has the shape ", offsets.shape(),
+          ": expected a matrix");
   const Value places = narrow(flatten(cast(offsets, DType::int64)), 0, 0, extent(packed, 0));
   return reshape_to(places, {extent(packed, 0)});
 }
@@ -28,7 +29,8 @@ Value restore_padding(Value packed, Value offsets) {
   if (!packed) return {};
   const Value zeros = filled(packed.graph(), 0, packed.dtype(),
                              {extent(flatten(offsets), 0), shape_of(packed, 1, packed.rank())});
-  return split_axis(add_slices(zeros, token_places(packed, offsets), packed, 0), 0, {shape_of(offsets)});
+  return split_axis(add_slices(zeros, token_places(packed, offsets), packed, 0), 0,
+                    {shape_of(offsets)});
 }
 
 Value lengths_from(Value totals) {
@@ -37,7 +39,8 @@ Value lengths_from(Value totals) {
 }
 
 Value define_packed_attention(const Call& call) {
-  const Values inputs{restore_padding(call[0], call[3]), call[1], call[2], lengths_from(call[4]), {}, call[5]};
+  const Values inputs{
+      restore_padding(call[0], call[3]), call[1], call[2], lengths_from(call[4]), {}, call[5]};
   const Value y = delegate(call, "com.microsoft.Attention", inputs).front();
   return gather(merge(y, 0, 2), token_places(call[0], call[3]), 0);
 }
@@ -54,7 +57,8 @@ Value define_packed_multi_head_attention(const Call& call) {
     {"com.microsoft.PackedMultiHeadAttention", define_packed_multi_head_attention, MaxInputs{7}},
     {"com.microsoft.RemovePadding", define_remove_padding, MaxInputs{2}},
     {"com.microsoft.RestorePadding",
-     [](const Call& call) { return restore_padding(input_of_rank(call, 0, 2), call[1]); }, MaxInputs{2}},
+     [](const Call& call) { return restore_padding(input_of_rank(call, 0, 2), call[1]); },
+     MaxInputs{2}},
 });
 
 }  // namespace

@@ -72,8 +72,12 @@ Values define_qattention(const Call& call) {
   const Value projected = invoke("com.microsoft.MatMulIntegerToFloat",
                                  {call[0], call[1], call[3], call[4], call[6], call[7], call[2]});
   const Value size = extent(projected, -1) / 3;
-  const auto part = [&](int index) { return narrow(projected, -1, size * index, size * (index + 1)); };
-  const auto past = [&](int index) { return call[8] ? pick(input_of_rank(call, 8, 5), 0, index) : Value(); };
+  const auto part = [&](int index) {
+    return narrow(projected, -1, size * index, size * (index + 1));
+  };
+  const auto past = [&](int index) {
+    return call[8] ? pick(input_of_rank(call, 8, 5), 0, index) : Value();
+  };
   const Values results = delegate(call, "com.microsoft.MultiHeadAttention",
                                   {part(0), part(1), part(2), {}, call[5], {}, past(0), past(1)});
   return {results[0], stack({results[1], results[2]}, 0)};
@@ -83,11 +87,14 @@ Values define_qattention(const Call& call) {
 Values define_dynamic_quantize_lstm(const Call& call) {
   const auto weights = [&](std::size_t index, std::size_t scale) {
     const Value codes = as_float(swap_last(input_of_rank(call, index, 3)));
-    const auto spread = [](Value x) { return unsqueeze(as_float(x), x.rank() == 1 ? Axes{1, 2} : Axes{2}); };
+    const auto spread = [](Value x) {
+      return unsqueeze(as_float(x), x.rank() == 1 ? Axes{1, 2} : Axes{2});
+    };
     return (codes - spread(call[scale + 1])) * spread(call[scale]);
   };
-  return delegate(call, "LSTM",
-                  {call[0], weights(1, 8), weights(2, 10), call[3], call[4], call[5], call[6], call[7]});
+  return delegate(
+      call, "LSTM",
+      {call[0], weights(1, 8), weights(2, 10), call[3], call[4], call[5], call[6], call[7]});
 }
 
 [[maybe_unused]] const bool has_qlinear_operators = ir::register_operators({

@@ -51,19 +51,23 @@ Value define_qordered_attention(const Call& call) {
   expect_orders(call, {"order_weight"}, by_columns);
   call.ignore("qkv_hidden_sizes");
   require(!call.flag("unidirectional"), "the attribute 'unidirectional' is not supported");
-  const auto rounded = [](Value x, Value scale) { return dequantize_whole(to_int8(x, scale), scale); };
+  const auto rounded = [](Value x, Value scale) {
+    return dequantize_whole(to_int8(x, scale), scale);
+  };
   const auto part = [&](std::size_t index) {
-    const Value y = multiply_ordered(call[0], call[1], call[5 + index], call[8 + index], call[11 + index]);
+    const Value y =
+        multiply_ordered(call[0], call[1], call[5 + index], call[8 + index], call[11 + index]);
     return split_heads(rounded(y, call[2 + index]), head_count(call, "num_heads"));
   };
   const Value query = part(0);
   const auto size = static_cast<double>(query.shape().back().value());
   Value scores = rounded(matmul(query, swap_last(part(1))), call[14]) / std::sqrt(size);
   if (const Value mask = call[17]) {
-    require(mask.rank() == 1 || mask.rank() == 2, "a mask of the shape ", mask.shape(), " is not supported");
-    const Value is_kept = mask.rank() == 2
-                              ? less(like(mask, 0), unsqueeze(mask, {1, 2}))
-                              : less(iota(extent(scores, 3)), along(cast(mask, DType::int64), 0, 4));
+    require(mask.rank() == 1 || mask.rank() == 2, "a mask of the shape ", mask.shape(),
+            " is not supported");
+    const Value is_kept =
+        mask.rank() == 2 ? less(like(mask, 0), unsqueeze(mask, {1, 2}))
+                         : less(iota(extent(scores, 3)), along(cast(mask, DType::int64), 0, 4));
     scores = select(is_kept, scores, scores - 10000);
   }
   const Value weights = rounded(invoke("Softmax", {scores}), call[15]);

@@ -82,13 +82,16 @@ Value define_gather_block_quantized(const Call& call) {
 /// What the codes of bitsandbytes stand for: its FP4, and then the NF4 of Dettmers et al. (2023).
 Tensor bnb4_levels(std::int64_t type) {
   constexpr std::array fp4{0.0F, 1 / 192.0F, 2 / 3.0F, 1.0F, 1 / 3.0F, 0.5F, 1 / 6.0F, 0.25F};
-  constexpr std::array nf4{-1.0F,       -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F,
-                           -0.09105004F, 0.0F,       0.0795803F,   0.1609302F,  0.2461123F,   0.33791524F,
-                           0.44070983F, 0.562617F,   0.72295684F,  1.0F};
+  constexpr std::array nf4{-1.0F,        -0.6961928F,  -0.52507305F, -0.3949175F,
+                           -0.28444138F, -0.18477343F, -0.09105004F, 0.0F,
+                           0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+                           0.44070983F,  0.562617F,    0.72295684F,  1.0F};
   require(type == 0 || type == 1, "quant_type is ", type, ": expected 0 or 1");
   Tensor levels = Tensor::empty(DType::float32, {std::ssize(nf4)});
   for (std::size_t code = 0; code < nf4.size(); ++code)
-    levels.data<float>()[code] = type == 1 ? nf4.at(code) : code < 8 ? fp4.at(code) : -fp4.at(code - 8);
+    levels.data<float>()[code] = type == 1  ? nf4.at(code)
+                                 : code < 8 ? fp4.at(code)
+                                            : -fp4.at(code - 8);
   return levels;
 }
 
@@ -99,13 +102,16 @@ Value define_matmul_bnb4(const Call& call) {
   const std::int64_t depth = positive_size(call, "K");
   const std::int64_t block = positive_size(call, "block_size");
   const std::int64_t blocks = ceil_div(rows * depth, block);
-  require(call[1].dtype() == DType::uint8 && product(call[1].shape()) == ceil_div<std::int64_t>(rows * depth, 2),
+  require(call[1].dtype() == DType::uint8 &&
+              product(call[1].shape()) == ceil_div<std::int64_t>(rows * depth, 2),
           "the weights are ", call[1].dtype(), call[1].shape(), ", which does not fit N and K");
   // The high half of a byte comes first.
   const Value codes = flatten(flip(split_bytes(unsqueeze(flatten(call[1]), {1}), 4), 1));
-  const Value levels = gather(call.graph.constant(bnb4_levels(call.get<std::int64_t>("quant_type"))),
-                              pad_axis(narrow(codes, 0, 0, rows * depth), 0, 0, blocks * block - rows * depth), 0);
-  const Value scaled = reshape_to(levels, {blocks, block}) * reshape_to(as_float(call[2]), {blocks, 1});
+  const Value levels =
+      gather(call.graph.constant(bnb4_levels(call.get<std::int64_t>("quant_type"))),
+             pad_axis(narrow(codes, 0, 0, rows * depth), 0, 0, blocks * block - rows * depth), 0);
+  const Value scaled =
+      reshape_to(levels, {blocks, block}) * reshape_to(as_float(call[2]), {blocks, 1});
   const Value weights =
       cast(reshape_to(narrow(flatten(scaled), 0, 0, rows * depth), {rows, depth}), call[0].dtype());
   return matmul(call[0], call.flag("transB", true) ? swap_last(weights) : weights);

@@ -9,7 +9,7 @@ namespace syclone::ops {
 namespace {
 
 template <class T>
-const std::vector<T>& sized_list(const Call& call, const std::string& name, std::size_t size) {
+std::span<const T> sized_list(const Call& call, const std::string& name, std::size_t size) {
   const auto& list = call.get<std::vector<T>>(name);
   require(list.size() == size, name, " has ", list.size(), " entries: expected ", size);
   return list;
@@ -25,13 +25,13 @@ std::vector<double> sized_numbers(const Call& call, const std::string& name, std
 std::vector<Trees::Node> read_nodes(const Call& call, const std::string& thresholds_name) {
   const auto& features = call.get<Shape>("nodes_featureids");
   const std::vector<double> thresholds = sized_numbers(call, thresholds_name, features.size());
-  const std::string missing_name = "nodes_missing_value_tracks_true";
-  const Shape missing = call.get(missing_name, Shape()).empty()
-                            ? Shape(features.size())
-                            : sized_list<std::int64_t>(call, missing_name, features.size());
+  const Shape missing = call.get("nodes_missing_value_tracks_true", Shape());
+  require(missing.empty() || missing.size() == features.size(),
+          "nodes_missing_value_tracks_true has ", missing.size(), " entries: expected ",
+          features.size());
   std::vector<Trees::Node> nodes(features.size());
   for (std::size_t index = 0; index < nodes.size(); ++index) {
-    nodes[index] = {.missing_is_true = missing[index] != 0,
+    nodes[index] = {.missing_is_true = !missing.empty() && missing[index] != 0,
                     .feature = features[index],
                     .threshold = thresholds[index]};
   }
@@ -50,7 +50,7 @@ Trees::Test parse_test(std::string_view mode) {
 /// Finds nodes by their tree's id and their own.
 class NodeIndex {
  public:
-  NodeIndex(const Shape& tree_ids, const Shape& node_ids) {
+  NodeIndex(std::span<const std::int64_t> tree_ids, std::span<const std::int64_t> node_ids) {
     for (std::size_t index = 0; index < tree_ids.size(); ++index)
       entries_.push_back({{tree_ids[index], node_ids[index]}, static_cast<std::int64_t>(index)});
     if (!std::ranges::is_sorted(entries_)) std::ranges::sort(entries_);
@@ -74,13 +74,13 @@ class NodeIndex {
 Trees read_trees_by_ids(const Call& call, const std::string& prefix) {
   Trees trees{.nodes = read_nodes(call, "nodes_values")};
   const std::size_t size = trees.nodes.size();
-  const auto list = [&](const std::string& name, std::size_t count) -> const Shape& {
+  const auto list = [&](const std::string& name, std::size_t count) {
     return sized_list<std::int64_t>(call, name, count);
   };
-  const Shape& tree_ids = list("nodes_treeids", size);
-  const Shape& if_true = list("nodes_truenodeids", size);
-  const Shape& if_false = list("nodes_falsenodeids", size);
-  const auto& modes = sized_list<std::string>(call, "nodes_modes", size);
+  const auto tree_ids = list("nodes_treeids", size);
+  const auto if_true = list("nodes_truenodeids", size);
+  const auto if_false = list("nodes_falsenodeids", size);
+  const auto modes = sized_list<std::string>(call, "nodes_modes", size);
   const NodeIndex index(tree_ids, list("nodes_nodeids", size));
   std::vector<bool> is_child(size);
   std::set<std::int64_t> branching;
@@ -95,14 +95,15 @@ Trees read_trees_by_ids(const Call& call, const std::string& prefix) {
   }
   std::set<std::int64_t> rootless(tree_ids.begin(), tree_ids.end());
   for (std::int64_t id = 0; id < std::ssize(trees.nodes); ++id) {
-    const bool is_stray = trees.nodes[id].test == Trees::Test::leaf && branching.contains(tree_ids[id]);
+    const bool is_stray =
+        trees.nodes[id].test == Trees::Test::leaf && branching.contains(tree_ids[id]);
     if (!is_child[id] && !is_stray && rootless.erase(tree_ids[id]) != 0) trees.roots.push_back(id);
   }
   require(rootless.empty(), "its nodes form a cycle");
 
   const auto& targets = call.get<Shape>(prefix + "_ids");
-  const Shape& leaf_trees = list(prefix + "_treeids", targets.size());
-  const Shape& leaf_nodes = list(prefix + "_nodeids", targets.size());
+  const auto leaf_trees = list(prefix + "_treeids", targets.size());
+  const auto leaf_nodes = list(prefix + "_nodeids", targets.size());
   const std::vector<double> weights = sized_numbers(call, prefix + "_weights", targets.size());
   std::vector<Trees::Node*> leaves;
   for (std::size_t entry = 0; entry < targets.size(); ++entry)
@@ -127,8 +128,8 @@ Trees read_trees_by_positions(const Call& call) {
   const std::vector<double> weights = sized_numbers(call, "leaf_weights", targets.size());
   const std::vector<double> modes = sized_numbers(call, "nodes_modes", size);
   const auto link = [&](const std::string& side, std::int64_t Trees::Node::* child) {
-    const Shape& ids = sized_list<std::int64_t>(call, "nodes_" + side + "nodeids", size);
-    const Shape& is_leaf = sized_list<std::int64_t>(call, "nodes_" + side + "leafs", size);
+    const auto ids = sized_list<std::int64_t>(call, "nodes_" + side + "nodeids", size);
+    const auto is_leaf = sized_list<std::int64_t>(call, "nodes_" + side + "leafs", size);
     for (std::size_t id = 0; id < size; ++id) {
       const std::size_t count = is_leaf[id] != 0 ? targets.size() : size;
       require(0 <= ids[id] && std::cmp_less(ids[id], count), "a node's child is ", ids[id], " of ",

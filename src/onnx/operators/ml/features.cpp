@@ -101,7 +101,8 @@ Value map_keys(Value x, Value keys, Value values, Value fallback) {
 Value default_for(const Call& call, DType type) {
   if (call.has("default_tensor")) return flatten(call.constant(call.get<Tensor>("default_tensor")));
   if (type == DType::string)
-    return call.constant(vector_of<std::string>({call.get<std::string>("default_string", "_Unused")}));
+    return call.constant(
+        vector_of<std::string>({call.get<std::string>("default_string", "_Unused")}));
   return cast(is_float(type) ? call.constant(vector_of<float>({call.get("default_float", -0.0F)}))
                              : call.graph.integers({call.integer("default_int64", -1)}),
               type);

@@ -65,7 +65,7 @@ ir::HostFunction prepare_dict_vectorizer(const Call& call) {
 
 ir::HostFunction prepare_cast_map(const Call& call) {
   const std::string to = choice(call, "cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"});
-  const DType type = to == "TO_FLOAT" ? DType::float32
+  const DType type = to == "TO_FLOAT"   ? DType::float32
                      : to == "TO_INT64" ? DType::int64
                                         : DType::string;
   const bool is_dense = choice(call, "map_form", {"DENSE", "SPARSE"}) == "DENSE";
@@ -73,7 +73,8 @@ ir::HostFunction prepare_cast_map(const Call& call) {
   return [=](std::span<const Tensor> map) {
     check_map_operand(map, DType::int64);
     std::map<std::int64_t, std::int64_t> entries;
-    for (std::int64_t entry = 0; const std::int64_t key : integers_in(map[0])) entries[key] = entry++;
+    for (std::int64_t entry = 0; const std::int64_t key : integers_in(map[0]))
+      entries[key] = entry++;
     Shape sources(width, -1);
     for (const auto& [key, entry] : entries) {
       require(is_dense || key >= 0, "the key ", key, " is negative");

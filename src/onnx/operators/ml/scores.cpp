@@ -63,9 +63,9 @@ Value best_label(Value labels, Value scores) {
   const Value best =
       invoke("ArgMax", {scores}, {{"axis", std::int64_t{1}}, {"keepdims", std::int64_t{0}}});
   const Tensor& given = labels.as<ir::Constant>()->tensor;
-  const bool are_positions =
-      given.dtype() == DType::int64 &&
-      std::ranges::equal(std::span(given.data<std::int64_t>(), given.size()), all_axes(given.size()));
+  const bool are_positions = given.dtype() == DType::int64 &&
+                             std::ranges::equal(std::span(given.data<std::int64_t>(), given.size()),
+                                                all_axes(given.size()));
   return are_positions ? best : take(labels, best);
 }
 

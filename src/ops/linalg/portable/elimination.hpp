@@ -14,7 +14,8 @@ template <class T>
 std::int64_t raise_pivot(T* matrix, std::int64_t size, std::int64_t step) {
   std::int64_t pivot = step;
   for (std::int64_t row = step + 1; row < size; ++row) {
-    if (math::fabs(matrix[row * size + step]) > math::fabs(matrix[pivot * size + step])) pivot = row;
+    if (math::fabs(matrix[row * size + step]) > math::fabs(matrix[pivot * size + step]))
+      pivot = row;
   }
   for (std::int64_t column = step; column < size; ++column)
     std::swap(matrix[step * size + column], matrix[pivot * size + column]);

@@ -44,6 +44,11 @@ struct alignas(2 * sizeof(T)) TreeVote {
   BitsOf<T> place;
 };
 
+struct TreeRoot {
+  std::int32_t place;
+  std::int32_t depth;  ///< Of the deepest leaf.
+};
+
 enum class Aggregate : std::uint8_t { sum, minimum, maximum };
 
 template <class T>
@@ -51,7 +56,7 @@ struct ForestProblem {
   /// The first vote of the leaf that a tree ends in. `key_of` takes a feature.
   template <class KeyOf>
   [[nodiscard]] const TreeVote<T>* walk(std::int32_t tree, const KeyOf& key_of) const {
-    const TreeNode<T>* place = nodes + roots[tree];
+    const TreeNode<T>* place = nodes + roots[tree].place;
     for (TreeNode<T> node = *place;; node = *place) {
       if (node.link == 0) return votes + node.threshold;
       const auto column = static_cast<std::uint32_t>(node.link & column_mask()) - 1;
@@ -66,7 +71,7 @@ struct ForestProblem {
   T* scores;   ///< [row][target]
   const TreeNode<T>* nodes;
   const TreeVote<T>* votes;
-  const std::int32_t* roots;
+  const TreeRoot* roots;
   std::int32_t rows;
   std::int32_t features;
   std::int32_t targets;

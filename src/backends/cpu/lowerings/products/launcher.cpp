@@ -171,8 +171,8 @@ View GemmLauncher::packed(const ops::RightFactor& factor, std::optional<DType> h
       undo);
 }
 
-ops::PendingProduct GemmLauncher::prepare(ProductProblem outline,
-                                          const ops::RightFactor& factor, std::optional<DType> half) const {
+ops::PendingProduct GemmLauncher::prepare(ProductProblem outline, const ops::RightFactor& factor,
+                                          std::optional<DType> half) const {
   const View b = packed(factor, half);
   factor.describe(b, 1, outline);
   return {outline, {}, b, {}, {lowering_, epilogue_, DType::float32}};
@@ -258,7 +258,8 @@ void GemmLauncher::launch(ProductProblem outline, const View& a, const ops::Righ
     // Widening a block takes as long as a few rows do, which a weight in the cache does not repay.
     constexpr std::int64_t cached_weights = 1 << 16;
     const bool is_large = std::int64_t{outline.n} * outline.k() > cached_weights;
-    ops::PendingProduct product = prepare(outline, factor, is_large ? exact_half(factor) : std::nullopt);
+    ops::PendingProduct product =
+        prepare(outline, factor, is_large ? exact_half(factor) : std::nullopt);
     product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);

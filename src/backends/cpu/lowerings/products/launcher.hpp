@@ -24,8 +24,8 @@ class GemmLauncher final : public ops::ProductLauncher {
               const View& result) const override;
 
   /// The product with its right factor packed for `Gemm`. It lacks `a` and `c`.
-  [[nodiscard]] ops::PendingProduct prepare(ProductProblem outline,
-                                            const ops::RightFactor& factor, std::optional<DType> half = {}) const;
+  [[nodiscard]] ops::PendingProduct prepare(ProductProblem outline, const ops::RightFactor& factor,
+                                            std::optional<DType> half = {}) const;
 
  private:
   struct Method;
