@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <syclone/error.hpp>
@@ -166,7 +167,11 @@ Graph translate(Ort::ConstGraph host, std::span<const Ort::ConstNode> nodes,
                 std::span<const Ort::ConstValueInfo> outputs, Weights weights) {
   onnx::ModelProto model;
   model.set_ir_version(host.GetOnnxIRVersion());
+  const bool is_classical = std::ranges::all_of(
+      nodes, [](Ort::ConstNode node) { return node.GetDomain() == "ai.onnx.ml"; });
   for (const auto& [domain, version] : host.GetOperatorSets()) {
+    // Where a file imports no default domain, the host adds its latest, which may be too new.
+    if (is_classical && domain.empty()) continue;
     auto& opset = *model.add_opset_import();
     opset.set_domain(domain);
     opset.set_version(version);

@@ -122,7 +122,8 @@ Tensor from_texts(const nb::list& items, Shape shape) {
             : nb::borrow(item);
     if (!bytes) PyErr_Clear();
     if (!bytes || !nb::isinstance<nb::bytes>(bytes))
-      throw InputError(std::string("it holds ") + nb::repr(item).c_str() + ": expected strings");
+      throw InputError(std::string("its objects must be strings, but one is ") +
+                       nb::repr(item).c_str());
     texts.emplace_back(PyBytes_AsString(bytes.ptr()), PyBytes_Size(bytes.ptr()));
   }
   return Tensor::of_strings(std::move(texts), std::move(shape));

@@ -22,7 +22,7 @@ class StoredTensor {
     contents_->get = [tensor] { return tensor; };
   }
 
-  /// One that `read` takes from `file` whenever it is asked for.
+  /// One that `read` makes whenever it is asked for, from `file` unless that is null.
   StoredTensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file,
                std::function<Tensor()> read)
       : dtype_(dtype),

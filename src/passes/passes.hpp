@@ -58,6 +58,10 @@ ir::Graph fuse_epilogues(const ir::Graph& graph, const Target& target);
 /// which then have fewer elements.
 ir::Graph pool_first(const ir::Graph& graph);
 
+/// Makes projections of the products with weights that are dequantised in blocks, so that those
+/// stay packed.
+ir::Graph recognise_block_products(const ir::Graph& graph);
+
 /// Folds RMS norms, gates, biases and residuals into projections, where `target` has kernels for
 /// that.
 ir::Graph fuse_projections(const ir::Graph& graph, const Target& target, Precision precision);

@@ -41,7 +41,8 @@ ir::Graph prepare_to_differentiate(const ir::Graph& model, const Evaluator& eval
 
 ir::Graph optimize(const ir::Graph& model, const Target& target, Precision precision,
                    const Evaluator& evaluate) {
-  ir::Graph graph = recognise_group_norms(expand_fused_ops(model, target, precision), target);
+  ir::Graph graph = expand_fused_ops(recognise_block_products(model), target, precision);
+  graph = recognise_group_norms(graph, target);
   graph = simplify_views(merge_repeated_functions(fold_constants(graph, evaluate)));
   graph = refine_centring(recognise_functions(graph, target));
   graph = fold_factor_scales(graph);

@@ -5,6 +5,7 @@
 
 #include "device/lowerings.hpp"
 #include "ops/build.hpp"
+#include "ops/linalg/dequantize_blocks.hpp"
 #include "ops/linalg/matmul.hpp"
 #include "ops/linalg/projection.hpp"
 #include "ops/nn/rms_norm.hpp"
@@ -243,6 +244,26 @@ ir::Graph fuse_norms(const ir::Graph& graph, const Closer& close) {
 }
 
 }  // namespace
+
+ir::Graph recognise_block_products(const ir::Graph& graph) {
+  return rewrite(graph, [](const Site& site) -> Value {
+    const auto* product = site.node().as<ops::MatMul>();
+    if (product == nullptr || site.node().is_fixed() || site.operands().size() != 2) return {};
+    const Value x = site.operands()[0];
+    Value weights = site.operands()[1];
+    const auto* transpose = weights.as<ops::Transpose>();
+    if (transpose != nullptr) weights = weights.input(0);
+    const auto* blocks = weights.as<ops::DequantizeBlocks>();
+    if (blocks == nullptr || x.dtype() != weights.dtype() ||
+        blocks->axis != (transpose != nullptr ? transpose->permutation[0] : 0))
+      return {};
+    Projection op(x.dtype(), weights.shape()[blocks->axis].value());
+    auto [format, parts] = blocks->packed(weights.inputs());
+    op.format = format;
+    const Value y = op.of({x, std::move(parts)});
+    return product->epilogue.scale == 1 ? y : y * product->epilogue.scale;
+  });
+}
 
 ir::Graph fuse_projections(const ir::Graph& graph, const Target& target, Precision precision) {
   const auto is_of_decoder = [&](ir::NodeId id) {

@@ -16,7 +16,9 @@ def run(function):
 
 
 def is_traceable(schema):
-    """A traced function has tensors alone: no subgraphs, sequences or optional values."""
+    """A trace has tensors of numbers alone: no subgraphs, sequences, optionals or text."""
+    if schema.name.startswith(("String", "Regex", "TfIdf", "ImageDecoder")):
+        return False
     has_subgraph = any(each.type.name == "GRAPH" for each in schema.attributes.values())
     return not (has_subgraph or "Optional" in schema.name or "Sequence" in schema.name) or (
         schema.name == "ReverseSequence"

@@ -180,7 +180,7 @@ X = np.zeros([2, 8], "f")
         (lambda s: s.run("y0", {"x": X}), "expected a list of names"),
         (lambda s: s.run(None, [X]), "must be a dict"),
         (lambda s: s.run(None, {"x": X.astype("d")}), "input 'x' is float64: expected float32"),
-        (lambda s: s.run(None, {"x": X.astype("U3")}), "input 'x': .*str"),
+        (lambda s: s.run(None, {"x": X.astype("U3")}), "input 'x' is string: expected float32"),
         (lambda s: s.run(None, {"x": X.astype(object)}), "input 'x': .*object"),
         (lambda s: s.run(None, {"x": None}), "input 'x': it is of type NoneType"),
         (lambda s: s.run(None, {"x": [[1], [1, 2]]}), "input 'x': it is no float32 array"),

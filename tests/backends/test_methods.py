@@ -107,10 +107,11 @@ def test_few_rows(seed):
     draw, net = Draw(seed), Net()
     m, n, k = seed % 3 + 1, draw.choice(3, 67, 256, 1001), draw.choice(5, 64, 333)
     x, flips = net.input(draw.array([m, k])), seed % 2
-    y = net.Gemm(x, draw.array([n, k] if flips else [k, n]), draw.array([n]), transB=flips)
+    matrix, is_input = draw.array([n, k] if flips else [k, n]), seed % 4 == 1
+    y = net.Gemm(x, net.input(matrix) if is_input else matrix, draw.array([n]), transB=flips)
     methods = Case.of(net, add_tail(net, draw, y)).compare_methods("cpu")
     assert "streamed" in methods
-    assert ("streamed unpacked" in methods) == bool(flips)
+    assert ("streamed unpacked" in methods) == is_input
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(31, 200, 1024), (500, 131, 1300), (7, 600, 20)])

@@ -84,18 +84,18 @@ def test_a_refused_operator_splits_the_model(device, tmp_path, capfd):
         """g (float[n, 2] x) => (float[n, 2] y) {
             a = Tanh(x)
             b = Exp(a)
-            c = ai.onnx.ml.Scaler<scale = [2.0, 3.0], offset = [1.0, 0.5]>(b)
+            c = com.microsoft.SampleOp(b)
             d = Sin(a)
             e = Mul(c, d)
             y = Add(e, b)
         }""",
-        '"" : 20, "ai.onnx.ml" : 3',
+        '"" : 20, "com.microsoft" : 1',
     )
     feeds = {"x": np.float32([[0.1, -2], [3, 0.5]])}
     (y,), providers = providers_of(model, feeds, tmp_path, device)
     assert_close(y, oracle(model, feeds)[0])
     assert providers == ["CPU", "Syclone", "Syclone"]
-    assert "(Scaler) to ONNX Runtime" in capfd.readouterr().err
+    assert "(SampleOp) to ONNX Runtime" in capfd.readouterr().err
     with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
         syclone.ort.session(model, device, strict=True)
 
@@ -114,10 +114,10 @@ BRANCHES = """g (float[n] x, bool flag, int64 count) => (float[n] y) <float[1] w
 }"""
 
 
-@pytest.mark.parametrize("inner", ["Sqrt", "ai.onnx.ml.Binarizer"])
+@pytest.mark.parametrize("inner", ["Sqrt", "com.microsoft.SampleOp"])
 @pytest.mark.parametrize("flag", [False, True])
 def test_graphs_within_nodes_read_outer_values(inner, flag, device, tmp_path):
-    model = parse(BRANCHES % inner, '"" : 20, "ai.onnx.ml" : 3')
+    model = parse(BRANCHES % inner, '"" : 20, "com.microsoft" : 1')
     feeds = {"x": np.float32([0.5, -1, 2]), "flag": np.array(flag), "count": np.array(3)}
     (y,), providers = providers_of(model, feeds, tmp_path, device)
     assert_close(y, oracle(model, feeds)[0])
@@ -240,7 +240,9 @@ def test_node_tests_that_pass_alone(case):
         for pattern in REFUSED
     )
     gives_tensors = all(port.type.HasField("tensor_type") for port in model.graph.output)
-    strict = is_ours and gives_tensors
+    ports = [*model.graph.input, *model.graph.output]
+    has_strings = any(x.type.tensor_type.elem_type == onnx.TensorProto.STRING for x in ports)
+    strict = is_ours and gives_tensors and not has_strings
     check_case(
         syclone.ort.session(model, "cpu", strict=strict, sess_options=one_thread()), model, case
     )

@@ -118,6 +118,53 @@ def test_weights_stay_packed(device):
     assert len(case.compare(device)) == 1
 
 
+def multiply_dequantized(draw, net, x, dtype, *, columns, block, has_zeros, is_transposed):
+    """The QDQ form. Gives the product, and the weights' values."""
+    limits, blocks = ml_dtypes.iinfo(dtype), -(-x.shape[-1] // block)
+    codes, zeros = (
+        draw.rng.integers(limits.min, limits.max + 1, [rows, columns])
+        for rows in (x.shape[-1], blocks)
+    )
+    scales = np.float32(2.0 ** -draw.rng.integers(3, 6, [blocks, columns]))
+    block_of = np.arange(len(codes)) // block
+    values = (codes - has_zeros * zeros[block_of]) * scales[block_of]
+    parts = [codes.astype(dtype), scales, zeros.astype(dtype)][: 2 + has_zeros]
+    parts = [net.weight(part.T.copy() if is_transposed else part) for part in parts]
+    weights = net.DequantizeLinear(*parts, axis=int(is_transposed), block_size=block)
+    return net.Gemm(net.input(x), weights, transB=int(is_transposed)), values
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("dtype", ["int2", "uint2", "int4", "uint4", "int8", "uint8"])
+def test_products_with_dequantised_blocks(check, dtype, is_transposed, has_zeros):
+    draw, net = Draw(len(dtype) + 2 * is_transposed + 4 * has_zeros), Net(25)
+    x = draw.eighths([draw.choice(1, 3, 40), draw.choice(64, 75, 200)])
+    y, values = multiply_dequantized(
+        draw,
+        net,
+        x,
+        np.dtype(dtype),
+        columns=draw.choice(5, 48),
+        block=draw.choice(8, 16, 32, 64),
+        has_zeros=has_zeros,
+        is_transposed=is_transposed,
+    )
+    check(net, y, expected=[np.float32(x @ values)], tolerance=1e-5)
+
+
+def test_dequantised_blocks_stay_packed_and_have_a_gradient(device):
+    draw, net = Draw(0), Net(21)
+    x, form = draw.eighths([1, 1024]), {"block": 32, "has_zeros": False, "is_transposed": False}
+    y, values = multiply_dequantized(draw, net, x, ml_dtypes.int4, columns=1024, **form)
+    kernels = syclone.Session(net.model(y), device).profile(net.feeds, 1).kernels
+    assert sum(kernel.bytes for kernel in kernels) < values.size
+    slopes = syclone.Session(syclone.grad(net.model(y), y, "x0"), device)
+    found, slope = slopes.run(None, net.feeds | {f"{y}_grad": x})
+    assert_within(found, np.float32(x @ values), 1e-4)
+    assert_within(slope, np.float32(x @ values.T), 1e-4)
+
+
 @pytest.mark.parametrize("layout", [1, 2])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_weights_that_are_prepacked_for_cuda(check, bits, layout):

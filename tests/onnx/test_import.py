@@ -168,11 +168,12 @@ def test_a_wrong_model_names_the_culprit(model, damage, message):
 
 
 def test_all_unsupported_operators_are_named_at_once(net):
+    slope = net.Gradient(net.Conjure("y1"), domain="ai.onnx.preview.training")
     with pytest.raises(
         syclone.Error,
-        match=r"unknown operator 'Conjure'.*StringSplit is not supported.*com\.acme\.Spell",
+        match=r"unknown operator 'Conjure'.*Gradient does not exist.*com\.acme\.Spell",
     ):
-        syclone.Graph(net.model(net.Spell(net.StringSplit(net.Conjure("y1")), domain="com.acme")))
+        syclone.Graph(net.model(net.Spell(slope, domain="com.acme")))
 
 
 def test_nodes_in_any_order_but_not_in_a_cycle(model, net):

@@ -69,7 +69,7 @@ class Parser {
     parse_except(tensor, {{tensor.kRawDataFieldNumber, read_raw_data}});
     if (!is_large || is_external(tensor)) return;
     blaming(concat(role, " '", tensor.name(), "'"), [&] {
-      store_.hold(tensor, raw_data ? adopt_tensor(tensor, *raw_data) : read_tensor(tensor, store_));
+      store_.hold(tensor, raw_data ? adopt_tensor(tensor, *raw_data) : read_stored(tensor, store_));
     });
   }
 

@@ -18,7 +18,7 @@ bool is_held(const onnx::TensorProto& proto) {
          proto.external_data(0).key() == held_key;
 }
 
-void Store::hold(onnx::TensorProto& proto, const Tensor& elements) {
+void Store::hold(onnx::TensorProto& proto, const ir::StoredTensor& elements) {
   onnx::TensorProto bare = without_data(proto);
   bare.set_data_type(proto.data_type());
   *bare.mutable_dims() = proto.dims();

@@ -22,7 +22,7 @@ class Store {
   explicit Store(const std::filesystem::path& model) : model_(std::filesystem::absolute(model)) {}
 
   /// Takes the place of the elements in `proto`.
-  void hold(onnx::TensorProto& proto, const Tensor& elements);
+  void hold(onnx::TensorProto& proto, const ir::StoredTensor& elements);
 
   /// The tensor that a message refers to, if that is held.
   [[nodiscard]] std::optional<ir::StoredTensor> find(const onnx::TensorProto& proto) const;

@@ -151,10 +151,12 @@ onnx::TensorProto without_data(const onnx::TensorProto& proto) {
   return bare;
 }
 
-Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data) {
+ir::StoredTensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data) {
   const Header header(proto);
   header.expect_bytes(raw_data.bytes());
-  return header.adopt({std::make_shared<Tensor>(raw_data), raw_data.data()});
+  const std::shared_ptr<void> bytes(std::make_shared<Tensor>(raw_data), raw_data.data());
+  if (bits_of(header.dtype) >= 8) return ir::StoredTensor(header.adopt(bytes));
+  return {header.dtype, header.shape, nullptr, [=] { return header.adopt(bytes); }};
 }
 
 }  // namespace syclone::interchange

@@ -25,7 +25,7 @@ Tensor read_sparse_tensor(const onnx::SparseTensorProto& proto, const Store& sto
 /// A tensor's name and notes.
 onnx::TensorProto without_data(const onnx::TensorProto& proto);
 
-/// As `read_tensor`, with the bytes of `raw_data` given apart. The result may share them.
-Tensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data);
+/// As `read_stored`, with the bytes of `raw_data` given apart. The result may share them.
+ir::StoredTensor adopt_tensor(const onnx::TensorProto& proto, const Tensor& raw_data);
 
 }  // namespace syclone::interchange

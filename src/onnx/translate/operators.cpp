@@ -200,7 +200,8 @@ ir::Apply translate_operator(const onnx::NodeProto& node, const onnx::OpSchema* 
 
 bool holds_codes(const ir::StoredTensor& tensor) {
   constexpr std::int64_t min_elements = 4096;
-  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8) &&
+  return (tensor.dtype() == DType::int8 || tensor.dtype() == DType::uint8 ||
+          bits_of(tensor.dtype()) < 8) &&
          tensor.shape().size() > 1 && element_count(tensor.shape()) >= min_elements;
 }
 

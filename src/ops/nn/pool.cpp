@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "ops/build.hpp"
+#include "ops/elementwise/map.hpp"
 #include "ops/nn/pooling_gradient.hpp"
 #include "ops/nn/window.hpp"
 #include "ops/reduce/statistics.hpp"
@@ -60,7 +61,10 @@ Value pixels_of(const Call& call, const Shape& kernel) {
 
 std::vector<Value> define_max_pool(const Call& call) {
   const Value x = call[0];
-  const Value y = pool(call, x, Pooling::maximum);
+  // Bytes are exact as floats, for which the kernels are tuned.
+  const Value y = is_byte_integer(x.dtype())
+                      ? cast(pool(call, cast(x, DType::float32), Pooling::maximum), x.dtype())
+                      : pool(call, x, Pooling::maximum);
   if (call.output_count == 1) return {y};
   const Value planes = merge(merge(widen(x), 2, x.rank()), 0, 2);
   Value pixels = pixels_of(call, call.get<Shape>("kernel_shape"));

@@ -3,6 +3,7 @@
 
 #include "ops/build.hpp"
 #include "ops/elementwise/quantized.hpp"
+#include "ops/linalg/dequantize_blocks.hpp"
 #include "ops/linalg/integer_product.hpp"
 #include "ops/linalg/matmul.hpp"
 
@@ -15,7 +16,7 @@ Value spread(Value parameter, Value x, std::int64_t axis, std::int64_t block = 0
     return product(parameter.shape()) == 1 ? as_scalar(parameter)
                                            : along(parameter, axis, x.rank());
   require(block > 0, "block_size is negative");
-  return gather(parameter, iota(extent(x, axis)) / x.graph().integers({block}), axis);
+  return spread_blocks(parameter, x, axis, block);
 }
 
 Value spread_input(const Call& call, std::size_t index, DType type) {
@@ -44,10 +45,17 @@ Value define_quantize(const Call& call) {
 }
 
 Value define_dequantize(const Call& call) {
-  Value steps = cast(call[0], DType::float32);
-  if (call[2]) steps = steps - spread_input(call, 2, DType::float32);
   const DType type = type_attribute(call, "output_dtype",
                                     is_float(call[1].dtype()) ? call[1].dtype() : DType::float32);
+  if (const std::int64_t block = call.integer("block_size", 0); block != 0) {
+    Values operands{call[0], call[1]};
+    if (call[2]) operands.push_back(call[2]);
+    const std::int64_t axis = normalize_axis(call.integer("axis", 1), call[0].rank());
+    if (type == call[1].dtype() && DequantizeBlocks::accepts(operands, axis, block))
+      return ir::make<DequantizeBlocks>(operands, axis, to_int32(block));
+  }
+  Value steps = cast(call[0], DType::float32);
+  if (call[2]) steps = steps - spread_input(call, 2, DType::float32);
   return cast(steps * spread_input(call, 1, DType::float32), type);
 }
 
