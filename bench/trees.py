@@ -70,7 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "ours": functools.partial(ours.run, None, feeds),
                 "theirs": functools.partial(theirs.run, None, feeds),
             }
-            is_right = np.allclose(*(_scores(run()) for run in runs.values()), rtol=1e-4, atol=1e-4)
+            found, wanted = (_scores(run()) for run in runs.values())
+            is_right = np.allclose(found, wanted, rtol=1e-4, atol=1e-4)
             times = measure.take_turns(runs, measure.time_on_host, options.rounds, 0.1)
             own, other = (statistics.median(times[side]) * 1e6 for side in runs)
             verdict = f"{other / own:5.2f}x" if is_right else "WRONG"

@@ -68,7 +68,7 @@ def _trees(count: int = 100, leaves: int = 64) -> Iterator[Row]:
     tree, node = np.divmod(np.arange(count * (splits + leaves)), splits + leaves)
     is_split = node < splits
     features = np.random.default_rng(0).integers(0, FEATURES, node.size)
-    thresholds, weights = np.float32(_floats(node.size)), np.float32(_floats(count * leaves))
+    thresholds, weights = (np.array(_floats(size), "f") for size in (node.size, count * leaves))
     nodes: dict[str, Any] = {
         "nodes_treeids": tree,
         "nodes_nodeids": node,

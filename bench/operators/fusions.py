@@ -159,7 +159,7 @@ def _converted() -> Iterator[Row]:
     yield row(f"{MS}GridSample", [image, uniform(-1, 1, Scaled(1), 56, 56, 2)], tolerance=3e-5)
     yield row(
         f"{MS}CropAndResize",
-        [image, uniform(0, 1, 100, 4), np.zeros(100, "int32"), np.int32([7, 7])],
+        [image, uniform(0, 1, 100, 4), np.zeros(100, "int32"), np.full(2, 7, "int32")],
         tolerance=3e-5,
     )
     yield row(

@@ -156,8 +156,12 @@ class Session:
         state: State | None = None,
         poll: Callable[[], None] | None = None,
     ) -> list[Any]:
-        is_plain = out is stream is state is poll is None and self._gives_plain_arrays
-        if is_plain and (arrays := self._handle.run_arrays(output_names, input_feed)):
+        is_plain = out is None and stream is None and state is None and poll is None
+        if (
+            is_plain
+            and self._gives_plain_arrays
+            and (arrays := self._handle.run_arrays(output_names, input_feed))
+        ):
             return arrays
         if state is not None and not isinstance(state, State):
             raise Error(f"state is of type {type(state).__name__}: expected one from Session.state")

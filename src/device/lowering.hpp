@@ -143,6 +143,8 @@ struct OperandFacts {
   std::int64_t dense_axis = -1;       ///< If known, an axis along which it lies as adjacent floats.
   std::optional<View> destination{};  ///< The part of a concatenation that already holds it.
   bool is_read_both_ways = false;  ///< Products take it and its transpose, as in a backward pass.
+  /// It is a weight of a model so large that memory counts for more than the last bit of speed.
+  bool is_bulky = false;
 };
 
 /// One node's operands and result.

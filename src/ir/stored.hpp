@@ -8,8 +8,8 @@
 #include <string>
 #include <utility>
 
+#include "core/files/mapped_file.hpp"
 #include "core/fork.hpp"
-#include "core/mapped_file.hpp"
 #include "syclone/tensor.hpp"
 
 namespace syclone::ir {

@@ -12,6 +12,7 @@ file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${root}/src/backends/cpu/*.cpp)
 set(folders core ir device ops passes runtime onnx/operators)
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.cpp")
 file(GLOB_RECURSE others CONFIGURE_DEPENDS ${folders})
+list(FILTER others EXCLUDE REGEX "/ops/text/|/ml/maps")  # They need libraries for text.
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2)
 
 add_executable(compare compare.cpp ${kernels} ${others})

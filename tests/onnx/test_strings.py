@@ -187,7 +187,7 @@ def test_bytes_that_are_not_utf8_pass_but_are_not_read():
 
 
 def test_errors_name_their_cause():
-    with pytest.raises(syclone.InputError, match="input 'x0': .* strings, but one is None"):
+    with pytest.raises(syclone.InputError, match=r"input 'x0': .* strings, but one is None"):
         echo().run(None, {"x0": ["a", None]})
     with pytest.raises(syclone.InputError, match="is float32: expected string"):
         echo().run(None, {"x0": np.ones(2, "f")})

@@ -93,6 +93,17 @@ def test_results_and_saving_after_the_weights_were_packed(form, tmp_path, device
     assert bool(graph.weights) == (form not in ("constants", "external constants", "branch"))
 
 
+@pytest.mark.parametrize("form", ["float16", "casts"])
+def test_results_of_a_model_that_keeps_its_halves(form, tmp_path):
+    feeds = save_layers(tmp_path / "model.onnx", form, 4, 2999)
+    graph = syclone.Graph(tmp_path / "model.onnx")
+    (found,) = syclone.Session(graph, "cpu").run(None, feeds)
+    assert_close(
+        found, oracle(tmp_path / "model.onnx", feeds)[0], 4e-3 if form == "float16" else 1e-5
+    )
+    assert bytes(graph) == bytes(syclone.Graph(tmp_path / "model.onnx"))
+
+
 def reread(path):
     return onnx.load_from_string(bytes(syclone.Graph(path))).graph.SerializeToString()
 

@@ -16,6 +16,11 @@ inline syclone::Data make_feeds(const syclone::Session& session, std::int64_t op
           shape.emplace_back(extent.index() == 0 ? std::get<0>(extent) : open_size));
     }
     if (bytes > max_bytes) throw syclone::Error("too large");
+    if (input.dtype == syclone::DType::string) {
+      const auto count = static_cast<std::size_t>(bytes) / size_of(input.dtype);
+      feeds[input.name] = syclone::Tensor::of_strings(std::vector<std::string>(count, "1"), shape);
+      continue;
+    }
     const auto tensor = syclone::Tensor::empty(input.dtype, shape);
     std::fill_n(tensor.data<char>(), tensor.bytes(), 0);
     for (std::int64_t index = 0; index < tensor.size(); ++index) {

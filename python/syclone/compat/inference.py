@@ -66,7 +66,7 @@ class InferenceSession(Session):
     ) -> None:
         """Opens the model anew, on the first of these providers that is available."""
         provider = choose(providers, provider_options)
-        arguments = {"threads": self._options.intra_op_num_threads or None}
+        arguments: dict[str, Any] = {"threads": self._options.intra_op_num_threads or None}
         super().__init__(self._graph, **(arguments | provider.session_arguments()))
         if not providers and not self.device.name.startswith("sycl"):
             provider = Provider(CUDA if self.device.is_gpu else CPU, {})

@@ -51,7 +51,7 @@ template <class Handle, class Make>
 SycloneStatus create(Handle** handle, const Make& make) noexcept {
   return guarded([&] {
     require(handle != nullptr, "the place for the result is null");
-    *handle = new Handle{make()};
+    *handle = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new): it is guarded.
   });
 }
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/checksum.hpp"
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 #include "core/memory.hpp"
 #include "onnx/io/export.hpp"
 #include "onnx/io/import.hpp"

@@ -241,7 +241,8 @@ OperandFacts Lowerer::facts(std::size_t operand) const {
   const ir::Node& node = graph_.graph[id];
   OperandFacts facts{.identity = id,
                      .is_fixed = is_weight(id),
-                     .is_read_both_ways = storage_.is_read_both_ways(id)};
+                     .is_read_both_ways = storage_.is_read_both_ways(id),
+                     .is_bulky = is_weight(id) && values_ != nullptr && values_->is_bulky()};
   if (const auto found = destinations_.find(id); found != destinations_.end())
     facts.destination = found->second;
   if (const auto found = views_.find(id); found != views_.end()) {

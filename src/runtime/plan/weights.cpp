@@ -14,6 +14,15 @@ Weights::Weights(const ir::Graph& model) {
     values_.emplace(parameter->name, parameter->initial);
     if (parameter->initial.file()) files_.insert(parameter->initial.file());
   }
+  // Halves that are widened take twice their memory, where floats take no more than they did.
+  constexpr double most_halves = 64 << 20;
+  constexpr double most_others = 500 << 20;
+  double share = 0;
+  for (const auto& [name, value] : values_) {
+    share += static_cast<double>(byte_count(value.dtype(), value.shape())) /
+             (is_half(value.dtype()) ? most_halves : most_others);
+  }
+  is_bulky_ = share > 1;
 }
 
 const ir::StoredTensor& Weights::value(const std::string& name) const {

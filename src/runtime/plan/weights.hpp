@@ -33,11 +33,15 @@ class Weights {
   /// What `compress_weight` gives for the current versions, or null.
   const sparse::Matrix* pruned(const ConcreteGraph& graph, ir::NodeId id, bool transposed);
 
+  /// See `OperandFacts::is_bulky`.
+  [[nodiscard]] bool is_bulky() const { return is_bulky_; }
+
   /// What `find_exact_half` gives for the current versions.
   std::optional<DType> exact_half(const ConcreteGraph& graph, ir::NodeId id);
 
  private:
   std::map<std::string, ir::StoredTensor> values_;
+  bool is_bulky_ = false;
   std::set<std::shared_ptr<const MappedFile>> files_;
   std::map<std::pair<ir::NodeId, std::string>, Resident> derived_;
   std::map<std::pair<ir::NodeId, bool>, std::optional<sparse::Matrix>> pruned_;

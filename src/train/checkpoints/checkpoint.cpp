@@ -5,7 +5,7 @@
 #include "core/checksum.hpp"
 #include "core/dtype.hpp"
 #include "core/error.hpp"
-#include "core/file.hpp"
+#include "core/files/file.hpp"
 #include "core/memory.hpp"
 
 namespace syclone::train {

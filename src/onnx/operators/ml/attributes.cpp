@@ -18,8 +18,7 @@ std::optional<Tensor> find_list(const Call& call, std::initializer_list<std::str
   };
   for (const std::string& name : names) {
     if (!call.has(name)) continue;
-    const Tensor list =
-        blaming(name, [&] { return std::visit(as_tensor, call.attributes.at(name)); });
+    Tensor list = blaming(name, [&] { return std::visit(as_tensor, call.attributes.at(name)); });
     if (list.size() > 0) return list;
   }
   return std::nullopt;

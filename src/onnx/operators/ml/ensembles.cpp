@@ -146,8 +146,9 @@ Trees read_trees_by_positions(const Call& call) {
     node.test = static_cast<Trees::Test>(*mode++);
     if (node.test != Trees::Test::member) continue;
     require(next < trees.members.size(), "membership_values has too few sets");
-    for (node.first = next; next < trees.members.size() && !std::isnan(trees.members[next++]);)
+    for (node.first = next; next < trees.members.size() && !std::isnan(trees.members[next]); ++next)
       ++node.count;
+    ++next;  // A NaN ends each set.
   }
   for (std::size_t leaf = 0; leaf < targets.size(); ++leaf) {
     trees.nodes.push_back({.first = leaf, .count = 1});

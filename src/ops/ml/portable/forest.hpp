@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "ops/kernels/index.hpp"
+#include "ops/kernels/math.hpp"
 
 namespace syclone {
 
@@ -89,7 +90,7 @@ struct CompensatedSum {
     error += (sum - (next - taken)) + (term - taken);
     sum = next;
   }
-  [[nodiscard]] T total() const { return error == error ? sum + error : sum; }
+  [[nodiscard]] T total() const { return math::isnan(error) ? sum : sum + error; }
 
   T sum;
   T error;
@@ -117,7 +118,7 @@ struct WalkForest {
         const T weight = vote->weight;
         if (sums) {
           total.add(weight);
-        } else if (total.sum != total.sum ||
+        } else if (math::isnan(total.sum) ||
                    (p.aggregate == Aggregate::minimum ? weight < total.sum : weight > total.sum)) {
           total.sum = weight;
         }
@@ -125,7 +126,7 @@ struct WalkForest {
     }
     for (std::int32_t target = 0; target < p.targets; ++target) {
       const T total = totals[first + target].total();
-      p.scores[first + target] = sums || total == total ? total : 0;
+      p.scores[first + target] = sums || !math::isnan(total) ? total : 0;
     }
   }
 };

@@ -155,7 +155,8 @@ View GemmLauncher::packed(const ops::RightFactor& factor, std::optional<DType> h
   Undo undo;
   const bool is_exact = words_ == Words::bfloat16_pairs
                             ? type == DType::bfloat16 && !scales
-                            : type == DType::float32 || type == DType::int8 || half;
+                            : type == DType::float32 || type == DType::int8 || half ||
+                                  (is_half(type) && words_ == Words::floats && !scales);
   if (!factor.is_shared && is_exact) {
     undo = [factor, words = words_](Emitter& emit, const View& packed, const View& to) {
       unpack(emit, words == Words::floats ? ops::make_dense(emit, packed, to.dtype) : packed,
@@ -255,11 +256,10 @@ void GemmLauncher::launch(ProductProblem outline, const View& a, const ops::Righ
 
   if (method.kind == Method::Kind::gemm) {
     const View rows = spread_rows(emit, a, outline);
-    // Widening a block takes as long as a few rows do, which a weight in the cache does not repay.
-    constexpr std::int64_t cached_weights = 1 << 16;
-    const bool is_large = std::int64_t{outline.n} * outline.k() > cached_weights;
+    // Widening each block costs a third of the speed with few rows, and 3% with many.
+    const bool keeps_halves = lowering_.facts(factor.operand).is_bulky;
     ops::PendingProduct product =
-        prepare(outline, factor, is_large ? exact_half(factor) : std::nullopt);
+        prepare(outline, factor, keeps_halves ? exact_half(factor) : std::nullopt);
     product.a = rows;
     product.c = result;
     launch_gemm(product, method.blocking);
