@@ -80,6 +80,7 @@ def test_threads_share_a_session_with_open_shapes(device):
 
 
 def test_a_refused_operator_splits_the_model(device, tmp_path, capfd):
+    onnxruntime.set_default_logger_severity(2)  # Other tests silence the process's logger.
     model = parse(
         """g (float[n, 2] x) => (float[n, 2] y) {
             a = Tanh(x)
