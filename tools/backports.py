@@ -29,14 +29,18 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def list_imports(library: Path) -> str:
+    return output_of("nm", "--dynamic", "--undefined-only", "--with-symbol-versions", library)
+
+
 def _imports(library: Path) -> set[Symbol]:
-    listing = output_of("nm", "--dynamic", "--undefined-only", "--with-symbol-versions", library)
+    listing = list_imports(library)
     return set(re.findall(rf"(\S+)@((?:{'|'.join(_NEWEST)})_[\d.]+)$", listing, re.MULTILINE))
 
 
 def _internal_imports(library: Path) -> set[Symbol]:
     """Those without a version, which no shared runtime exports."""
-    listing = output_of("nm", "--dynamic", "--undefined-only", "--with-symbol-versions", library)
+    listing = list_imports(library)
     return {(name, "") for name in re.findall(r" U ([^@\s]+)$", listing, re.MULTILINE)}
 
 

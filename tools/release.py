@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from backports import add_backports, add_search_path, output_of
+from backports import add_backports, add_search_path, list_imports
 
 ROOT = Path(__file__).resolve().parents[1]
 MAX_BYTES = 40_000_000
@@ -36,8 +36,7 @@ def gather_libraries(wheel: Path, folder: Path) -> Path:
 
 def check_glibc(library: Path) -> None:
     """auditwheel cannot do this, as it takes the backports' versions for the system's."""
-    listing = output_of("nm", "--dynamic", "--undefined-only", "--with-symbol-versions", library)
-    for name, minor in re.findall(r"(\S+)@GLIBC_2\.(\d+)", listing):
+    for name, minor in re.findall(r"(\S+)@GLIBC_2\.(\d+)", list_imports(library)):
         if int(minor) > GLIBC_MINOR:
             sys.exit(f"{library.name} needs glibc 2.{minor} for {name}")
 
