@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.26)
 project(syclone VERSION 0.1.0 LANGUAGES CXX)
 
 option(SYCLONE_SYCL "Build the sycl module (needs DPC++)" OFF)
+set(SYCLONE_AMD_ARCHITECTURE "" CACHE STRING
+    "Build the sycl module for this GPU, such as gfx90a, and not as SPIR-V (needs ROCm's device libraries)")
 set(SYCLONE_CUDA_ARCHITECTURES "" CACHE STRING
     "Build the cuda module with cubins for these GPUs, such as 80;90 (needs DPC++ and ptxas)")
 option(SYCLONE_PYTHON "Build the Python extension" OFF)

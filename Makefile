@@ -27,6 +27,7 @@ endif
 space := $() $()
 pip = $(TOOLS) $(PYTHON) -m pip $(1) . --no-build-isolation --no-deps --no-index \
   -Ccmake.define.SYCLONE_SYCL=$(SYCL) -Ccmake.define.SYCLONE_TESTS=$(3) \
+  -Ccmake.define.SYCLONE_AMD_ARCHITECTURE=$(AMD) \
   "-Ccmake.define.SYCLONE_CUDA_ARCHITECTURES=$(subst $(space),;,$(sort $(2)))"
 INSTALL := install -q --root-user-action=ignore --no-warn-script-location
 
@@ -43,8 +44,11 @@ sanitized = (cd "$$($(CLANG) -print-resource-dir)/lib" && \
 comma := ,
 ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
+AMD_GPUS := gfx90a gfx942 gfx1100
+POSES := arc:8 iris:16 max:16 ampere:32 radeon:32 instinct:64
+KERNEL_TESTS := tests/backends tests/ops tests/onnx/test_block_quantized.py tests/onnx/test_cached_attention.py
 
-.PHONY: run build test test-cluster test-arm amd pretrained fuzz races lint format bench wheel test-release site clean
+.PHONY: run build test test-cluster test-arm offline-quick offline poses pocl pretrained fuzz races lint format bench wheel test-release site clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -81,8 +85,28 @@ test-arm: .conda/ready-arm
 	  .conda/bin/qemu-execve-aarch64 -cpu $$processor -L .conda/$(ARM)/sysroot build/arm/compare || exit; \
 	done
 
-amd: build
-	$(TOOLS) cmake --build build --target amd_kernels
+# The part of `offline` that CI runs.
+offline-quick: build
+	$(TOOLS) cmake --build build --target offline_quick
+	$(PYTHON) tools/offline
+
+offline: build .conda/offline/ready
+	$(TOOLS) cmake --build build --target $(addprefix offline_,$(AMD_GPUS)) syclone_backend_posed
+	$(PYTHON) tools/offline spirv ptx $(AMD_GPUS) dg2 pvc
+	$(MAKE) -o build poses pocl
+
+# The OpenCL CPU under other GPUs' limits and sub-group sizes, with their matrix units emulated.
+poses: build
+	$(TOOLS) cmake --build build --target syclone_backend_posed
+	for pose in $(POSES); do \
+	  POSE=$${pose%:*} CL_CONFIG_CPU_VECTORIZER_MODE=$${pose#*:} SYCL_CACHE_DIR=build/sycl-cache-$${pose#*:} \
+	  SYCLONE_BACKENDS=build/posed $(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal \
+	  -k "posed and not portable" $(KERNEL_TESTS) || exit; \
+	done
+
+pocl: build .conda/offline/ready
+	OCL_ICD_VENDORS=$(PREFIX)/offline/etc/OpenCL/vendors OCL_ICD_FILENAMES= $(TOOLS) $(PYTHON) -m pytest \
+	  -n $(shell nproc) --dist worksteal -k "sycl and not portable" $(KERNEL_TESTS)
 
 pretrained: build .conda/optimum/ready
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)
@@ -126,6 +150,17 @@ clean:
 
 .conda/mpich/ready: environment-mpich.yml .conda/ready
 	python3 tools/environment.py .conda/mpich $<
+	touch $@
+
+# Debian's ocloc drives conda-forge's newer compiler, whose own dependencies are Debian's too.
+IGC := https://conda.anaconda.org/conda-forge/linux-64/intel-graphics-compiler-1.0.17537.20-h629725b_0.conda
+.conda/offline/ready: environment-offline.yml .conda/ready-test
+	rm -rf $(@D)
+	python3 tools/environment.py $(@D) $<
+	mkdir $(@D)/igc $(@D)/debian
+	cd $(@D)/igc && curl -fsSLO $(IGC) && $(PREFIX)/bin/cmake -E tar xf *.conda && $(PREFIX)/bin/cmake -E tar xf pkg-*
+	cd $(@D)/debian && apt-get download -qq intel-opencl-icd libigdgmm12 libllvmspirvlib14 libllvm14 && \
+	  for package in *.deb; do dpkg -x $$package .; done
 	touch $@
 
 # Optimum's exporter needs an older transformers than the tests' oracle, so it gets a folder of its own.

@@ -4,6 +4,8 @@ channels:
 dependencies:
   - clang-22
   - clang-tools=22
+  - llvm-tools-22
+  - spirv-tools
   - doxygen=1
   - gtest
   - pkgconf

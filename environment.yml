@@ -30,6 +30,7 @@ dependencies:
   - onnxruntime-cpp=1.24.2=*cpu
   - dpcpp_linux-64=2025.3.2  # x86_64
   - intel-opencl-rt=2025.3.2  # x86_64
+  - rocm-device-libs=6.4  # x86_64
   - cuda-nvvm-impl=12.9  # x86_64
   - cuda-nvcc-tools=12.9  # x86_64
   - cuda-cudart-dev=12.9  # x86_64

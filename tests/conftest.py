@@ -19,7 +19,7 @@ os.environ.setdefault("SYCL_CACHE_DIR", str(ROOT / "build" / "sycl-cache"))
 import syclone
 from gradients import DEVICES
 from harness import Case
-from networks import assert_same, oracle
+from networks import TUNED, assert_same, oracle
 
 _test_numbers = itertools.count()
 
@@ -35,6 +35,17 @@ def pytest_collection_finish():
     """Keeps the garbage collector from walking the libraries and the tests again and again."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A device without float64 refuses models in that type, and those alone."""
+    try:
+        return (yield)
+    except syclone.DeviceError as error:
+        if "convert the model to float32" in str(error):
+            pytest.skip("the device has no float64")
+        raise
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +66,7 @@ def device(request):
 
 @pytest.fixture(params=["tuned", "portable"])
 def kernels(request, monkeypatch):
-    monkeypatch.setenv("SYCLONE_KERNELS", request.param)
+    monkeypatch.setenv("SYCLONE_KERNELS", TUNED if request.param == "tuned" else request.param)
     return request.param
 
 

@@ -1,4 +1,4 @@
-"""Times a decoder's tokens and prompts on an NVIDIA GPU, against compiled PyTorch in fp16.
+"""Times a decoder's tokens and prompts on an NVIDIA GPU, against PyTorch in fp16, replayed as a graph.
 
 The logits of each case's first tokens are checked against PyTorch's in fp32.
 """
@@ -107,9 +107,9 @@ def _open(path: Path, sizes: decoder.Sizes) -> syclone.Generator:
 
 
 def _run_case(
-    name: str, model: decoder.Decoder, sides: dict[str, syclone.Generator], has_peer: bool
+    name: str, model: decoder.Decoder, sides: dict[str, syclone.Generator], peer_kind: str
 ) -> bool:
-    case, all_right = CASES[name], True
+    case, all_right, has_peer = CASES[name], True, peer_kind != "none"
     ids = torch.randint(model.sizes.words, (case.batch, case.prompt), device="cuda")
     # A prompt that begins as the last one did would be taken from the cache.
     prompts = itertools.cycle([ids.tolist(), ids.flip(1).tolist()])
@@ -124,9 +124,9 @@ def _run_case(
     if has_peer:
         torch.compiler.reset()
         peer = (
-            pytorch.prompt_runner(model, ids)
+            pytorch.prompt_runner(model, ids, peer_kind != "eager")
             if case.times_prompt
-            else pytorch.token_runner(model, ids, TOKENS)
+            else pytorch.token_runner(model, ids, TOKENS, peer_kind != "eager")
         )
     for form, ours in sides.items():
         count = 1 if case.times_prompt else TOKENS
@@ -148,7 +148,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.generate.gpu", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=decoder.SIZES, default=["llama"])
     parser.add_argument("--cases", nargs="+", choices=[*CASES, "state"], default=[*CASES, "state"])
-    parser.add_argument("--alone", action="store_true", help="do not time PyTorch")
+    parser.add_argument("--peer", choices=("torch.compile", "eager", "none"), default="torch.compile")
     options = parser.parse_args()
 
     all_right = True
@@ -165,7 +165,7 @@ def main() -> int:
                         queued = _queued_state_seconds(session, model.sizes)
                     print(f"  state  {form:6}{seconds * 1e3:7.3f} ms, {queued * 1e3:.3f} queued")
         for case in options.cases:
-            all_right &= case == "state" or _run_case(case, model, sides, not options.alone)
+            all_right &= case == "state" or _run_case(case, model, sides, options.peer)
     return 0 if all_right else 1
 
 

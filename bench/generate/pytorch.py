@@ -87,14 +87,14 @@ class Replayed:
         self._graph.replay()
 
 
-def prompt_runner(decoder: Decoder, ids: Tensor) -> Callable[[], None]:
-    step = Step(decoder, len(ids), ids.shape[1], torch.float16, True)
+def prompt_runner(decoder: Decoder, ids: Tensor, compiles: bool) -> Callable[[], None]:
+    step = Step(decoder, len(ids), ids.shape[1], torch.float16, compiles)
     return Replayed(lambda: step(ids).argmax(-1))
 
 
-def token_runner(decoder: Decoder, ids: Tensor, count: int) -> Callable[[], None]:
+def token_runner(decoder: Decoder, ids: Tensor, count: int, compiles: bool) -> Callable[[], None]:
     """Each call generates `count` tokens, with a cache that just holds them, and never waits."""
-    step = Step(decoder, len(ids), -(-(ids.shape[1] + count + 2) // 64) * 64, torch.float16, True)
+    step = Step(decoder, len(ids), -(-(ids.shape[1] + count + 2) // 64) * 64, torch.float16, compiles)
     token, position = ids[:, -1:].clone(), torch.tensor([ids.shape[1]], device=ids.device)
 
     def advance() -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "syclone/builder.hpp"
+#include "syclone/check.hpp"
 #include "syclone/device.hpp"
 #include "syclone/dlpack.hpp"
 #include "syclone/dtype.hpp"

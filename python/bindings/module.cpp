@@ -4,6 +4,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -79,6 +80,30 @@ void bind_devices(nb::module_& module) {
         return reasons;
       },
       WithoutGil());
+}
+
+void bind_check(nb::module_& module) {
+  nb::class_<Comparison>(module, "Comparison")
+      .def_ro("model", &Comparison::model)
+      .def_ro("precision", &Comparison::precision)
+      .def_ro("size", &Comparison::size)
+      .def_ro("kernels", &Comparison::kernels)
+      .def_ro("error", &Comparison::error)
+      .def_ro("bound", &Comparison::bound)
+      .def_ro("failure", &Comparison::failure)
+      .def_prop_ro("has_passed", &Comparison::has_passed);
+  nb::class_<Timing>(module, "Timing")
+      .def_ro("model", &Timing::model)
+      .def_ro("precision", &Timing::precision)
+      .def_ro("seconds", &Timing::seconds)
+      .def_ro("floor_seconds", &Timing::floor_seconds);
+  nb::class_<DeviceCheck>(module, "DeviceCheck")
+      .def_ro("device", &DeviceCheck::device)
+      .def_ro("facts", &DeviceCheck::facts)
+      .def_ro("rooflines", &DeviceCheck::rooflines)
+      .def_ro("comparisons", &DeviceCheck::comparisons)
+      .def_ro("timings", &DeviceCheck::timings);
+  module.def("check_device", check_device, WithoutGil());
 }
 
 /// Some bytes of a dense tensor, as another one.
@@ -313,6 +338,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   import_numpy();
   bind_errors(module);
   bind_devices(module);
+  bind_check(module);
   bind_tensor(module);
   bind_pattern(module);
   bind_graph(module);

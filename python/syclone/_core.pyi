@@ -32,6 +32,31 @@ class DeviceInfo:
 def devices() -> list[DeviceInfo]: ...
 def missing_backends() -> dict[str, str]: ...
 
+class Comparison:
+    model: str
+    precision: str
+    size: int
+    kernels: list[str]
+    error: float
+    bound: float
+    failure: str
+    has_passed: bool
+
+class Timing:
+    model: str
+    precision: str
+    seconds: float
+    floor_seconds: float
+
+class DeviceCheck:
+    device: DeviceInfo
+    facts: list[tuple[str, str]]
+    rooflines: list[tuple[str, Roofline]]
+    comparisons: list[Comparison]
+    timings: list[Timing]
+
+def check_device(name: str, seconds: float, /) -> DeviceCheck: ...
+
 class Tensor:
     shape: list[int]
     dtype: str

@@ -5,10 +5,12 @@
 #include <array>
 #include <mutex>
 
+#include "api/check/check.hpp"
 #include "core/error.hpp"
 #include "core/fork.hpp"
 #include "core/interrupt.hpp"
 #include "device/registry.hpp"
+#include "device/settings.hpp"
 #include "runtime/exec/declared.hpp"
 #include "runtime/exec/instance.hpp"
 #include "runtime/exec/recycling.hpp"
@@ -36,7 +38,8 @@ runtime::TuningCache cache_for(const SessionOptions& options) {
   return {options.tuning_cache,
           concat(info.id.backend, ", ", info.description, ", ",
                  count_threads(open_device(info.id), options.threads), " threads, ",
-                 precision_names.at(static_cast<std::size_t>(options.precision)))};
+                 precision_names.at(static_cast<std::size_t>(options.precision)),
+                 setting("SYCLONE_KERNELS") == "generic" ? ", generic" : "")};
 }
 
 /// Strings and maps are given on the host, in memory of their own.
@@ -59,7 +62,7 @@ void recode_strings(Datum& datum, const Recode& recode) {
 }  // namespace
 
 runtime::Settings runtime::settings_for(const SessionOptions& options) {
-  return {count_threads(open_device(find_device(options.device).id), options.threads),
+  return {count_threads(check::open_checked(find_device(options.device).id), options.threads),
           options.precision, std::make_shared<const Methods>(cache_for(options).load())};
 }
 
@@ -79,7 +82,7 @@ struct Session::Parts {
         weights(model->weights),
         keys(model->keys),
         info(find_device(options.device)),
-        device(open_device(info.id)),
+        device(check::open_checked(info.id)),
         settings{count_threads(device, options.threads), options.precision,
                  std::make_shared<const runtime::Methods>(std::move(methods))},
         instance(failing_as(ErrorKind::model, [&] {
@@ -302,7 +305,7 @@ PlanInfo Session::prepare(const Shapes& shapes) {
       }
     }
     const auto plan = instance->prepare(all);
-    return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes} : PlanInfo{};
+    return plan ? PlanInfo{plan->kernel_names(), plan->arena_bytes()} : PlanInfo{};
   });
 }
 

@@ -11,9 +11,11 @@ constinit const KernelSet portable_kernels;
 
 Target Device::target(int threads) const {
   const std::string choice = setting("SYCLONE_KERNELS");
-  require(choice.empty() || choice == "tuned" || choice == "portable", "SYCLONE_KERNELS is '",
-          choice, "': expected tuned or portable");
-  return {capabilities(threads), choice == "portable" ? &portable_kernels : &kernels()};
+  require(choice.empty() || choice == "tuned" || choice == "generic" || choice == "portable",
+          "SYCLONE_KERNELS is '", choice, "': expected tuned, generic or portable");
+  const KernelSet* set = choice == "portable" ? &portable_kernels : &kernels();
+  while (choice == "generic" && set->is_vendor_specific) set = set->fallback;
+  return {capabilities(threads), set};
 }
 
 std::vector<double> Queue::time(std::span<const Launch> launches) {

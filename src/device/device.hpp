@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "device/launch.hpp"
@@ -80,6 +81,12 @@ class Device {
   /// Whether its kernels work on the host's memory.
   [[nodiscard]] virtual bool is_host() const { return false; }
 
+  /// Whether the tests have run on a device of its kind. Any other is checked before its first use.
+  [[nodiscard]] virtual bool is_proven() const { return is_host(); }
+
+  /// The version of its driver, if it has one.
+  [[nodiscard]] virtual std::string driver_version() const { return ""; }
+
   /// Whether `Queue::mark` gives events.
   [[nodiscard]] virtual bool has_events() const { return false; }
 
@@ -89,7 +96,7 @@ class Device {
   /// The fastest kernels that it can run.
   [[nodiscard]] virtual const KernelSet& kernels() const = 0;
 
-  /// Both of those, unless SYCLONE_KERNELS asks for the portable kernels.
+  /// Both of those, unless SYCLONE_KERNELS asks for other kernels.
   [[nodiscard]] Target target(int threads) const;
 
   virtual std::unique_ptr<Queue> make_queue(int threads) = 0;

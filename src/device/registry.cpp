@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/fork.hpp"
 #include "core/module.hpp"
+#include "device/settings.hpp"
 
 namespace syclone {
 namespace {
@@ -38,6 +39,13 @@ struct Slot {
   std::atomic<const Offer*> offer;
 };
 
+/// Where modules are looked for, in this order.
+std::vector<std::filesystem::path> module_folders() {
+  const std::string more = setting("SYCLONE_BACKENDS");
+  if (more.empty()) return {module_folder()};
+  return {module_folder(), std::filesystem::absolute(more)};
+}
+
 /// Indexed by `Backend`. Those that it enumerates are known even to a build that lacks them, so
 /// that errors can say what to install. Any other module gets the next number.
 std::deque<Slot>& slots() {
@@ -46,10 +54,12 @@ std::deque<Slot>& slots() {
     for (const char* name : {"cpu", "sycl", "cuda"}) slots->emplace_back(name);
     std::set<std::string> modules;
     std::error_code error;
-    for (const auto& file : std::filesystem::directory_iterator(module_folder(), error)) {
-      const std::string stem = file.path().stem();
-      if (stem.starts_with(module_prefix) && file.path().extension() == ".so")
-        modules.insert(stem.substr(module_prefix.size()));
+    for (const std::filesystem::path& folder : module_folders()) {
+      for (const auto& file : std::filesystem::directory_iterator(folder, error)) {
+        const std::string stem = file.path().stem();
+        if (stem.starts_with(module_prefix) && file.path().extension() == ".so")
+          modules.insert(stem.substr(module_prefix.size()));
+      }
     }
     for (const std::string& name : modules) {
       if (std::ranges::count(*slots, name, &Slot::name) == 0) slots->emplace_back(name);
@@ -67,9 +77,12 @@ std::vector<Backend> all_backends() {
 }
 
 void open_module(Backend backend, Devices& devices) {
-  const std::filesystem::path path = module_folder() / concat(module_prefix, backend, ".so");
-  std::error_code error;
-  if (!std::filesystem::exists(path, error)) {
+  std::filesystem::path path;
+  const bool is_found = std::ranges::any_of(module_folders(), [&](const auto& folder) {
+    std::error_code error;
+    return std::filesystem::exists(path = folder / concat(module_prefix, backend, ".so"), error);
+  });
+  if (!is_found) {
     throw NoDevice(concat("this build has no ", backend,
                           " module: build Syclone with `make build`, or install its wheel"));
   }

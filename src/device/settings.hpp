@@ -8,7 +8,7 @@ namespace syclone {
 
 /// An environment variable's value, or "" if it is not set.
 inline std::string setting(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library sets none.
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): it is only read.
   return value == nullptr ? "" : value;
 }
 

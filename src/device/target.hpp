@@ -40,6 +40,7 @@ struct Preferences {
 struct KernelSet {
   const KernelSet* fallback = nullptr;
   Preferences preferences{};
+  bool is_vendor_specific = false;  ///< SYCLONE_KERNELS=generic passes it over.
 };
 
 /// Holds no tuned kernel. All others are tested against it.

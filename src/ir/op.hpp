@@ -119,6 +119,9 @@ class Op {
   /// Whether it gives positions that comparisons decide. Like a truth, those have no gradient.
   [[nodiscard]] virtual bool only_chooses() const { return false; }
 
+  /// Whether its kernels compute in float64 even if no operand or result has that type.
+  [[nodiscard]] virtual bool needs_float64() const { return false; }
+
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 

@@ -57,7 +57,7 @@ std::vector<Tensor> Runner::operator()(const std::vector<Tensor>& inputs) const 
 std::size_t Runner::arena_bytes(std::vector<Shape> shapes) const {
   for (const Tensor& tensor : bound_) shapes.push_back(tensor.shape());
   const auto plan = instance_->plan_for(shapes);
-  return plan ? plan->arena_bytes : 0;
+  return plan ? plan->arena_bytes() : 0;
 }
 
 }  // namespace syclone::train

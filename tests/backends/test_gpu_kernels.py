@@ -5,7 +5,7 @@ import pytest
 
 import syclone
 from harness import Case
-from networks import Draw, Net, add_tail, assert_close, is_hopper, oracle, relative_error
+from networks import TUNED, Draw, Net, add_tail, assert_close, is_hopper, oracle, relative_error
 from paths import SUPPORT
 
 GPUS = [str(device) for device in syclone.devices() if str(device) != "cpu"]
@@ -28,7 +28,7 @@ def cuda(device):
 
 
 def draw_precision(device, seed):
-    """Without tensor cores, only fp32 has several methods."""
+    """These sizes take long where matrix units are emulated. test_matrix_units.py has smaller ones."""
     return ("fp16", "bf16", "tf32", "fp16", "fp32")[seed % 5] if "cuda" in device else "fp32"
 
 
@@ -93,6 +93,7 @@ def test_gelu_after_tensor_cores(cuda, precision):
     Case.of(net, y, precision=precision, tolerance=1e-8, magnitude=100).compare_methods(cuda)
 
 
+@pytest.mark.skipif(TUNED != "tuned", reason="the generic kernels do not round")
 def test_tf32_rounds_to_nearest(cuda):
     """Cutting the low bits off would give an error of about 7e-4."""
     draw, net = Draw(0), Net()
@@ -244,6 +245,14 @@ print(any(name.startswith("gpu::") for name in session.prepare().kernels))
     error, ran_tuned = python(code, SUPPORT).split()
     assert float(error) < 3e-6
     assert ran_tuned == str(is_tuned)
+
+
+def test_more_work_items_than_an_int_counts(device):
+    net, x = Net(), np.zeros([2**26, 2], np.float32)
+    x[0], x[2**25 + 3], x[-1] = (1, 2), (3, 4), (5, 6)
+    model = net.model(net.ReduceSum(net.input(x), [1], keepdims=0))
+    (y,) = syclone.Session(model, device).run(None, net.feeds)
+    assert {index: y[index] for index in y.nonzero()[0]} == {0: 3, 2**25 + 3: 7, 2**26 - 1: 11}
 
 
 def test_a_long_element_wise_chain(check):

@@ -1,5 +1,8 @@
 """ReFrame tests that know nothing of Kubernetes, apart from some job options."""
 
+import os
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import reframe as rfm
@@ -77,6 +80,12 @@ class Ordinary(rfm.RunOnlyRegressionTest):
             self.job._name = self.case
         for name, text in FILES.items():
             Path(self.stagedir, name).write_text(text)
+
+    @run_after("run")
+    def swallow_a_signal(self):
+        if os.environ.get("SWALLOWS_SIGTERM"):
+            with suppress(Exception):
+                signal.raise_signal(signal.SIGTERM)
 
     @sanity_function
     def greets(self):

@@ -122,6 +122,12 @@ def test_an_end_from_outside_leaves_nothing(cluster, tmp_path, how):
     assert_nothing_left(cluster)
 
 
+def test_a_signal_whose_exception_is_swallowed_still_ends_the_job(cluster, tmp_path):
+    process = start(tmp_path, SYSTEM, CHECKS, "-n", "endless", SWALLOWS_SIGTERM="1")
+    assert "ABORT" in process.communicate(timeout=90)[0]
+    assert_nothing_left(cluster)
+
+
 def relay(listener):
     """Drops every other connection to the API server, and cuts the rest short."""
 

@@ -2,9 +2,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <numeric>
 
+#include "backends/sycl/listing.hpp"
 #include "syclone/builder.hpp"
+#include "syclone/check.hpp"
 #include "syclone/error.hpp"
 #include "syclone/session.hpp"
 
@@ -70,6 +73,49 @@ TEST(ToyBackend, IsHeldToItsCapabilities) {
   EXPECT_THAT(plan(DType::float64, 2),
               ThrowsMessage<DeviceError>(HasSubstr("toy:0 has no float64")));
   EXPECT_THAT(plan(DType::float32, 1024), ThrowsMessage<OutOfMemoryError>(HasSubstr("1048576")));
+}
+
+TEST(ToyBackend, HasAnArenaOfSeveralAllocations) {
+  constexpr std::int64_t size = 200'000;  // Two such tensors are too much for one.
+  Builder builder;
+  builder.input({"x", DType::float32, {size}});
+  const auto sorted = [&](const std::string& x, std::int64_t largest) {
+    Tensor count = Tensor::empty(DType::int64, {1});
+    *count.data<std::int64_t>() = size / 2;
+    return builder.call("TopK", {x, builder.constant(count).name}, {{"largest", largest}}, 2)[0].name;
+  };
+  const std::string y = builder.call("Sub", {sorted("x", 1), sorted("x", 0)}).front().name;
+  Session session(builder.finish({{"y", y}}), {.device = "toy"});
+  EXPECT_GT(session.prepare({}).arena_bytes, 1U << 20);
+
+  Tensor x = Tensor::empty(DType::float32, {size});
+  std::iota(x.data<float>(), x.data<float>() + size, 0.0F);
+  const Tensor found = session.run({}, {{"x", x}}).front();
+  for (std::int64_t index = 0; index < size / 2; ++index)
+    ASSERT_EQ(found.data<float>()[index], size - 1 - 2 * index);
+}
+
+TEST(DeviceCheck, RefusesADeviceThatComputesWrongly) {
+  const auto open = [] { Session(negated_square(DType::float32, 2), {.device = "toy:1"}); };
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT(open, ThrowsMessage<DeviceError>(HasSubstr(
+                          "toy:1 (a broken toy) is refused, as it computes wrongly: the model "
+                          "'product' in fp32 has an error of")));
+  }
+}
+
+TEST(DeviceCheck, ReportsOnADeviceThatIsRefused) {
+  const DeviceCheck check = check_device("toy:1", 0);
+  EXPECT_FALSE(check.comparisons.front().has_passed());
+  EXPECT_THAT(check.comparisons.front().kernels, Contains(StartsWith("portable::Product")));
+}
+
+TEST(SyclListing, OffersEachDeviceOnce) {
+  const std::array listed{
+      ListedDevice{"a processor", 0, false, true}, ListedDevice{"card", 1, true, true},
+      ListedDevice{"card", 1, true, true},         ListedDevice{"older card", 1, true, true},
+      ListedDevice{"card", 2, true, false},        ListedDevice{"card", 2, true, false}};
+  EXPECT_THAT(offer_once(listed), ElementsAre(4, 5, 3, 0));
 }
 
 }  // namespace

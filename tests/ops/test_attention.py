@@ -93,5 +93,5 @@ def test_in_lower_precision(check, device, kernels, precision, tolerance, seed):
         scores = net.Where(net.input(draw.array([keys], "bool")), scores, np.float32(-3))
     y = attend(net, scores, net.input(draw.eighths([2, 1, keys, value_depth])), guarded=draw.flag())
     launched = check(net, y, precision=precision, tolerance=tolerance)
-    if device.startswith("cuda") and kernels == "tuned":
+    if device != "cpu" and kernels == "tuned":
         assert any("Atten" in name for name in launched)

@@ -146,7 +146,7 @@ def test_it_runs_on_the_fused_kernels(check, device, kernels, precision, toleran
         case.net, *case.results, expected=case.expected(), precision=precision, tolerance=tolerance
     )
     is_alone = seed in (1, 3)  # One query, by the model's own shapes.
-    has_kernel = device == "cpu" or is_alone or (device.startswith("cuda") and precision == "fp16")
+    has_kernel = device == "cpu" or is_alone or precision == "fp16"
     if has_kernel and kernels == "tuned":
         assert any("Atten" in name for name in launched)
 

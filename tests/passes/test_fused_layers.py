@@ -143,7 +143,7 @@ def test_attention_in_masked_windows_is_one_kernel(check, device, depth, precisi
     y = net.MatMul(net.Softmax(net.Reshape(scores, [8, 3, 49, 49])), v)
     tolerance = HALF_TOLERANCE if precision == "fp16" else None
     launched = check(net, y, precision=precision, tolerance=tolerance)
-    if device == "cpu" or (device.startswith("cuda") and precision == "fp16"):
+    if device == "cpu" or precision == "fp16":
         assert sum("Attention" in name for name in launched) == 1
 
 

@@ -21,7 +21,7 @@ from gradients import (
     widened,
     with_inputs,
 )
-from networks import assert_close, empty_tuning_cache, oracle, run_guarded
+from networks import TUNED, assert_close, empty_tuning_cache, oracle, run_guarded
 
 #: An odd number, so that the work divides unevenly.
 THREADS = 3
@@ -110,7 +110,7 @@ class Case:
 
         gradient, seeded = differentiate(model, feeds, of, wrt)
         for device in DEVICES:
-            for kernels in ("tuned", "portable") if device == "cpu" else ("tuned",):
+            for kernels in (TUNED, "portable") if device == "cpu" else (TUNED,):
                 with pytest.MonkeyPatch.context() as patch:
                     patch.setenv("SYCLONE_KERNELS", kernels)
                     found = run_gradients(gradient, seeded, wrt, device)

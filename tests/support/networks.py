@@ -1,5 +1,7 @@
 """Building small ONNX models, and comparing Syclone with ONNX Runtime on them."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -9,6 +11,9 @@ from onnx import helper, numpy_helper
 
 import syclone
 from syclone import hub
+
+#: The kernels that tests call tuned. With "generic", no vendor's own are among them.
+TUNED = os.environ.get("SYCLONE_KERNELS", "tuned")
 
 
 class Net:
@@ -208,7 +213,8 @@ def empty_tuning_cache(*setup, **options):
 
 
 def is_hopper(device):
-    return any(
+    """Whether it runs Hopper's own kernels."""
+    return TUNED == "tuned" and any(
         info.name == device and "capability 9.0" in info.description for info in syclone.devices()
     )
 

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import syclone
-from syclone.cli import commands, generate, report, train, train_arguments
+from syclone.cli import check, commands, generate, report, train, train_arguments
+
+_DEVICES = "auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -44,6 +46,18 @@ def make_parser() -> argparse.ArgumentParser:
         return sub
 
     add("devices", commands.devices)
+    checking = add("check", check.check)
+    checking.add_argument("--device", default="auto", help=_DEVICES)
+    checking.add_argument(
+        "--seconds", type=_seconds, default=60.0, help="how long to go on (default: 60)"
+    )
+    checking.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("syclone-check.txt"),
+        help="where to save the report (default: %(default)s)",
+    )
     inspect = add("inspect", commands.inspect)
     run = add("run", commands.run)
     bench = add("bench", commands.bench)
@@ -61,9 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
         local = "a folder, a decoder's ONNX file" if sub in generating else "an ONNX file"
         local = "an ONNX file, its folder" if sub is training else local
         sub.add_argument("model", metavar="MODEL", help=f"{local}, or hf:OWNER/NAME[/FILE]")
-        sub.add_argument(
-            "--device", default="auto", help="auto, cpu, sycl[:N] or cuda[:N] (default: auto)"
-        )
+        sub.add_argument("--device", default="auto", help=_DEVICES)
         sub.add_argument("--threads", type=int, help="CPU threads (default: the usable cores)")
         sub.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
     generate.add_arguments(*generating)

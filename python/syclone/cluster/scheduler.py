@@ -4,6 +4,7 @@ import contextlib
 import functools
 import secrets
 import shutil
+import signal
 import time
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
@@ -12,7 +13,7 @@ from typing import Any
 
 from reframe.core import runtime
 from reframe.core.backends import register_scheduler
-from reframe.core.exceptions import JobBlockedError, JobError, JobSchedulerError
+from reframe.core.exceptions import ForceExitError, JobBlockedError, JobError, JobSchedulerError
 from reframe.core.logging import getlogger
 from reframe.core.schedulers import AlwaysIdleNode, Job, JobScheduler
 
@@ -62,6 +63,15 @@ def _as_reframe_errors() -> Iterator[None]:
         yield
     except Error as error:
         raise JobSchedulerError(str(error)) from None
+
+
+def _repeat_lost_exit() -> None:
+    """On SIGTERM, ReFrame raises an ordinary exception and ignores all signals from then on.
+
+    Logging, a finaliser or any `except Exception` may swallow that, and the jobs would run on.
+    """
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+        raise ForceExitError("received a signal to end")
 
 
 def _belonging_to(job: _Job, objects: list[Object]) -> list[Object]:
@@ -150,6 +160,7 @@ class KubernetesScheduler(JobScheduler):
         jobs = [job for job in given if job is not None and job.jobid and not job.is_over]
         if not jobs:
             return
+        _repeat_lost_exit()
         try:
             labels = f"{SESSION_LABEL}={self._session}"
             objects, pods = self._api.jobs(labels), self._api.pods(labels)

@@ -5,7 +5,7 @@ include(kernels.cmake)
 syclone_gpu_kernels(portable_bundles 13 ${PROJECT_SOURCE_DIR}/src/ops/*/portable/*.hpp portable/*.hpp)
 syclone_gpu_kernels(gpu_bundles 5 kernels/*.cpp primitives/*.cpp)
 
-# These are written over an interface to matrix units, which a vendor's folder may supply.
-syclone_gpu_kernels(gpu_tiled_bundles 1 tiled/*.cpp)
+# These are compiled for the matrix units that a module names in SYCLONE_MATRIX_UNITS.
+syclone_gpu_kernels(matrix_bundles 3 matrix/*.cpp)
 
 syclone_layer(. USES passes)

@@ -2,6 +2,7 @@
 // kernels/. They compute in float, and read and write floats of 32 or 16 bits.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/memory.hpp"
@@ -96,8 +97,10 @@ struct RowSchedule {
 
   static constexpr Grid grid(std::int64_t rows, std::int32_t columns) {
     constexpr int likely_sub_groups = group_size / 32;  // Any other number is right too.
-    return {columns >= long_row ? rows : ceil_div(rows, likely_sub_groups), group_size,
-            group_size * sizeof(float)};
+    // Teams then take several rows each. HIP allows a launch under 2^32 work-items.
+    constexpr std::int64_t max_groups = 1 << 23;
+    return {std::min(columns >= long_row ? rows : ceil_div(rows, likely_sub_groups), max_groups),
+            group_size, group_size * sizeof(float)};
   }
 };
 

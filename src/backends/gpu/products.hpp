@@ -1,43 +1,25 @@
 // The GPU kernels of matrix products and convolutions, as the host sees them.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "backends/gpu/kernels.hpp"
 #include "ops/kernels/product.hpp"
+#include "ops/kernels/quantized_weights.hpp"
 
 namespace syclone::gpu {
 
-/// The part of c that a work-group computes, and how many steps of k it keeps in flight.
-template <int Rows, int Columns, int Stages, bool OnMatrixUnit>
-struct Tile {
-  static constexpr int rows = Rows;
-  static constexpr int columns = Columns;
-  static constexpr int stages = Stages;
-  static constexpr bool on_matrix_unit = OnMatrixUnit;
-
-  static constexpr int sum_stride = Columns + 8;  ///< Keeps the rows of sums in different banks.
-  static constexpr int sum_bytes = Rows * sum_stride * sizeof(float);
-  static constexpr int stage_bytes = (Rows + Columns) * row_bytes;
-  static constexpr int local_bytes = std::max(Stages * stage_bytes, sum_bytes);
-};
-
-using FmaTile = Tile<64, 64, 2, false>;
-using LargeFmaTile = Tile<128, 128, 2, false>;
-using TallFmaTile = Tile<128, 64, 2, false>;
-using SmallTile = Tile<64, 64, 4, true>;
-using TallTile = Tile<128, 64, 3, true>;
-using LargeTile = Tile<128, 128, 3, true>;
-
-/// What all tiles share. Each step of k brings 128 bytes of every row into local memory.
+/// How a product is cut into tiles. Each step of k brings a part of every row into local memory.
 struct GemmSchedule {
-  static constexpr int group_size = 128;
-
   /// A window's padding is described to the kernel by one bit per tap of each padded axis.
   static constexpr int max_mask_bits = 31;
   static constexpr int mask_bits(const Window::Axis& axis) {
     return axis.pad_before > 0 || axis.pad_after > 0 ? axis.kernel.value() : 0;
+  }
+
+  [[nodiscard]] std::int64_t groups(const ProductProblem& p) const {
+    return std::int64_t{p.batches} * splits.value() * row_tiles.value() * column_tiles.value();
   }
 
   Divisor column_tiles;
@@ -45,25 +27,6 @@ struct GemmSchedule {
   Divisor splits;  ///< Of k. Above one, c holds that many partial results for `SumSplits`.
   Divisor depth;
   std::int32_t steps_per_split = 0;
-};
-
-/// Needs factors of type `T` whose rows are aligned to whole vectors, and so is `depth`.
-/// A matrix unit rounds floats to tf32.
-template <class T, class TileShape, bool Windowed>
-struct Gemm {
-  static constexpr bool awaits_inputs_itself = true;
-  static constexpr bool starts_late = true;
-
-  ProductProblem problem;
-  GemmSchedule schedule;
-
-  [[nodiscard]] Grid grid() const {
-    return {std::int64_t{problem.batches} * schedule.splits.value() * schedule.row_tiles.value() *
-                schedule.column_tiles.value(),
-            GemmSchedule::group_size,
-            std::max(std::min(TileShape::stages, schedule.steps_per_split) * TileShape::stage_bytes,
-                     TileShape::sum_bytes)};
-  }
 };
 
 /// Adds partial results in a fixed order, and applies the epilogue.
@@ -80,32 +43,66 @@ struct SumSplits {
   [[nodiscard]] Grid grid() const { return {ceil_div(size, group_size), group_size}; }
 };
 
-/// For very few rows and no window: each element of c is a dot product, which `RowSchedule` shares
-/// out. Needs factors as `Gemm` does.
+/// Stands for weights of 4 bits, whose scales and zeros are of type `Scale`.
+template <class Scale>
+struct Nibbles {};
+
+template <class Weights>
+inline constexpr bool are_packed = false;
+template <class Scale>
+inline constexpr bool are_packed<Nibbles<Scale>> = true;
+
+/// A product of very few rows and no window, with what a projection does around it.
+struct GemvProblem {
+  ProductProblem product;  ///< With a gate, n counts the result's columns.
+  QuantizedWeights quantized{};
+  const float* norm_scale = nullptr;  ///< Of an RMS norm of a's rows, if there is one.
+  float epsilon = 0;
+  Activation::Kind gate = Activation::Kind::none;
+  bool has_fixed_weights = false;  ///< No launch of the plan writes them.
+};
+
+/// A work-group streams a few rows of the weights past one row of a. Needs aligned rows of whole
+/// runs.
+template <class Weights>
 struct Gemv {
-  static constexpr int max_registers = 64;  ///< Unless told, compilers save some by loading late.
+  static constexpr bool awaits_inputs_itself = true;
+  static constexpr int rows = are_packed<Weights> ? 8 : 4;
+  static constexpr int run = std::is_same_v<Weights, float> ? quad : 2 * quad;
+  static constexpr int in_flight = 2;  ///< Runs of each row that a work-item loads at once.
 
-  ProductProblem problem;
-  Divisor rows;
-  Divisor columns;
+  GemvProblem problem;
+  int group_size;  ///< Whole sub-groups.
+  Divisor row_count{problem.product.m};
+  Divisor column_groups{ceil_div(problem.product.n, columns())};
 
-  [[nodiscard]] std::uint32_t size() const { return problem.batches * problem.m * problem.n; }
-  [[nodiscard]] Grid grid() const { return RowSchedule::grid(size(), problem.depth); }
+  [[nodiscard]] int columns() const {
+    return problem.gate == Activation::Kind::none ? rows : rows / 2;
+  }
+  [[nodiscard]] Grid grid() const {
+    return {std::int64_t{problem.product.batches} * row_count.value() * column_groups.value(),
+            group_size, group_size * (rows + 1) * static_cast<int>(sizeof(float))};
+  }
 };
 
 /// Needs floats throughout, and b as [batch, panel, k, column of the panel].
+template <int Rows, int Panel>
 struct DirectGemm {
-  static constexpr int rows = 6;
-  static constexpr int panel = 16;
+  static constexpr int rows = Rows;
+  static constexpr int panel = Panel;
 
   ProductProblem problem;
   const float* zeros;  ///< As many as `depth`, for the padding of a window.
-  Divisor row_tiles;
-  Divisor panels;
+  Divisor row_tiles{ceil_div(problem.m, Rows)};
+  Divisor panels{ceil_div(problem.n, Panel)};
 
   [[nodiscard]] Grid grid() const {
     return {std::int64_t{problem.batches} * panels.value() * row_tiles.value(), 1};
   }
 };
+
+/// Their sums fill three quarters of 16 registers of eight floats, and of 32 of sixteen.
+using NarrowDirectGemm = DirectGemm<6, 16>;
+using WideDirectGemm = DirectGemm<6, 64>;
 
 }  // namespace syclone::gpu

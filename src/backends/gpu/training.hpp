@@ -32,30 +32,6 @@ struct PartialSums : PartialSumProblem {
   }
 };
 
-/// Needs factors of type `T` in aligned rows, and `n` and the splits to be whole vectors and steps.
-/// A step's rows lie in local memory as they do in the factors, in panels of 128 bytes.
-template <class T, bool MatrixUnit>
-struct Outer {
-  static constexpr int group_size = 128;
-  static constexpr int side = 128;  ///< Of a work-group's tile.
-  static constexpr int step_rows = MatrixUnit ? 64 : 16;
-  static constexpr int stages = MatrixUnit ? 3 : 2;
-  static constexpr int factor_bytes = step_rows * side * sizeof(T);
-
-  OuterProblem problem;
-  Divisor column_tiles{ceil_div(problem.columns(), side)};
-  Divisor row_tiles{ceil_div(problem.m, side)};
-  Divisor batches{problem.batches};
-  Divisor channels{problem.n};
-
-  [[nodiscard]] std::int64_t tiles() const {
-    return std::int64_t{problem.batches} * row_tiles.value() * column_tiles.value();
-  }
-  [[nodiscard]] Grid grid() const {
-    return {tiles() * problem.splits(), group_size, stages * 2 * factor_bytes};
-  }
-};
-
 /// All steps of a pass through a cell that has one phase and the common functions.
 struct RecurProblem {
   CellProblem cell;

@@ -2,8 +2,9 @@
 # that chooses and launches them. A kernel's folder says what it is compiled for:
 #
 #   kernels/, and gpu/kernels/   once, for sm_80 and later
+#   gpu/matrix/                  the same, in plain SYCL on joint_matrix
 #   tokens/                      the same, for the steps of decoding
-#   tiled/, and gpu/tiled/       the same on mma.sync, and again for sm_90a on wgmma
+#   tiled/                       the same on mma.sync, and again for sm_90a on wgmma
 #   sm90/                        for sm_90a alone
 #   generated/routines.cpp       to PTX alone, for the kernels that are written at run time
 syclone_gpu_kernels(nvidia_bundles 5 kernels/*.cpp)
@@ -18,15 +19,19 @@ if(NOT SYCLONE_CUDA_ARCHITECTURES)
 endif()
 
 include(fatbins.cmake)
-include(sm90/flags.cmake)
-set(mma_flags "-DSYCLONE_MATRIX_UNIT=\"backends/nvidia/tiled/matrix_unit.hpp\"")
+set(own_flags -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels/instructions.hpp)
+set(sm90_flags ${own_flags} -DSYCLONE_HOPPER)
 
 foreach(source IN LISTS portable_bundles gpu_bundles nvidia_bundles token_bundles)
-  compile_ptx(ptx ${source} ${oldest})
+  compile_ptx(ptx ${source} ${oldest} ${own_flags})
   add_fatbin(${source} ${ptx} "")
 endforeach()
-foreach(source IN LISTS gpu_tiled_bundles nvidia_tiled_bundles)
-  compile_ptx(ptx ${source} ${oldest} ${mma_flags})
+foreach(source IN LISTS matrix_bundles)
+  compile_ptx(ptx ${source} ${oldest} -DSYCLONE_MATRIX_UNITS=Wmma)
+  add_fatbin(${source} ${ptx} "")
+endforeach()
+foreach(source IN LISTS nvidia_tiled_bundles)
+  compile_ptx(ptx ${source} ${oldest} ${own_flags})
   compile_ptx(sm90_ptx ${source} 90a ${sm90_flags})
   add_fatbin(${source} ${ptx} ${sm90_ptx})
 endforeach()
@@ -35,7 +40,7 @@ foreach(source IN LISTS sm90_bundles)
   add_fatbin(${source} ${CMAKE_CURRENT_SOURCE_DIR}/empty.ptx ${sm90_ptx})
 endforeach()
 
-compile_ptx(routines ${routine_bundle} ${oldest})
+compile_ptx(routines ${routine_bundle} ${oldest} ${own_flags})
 
 configure_file(images.cpp.in images.cpp @ONLY)
 set(images ${CMAKE_CURRENT_BINARY_DIR}/images.cpp)

@@ -17,9 +17,9 @@ namespace {
 
 constexpr int oldest_capability = 8;
 constexpr std::array warp_sizes{32};
-constexpr std::array mma_shapes{MatrixShape{DType::float16, 16, 8, 16},
-                                MatrixShape{DType::bfloat16, 16, 8, 16},
-                                MatrixShape{DType::float32, 16, 8, 8}};
+constexpr std::array mma_shapes{MatrixShape{DType::float16, 16, 16, 16, 32},
+                                MatrixShape{DType::bfloat16, 16, 16, 16, 32},
+                                MatrixShape{DType::float32, 16, 16, 8, 32}};
 
 class CudaDevice final : public Device {
  public:
@@ -46,6 +46,14 @@ class CudaDevice final : public Device {
             .sub_group_sizes = warp_sizes,
             .matrix_shapes = mma_shapes,
             .max_allocation_bytes = memory};
+  }
+
+  [[nodiscard]] bool is_proven() const override { return capability() == 9; }
+
+  [[nodiscard]] std::string driver_version() const override {
+    int version = 0;
+    check(driver().cuDriverGetVersion(&version), "query the driver");
+    return concat("CUDA ", version / 1000, ".", version % 1000 / 10);
   }
 
   [[nodiscard]] bool has_events() const override { return true; }

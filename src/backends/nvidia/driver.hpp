@@ -11,7 +11,7 @@ namespace syclone::cuda {
 #define SYCLONE_DRIVER_FUNCTIONS(X) \
   X(cuGetErrorString) \
   X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
-  X(cuDeviceTotalMem) X(cuMemGetInfo) \
+  X(cuDeviceTotalMem) X(cuMemGetInfo) X(cuDriverGetVersion) \
   X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) \
   X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) \
   X(cuPointerGetAttribute) \

@@ -11,7 +11,6 @@ function(compile_ptx result source architecture)
     -fsycl-targets=nvptx64-nvidia-cuda -Xsycl-target-backend --cuda-gpu-arch=sm_${architecture}
     --cuda-path=${SYCLONE_TOOLCHAIN} -Wno-unknown-cuda-version
     -fsycl-device-only -fsycl-device-obj=asm -S
-    -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels/instructions.hpp
     -Xclang -mlink-builtin-bitcode
     -Xclang ${SYCLONE_TOOLCHAIN}/lib/clc/remangled-l64-signed_char.libspirv-nvptx64-nvidia-cuda.bc
     -Xclang -mlink-builtin-bitcode -Xclang ${SYCLONE_TOOLCHAIN}/nvvm/libdevice/libdevice.10.bc

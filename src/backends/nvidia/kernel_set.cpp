@@ -4,7 +4,7 @@
 
 namespace syclone::nvidia {
 
-constinit const KernelSet kernels{&gpu::kernels, gpu::preferences};
-constinit const KernelSet sm90_kernels{&kernels, gpu::preferences};
+constinit const KernelSet kernels{&gpu::kernels, gpu::preferences, true};
+constinit const KernelSet sm90_kernels{&kernels, gpu::preferences, true};
 
 }  // namespace syclone::nvidia

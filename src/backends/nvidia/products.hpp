@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/products.hpp"
+#include "backends/nvidia/tiles.hpp"
 #include "backends/nvidia/tensor_map.hpp"
 
 namespace syclone::gpu {

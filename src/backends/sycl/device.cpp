@@ -1,61 +1,55 @@
-// The sycl module: the GPU kernels as SPIR-V, on any device that the SYCL runtime offers.
+// The sycl module: the GPU kernels, on any device of the SYCL runtime that they were compiled for.
 #include "device/device.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <sycl/sycl.hpp>
 
 #include "backends/gpu/kernel_set.hpp"
-#include "backends/gpu/kernels.hpp"
-#include "backends/gpu/kernels/table.hpp"
-#include "core/error.hpp"
+#include "backends/gpu/matrix.hpp"
+#include "backends/sycl/listing.hpp"
+#include "backends/sycl/queue.hpp"
 #include "core/memory.hpp"
 
 namespace syclone {
 namespace {
 
 namespace query = sycl::info::device;
+namespace intel_query = sycl::ext::intel::info::device;
+namespace experimental = sycl::ext::oneapi::experimental;
 
-/// Calls `action`, and turns what SYCL throws into an `Error`.
-template <class Action>
-decltype(auto) checked(const Action& action) {
-  try {
-    return action();
-  } catch (const sycl::exception& error) {
-    const bool lacks_memory = error.code() == sycl::errc::memory_allocation;
-    throw_error(lacks_memory ? ErrorKind::out_of_memory : ErrorKind::device,
-                concat("SYCL failed: ", error.what()));
-  }
+/// Intel counts a core's vector engines, which share their local memory.
+int count_multiprocessors(const sycl::device& device) {
+  const auto units = device.get_info<query::max_compute_units>();
+  const bool counts_engines = device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice);
+  const auto engines = counts_engines ? device.get_info<intel_query::gpu_eu_count_per_subslice>() : 1;
+  return static_cast<int>(std::max(units / std::max(engines, 1U), 1U));
 }
 
-void rethrow_first(const sycl::exception_list& errors) {
-  if (errors.size() != 0) std::rethrow_exception(*errors.begin());
+bool has_instruction(const sycl::device& device, const MatrixShape& shape) {
+  using Type = experimental::matrix::matrix_type;
+  const Type factor = shape.dtype == DType::float16 ? Type::fp16 : Type::bf16;
+  return std::ranges::any_of(
+      device.get_info<experimental::info::device::matrix_combinations>(), [&](const auto& offer) {
+        return offer.atype == factor && offer.btype == factor && offer.ctype == Type::fp32 &&
+               offer.dtype == Type::fp32 && std::cmp_equal(offer.nsize, shape.n) &&
+               std::cmp_equal(offer.ksize, shape.k) &&
+               (std::cmp_equal(offer.msize, shape.m) || std::cmp_less_equal(shape.m, offer.max_msize));
+      });
 }
 
-class SyclQueue final : public Queue {
- public:
-  SyclQueue(const sycl::context& context, const sycl::device& device)
-      : queue_(context, device, rethrow_first, sycl::property::queue::in_order()) {}
-
-  void submit(std::span<const Launch> launches) override {
-    for (const Launch& launch : launches) {
-      const auto found = gpu::kernel_table().find(launch.symbol());
-      if (found == gpu::kernel_table().end())
-        fail<DeviceError>("the sycl module lacks the kernel ", launch.name());
-      checked([&] { found->second(queue_, launch); });
-    }
-  }
-
-  void copy(void* to, const void* from, std::size_t bytes) override {
-    if (bytes != 0) checked([&] { queue_.memcpy(to, from, bytes).wait_and_throw(); });
-  }
-
-  void wait() override {
-    checked([&] { queue_.wait_and_throw(); });
-  }
-
- private:
-  sycl::queue queue_;
-};
+/// Those that the device has, and this module has kernels for.
+template <class... Units>
+std::vector<MatrixShape> find_matrix_shapes(const sycl::device& device,
+                                            gpu::matrix::List<Units...> /*units*/) {
+  std::vector<MatrixShape> shapes{Units::shape(DType::float16)..., Units::shape(DType::bfloat16)...};
+  const std::vector<std::size_t> sizes = device.get_info<query::sub_group_sizes>();
+  std::erase_if(shapes, [&](const MatrixShape& shape) {
+    return !device.is_gpu() || std::ranges::count(sizes, shape.lanes) == 0 ||
+           !has_instruction(device, shape);
+  });
+  return shapes;
+}
 
 class SyclDevice final : public Device {
  public:
@@ -66,18 +60,31 @@ class SyclDevice final : public Device {
               concat(device.get_info<sycl::info::device::name>(), ", ",
                      device.get_platform().get_info<sycl::info::platform::name>()),
               device.is_gpu()} {
+    using namespace gpu::matrix;
+    matrix_shapes_ = find_matrix_shapes(device, List<SYCLONE_MATRIX_UNITS>{});
     for (const std::size_t size : device.get_info<query::sub_group_sizes>())
       sub_group_sizes_.push_back(static_cast<int>(size));
   }
 
   [[nodiscard]] DeviceInfo info() const override { return info_; }
 
+  [[nodiscard]] bool is_proven() const override {
+    return device_.is_cpu() &&
+           device_.get_platform().get_info<sycl::info::platform::vendor>().starts_with("Intel");
+  }
+
+  [[nodiscard]] std::string driver_version() const override {
+    return device_.get_info<query::driver_version>();
+  }
+
   [[nodiscard]] Capabilities capabilities(int /*threads*/) const override {
-    return {.compute_units = static_cast<int>(device_.get_info<query::max_compute_units>()),
+    return {.compute_units = count_multiprocessors(device_),
             .local_bytes = static_cast<int>(device_.get_info<query::local_mem_size>()),
             .local_memory_is_fast =
                 device_.get_info<query::local_mem_type>() == sycl::info::local_mem_type::local,
+            .vector_width = static_cast<int>(device_.get_info<query::native_vector_width_float>()),
             .sub_group_sizes = sub_group_sizes_,
+            .matrix_shapes = matrix_shapes_,
             .has_float64 = device_.has(sycl::aspect::fp64),
             .max_allocation_bytes = device_.get_info<query::max_mem_alloc_size>()};
   }
@@ -89,7 +96,7 @@ class SyclDevice final : public Device {
   }
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
-    return checked([&] { return std::make_unique<SyclQueue>(context_, device_); });
+    return make_sycl_queue(context_, device_);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
@@ -114,11 +121,40 @@ class SyclDevice final : public Device {
   sycl::context context_;
   DeviceInfo info_;
   std::vector<int> sub_group_sizes_;
+  std::vector<MatrixShape> matrix_shapes_;
 };
 
-bool runs_our_kernels(const sycl::device& device) {
-  return device.has(sycl::aspect::usm_device_allocations) &&
-         device.has(sycl::aspect::usm_host_allocations) && device.has(sycl::aspect::fp64);
+#ifdef SYCLONE_AMD
+constexpr std::string_view no_device = "the SYCL runtime finds no AMD GPU of this build's "
+                                       "architecture: it needs a HIP adapter, and ROCm";
+
+bool takes_our_code(const sycl::device& device) {
+  return device.ext_oneapi_architecture_is(experimental::architecture::SYCLONE_AMD);
+}
+#else
+constexpr std::string_view no_device =
+    "the SYCL runtime finds no device with unified shared memory: install a Level Zero or OpenCL "
+    "driver (intel-opencl-rt gives a device on any x86 machine)";
+
+bool takes_our_code(const sycl::device& device) {
+  return device.get_backend() == sycl::backend::ext_oneapi_level_zero ||
+         device.get_backend() == sycl::backend::opencl;
+}
+#endif
+
+std::string identify(const sycl::device& device) {
+  if (!device.is_gpu() || !device.has(sycl::aspect::ext_intel_device_info_uuid))
+    return device.get_info<query::name>();
+  const auto uuid = device.get_info<intel_query::uuid>();
+  return {uuid.begin(), uuid.end()};
+}
+
+/// GPUs' drivers keep compiled kernels on disk by themselves. The runtime does so for other
+/// devices, but only if the environment says so. Beside a GPU that is not safe: DPC++ 2025.3 then
+/// crashes on the bfloat16 kernels of other libraries in the process.
+void cache_kernels_on_disk(std::span<const ListedDevice> listed) {
+  if (std::ranges::none_of(listed, &ListedDevice::is_gpu))
+    setenv("SYCL_CACHE_PERSISTENT", "1", 0);  // NOLINT(concurrency-mt-unsafe): it has no other way.
 }
 
 }  // namespace
@@ -127,16 +163,22 @@ bool runs_our_kernels(const sycl::device& device) {
 void syclone_open_devices(syclone::Backend /*backend*/, syclone::Devices& devices) {
   using namespace syclone;
   checked([&] {
-    std::vector<sycl::device> found = sycl::device::get_devices();
-    require<DeviceError>(!found.empty(),
-                         "the SYCL runtime finds no device: install a Level Zero or OpenCL driver "
-                         "(intel-opencl-rt gives a device on any x86 machine)");
-    std::ranges::stable_partition(found, &sycl::device::is_gpu);
-    for (const sycl::device& device : found) {
-      if (runs_our_kernels(device))
-        devices.push_back(std::make_unique<SyclDevice>(device, devices.size()));
+    std::vector<sycl::device> usable;
+    std::vector<ListedDevice> listed;
+    for (std::size_t driver = 0; const sycl::platform& platform : sycl::platform::get_platforms()) {
+      for (const sycl::device& device : platform.get_devices()) {
+        if (!takes_our_code(device) || !device.has(sycl::aspect::usm_device_allocations) ||
+            !device.has(sycl::aspect::usm_host_allocations))
+          continue;
+        usable.push_back(device);
+        listed.push_back({identify(device), driver, device.is_gpu(),
+                          device.get_backend() == sycl::backend::opencl});
+      }
+      ++driver;
     }
-    require<DeviceError>(!devices.empty(),
-                         "no SYCL device here has both unified shared memory and fp64");
+    require<DeviceError>(!listed.empty(), no_device);
+    cache_kernels_on_disk(listed);
+    for (const std::size_t index : offer_once(listed))
+      devices.push_back(std::make_unique<SyclDevice>(usable[index], devices.size()));
   });
 }

@@ -41,6 +41,7 @@ struct Chain final : ir::Op {
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override;
   View lower(Lowering& lowering) const override;
   [[nodiscard]] bool keeps_magnitude() const override;
+  [[nodiscard]] bool needs_float64() const override { return arithmetic == DType::float64; }
 
   Program program;
   DType arithmetic;  ///< float32, float64 or int64.

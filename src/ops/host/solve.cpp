@@ -60,6 +60,8 @@ struct Solve : ir::Op {
     return solved.iterations;
   }
 
+  [[nodiscard]] bool needs_float64() const override { return true; }
+
   /// Is given the right sides in place of the solutions, and zeros.
   virtual void launch(Lowering& lowering, SolvedViews& solved) const = 0;
 

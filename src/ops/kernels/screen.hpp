@@ -135,37 +135,35 @@ struct Screen {
   }
 };
 
-/// Gives a sum for each index. One that overflows in float32 is done again in float64.
+/// Takes the squares of float32's largest numbers far enough down to be summed.
+inline constexpr float shrinkage = 0x1p-80F;
+
+/// Gives two sums for each index: that of the squares, and that of the shrunk elements' squares.
 template <class T>
 struct SumSquares {
   Arrays<T> arrays;
-  double* sums;
+  T* sums;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
+    const T sum = sums[2 * index] = sum_squares(index, 1);
+    sums[2 * index + 1] = math::isinf(sum) ? sum_squares(index, shrinkage) : sum * shrinkage * shrinkage;
+  }
+
+ private:
+  [[nodiscard]] T sum_squares(std::uint32_t index, T factor) const {
     using Values = Arrays<T>::Values;
     Values squares{};
     arrays.for_each(index, [&](const auto& batch) {
       Values part{};
 #pragma GCC unroll 8
-      for (const Values values : batch) part += values * values;
+      for (const Values values : batch) part += (values * factor) * (values * factor);
       squares += part;
     });
     if constexpr (std::is_same_v<Values, T>) {
-      sums[index] = squares;
+      return squares;
     } else {
-      double sum = squares[0] + squares[1] + squares[2] + squares[3];
-      if (math::isinf(sum)) {
-        sum = 0;
-        arrays.for_each(index, [&](const auto& batch) {
-#pragma GCC unroll 8
-          for (const Values values : batch) {
-            for (int lane = 0; lane < Arrays<T>::width; ++lane)
-              sum += static_cast<double>(values[lane]) * values[lane];
-          }
-        });
-      }
-      sums[index] = sum;
+      return squares[0] + squares[1] + squares[2] + squares[3];
     }
   }
 };

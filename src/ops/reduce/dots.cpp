@@ -21,6 +21,8 @@ std::int64_t choose_part_length(const Target& target, std::int64_t rows, std::in
 struct MatVec final : ir::Op {
   explicit MatVec(bool is_wide) : is_wide(is_wide) {}
 
+  [[nodiscard]] bool needs_float64() const override { return is_wide; }
+
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type& a = operands[0];
     const ir::Type& x = operands[1];

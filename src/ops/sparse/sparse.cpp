@@ -105,6 +105,8 @@ struct SumSelected final : ir::Op {
 struct TimesDense final : ir::Op {
   TimesDense(Pattern pattern, bool is_wide) : pattern(std::move(pattern)), is_wide(is_wide) {}
 
+  [[nodiscard]] bool needs_float64() const override { return is_wide; }
+
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     check_values(operands[0], pattern.size());
     check_dense(operands[1], operands[0].dtype, pattern.columns());

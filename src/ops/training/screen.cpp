@@ -1,6 +1,8 @@
 #include "ops/training/screen.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <optional>
 
 #include "ops/build.hpp"
@@ -122,30 +124,32 @@ struct Screen final : ir::Op {
   std::size_t terms;
 };
 
-struct SumOfSquares final : ir::Op {
-  [[nodiscard]] ir::Type infer(const ir::Operands& /*operands*/) const override {
-    return {DType::float64, {}};
+/// Gives both of `portable::SumSquares`'s sums, for arrays that are all summed in one type.
+struct SumsOfSquares final : ir::Op {
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    return {wide_type(operands[0].dtype), {2}};
   }
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
+    const DType dtype = lowering.type().dtype;
     const std::vector<Group> groups = make_groups(lowering, 0, lowering.operands().size());
     std::int64_t count = 0;
     for (const Group& group : groups) count += group.shares.count;
-    const View parts = emit.allocate(DType::float64, {count});
+    const View parts = emit.allocate(dtype, {count, 2});
     std::int64_t first = 0;
     for (const Group& group : groups) {
       const View own = parts.with(parts.layout.sliced(0, first, group.shares.count));
-      visit_wide(group.dtype, [&]<class T>(T) {
+      visit_wide(dtype, [&]<class T>(T) {
         emit.launch([=](Binder& bind) {
-          return portable::SumSquares<T>{group.bind<T>(bind), bind.write(own).as<double>(),
+          return portable::SumSquares<T>{group.bind<T>(bind), bind.write(own).as<T>(),
                                          group.shares.count};
         });
       });
       first += group.shares.count;
     }
-    const View sum = launch_reduction(emit, {}, parts, {0}, DType::float64, DType::float64);
-    return sum.with({{}, {}, sum.layout.offset});
+    const View sums = launch_reduction(emit, {}, parts, {0}, dtype, dtype);
+    return sums.with(sums.layout.axes(1, 2));
   }
 };
 
@@ -204,6 +208,20 @@ Values screen(Value alarm, Value limit, Values arrays) {
   return tokens;
 }
 
-Value sum_of_squares(const Values& arrays) { return ir::make<SumOfSquares>(arrays); }
+Value sum_of_squares(const Values& arrays) {
+  Value total;
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    Values alike;
+    std::ranges::copy_if(arrays, std::back_inserter(alike),
+                         [&](Value array) { return wide_type(array.dtype()) == dtype; });
+    if (alike.empty()) continue;
+    const Value sums = cast(ir::make<SumsOfSquares>(alike), DType::float64);
+    const Value plain = pick(sums, 0, 0);
+    const Value sum = select(less(plain, like(plain, HUGE_VAL)), plain,
+                             pick(sums, 0, 1) / portable::shrinkage / portable::shrinkage);
+    total = total ? total + sum : sum;
+  }
+  return total;
+}
 
 }  // namespace syclone::ops

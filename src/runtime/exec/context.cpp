@@ -24,6 +24,7 @@ struct Signals {
 Context::Context(Device& device, int threads, std::uint32_t serial)
     : device_(device),
       id_(device.info().id),
+      max_block_bytes_(device.capabilities(threads).max_allocation_bytes),
       queue_(device.make_queue(threads)),
       signals_(device.allocate_shared(sizeof(Signals))),
       ledger_(device) {
@@ -43,7 +44,7 @@ bool Context::grow(Block& block, std::size_t bytes) {
   if (block.memory && block.bytes >= bytes) return false;
   queue_->wait();
   // Shapes that creep up, as in text generation, should not allocate on every run.
-  bytes = std::max(bytes, block.bytes + block.bytes / 4);
+  bytes = std::max(bytes, std::min(block.bytes + block.bytes / 4, max_block_bytes_));
   block = {};
   block = {device_.allocate(bytes), bytes};
   return true;
@@ -54,9 +55,13 @@ void Context::reserve(const Plan& plan) {
     arrival_counters_ = allocate_arrival_counters(device_, *queue_);
     addresses_.arrival_counters = static_cast<std::int32_t*>(arrival_counters_.get());
   }
-  if (!grow(arena_, plan.arena_bytes)) return;
-  bound_.clear();
-  addresses_.arena = static_cast<std::byte*>(arena_.memory.get());
+  arena_.resize(std::max(arena_.size(), plan.arena_ends.size()));
+  addresses_.arena.resize(arena_.size());
+  for (std::size_t block = 0; block < plan.arena_ends.size(); ++block) {
+    if (!grow(arena_[block], plan.block_bytes(block))) continue;
+    bound_.clear();
+    addresses_.arena[block] = static_cast<std::byte*>(arena_[block].memory.get());
+  }
 }
 
 void* Context::staging(std::size_t port, std::size_t bytes) {

@@ -64,10 +64,11 @@ class Context {
 
   Device& device_;
   DeviceId id_;
+  std::size_t max_block_bytes_;
   std::unique_ptr<Queue> queue_;
   std::shared_ptr<void> signals_;
   std::shared_ptr<void> arrival_counters_;
-  Block arena_;
+  std::vector<Block> arena_;
   std::vector<Block> staging_;
   Addresses addresses_;
   std::list<BoundPlan> bound_;  ///< The most recently used first.

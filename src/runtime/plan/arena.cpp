@@ -76,7 +76,7 @@ class Heap {
 /// The memory of a buffer of up to `largest` bytes rests for `pause` steps after its last, unless
 /// that would pass `limit`.
 Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_t limit,
-                std::size_t largest) {
+                std::size_t largest, std::size_t block_bytes) {
   // Within a step, buffers are born before any dies.
   std::vector<std::tuple<std::size_t, bool, std::size_t>> events;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
@@ -86,34 +86,48 @@ Placement place(std::span<const Lifetime> buffers, std::size_t pause, std::size_
   }
   std::ranges::sort(events);
 
-  Heap heap;
+  std::vector<Heap> heaps(1);
   std::vector<std::size_t> offsets(buffers.size());
+  std::vector<std::size_t> blocks(buffers.size());
   const auto size = [&](std::size_t index) {
     return round_up(buffers[index].bytes, allocation_alignment);
+  };
+  const auto give_back = [&](std::size_t index) {
+    heaps[blocks[index]].give_back(offsets[index], size(index));
   };
   std::queue<std::size_t> resting;
   for (const auto& [step, dies, index] : events) {
     if (dies) {
-      size(index) <= largest ? resting.push(index) : heap.give_back(offsets[index], size(index));
+      size(index) <= largest ? resting.push(index) : give_back(index);
       continue;
     }
-    for (; !resting.empty() &&
-           (buffers[resting.front()].last + pause < step || !heap.can_take(size(index), limit));
+    for (; !resting.empty() && (buffers[resting.front()].last + pause < step ||
+                                !heaps.front().can_take(size(index), limit));
          resting.pop())
-      heap.give_back(offsets[resting.front()], size(resting.front()));
-    offsets[index] = heap.take(size(index));
+      give_back(resting.front());
+    std::size_t& block = blocks[index];
+    while (heaps[block].end() != 0 && !heaps[block].can_take(size(index), block_bytes)) {
+      if (++block == heaps.size()) heaps.emplace_back();
+    }
+    offsets[index] = heaps[block].take(size(index));
   }
-  return {std::move(offsets), heap.end()};
+
+  std::vector<std::size_t> ends;
+  for (const Heap& heap : heaps) ends.push_back(heap.end() + (ends.empty() ? 0 : ends.back()));
+  for (std::size_t index = 0; index < buffers.size(); ++index)
+    offsets[index] += blocks[index] == 0 ? 0 : ends[blocks[index] - 1];
+  return {std::move(offsets), std::move(ends)};
 }
 
 }  // namespace
 
-Placement place_buffers(std::span<const Lifetime> buffers, std::size_t pause) {
-  Placement tight = place(buffers, 0, 0, 0);
-  if (pause == 0) return tight;
+Placement place_buffers(std::span<const Lifetime> buffers, std::size_t pause,
+                        std::size_t block_bytes) {
+  Placement tight = place(buffers, 0, 0, 0, block_bytes);
+  if (pause == 0 || tight.ends.size() > 1) return tight;
   // Large buffers would leave costly gaps, and are best written where the cache still holds others.
-  Placement loose = place(buffers, pause, tight.bytes, tight.bytes / 128);
-  return loose.bytes <= tight.bytes + tight.bytes / 64 ? std::move(loose) : std::move(tight);
+  Placement loose = place(buffers, pause, tight.bytes(), tight.bytes() / 128, block_bytes);
+  return loose.bytes() <= tight.bytes() + tight.bytes() / 64 ? std::move(loose) : std::move(tight);
 }
 
 }  // namespace syclone::runtime

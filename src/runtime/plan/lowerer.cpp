@@ -10,6 +10,7 @@
 #include "ops/elementwise/elementwise.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/movement/view.hpp"
+#include "runtime/plan/float64.hpp"
 #include "runtime/plan/unmerged.hpp"
 #include "runtime/plan/weights.hpp"
 
@@ -95,7 +96,7 @@ void Lowerer::place_parts(const std::vector<ir::NodeId>& needed) {
   // Going backwards, a concatenation that a later one repeats or contains finds its place in that.
   for (const ir::NodeId id : needed | std::views::reverse) {
     const auto axis = graph_.graph[id].op->joined_axis();
-    if (!axis) continue;
+    if (!axis || is_for_host(id)) continue;
     if (!destinations_.contains(id)) {
       const auto adjacent = find_adjacent(id, *axis);
       destinations_[id] = adjacent ? *adjacent : allocate_whole(id, sole_users);
@@ -122,6 +123,10 @@ std::vector<ir::NodeId> Lowerer::find_needed(std::span<const ir::NodeId> roots) 
     if (!seen.insert(id).second || !needs_lowering(id)) continue;
     needed.push_back(id);
     const ir::Node& node = graph_.graph[id];
+    if (is_for_host(id)) {
+      std::ranges::copy(host_inputs(id), std::back_inserter(pending));
+      continue;
+    }
     if (const auto* item = node.as<ir::Item>()) needed_items_[{node.inputs[0], item->index}] = id;
     for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (node.op->role(operand) == ir::Role::data) pending.push_back(node.inputs[operand]);
@@ -159,6 +164,34 @@ std::optional<View> Lowerer::unmerged(std::size_t operand) const {
                                                          : std::optional(found->second);
 }
 
+bool Lowerer::is_for_host(ir::NodeId id) const {
+  return !builder_.target().has_float64 && uses_float64(graph_.graph, id);
+}
+
+std::vector<ir::NodeId> Lowerer::host_inputs(ir::NodeId id) const {
+  return find_host_inputs(graph_, id, [&](ir::NodeId operand) { return views_.contains(operand); });
+}
+
+View Lowerer::lower_for_host() {
+  if (type().items.empty() && graph_.graph[current_].stage != ir::Stage::run)
+    return builder_.constant(evaluate_on_host(graph_, current_));
+  const std::vector<ir::NodeId> inputs = host_inputs(current_);
+  std::vector<View> views;
+  for (const ir::NodeId id : inputs)
+    views.push_back(ops::make_dense(builder_, view_of(id), graph_.type(id).dtype));
+  if (type().items.empty())
+    return hand_to_host(builder_, graph_, inputs, views, {&current_, 1}).front();
+
+  std::vector<ir::NodeId> items;
+  for (std::size_t index = 0; index < type().items.size(); ++index) {
+    if (needs_item(index)) items.push_back(needed_items_.at({current_, index}));
+  }
+  const std::vector<View> results = hand_to_host(builder_, graph_, inputs, views, items);
+  for (auto result = results.begin(); const ir::NodeId id : items)
+    give_item(graph_.graph[id].as<ir::Item>()->index, *result++);
+  return results.at(0);
+}
+
 void Lowerer::lower_node(ir::NodeId id) {
   const ir::Node& node = graph_.graph[id];
   current_ = id;
@@ -168,6 +201,7 @@ void Lowerer::lower_node(ir::NodeId id) {
   for (const ir::NodeId input : node.inputs) operands_.push_back(graph_.type(input));
   builder_.set_origin(node.origin);
   blaming(node.origin, [&] {
+    if (is_for_host(id)) return provide(id, lower_for_host());
     if (const auto* picked = node.as<ir::Item>()) return provide(id, item(picked->index));
     if (node.as<ir::Conform>() != nullptr) return provide(id, input(0));
     if (!follow_unmerged(node)) provide(id, lower_op(*node.op, *this));

@@ -98,6 +98,11 @@ class Lowerer final : private Lowering {
   /// for the result. False for other nodes.
   bool follow_unmerged(const ir::Node& node);
 
+  /// Whether the host computes it, for the device's lack of float64.
+  [[nodiscard]] bool is_for_host(ir::NodeId id) const;
+  [[nodiscard]] std::vector<ir::NodeId> host_inputs(ir::NodeId id) const;
+  View lower_for_host();
+
   void lower_node(ir::NodeId id);
   View prepare(ir::NodeId id, const std::string& key, const Recipe& recipe, const Undo& undo);
   View view_of(ir::NodeId id);

@@ -79,7 +79,11 @@ std::shared_ptr<void> allocate_arrival_counters(Device& device, Queue& queue) {
 
 std::byte* Plan::address(BufferId id, const Addresses& addresses) const {
   const Buffer& buffer = buffers[id];
-  if (buffer.location == Location::arena) return addresses.arena + buffer.position;
+  if (buffer.location == Location::arena) {
+    std::size_t block = arena_ends.size() - 1;
+    while (block > 0 && buffer.position < arena_ends[block - 1]) --block;
+    return addresses.arena[block] + (buffer.position - (block == 0 ? 0 : arena_ends[block - 1]));
+  }
   return static_cast<std::byte*>(
       buffer.location == Location::port ? addresses.ports[buffer.position] : buffer.memory.get());
 }
@@ -108,6 +112,23 @@ void Plan::submit(Queue& queue, std::span<const Launch> launches, const Addresse
     done = index + 1;
   }
   queue.submit(launches.subspan(done));
+}
+
+void Plan::run_once(Device& device, Queue& queue, std::vector<void*> ports) const {
+  const auto flag = faults.empty() ? nullptr : device.allocate_shared(sizeof(std::int32_t));
+  const auto counters = counts_arrivals ? allocate_arrival_counters(device, queue) : nullptr;
+  Addresses addresses{.fault_flag = static_cast<std::int32_t*>(flag.get()),
+                      .arrival_counters = static_cast<std::int32_t*>(counters.get()),
+                      .ports = std::move(ports)};
+  std::vector<std::shared_ptr<void>> blocks;
+  for (std::size_t block = 0; block < arena_ends.size(); ++block) {
+    blocks.push_back(device.allocate(block_bytes(block)));
+    addresses.arena.push_back(static_cast<std::byte*>(blocks.back().get()));
+  }
+  if (flag) *addresses.fault_flag = 0;
+  submit(queue, bind(addresses), addresses);
+  queue.wait();
+  if (flag && *addresses.fault_flag != 0) fail(faults.at(*addresses.fault_flag - 1));
 }
 
 std::vector<std::string> Plan::kernel_names() const {
@@ -182,16 +203,11 @@ std::size_t PlanBuilder::choose_by_name(std::string problem, MethodNames methods
   return origin.method;
 }
 
-void PlanBuilder::check_allocation(std::size_t bytes) const {
-  if (bytes <= target_.max_allocation_bytes) return;
-  fail<OutOfMemoryError>(device_.info().id, " is out of memory: cannot allocate ", bytes,
-                         " bytes, as its largest allocation is ", target_.max_allocation_bytes);
-}
-
 View PlanBuilder::add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout) {
-  if (dtype == DType::float64 && !target_.has_float64)
-    fail<DeviceError>(device_.info().id, " has no float64 arithmetic");
-  check_allocation(buffer.bytes);
+  if (buffer.bytes > target_.max_allocation_bytes) {
+    fail<OutOfMemoryError>(device_.info().id, " is out of memory: cannot allocate ", buffer.bytes,
+                           " bytes, as its largest allocation is ", target_.max_allocation_bytes);
+  }
   plan_.buffers.push_back(std::move(buffer));
   return {static_cast<BufferId>(plan_.buffers.size() - 1), dtype, layout};
 }
@@ -277,13 +293,13 @@ Plan PlanBuilder::finish() {
       if (buffer.location == Location::port) plan_.steps_of_port[buffer.position].push_back(step);
     }
   }
-  const Placement placement = place_buffers(lifetimes, target_.prefers().reuse_pause);
+  Placement placement =
+      place_buffers(lifetimes, target_.prefers().reuse_pause, target_.max_allocation_bytes);
   for (std::size_t id = 0; id < lifetimes.size(); ++id) {
     if (plan_.buffers[id].location == Location::arena)
       plan_.buffers[id].position = placement.offsets[id];
   }
-  check_allocation(placement.bytes);
-  plan_.arena_bytes = placement.bytes;
+  plan_.arena_ends = std::move(placement.ends);
   queue_.wait();  // Other queues will read the constants.
   return std::move(plan_);
 }
@@ -295,17 +311,7 @@ Resident PlanBuilder::compute(const View& result) {
   Resident kept{buffer.memory, result.dtype, result.layout};
 
   const Plan plan = finish();
-  if (plan.steps.empty()) return kept;
-  const auto arena = device_.allocate(plan.arena_bytes);
-  const auto flag = plan.faults.empty() ? nullptr : device_.allocate_shared(sizeof(std::int32_t));
-  const auto counters = plan.counts_arrivals ? allocate_arrival_counters(device_, queue_) : nullptr;
-  const Addresses addresses{.arena = static_cast<std::byte*>(arena.get()),
-                            .fault_flag = static_cast<std::int32_t*>(flag.get()),
-                            .arrival_counters = static_cast<std::int32_t*>(counters.get())};
-  if (flag) *addresses.fault_flag = 0;
-  plan.submit(queue_, plan.bind(addresses), addresses);
-  queue_.wait();
-  if (flag && *addresses.fault_flag != 0) fail(plan.faults.at(*addresses.fault_flag - 1));
+  if (!plan.steps.empty()) plan.run_once(device_, queue_);
   return kept;
 }
 

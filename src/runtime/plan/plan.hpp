@@ -21,7 +21,7 @@ struct Resident {
 
 /// The addresses that a plan leaves open.
 struct Addresses {
-  std::byte* arena = nullptr;
+  std::vector<std::byte*> arena;  ///< Its blocks.
   std::int32_t* fault_flag = nullptr;
   std::uint64_t* draw_counter = nullptr;
   std::int32_t* arrival_counters = nullptr;
@@ -79,6 +79,14 @@ struct Plan {
   void submit(Queue& queue, std::span<const Launch> launches, const Addresses& addresses,
               std::size_t first = 0) const;
 
+  /// Runs it in memory that lasts only that long, and waits.
+  void run_once(Device& device, Queue& queue, std::vector<void*> ports = {}) const;
+
+  [[nodiscard]] std::size_t arena_bytes() const { return arena_ends.back(); }
+  [[nodiscard]] std::size_t block_bytes(std::size_t block) const {
+    return arena_ends[block] - (block == 0 ? 0 : arena_ends[block - 1]);
+  }
+
   /// Lacks only the time.
   [[nodiscard]] KernelRecord describe(std::size_t step) const;
 
@@ -87,7 +95,7 @@ struct Plan {
   std::vector<std::vector<std::size_t>> steps_of_port;
   std::vector<Output> outputs;
   std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
-  std::size_t arena_bytes = 0;
+  std::vector<std::size_t> arena_ends{0};  ///< The offset at which each of its blocks ends.
   bool counts_arrivals = false;
   bool is_host_driven = false;  ///< Some step has a procedure, so it cannot be recorded.
 };
@@ -129,7 +137,6 @@ class PlanBuilder final : public Emitter {
   std::size_t choose_by_name(std::string problem, MethodNames methods) override;
   void append(LaunchMaker make, const Work& work) override;
   Plan::Origin& origin();
-  void check_allocation(std::size_t bytes) const;
   View add_buffer(Plan::Buffer buffer, DType dtype, const Layout& layout);
   std::size_t add_port();
 

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "ops/movement/view.hpp"
 #include "passes/passes.hpp"
+#include "runtime/plan/float64.hpp"
 #include "runtime/plan/narrowing.hpp"
 
 namespace syclone::runtime {
@@ -25,7 +26,9 @@ Planner::Planner(const ir::Graph& model, Device& device, const Settings& setting
       storage_(graph_, target_, settings.precision),
       weights_(model),
       split_(graph_),
-      effects_(std::move(effects)) {}
+      effects_(std::move(effects)) {
+  check_float64(graph_, target_, device.info().id);
+}
 
 ir::SymbolValues Planner::bind_symbols(const PlanKey& key) const {
   ir::SymbolValues symbols;

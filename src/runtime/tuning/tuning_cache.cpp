@@ -96,10 +96,13 @@ class File {
 
 }  // namespace
 
-TuningCache::TuningCache(const fs::path& folder, std::string setup) : setup_(std::move(setup)) {
+fs::path cache_file(const fs::path& folder, std::string_view kind, std::string_view setup) {
   const fs::path chosen = folder.empty() ? default_folder() : folder;
-  if (!chosen.empty()) path_ = chosen / concat("tuning-", fingerprint(setup_), ".txt");
+  return chosen.empty() ? chosen : chosen / concat(kind, "-", fingerprint(setup), ".txt");
 }
+
+TuningCache::TuningCache(const fs::path& folder, std::string setup)
+    : setup_(std::move(setup)), path_(cache_file(folder, "tuning", setup_)) {}
 
 Methods TuningCache::load() const { return read_file(path_, setup_).methods; }
 

@@ -3,10 +3,16 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "runtime/settings.hpp"
 
 namespace syclone::runtime {
+
+/// The file of a `kind` for a `setup`. An empty `folder` means the user's cache, and gives an empty
+/// path if there is none.
+std::filesystem::path cache_file(const std::filesystem::path& folder, std::string_view kind,
+                                 std::string_view setup);
 
 class TuningCache {
  public:

@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <sycl/ext/intel/experimental/grf_size_properties.hpp>
 #include <sycl/sycl.hpp>
 #include <type_traits>
 #include <typeinfo>
@@ -89,8 +90,34 @@ void run_item(const K& kernel, const WorkItem& item) {
   }
 }
 
-/// The SYCL kernel is named `K`, so its symbol is "_ZTS" and then `Launch::symbol`.
+#ifndef __NVPTX__
+/// What SYCL launches. It tells the compiler what a kernel on matrix units relies on.
 template <class K>
+struct Entry {
+  void operator()(sycl::nd_item<1> item) const {
+    run_item(kernel, {item, local.get_multi_ptr<sycl::access::decorated::no>().get()});
+  }
+
+  [[nodiscard]] auto get(sycl::ext::oneapi::experimental::properties_tag /*tag*/) const {
+    using namespace sycl::ext::oneapi::experimental;
+    if constexpr (requires { requires K::Unit::is_joint; }) {
+      // Intel's GPUs otherwise give a thread half of their registers, which a tile outgrows.
+      return properties{work_group_size<K::group_size>, sub_group_size<K::Unit::lanes>,
+                        sycl::ext::intel::experimental::grf_size<256>};
+    } else if constexpr (requires { typename K::Unit; }) {
+      return properties{work_group_size<K::group_size>};
+    } else {
+      return properties{};
+    }
+  }
+
+  K kernel;
+  sycl::local_accessor<Chunk> local;
+};
+#endif
+
+/// The SYCL kernel is named `K`, so its symbol is "_ZTS" and then `Launch::symbol`.
+template <class K, class Name = K>
 void submit(sycl::queue& queue, const Launch& launch) {
   const Grid& grid = launch.grid();
   std::size_t group_size = grid.group_size;
@@ -105,7 +132,7 @@ void submit(sycl::queue& queue, const Launch& launch) {
 #ifdef __NVPTX__
     // Without an accessor the struct is the only parameter, and is read in place. A copy would
     // live on the stack, as kernels index its arrays. The cuda device sizes the local memory.
-    handler.parallel_for<K>(range, [kernel](sycl::nd_item<1> item) {
+    handler.parallel_for<Name>(range, [kernel](sycl::nd_item<1> item) {
       if constexpr (requires { K::max_registers; })
         asm volatile("// sm_90 kernel: .maxnreg %0" ::"n"(K::max_registers));
       void* local = sycl::ext::oneapi::experimental::get_work_group_scratch_memory();
@@ -114,9 +141,7 @@ void submit(sycl::queue& queue, const Launch& launch) {
 #else
     const sycl::local_accessor<Chunk> local(std::max(ceil_div(grid.local_bytes, vector_bytes), 1),
                                             handler);
-    handler.parallel_for<K>(range, [kernel, local](sycl::nd_item<1> item) {
-      run_item(kernel, {item, local.get_multi_ptr<sycl::access::decorated::no>().get()});
-    });
+    handler.parallel_for<Name>(range, Entry<K>{kernel, local});
 #endif
   });
 }

@@ -29,10 +29,12 @@ void activate(const Activation& activation, Floats<Width>& values) {
   });
 }
 
-/// `Epilogue::operator()` on a quad, with the bias and the residual already loaded.
-inline Quad finish(const Epilogue& epilogue, Quad sums, const Quad& bias, const Quad& residual) {
+/// `Epilogue::operator()` on a run, with the bias and the residual already loaded.
+template <int Width>
+Floats<Width> finish(const Epilogue& epilogue, Floats<Width> sums, const Floats<Width>& bias,
+                     const Floats<Width>& residual) {
 #pragma unroll
-  for (int lane = 0; lane < quad; ++lane) {
+  for (int lane = 0; lane < Width; ++lane) {
     sums[lane] = sums[lane] * epilogue.scale + bias[lane] + residual[lane];
   }
   activate(epilogue.activation, sums);

@@ -182,7 +182,7 @@ void run(const Map<Quads, GroupSize>& map, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool has_map_kernels = register_kernels(KernelList<ShortMap, LongMap>{});
-#ifndef __NVPTX__
+#if !defined(__NVPTX__) && !defined(SYCLONE_AMD)
 [[maybe_unused]] const bool has_lone_map = register_kernels(KernelList<LoneMap>{});
 #endif
 }  // namespace

@@ -11,9 +11,6 @@ namespace syclone::gpu {
 
 using Submit = void (*)(sycl::queue&, const Launch&);
 
-inline std::map<std::string_view, Submit>& kernel_table() {
-  static std::map<std::string_view, Submit> table;
-  return table;
-}
+std::map<std::string_view, Submit>& kernel_table();
 
 }  // namespace syclone::gpu

@@ -1,7 +1,7 @@
 #include "backends/gpu/lowerings/attention.hpp"
 
 #include "backends/gpu/kernel_set.hpp"
-#include "backends/gpu/kernels.hpp"
+#include "backends/gpu/lowerings/units.hpp"
 #include "device/lowerings.hpp"
 #include "ops/attention/cached_lowering.hpp"
 
@@ -9,39 +9,66 @@ namespace syclone::gpu {
 
 namespace {
 
-template <int Rows>
-void launch_rows(Emitter& emit, const ops::PendingAttention& pending) {
-  const AttentionProblem& p = pending.outline;
-  const ops::PendingSplits splits(
-      emit, p,
-      count_splits(p, Rows, 2 * AttendRows<Rows>::group_size, 4 * emit.target().compute_units));
+constexpr int max_block_depth = 128;
+
+template <class Kernel>
+void launch_row_tiles(Emitter& emit, const ops::PendingAttention& pending, int rows, int groups) {
+  constexpr int min_split_keys = 256;
+  const ops::PendingSplits splits(emit, pending.outline,
+                                  count_splits(pending.outline, rows, min_split_keys, groups));
   emit.launch(
-      [=](Binder& bind) {
-        return AttendRows<Rows>{pending(bind), {pending.outline, Rows, splits(bind)}};
-      },
+      [=](Binder& bind) { return Kernel{pending(bind), {pending.outline, rows, splits(bind)}}; },
       pending.work());
   splits.join(emit, pending);
 }
 
+bool attends_in_blocks(const Target& target) {
+  return target.local_bytes >= matrix::max_attention_bytes;
+}
+
 void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
-  (pending.outline.queries * pending.outline.sharing == 1 ? launch_rows<1>
-                                                          : launch_rows<4>)(emit, pending);
+  constexpr int max_few_rows = 8;  // So few would leave a block almost empty.
+  const Target& target = emit.target();
+  const AttentionProblem& p = pending.outline;
+  const int rows = p.queries * p.sharing;
+  const int depth = std::max(p.depth, p.value_depth);
+  const DType type = pending.inputs.front().second.dtype;
+  const bool has_halves =
+      is_half(type) && std::ranges::all_of(std::span(pending.inputs).first(3), [&](const auto& x) {
+        return x.second.dtype == type;
+      });
+  if (rows > max_few_rows && has_halves && depth <= max_block_depth && attends_in_blocks(target)) {
+    return matrix::visit_unit(target, type, [&]<class Unit, class T>(Unit, T) {
+      using Narrow = matrix::Attention<Unit, T, max_block_depth / 2>;
+      using Wide = matrix::Attention<Unit, T, max_block_depth>;
+      (2 * depth <= max_block_depth ? launch_row_tiles<Narrow> : launch_row_tiles<Wide>)(
+          emit, pending, Wide::rows, 2 * target.compute_units);
+    });
+  }
+  if (rows == 1) return launch_row_tiles<AttendRows<1>>(emit, pending, 1, 4 * target.compute_units);
+  launch_row_tiles<AttendRows<4>>(emit, pending, 4, 4 * target.compute_units);
 }
 
 View attend(const ops::Attention& op, Lowering& lowering) {
+  const DType type = lowering.factor_type();
+  const bool is_alone = lowering.operands()[0].shape.end()[-2] == 1;
   return ops::lower_attention(
-      op, lowering, aligned_rows(),
+      op, lowering, aligned_rows(is_half(type) && !is_alone ? std::optional(type) : std::nullopt),
       [&](const ops::PendingAttention& pending) { launch_attention(lowering.emitter(), pending); });
 }
 
-/// Products are faster for many queries, but would go through a cache's whole capacity. The kernel
-/// does not round where a 16-bit model's own steps do, so without a cache such a model gets it only
-/// if the session's precision is 16 bits too.
+/// In float32, products are faster for many queries, but would go through a cache's whole capacity.
+/// A kernel does not round where a 16-bit model's own steps do, so unless the attention is a
+/// decoder's, such a model gets one only if the session's precision is 16 bits too.
 bool supports_attention(const ops::Attention& op, const Fit& fit) {
+  constexpr int unit = AttendRows<1>::part_width;
   const ir::Type& q = fit.operands[0];
+  if ((is_half(fit.factor_type) || (op.has_ranges() && is_half(fit.dtype))) &&
+      attends_in_blocks(fit.target) && ops::heads_fit(fit, max_block_depth, unit))
+    return true;
   return (op.has_ends ||
           (q.shape.end()[-2] == 1 && (q.dtype == DType::float32 || is_half(fit.factor_type)))) &&
-         ops::heads_fit(fit, AttendRows<1>::max_depth, AttendRows<1>::part_width);
+         ops::heads_fit(fit, AttendRows<1>::max_depth, unit);
 }
 
 bool supports_cached_attention(const ops::CachedAttention& op, const Fit& fit) {

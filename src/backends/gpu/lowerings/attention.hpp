@@ -1,4 +1,4 @@
-// Attention on any GPU, which has a kernel for the few queries of decoding.
+// Attention on any GPU, with a kernel for blocks of queries and one for the few of decoding.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// PTX for the functions of ops/kernels/math.hpp. Every kernel of this back end is compiled with it.
+// PTX for the functions of ops/kernels/math.hpp. All kernels but gpu/matrix/ are compiled with it.
 #pragma once
 
 #include <cstdint>

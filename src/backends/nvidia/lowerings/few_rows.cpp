@@ -86,7 +86,7 @@ void launch_few_rows(Emitter& emit, DType type, int bits, int m, const FewRowsSc
   });
 }
 
-class StreamedOnTensorCores final : public gpu::VendorGemm {
+class StreamedOnTensorCores final : public gpu::GemmMethod {
  public:
   StreamedOnTensorCores(const gpu::ProductTraits& traits, const FewRowsSchedule& schedule)
       : traits_(traits), schedule_(schedule) {}
@@ -158,12 +158,9 @@ View lower_projection(const ops::Projection& op, Lowering& lowering) {
                          .weight_stride = p.k * 2,
                          .output_stride = p.n,
                          .epsilon = op.epsilon,
-                         .has_fixed_weights = true};
-  for (std::size_t operand = 1; operand < op.bias_at(); ++operand)
-    outline.has_fixed_weights &= lowering.facts(operand).is_fixed;
+                         .has_fixed_weights = pending.has_fixed_weights};
   if (pending.quantized) {
-    pending.quantized->scales = ops::dense_input(lowering, 2, type);
-    if (pending.quantized->zeros) pending.quantized->zeros = ops::dense_input(lowering, 3, type);
+    pending.convert_scales(lowering, type);
     outline.weight_stride = to_int32(pending.quantized->codes.shape()[1]);
   }
   // The norm's scale goes into local memory too.

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
+#include "backends/gpu/lowerings/products/tiles.hpp"
 #include "backends/nvidia/kernel_set.hpp"
 #include "backends/nvidia/lowerings/few_rows.hpp"
 #include "backends/nvidia/lowerings/hopper_tiling.hpp"
@@ -121,7 +122,7 @@ void launch_instance(
    ...);
 }
 
-class TiledOnHopper final : public gpu::VendorGemm {
+class TiledOnHopper final : public gpu::GemmMethod {
  public:
   explicit TiledOnHopper(const HopperTiling& tiling) : tiling_(tiling) {}
 
@@ -143,7 +144,7 @@ bool beats_plain_tiles(const PendingProduct& product, const Target& target) {
   const std::int32_t step = gpu::row_bytes / bytes_of(product.a.value());
   const bool is_padded = p.window.taps() > 1 && 2 * p.depth < step;
   const bool is_long =
-      p.k() > 256 * step && 8 * gpu::count_tiles<gpu::SmallTile>(p) < target.compute_units;
+      p.k() > 256 * step && 8 * gpu::count_tiles(p, gpu::SmallTile::rows, gpu::SmallTile::columns) < target.compute_units;
   return !is_padded && !is_long;
 }
 

@@ -1,4 +1,4 @@
-// The tile interface on Hopper's wgmma.
+// Tiles on Hopper's wgmma.
 #pragma once
 
 #include <array>

@@ -3,8 +3,6 @@
 
 #include <array>
 
-#include "backends/gpu/tiled/panels.hpp"
-#include "backends/gpu/training.hpp"
 #include "backends/nvidia/tiled/tile.hpp"
 
 namespace syclone::gpu::nvidia {

@@ -1,4 +1,4 @@
-// The tile interface on NVIDIA's sm_80 instructions: cp.async, ldmatrix and mma.sync.
+// Tiles on NVIDIA's sm_80 instructions: cp.async, ldmatrix and mma.sync.
 #pragma once
 
 #include <array>
@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "backends/gpu/kernels/tile.hpp"
+#include "backends/nvidia/tiled/stage.hpp"
 
 namespace syclone::gpu::nvidia {
 

@@ -1,8 +1,8 @@
 #include "backends/gpu/lowerings/products/groups.hpp"
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
+#include "backends/gpu/matrix.hpp"
 #include "backends/gpu/portable/mend.hpp"
-#include "backends/gpu/products.hpp"
 #include "ops/elementwise/map.hpp"
 
 namespace syclone::gpu {
@@ -14,7 +14,7 @@ std::int64_t count_merged(std::int64_t groups, std::int64_t inputs, std::int64_t
   const std::int64_t step = row_bytes / size_of(type);
   const auto cost = [&](std::int64_t count) {
     const std::int64_t depth = count * inputs;
-    const std::int64_t tiles = ceil_div<std::int64_t>(count * outputs, TallTile::columns);
+    const std::int64_t tiles = ceil_div<std::int64_t>(count * outputs, matrix::TallTile::columns);
     const bool is_aligned = depth * size_of(type) % vector_bytes == 0;
     return groups / count * ceil_div(depth, step) * (tiles + 1) * (is_aligned ? 1 : 2);
   };

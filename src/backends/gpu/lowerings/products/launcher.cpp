@@ -14,127 +14,35 @@
 namespace syclone::gpu {
 namespace {
 
-template <class T, class TileShape>
-void launch_tiles(Emitter& emit, const ops::PendingProduct& problem) {
-  const ProductProblem& outline = problem.outline;
-  // A problem with too few tiles to fill the device is also split along k, unless c has gaps.
-  constexpr std::int32_t min_split_steps = 4;
-  const auto steps = ceil_div<std::int32_t>(outline.k(), row_bytes / sizeof(T));
-  const std::int64_t capacity = 2 * emit.target().compute_units / count_tiles<TileShape>(outline);
-  const auto wanted =
-      capacity < 3 || steps < 3 * min_split_steps ||
-              outline.c_row_stride > outline.batches * outline.n
-          ? 1
-          : static_cast<std::int32_t>(std::min<std::int64_t>(capacity, steps / min_split_steps));
-  const std::int32_t steps_per_split = ceil_div(steps, wanted);
-  const std::int32_t splits = ceil_div(steps, steps_per_split);
-  const GemmSchedule schedule{Divisor(ceil_div(outline.n, TileShape::columns)),
-                              Divisor(ceil_div(outline.m, TileShape::rows)), Divisor(splits),
-                              Divisor(outline.depth), steps_per_split};
-  const auto launch_gemm = [&](const auto& bound) {
-    if (outline.windowed) {
-      emit.launch([=](Binder& bind) { return Gemm<T, TileShape, true>{bound(bind), schedule}; },
-                  ops::work_of(outline));
-    } else {
-      emit.launch([=](Binder& bind) { return Gemm<T, TileShape, false>{bound(bind), schedule}; },
-                  ops::work_of(outline));
-    }
-  };
-  if (splits == 1) return launch_gemm(problem);
-
-  const std::int32_t size = outline.batches * outline.m * outline.n;
-  const View partial = emit.allocate(DType::float32, {splits, size});
-  launch_gemm([=](Binder& bind) {
-    ProductProblem part = problem(bind);
-    part.c = bind.write(partial);
-    part.epilogue = {};
-    return part;
-  });
-  emit.launch([=](Binder& bind) {
-    const ProductProblem whole = problem(bind);
-    return SumSplits{bind.read(partial).as<float>(), whole.c, whole.epilogue,
-                     Divisor(whole.c_row_stride),    size,    splits};
-  });
-}
-
-/// The kernels for any GPU. The first three tiles need a matrix unit.
-enum class Plain : std::uint8_t {
-  small,
-  tall,
-  large,
-  small_fma,
-  tall_fma,
-  large_fma,
-  streamed,
-  direct
-};
-
-using Vendor = std::shared_ptr<const VendorGemm>;
+/// The kernels that are no `GemmMethod`, as they need more than a product.
+enum class Plain : std::uint8_t { streamed, direct, wide_direct };
 
 struct Method {
   bool operator==(const Method&) const = default;
 
-  std::variant<Plain, Vendor> kernel;
+  std::variant<Plain, std::shared_ptr<const GemmMethod>> kernel;
 };
 
 std::string to_string(const Method& method) {
-  if (const auto* vendor = std::get_if<Vendor>(&method.kernel)) return (*vendor)->name();
-  return std::array{"small tiles",    "tall tiles",      "large tiles", "small FMA tiles",
-                    "tall FMA tiles", "large FMA tiles", "streamed",    "direct"}
-      .at(static_cast<std::size_t>(std::get<Plain>(method.kernel)));
-}
-
-/// Of a small, a tall and a large tile, the largest that still gives every multiprocessor work, and
-/// that is not mostly empty. With a short k the epilogue dominates, and small tiles hide it better.
-std::size_t usual_size(const ProductProblem& p, std::int64_t units) {
-  const bool wide = round_up(p.n, LargeTile::columns) * 8 <= round_up(p.n, TallTile::columns) * 9;
-  if (p.k() >= 256 && wide && count_tiles<LargeTile>(p) >= units) return 2;
-  return p.m > SmallTile::rows && count_tiles<TallTile>(p) >= units ? 1 : 0;
-}
-
-std::vector<Plain> list_tiles(DType type, bool on_matrix_unit, const Target& target) {
-  if (on_matrix_unit) return {Plain::small, Plain::tall, Plain::large};
-  std::vector tiles{Plain::small_fma};
-  if (type != DType::float32) return tiles;
-  if (target.local_bytes >= TallFmaTile::local_bytes) tiles.push_back(Plain::tall_fma);
-  if (target.local_bytes >= LargeFmaTile::local_bytes) tiles.push_back(Plain::large_fma);
-  return tiles;
+  if (const auto* plain = std::get_if<Plain>(&method.kernel))
+    return std::array{"streamed", "direct", "wide direct"}.at(static_cast<std::size_t>(*plain));
+  return std::get<1>(method.kernel)->name();
 }
 
 /// The default comes first.
-std::vector<Method> list_methods(const ProductProblem& p, DType type, bool on_matrix_unit,
+std::vector<Method> list_methods(const ProductProblem& p, DType type, bool allows_tf32,
                                  const VendorGemms& vendor, const Target& target) {
   constexpr int max_streamed_rows = 4;
-  const std::vector<Plain> tiles = list_tiles(type, on_matrix_unit, target);
-  std::vector<Method> methods{
-      {tiles[std::min(usual_size(p, target.compute_units), tiles.size() - 1)]}};
-  for (const Plain tile : tiles) methods.push_back({tile});
-  for (const Vendor& method : vendor.methods) methods.push_back({method});
-  if (vendor.is_preferred) methods.front() = {vendor.methods.front()};
+  const GemmMethods tiles = tiled_gemms(target, p, type, allows_tf32, target).value();
+  std::vector<Method> methods{{vendor.is_preferred ? vendor.methods.front() : tiles.front()}};
+  for (const auto& method : tiles) methods.push_back({method});
+  for (const auto& method : vendor.methods) methods.push_back({method});
   if (!p.windowed && p.m <= max_streamed_rows) {
     methods.push_back({Plain::streamed});
-    if (!vendor.streams && (p.m == 1 || !on_matrix_unit)) methods.front() = methods.back();
+    if (!vendor.streams && (p.m == 1 || !uses_matrix_unit(target, type, allows_tf32)))
+      methods.front() = methods.back();
   }
   return methods;
-}
-
-template <class T>
-void launch_plain(Emitter& emit, const ops::PendingProduct& product, Plain kernel) {
-  using TallFma = std::conditional_t<std::is_same_v<T, float>, TallFmaTile, FmaTile>;
-  using LargeFma = std::conditional_t<std::is_same_v<T, float>, LargeFmaTile, FmaTile>;
-  const ProductProblem& p = product.outline;
-  switch (kernel) {
-    case Plain::small: return launch_tiles<T, SmallTile>(emit, product);
-    case Plain::tall: return launch_tiles<T, TallTile>(emit, product);
-    case Plain::large: return launch_tiles<T, LargeTile>(emit, product);
-    case Plain::small_fma: return launch_tiles<T, FmaTile>(emit, product);
-    case Plain::tall_fma: return launch_tiles<T, TallFma>(emit, product);
-    case Plain::large_fma: return launch_tiles<T, LargeFma>(emit, product);
-    default:
-      return emit.launch([product, rows = Divisor(p.m), columns = Divisor(p.n)](
-                             Binder& bind) { return Gemv{product(bind), rows, columns}; },
-                         ops::work_of(p));
-  }
 }
 
 Method choose_method(Emitter& emit, const ops::PendingProduct& product,
@@ -145,11 +53,10 @@ Method choose_method(Emitter& emit, const ops::PendingProduct& product,
       methods);
 }
 
-void launch_method(Emitter& emit, const ops::PendingProduct& product, const Method& method) {
-  if (const auto* kernel = std::get_if<Vendor>(&method.kernel))
-    return (*kernel)->launch(emit, product);
-  visit_float(product.a.value().dtype,
-              [&]<class T>(T) { launch_plain<T>(emit, product, std::get<Plain>(method.kernel)); });
+void launch_method(Emitter& emit, const ops::PendingProduct& product, const ProductTraits& traits,
+                   const Method& method) {
+  if (method == Method{Plain::streamed}) return launch_gemv(emit, product, traits);
+  std::get<1>(method.kernel)->launch(emit, product);
 }
 
 class GemmLauncher final : public ops::ProductLauncher {
@@ -184,22 +91,25 @@ class GemmLauncher final : public ops::ProductLauncher {
                      lowering_.allows_tf32());
       return;
     }
-    std::vector<Method> methods = list_methods(
-        outline, a.dtype, uses_matrix_unit(target, a.dtype, lowering_.allows_tf32()), {}, target);
-    methods.insert(methods.begin(), {Plain::direct});
+    std::vector<Method> methods = list_methods(outline, a.dtype, false, {}, target);
+    const bool is_wide = target.vector_width >= 16 && 2 * outline.n > WideDirectGemm::panel;
+    methods.insert(methods.begin(),
+                   {{is_wide ? Plain::wide_direct : Plain::direct}, {Plain::direct}, {Plain::wide_direct}});
     const Method method = choose_method(emit, product, methods);
-    if (method == Method{Plain::direct}) return launch_direct(product, factor);
+    if (method == Method{Plain::direct}) return launch_direct<NarrowDirectGemm>(product, factor);
+    if (method == Method{Plain::wide_direct}) return launch_direct<WideDirectGemm>(product, factor);
     product.b = prepare_right(lowering_, factor.name, factor, product.outline);
-    launch_method(emit, product, method);
+    launch_method(emit, product, {}, method);
   }
 
  private:
+  template <class Kernel>
   void launch_direct(ops::PendingProduct product, const ops::RightFactor& factor) const {
-    constexpr std::int64_t panel = DirectGemm::panel;
+    constexpr std::int64_t panel = Kernel::panel;
     ProductProblem& p = product.outline;
     const std::int64_t panels = ceil_div<std::int64_t>(p.n, panel);
     product.b = lowering_.prepared(
-        factor.operand, "panels of " + factor.name, [&](Emitter& emit, const View& view) {
+        factor.operand, concat("panels of ", panel, " of ", factor.name), [&](Emitter& emit, const View& view) {
           View b = factor.read(emit, view);
           const std::int64_t n_axis = b.layout.rank() - factor.tap_axes - 2;
           Shape after(b.layout.rank());
@@ -220,9 +130,8 @@ class GemmLauncher final : public ops::ProductLauncher {
     std::optional<View> zeros;
     if (p.windowed) zeros = ops::zero(emit, DType::float32, {p.depth});
     emit.launch(
-        [=, row_tiles = Divisor(ceil_div(p.m, DirectGemm::rows))](Binder& bind) {
-          return DirectGemm{product(bind), zeros ? bind.read(*zeros).as<float>() : nullptr,
-                            row_tiles, Divisor(panels)};
+        [=](Binder& bind) {
+          return Kernel{product(bind), zeros ? bind.read(*zeros).as<float>() : nullptr};
         },
         ops::work_of(p));
   }
@@ -252,14 +161,38 @@ bool launch_product(Emitter& emit, const ops::PendingProduct& product, const Pro
   const bool is_gated = traits.gate != Activation::Kind::none;
   std::vector<Method> methods =
       is_gated ? std::vector<Method>()
-               : list_methods(product.outline, type, on_matrix_unit, vendor, target);
+               : list_methods(product.outline, type, allows_tf32, vendor, target);
   for (std::size_t index = 0; is_gated && index < vendor.methods.size(); ++index)
     methods.push_back({vendor.methods[index]});
   if (methods.empty()) return false;
-  launch_method(emit, product, choose_method(emit, product, methods, is_gated));
+  launch_method(emit, product, traits, choose_method(emit, product, methods, is_gated));
   return true;
 }
 
+void launch_gemv(Emitter& emit, const ops::PendingProduct& product, const ProductTraits& traits,
+                 const std::optional<ops::PendingWeights>& weights,
+                 const std::optional<View>& norm_scale, float epsilon) {
+  const auto launch = [&]<class Kernel>(KernelList<Kernel>) {
+    const int wanted = ceil_div(product.outline.depth, Kernel::run * Kernel::in_flight);
+    const int group_size =
+        std::min(round_up(wanted, std::ranges::max(emit.target().sub_group_sizes)), max_group_size);
+    Work work = ops::work_of(product.outline);
+    if (traits.gate != Activation::Kind::none) work.operations *= 2;
+    emit.launch(
+        [=](Binder& bind) {
+          return Kernel{{product(bind), weights ? (*weights)(bind) : QuantizedWeights{},
+                         norm_scale ? bind.read(*norm_scale).as<float>() : nullptr, epsilon,
+                         traits.gate, traits.has_fixed_weights},
+                        group_size};
+        },
+        work);
+  };
+  visit_float(weights ? weights->scales.dtype : product.b.dtype, [&]<class T>(T) {
+    weights ? launch(KernelList<Gemv<Nibbles<T>>>{}) : launch(KernelList<Gemv<T>>{});
+  });
+}
+
+constinit decltype(tiled_gemms) tiled_gemms;
 constinit decltype(vendor_gemms) vendor_gemms;
 
 }  // namespace syclone::gpu

@@ -1,11 +1,12 @@
-// Few rows read packed weights as they lie. For many, a piece of the weights at a time is unpacked
-// into the cache, and multiplied as any other.
+// Few rows read packed weights as they lie, and a tile of rows unpacks them in local memory. For
+// more, a piece of the weights at a time is unpacked into the cache, and multiplied as any other.
 #include "backends/gpu/lowerings/products/projection.hpp"
 
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/lowerings/normalize.hpp"
-#include "backends/gpu/lowerings/products/launcher.hpp"
+#include "backends/gpu/lowerings/products/tiles.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
+#include "backends/gpu/lowerings/units.hpp"
 #include "ops/elementwise/expression.hpp"
 #include "ops/elementwise/map.hpp"
 
@@ -47,7 +48,8 @@ void launch_gate(Emitter& emit, Activation::Kind gate, const View& sums,
                   ops::split_axis(result, 1, groups));
 }
 
-/// Multiplies by the rows of the weights from `first` on, which `weights` holds.
+/// Multiplies by the rows of the weights from `first` on, which `weights` holds: as floats, or
+/// else as `pending` has packed them.
 void multiply_piece(Lowering& lowering, const PendingProjection& pending, const View& weights,
                     std::int64_t first) {
   Emitter& emit = lowering.emitter();
@@ -70,9 +72,14 @@ void multiply_piece(Lowering& lowering, const PendingProjection& pending, const 
                                  .a_row_stride = p.k,
                                  .b_row_stride = to_int32(weights.layout.strides[0]),
                                  .c_row_stride = to_int32(c.layout.strides[0])};
-    return launch_product(emit, {outline, pending.x, weights, c, {bias, added}},
-                          {!pending.quantized && lowering.facts(1).is_fixed, gate},
-                          lowering.allows_tf32());
+    const ops::PendingProduct product{outline, pending.x, weights, c, {bias, added}};
+    if (is_float(weights.dtype)) {
+      return launch_product(emit, product, {!pending.quantized && pending.has_fixed_weights, gate},
+                            lowering.allows_tf32());
+    }
+    if (gate != Activation::Kind::none) return false;
+    launch_packed(emit, product, pending.quantized.value());
+    return true;
   };
   const View c = columns_of(pending.result);
   if (!(p.is_gated() && residual) && multiply(c, residual, p.gate)) return;
@@ -81,8 +88,21 @@ void multiply_piece(Lowering& lowering, const PendingProjection& pending, const 
   launch_gate(emit, p.gate, sums, residual, c);
 }
 
+void stream_weights(Lowering& lowering, PendingProjection& pending) {
+  const ProjectionProblem& p = pending.outline;
+  if (pending.quantized) pending.convert_scales(lowering, pending.quantized->scales.dtype);
+  const ops::PendingProduct product{{.m = 1, .n = p.n, .depth = p.k, .b_row_stride = p.k},
+                                    pending.x,
+                                    pending.quantized ? pending.quantized->codes : *pending.floats,
+                                    pending.result,
+                                    {pending.extras.bias, pending.extras.residual}};
+  launch_gemv(lowering.emitter(), product, {pending.has_fixed_weights, p.gate}, pending.quantized,
+              pending.extras.norm_scale, pending.epsilon);
+}
+
 bool supports_projection(const ops::Projection& op, const Fit& fit) {
-  return projection_fits(op, fit) && (op.format || op.has_choices);
+  return projection_fits(op, fit) &&
+         (op.format || op.has_choices || is_half(op.dtype) || is_half(fit.factor_type));
 }
 
 View lower_projection(const ops::Projection& op, Lowering& lowering) {
@@ -111,6 +131,8 @@ PendingProjection::PendingProjection(const ops::Projection& op, Lowering& loweri
              .m = to_int32(x.layout.size() / op.depth),
              .n = to_int32(result.shape().back()),
              .k = to_int32(op.depth)};
+  for (std::size_t operand = 1; operand < op.bias_at(); ++operand)
+    has_fixed_weights &= lowering.facts(operand).is_fixed;
   if (op.format) {
     quantized.emplace(*op.format, lowering, 1);
     return;
@@ -138,6 +160,13 @@ Work PendingProjection::work() const {
   return {(outline.is_gated() ? 4.0 : 2.0) * outline.m * outline.n * outline.k};
 }
 
+void PendingProjection::convert_scales(Lowering& lowering, DType type) {
+  ops::PendingWeights& weights = quantized.value();
+  if (weights.scales.dtype != type) weights.scales = ops::dense_input(lowering, 2, type);
+  if (weights.zeros && weights.zeros->dtype != type)
+    weights.zeros = ops::dense_input(lowering, 3, type);
+}
+
 void PendingProjection::normalize(Emitter& emit, DType type) {
   if (const auto scale = std::exchange(extras.norm_scale, std::nullopt)) {
     const ops::PendingRmsNorm norm{epsilon, x, *scale, std::nullopt,
@@ -154,6 +183,15 @@ void launch_projection(Lowering& lowering, PendingProjection pending) {
   Emitter& emit = lowering.emitter();
   const ProjectionProblem& p = pending.outline;
   const DType type = lowering.factor_type();
+  const bool has_nibbles = pending.quantized && pending.quantized->format.bits == 4;
+  if (p.m == 1 && !pending.extras.choices && (has_nibbles || pending.floats))
+    return stream_weights(lowering, pending);
+  if (has_nibbles && !pending.extras.choices && p.m <= matrix::SmallTile::rows &&
+      matrix::has_joint_unit(emit.target(), type)) {
+    pending.normalize(emit, type);
+    pending.convert_scales(lowering, type);
+    return multiply_piece(lowering, pending, pending.quantized->codes, 0);
+  }
   const bool streams = pending.extras.choices || (pending.quantized && p.m <= max_streamed_rows);
   pending.normalize(emit, streams && !pending.extras.norm_scale ? pending.x.dtype : type);
   if (streams && (p.m == 1 || pending.extras.choices))

@@ -15,6 +15,9 @@ struct PendingProjection {
   ProjectionProblem operator()(Binder& bind) const;
   [[nodiscard]] Work work() const;
 
+  /// Has the packed weights' scales and zeros be of `type`.
+  void convert_scales(Lowering& lowering, DType type);
+
   /// Applies the norm if there is one, in a launch of its own, and converts x to `type`.
   void normalize(Emitter& emit, DType type);
 
@@ -25,6 +28,7 @@ struct PendingProjection {
   std::optional<View> floats;  ///< In the type of the factors.
   ops::ProjectionExtras extras;
   View result;
+  bool has_fixed_weights = true;  ///< No launch of the plan writes them, or the norm's scale.
 };
 
 /// Whether `PendingProjection` can describe it.

@@ -1,8 +1,7 @@
-// Products with packed weights on any GPU, and choosing tokens.
-#include "backends/gpu/generation.hpp"
-
+// Products of few rows with packed weights of any width, or with an expert of their choice.
 #include <array>
 
+#include "backends/gpu/generation.hpp"
 #include "backends/gpu/kernels/team.hpp"
 
 namespace syclone::gpu {
@@ -71,14 +70,9 @@ void run(const ProjectRows<Rows>& kernel, const WorkItem& item) {
   });
 }
 
-void run(const ChooseToken& kernel, const WorkItem& item) {
-  const Team team = Team::whole_group(item);
-  TokenChoice(kernel.problem, static_cast<int>(item.group()), team).run();
-}
-
 namespace {
-[[maybe_unused]] const bool has_generation_kernels =
-    register_kernels(KernelList<ProjectRows<1>, ProjectRows<4>, ChooseToken>{});
+[[maybe_unused]] const bool has_project_rows =
+    register_kernels(KernelList<ProjectRows<1>, ProjectRows<4>>{});
 }
 
 }  // namespace syclone::gpu

@@ -3,10 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/gpu/kernels/entry.hpp"
-#include "backends/gpu/tiled/matrix_unit.hpp"
-#include "backends/gpu/tiled/panels.hpp"
-#include "backends/gpu/training.hpp"
+#include "backends/nvidia/tiled/matrix_unit.hpp"
 
 namespace syclone::gpu {
 namespace {
@@ -137,8 +134,8 @@ void run(const Outer<T, TensorCores>& kernel, const WorkItem& item) {
 
 namespace {
 [[maybe_unused]] const bool has_outer_kernels =
-    register_kernels(KernelList<Outer<float, false>, Outer<Float16, has_matrix_unit>,
-                                Outer<BFloat16, has_matrix_unit>>{});
+    register_kernels(KernelList<Outer<float, false>, Outer<Float16, true>,
+                                Outer<BFloat16, true>>{});
 }  // namespace
 
 }  // namespace syclone::gpu

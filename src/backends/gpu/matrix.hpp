@@ -1,0 +1,161 @@
+// Tiled products and attention for any vendor's matrix units, as the host sees them. Their SYCL
+// bodies are in matrix/.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "backends/gpu/products.hpp"
+#include "device/capabilities.hpp"
+#include "ops/kernels/outer.hpp"
+
+namespace syclone::gpu::matrix {
+
+/// A team of `Lanes` work-items, which adds the product of [M, 16] and [16, N] to [M, N]. If it is
+/// joint, it is a sub-group that does so through SYCL's `joint_matrix`, on 16-bit floats.
+template <int M, int N, int Lanes, bool IsJoint = true>
+struct UnitShape {
+  static constexpr int m = M;
+  static constexpr int n = N;
+  static constexpr int k = 16;
+  static constexpr int lanes = Lanes;
+  static constexpr bool is_joint = IsJoint;
+
+  static constexpr MatrixShape shape(DType factors) { return {factors, m, n, k, lanes}; }
+};
+
+struct Wmma : UnitShape<16, 16, 32> {};  ///< NVIDIA's tensor cores.
+struct Mfma : UnitShape<16, 16, 64> {};  ///< AMD's matrix cores.
+struct Xmx8 : UnitShape<8, 8, 8> {};     ///< Intel's, in the first Arc GPUs.
+struct Xmx16 : UnitShape<8, 16, 16> {};  ///< Intel's later ones.
+struct Fma : UnitShape<16, 16, 32, false> {};
+
+template <class... Types>
+struct List {};
+
+using JointUnits = List<Wmma, Mfma, Xmx8, Xmx16>;
+
+/// The part of c that a work-group computes. A step brings `StepBytes` of each row of both factors
+/// into local memory. A second stage there saves a barrier in each step.
+template <int Rows, int Columns, int StepBytes, int Stages, int Threads = 128>
+struct Tile {
+  static constexpr int rows = Rows;
+  static constexpr int columns = Columns;
+  static constexpr int step_bytes = StepBytes;
+  static constexpr int stages = Stages;
+  static constexpr int threads = Threads;
+
+  /// `joint_matrix` cannot follow a swizzle, so padding keeps rows in different banks.
+  static constexpr int row_stride_bytes = StepBytes + vector_bytes;
+  static constexpr int stage_bytes = (Rows + Columns) * row_stride_bytes;
+};
+
+using FlatTile = Tile<16, 64, 256, 1>;
+using SmallTile = Tile<64, 64, 128, 1>;
+using TallTile = Tile<128, 64, 128, 1>;
+using LargeTile = Tile<128, 128, 64, 2>;
+using LargeFmaTile = Tile<128, 128, 64, 2, 256>;
+
+using JointTiles = List<FlatTile, SmallTile, TallTile, LargeTile>;
+using SweepTiles = List<Tile<64, 64, 256, 1>, Tile<64, 64, 128, 2>, Tile<128, 128, 128, 1>, Tile<256, 128, 64, 2, 256>,
+ Tile<256, 128, 128, 2, 256>, Tile<128, 128, 128, 1, 256>, Tile<256, 64, 64, 2>, Tile<128, 64, 64, 2>, Tile<32, 64, 256, 1>>;
+using PackedTiles = List<FlatTile, SmallTile>;
+using FmaTiles = List<SmallTile, LargeFmaTile>;
+
+/// How a work-group's teams share a tile: each has a block that is as near to square as can be.
+template <class Unit, class TileShape>
+struct Teams {
+  struct Block {
+    int rows;
+    int columns;
+  };
+
+  static constexpr int group_size = std::max(TileShape::threads, 4 * Unit::lanes);
+  static constexpr int count = group_size / Unit::lanes;
+  static constexpr Block block = [] {
+    Block block{TileShape::rows, TileShape::columns};
+    for (int teams = 1; teams < count; teams *= 2)
+      (block.rows >= block.columns && block.rows > Unit::m ? block.rows : block.columns) /= 2;
+    return block;
+  }();
+
+  /// Enough for a work-item's sums and factors. Unless told, compilers take more for little gain.
+  static constexpr int lane_sums = TileShape::rows * TileShape::columns / group_size;
+  static constexpr int registers = lane_sums > 64 ? 255 : lane_sums == 64 && group_size == 128 ? 168 : 128;
+
+  /// A team's sums leave through local memory, `Unit::m` rows at a time.
+  static constexpr int band_stride = block.columns + 8;
+  static constexpr int local_bytes = std::max<int>(TileShape::stages * TileShape::stage_bytes,
+                                                   count * Unit::m * band_stride * sizeof(float));
+};
+
+enum class Factors : std::uint8_t {
+  plain,
+  windowed,  ///< The left one is gathered from an image.
+  packed,    ///< The right one is `Nibbles<T>`.
+};
+
+/// Needs factors of type `T` whose rows are aligned to whole vectors, and so is `depth`.
+template <class MatrixUnit, class T, class TileShape, Factors Kind>
+struct Gemm {
+  using Unit = MatrixUnit;
+  static constexpr int group_size = Teams<Unit, TileShape>::group_size;
+  static constexpr int max_registers = Teams<Unit, TileShape>::registers;
+
+  ProductProblem problem;
+  GemmSchedule schedule;
+  QuantizedWeights quantized;
+
+  [[nodiscard]] Grid grid() const {
+    return {schedule.groups(problem), group_size, Teams<Unit, TileShape>::local_bytes};
+  }
+};
+
+/// Needs factors of type `T` in aligned rows, and `n` to be whole vectors.
+template <class MatrixUnit, class T>
+struct Outer {
+  using Unit = MatrixUnit;
+  using TileShape = std::conditional_t<Unit::is_joint, Tile<128, 128, 128, 1, 256>, SmallTile>;
+  static constexpr int group_size = Teams<Unit, TileShape>::group_size;
+
+  OuterProblem problem;
+  Divisor column_tiles{ceil_div(problem.columns(), TileShape::columns)};
+  Divisor row_tiles{ceil_div(problem.m, TileShape::rows)};
+  Divisor batches{problem.batches};
+  Divisor channels{problem.n};
+
+  [[nodiscard]] std::int64_t tiles() const {
+    return std::int64_t{problem.batches} * row_tiles.value() * column_tiles.value();
+  }
+  [[nodiscard]] Grid grid() const {
+    return {tiles() * problem.splits(), group_size, Teams<Unit, TileShape>::local_bytes};
+  }
+};
+
+inline constexpr int max_attention_bytes = 48 << 10;
+
+/// Needs q, k and v of the 16-bit type `T`, in aligned rows of whole vectors that have at most
+/// `Depth` elements. A bias and a mask are float32.
+template <class MatrixUnit, class T, int Depth>
+struct Attention {
+  using Unit = MatrixUnit;
+  static constexpr int rows = 64;  ///< Of a work-group. Each team has `Unit::m`.
+  static constexpr int group_size = rows / Unit::m * Unit::lanes;
+  static constexpr int max_registers = Depth <= 64 ? 128 : 168;
+
+  /// The keys of a step, as many as the registers and the local memory hold.
+  static constexpr int keys = Depth <= 64 && Unit::lanes > Unit::m ? 64 : 32;
+  static constexpr int row_stride = Depth + 8;
+  static constexpr int score_stride = keys + 8;
+  static constexpr int local_bytes =
+      (rows + 2 * keys) * row_stride * sizeof(T) + rows * score_stride * sizeof(float);
+  static_assert(local_bytes <= max_attention_bytes);
+
+  AttentionProblem problem;
+  RowTiles tiles;
+
+  [[nodiscard]] Grid grid() const { return {tiles.groups(problem), group_size, local_bytes}; }
+};
+
+}  // namespace syclone::gpu::matrix

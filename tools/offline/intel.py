@@ -1,0 +1,71 @@
+"""The sycl module's SPIR-V, and what Intel's compiler makes of it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from listing import TOOLS, Listing, Syntax, demangle, is_on_matrix_unit, run
+
+#: environment-offline.yml and the Makefile fill it.
+PREFIX = TOOLS.parent / "offline"
+
+#: What the kernels that a GPU is never given have in their names. The first has no float64.
+GPUS = {"dg2": "double|Xmx16|DirectGemm|Map<4, 1>", "pvc": "Xmx8|DirectGemm|Map<4, 1>"}
+
+SYNTAX = Syntax(
+    label=r"^(\w+):",
+    jump=r"\b(?:jmpi|while|goto\.b)\s+(?:\(\S+\)\s+)?(?:\w+\s+)??(\w+)\s+(?:\{.*)?//",
+    store=r"\b(store|atomic_\w+)[.\w]*\.ugm\b(?!.*spill)",
+    multiply=r"\bmad\b",
+    matrix=r"\bdpas\b",
+    spill=r"\b(load|store|send)\b.*\b(spill|fill)\b",
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    """One kernel's SPIR-V."""
+
+    path: Path
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Image | None":
+        """Nothing for an image of library functions."""
+        text = run(TOOLS / "spirv-dis", path)
+        entry = re.search(r'OpEntryPoint Kernel \S+ "(_ZTSN7syclone\w+)"', text)
+        return cls(path, demangle(entry[1]), text) if entry else None
+
+    def faults(self) -> Iterator[str]:
+        if "OpCapability Float64" in self.text and "double" not in self.name:
+            yield "it holds a double"
+        if is_on_matrix_unit(self.name) != ("OpCooperativeMatrixMulAddKHR" in self.text):
+            yield "its name and its code disagree on whether it uses a matrix unit"
+
+    def compile(self, gpu: str) -> Listing:
+        """The compiler's own reader of SPIR-V predates cooperative matrices, so it is given LLVM's."""
+        folder = self.path.with_name(f"{self.path.name}-{gpu}")
+        folder.mkdir()
+        bitcode = folder / "kernel.bc"
+        run(PREFIX / "bin/llvm-spirv-15", "-r", "--spirv-target-env=SPV-IR", self.path, "-o", bitcode)
+        libraries = [PREFIX / "igc/lib", PREFIX / "lib", PREFIX / "debian/usr/lib/x86_64-linux-gnu"]
+        environment = os.environ | {
+            "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
+            "IGC_ShaderDumpEnable": "1",
+            "IGC_ShaderDumpFilter": r"\.asm$",
+            "IGC_DumpToCustomDir": str(folder),
+        }
+        # The SYCL runtime passes the same for the kernel's property grf_size.
+        options = ["-options", "-ze-opt-large-register-file"] * is_on_matrix_unit(self.name)
+        source = ["-llvm_input", "-file", str(bitcode), "-out_dir", str(folder)]
+        ocloc = PREFIX / "debian/usr/bin/ocloc"
+        run(ocloc, "compile", "-device", gpu, *source, *options, environment=environment)
+        # It tries again, with other settings or narrower sub-groups, where a first attempt spills.
+        last = max(folder.glob("*.asm"), key=lambda path: path.stat().st_mtime_ns)
+        lines = last.read_text().splitlines()
+        shutil.rmtree(folder)
+        return Listing(self.name, lines, SYNTAX)
