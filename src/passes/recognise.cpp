@@ -5,6 +5,7 @@
 #include <numbers>
 #include <optional>
 
+#include "device/lowerings.hpp"
 #include "ops/build.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/nn/normalize.hpp"
@@ -164,6 +165,16 @@ Value extend_layer_norm(const Site& site, Value whole) {
   return {};
 }
 
+/// Fused ops have been expanded by now, so a new one must not need that.
+Value if_it_has_kernel(Value fused, const Target& target) {
+  if (!fused) return fused;
+  ir::Operands types;
+  for (const Value operand : fused.inputs()) types.push_back(operand.type());
+  return has_tuned_lowering(*fused.node().op, {target, fused.dtype(), DType::float32, types})
+             ? fused
+             : Value();
+}
+
 }  // namespace
 
 ir::Graph recognise_functions(const ir::Graph& graph, const Target& target) {
@@ -171,8 +182,8 @@ ir::Graph recognise_functions(const ir::Graph& graph, const Target& target) {
     const Value whole = site.keep();
     if (!ops::computes_in_float(whole.dtype())) return whole;
     Value found = recognise_gelu(whole);
-    if (!found && target.is_tuned()) found = recognise_standardizing(whole);
-    if (!found && target.is_tuned()) found = recognise_rms_norm(site, whole);
+    if (!found) found = if_it_has_kernel(recognise_standardizing(whole), target);
+    if (!found) found = if_it_has_kernel(recognise_rms_norm(site, whole), target);
     if (!found) found = extend_layer_norm(site, whole);
     return found ? found : whole;
   });

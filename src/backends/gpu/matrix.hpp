@@ -37,31 +37,33 @@ struct List {};
 using JointUnits = List<Wmma, Mfma, Xmx8, Xmx16>;
 
 /// The part of c that a work-group computes. A step brings `StepBytes` of each row of both factors
-/// into local memory. A second stage there saves a barrier in each step.
-template <int Rows, int Columns, int StepBytes, int Stages, int Threads = 128>
+/// into local memory. `Resident` work-groups are to share a multiprocessor, and hide each other's
+/// waits.
+template <int Rows, int Columns, int StepBytes, int Resident, int Threads = 128>
 struct Tile {
   static constexpr int rows = Rows;
   static constexpr int columns = Columns;
   static constexpr int step_bytes = StepBytes;
-  static constexpr int stages = Stages;
+  static constexpr int resident = Resident;
   static constexpr int threads = Threads;
 
   /// `joint_matrix` cannot follow a swizzle, so padding keeps rows in different banks.
   static constexpr int row_stride_bytes = StepBytes + vector_bytes;
-  static constexpr int stage_bytes = (Rows + Columns) * row_stride_bytes;
 };
 
-using FlatTile = Tile<16, 64, 256, 1>;
-using SmallTile = Tile<64, 64, 128, 1>;
-using TallTile = Tile<128, 64, 128, 1>;
-using LargeTile = Tile<128, 128, 64, 2>;
-using LargeFmaTile = Tile<128, 128, 64, 2, 256>;
+// With few tiles, each step waits for memory, so small tiles take deep steps.
+struct FlatTile : Tile<16, 64, 512, 3> {};
+struct ShortTile : Tile<32, 64, 256, 4> {};
+struct SmallTile : Tile<64, 64, 128, 4> {};
+struct TallTile : Tile<128, 64, 128, 3> {};
+struct LargeTile : Tile<128, 128, 128, 2, 256> {};
 
-using JointTiles = List<FlatTile, SmallTile, TallTile, LargeTile>;
-using SweepTiles = List<Tile<64, 64, 256, 1>, Tile<64, 64, 128, 2>, Tile<128, 128, 128, 1>, Tile<256, 128, 64, 2, 256>,
- Tile<256, 128, 128, 2, 256>, Tile<128, 128, 128, 1, 256>, Tile<256, 64, 64, 2>, Tile<128, 64, 64, 2>, Tile<32, 64, 256, 1>>;
+using JointTiles = List<FlatTile, ShortTile, SmallTile, TallTile, LargeTile>;
 using PackedTiles = List<FlatTile, SmallTile>;
-using FmaTiles = List<SmallTile, LargeFmaTile>;
+using FmaTiles = List<SmallTile, LargeTile>;
+
+/// No kernel here needs more local memory.
+inline constexpr int max_local_bytes = 48 << 10;
 
 /// How a work-group's teams share a tile: each has a block that is as near to square as can be.
 template <class Unit, class TileShape>
@@ -80,14 +82,15 @@ struct Teams {
     return block;
   }();
 
-  /// Enough for a work-item's sums and factors. Unless told, compilers take more for little gain.
-  static constexpr int lane_sums = TileShape::rows * TileShape::columns / group_size;
-  static constexpr int registers = lane_sums > 64 ? 255 : lane_sums == 64 && group_size == 128 ? 168 : 128;
+  /// What leaves room for the resident work-groups. Unless told, compilers take more for little gain.
+  static constexpr int registers = Unit::is_joint ? 65536 / TileShape::resident / group_size / 8 * 8 : 255;
 
   /// A team's sums leave through local memory, `Unit::m` rows at a time.
   static constexpr int band_stride = block.columns + 8;
-  static constexpr int local_bytes = std::max<int>(TileShape::stages * TileShape::stage_bytes,
-                                                   count * Unit::m * band_stride * sizeof(float));
+  static constexpr int local_bytes =
+      std::max<int>((TileShape::rows + TileShape::columns) * TileShape::row_stride_bytes,
+                    count * Unit::m * band_stride * sizeof(float));
+  static_assert(local_bytes <= max_local_bytes);
 };
 
 enum class Factors : std::uint8_t {
@@ -102,6 +105,7 @@ struct Gemm {
   using Unit = MatrixUnit;
   static constexpr int group_size = Teams<Unit, TileShape>::group_size;
   static constexpr int max_registers = Teams<Unit, TileShape>::registers;
+  static constexpr bool awaits_inputs_itself = true;
 
   ProductProblem problem;
   GemmSchedule schedule;
@@ -116,7 +120,7 @@ struct Gemm {
 template <class MatrixUnit, class T>
 struct Outer {
   using Unit = MatrixUnit;
-  using TileShape = std::conditional_t<Unit::is_joint, Tile<128, 128, 128, 1, 256>, SmallTile>;
+  using TileShape = std::conditional_t<Unit::is_joint, LargeTile, SmallTile>;
   static constexpr int group_size = Teams<Unit, TileShape>::group_size;
 
   OuterProblem problem;
@@ -133,8 +137,6 @@ struct Outer {
   }
 };
 
-inline constexpr int max_attention_bytes = 48 << 10;
-
 /// Needs q, k and v of the 16-bit type `T`, in aligned rows of whole vectors that have at most
 /// `Depth` elements. A bias and a mask are float32.
 template <class MatrixUnit, class T, int Depth>
@@ -142,7 +144,7 @@ struct Attention {
   using Unit = MatrixUnit;
   static constexpr int rows = 64;  ///< Of a work-group. Each team has `Unit::m`.
   static constexpr int group_size = rows / Unit::m * Unit::lanes;
-  static constexpr int max_registers = Depth <= 64 ? 128 : 168;
+  static constexpr int max_registers = 168;
 
   /// The keys of a step, as many as the registers and the local memory hold.
   static constexpr int keys = Depth <= 64 && Unit::lanes > Unit::m ? 64 : 32;
@@ -150,7 +152,7 @@ struct Attention {
   static constexpr int score_stride = keys + 8;
   static constexpr int local_bytes =
       (rows + 2 * keys) * row_stride * sizeof(T) + rows * score_stride * sizeof(float);
-  static_assert(local_bytes <= max_attention_bytes);
+  static_assert(local_bytes <= max_local_bytes);
 
   AttentionProblem problem;
   RowTiles tiles;

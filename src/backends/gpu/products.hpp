@@ -27,6 +27,7 @@ struct GemmSchedule {
   Divisor splits;  ///< Of k. Above one, c holds that many partial results for `SumSplits`.
   Divisor depth;
   std::int32_t steps_per_split = 0;
+  bool has_fixed_weights = false;  ///< No launch of the plan writes b, so it may be read early.
 };
 
 /// Adds partial results in a fixed order, and applies the epilogue.

@@ -23,11 +23,11 @@ void launch_row_tiles(Emitter& emit, const ops::PendingAttention& pending, int r
 }
 
 bool attends_in_blocks(const Target& target) {
-  return target.local_bytes >= matrix::max_attention_bytes;
+  return target.local_bytes >= matrix::max_local_bytes;
 }
 
 void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
-  constexpr int max_few_rows = 8;  // So few would leave a block almost empty.
+  constexpr int max_few_rows = 8;  // With plain FMAs, an almost empty block costs as a full one.
   const Target& target = emit.target();
   const AttentionProblem& p = pending.outline;
   const int rows = p.queries * p.sharing;
@@ -37,7 +37,7 @@ void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
       is_half(type) && std::ranges::all_of(std::span(pending.inputs).first(3), [&](const auto& x) {
         return x.second.dtype == type;
       });
-  if (rows > max_few_rows && has_halves && depth <= max_block_depth && attends_in_blocks(target)) {
+  if ((rows > max_few_rows || matrix::has_joint_unit(target, type)) && has_halves && depth <= max_block_depth && attends_in_blocks(target)) {
     return matrix::visit_unit(target, type, [&]<class Unit, class T>(Unit, T) {
       using Narrow = matrix::Attention<Unit, T, max_block_depth / 2>;
       using Wide = matrix::Attention<Unit, T, max_block_depth>;

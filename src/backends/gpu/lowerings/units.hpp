@@ -15,7 +15,7 @@ bool visit_joint_unit(const Target& target, DType type, const Visitor& visitor,
   const auto has = [&](const MatrixShape& shape) {
     return std::ranges::count(target.matrix_shapes, shape) != 0;
   };
-  return ((has(Units::shape(type)) && (visitor(Units{}), true)) || ...);
+  return target.local_bytes >= max_local_bytes && ((has(Units::shape(type)) && (visitor(Units{}), true)) || ...);
 }
 
 inline bool has_joint_unit(const Target& target, DType type) {

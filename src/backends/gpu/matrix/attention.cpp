@@ -40,28 +40,39 @@ class BlockAttention {
     const KeyRange all = splits_.share(tile_.seen(p_.scoring, alignment), tile_.split, keys);
     KeyRange seen = alignment.seen_by(p_.scoring, own_.query, own_.query);
     seen.end = sycl::min(seen.end, all.end);
-    copy_rows<Kernel::rows>(q_, p_.depth, Kernel::rows, [&](int row) {
+    Block<keys> k;
+    Block<keys> v;
+    const auto fetch = [&](int first) {
+      k = fetch_keys(p_.k, p_.depth, first, all.end);
+      v = fetch_keys(p_.v, p_.value_depth, first, all.end);
+    };
+    const auto q = fetch_rows<Kernel::rows>(p_.depth, tile_.count, [&](int row) {
       const RowTile::Row other = tile_.row(row);
       return p_.q.data.as<T>() + row_at(p_.q, other.batch, other.query);
     });
-    const T* const k = p_.k.data.as<T>() + p_.k.batch_at(tile_.first_batch);
-    const T* const v = p_.v.data.as<T>() + p_.v.batch_at(tile_.first_batch);
+    fetch(all.first);
+    commit(q, q_);
 #pragma unroll
     for (auto& panel : sums_) panel.clear(member_);
 
+    // Only whole work-groups can skip the barriers of teams that are no sub-groups.
+    const bool has_rows = !Unit::is_joint || member_.team * Unit::m < tile_.count;
+    constexpr bool has_spare_registers = Depth <= 64;
 #pragma nounroll
     for (int first = all.first; first < all.end; first += keys) {
-      copy_rows<keys>(k_, p_.depth, all.end - first,
-                      [&](int row) { return k + (first + row) * p_.k.row_stride; });
-      copy_rows<keys>(v_, p_.value_depth, all.end - first,
-                      [&](int row) { return v + (first + row) * p_.v.row_stride; });
+      commit(k, k_);
+      commit(v, v_);
       member_.item.barrier();
-      Scores scores = multiply_keys();
-      adjust(scores, first, seen);
-      add_values(scores);
+      if (has_spare_registers) fetch(first + keys);
+      if (has_rows) {
+        Scores scores = multiply_keys();
+        adjust(scores, first, seen);
+        add_values(scores);
+      }
+      if (!has_spare_registers) fetch(first + keys);
       member_.item.barrier();
     }
-    store();
+    if (has_rows) store();
   }
 
  private:
@@ -74,6 +85,11 @@ class BlockAttention {
 
   /// Weights reach at most e to this power, which 16 bits hold with room to spare.
   static constexpr float max_excess = 5;
+
+  /// A work-item brings the same vector of every `gap`th row of q, k and v.
+  static constexpr int gap = Kernel::group_size / (Depth / width);
+  template <int Rows>
+  using Block = std::array<Words, Rows / gap>;
 
   /// A lane's quads of its row.
   using Scores = std::array<Quad, keys / row_lanes / quad>;
@@ -100,21 +116,35 @@ class BlockAttention {
     return value;
   }
 
+  [[nodiscard]] int first_row() const { return member_.item.thread() / (Depth / width); }
+  [[nodiscard]] int column() const { return member_.item.thread() % (Depth / width) * width; }
+
   /// What lies past `rows` or `columns` becomes zeros.
   template <int Rows, class Find>
-  [[gnu::always_inline]] void copy_rows(T* to, int columns, int rows, const Find& find) const {
-    constexpr int gap = Kernel::group_size / (Depth / width);
-    const int first = member_.item.thread() / (Depth / width);
-    const int column = member_.item.thread() % (Depth / width) * width;
-    std::array<Words, Rows / gap> vectors;
+  [[gnu::always_inline]] Block<Rows> fetch_rows(int columns, int rows, const Find& find) const {
+    Block<Rows> block;
 #pragma unroll
     for (int i = 0; i < Rows / gap; ++i) {
-      const int row = first + i * gap;
-      vectors[i] = load_words(find(sycl::min(row, rows - 1)) + column, row < rows && column < columns);
+      const int row = first_row() + i * gap;
+      const bool inside = row < rows && column() < columns;
+      block[i] = load_words(find(inside ? row : 0) + column(), inside);
     }
+    return block;
+  }
+
+  [[gnu::always_inline]] Block<keys> fetch_keys(const AttentionProblem::Matrices& matrices,
+                                                int columns, int first, int end) const {
+    const T* const start = matrices.data.as<T>() + matrices.batch_at(tile_.first_batch);
+    return fetch_rows<keys>(columns, end - first, [&](int row) {
+      return start + std::int64_t{first + row} * matrices.row_stride;
+    });
+  }
+
+  template <std::size_t Count>
+  [[gnu::always_inline]] void commit(const std::array<Words, Count>& block, T* to) const {
 #pragma unroll
-    for (int i = 0; i < Rows / gap; ++i)
-      *reinterpret_cast<Words*>(to + (first + i * gap) * row_stride + column) = vectors[i];
+    for (int i = 0; i < int{Count}; ++i)
+      *reinterpret_cast<Words*>(to + (first_row() + i * gap) * row_stride + column()) = block[i];
   }
 
   [[gnu::always_inline]] [[nodiscard]] Scores multiply_keys() const {
@@ -138,7 +168,7 @@ class BlockAttention {
     for_each(scores, [&](float& x, int) { x *= scoring.scale; });
     if (scoring.softcap != 0) {
       for_each(scores, [&, slope = 2 / scoring.softcap](float& x, int) {
-        x = scoring.softcap * (1 - 2 / (exponential(x * slope) + 1));
+        x = scoring.softcap * (1 - 2 * sycl::native::recip(exponential(x * slope) + 1));
       });
     }
     // The mask comes before the bias or after it.
@@ -202,7 +232,7 @@ class BlockAttention {
       panel.store(member_, 0, scratch_, score_stride);
       member_.barrier();
 #pragma nounroll
-      for (int column = part_; column < keys; column += row_lanes) own_scratch()[column] *= factor;
+      for (int at = part_; at < keys; at += row_lanes) own_scratch()[at] *= factor;
       member_.barrier();
       panel.load(member_, scratch_, score_stride);
       member_.barrier();

@@ -19,7 +19,7 @@ class MatrixRows {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const int row = first_row + i * Gap;
-      starts_[i] = row < rows ? row * row_stride : past_end;
+      starts_[i] = row < rows ? static_cast<std::uint32_t>(row * row_stride) : past_end;
     }
   }
 
@@ -33,9 +33,9 @@ class MatrixRows {
   }
 
  private:
-  static constexpr std::int32_t past_end = std::numeric_limits<std::int32_t>::min();
+  static constexpr std::uint32_t past_end = std::numeric_limits<std::uint32_t>::max();
   const T* matrix_;
-  std::array<std::int32_t, Count> starts_;
+  std::array<std::uint32_t, Count> starts_;  ///< Unsigned, or compilers keep a pointer for each.
 };
 
 /// Of the matrix that a convolution's input unfolds to. For each row

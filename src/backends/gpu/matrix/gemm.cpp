@@ -16,7 +16,7 @@ class FactorLoader {
  public:
   FactorLoader(const Gemm<Unit, T, TileShape, Kind>& gemm, const Place& place, int thread)
       : gemm_(gemm),
-        row_(first_row(thread)),
+        row_(thread / vectors),
         column_(thread % vectors * width),
         first_k_(place.split * gemm.schedule.steps_per_split * Product::depth + column_),
         end_(gemm.problem.k()),
@@ -27,9 +27,18 @@ class FactorLoader {
            gemm.problem.n, gemm.problem.b_row_stride) {}
 
   [[gnu::always_inline]] void fetch(int step) {
+    fetch_right(step);
+    fetch_left(step);
+  }
+
+  [[gnu::always_inline]] void fetch_left(int step) {
     const int k = first_k_ + step * Product::depth;
     a_.for_each(k, k < end_,
                 [&](int i, const T* from, bool inside) { left_[i] = load_words(from, inside); });
+  }
+
+  [[gnu::always_inline]] void fetch_right(int step) {
+    const int k = first_k_ + step * Product::depth;
     if constexpr (Kind == Factors::packed) {
 #pragma unroll
       for (int i = 0; i < b_count; ++i) {
@@ -62,17 +71,14 @@ class FactorLoader {
   static constexpr int b_count = TileShape::columns / gap;
   static_assert(a_count > 0 && b_count > 0);
 
-  /// Two rows of 64 bytes that are written at once must lie four apart to be in different banks.
-  static int first_row(int thread) {
-    const int row = thread / vectors;
-    return vectors == 4 ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
-  }
-
   static Words as_words(Words words) { return words; }
   static Words as_words(const NibbleRun<T>& run) {
-    Floats<width> weights = run.centred();
+    Floats<width> weights;
 #pragma unroll
-    for (float& weight : weights) weight *= run.scale();
+    for (int lane = 0; lane < width; ++lane) {
+      weights[lane] = sycl::fma(run.in_place(lane), run.scale() * Weights::shift_back(lane),
+                                -run.zero() * run.scale());
+    }
     return sycl::bit_cast<Words>(convert_run<T>(weights));
   }
 
@@ -98,6 +104,10 @@ void run(const Gemm<Unit, T, TileShape, Kind>& gemm, const WorkItem& item) {
   const GemmSchedule& schedule = gemm.schedule;
   const Place tile = Place::of(item.group(), schedule, TileShape::rows, TileShape::columns);
   FactorLoader<Unit, T, TileShape, Kind> loader(gemm, tile, item.thread());
+  if (!schedule.has_fixed_weights) WorkItem::await_inputs();
+  loader.fetch_right(0);
+  WorkItem::await_inputs();
+  loader.fetch_left(0);
   TileProduct<Unit, T, TileShape> product(item);
   product.add(loader, sycl::min(schedule.steps_per_split, ceil_div(gemm.problem.k(), product.depth) -
                                                               tile.split * schedule.steps_per_split));
@@ -129,9 +139,6 @@ bool register_half_gemms(List<Units...> /*units*/) {
 }
 
 [[maybe_unused]] const bool has_gemms = register_gemms<Fma, float>(FmaTiles{}) &&
-#ifdef __NVPTX__
- register_gemms<Wmma, Float16>(SweepTiles{}) &&
-#endif
                                         register_half_gemms<Float16>(CompiledUnits{}) &&
                                         register_half_gemms<BFloat16>(CompiledUnits{});
 

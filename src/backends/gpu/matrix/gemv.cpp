@@ -36,10 +36,14 @@ struct WeightRun<Nibbles<Scale>> {
 
   template <int Width>
   [[nodiscard]] float add_product(const Floats<Width>& x, float sum) const {
-    const Floats<Width> codes = nibbles.centred();
-    float part = 0;
+    // What is done to x alone is done once for all rows.
+    float total = 0;
 #pragma unroll
-    for (int lane = 0; lane < Width; ++lane) part = sycl::fma(x[lane], codes[lane], part);
+    for (const float value : x) total += value;
+    float part = -total * nibbles.zero();
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane)
+      part = sycl::fma(x[lane] * NibbleRun<Scale>::shift_back(lane), nibbles.in_place(lane), part);
     return sycl::fma(part, nibbles.scale(), sum);
   }
 

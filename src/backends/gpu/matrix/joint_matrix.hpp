@@ -73,7 +73,9 @@ template <class Group, class T, joint::use Use, std::size_t Rows, std::size_t Co
     static_assert(Layout == joint::layout::row_major);
     joint::joint_matrix<Group, T, joint::use::b, Columns, Rows, joint::layout::col_major> mirror;
     joint::joint_matrix_load(group, mirror, in_local_memory(from), stride);
+#ifdef __SYCL_DEVICE_ONLY__
     factor.matrix_impl.wi_marray = mirror.matrix_impl.wi_marray;
+#endif
   } else {
     joint::joint_matrix_load(group, factor, in_local_memory(from), stride);
   }

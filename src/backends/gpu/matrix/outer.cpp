@@ -119,6 +119,7 @@ void run(const Outer<Unit, T>& kernel, const WorkItem& item) {
   tile.end = tile.first + sycl::min(p.split_rows, p.rows - tile.first);
 
   TurningLoader<Unit, T> loader(kernel, tile, item.thread());
+  loader.fetch(0);
   TileProduct<Unit, T, TileShape> product(item);
   product.add(loader, ceil_div(tile.end - tile.first, product.depth));
   product.for_each_band([&](int first_row, int first_column, const float* sums, int lane) {

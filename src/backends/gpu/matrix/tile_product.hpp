@@ -21,24 +21,21 @@ class TileProduct {
     sums_.clear(member_);
   }
 
-  /// `loader.fetch(step)` starts a step's loads. `loader.commit(rows)` writes what they brought as
-  /// the rows of a, and behind those the rows of b.
+  /// `loader.fetch(step)` starts a step's loads, which the caller has done for the first.
+  /// `loader.commit(rows)` writes what they brought as the rows of a, and behind those the rows of b.
   template <class Loader>
   [[gnu::always_inline]] void add(Loader& loader, int steps) {
     const WorkItem& item = member_.item;
-    loader.fetch(0);
+    T* const rows = item.local<T>();
 #pragma nounroll
     for (int step = 0; step < steps; ++step) {
-      T* const rows = item.local<T>() + static_cast<unsigned>(step) % TileShape::stages *
-                                            (TileShape::stage_bytes / sizeof(T));
       loader.commit(rows);
       item.barrier();
       if (step + 1 < steps) loader.fetch(step + 1);
       sums_.template add<depth>(member_, rows + row_ * row_stride, row_stride,
                                 rows + (TileShape::rows + column_) * row_stride, row_stride);
-      if (TileShape::stages == 1) item.barrier();
+      item.barrier();
     }
-    if (TileShape::stages > 1) item.barrier();
   }
 
   /// Calls `body(row, column, sums, lane)` with each of the team's bands in local memory.

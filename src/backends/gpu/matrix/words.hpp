@@ -35,21 +35,11 @@ class NibbleRun {
 
   [[nodiscard]] float scale() const { return static_cast<float>(scale_); }
 
-  /// The codes less the zero.
-  [[nodiscard]] Floats<size> centred() const {
-    // Under the exponent of 16, a code's bits mean 16 and that code. No conversion is as fast.
-    constexpr std::uint32_t sixteen = 0x41800000;
-    constexpr int place = 19;
-    const float origin = 16 + static_cast<float>(zero_);
-    Floats<size> values;
-#pragma unroll
-    for (int lane = 0; lane < size; ++lane) {
-      const int shift = place - 4 * lane;
-      const std::uint32_t moved = shift >= 0 ? codes_ << shift : codes_ >> -shift;
-      values[lane] = sycl::bit_cast<float>((moved & 0xFU << place) | sixteen) - origin;
-    }
-    return values;
-  }
+  [[nodiscard]] float zero() const { return static_cast<float>(zero_); }
+
+  /// A code as it lies in the word, which saves shifting it, and the factor that makes up for that.
+  [[nodiscard]] float in_place(int lane) const { return static_cast<float>(codes_ & 0xFU << 4 * lane); }
+  static constexpr float shift_back(int lane) { return 1 / static_cast<float>(1U << 4 * lane); }
 
  private:
   std::uint32_t codes_;

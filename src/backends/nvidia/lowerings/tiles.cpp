@@ -1,6 +1,7 @@
 // Chooses the products whose tiles cp.async feeds.
 #include "backends/nvidia/tiles.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "backends/gpu/lowerings/products/outer.hpp"
@@ -28,13 +29,38 @@ constexpr std::array fma_tiles{tile_kernel<float, gpu::FmaTile>("small FMA tiles
                                tile_kernel<float, gpu::TallFmaTile>("tall FMA tiles"),
                                tile_kernel<float, gpu::LargeFmaTile>("large FMA tiles")};
 
+/// Of a small, a tall and a large tile, the largest that still gives every multiprocessor work, and
+/// that is not mostly empty. With a short k the epilogue dominates, and small tiles hide it better.
+int usual_size(const ProductProblem& p, std::int64_t units) {
+  using gpu::LargeTile, gpu::TallTile;
+  const bool is_wide = round_up(p.n, LargeTile::columns) * 8 <= round_up(p.n, TallTile::columns) * 9;
+  if (p.k() >= 256 && is_wide && gpu::count_tiles(p, LargeTile::rows, LargeTile::columns) >= units)
+    return 2;
+  const bool fills = gpu::count_tiles(p, TallTile::rows, TallTile::columns) >= units;
+  return p.m > gpu::SmallTile::rows && fills ? 1 : 0;
+}
+
+/// A problem with too few tiles to fill the device is also split along k.
+std::int64_t count_splits(const ProductProblem& p, DType type, const gpu::TileKernel& kernel,
+                          std::int64_t units) {
+  constexpr int min_split_steps = 4;
+  const std::int64_t splits =
+      std::min(2 * units / gpu::count_tiles(p, kernel.rows, kernel.columns),
+               ceil_div<std::int64_t>(p.k(), gpu::row_bytes / size_of(type)) / min_split_steps);
+  return splits >= 3 && gpu::can_split(p) ? splits : 1;
+}
+
 std::optional<gpu::GemmMethods> list_tiles(const ProductProblem& p, DType type, bool allows_tf32,
+                                           const gpu::ProductTraits& /*traits*/,
                                            const Target& target) {
-  return gpu::as_methods(type == DType::float16    ? tensor_tiles<Float16>
-                         : type == DType::bfloat16 ? tensor_tiles<BFloat16>
-                         : allows_tf32             ? tensor_tiles<float>
-                                                   : fma_tiles,
-                         gpu::usual_tile(p, target));
+  gpu::GemmMethods methods;
+  for (const gpu::TileKernel& kernel : type == DType::float16    ? tensor_tiles<Float16>
+                                       : type == DType::bfloat16 ? tensor_tiles<BFloat16>
+                                       : allows_tf32             ? tensor_tiles<float>
+                                                                 : fma_tiles)
+    methods.push_back(gpu::tiled_method(kernel, count_splits(p, type, kernel, target.compute_units)));
+  std::swap(methods.front(), methods[usual_size(p, target.compute_units)]);
+  return methods;
 }
 
 std::optional<View> launch_outer_tiles(Emitter& emit, const ops::OuterFactors& factors, DType type,

@@ -31,9 +31,9 @@ std::string to_string(const Method& method) {
 
 /// The default comes first.
 std::vector<Method> list_methods(const ProductProblem& p, DType type, bool allows_tf32,
-                                 const VendorGemms& vendor, const Target& target) {
+                                 const ProductTraits& traits, const VendorGemms& vendor, const Target& target) {
   constexpr int max_streamed_rows = 4;
-  const GemmMethods tiles = tiled_gemms(target, p, type, allows_tf32, target).value();
+  const GemmMethods tiles = tiled_gemms(target, p, type, allows_tf32, traits, target).value();
   std::vector<Method> methods{{vendor.is_preferred ? vendor.methods.front() : tiles.front()}};
   for (const auto& method : tiles) methods.push_back({method});
   for (const auto& method : vendor.methods) methods.push_back({method});
@@ -91,7 +91,7 @@ class GemmLauncher final : public ops::ProductLauncher {
                      lowering_.allows_tf32());
       return;
     }
-    std::vector<Method> methods = list_methods(outline, a.dtype, false, {}, target);
+    std::vector<Method> methods = list_methods(outline, a.dtype, false, {}, {}, target);
     const bool is_wide = target.vector_width >= 16 && 2 * outline.n > WideDirectGemm::panel;
     methods.insert(methods.begin(),
                    {{is_wide ? Plain::wide_direct : Plain::direct}, {Plain::direct}, {Plain::wide_direct}});
@@ -161,7 +161,7 @@ bool launch_product(Emitter& emit, const ops::PendingProduct& product, const Pro
   const bool is_gated = traits.gate != Activation::Kind::none;
   std::vector<Method> methods =
       is_gated ? std::vector<Method>()
-               : list_methods(product.outline, type, allows_tf32, vendor, target);
+               : list_methods(product.outline, type, allows_tf32, traits, vendor, target);
   for (std::size_t index = 0; is_gated && index < vendor.methods.size(); ++index)
     methods.push_back({vendor.methods[index]});
   if (methods.empty()) return false;

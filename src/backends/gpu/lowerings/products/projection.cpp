@@ -20,6 +20,9 @@ View as_matrix(const View& dense, std::int64_t rows) {
   return dense.with(dense.layout.reshaped({rows, dense.layout.size() / rows}).value());
 }
 
+/// The b of a product whose kernel is given packed weights beside it.
+View no_floats(const PendingProjection& pending) { return pending.quantized.value().rows(0, 0).codes; }
+
 /// Applies the gate to `sums`, which has a column for each row of the weights.
 void launch_gate(Emitter& emit, Activation::Kind gate, const View& sums,
                  const std::optional<View>& residual, const View& result) {
@@ -72,13 +75,14 @@ void multiply_piece(Lowering& lowering, const PendingProjection& pending, const 
                                  .a_row_stride = p.k,
                                  .b_row_stride = to_int32(weights.layout.strides[0]),
                                  .c_row_stride = to_int32(c.layout.strides[0])};
-    const ops::PendingProduct product{outline, pending.x, weights, c, {bias, added}};
-    if (is_float(weights.dtype)) {
+    const bool is_packed = !is_float(weights.dtype);
+    const ops::PendingProduct product{outline, pending.x, is_packed ? no_floats(pending) : weights, c, {bias, added}};
+    if (!is_packed) {
       return launch_product(emit, product, {!pending.quantized && pending.has_fixed_weights, gate},
                             lowering.allows_tf32());
     }
     if (gate != Activation::Kind::none) return false;
-    launch_packed(emit, product, pending.quantized.value());
+    launch_packed(emit, product, pending.quantized.value(), pending.has_fixed_weights);
     return true;
   };
   const View c = columns_of(pending.result);
@@ -93,7 +97,7 @@ void stream_weights(Lowering& lowering, PendingProjection& pending) {
   if (pending.quantized) pending.convert_scales(lowering, pending.quantized->scales.dtype);
   const ops::PendingProduct product{{.m = 1, .n = p.n, .depth = p.k, .b_row_stride = p.k},
                                     pending.x,
-                                    pending.quantized ? pending.quantized->codes : *pending.floats,
+                                    pending.quantized ? no_floats(pending) : *pending.floats,
                                     pending.result,
                                     {pending.extras.bias, pending.extras.residual}};
   launch_gemv(lowering.emitter(), product, {pending.has_fixed_weights, p.gate}, pending.quantized,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/lowerings/units.hpp"
@@ -9,26 +10,20 @@
 namespace syclone::gpu {
 namespace {
 
-/// A problem with too few tiles to fill the device is also split along k, unless c has gaps.
 GemmSchedule schedule_tiles(const ProductProblem& p, DType type, const TileKernel& kernel,
-                            const Target& target) {
-  constexpr std::int32_t min_split_bytes = 512;
+                            std::int64_t splits) {
   const auto steps = ceil_div<std::int32_t>(p.k(), kernel.step_bytes / size_of(type));
-  const std::int64_t capacity = (getenv("SW_CAP") ? atoi(getenv("SW_CAP")) : 2) * target.compute_units / count_tiles(p, kernel.rows, kernel.columns);
-  const std::int64_t most = steps / (min_split_bytes / kernel.step_bytes);
-  const std::int32_t wanted = std::min(capacity, most) < 3 || p.c_row_stride > p.batches * p.n
-                                  ? 1
-                                  : to_int32(std::min(capacity, most));
-  const std::int32_t steps_per_split = ceil_div(steps, wanted);
+  const std::int32_t steps_per_split = ceil_div(steps, to_int32(splits));
   return {Divisor(ceil_div(p.n, kernel.columns)), Divisor(ceil_div(p.m, kernel.rows)),
           Divisor(ceil_div(steps, steps_per_split)), Divisor(p.depth), steps_per_split};
 }
 
 void launch_tiles(Emitter& emit, const ops::PendingProduct& product, const TileKernel& kernel,
+                  std::int64_t most_splits, bool has_fixed_weights,
                   const std::optional<ops::PendingWeights>& weights = {}) {
   const ProductProblem& outline = product.outline;
-  const GemmSchedule schedule =
-      schedule_tiles(outline, product.a.value().dtype, kernel, emit.target());
+  GemmSchedule schedule = schedule_tiles(outline, product.a.value().dtype, kernel, most_splits);
+  schedule.has_fixed_weights = has_fixed_weights;
   const std::int32_t splits = schedule.splits.value();
   const std::int32_t size = outline.batches * outline.m * outline.n;
   std::optional<View> partial;
@@ -53,15 +48,18 @@ void launch_tiles(Emitter& emit, const ops::PendingProduct& product, const TileK
 
 class TiledGemm final : public GemmMethod {
  public:
-  explicit TiledGemm(const TileKernel& kernel) : kernel_(kernel) {}
+  TiledGemm(const TileKernel& kernel, std::int64_t splits, bool has_fixed_weights)
+      : kernel_(kernel), splits_(splits), has_fixed_weights_(has_fixed_weights) {}
 
   [[nodiscard]] std::string name() const override { return kernel_.name; }
   void launch(Emitter& emit, const ops::PendingProduct& product) const override {
-    launch_tiles(emit, product, kernel_);
+    launch_tiles(emit, product, kernel_, splits_, has_fixed_weights_);
   }
 
  private:
   TileKernel kernel_;
+  std::int64_t splits_;
+  bool has_fixed_weights_;
 };
 
 template <class Unit, class T, class TileShape, matrix::Factors Kind>
@@ -70,85 +68,100 @@ Launch make_gemm(const ProductProblem& p, const GemmSchedule& schedule,
   return Launch(matrix::Gemm<Unit, T, TileShape, Kind>{p, schedule, weights});
 }
 
-/// Those of the tiles that fit into the target's local memory. They must grow in size.
-template <class Unit, class T, class... Tiles>
-std::vector<TileKernel> list_fitting(matrix::List<Tiles...> /*tiles*/,
-                                     const std::array<const char*, sizeof...(Tiles)>& names,
-                                     bool is_windowed, const Target& target) {
-  using enum matrix::Factors;
-  std::vector<TileKernel> fitting;
-  const auto add = [&]<class TileShape>(TileShape) {
-    if (matrix::Teams<Unit, TileShape>::local_bytes > target.local_bytes) return false;
-    fitting.push_back({names.at(fitting.size()), TileShape::rows, TileShape::columns,
-                       TileShape::step_bytes,
-                       is_windowed ? make_gemm<Unit, T, TileShape, windowed>
-                                   : make_gemm<Unit, T, TileShape, plain>});
-    return true;
-  };
-  static_cast<void>((add(Tiles{}) && ...));
-  return fitting;
+struct Candidate {
+  TileKernel kernel;
+  std::int64_t splits = 1;
+  double microseconds = HUGE_VAL;
+};
+
+/// Finds the best number of splits by an estimate that was fitted on an H200. A step takes a trip to
+/// memory, or else the time that local memory needs for the resident tiles.
+Candidate estimate(const TileKernel& kernel, int resident, bool is_joint, const ProductProblem& p,
+                   DType type, const Target& target) {
+  constexpr double trip = 0.9;
+  constexpr double second_launch = 3;
+  constexpr double bytes_per_microsecond = 20e3;  // Of partial sums, for each multiprocessor.
+  const int depth = kernel.step_bytes / size_of(type);
+  const double area = kernel.rows * kernel.columns;
+  const double work = depth * (3.2e-5 * (kernel.rows + kernel.columns) + (is_joint ? 5e-7 : 6e-6) * area);
+  const double epilogue = 1e-4 * area;
+  const std::int64_t tiles = count_tiles(p, kernel.rows, kernel.columns);
+  const std::int64_t steps = ceil_div(p.k(), depth);
+  const std::int64_t most =
+      can_split(p) ? std::min(steps, std::int64_t{resident} * target.compute_units / tiles) : 1;
+  Candidate best{kernel};
+  for (std::int64_t splits = 1; splits == 1 || splits <= most; splits += 1 + splits / 4) {
+    const auto load = static_cast<double>(ceil_div<std::int64_t>(tiles * splits, target.compute_units));
+    const double step = std::hypot(trip * std::ceil(load / resident), load * work);
+    double time = static_cast<double>(ceil_div(steps, splits)) * step + load * epilogue;
+    if (splits > 1) time += second_launch + load * area * sizeof(float) / bytes_per_microsecond;
+    if (time < best.microseconds) best = {kernel, splits, time};
+  }
+  return best;
 }
 
-template <class Unit, class T>
-GemmMethods list_unit_tiles(const ProductProblem& p, const Target& target) {
-  const std::size_t size = usual_tile(p, target);
+template <class TileShape, class Unit, class T, matrix::Factors Kind>
+Candidate candidate(const char* name, const ProductProblem& p, DType type, const Target& target) {
+  const TileKernel kernel{name, TileShape::rows, TileShape::columns, TileShape::step_bytes,
+                          make_gemm<Unit, T, TileShape, Kind>};
+  if (matrix::Teams<Unit, TileShape>::local_bytes > target.local_bytes) return {kernel};
+  return estimate(kernel, TileShape::resident, Unit::is_joint, p, type, target);
+}
+
+/// Those that the target can run, the likely fastest first.
+template <class Unit, class T, matrix::Factors Kind, class... Tiles>
+std::vector<Candidate> rank(matrix::List<Tiles...> /*tiles*/,
+                            const std::array<const char*, sizeof...(Tiles)>& names,
+                            const ProductProblem& p, DType type, const Target& target) {
+  auto name = names.begin();
+  std::vector<Candidate> all{candidate<Tiles, Unit, T, Kind>(*name++, p, type, target)...};
+  std::erase_if(all, [](const Candidate& each) { return std::isinf(each.microseconds); });
+  std::ranges::stable_sort(all, {}, &Candidate::microseconds);
+  return all;
+}
+
+template <class Unit, class T, matrix::Factors Kind>
+std::vector<Candidate> rank(const ProductProblem& p, DType type, const Target& target) {
   if constexpr (Unit::is_joint) {
-    auto kernels = list_fitting<Unit, T>(
-        matrix::JointTiles{}, {"flat tiles", "small tiles", "tall tiles", "large tiles"},
-        p.windowed, target);
-    if constexpr (std::is_same_v<Unit, matrix::Wmma> && std::is_same_v<T, Float16>) {
-      if (getenv("SW_ALL")) for (auto k : list_fitting<Unit, T>(matrix::SweepTiles{}, {"64x64x256s1", "64x64x128s2", "128x128x128s1", "256x128x64s2w8", "256x128x128s2w8", "128x128x128s1w8", "256x64x64s2", "128x64x64s2", "32x64x256s1"}, p.windowed, target)) kernels.push_back(k);
-    }
-    return as_methods(kernels, p.m <= matrix::FlatTile::rows ? 0 : 1 + size);
+    return rank<Unit, T, Kind>(
+        matrix::JointTiles{},
+        {"flat tiles", "short tiles", "small tiles", "tall tiles", "large tiles"}, p, type, target);
   } else {
-    return as_methods(list_fitting<Unit, T>(matrix::FmaTiles{},
-                                            {"small FMA tiles", "large FMA tiles"}, p.windowed, target),
-                      size / 2);
+    return rank<Unit, T, Kind>(matrix::FmaTiles{}, {"small FMA tiles", "large FMA tiles"}, p, type,
+                               target);
   }
 }
 
 std::optional<GemmMethods> list_tiles(const ProductProblem& p, DType type, bool /*allows_tf32*/,
-                                      const Target& target) {
-  if (!is_half(type)) return list_unit_tiles<matrix::Fma, float>(p, target);
+                                      const ProductTraits& traits, const Target& target) {
   GemmMethods methods;
-  matrix::visit_unit(target, type, [&]<class Unit, class T>(Unit, T) {
-    methods = list_unit_tiles<Unit, T>(p, target);
-  });
+  const auto add = [&]<class Unit, class T>(Unit, T) {
+    for (const Candidate& each : p.windowed ? rank<Unit, T, matrix::Factors::windowed>(p, type, target)
+                                            : rank<Unit, T, matrix::Factors::plain>(p, type, target))
+      methods.push_back(tiled_method(each.kernel, each.splits, traits.has_fixed_weights));
+  };
+  is_half(type) ? matrix::visit_unit(target, type, add) : add(matrix::Fma{}, float{});
   return methods;
 }
-
-template <class Unit, class T, class TileShape>
-constexpr TileKernel packed_kernel{"", TileShape::rows, TileShape::columns, TileShape::step_bytes,
-                                   make_gemm<Unit, T, TileShape, matrix::Factors::packed>};
 
 [[maybe_unused]] const bool has_tiles = tiled_gemms.add(kernels, list_tiles);
 
 }  // namespace
 
-GemmMethods as_methods(std::span<const TileKernel> kernels, std::size_t usual) {
-  GemmMethods methods;
-  for (const TileKernel& kernel : kernels) methods.push_back(std::make_shared<TiledGemm>(kernel));
-  const auto first = methods.begin() + static_cast<int>(std::min(usual, methods.size() - 1));
-  std::rotate(methods.begin(), first, first + 1);
-  return methods;
+std::shared_ptr<const GemmMethod> tiled_method(const TileKernel& kernel, std::int64_t splits,
+                                               bool has_fixed_weights) {
+  return std::make_shared<TiledGemm>(kernel, splits, has_fixed_weights);
 }
 
 void launch_packed(Emitter& emit, const ops::PendingProduct& product,
-                   const ops::PendingWeights& weights) {
-  using matrix::FlatTile, matrix::SmallTile;
-  matrix::visit_unit(emit.target(), product.a.value().dtype, [&]<class Unit, class T>(Unit, T) {
-    launch_tiles(emit, product,
-                 product.outline.m <= FlatTile::rows ? packed_kernel<Unit, T, FlatTile>
-                                                     : packed_kernel<Unit, T, SmallTile>,
-                 weights);
+                   const ops::PendingWeights& weights, bool has_fixed_weights) {
+  const DType type = product.a.value().dtype;
+  matrix::visit_unit(emit.target(), type, [&]<class Unit, class T>(Unit, T) {
+    const Candidate best = rank<Unit, T, matrix::Factors::packed>(
+                               matrix::PackedTiles{}, {"", ""}, product.outline, type, emit.target())
+                               .front();
+    launch_tiles(emit, product, best.kernel, best.splits, has_fixed_weights, weights);
   });
-}
-
-std::size_t usual_tile(const ProductProblem& p, const Target& target) {
-  const bool is_wide = round_up(p.n, 128) * 8 <= round_up(p.n, 64) * 9;
-  // With a short k the epilogue dominates, and small tiles hide it better.
-  if (p.k() >= 256 && is_wide && count_tiles(p, 128, 128) >= target.compute_units) return 2;
-  return p.m > 64 && count_tiles(p, 128, 64) >= target.compute_units ? 1 : 0;
 }
 
 }  // namespace syclone::gpu

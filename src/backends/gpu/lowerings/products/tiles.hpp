@@ -1,7 +1,7 @@
 // Launching a product in tiles, whose sums are split where that fills the device.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "backends/gpu/lowerings/products/launcher.hpp"
 #include "backends/gpu/products.hpp"
@@ -18,20 +18,20 @@ struct TileKernel {
   Launch (*make)(const ProductProblem&, const GemmSchedule&, const QuantizedWeights&);
 };
 
-/// Their methods, with that of `kernels[usual]` first.
-GemmMethods as_methods(std::span<const TileKernel> kernels, std::size_t usual);
+/// A method that launches it with up to `splits` parts of k.
+std::shared_ptr<const GemmMethod> tiled_method(const TileKernel& kernel, std::int64_t splits,
+                                               bool has_fixed_weights = false);
+
+/// SumSplits needs a c without gaps.
+inline bool can_split(const ProductProblem& p) { return p.c_row_stride <= p.batches * p.n; }
 
 /// Multiplies by 4-bit weights on the target's joint unit. They stand for b, and their scales and
 /// zeros have the type of a.
 void launch_packed(Emitter& emit, const ops::PendingProduct& product,
-                   const ops::PendingWeights& weights);
+                   const ops::PendingWeights& weights, bool has_fixed_weights);
 
 inline std::int64_t count_tiles(const ProductProblem& p, int rows, int columns) {
   return std::int64_t{p.batches} * ceil_div(p.m, rows) * ceil_div(p.n, columns);
 }
-
-/// Of tiles of 64 x 64, 128 x 64 and 128 x 128, the number of the largest that still gives every
-/// compute unit work, and that is not mostly empty.
-std::size_t usual_tile(const ProductProblem& p, const Target& target);
 
 }  // namespace syclone::gpu
