@@ -92,7 +92,7 @@ offline-quick: build
 
 offline: build .conda/offline/ready
 	$(TOOLS) cmake --build build --target $(addprefix offline_,$(AMD_GPUS)) syclone_backend_posed
-	$(PYTHON) tools/offline spirv ptx $(AMD_GPUS) dg2 pvc
+	$(PYTHON) tools/offline spirv ptx $(AMD_GPUS) tgllp dg2 pvc
 	$(MAKE) -o build poses pocl
 
 # The OpenCL CPU under other GPUs' limits and sub-group sizes, with their matrix units emulated.

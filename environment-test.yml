@@ -5,7 +5,6 @@ dependencies:
   - clang-22
   - clang-tools=22
   - llvm-tools-22
-  - spirv-tools
   - doxygen=1
   - gtest
   - pkgconf

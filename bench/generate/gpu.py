@@ -1,4 +1,4 @@
-"""Times a decoder's tokens and prompts on an NVIDIA GPU, against PyTorch in fp16, replayed as a graph.
+"""Times a decoder's tokens and prompts on an NVIDIA GPU, against a graph of PyTorch in fp16.
 
 The logits of each case's first tokens are checked against PyTorch's in fp32.
 """
@@ -148,7 +148,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.generate.gpu", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=decoder.SIZES, default=["llama"])
     parser.add_argument("--cases", nargs="+", choices=[*CASES, "state"], default=[*CASES, "state"])
-    parser.add_argument("--peer", choices=("torch.compile", "eager", "none"), default="torch.compile")
+    parser.add_argument(
+        "--peer", choices=("torch.compile", "eager", "none"), default="torch.compile"
+    )
     options = parser.parse_args()
 
     all_right = True

@@ -94,7 +94,9 @@ def prompt_runner(decoder: Decoder, ids: Tensor, compiles: bool) -> Callable[[],
 
 def token_runner(decoder: Decoder, ids: Tensor, count: int, compiles: bool) -> Callable[[], None]:
     """Each call generates `count` tokens, with a cache that just holds them, and never waits."""
-    step = Step(decoder, len(ids), -(-(ids.shape[1] + count + 2) // 64) * 64, torch.float16, compiles)
+    step = Step(
+        decoder, len(ids), -(-(ids.shape[1] + count + 2) // 64) * 64, torch.float16, compiles
+    )
     token, position = ids[:, -1:].clone(), torch.tensor([ids.shape[1]], device=ids.device)
 
     def advance() -> None:

@@ -36,7 +36,7 @@ struct Timing {
 
 struct DeviceCheck {
   DeviceInfo device;
-  std::vector<std::pair<std::string, std::string>> facts;  ///< Its driver and its capabilities.
+  std::vector<std::pair<std::string, std::string>> facts;     ///< Its driver and its capabilities.
   std::vector<std::pair<std::string, Roofline>> rooflines{};  ///< For each precision that is timed.
   std::vector<Comparison> comparisons{};
   std::vector<Timing> timings{};

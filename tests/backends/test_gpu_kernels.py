@@ -28,7 +28,7 @@ def cuda(device):
 
 
 def draw_precision(device, seed):
-    """These sizes take long where matrix units are emulated. test_matrix_units.py has smaller ones."""
+    """These sizes take long in emulation. test_matrix_units.py has smaller ones."""
     return ("fp16", "bf16", "tf32", "fp16", "fp32")[seed % 5] if "cuda" in device else "fp32"
 
 

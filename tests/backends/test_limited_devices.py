@@ -37,7 +37,9 @@ def resize(net, draw):
 
 
 def resize_by_given_scales(net, draw):
-    return net.Resize(net.input(draw.array([1, 2, 10, 9])), "", net.input(np.float32([1, 1, 0.7, 3])))
+    return net.Resize(
+        net.input(draw.array([1, 2, 10, 9])), "", net.input(np.float32([1, 1, 0.7, 3]))
+    )
 
 
 def spectrogram(net, draw):

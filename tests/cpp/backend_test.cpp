@@ -82,7 +82,8 @@ TEST(ToyBackend, HasAnArenaOfSeveralAllocations) {
   const auto sorted = [&](const std::string& x, std::int64_t largest) {
     Tensor count = Tensor::empty(DType::int64, {1});
     *count.data<std::int64_t>() = size / 2;
-    return builder.call("TopK", {x, builder.constant(count).name}, {{"largest", largest}}, 2)[0].name;
+    return builder.call("TopK", {x, builder.constant(count).name}, {{"largest", largest}}, 2)[0]
+        .name;
   };
   const std::string y = builder.call("Sub", {sorted("x", 1), sorted("x", 0)}).front().name;
   Session session(builder.finish({{"y", y}}), {.device = "toy"});

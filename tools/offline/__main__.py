@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import amd
 import intel
@@ -23,12 +24,16 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 AMD_GPUS = ("gfx90a", "gfx942", "gfx1100")
 TARGETS = ("spirv", "ptx", "quick", *AMD_GPUS, *intel.GPUS)
 QUICK = TARGETS[:3]
+WITHOUT_UNITS = ("gfx942", "gfx1100", "tgllp")
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 #: For each kernel, its name and its faults.
 Findings = list[tuple[str, list[str]]]
 
 
-def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(function, items))
 
@@ -57,7 +62,7 @@ def inspect_ptx() -> Findings:
 def report(target: str, findings: Findings) -> bool:
     faults = [f"  {name}: {fault}" for name, found in findings for fault in found]
     joint = sum(is_on_matrix_unit(name) for name, _ in findings)
-    if not findings or (joint == 0 and target not in AMD_GPUS[1:]):
+    if not findings or (joint == 0 and target not in WITHOUT_UNITS):
         faults.append("  kernels are missing")
     summary = f"{target}: {len(findings)} kernels, {joint} on matrix units, {len(faults)} faults"
     print(summary, *faults, sep="\n", flush=True)

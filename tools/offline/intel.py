@@ -12,16 +12,22 @@ from listing import TOOLS, Listing, Syntax, demangle, is_on_matrix_unit, run
 #: environment-offline.yml and the Makefile fill it.
 PREFIX = TOOLS.parent / "offline"
 
-#: What the kernels that a GPU is never given have in their names. The first has no float64.
-GPUS = {"dg2": "double|Xmx16|DirectGemm|Map<4, 1>", "pvc": "Xmx8|DirectGemm|Map<4, 1>"}
+#: For each GPU, what the kernels that it does not choose have in their names. Only the last has
+#: float64, and the first has no matrix unit.
+_NOT_FOR_GPUS = "Direct|Map<4, 1>|LargeFmaTile"
+GPUS = {
+    "tgllp": f"{_NOT_FOR_GPUS}|double|Xmx|Fma16",
+    "dg2": f"{_NOT_FOR_GPUS}|double|Xmx16|Fma16|Fma, B?Float16",
+    "pvc": f"{_NOT_FOR_GPUS}|Xmx8|Fma,",
+}
 
 SYNTAX = Syntax(
     label=r"^(\w+):",
-    jump=r"\b(?:jmpi|while|goto\.b)\s+(?:\(\S+\)\s+)?(?:\w+\s+)??(\w+)\s+(?:\{.*)?//",
-    store=r"\b(store|atomic_\w+)[.\w]*\.ugm\b(?!.*spill)",
+    jump=r"\b(?:jmpi|while|goto\.b)\b.*\s(\w+)\s+(?:\{.*)?//",
+    store=r"\b(store|atomic_\w+)\.ugm\b(?!.*spill)|a64 .*(write|atomic)",
     multiply=r"\bmad\b",
     matrix=r"\bdpas\b",
-    spill=r"\b(load|store|send)\b.*\b(spill|fill)\b",
+    spill=r"\b(load|store|send)\b.*//.*\b(spill|fill)\b",
 )
 
 
@@ -36,22 +42,29 @@ class Image:
     @classmethod
     def read(cls, path: Path) -> "Image | None":
         """Nothing for an image of library functions."""
-        text = run(TOOLS / "spirv-dis", path)
-        entry = re.search(r'OpEntryPoint Kernel \S+ "(_ZTSN7syclone\w+)"', text)
+        text = run(TOOLS / "compiler/llvm-spirv", "-to-text", path, "-o", "-")
+        entry = re.search(r'EntryPoint \w+ \d+ "(_ZTSN7syclone\w+)"', text)
         return cls(path, demangle(entry[1]), text) if entry else None
 
     def faults(self) -> Iterator[str]:
-        if "OpCapability Float64" in self.text and "double" not in self.name:
+        if "Capability Float64" in self.text and "double" not in self.name:
             yield "it holds a double"
-        if is_on_matrix_unit(self.name) != ("OpCooperativeMatrixMulAddKHR" in self.text):
+        if is_on_matrix_unit(self.name) != ("CooperativeMatrixMulAddKHR" in self.text):
             yield "its name and its code disagree on whether it uses a matrix unit"
 
     def compile(self, gpu: str) -> Listing:
-        """The compiler's own reader of SPIR-V predates cooperative matrices, so it is given LLVM's."""
+        """It is given bitcode, as its own reader of SPIR-V predates cooperative matrices."""
         folder = self.path.with_name(f"{self.path.name}-{gpu}")
         folder.mkdir()
         bitcode = folder / "kernel.bc"
-        run(PREFIX / "bin/llvm-spirv-15", "-r", "--spirv-target-env=SPV-IR", self.path, "-o", bitcode)
+        run(
+            PREFIX / "bin/llvm-spirv-15",
+            "-r",
+            "--spirv-target-env=SPV-IR",
+            self.path,
+            "-o",
+            bitcode,
+        )
         libraries = [PREFIX / "igc/lib", PREFIX / "lib", PREFIX / "debian/usr/lib/x86_64-linux-gnu"]
         environment = os.environ | {
             "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
@@ -65,7 +78,8 @@ class Image:
         ocloc = PREFIX / "debian/usr/bin/ocloc"
         run(ocloc, "compile", "-device", gpu, *source, *options, environment=environment)
         # It tries again, with other settings or narrower sub-groups, where a first attempt spills.
-        last = max(folder.glob("*.asm"), key=lambda path: path.stat().st_mtime_ns)
-        lines = last.read_text().splitlines()
+        files = sorted(folder.glob("*.asm"), key=lambda path: path.stat().st_mtime_ns)
+        texts = [text for text in map(Path.read_text, files) if text.startswith("//.kernel _ZTSN7")]
+        lines = texts[-1].splitlines()
         shutil.rmtree(folder)
         return Listing(self.name, lines, SYNTAX)

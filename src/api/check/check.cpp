@@ -49,7 +49,8 @@ double largest_error(const Tensor& found, const Tensor& wanted) {
   return largest;
 }
 
-/// Adds a comparison for each turn of methods, until each of the model's problems has had all its own.
+/// Adds a comparison for each turn of methods, until each of the model's problems has had all its
+/// own.
 void compare_methods(Device& device, const Sample& sample, const Tensor& wanted,
                      const Comparison& outline, std::vector<Comparison>& comparisons) {
   runtime::Settings settings = settings_on(device, outline.precision.c_str());
@@ -86,7 +87,8 @@ void compare(Device& device, const Model& model, int size, std::span<const Accur
   }
 }
 
-Timing time_model(Device& device, const Model& model, const char* precision, const Roofline& limits) {
+Timing time_model(Device& device, const Model& model, const char* precision,
+                  const Roofline& limits) {
   constexpr int runs = 5;
   Sample sample;
   sample.graph.add_output({}, model.build(sample, device.info().is_gpu ? 16 : 6));
@@ -188,7 +190,8 @@ syclone::DeviceCheck syclone::check_device(std::string_view name, double seconds
   require(seconds >= 0, "seconds is ", seconds, ": expected a number from 0 on");
   const auto start = std::chrono::steady_clock::now();
   const auto has_time = [&] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() < seconds;
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() <
+           seconds;
   };
   Device& device = open_device(find_device(name).id);
   DeviceCheck check{device.info(), list_facts(device)};

@@ -25,10 +25,11 @@ Value packed_layer(Sample& s, std::int64_t rows, std::int64_t size) {
   constexpr std::int64_t block = 32;
   const std::int64_t blocks = 9 * size;
   const std::int64_t columns = 136 * size;
-  return invoke("com.microsoft.MatMulNBits",
-                {s.input({rows, blocks * block}), s.weight({columns, blocks, block / 2}, DType::uint8),
-                 s.weight({columns * blocks})},
-                {{"K", blocks * block}, {"N", columns}, {"bits", 4L}, {"block_size", block}});
+  return invoke(
+      "com.microsoft.MatMulNBits",
+      {s.input({rows, blocks * block}), s.weight({columns, blocks, block / 2}, DType::uint8),
+       s.weight({columns * blocks})},
+      {{"K", blocks * block}, {"N", columns}, {"bits", 4L}, {"block_size", block}});
 }
 
 Value convolve(Value image, Value filter, std::int64_t groups = 1) {
@@ -37,8 +38,8 @@ Value convolve(Value image, Value filter, std::int64_t groups = 1) {
 
 Value convolution(Sample& s, std::int64_t size) {
   const std::int64_t channels = 24 * size;
-  return invoke("Relu", {convolve(s.input({size, channels, 19, 23}),
-                                  s.weight({channels, channels, 3, 3}))});
+  return invoke(
+      "Relu", {convolve(s.input({size, channels, 19, 23}), s.weight({channels, channels, 3, 3}))});
 }
 
 Value filter_gradient(Sample& s, std::int64_t size) {
@@ -83,16 +84,26 @@ Value sort_and_scatter(Sample& s, std::int64_t size) {
 }
 
 constexpr std::array all_models{
-    Model{"product", [](Sample& s, std::int64_t size) { return dense_layer(s, 130 * size, 264 * size); }, true, true},
-    Model{"product of one row", [](Sample& s, std::int64_t size) { return dense_layer(s, 1, 264 * size); }, true, true},
-    Model{"4-bit product", [](Sample& s, std::int64_t size) { return packed_layer(s, 40, size); }, true},
-    Model{"4-bit product of few rows", [](Sample& s, std::int64_t size) { return packed_layer(s, 5, size); }, true},
-    Model{"4-bit product of one row", [](Sample& s, std::int64_t size) { return packed_layer(s, 1, size); }, true},
+    Model{"product",
+          [](Sample& s, std::int64_t size) { return dense_layer(s, 130 * size, 264 * size); }, true,
+          true},
+    Model{"product of one row",
+          [](Sample& s, std::int64_t size) { return dense_layer(s, 1, 264 * size); }, true, true},
+    Model{"4-bit product", [](Sample& s, std::int64_t size) { return packed_layer(s, 40, size); },
+          true},
+    Model{"4-bit product of few rows",
+          [](Sample& s, std::int64_t size) { return packed_layer(s, 5, size); }, true},
+    Model{"4-bit product of one row",
+          [](Sample& s, std::int64_t size) { return packed_layer(s, 1, size); }, true},
     Model{"convolution", convolution, true, true},
     Model{"gradient of a filter", filter_gradient, true},
-    Model{"attention", [](Sample& s, std::int64_t size) { return attention(s, 70 * size, size, 64); }, true, true},
-    Model{"attention of wide heads", [](Sample& s, std::int64_t size) { return attention(s, 70, size, 120); }, true},
-    Model{"attention of one query", [](Sample& s, std::int64_t size) { return attention(s, 1, size, 64); }, true},
+    Model{"attention",
+          [](Sample& s, std::int64_t size) { return attention(s, 70 * size, size, 64); }, true,
+          true},
+    Model{"attention of wide heads",
+          [](Sample& s, std::int64_t size) { return attention(s, 70, size, 120); }, true},
+    Model{"attention of one query",
+          [](Sample& s, std::int64_t size) { return attention(s, 1, size, 64); }, true},
     Model{"depthwise convolution and pooling", stencils, false},
     Model{"layer norm", layer_norm, false, true},
     Model{"element-wise chain", element_wise, false, true},

@@ -21,6 +21,7 @@ struct UnitShape {
   static constexpr int k = 16;
   static constexpr int lanes = Lanes;
   static constexpr bool is_joint = IsJoint;
+  static constexpr int sub_group_size = IsJoint ? Lanes : 0;  ///< Zero leaves it to the compiler.
 
   static constexpr MatrixShape shape(DType factors) { return {factors, m, n, k, lanes}; }
 };
@@ -30,6 +31,11 @@ struct Mfma : UnitShape<16, 16, 64> {};  ///< AMD's matrix cores.
 struct Xmx8 : UnitShape<8, 8, 8> {};     ///< Intel's, in the first Arc GPUs.
 struct Xmx16 : UnitShape<8, 16, 16> {};  ///< Intel's later ones.
 struct Fma : UnitShape<16, 16, 32, false> {};
+
+/// For float32 beside `Xmx16`. Intel's compiler would choose sub-groups of 32 there, and spill.
+struct Fma16 : Fma {
+  static constexpr int sub_group_size = 16;
+};
 
 template <class... Types>
 struct List {};
@@ -58,9 +64,13 @@ struct SmallTile : Tile<64, 64, 128, 4> {};
 struct TallTile : Tile<128, 64, 128, 3> {};
 struct LargeTile : Tile<128, 128, 128, 2, 256> {};
 
+// Plain FMAs have their factors in registers too, so less can be on its way.
+struct SmallFmaTile : Tile<64, 64, 64, 4> {};
+struct LargeFmaTile : Tile<128, 128, 64, 2, 256> {};
+
 using JointTiles = List<FlatTile, ShortTile, SmallTile, TallTile, LargeTile>;
 using PackedTiles = List<FlatTile, SmallTile>;
-using FmaTiles = List<SmallTile, LargeTile>;
+using FmaTiles = List<SmallFmaTile, LargeFmaTile>;
 
 /// No kernel here needs more local memory.
 inline constexpr int max_local_bytes = 48 << 10;
@@ -82,14 +92,16 @@ struct Teams {
     return block;
   }();
 
-  /// What leaves room for the resident work-groups. Unless told, compilers take more for little gain.
-  static constexpr int registers = Unit::is_joint ? 65536 / TileShape::resident / group_size / 8 * 8 : 255;
+  /// What leaves room for the resident work-groups. Unless told, compilers take more for little
+  /// gain.
+  static constexpr int registers =
+      Unit::is_joint ? 65536 / TileShape::resident / group_size / 8 * 8 : 255;
 
   /// A team's sums leave through local memory, `Unit::m` rows at a time.
   static constexpr int band_stride = block.columns + 8;
   static constexpr int local_bytes =
       std::max<int>((TileShape::rows + TileShape::columns) * TileShape::row_stride_bytes,
-                    count * Unit::m * band_stride * sizeof(float));
+                    count* Unit::m * band_stride * sizeof(float));
   static_assert(local_bytes <= max_local_bytes);
 };
 
@@ -120,7 +132,9 @@ struct Gemm {
 template <class MatrixUnit, class T>
 struct Outer {
   using Unit = MatrixUnit;
-  using TileShape = std::conditional_t<Unit::is_joint, LargeTile, SmallTile>;
+  using TileShape =  // Each gives a work-item one square of a factor in each step.
+      std::conditional_t<Unit::is_joint, LargeTile,
+                         std::conditional_t<sizeof(T) == 2, SmallTile, SmallFmaTile>>;
   static constexpr int group_size = Teams<Unit, TileShape>::group_size;
 
   OuterProblem problem;
@@ -147,7 +161,7 @@ struct Attention {
   static constexpr int max_registers = 168;
 
   /// The keys of a step, as many as the registers and the local memory hold.
-  static constexpr int keys = Depth <= 64 && Unit::lanes > Unit::m ? 64 : 32;
+  static constexpr int keys = Unit::is_joint && Depth <= 64 && Unit::lanes > Unit::m ? 64 : 32;
   static constexpr int row_stride = Depth + 8;
   static constexpr int score_stride = keys + 8;
   static constexpr int local_bytes =

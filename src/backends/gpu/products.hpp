@@ -86,24 +86,4 @@ struct Gemv {
   }
 };
 
-/// Needs floats throughout, and b as [batch, panel, k, column of the panel].
-template <int Rows, int Panel>
-struct DirectGemm {
-  static constexpr int rows = Rows;
-  static constexpr int panel = Panel;
-
-  ProductProblem problem;
-  const float* zeros;  ///< As many as `depth`, for the padding of a window.
-  Divisor row_tiles{ceil_div(problem.m, Rows)};
-  Divisor panels{ceil_div(problem.n, Panel)};
-
-  [[nodiscard]] Grid grid() const {
-    return {std::int64_t{problem.batches} * panels.value() * row_tiles.value(), 1};
-  }
-};
-
-/// Their sums fill three quarters of 16 registers of eight floats, and of 32 of sixteen.
-using NarrowDirectGemm = DirectGemm<6, 16>;
-using WideDirectGemm = DirectGemm<6, 64>;
-
 }  // namespace syclone::gpu

@@ -54,7 +54,7 @@ CUtensorMap encode(const TensorMap& map) {
 
 KernelCall::KernelCall(Functions& functions, const Launch& launch)
     : function_(functions.find(launch)),
-      start_(getenv("SW_LATE") && std::strstr(launch.symbol(), "6matrix4Gemm") ? Start::late : launch.start()),
+      start_(launch.start()),
       argument_(const_cast<void*>(launch.kernel())) {
   Grid grid = launch.grid();
   if (const auto key = MapKey::of(launch)) {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "backends/nvidia/tiles.hpp"
 #include "backends/nvidia/tensor_map.hpp"
+#include "backends/nvidia/tiles.hpp"
 
 namespace syclone::gpu {
 

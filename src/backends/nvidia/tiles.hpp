@@ -43,8 +43,7 @@ struct Gemm {
   GemmSchedule schedule;
 
   [[nodiscard]] Grid grid() const {
-    return {schedule.groups(problem),
-            tile_group_size,
+    return {schedule.groups(problem), tile_group_size,
             std::max(std::min(TileShape::stages, schedule.steps_per_split) * TileShape::stage_bytes,
                      TileShape::sum_bytes)};
   }

@@ -8,7 +8,11 @@ include(module.cmake)
 set(sources ${portable_bundles} ${gpu_bundles} ${matrix_bundles}
             ${CMAKE_CURRENT_SOURCE_DIR}/device.cpp ${CMAKE_CURRENT_SOURCE_DIR}/queue.cpp)
 set(module ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libsyclone_backend_sycl.so)
-syclone_sycl_module(syclone_backend_sycl ${module} AMD ${SYCLONE_AMD_ARCHITECTURE} SOURCES ${sources})
+if(SYCLONE_AMD_ARCHITECTURE)
+  syclone_sycl_module(syclone_backend_sycl ${module} AMD ${SYCLONE_AMD_ARCHITECTURE} SOURCES ${sources})
+else()
+  syclone_sycl_module(syclone_backend_sycl ${module} SOURCES ${sources} ${direct_bundles})
+endif()
 set_target_properties(syclone_backend_sycl PROPERTIES EXCLUDE_FROM_ALL OFF)
 install(PROGRAMS ${module} DESTINATION lib)
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sycl/sycl.hpp>
 
+#include "backends/gpu/direct/kernels.hpp"
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/matrix.hpp"
 #include "backends/sycl/listing.hpp"
@@ -21,8 +22,10 @@ namespace experimental = sycl::ext::oneapi::experimental;
 /// Intel counts a core's vector engines, which share their local memory.
 int count_multiprocessors(const sycl::device& device) {
   const auto units = device.get_info<query::max_compute_units>();
-  const bool counts_engines = device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice);
-  const auto engines = counts_engines ? device.get_info<intel_query::gpu_eu_count_per_subslice>() : 1;
+  const bool counts_engines =
+      device.is_gpu() && device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice);
+  const auto engines =
+      counts_engines ? device.get_info<intel_query::gpu_eu_count_per_subslice>() : 1;
   return static_cast<int>(std::max(units / std::max(engines, 1U), 1U));
 }
 
@@ -34,7 +37,8 @@ bool has_instruction(const sycl::device& device, const MatrixShape& shape) {
         return offer.atype == factor && offer.btype == factor && offer.ctype == Type::fp32 &&
                offer.dtype == Type::fp32 && std::cmp_equal(offer.nsize, shape.n) &&
                std::cmp_equal(offer.ksize, shape.k) &&
-               (std::cmp_equal(offer.msize, shape.m) || std::cmp_less_equal(shape.m, offer.max_msize));
+               (std::cmp_equal(offer.msize, shape.m) ||
+                std::cmp_less_equal(shape.m, offer.max_msize));
       });
 }
 
@@ -42,7 +46,8 @@ bool has_instruction(const sycl::device& device, const MatrixShape& shape) {
 template <class... Units>
 std::vector<MatrixShape> find_matrix_shapes(const sycl::device& device,
                                             gpu::matrix::List<Units...> /*units*/) {
-  std::vector<MatrixShape> shapes{Units::shape(DType::float16)..., Units::shape(DType::bfloat16)...};
+  std::vector<MatrixShape> shapes{Units::shape(DType::float16)...,
+                                  Units::shape(DType::bfloat16)...};
   const std::vector<std::size_t> sizes = device.get_info<query::sub_group_sizes>();
   std::erase_if(shapes, [&](const MatrixShape& shape) {
     return !device.is_gpu() || std::ranges::count(sizes, shape.lanes) == 0 ||
@@ -92,7 +97,8 @@ class SyclDevice final : public Device {
   [[nodiscard]] const KernelSet& kernels() const override {
     const bool fits = device_.get_info<query::max_work_group_size>() >= gpu::max_group_size &&
                       device_.get_info<query::local_mem_size>() >= gpu::min_local_bytes;
-    return fits ? gpu::kernels : portable_kernels;
+    if (!fits) return portable_kernels;
+    return device_.is_cpu() ? gpu::direct_kernels : gpu::kernels;
   }
 
   std::unique_ptr<Queue> make_queue(int /*threads*/) override {
@@ -125,8 +131,9 @@ class SyclDevice final : public Device {
 };
 
 #ifdef SYCLONE_AMD
-constexpr std::string_view no_device = "the SYCL runtime finds no AMD GPU of this build's "
-                                       "architecture: it needs a HIP adapter, and ROCm";
+constexpr std::string_view no_device =
+    "the SYCL runtime finds no AMD GPU of this build's "
+    "architecture: it needs a HIP adapter, and ROCm";
 
 bool takes_our_code(const sycl::device& device) {
   return device.ext_oneapi_architecture_is(experimental::architecture::SYCLONE_AMD);

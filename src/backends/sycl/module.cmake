@@ -11,9 +11,11 @@ function(syclone_sycl_module target file)
               PATH_SUFFIXES amdgcn/bitcode REQUIRED)
     set(code -fsycl-targets=amdgcn-amd-amdhsa -Xsycl-target-backend --offload-arch=${module_AMD}
              --rocm-device-lib-path=${SYCLONE_ROCM_BITCODE})
-    # As on NVIDIA's GPUs, a kernel's struct must be read in place, and not from a copy.
+    # As on NVIDIA's GPUs, a kernel's struct must be read in place. The bound on a work-group leaves a
+    # work-item 256 registers. With more, LLVM makes illegal use of the matrix cores' own.
     list(APPEND module_FLAGS -DSYCLONE_AMD=amd_gpu_${module_AMD} -fno-sycl-decompose-functor
-                             -fno-slp-vectorize)
+                             -fno-slp-vectorize -mllvm -force-attribute=alwaysinline
+                             -Xclang -default-function-attr -Xclang amdgpu-flat-work-group-size=1,512)
     # DPC++ has joint_matrix for no other.
     set(units "")
     if(module_AMD STREQUAL gfx90a)
@@ -31,6 +33,7 @@ function(syclone_sycl_module target file)
     list(APPEND objects ${object})
   endforeach()
 
+  cmake_path(GET file FILENAME name)
   list(JOIN CMAKE_INSTALL_RPATH ":" rpath)
   if(NOT SKBUILD)
     string(APPEND rpath ":${SYCLONE_TOOLCHAIN}/lib")
@@ -40,6 +43,7 @@ function(syclone_sycl_module target file)
   add_custom_command(OUTPUT ${file}
                      COMMAND ${SYCLONE_DPCPP_COMMAND} ${code} -shared -static-intel
                              -fsycl-device-code-split=per_kernel -fsycl-max-parallel-link-jobs=2
+                             -Wl,-soname,${name}
                              ${objects} -L${CMAKE_LIBRARY_OUTPUT_DIRECTORY} -lsyclone
                              ${module_LIBRARIES} -Wl,-rpath,${rpath} -o ${file}
                      DEPENDS ${objects} VERBATIM)

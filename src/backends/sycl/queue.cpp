@@ -31,7 +31,11 @@ class SyclQueue final : public Queue {
 
   std::unique_ptr<Recording> record(std::span<const Launch> launches,
                                     const std::function<Precedence()>& /*find_order*/) override {
-    if (!queue_.get_device().has(sycl::aspect::ext_oneapi_limited_graph)) return nullptr;
+    const sycl::device device = queue_.get_device();
+    // Intel's runtime for CPUs runs a graph on one core.
+    const bool would_idle =
+        device.is_cpu() && device.get_info<sycl::info::device::max_compute_units>() > 1;
+    if (would_idle || !device.has(sycl::aspect::ext_oneapi_limited_graph)) return nullptr;
     return std::make_unique<Graphs>(*this, launches);
   }
 

@@ -63,8 +63,8 @@ BlockJacobi::FormatCounts BlockJacobi::set_up(HostDriver& driver, const View& va
   }
   driver.write(starts_, starts.data());
   driver.launch([&](Binder& bind) {
-    return portable::PackBlocks{inverses(bind), packed(bind),
-                                static_cast<std::uint32_t>(blocks_) * size_};
+    return portable::PackBlocks<>{inverses(bind), packed(bind),
+                                  static_cast<std::uint32_t>(blocks_) * size_};
   });
   return counts;
 }

@@ -147,7 +147,8 @@ struct SumSquares {
 
   void operator()(std::uint32_t index) const {
     const T sum = sums[2 * index] = sum_squares(index, 1);
-    sums[2 * index + 1] = math::isinf(sum) ? sum_squares(index, shrinkage) : sum * shrinkage * shrinkage;
+    sums[2 * index + 1] =
+        math::isinf(sum) ? sum_squares(index, shrinkage) : sum * shrinkage * shrinkage;
   }
 
  private:

@@ -94,7 +94,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<std::vector<std::size_t>> steps_of_port;
   std::vector<Output> outputs;
-  std::vector<std::string> faults;  ///< Fault number `n` has the message `faults[n - 1]`.
+  std::vector<std::string> faults;         ///< Fault number `n` has the message `faults[n - 1]`.
   std::vector<std::size_t> arena_ends{0};  ///< The offset at which each of its blocks ends.
   bool counts_arrivals = false;
   bool is_host_driven = false;  ///< Some step has a procedure, so it cannot be recorded.

@@ -7,6 +7,7 @@
 #include <sycl/sycl.hpp>
 #include <vector>
 
+#include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/matrix.hpp"
 #include "core/error.hpp"
 #include "device/registry.hpp"
@@ -42,7 +43,7 @@ Pose find_pose(const std::string& name) {
       Pose{"instinct", 64, {64}, 104, 64, true, 65536, shapes_of<Mfma>()},
   };
   const auto* found = std::ranges::find(poses, name, &Pose::name);
-  require<NoDevice>(found != poses.end(), "POSE is '", name, "', which names no GPU");
+  if (found == poses.end()) throw NoDevice(concat("POSE is '", name, "', which names no GPU"));
   return *found;
 }
 
@@ -66,7 +67,8 @@ class PosedQueue final : public Queue {
   void submit(std::span<const Launch> launches) override {
     for (const Launch& launch : launches) {
       const Grid& grid = launch.grid();
-      require<DeviceError>(grid.local_bytes <= limits_.local_bytes && grid.group_size <= 1024 &&
+      require<DeviceError>(grid.local_bytes <= limits_.local_bytes &&
+                               grid.group_size <= gpu::max_group_size &&
                                grid.groups * grid.group_size < std::int64_t{1} << 32,
                            launch.name(), " asks for too much");
       // tools/offline shows that no other kernel holds one.
@@ -76,7 +78,9 @@ class PosedQueue final : public Queue {
     real_->submit(launches);
   }
 
-  void copy(void* to, const void* from, std::size_t bytes) override { real_->copy(to, from, bytes); }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    real_->copy(to, from, bytes);
+  }
   void wait() override { real_->wait(); }
 
  private:
@@ -94,7 +98,7 @@ class PosedDevice final : public Device {
 
   [[nodiscard]] DeviceInfo info() const override { return {{backend_, 0}, concat(pose_.name)}; }
   [[nodiscard]] bool is_proven() const override { return true; }
-  [[nodiscard]] const KernelSet& kernels() const override { return real_.kernels(); }
+  [[nodiscard]] const KernelSet& kernels() const override { return gpu::kernels; }
 
   [[nodiscard]] Capabilities capabilities(int /*threads*/) const override {
     return {.compute_units = pose_.compute_units,

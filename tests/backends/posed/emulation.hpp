@@ -1,5 +1,5 @@
-// SYCL's joint_matrix for a device that has no matrix unit. AMD's goes through DPC++'s own loads and
-// stores, so that only the instruction is emulated.
+// SYCL's joint_matrix for a device that has no matrix unit. AMD's goes through DPC++'s own loads
+// and stores, so that only the instruction is emulated.
 #pragma once
 
 #include <array>
@@ -111,8 +111,8 @@ void joint_matrix_load(Group group, Accumulator<Group, Rows, Columns>& sums, Poi
 }
 
 template <class Group, std::size_t Rows, std::size_t Columns, class Pointer>
-void joint_matrix_store(Group group, Accumulator<Group, Rows, Columns>& sums, Pointer to, int stride,
-                        layout order) {
+void joint_matrix_store(Group group, Accumulator<Group, Rows, Columns>& sums, Pointer to,
+                        int stride, layout order) {
   if constexpr (is_amd<Group>) {
     hip::joint_matrix_store_hip(sums.matrix_impl, to, stride, order, group);
   } else {
@@ -139,7 +139,8 @@ void mfma(sycl::marray<float, 4>& sums, const sycl::marray<T, 4>& a, const sycl:
 }
 
 template <class Group, class Sums, class Left, class Right>
-void joint_matrix_mad(Group group, Sums& sums, const Left& a, const Right& b, const Sums& /*same*/) {
+void joint_matrix_mad(Group group, Sums& sums, const Left& a, const Right& b,
+                      const Sums& /*same*/) {
   if constexpr (is_amd<Group>) {
     mfma(sums.matrix_impl.wi_marray, a.matrix_impl.wi_marray, b.matrix_impl.wi_marray);
   } else {

@@ -40,7 +40,9 @@ class ToyDevice final : public Device {
  public:
   explicit ToyDevice(DeviceId id) : id_(id) {}
 
-  [[nodiscard]] DeviceInfo info() const override { return {id_, id_.index == 0 ? "a toy" : "a broken toy"}; }
+  [[nodiscard]] DeviceInfo info() const override {
+    return {id_, id_.index == 0 ? "a toy" : "a broken toy"};
+  }
   [[nodiscard]] Capabilities capabilities(int /*threads*/) const override {
     return {.has_float64 = false, .max_allocation_bytes = max_bytes};
   }

@@ -95,15 +95,19 @@ void run_item(const K& kernel, const WorkItem& item) {
 template <class K>
 struct Entry {
   void operator()(sycl::nd_item<1> item) const {
-    run_item(kernel, {item, local.get_multi_ptr<sycl::access::decorated::no>().get()});
+    // Unlike this whole object, a plain copy is one that compilers replace by the argument itself.
+    const K argument = kernel;
+    run_item(argument, {item, local.get_multi_ptr<sycl::access::decorated::no>().get()});
   }
 
   [[nodiscard]] auto get(sycl::ext::oneapi::experimental::properties_tag /*tag*/) const {
     using namespace sycl::ext::oneapi::experimental;
     if constexpr (requires { requires K::Unit::is_joint; }) {
       // Intel's GPUs otherwise give a thread half of their registers, which a tile outgrows.
-      return properties{work_group_size<K::group_size>, sub_group_size<K::Unit::lanes>,
+      return properties{work_group_size<K::group_size>, sub_group_size<K::Unit::sub_group_size>,
                         sycl::ext::intel::experimental::grf_size<256>};
+    } else if constexpr (requires { requires K::Unit::sub_group_size != 0; }) {
+      return properties{work_group_size<K::group_size>, sub_group_size<K::Unit::sub_group_size>};
     } else if constexpr (requires { typename K::Unit; }) {
       return properties{work_group_size<K::group_size>};
     } else {

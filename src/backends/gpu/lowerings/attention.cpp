@@ -34,15 +34,16 @@ void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
   const int depth = std::max(p.depth, p.value_depth);
   const DType type = pending.inputs.front().second.dtype;
   const bool has_halves =
-      is_half(type) && std::ranges::all_of(std::span(pending.inputs).first(3), [&](const auto& x) {
-        return x.second.dtype == type;
-      });
-  if ((rows > max_few_rows || matrix::has_joint_unit(target, type)) && has_halves && depth <= max_block_depth && attends_in_blocks(target)) {
+      is_half(type) && std::ranges::all_of(std::span(pending.inputs).first(3),
+                                           [&](const auto& x) { return x.second.dtype == type; });
+  if ((rows > max_few_rows || matrix::has_joint_unit(target, type)) && has_halves &&
+      depth <= max_block_depth && attends_in_blocks(target)) {
     return matrix::visit_unit(target, type, [&]<class Unit, class T>(Unit, T) {
       using Narrow = matrix::Attention<Unit, T, max_block_depth / 2>;
       using Wide = matrix::Attention<Unit, T, max_block_depth>;
-      (2 * depth <= max_block_depth ? launch_row_tiles<Narrow> : launch_row_tiles<Wide>)(
-          emit, pending, Wide::rows, 2 * target.compute_units);
+      (2 * depth <= max_block_depth
+           ? launch_row_tiles<Narrow>
+           : launch_row_tiles<Wide>)(emit, pending, Wide::rows, 2 * target.compute_units);
     });
   }
   if (rows == 1) return launch_row_tiles<AttendRows<1>>(emit, pending, 1, 4 * target.compute_units);

@@ -52,10 +52,12 @@ bool launch_fold(Emitter& emit, const ReduceProblem& p, DType type, const View& 
 
 class GpuReducer final : public ops::Reducer {
  public:
-  [[nodiscard]] std::optional<Launch> reduce(const Target& /*target*/,
+  [[nodiscard]] std::optional<Launch> reduce(const Target& target,
                                              const ReduceProblem& p) const override {
     if (p.inner == 1) return Launch(ReduceRows{p});
-    if (suits_column_kernel(p)) return Launch(ReduceColumns{p});
+    // On a CPU, barriers cost more than many short columns do.
+    const bool are_many = !target.local_memory_is_fast && p.inner > 8 * p.length;
+    if (suits_column_kernel(p) && !are_many) return Launch(ReduceColumns{p});
     return std::nullopt;
   }
 

@@ -15,7 +15,8 @@ bool visit_joint_unit(const Target& target, DType type, const Visitor& visitor,
   const auto has = [&](const MatrixShape& shape) {
     return std::ranges::count(target.matrix_shapes, shape) != 0;
   };
-  return target.local_bytes >= max_local_bytes && ((has(Units::shape(type)) && (visitor(Units{}), true)) || ...);
+  return target.local_bytes >= max_local_bytes &&
+         ((has(Units::shape(type)) && (visitor(Units{}), true)) || ...);
 }
 
 inline bool has_joint_unit(const Target& target, DType type) {
@@ -29,6 +30,15 @@ void visit_unit(const Target& target, DType type, const Visitor& visitor) {
     type == DType::float16 ? visitor(unit, Float16{}) : visitor(unit, BFloat16{});
   };
   if (!visit_joint_unit(target, type, with_type, JointUnits{})) with_type(Fma{});
+}
+
+/// The same for any type of factors.
+template <class Visitor>
+void visit_any_unit(const Target& target, DType type, const Visitor& visitor) {
+  if (is_half(type)) return visit_unit(target, type, visitor);
+  if (visit_joint_unit(target, DType::float16, [](auto) {}, List<Xmx16>{}))
+    return visitor(Fma16{}, float{});
+  visitor(Fma{}, float{});
 }
 
 }  // namespace syclone::gpu::matrix

@@ -1,6 +1,6 @@
 // Attention in blocks of keys, after Dao's FlashAttention-2 (2023). No work-item may know which of
-// a joint matrix's elements it holds, so scores meet the softmax in local memory. Sums would have to
-// go there to be rescaled, which they are only when a row's greatest score has grown much.
+// a joint matrix's elements it holds, so scores meet the softmax in local memory. Sums would have
+// to go there to be rescaled, which they are only when a row's greatest score has grown much.
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -40,36 +40,35 @@ class BlockAttention {
     const KeyRange all = splits_.share(tile_.seen(p_.scoring, alignment), tile_.split, keys);
     KeyRange seen = alignment.seen_by(p_.scoring, own_.query, own_.query);
     seen.end = sycl::min(seen.end, all.end);
-    Block<keys> k;
-    Block<keys> v;
-    const auto fetch = [&](int first) {
-      k = fetch_keys(p_.k, p_.depth, first, all.end);
-      v = fetch_keys(p_.v, p_.value_depth, first, all.end);
+    // With registers to spare, the next keys and values are on their way while these are used.
+    constexpr bool looks_ahead = Depth <= 64;
+    const auto fetch_k = [&](int first) { return fetch_keys(p_.k, p_.depth, first, all.end); };
+    const auto fetch_v = [&](int first) {
+      return fetch_keys(p_.v, p_.value_depth, first, all.end);
     };
     const auto q = fetch_rows<Kernel::rows>(p_.depth, tile_.count, [&](int row) {
       const RowTile::Row other = tile_.row(row);
       return p_.q.data.as<T>() + row_at(p_.q, other.batch, other.query);
     });
-    fetch(all.first);
+    std::array<Block<keys>, 2> ahead;
+    if constexpr (looks_ahead) ahead = {fetch_k(all.first), fetch_v(all.first)};
     commit(q, q_);
 #pragma unroll
     for (auto& panel : sums_) panel.clear(member_);
 
     // Only whole work-groups can skip the barriers of teams that are no sub-groups.
     const bool has_rows = !Unit::is_joint || member_.team * Unit::m < tile_.count;
-    constexpr bool has_spare_registers = Depth <= 64;
 #pragma nounroll
     for (int first = all.first; first < all.end; first += keys) {
-      commit(k, k_);
-      commit(v, v_);
+      commit(looks_ahead ? ahead[0] : fetch_k(first), k_);
+      commit(looks_ahead ? ahead[1] : fetch_v(first), v_);
       member_.item.barrier();
-      if (has_spare_registers) fetch(first + keys);
+      if constexpr (looks_ahead) ahead = {fetch_k(first + keys), fetch_v(first + keys)};
       if (has_rows) {
         Scores scores = multiply_keys();
         adjust(scores, first, seen);
         add_values(scores);
       }
-      if (!has_spare_registers) fetch(first + keys);
       member_.item.barrier();
     }
     if (has_rows) store();
@@ -99,12 +98,12 @@ class BlockAttention {
 
   static float exponential(float x) { return sycl::native::exp2(x * std::numbers::log2e_v<float>); }
 
-  /// Calls `body(score, its key's place in the block)`.
+  /// Calls `body(score, how far its key is past the lane's first)`.
   template <class Body>
   [[gnu::always_inline]] void for_each(Scores& scores, const Body& body) const {
 #pragma unroll
     for (int index = 0; index < keys / row_lanes; ++index)
-      body(scores[index / quad][index % quad], column_of(index / quad) + index % quad);
+      body(scores[index / quad][index % quad], index / quad * row_lanes * quad + index % quad);
   }
 
   template <class Fold>
@@ -165,6 +164,7 @@ class BlockAttention {
   /// Turns the products with the keys from `first` on into scores.
   [[gnu::always_inline]] void adjust(Scores& scores, int first, const KeyRange& seen) const {
     const Scoring& scoring = p_.scoring;
+    const int own_first = first + column_of(0);
     for_each(scores, [&](float& x, int) { x *= scoring.scale; });
     if (scoring.softcap != 0) {
       for_each(scores, [&, slope = 2 / scoring.softcap](float& x, int) {
@@ -189,13 +189,14 @@ class BlockAttention {
           for (int lane = 0; lane < quad; ++lane) alter(scores[index][lane], given[lane]);
         }
       } else {
-        for_each(scores,
-                 [&](float& x, int key) { alter(x, row[sycl::min(first + key, p_.keys - 1)]); });
+        for_each(scores, [&](float& x, int key) {
+          alter(x, row[sycl::min(own_first + key, p_.keys - 1)]);
+        });
       }
     }
     if (seen.first <= first && first + keys <= seen.end) return;
     for_each(scores, [&](float& x, int key) {
-      x = seen.first <= first + key && first + key < seen.end ? x : -infinity;
+      x = seen.first - own_first <= key && key < seen.end - own_first ? x : -infinity;
     });
   }
 
@@ -223,7 +224,8 @@ class BlockAttention {
     member_.barrier();
 #pragma unroll
     for (int panel = 0; panel < Depth / keys; ++panel)
-      sums_[panel].template add<keys>(member_, weights, score_stride, v_ + panel * keys, row_stride);
+      sums_[panel].template add<keys>(member_, weights, score_stride, v_ + panel * keys,
+                                      row_stride);
   }
 
   [[gnu::always_inline]] void rescale(float factor) {

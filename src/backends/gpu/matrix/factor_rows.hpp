@@ -70,8 +70,7 @@ class WindowRows {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const bool inside = (missing_[i] & wanted) == 0;
-      copy(i, image_ + (inside ? starts_[i] + shift : 0),
-                   inside);
+      copy(i, image_ + (inside ? starts_[i] + shift : 0), inside);
     }
   }
 

@@ -109,8 +109,9 @@ void run(const Gemm<Unit, T, TileShape, Kind>& gemm, const WorkItem& item) {
   WorkItem::await_inputs();
   loader.fetch_left(0);
   TileProduct<Unit, T, TileShape> product(item);
-  product.add(loader, sycl::min(schedule.steps_per_split, ceil_div(gemm.problem.k(), product.depth) -
-                                                              tile.split * schedule.steps_per_split));
+  product.add(loader,
+              sycl::min(schedule.steps_per_split, ceil_div(gemm.problem.k(), product.depth) -
+                                                      tile.split * schedule.steps_per_split));
   product.for_each_band([&](int row, int column, const float* sums, int lane) {
     store_block<Unit::m, Layout::block.columns, Unit::lanes, vector_bytes / sizeof(T)>(
         gemm.problem, {tile.batch, tile.split, tile.row + row, tile.column + column}, sums,
@@ -138,7 +139,12 @@ bool register_half_gemms(List<Units...> /*units*/) {
           ...);
 }
 
-[[maybe_unused]] const bool has_gemms = register_gemms<Fma, float>(FmaTiles{}) &&
+template <class... Units>
+bool register_float_gemms(List<Units...> /*units*/) {
+  return (register_gemms<Units, float>(FmaTiles{}) && ...);
+}
+
+[[maybe_unused]] const bool has_gemms = register_float_gemms(float_units(CompiledUnits{})) &&
                                         register_half_gemms<Float16>(CompiledUnits{}) &&
                                         register_half_gemms<BFloat16>(CompiledUnits{});
 

@@ -180,9 +180,9 @@ void run(const Gemv<Weights>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool has_gemv_kernels = register_kernels(
-    KernelList<Gemv<float>, Gemv<Float16>, Gemv<BFloat16>, Gemv<Nibbles<float>>,
-               Gemv<Nibbles<Float16>>, Gemv<Nibbles<BFloat16>>>{});
+[[maybe_unused]] const bool has_gemv_kernels =
+    register_kernels(KernelList<Gemv<float>, Gemv<Float16>, Gemv<BFloat16>, Gemv<Nibbles<float>>,
+                                Gemv<Nibbles<Float16>>, Gemv<Nibbles<BFloat16>>>{});
 }
 
 }  // namespace syclone::gpu

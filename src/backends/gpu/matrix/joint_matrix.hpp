@@ -23,6 +23,12 @@ namespace syclone::gpu::matrix {
 /// The joint units that this compilation's target has, which the build names.
 using CompiledUnits = List<SYCLONE_MATRIX_UNITS>;
 
+/// The units that it needs for float32.
+template <class... Units>
+constexpr auto float_units(List<Units...> /*joint*/) {
+  return std::conditional_t<(std::is_same_v<Units, Xmx16> || ...), List<Fma, Fma16>, List<Fma>>{};
+}
+
 /// Stands in for an AMD sub-group. DPC++ would add a real one's number to each address.
 struct Wavefront {
   [[nodiscard]] static std::uint32_t get_group_linear_id() { return 0; }

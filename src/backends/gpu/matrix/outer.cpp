@@ -1,7 +1,8 @@
 // Sums of outer products. Intel's matrix units cannot read a left factor across, so work-items turn
-// square blocks of both factors on their way into local memory.
+// squares of both factors on their way into local memory.
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "backends/gpu/matrix/tile_product.hpp"
 #include "backends/gpu/matrix/words.hpp"
@@ -22,51 +23,39 @@ template <class Unit, class T>
 class TurningLoader {
  public:
   TurningLoader(const Outer<Unit, T>& kernel, const OuterTile& tile, int thread)
-      : p_(kernel.problem), tile_(tile), k_(thread % blocks_along * side) {
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      Block& block = blocks_[i];
-      block.row = (thread + i * Outer<Unit, T>::group_size) / blocks_along * side;
-      block.is_left = block.row < TileShape::rows;
-      if (block.is_left) {
-        const int column = tile.row + block.row;
-        block.start = column < p_.m ? p_.a.as<T>() + p_.a_batch(tile.batch) + column : nullptr;
-      } else {
-        std::uint32_t tap = tile.column + block.row - TileShape::rows;
-        const bool exists = tap < static_cast<std::uint32_t>(p_.columns());
-        const int channel = kernel.channels.peel(tap);
-        block.start = exists ? p_.b.as<T>() + p_.b_batch(tile.batch) + channel : nullptr;
-        block.shift = p_.window.shift(tap);
-      }
+      : p_(kernel.problem),
+        tile_(tile),
+        k_(thread % squares_along * side),
+        row_(thread / squares_along * side) {
+    if (is_left()) {
+      const int column = tile.row + row_;
+      if (column < p_.m) start_ = p_.a.as<T>() + p_.a_batch(tile.batch) + column;
+    } else if (std::uint32_t tap = tile.column + row_ - TileShape::rows;
+               std::cmp_less(tap, p_.columns())) {
+      start_ = p_.b.as<T>() + p_.b_batch(tile.batch) + kernel.channels.peel(tap);
+      shift_ = p_.window.shift(tap);
     }
   }
 
   [[gnu::always_inline]] void fetch(int step) {
 #pragma unroll
-    for (Block& block : blocks_) {
-#pragma unroll
-      for (int line = 0; line < side; ++line) {
-        const int row = tile_.first + step * Product::depth + k_ + line;
-        const int at = !block.is_left && p_.windowed
-                           ? p_.window.pixel(p_.window.origin(row), block.shift)
-                           : row;
-        const bool inside = block.start != nullptr && row < tile_.end && at >= 0;
-        const int stride = block.is_left ? p_.a_row_stride : p_.b_row_stride;
-        block.lines[line] = load_words(block.start + (inside ? at * stride : 0), inside);
-      }
+    for (int line = 0; line < side; ++line) {
+      const int row = tile_.first + step * Product::depth + k_ + line;
+      const int at =
+          !is_left() && p_.windowed ? p_.window.pixel(p_.window.origin(row), shift_) : row;
+      const bool inside = start_ != nullptr && row < tile_.end && at >= 0;
+      const int stride = is_left() ? p_.a_row_stride : p_.b_row_stride;
+      lines_[line] = load_words(start_ + (inside ? at * stride : 0), inside);
     }
   }
 
   [[gnu::always_inline]] void commit(T* rows) const {
 #pragma unroll
-    for (const Block& block : blocks_) {
+    for (int column = 0; column < side; ++column) {
+      Words turned;
 #pragma unroll
-      for (int column = 0; column < side; ++column) {
-        Words turned;
-#pragma unroll
-        for (int word = 0; word < 4; ++word) turned[word] = turned_word(block, column, word);
-        *reinterpret_cast<Words*>(rows + (block.row + column) * Product::row_stride + k_) = turned;
-      }
+      for (int word = 0; word < 4; ++word) turned[word] = turned_word(column, word);
+      *reinterpret_cast<Words*>(rows + (row_ + column) * Product::row_stride + k_) = turned;
     }
   }
 
@@ -74,24 +63,18 @@ class TurningLoader {
   using TileShape = Outer<Unit, T>::TileShape;
   using Product = TileProduct<Unit, T, TileShape>;
   static constexpr int side = vector_bytes / sizeof(T);
-  static constexpr int blocks_along = Product::depth / side;
-  static constexpr int count =
-      (TileShape::rows + TileShape::columns) / side * blocks_along / Outer<Unit, T>::group_size;
+  static constexpr int squares_along = Product::depth / side;
+  static_assert((TileShape::rows + TileShape::columns) / side * squares_along ==
+                Outer<Unit, T>::group_size);
 
-  struct Block {
-    std::array<Words, side> lines;
-    const T* start;  ///< Null past the factor's edge.
-    Window::Point shift{};
-    int row;  ///< In local memory.
-    bool is_left;
-  };
+  [[nodiscard]] bool is_left() const { return row_ < TileShape::rows; }
 
-  static std::uint32_t turned_word(const Block& block, int column, int word) {
+  [[nodiscard]] std::uint32_t turned_word(int column, int word) const {
     if constexpr (sizeof(T) == 4) {
-      return block.lines[word][column];
+      return lines_[word][column];
     } else {
-      const std::uint32_t low = block.lines[2 * word][column / 2];
-      const std::uint32_t high = block.lines[2 * word + 1][column / 2];
+      const std::uint32_t low = lines_[2 * word][column / 2];
+      const std::uint32_t high = lines_[2 * word + 1][column / 2];
       return column % 2 == 0 ? (low & 0xFFFFU) | high << 16 : low >> 16 | (high & 0xFFFF0000U);
     }
   }
@@ -99,7 +82,10 @@ class TurningLoader {
   const OuterProblem& p_;
   OuterTile tile_;
   int k_;
-  std::array<Block, count> blocks_;
+  int row_;                   ///< In local memory.
+  const T* start_ = nullptr;  ///< Null past the factor's edge.
+  Window::Point shift_{};
+  std::array<Words, side> lines_;
 };
 
 }  // namespace
@@ -128,7 +114,8 @@ void run(const Outer<Unit, T>& kernel, const WorkItem& item) {
       const int row = tile.row + first_row + index / quads;
       const int column = tile.column + first_column + index % quads * quad;
       if (row >= p.m || column >= p.columns()) continue;
-      Quad values = load_run<quad>(sums + index / quads * Layout::band_stride + index % quads * quad);
+      Quad values =
+          load_run<quad>(sums + index / quads * Layout::band_stride + index % quads * quad);
 #pragma unroll
       for (float& value : values) value *= p.scale;
       store_run(p.c, (matrix * p.m + row) * p.columns() + column, values);
@@ -138,13 +125,15 @@ void run(const Outer<Unit, T>& kernel, const WorkItem& item) {
 
 namespace {
 
-template <class... Units>
-bool register_outers(List<Units...> /*units*/) {
-  return register_kernels(KernelList<Outer<Fma, float>, Outer<Fma, Float16>, Outer<Fma, BFloat16>,
-                                     Outer<Units, Float16>..., Outer<Units, BFloat16>...>{});
+template <class... Units, class... FloatUnits>
+bool register_outers(List<Units...> /*joint*/, List<FloatUnits...> /*for_floats*/) {
+  return register_kernels(
+      KernelList<Outer<FloatUnits, float>..., Outer<Fma, Float16>, Outer<Fma, BFloat16>,
+                 Outer<Units, Float16>..., Outer<Units, BFloat16>...>{});
 }
 
-[[maybe_unused]] const bool has_outers = register_outers(CompiledUnits{});
+[[maybe_unused]] const bool has_outers =
+    register_outers(CompiledUnits{}, float_units(CompiledUnits{}));
 
 }  // namespace
 }  // namespace syclone::gpu::matrix

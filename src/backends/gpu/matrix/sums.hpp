@@ -55,9 +55,12 @@ class JointSums {
                                   int b_stride) {
     constexpr bool by_column = Order == Right::by_column;
     const Group group = joint_group<Unit>(member.item);
-#pragma unroll
+    // Intel's compiler would keep the addresses of all steps in registers, and spill.
+    constexpr int unrolled = Unit::lanes >= 32 ? Depth / Unit::k : 1;
+#pragma unroll unrolled
     for (int k = 0; k < Depth; k += Unit::k) {
-      std::array<joint::joint_matrix<Group, Half, joint::use::a, Unit::m, Unit::k, row_major>, bands>
+      std::array<joint::joint_matrix<Group, Half, joint::use::a, Unit::m, Unit::k, row_major>,
+                 bands>
           left;
 #pragma unroll
       for (int i = 0; i < bands; ++i)
@@ -113,23 +116,23 @@ class JointSums {
 
 /// The same for lanes that form a grid of four by eight. Neighbours read neighbouring rows, or
 /// neighbouring quads of one.
-template <class T, int Rows, int Columns, Right Order>
+template <class Unit, class T, int Rows, int Columns, Right Order>
 class FmaSums {
  public:
-  void clear(const Member<Fma>& /*member*/) { sums_ = {}; }
+  void clear(const Member<Unit>& /*member*/) { sums_ = {}; }
 
   template <int Depth>
-  [[gnu::always_inline]] void add(const Member<Fma>& member, const T* a, int a_stride, const T* b,
+  [[gnu::always_inline]] void add(const Member<Unit>& member, const T* a, int a_stride, const T* b,
                                   int b_stride) {
 #pragma nounroll
     for (int k = 0; k < Depth; k += quad) {
       std::array<Quad, columns> right;
 #pragma unroll
       for (int j = 0; j < columns; ++j) {
-        right[j] = load_run<quad>(
-            b + (Order == Right::by_column
-                     ? column(member, j) * b_stride + k
-                     : (k + j % quad) * b_stride + column(member, j / quad * quad)));
+        right[j] =
+            load_run<quad>(b + (Order == Right::by_column
+                                    ? column(member, j) * b_stride + k
+                                    : (k + j % quad) * b_stride + column(member, j / quad * quad)));
       }
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
@@ -138,15 +141,15 @@ class FmaSums {
         for (int index = 0; index < quad * columns; ++index) {
           const int step = index / columns;
           const int j = index % columns;
-          const float factor = Order == Right::by_column ? right[j][step]
-                                                         : right[j / quad * quad + step][j % quad];
+          const float factor =
+              Order == Right::by_column ? right[j][step] : right[j / quad * quad + step][j % quad];
           sums_[i][j] = sycl::fma(left[step], factor, sums_[i][j]);
         }
       }
     }
   }
 
-  [[gnu::always_inline]] void store(const Member<Fma>& member, int band, float* to, int stride) {
+  [[gnu::always_inline]] void store(const Member<Unit>& member, int band, float* to, int stride) {
 #pragma unroll
     for (int i = 0; i < rows; ++i) {
       if (i / band_rows != band) continue;  // Registers take no index.
@@ -156,27 +159,28 @@ class FmaSums {
     }
   }
 
-  [[gnu::always_inline]] void load(const Member<Fma>& member, const float* from, int stride)
-    requires(Rows == Fma::m)
+  [[gnu::always_inline]] void load(const Member<Unit>& member, const float* from, int stride)
+    requires(Rows == Unit::m)
   {
 #pragma unroll
     for (int i = 0; i < rows; ++i) {
 #pragma unroll
-      for (int j = 0; j < columns; ++j) sums_[i][j] = from[row(member, i) * stride + column(member, j)];
+      for (int j = 0; j < columns; ++j)
+        sums_[i][j] = from[row(member, i) * stride + column(member, j)];
     }
   }
 
  private:
   static constexpr int lanes_across = 8;
-  static constexpr int lanes_down = Fma::lanes / lanes_across;
+  static constexpr int lanes_down = Unit::lanes / lanes_across;
   static constexpr int rows = Rows / lanes_down;
-  static constexpr int band_rows = Fma::m / lanes_down;
+  static constexpr int band_rows = Unit::m / lanes_down;
   static constexpr int columns = Columns / lanes_across;
 
-  static int row(const Member<Fma>& member, int i) {
+  static int row(const Member<Unit>& member, int i) {
     return i * lanes_down + member.lane / lanes_across;
   }
-  static int column(const Member<Fma>& member, int j) {
+  static int column(const Member<Unit>& member, int j) {
     constexpr int run = Order == Right::by_column ? 1 : quad;
     return (j / run * lanes_across + member.lane % lanes_across) * run + j % run;
   }
@@ -186,6 +190,6 @@ class FmaSums {
 
 template <class Unit, class T, int Rows, int Columns, Right Order>
 using Sums = std::conditional_t<Unit::is_joint, JointSums<Unit, T, Rows, Columns, Order>,
-                                FmaSums<T, Rows, Columns, Order>>;
+                                FmaSums<Unit, T, Rows, Columns, Order>>;
 
 }  // namespace syclone::gpu::matrix

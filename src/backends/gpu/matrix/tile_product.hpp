@@ -1,5 +1,5 @@
-// The main loop of every tiled product. A step's factors travel into registers while the step before
-// is multiplied, which needs no instruction that only one vendor has.
+// The main loop of every tiled product. A step's factors travel into registers while the step
+// before is multiplied, which needs no instruction that only one vendor has.
 #pragma once
 
 #include "backends/gpu/matrix/sums.hpp"
@@ -22,7 +22,8 @@ class TileProduct {
   }
 
   /// `loader.fetch(step)` starts a step's loads, which the caller has done for the first.
-  /// `loader.commit(rows)` writes what they brought as the rows of a, and behind those the rows of b.
+  /// `loader.commit(rows)` writes what they brought as the rows of a, and behind those the rows of
+  /// b.
   template <class Loader>
   [[gnu::always_inline]] void add(Loader& loader, int steps) {
     const WorkItem& item = member_.item;

@@ -38,7 +38,9 @@ class NibbleRun {
   [[nodiscard]] float zero() const { return static_cast<float>(zero_); }
 
   /// A code as it lies in the word, which saves shifting it, and the factor that makes up for that.
-  [[nodiscard]] float in_place(int lane) const { return static_cast<float>(codes_ & 0xFU << 4 * lane); }
+  [[nodiscard]] float in_place(int lane) const {
+    return static_cast<float>(codes_ & 0xFU << 4 * lane);
+  }
   static constexpr float shift_back(int lane) { return 1 / static_cast<float>(1U << 4 * lane); }
 
  private:

@@ -144,7 +144,8 @@ bool beats_plain_tiles(const PendingProduct& product, const Target& target) {
   const std::int32_t step = gpu::row_bytes / bytes_of(product.a.value());
   const bool is_padded = p.window.taps() > 1 && 2 * p.depth < step;
   const bool is_long =
-      p.k() > 256 * step && 8 * gpu::count_tiles(p, gpu::SmallTile::rows, gpu::SmallTile::columns) < target.compute_units;
+      p.k() > 256 * step &&
+      8 * gpu::count_tiles(p, gpu::SmallTile::rows, gpu::SmallTile::columns) < target.compute_units;
   return !is_padded && !is_long;
 }
 

@@ -33,7 +33,8 @@ constexpr std::array fma_tiles{tile_kernel<float, gpu::FmaTile>("small FMA tiles
 /// that is not mostly empty. With a short k the epilogue dominates, and small tiles hide it better.
 int usual_size(const ProductProblem& p, std::int64_t units) {
   using gpu::LargeTile, gpu::TallTile;
-  const bool is_wide = round_up(p.n, LargeTile::columns) * 8 <= round_up(p.n, TallTile::columns) * 9;
+  const bool is_wide =
+      round_up(p.n, LargeTile::columns) * 8 <= round_up(p.n, TallTile::columns) * 9;
   if (p.k() >= 256 && is_wide && gpu::count_tiles(p, LargeTile::rows, LargeTile::columns) >= units)
     return 2;
   const bool fills = gpu::count_tiles(p, TallTile::rows, TallTile::columns) >= units;
@@ -58,7 +59,8 @@ std::optional<gpu::GemmMethods> list_tiles(const ProductProblem& p, DType type, 
                                        : type == DType::bfloat16 ? tensor_tiles<BFloat16>
                                        : allows_tf32             ? tensor_tiles<float>
                                                                  : fma_tiles)
-    methods.push_back(gpu::tiled_method(kernel, count_splits(p, type, kernel, target.compute_units)));
+    methods.push_back(
+        gpu::tiled_method(kernel, count_splits(p, type, kernel, target.compute_units)));
   std::swap(methods.front(), methods[usual_size(p, target.compute_units)]);
   return methods;
 }

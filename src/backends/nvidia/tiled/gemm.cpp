@@ -30,8 +30,8 @@ void run(const Gemm<T, TileShape, Windowed>& gemm, const WorkItem& item) {
   const Place place = Place::of(item.group(), schedule, TileShape::rows, TileShape::columns);
   const int row = item.thread() / row_chunks;
   const int chunk = item.thread() % row_chunks;
-  const auto a = left_rows<T, TileShape::rows / row_gap, row_gap, Windowed>(p, schedule, place.batch,
-                                                                            place.row + row);
+  const auto a = left_rows<T, TileShape::rows / row_gap, row_gap, Windowed>(
+      p, schedule, place.batch, place.row + row);
   const MatrixRows<T, TileShape::columns / row_gap, row_gap> b(
       p.b.as<T>() + p.b_batch(place.batch), place.column + row, p.n, p.b_row_stride);
 

@@ -133,9 +133,8 @@ void run(const Outer<T, TensorCores>& kernel, const WorkItem& item) {
 }
 
 namespace {
-[[maybe_unused]] const bool has_outer_kernels =
-    register_kernels(KernelList<Outer<float, false>, Outer<Float16, true>,
-                                Outer<BFloat16, true>>{});
+[[maybe_unused]] const bool has_outer_kernels = register_kernels(
+    KernelList<Outer<float, false>, Outer<Float16, true>, Outer<BFloat16, true>>{});
 }  // namespace
 
 }  // namespace syclone::gpu

@@ -119,8 +119,10 @@ struct SmallMatrices {
   std::int32_t interleaved;
 };
 
+// These three compute in float64 whatever they read, which their names say as all kernels' do.
+
 /// An index is a diagonal block. A complex entry becomes a real block of two by two.
-template <class T>
+template <class T, class Arithmetic = double>
 struct InvertBlocks {
   SparseRows<T> matrix;
   SmallMatrices inverses;
@@ -176,6 +178,7 @@ struct InvertBlocks {
 };
 
 /// An index is a row of a block.
+template <class Arithmetic = double>
 struct PackBlocks {
   SmallMatrices inverses;
   PackedBlocks blocks;
@@ -193,7 +196,7 @@ struct PackBlocks {
 };
 
 /// An index is a row.
-template <class T>
+template <class T, class Arithmetic = double>
 struct ApplyBlocks {
   BlockJacobiProblem<T> problem;
   Divisor size;
@@ -205,9 +208,9 @@ struct ApplyBlocks {
     const std::int32_t row = size.peel(block);
     const T* x = problem.x + (index - row);
     const auto columns = std::min<std::int32_t>(blocks.size, problem.length - (index - row));
-    double sum = 0;
+    Arithmetic sum = 0;
     visit_format(blocks.formats[block], [&]<class Stored>(Stored) {
-      const Accessor<double, Stored> inverse{blocks.block<Stored>(block) + row};
+      const Accessor<Arithmetic, Stored> inverse{blocks.block<Stored>(block) + row};
       for (int column = 0; column < columns; ++column)
         sum += inverse[column * blocks.size] * x[column];
     });
@@ -241,7 +244,7 @@ struct InvertTriangles {
 using solvers_kernels =
     KernelList<Dots<float, float>, Dots<double, float>, Dots<double, double>, Combine<float>,
                Combine<double>, Combine<Complex<float>>, Combine<Complex<double>>,
-               InvertBlocks<float>, InvertBlocks<double>, PackBlocks, ApplyBlocks<float>,
+               InvertBlocks<float>, InvertBlocks<double>, PackBlocks<>, ApplyBlocks<float>,
                ApplyBlocks<double>, InvertTriangles<float>, InvertTriangles<double>>;
 
 }  // namespace syclone::portable

@@ -4,6 +4,7 @@
 #include <array>
 #include <variant>
 
+#include "backends/gpu/direct/kernels.hpp"
 #include "backends/gpu/kernel_set.hpp"
 #include "backends/gpu/lowerings/staging.hpp"
 #include "backends/gpu/products.hpp"
@@ -31,7 +32,8 @@ std::string to_string(const Method& method) {
 
 /// The default comes first.
 std::vector<Method> list_methods(const ProductProblem& p, DType type, bool allows_tf32,
-                                 const ProductTraits& traits, const VendorGemms& vendor, const Target& target) {
+                                 const ProductTraits& traits, const VendorGemms& vendor,
+                                 const Target& target) {
   constexpr int max_streamed_rows = 4;
   const GemmMethods tiles = tiled_gemms(target, p, type, allows_tf32, traits, target).value();
   std::vector<Method> methods{{vendor.is_preferred ? vendor.methods.front() : tiles.front()}};
@@ -82,7 +84,7 @@ class GemmLauncher final : public ops::ProductLauncher {
     const auto& residual = product.epilogue.residual();
     // The direct kernel lays b out in its own way, so where it may be chosen, b waits for the
     // choice.
-    const bool may_be_direct = !target.local_memory_is_fast && a.dtype == DType::float32 &&
+    const bool may_be_direct = target.kernel_set == &direct_kernels && a.dtype == DType::float32 &&
                                result.dtype == DType::float32 &&
                                (!residual || residual->dtype == DType::float32);
     if (!may_be_direct) {
@@ -93,8 +95,9 @@ class GemmLauncher final : public ops::ProductLauncher {
     }
     std::vector<Method> methods = list_methods(outline, a.dtype, false, {}, {}, target);
     const bool is_wide = target.vector_width >= 16 && 2 * outline.n > WideDirectGemm::panel;
-    methods.insert(methods.begin(),
-                   {{is_wide ? Plain::wide_direct : Plain::direct}, {Plain::direct}, {Plain::wide_direct}});
+    methods.insert(
+        methods.begin(),
+        {{is_wide ? Plain::wide_direct : Plain::direct}, {Plain::direct}, {Plain::wide_direct}});
     const Method method = choose_method(emit, product, methods);
     if (method == Method{Plain::direct}) return launch_direct<NarrowDirectGemm>(product, factor);
     if (method == Method{Plain::wide_direct}) return launch_direct<WideDirectGemm>(product, factor);
@@ -109,7 +112,8 @@ class GemmLauncher final : public ops::ProductLauncher {
     ProductProblem& p = product.outline;
     const std::int64_t panels = ceil_div<std::int64_t>(p.n, panel);
     product.b = lowering_.prepared(
-        factor.operand, concat("panels of ", panel, " of ", factor.name), [&](Emitter& emit, const View& view) {
+        factor.operand, concat("panels of ", panel, " of ", factor.name),
+        [&](Emitter& emit, const View& view) {
           View b = factor.read(emit, view);
           const std::int64_t n_axis = b.layout.rank() - factor.tap_axes - 2;
           Shape after(b.layout.rank());
@@ -130,8 +134,8 @@ class GemmLauncher final : public ops::ProductLauncher {
     std::optional<View> zeros;
     if (p.windowed) zeros = ops::zero(emit, DType::float32, {p.depth});
     emit.launch(
-        [=](Binder& bind) {
-          return Kernel{product(bind), zeros ? bind.read(*zeros).as<float>() : nullptr};
+        [=, cores = emit.target().compute_units](Binder& bind) {
+          return Kernel{product(bind), zeros ? bind.read(*zeros).as<float>() : nullptr, cores};
         },
         ops::work_of(p));
   }

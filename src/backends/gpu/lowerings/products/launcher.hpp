@@ -48,7 +48,8 @@ void launch_gemv(Emitter& emit, const ops::PendingProduct& product, const Produc
                  const std::optional<View>& norm_scale = {}, float epsilon = 0);
 
 /// The tiles that take any product with factors of a type.
-extern Hook<std::optional<GemmMethods>(const ProductProblem&, DType, bool allows_tf32, const ProductTraits&, const Target&)>
+extern Hook<std::optional<GemmMethods>(const ProductProblem&, DType, bool allows_tf32,
+                                       const ProductTraits&, const Target&)>
     tiled_gemms;
 
 /// Asked for products that may use the matrix unit. Their factors lie as `Gemm` needs them. The

@@ -9,13 +9,11 @@ namespace {
 
 std::optional<View> launch_outer_tiles(Emitter& emit, const ops::OuterFactors& factors, DType type,
                                        DType storage) {
-  auto* launch = launch_outer_as<matrix::Outer<matrix::Fma, float>>;
-  if (is_half(type)) {
-    matrix::visit_unit(emit.target(), type, [&]<class Unit, class T>(Unit, T) {
-      launch = launch_outer_as<matrix::Outer<Unit, T>>;
-    });
-  }
-  return launch(emit, factors, type, storage);
+  View sums;
+  matrix::visit_any_unit(emit.target(), type, [&]<class Unit, class T>(Unit, T) {
+    sums = launch_outer_as<matrix::Outer<Unit, T>>(emit, factors, type, storage);
+  });
+  return sums;
 }
 
 [[maybe_unused]] const bool has_outer_tiles = ops::tuned_outer.add(kernels, launch_outer_tiles);

@@ -21,7 +21,9 @@ View as_matrix(const View& dense, std::int64_t rows) {
 }
 
 /// The b of a product whose kernel is given packed weights beside it.
-View no_floats(const PendingProjection& pending) { return pending.quantized.value().rows(0, 0).codes; }
+View no_floats(const PendingProjection& pending) {
+  return pending.quantized.value().rows(0, 0).codes;
+}
 
 /// Applies the gate to `sums`, which has a column for each row of the weights.
 void launch_gate(Emitter& emit, Activation::Kind gate, const View& sums,
@@ -76,7 +78,8 @@ void multiply_piece(Lowering& lowering, const PendingProjection& pending, const 
                                  .b_row_stride = to_int32(weights.layout.strides[0]),
                                  .c_row_stride = to_int32(c.layout.strides[0])};
     const bool is_packed = !is_float(weights.dtype);
-    const ops::PendingProduct product{outline, pending.x, is_packed ? no_floats(pending) : weights, c, {bias, added}};
+    const ops::PendingProduct product{
+        outline, pending.x, is_packed ? no_floats(pending) : weights, c, {bias, added}};
     if (!is_packed) {
       return launch_product(emit, product, {!pending.quantized && pending.has_fixed_weights, gate},
                             lowering.allows_tf32());

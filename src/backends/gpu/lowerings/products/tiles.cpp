@@ -74,8 +74,8 @@ struct Candidate {
   double microseconds = HUGE_VAL;
 };
 
-/// Finds the best number of splits by an estimate that was fitted on an H200. A step takes a trip to
-/// memory, or else the time that local memory needs for the resident tiles.
+/// Finds the best number of splits by an estimate that was fitted on an H200. A step takes a trip
+/// to memory, or else the time that local memory needs for the resident tiles.
 Candidate estimate(const TileKernel& kernel, int resident, bool is_joint, const ProductProblem& p,
                    DType type, const Target& target) {
   constexpr double trip = 0.9;
@@ -83,7 +83,8 @@ Candidate estimate(const TileKernel& kernel, int resident, bool is_joint, const 
   constexpr double bytes_per_microsecond = 20e3;  // Of partial sums, for each multiprocessor.
   const int depth = kernel.step_bytes / size_of(type);
   const double area = kernel.rows * kernel.columns;
-  const double work = depth * (3.2e-5 * (kernel.rows + kernel.columns) + (is_joint ? 5e-7 : 6e-6) * area);
+  const double work =
+      depth * (3.2e-5 * (kernel.rows + kernel.columns) + (is_joint ? 5e-7 : 6e-6) * area);
   const double epilogue = 1e-4 * area;
   const std::int64_t tiles = count_tiles(p, kernel.rows, kernel.columns);
   const std::int64_t steps = ceil_div(p.k(), depth);
@@ -91,7 +92,8 @@ Candidate estimate(const TileKernel& kernel, int resident, bool is_joint, const 
       can_split(p) ? std::min(steps, std::int64_t{resident} * target.compute_units / tiles) : 1;
   Candidate best{kernel};
   for (std::int64_t splits = 1; splits == 1 || splits <= most; splits += 1 + splits / 4) {
-    const auto load = static_cast<double>(ceil_div<std::int64_t>(tiles * splits, target.compute_units));
+    const auto load =
+        static_cast<double>(ceil_div<std::int64_t>(tiles * splits, target.compute_units));
     const double step = std::hypot(trip * std::ceil(load / resident), load * work);
     double time = static_cast<double>(ceil_div(steps, splits)) * step + load * epilogue;
     if (splits > 1) time += second_launch + load * area * sizeof(float) / bytes_per_microsecond;
@@ -105,7 +107,12 @@ Candidate candidate(const char* name, const ProductProblem& p, DType type, const
   const TileKernel kernel{name, TileShape::rows, TileShape::columns, TileShape::step_bytes,
                           make_gemm<Unit, T, TileShape, Kind>};
   if (matrix::Teams<Unit, TileShape>::local_bytes > target.local_bytes) return {kernel};
-  return estimate(kernel, TileShape::resident, Unit::is_joint, p, type, target);
+  Candidate found = estimate(kernel, TileShape::resident, Unit::is_joint, p, type, target);
+  // A GPU with narrow sub-groups has too few registers for it.
+  if (std::is_same_v<TileShape, matrix::LargeFmaTile> &&
+      std::ranges::min(target.sub_group_sizes) < 32)
+    found.microseconds *= 4;
+  return found;
 }
 
 /// Those that the target can run, the likely fastest first.
@@ -136,11 +143,12 @@ std::optional<GemmMethods> list_tiles(const ProductProblem& p, DType type, bool 
                                       const ProductTraits& traits, const Target& target) {
   GemmMethods methods;
   const auto add = [&]<class Unit, class T>(Unit, T) {
-    for (const Candidate& each : p.windowed ? rank<Unit, T, matrix::Factors::windowed>(p, type, target)
-                                            : rank<Unit, T, matrix::Factors::plain>(p, type, target))
+    for (const Candidate& each : p.windowed
+                                     ? rank<Unit, T, matrix::Factors::windowed>(p, type, target)
+                                     : rank<Unit, T, matrix::Factors::plain>(p, type, target))
       methods.push_back(tiled_method(each.kernel, each.splits, traits.has_fixed_weights));
   };
-  is_half(type) ? matrix::visit_unit(target, type, add) : add(matrix::Fma{}, float{});
+  matrix::visit_any_unit(target, type, add);
   return methods;
 }
 
@@ -157,9 +165,10 @@ void launch_packed(Emitter& emit, const ops::PendingProduct& product,
                    const ops::PendingWeights& weights, bool has_fixed_weights) {
   const DType type = product.a.value().dtype;
   matrix::visit_unit(emit.target(), type, [&]<class Unit, class T>(Unit, T) {
-    const Candidate best = rank<Unit, T, matrix::Factors::packed>(
-                               matrix::PackedTiles{}, {"", ""}, product.outline, type, emit.target())
-                               .front();
+    const Candidate best =
+        rank<Unit, T, matrix::Factors::packed>(matrix::PackedTiles{}, {"", ""}, product.outline,
+                                               type, emit.target())
+            .front();
     launch_tiles(emit, product, best.kernel, best.splits, has_fixed_weights, weights);
   });
 }
