@@ -27,7 +27,12 @@ FOLDERS = ("bench", "cmake", "examples", "include", "plugins", "python", "src", 
 FOR_NVIDIA = [
     *("-Xclang=-fsycl-is-device", "-U__SYCL_DEVICE_ONLY__", "-USYCL_LANGUAGE_VERSION"),
     *("-Daddress_space(n)=", "-DSYCLONE_HOPPER"),
-    '-DSYCLONE_MATRIX_UNIT="backends/nvidia/sm90/matrix_unit.hpp"',
+]
+
+# On the host, only the emulation of joint_matrix has bodies to check.
+FOR_MATRIX_UNITS = [
+    "-DSYCLONE_MATRIX_UNITS=Xmx8",
+    f'-DSYCLONE_JOINT_MATRIX="{ROOT / "tests/backends/posed/emulation.hpp"}"',
 ]
 
 
@@ -59,7 +64,8 @@ def translation_units() -> dict[Path, list[str]]:
             word for word in words if word.startswith(("-D", "-I", "-isystem"))
         ]
     for bundle in (BUILD / "gpu").glob("*.cpp"):
-        units[bundle] = FOR_NVIDIA if bundle.name.startswith(("nvidia", "sm90", "token")) else []
+        is_for_nvidia = bundle.name.startswith(("nvidia", "sm90", "token"))
+        units[bundle] = FOR_NVIDIA if is_for_nvidia else FOR_MATRIX_UNITS
 
     ours = set(sources(".cpp"))
     contents = {unit: with_includes(unit, set()) & ours for unit in units}
@@ -68,7 +74,7 @@ def translation_units() -> dict[Path, list[str]]:
         unit for unit in units if ROOT / "plugins/onnxruntime/factory.cpp" in contents[unit]
     )
     others = {
-        path: [*units[plugin], '-DSYCLONE_PLUGIN=""']
+        path: [*units[plugin], *FOR_MATRIX_UNITS, '-DSYCLONE_PLUGIN=""']
         for path in ours.difference(*contents.values())
     }
     return {
