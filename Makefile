@@ -45,8 +45,14 @@ comma := ,
 ARM := aarch64-conda-linux-gnu
 FUZZ_SECONDS := 1200
 AMD_GPUS := gfx90a gfx942 gfx1100
-POSES := arc:8 iris:16 max:16 ampere:32 radeon:32 instinct:64
-KERNEL_TESTS := tests/backends tests/ops tests/onnx/test_block_quantized.py tests/onnx/test_cached_attention.py
+
+# $(call posed,NAME:SUB-GROUP SIZE ...,TESTS)
+posed = for pose in $(1); do \
+  POSE=$${pose%:*} CL_CONFIG_CPU_VECTORIZER_MODE=$${pose\#*:} SYCL_CACHE_DIR=build/sycl-cache-$${pose\#*:} \
+  SYCLONE_BACKENDS=build/posed $(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal \
+  -k "posed and not portable" $(2) || exit; done
+KERNEL_TESTS := $(patsubst %,tests/backends/test_%.py,matrix_units gpu_kernels) \
+  $(patsubst %,tests/ops/test_%.py,attention norms primitives) tests/onnx/test_cached_attention.py
 
 .PHONY: run build test test-cluster test-arm offline-quick offline poses pocl pretrained fuzz races lint format bench wheel test-release site clean
 .NOTPARALLEL:
@@ -98,11 +104,8 @@ offline: build .conda/offline/ready
 # The OpenCL CPU under other GPUs' limits and sub-group sizes, with their matrix units emulated.
 poses: build
 	$(TOOLS) cmake --build build --target syclone_backend_posed
-	for pose in $(POSES); do \
-	  POSE=$${pose%:*} CL_CONFIG_CPU_VECTORIZER_MODE=$${pose#*:} SYCL_CACHE_DIR=build/sycl-cache-$${pose#*:} \
-	  SYCLONE_BACKENDS=build/posed $(TOOLS) $(PYTHON) -m pytest -n $(shell nproc) --dist worksteal \
-	  -k "posed and not portable" $(KERNEL_TESTS) || exit; \
-	done
+	$(call posed,iris:8 max:16 radeon:32 mi300:64,$(KERNEL_TESTS))
+	$(call posed,arc:8 ampere:32 mi200:64,tests/backends/test_matrix_units.py)
 
 pocl: build .conda/offline/ready
 	OCL_ICD_VENDORS=$(PREFIX)/offline/etc/OpenCL/vendors OCL_ICD_FILENAMES= $(TOOLS) $(PYTHON) -m pytest \

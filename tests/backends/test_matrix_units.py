@@ -17,7 +17,7 @@ GPUS = [device for device in DEVICES if device != "cpu"]
 ROUNDED = {"fp16": 1e-3, "bf16": 8e-3}
 
 #: By a part of a device's description.
-UNITS = {"NVIDIA": "Wmma", "ampere": "Wmma", "instinct": "Mfma", "arc": "Xmx8", "max": "Xmx16"}
+UNITS = {"NVIDIA": "Wmma", "ampere": "Wmma", "mi200": "Mfma", "arc": "Xmx8", "max": "Xmx16"}
 
 
 @pytest.fixture(params=GPUS)

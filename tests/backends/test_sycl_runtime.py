@@ -30,9 +30,10 @@ for x, y in zip(inputs, results):
 
 
 def test_graphs_follow_their_inputs_and_outputs(python, monkeypatch):
-    monkeypatch.setenv("DPCPP_CPU_NUM_CUS", "1")  # With more, a CPU records no graph.
+    # With more cores, a CPU records no graph.
+    on_one_core = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     monkeypatch.setenv("SYCL_UR_TRACE", "2")
-    assert "urEnqueueCommandBufferExp" in python(LAYERS)
+    assert "urEnqueueCommandBufferExp" in python(on_one_core + LAYERS)
 
 
 def test_kernels_are_compiled_once(python, monkeypatch, tmp_path):

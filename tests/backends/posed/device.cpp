@@ -35,12 +35,13 @@ std::vector<MatrixShape> shapes_of() {
 Pose find_pose(const std::string& name) {
   using namespace gpu::matrix;
   const std::array poses{
-      Pose{"iris", 16, {8, 16, 32}, 6, 64, false, 1024},
+      Pose{"iris", 8, {8, 16, 32}, 6, 64, false, 1024},
       Pose{"arc", 8, {8, 16, 32}, 32, 64, false, 4095, shapes_of<Xmx8>()},
       Pose{"max", 16, {16, 32}, 56, 128, true, 49152, shapes_of<Xmx16>()},
       Pose{"ampere", 32, {32}, 84, 99, true, 24576, shapes_of<Wmma>()},
       Pose{"radeon", 32, {32}, 48, 64, true, 24576},
-      Pose{"instinct", 64, {64}, 104, 64, true, 65536, shapes_of<Mfma>()},
+      Pose{"mi200", 64, {64}, 104, 64, true, 65536, shapes_of<Mfma>()},
+      Pose{"mi300", 64, {64}, 304, 64, true, 196608},
   };
   const auto* found = std::ranges::find(poses, name, &Pose::name);
   if (found == poses.end()) throw NoDevice(concat("POSE is '", name, "', which names no GPU"));

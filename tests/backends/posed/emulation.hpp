@@ -15,15 +15,28 @@ namespace syclone::gpu::matrix {
 
 struct Wavefront;
 
-/// Keeps a kernel's name apart from that of the sycl module's.
+/// A kernel that asks for its sub-groups alone, as a CPU's compiler refuses a size of register
+/// file.
 template <class K>
-struct Emulated;
+struct Emulated {
+  struct Unit {
+    static constexpr int sub_group_size = K::Unit::sub_group_size;
+  };
+  static constexpr int group_size = K::group_size;
+
+  K kernel;
+};
+
+template <class K>
+void run(const Emulated<K>& emulated, const WorkItem& item) {
+  run_item(emulated.kernel, item);
+}
 
 /// The kernels of joint units take the place of the sycl module's.
 template <class... Kernels>
 bool register_kernels(KernelList<Kernels...> /*list*/) {
   const auto replace = []<class K>(KernelList<K>) {
-    if constexpr (K::Unit::is_joint) kernel_table()[typeid(K).name()] = submit<K, Emulated<K>>;
+    if constexpr (K::Unit::is_joint) kernel_table()[typeid(K).name()] = submit<Emulated<K>>;
   };
   (replace(KernelList<Kernels>{}), ...);
   return true;

@@ -10,6 +10,7 @@ namespace syclone::gpu {
 namespace {
 
 constexpr int max_block_depth = 128;
+constexpr int depth_unit = AttendRows<1>::part_width;
 
 template <class Kernel>
 void launch_row_tiles(Emitter& emit, const ops::PendingAttention& pending, int rows, int groups) {
@@ -52,28 +53,33 @@ void launch_attention(Emitter& emit, const ops::PendingAttention& pending) {
 
 View attend(const ops::Attention& op, Lowering& lowering) {
   const DType type = lowering.factor_type();
-  const bool is_alone = lowering.operands()[0].shape.end()[-2] == 1;
-  return ops::lower_attention(
-      op, lowering, aligned_rows(is_half(type) && !is_alone ? std::optional(type) : std::nullopt),
-      [&](const ops::PendingAttention& pending) { launch_attention(lowering.emitter(), pending); });
+  const ir::Operands& operands = lowering.operands();
+  const bool reads_in_place = operands[0].shape.end()[-2] == 1 &&
+                              ops::heads_fit({lowering.emitter().target(), type, type, operands},
+                                             AttendRows<1>::max_depth, depth_unit);
+  ops::RowFormat format = aligned_rows();
+  format.unit = depth_unit;
+  if (is_half(type) && !reads_in_place) format.type = type;
+  return ops::lower_attention(op, lowering, format, [&](const ops::PendingAttention& pending) {
+    launch_attention(lowering.emitter(), pending);
+  });
 }
 
 /// In float32, products are faster for many queries, but would go through a cache's whole capacity.
 /// A kernel does not round where a 16-bit model's own steps do, so unless the attention is a
 /// decoder's, such a model gets one only if the session's precision is 16 bits too.
 bool supports_attention(const ops::Attention& op, const Fit& fit) {
-  constexpr int unit = AttendRows<1>::part_width;
   const ir::Type& q = fit.operands[0];
   if ((is_half(fit.factor_type) || (op.has_ranges() && is_half(fit.dtype))) &&
-      attends_in_blocks(fit.target) && ops::heads_fit(fit, max_block_depth, unit))
+      attends_in_blocks(fit.target) && ops::heads_fit(fit, max_block_depth))
     return true;
   return (op.has_ends ||
           (q.shape.end()[-2] == 1 && (q.dtype == DType::float32 || is_half(fit.factor_type)))) &&
-         ops::heads_fit(fit, AttendRows<1>::max_depth, unit);
+         ops::heads_fit(fit, AttendRows<1>::max_depth, depth_unit);
 }
 
 bool supports_cached_attention(const ops::CachedAttention& op, const Fit& fit) {
-  return ops::cached_heads_fit(op, fit, AttendRows<1>::max_depth, AttendRows<1>::part_width);
+  return ops::cached_heads_fit(op, fit, AttendRows<1>::max_depth, depth_unit);
 }
 
 View attend_to_cache(const ops::CachedAttention& op, Lowering& lowering) {

@@ -168,7 +168,8 @@ class BlockAttention {
     for_each(scores, [&](float& x, int) { x *= scoring.scale; });
     if (scoring.softcap != 0) {
       for_each(scores, [&, slope = 2 / scoring.softcap](float& x, int) {
-        x = scoring.softcap * (1 - 2 * sycl::native::recip(exponential(x * slope) + 1));
+        // The cap would magnify the error of a native reciprocal.
+        x = scoring.softcap * (1 - 2 / (exponential(x * slope) + 1));
       });
     }
     // The mask comes before the bias or after it.
