@@ -81,7 +81,7 @@ class Ordinary(rfm.RunOnlyRegressionTest):
         for name, text in FILES.items():
             Path(self.stagedir, name).write_text(text)
 
-    @run_after("run")
+    @run_before("run")
     def swallow_a_signal(self):
         if os.environ.get("SWALLOWS_SIGTERM"):
             with suppress(Exception):
