@@ -136,7 +136,7 @@ constexpr std::string_view no_device =
     "architecture: it needs a HIP adapter, and ROCm";
 
 bool takes_our_code(const sycl::device& device) {
-  return device.ext_oneapi_architecture_is(experimental::architecture::SYCLONE_AMD);
+  return sycl::device(device).ext_oneapi_architecture_is(experimental::architecture::SYCLONE_AMD);
 }
 #else
 constexpr std::string_view no_device =
