@@ -64,7 +64,7 @@ class WeightStream {
   }
 
   void run() {
-    const int step = Kernel::in_flight * item_.group_size() * Kernel::run;
+    const int step = in_flight * item_.group_size() * Kernel::run;
     int k = item_.thread() * Kernel::run;
     if (!kernel_.problem.has_fixed_weights) WorkItem::await_inputs();
     fetch(k);
@@ -81,6 +81,11 @@ class WeightStream {
 
  private:
   static constexpr int rows = Kernel::rows;
+#ifdef __SPIR__
+  static constexpr int in_flight = 1;  // Intel's GPUs may leave a work-item only 64 registers.
+#else
+  static constexpr int in_flight = Kernel::in_flight;
+#endif
 
   [[nodiscard]] bool is_gated() const { return kernel_.problem.gate != Activation::Kind::none; }
 
@@ -98,7 +103,7 @@ class WeightStream {
   void fetch(int k) {
     const int start = p_.b_batch(batch_);
 #pragma unroll
-    for (int turn = 0; turn < Kernel::in_flight; ++turn) {
+    for (int turn = 0; turn < in_flight; ++turn) {
 #pragma unroll
       for (int slot = 0; slot < rows; ++slot) {
         weights_[turn][slot].load(kernel_.problem, start, weight_row(slot),
@@ -110,7 +115,7 @@ class WeightStream {
   void multiply(int k) {
     const int start = p_.a_batch(batch_) + row_ * p_.a_row_stride;
 #pragma unroll
-    for (int turn = 0; turn < Kernel::in_flight; ++turn) {
+    for (int turn = 0; turn < in_flight; ++turn) {
       const int at = position(k, turn);
       if (at >= p_.depth) break;
       Floats<Kernel::run> x = load_run<Kernel::run>(p_.a, start + at);
@@ -168,7 +173,7 @@ class WeightStream {
   int row_;
   int column_;
   int batch_;
-  std::array<std::array<WeightRun<Weights>, rows>, Kernel::in_flight> weights_;
+  std::array<std::array<WeightRun<Weights>, rows>, in_flight> weights_;
   std::array<float, rows + 1> sums_{};  ///< The last is of the squares, for a norm.
 };
 
