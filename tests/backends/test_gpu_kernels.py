@@ -7,6 +7,7 @@ import syclone
 from harness import Case
 from networks import TUNED, Draw, Net, add_tail, assert_close, is_hopper, oracle, relative_error
 from paths import SUPPORT
+from ragged_attention import add_attention
 
 GPUS = [str(device) for device in syclone.devices() if str(device) != "cpu"]
 LOWEST = np.finfo(np.float32).min
@@ -155,37 +156,14 @@ def test_attention_skips_only_what_has_no_weight(cuda, seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_attention_of_many_short_sequences(cuda, seed):
-    """What lies past a sequence's end is not a number."""
-    draw, net, batch = Draw(seed), Net(24), 23
+    draw, net = Draw(seed), Net(24)
     queries, keys = draw.choice((197, 197), (64, 64), (9, 130), (70, 200))
-    depth, groups = draw.choice(24, 64, 72, 128), draw.choice(1, 2, 6)
-    q, k, v = (
-        draw.eighths([batch, *size, depth]) for size in ([6, queries], *[[groups, keys]] * 2)
-    )
-    is_causal, has_ends = seed % 2 == 1, seed % 4 > 1
-    ends = draw.rng.integers(queries, keys + 1, batch) if has_ends else np.full(batch, keys)
-    seen = np.arange(keys) < ends.reshape(-1, 1, 1, 1)
-    given = [np.where(seen.mT, x, np.float32(np.nan)) for x in (k, v)]
-    if is_causal:
-        starts = (ends - queries).reshape(-1, 1, 1, 1) * has_ends
-        seen = seen & (np.arange(keys) <= starts + np.arange(queries)[:, None])
-    bias = draw.eighths(draw.choice([batch, 1, 1, keys], [queries, keys])) * (seed % 3 == 0)
-    y = net.Attention(
-        *map(net.input, (q, *given)),
-        net.input(bias) if bias.any() else "",
-        "",
-        "",
-        net.input(ends) if has_ends else "",
-        is_causal=is_causal,
+    y, wanted = add_attention(
+        net, draw, seed, batch=23, heads=6, groups=draw.choice(1, 2, 6), queries=queries, keys=keys
     )
     session = syclone.Session(
-        net.model(net.MatMul(y, np.eye(depth, dtype="f"))), cuda, precision="fp16"
+        net.model(net.MatMul(y, np.eye(wanted.shape[-1], dtype="f"))), cuda, precision="fp16"
     )
-    scores = np.where(
-        seen, np.float64(q) @ k.repeat(6 // groups, 1).mT / depth**0.5 + bias, -np.inf
-    )
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    wanted = weights / weights.sum(-1, keepdims=True) @ v.repeat(6 // groups, 1)
     assert_close(session.run(None, net.feeds)[0], np.float32(wanted), ROUNDED["fp16"])
     assert any("BlockAttention" in name for name in session.prepare().kernels) == is_hopper(cuda)
 

@@ -10,6 +10,7 @@ from gradients import DEVICES, differentiate, run_gradients
 from harness import Case
 from networks import Draw, Net, add_tail, assert_close
 from quantized import Blocks
+from ragged_attention import add_attention
 
 GPUS = [device for device in DEVICES if device != "cpu"]
 
@@ -106,32 +107,13 @@ def test_weights_of_four_bits(device, unit, rows, seed):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_attention(device, unit, seed):
-    """Scores grow along the keys, so sums are rescaled. Past a sequence's end lie NaNs."""
-    draw, net, batch, heads = Draw(seed), Net(24), 2, 2
+    """Scores grow along the keys, so sums are rescaled."""
+    draw, net = Draw(seed), Net(24)
     queries, keys = draw.choice((64, 64), (9, 130), (70, 97), (12, 600))
-    depth, groups = draw.choice(24, 64, 72, 128), draw.choice(1, heads)
-    q, k, v = (
-        draw.eighths([batch, *size, depth]) for size in ([heads, queries], *[[groups, keys]] * 2)
+    sizes = {"batch": 2, "heads": 2, "groups": draw.choice(1, 2), "queries": queries, "keys": keys}
+    y, wanted = add_attention(
+        net, draw, seed, **sizes, softcap=30.0 * (seed % 5 == 4), rise=draw.choice(0, 16)
     )
-    q[..., 0], k[..., 0] = draw.choice(0, 16), np.arange(keys) // 16
-    is_causal, has_ends, softcap = seed % 2 == 1, seed % 4 > 1, 30.0 * (seed % 5 == 4)
-    ends = draw.rng.integers(queries, keys + 1, batch) if has_ends else np.full(batch, keys)
-    seen = np.arange(keys) < ends.reshape(-1, 1, 1, 1)
-    given = [np.where(seen.mT, x, np.float32(np.nan)) for x in (k, v)]
-    if is_causal:
-        starts = (ends - queries).reshape(-1, 1, 1, 1) * has_ends
-        seen = seen & (np.arange(keys) <= starts + np.arange(queries)[:, None])
-    bias = draw.eighths(draw.choice([batch, 1, 1, keys], [queries, keys])) * (seed % 3 == 0)
-    inputs = [*map(net.input, (q, *given)), net.input(bias) if bias.any() else "", "", ""]
-    y = net.Attention(
-        *inputs, net.input(ends) if has_ends else "", is_causal=is_causal, softcap=softcap
-    )
-
-    scores = np.float64(q) @ k.repeat(heads // groups, 1).mT / depth**0.5
-    scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + bias
-    scores = np.where(seen, scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    wanted = weights / weights.sum(-1, keepdims=True) @ v.repeat(heads // groups, 1)
     precision = precision_of(seed)
     case = Case.of(
         net, y, expected=[np.float32(wanted)], precision=precision, tolerance=ROUNDED[precision]

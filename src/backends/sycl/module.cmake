@@ -16,6 +16,8 @@ function(syclone_sycl_module target file)
     list(APPEND module_FLAGS -DSYCLONE_AMD=amd_gpu_${module_AMD} -fno-sycl-decompose-functor
                              -fno-slp-vectorize -mllvm -force-attribute=alwaysinline
                              -Xclang -default-function-attr -Xclang amdgpu-flat-work-group-size=1,512)
+    # LLVM underestimates a jump's length for gfx1100, and would leave some too long for their field.
+    list(APPEND module_LIBRARIES -mllvm -amdgpu-s-branch-bits=15)
     # DPC++ has joint_matrix for no other.
     set(units "")
     if(module_AMD STREQUAL gfx90a)

@@ -121,7 +121,7 @@ struct Entry {
 #endif
 
 /// The SYCL kernel is named `K`, so its symbol is "_ZTS" and then `Launch::symbol`.
-template <class K, class Name = K>
+template <class K>
 void submit(sycl::queue& queue, const Launch& launch) {
   const Grid& grid = launch.grid();
   std::size_t group_size = grid.group_size;
@@ -136,7 +136,7 @@ void submit(sycl::queue& queue, const Launch& launch) {
 #ifdef __NVPTX__
     // Without an accessor the struct is the only parameter, and is read in place. A copy would
     // live on the stack, as kernels index its arrays. The cuda device sizes the local memory.
-    handler.parallel_for<Name>(range, [kernel](sycl::nd_item<1> item) {
+    handler.parallel_for<K>(range, [kernel](sycl::nd_item<1> item) {
       if constexpr (requires { K::max_registers; })
         asm volatile("// sm_90 kernel: .maxnreg %0" ::"n"(K::max_registers));
       void* local = sycl::ext::oneapi::experimental::get_work_group_scratch_memory();
@@ -145,7 +145,7 @@ void submit(sycl::queue& queue, const Launch& launch) {
 #else
     const sycl::local_accessor<Chunk> local(std::max(ceil_div(grid.local_bytes, vector_bytes), 1),
                                             handler);
-    handler.parallel_for<Name>(range, Entry<K>{kernel, local});
+    handler.parallel_for<K>(range, Entry<K>{kernel, local});
 #endif
   });
 }

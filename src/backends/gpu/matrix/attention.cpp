@@ -147,11 +147,16 @@ class BlockAttention {
   }
 
   [[gnu::always_inline]] [[nodiscard]] Scores multiply_keys() const {
-    Sums<Unit, T, Unit::m, keys, Right::by_column> products;
-    products.clear(member_);
-    products.template add<Depth>(member_, q_ + member_.team * Unit::m * row_stride, row_stride, k_,
-                                 row_stride);
-    products.store(member_, 0, scratch_, score_stride);
+    // Beside the sums of a deep head, Iris Xe's registers hold only half of the products.
+    constexpr int at_once = Unit::is_joint || Depth <= 64 ? keys : keys / 2;
+#pragma nounroll
+    for (int first = 0; first < keys; first += at_once) {
+      Sums<Unit, T, Unit::m, at_once, Right::by_column> products;
+      products.clear(member_);
+      products.template add<Depth>(member_, q_ + member_.team * Unit::m * row_stride, row_stride,
+                                   k_ + first * row_stride, row_stride);
+      products.store(member_, 0, scratch_ + first, score_stride);
+    }
     member_.barrier();
     Scores scores;
 #pragma unroll
