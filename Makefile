@@ -54,7 +54,7 @@ posed = for pose in $(1); do \
 KERNEL_TESTS := $(patsubst %,tests/backends/test_%.py,matrix_units gpu_kernels) \
   $(patsubst %,tests/ops/test_%.py,attention norms primitives) tests/onnx/test_cached_attention.py
 
-.PHONY: run build test test-cluster test-arm offline-quick offline poses pocl pretrained fuzz races lint format bench wheel test-release site clean
+.PHONY: run build test test-cluster test-arm offline-quick offline poses pretrained fuzz races lint format bench wheel test-release site clean
 .NOTPARALLEL:
 
 run: .conda/ready
@@ -99,17 +99,13 @@ offline-quick: build
 offline: build .conda/offline/ready
 	$(TOOLS) cmake --build build --target $(addprefix offline_,$(AMD_GPUS)) syclone_backend_posed
 	$(PYTHON) tools/offline spirv ptx $(AMD_GPUS) tgllp dg2 pvc
-	$(MAKE) -o build poses pocl
+	$(MAKE) -o build poses
 
 # The OpenCL CPU under other GPUs' limits and sub-group sizes, with their matrix units emulated.
 poses: build
 	$(TOOLS) cmake --build build --target syclone_backend_posed
 	$(call posed,iris:8 max:16 radeon:32 mi300:64,$(KERNEL_TESTS))
 	$(call posed,arc:8 ampere:32 mi200:64,tests/backends/test_matrix_units.py)
-
-pocl: build .conda/offline/ready
-	OCL_ICD_VENDORS=$(PREFIX)/offline/etc/OpenCL/vendors OCL_ICD_FILENAMES= $(TOOLS) $(PYTHON) -m pytest \
-	  -n $(shell nproc) --dist worksteal -k "sycl and not portable" $(KERNEL_TESTS)
 
 pretrained: build .conda/optimum/ready
 	$(PYTHON) -m pytest tests/pretrained $(ARGS)

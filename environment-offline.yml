@@ -1,7 +1,6 @@
-# What `make offline` needs to run Intel's compiler, and a second OpenCL. It goes into .conda/offline.
+# What `make offline` needs to run Intel's compiler. It goes into .conda/offline.
 channels:
   - conda-forge
 dependencies:
   - llvm-spirv-15=15.0.5
   - spirv-tools=2024
-  - pocl-cpu=7
