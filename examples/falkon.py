@@ -9,6 +9,7 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -175,28 +176,33 @@ class System:
                 self._backward, v=self.matrix.residual(self._x, zeros, coef) / len(zeros), w=w
             )[0]
 
-        v, count = conjugate_gradients(apply, run(self._backward, v=b, w=0 * b)[0], tol, max_iter)
+        v, count = solve_together(apply, run(self._backward, v=b, w=0 * b)[0], tol, max_iter)
         return run(self._forward, v=v)[0], count
 
 
-def conjugate_gradients(
+def solve_together(
     apply: Callable[[Array], Array], b: Array, tol: float, max_iter: int
 ) -> tuple[Array, int]:
-    """Solves for each column of `b`, and counts the iterations."""
-    x, residual, direction = np.zeros_like(b), b, b
-    tiny = np.finfo(float).tiny
-    start = squares = (b * b).sum(0)
-    for iteration in range(max_iter):
-        # The ranks stop together, even if they round differently.
-        if ranks.sum(np.float64((squares > tol**2 * start).any())) == 0:
-            return x, iteration
-        image = apply(direction)
-        step = squares / ((direction * image).sum(0) + tiny)
-        x, residual = x + step * direction, residual - step * image
-        earlier, squares = squares, (residual * residual).sum(0)
-        direction = residual + squares / (earlier + tiny) * direction
-    warnings.warn(f"Falkon has not converged in {max_iter} iterations", stacklevel=2)
-    return x, max_iter
+    """CG for an operator that all ranks must apply at once. It also gives the iterations.
+
+    Ranks may round differently, so the first one solves, and hands the others what to apply.
+    """
+
+    def lead(v: Array) -> Array:
+        ranks.sum(np.float64(v.size // len(b)))
+        return apply(ranks.sum(v.reshape(len(b), -1))).reshape(v.shape)
+
+    found: Any = SimpleNamespace(x=np.zeros_like(b), iterations=0)
+    if ranks.rank() == 0:
+        operator = SimpleNamespace(matvec=lead, matmat=lead)
+        try:
+            found = syclone.sparse.solve(operator, b, "cg", tolerance=tol, max_iterations=max_iter, threads=1)
+        except syclone.ConvergenceError as error:
+            warnings.warn(f"Falkon has not converged in {error.iterations} iterations", stacklevel=2)
+            found = error
+    while columns := int(ranks.sum(np.float64(0))):
+        apply(ranks.sum(np.zeros((len(b), columns))))
+    return ranks.sum(found.x), int(ranks.sum(np.float64(found.iterations)))
 
 
 def draw_rows(x: Array, count: int, seed: Any) -> Array:

@@ -11,6 +11,7 @@
 
 #include "syclone/graph.hpp"
 #include "syclone/pattern.hpp"
+#include "syclone/solvers.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/weight.hpp"
 
@@ -34,9 +35,13 @@ class Builder {
   TensorInfo weight(const std::string& name, const Weight& value);
   TensorInfo constant(const Tensor& value);
 
-  /// A sparse matrix with the vector `values` as its entries. Operators that take one choose their
+  /// A sparse tensor with the vector `values` as its entries. Operators that take one choose their
   /// kernels and their result's pattern by it. As an output, it gives its values.
   TensorInfo sparse(const Pattern& pattern, const std::string& values);
+
+  /// A value that an iterative solve takes as its matrix or its preconditioner. The graph keeps
+  /// `apply`, and a run calls it on its own thread.
+  TensorInfo linear_operator(LinearOperator apply);
 
   /// Nothing for a dense value.
   [[nodiscard]] std::optional<Pattern> pattern_of(const std::string& value) const;

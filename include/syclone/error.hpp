@@ -1,6 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <stdexcept>
+#include <string>
+#include <utility>
 
 namespace syclone {
 
@@ -35,10 +38,16 @@ class OutOfMemoryError : public Error {
   using Error::Error;
 };
 
+struct LastIterate;
+
 /// An iterative solver has not reached its tolerance.
 class ConvergenceError : public Error {
  public:
-  using Error::Error;
+  explicit ConvergenceError(const std::string& message,
+                            std::shared_ptr<const LastIterate> last = nullptr)
+      : Error(message), last(std::move(last)) {}
+
+  std::shared_ptr<const LastIterate> last;  ///< Null if it failed in another process.
 };
 
 }  // namespace syclone

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "syclone/tensor.hpp"
 
@@ -15,9 +15,11 @@ class Memo;
 
 struct Assembly;
 
-/// Where a sparse matrix has entries: row by row, in rising columns, each once. A matrix is a
-/// pattern and a vector of values in this order. Equal patterns are one object, which keeps what
-/// has been worked out from it. Copies are cheap, and any number of threads may use them.
+/// Where a sparse tensor has entries: in row-major order, each once. A tensor is a pattern and a
+/// vector of values in this order. A pattern is either a matrix's compressed rows (CSR), or lists
+/// the coordinates along any number of axes (COO). Equal patterns of one form are one object, which
+/// keeps what has been worked out from it. Copies are cheap, and any number of threads may use
+/// them.
 class Pattern {
  public:
   /// From CSR arrays of any integers, in any order within a row. Throws `Error` for malformed ones.
@@ -28,19 +30,33 @@ class Pattern {
   static Assembly of_coordinates(std::int64_t rows, std::int64_t columns, const Tensor& row_indices,
                                  const Tensor& column_indices);
 
+  /// A list of coordinates, from a vector of them for each axis.
+  static Assembly of_coordinates(const Shape& shape, const std::vector<Tensor>& coordinates);
+
   bool operator==(const Pattern&) const = default;
 
+  [[nodiscard]] const Shape& shape() const;
+  [[nodiscard]] bool is_compressed() const;
+
+  /// The sizes of the first and of the last axis.
   [[nodiscard]] std::int32_t rows() const;
   [[nodiscard]] std::int32_t columns() const;
 
   /// The number of entries.
   [[nodiscard]] std::int32_t size() const;
 
-  /// Where each row's entries begin, and then `size()`. Both are int32 vectors on the host.
+  /// Each entry's position along an axis. Like the next two, it is an int32 vector on the host.
+  [[nodiscard]] const Tensor& coordinates(std::int64_t axis) const;
+
+  /// Where each row's entries begin, and then `size()`.
   [[nodiscard]] const Tensor& offsets() const;
 
   /// Each entry's column.
   [[nodiscard]] const Tensor& indices() const;
+
+  /// The same entries in either form. Only a matrix can be compressed.
+  [[nodiscard]] Pattern compressed() const;
+  [[nodiscard]] Pattern listed() const;
 
   /// A number that no other pattern of this process has had.
   [[nodiscard]] std::uint64_t id() const;

@@ -15,6 +15,7 @@
 #include "syclone/pattern.hpp"
 #include "syclone/ranks.hpp"
 #include "syclone/session.hpp"
+#include "syclone/solvers.hpp"
 #include "syclone/stream.hpp"
 #include "syclone/tensor.hpp"
 #include "syclone/trainer.hpp"

@@ -28,6 +28,18 @@ namespace {
 namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+/// The iterate is [row, right side], of real or complex numbers.
+void describe(nb::handle error, const LastIterate* last) {
+  for (const char* name : {"x", "iterations", "residuals"}) error.attr(name) = nb::none();
+  if (last == nullptr) return;
+  nb::object x = to_numpy(last->x);
+  if (last->x.shape().back() == 2)
+    x = x.attr("view")(last->x.dtype() == DType::float64 ? "complex128" : "complex64");
+  error.attr("x") = x.attr("squeeze")(-1);
+  error.attr("iterations") = last->iterations;
+  error.attr("residuals") = nb::module_::import_("numpy").attr("array")(last->residuals);
+}
+
 /// Makes the Python class that `Class` is raised as. Later classes are tried first.
 template <class Class>
 PyObject* bind_error(nb::module_& module, const std::string& name, PyObject* base,
@@ -43,7 +55,9 @@ PyObject* bind_error(nb::module_& module, const std::string& name, PyObject* bas
           const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
           const nb::object message =
               nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
-          PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
+          const nb::object raised = nb::handle(static_cast<PyObject*>(python_type))(message);
+          if constexpr (std::is_same_v<Class, ConvergenceError>) describe(raised, error.last.get());
+          PyErr_SetObject(static_cast<PyObject*>(python_type), raised.ptr());
         }
       },
       type);
@@ -62,7 +76,8 @@ void bind_errors(nb::module_& module) {
   bind_error<OutOfMemoryError>(module, "OutOfMemoryError", base,
                                "The host or a device cannot supply the memory.");
   bind_error<ConvergenceError>(module, "ConvergenceError", base,
-                               "An iterative solver has not reached its tolerance.");
+                               "An iterative solver has not reached its tolerance. It has the last "
+                               "iterate `x`, and its `iterations` and `residuals`.");
 }
 
 void bind_devices(nb::module_& module) {
@@ -167,9 +182,19 @@ void bind_tensor(nb::module_& module) {
 void bind_pattern(nb::module_& module) {
   nb::class_<Pattern>(module, "Pattern")
       .def_static("of_rows", &Pattern::of_rows, WithoutGil())
-      .def_static("of_coordinates", &Pattern::of_coordinates, WithoutGil())
-      .def_prop_ro("rows", &Pattern::rows)
-      .def_prop_ro("columns", &Pattern::columns)
+      .def_static("of_coordinates",
+                  nb::overload_cast<std::int64_t, std::int64_t, const Tensor&, const Tensor&>(
+                      &Pattern::of_coordinates),
+                  WithoutGil())
+      .def_static(
+          "of_list",
+          nb::overload_cast<const Shape&, const std::vector<Tensor>&>(&Pattern::of_coordinates),
+          WithoutGil())
+      .def("coordinates", &Pattern::coordinates, nb::rv_policy::copy, WithoutGil())
+      .def("compressed", &Pattern::compressed, WithoutGil())
+      .def("listed", &Pattern::listed, WithoutGil())
+      .def_prop_ro("shape", &Pattern::shape)
+      .def_prop_ro("is_compressed", &Pattern::is_compressed)
       .def_prop_ro("size", &Pattern::size)
       .def_prop_ro("offsets", &Pattern::offsets, nb::rv_policy::copy)
       .def_prop_ro("indices", &Pattern::indices, nb::rv_policy::copy)

@@ -29,6 +29,7 @@ void bind_builder(nb::module_& module) {
       .def("weight", &Builder::weight)
       .def("constant", &Builder::constant)
       .def("sparse", &Builder::sparse)
+      .def("linear_operator", &Builder::linear_operator)
       .def("pattern_of", &Builder::pattern_of)
       .def("call", nb::overload_cast<const std::string&, const std::vector<std::string>&,
                                      const std::map<std::string, Attribute>&, int>(&Builder::call))

@@ -35,6 +35,7 @@ from syclone.heads import with_head
 from syclone.images import ImageFolder
 from syclone.profiling import Kernel, Profile, Roofline
 from syclone.session import Plan, Session, State
+from syclone.sparse.functions import einsum
 from syclone.tensor import Tensor, to_device
 from syclone.tracing.values import trace
 from syclone.training.companions import save_companions
@@ -95,6 +96,7 @@ __all__ = [
     "TunedProblem",
     "Tuning",
     "devices",
+    "einsum",
     "fit",
     "get_available_providers",
     "get_device",

@@ -24,6 +24,10 @@ class OutOfMemoryError(Error):
 class ConvergenceError(Error):
     """An iterative solver has not reached its tolerance."""
 
+    x: Any
+    iterations: int
+    residuals: Any
+
 class DeviceInfo:
     name: str
     description: str
@@ -85,8 +89,8 @@ class Map:
     def to_python(self) -> dict[Any, Any] | list[dict[Any, Any]]: ...
 
 class Pattern:
-    rows: int
-    columns: int
+    shape: list[int]
+    is_compressed: bool
     size: int
     offsets: Tensor
     indices: Tensor
@@ -95,6 +99,11 @@ class Pattern:
     def of_rows(rows: int, columns: int, offsets: Tensor, indices: Tensor, /) -> Assembly: ...
     @staticmethod
     def of_coordinates(rows: int, columns: int, i: Tensor, j: Tensor, /) -> Assembly: ...
+    @staticmethod
+    def of_list(shape: Sequence[int], coordinates: Sequence[Tensor], /) -> Assembly: ...
+    def coordinates(self, axis: int, /) -> Tensor: ...
+    def compressed(self) -> Pattern: ...
+    def listed(self) -> Pattern: ...
 
 class Assembly:
     pattern: Pattern
@@ -227,6 +236,7 @@ class Builder:
     def constant(self, value: Tensor, /) -> TensorInfo: ...
     def sparse(self, pattern: Pattern, values: str, /) -> TensorInfo: ...
     def call_model(self, model: Graph, inputs: Sequence[str], /) -> list[TensorInfo]: ...
+    def linear_operator(self, apply: Callable[[Tensor, bool], Tensor], /) -> TensorInfo: ...
     def pattern_of(self, value: str, /) -> Pattern | None: ...
     def call(
         self, name: str, inputs: Sequence[str], attributes: Mapping[str, Any], outputs: int, /

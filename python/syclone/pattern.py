@@ -1,4 +1,4 @@
-"""Where a sparse matrix has entries, and reading that from other libraries' matrices."""
+"""Where a sparse tensor has entries, and reading that from other libraries' matrices."""
 
 import operator
 import threading
@@ -22,13 +22,17 @@ def _read_only(indices: _core.Tensor) -> NDArray[np.int32]:
 
 
 class Pattern:
-    """Entries row by row, in rising columns, each once. Equal patterns are one object."""
+    """Entries in row-major order, each once. Equal patterns of one form are one object.
+
+    A matrix's pattern may have compressed rows (CSR). Any other lists its coordinates (COO).
+    """
 
     def __init__(self, handle: _core.Pattern) -> None:
         self._handle = handle
         self._id = handle.id
         self._programs: dict[Hashable, Any] = {}
-        self.shape = handle.rows, handle.columns
+        self.shape = tuple(handle.shape)
+        self.is_compressed = handle.is_compressed
         self.nnz = handle.size
 
     @property
@@ -44,10 +48,25 @@ class Pattern:
     @property
     def row_indices(self) -> NDArray[np.int32]:
         """Each entry's row."""
-        return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.offsets))
+        return _read_only(self._handle.coordinates(0))
+
+    @property
+    def coords(self) -> tuple[NDArray[np.int32], ...]:
+        """For each axis, each entry's position along it."""
+        return tuple(_read_only(self._handle.coordinates(axis)) for axis in range(len(self.shape)))
+
+    def compressed(self) -> "Pattern":
+        """A matrix's entries in compressed rows."""
+        return self if self.is_compressed else wrap_pattern(self._handle.compressed())
+
+    def listed(self) -> "Pattern":
+        """The same entries as a list of coordinates."""
+        return wrap_pattern(self._handle.listed()) if self.is_compressed else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.shape, self.offsets, self.indices)
+        if self.is_compressed:
+            return _restore, (self.shape, self.offsets, self.indices)
+        return _restore_list, (self.shape, self.coords)
 
     def __repr__(self) -> str:
         return f"syclone.sparse.Pattern(shape={self.shape}, nnz={self.nnz})"
@@ -62,6 +81,10 @@ def _restore(shape: Any, offsets: Any, indices: Any) -> Pattern:
     return assemble(shape, offsets, indices, compressed=True)[0]
 
 
+def _restore_list(shape: Any, coords: Any) -> Pattern:
+    return assemble_list(shape, coords)[0]
+
+
 class Structured:
     """A pattern, and the values of its entries."""
 
@@ -69,24 +92,42 @@ class Structured:
     values: Any
 
 
-def assemble(
-    shape: Any, rows: Any, columns: Any, *, compressed: bool
-) -> tuple[Pattern, Pattern | None]:
-    """`rows` are offsets if `compressed`, and else each entry's row.
+#: Unless the given entries are in order, row i of the second lists those that sum to entry i.
+Assembly = tuple[Pattern, Pattern | None]
 
-    Unless the entries are in order, row i of the second pattern lists those that sum to entry i.
-    """
+
+def _share_indices(given: Any) -> _core.Tensor:
+    array = np.asarray(given)
+    if array.size and array.dtype.kind not in "iu":
+        raise InputError(f"a sparse tensor's indices are {array.dtype}: expected integers")
+    return share(array if array.size else array.astype(int))
+
+
+def _wrap_assembly(found: _core.Assembly) -> Assembly:
+    return wrap_pattern(found.pattern), wrap_pattern(found.sources) if found.sources else None
+
+
+def assemble(shape: Any, rows: Any, columns: Any, *, compressed: bool) -> Assembly:
+    """Gives compressed rows. `rows` are offsets if `compressed`, and else each entry's row."""
     make = _core.Pattern.of_rows if compressed else _core.Pattern.of_coordinates
-    arrays = [np.asarray(given) for given in (rows, columns)]
-    for array in arrays:
-        if array.size and array.dtype.kind not in "iu":
-            raise InputError(f"a sparse matrix's indices are {array.dtype}: expected integers")
+    arrays = [_share_indices(given) for given in (rows, columns)]
     try:
         height, width = map(operator.index, shape)
-        found = make(height, width, *(share(x if x.size else x.astype(int)) for x in arrays))
+        return _wrap_assembly(make(height, width, *arrays))
     except (TypeError, ValueError):
         raise InputError(f"a sparse matrix has the shape {shape!r}: expected two sizes") from None
-    return wrap_pattern(found.pattern), wrap_pattern(found.sources) if found.sources else None
+
+
+def assemble_list(shape: Any, coords: Any) -> Assembly:
+    """Gives a list of coordinates. `coords` has a vector for each axis."""
+    try:
+        arrays = [_share_indices(given) for given in coords]
+    except (TypeError, ValueError):
+        raise InputError("a sparse tensor's indices must be a vector for each axis") from None
+    try:
+        return _wrap_assembly(_core.Pattern.of_list(list(map(operator.index, shape)), arrays))
+    except TypeError:
+        raise InputError(f"a sparse tensor has the shape {shape!r}: expected sizes") from None
 
 
 def check_count(values: Any, count: int) -> None:
@@ -103,7 +144,10 @@ def _read_scipy(matrix: Any) -> tuple[Pattern, NDArray[Any]]:
     # SciPy's own conversions trust the indices, so these three formats do not pass through them.
     if matrix.format not in ("csr", "csc", "coo"):
         matrix = matrix.tocoo()
-    if matrix.format == "coo":
+    if len(matrix.shape) != 2:
+        matrix = matrix.tocoo()
+        pattern, sources = assemble_list(matrix.shape, matrix.coords)
+    elif matrix.format == "coo":
         pattern, sources = assemble(matrix.shape, matrix.row, matrix.col, compressed=False)
     elif matrix.format == "csr":
         pattern, sources = assemble(matrix.shape, matrix.indptr, matrix.indices, compressed=True)
@@ -115,7 +159,7 @@ def _read_scipy(matrix: Any) -> tuple[Pattern, NDArray[Any]]:
 
 
 def split_sparse(matrix: Any) -> tuple[Pattern, Any] | None:
-    """The pattern and the values of a CSR or of one of SciPy's matrices. None for anything else."""
+    """The pattern and the values of a sparse tensor, Syclone's or SciPy's. None for anything else."""
     if isinstance(matrix, Structured):
         return matrix.pattern, matrix.values
     return _read_scipy(matrix) if hasattr(matrix, "tocoo") else None

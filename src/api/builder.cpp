@@ -7,6 +7,7 @@
 #include "ir/ports.hpp"
 #include "onnx/io/import.hpp"
 #include "onnx/io/model_writer.hpp"
+#include "ops/solvers/operators.hpp"
 #include "ops/sparse/sparse_operators.hpp"
 #include "ops/trace.hpp"
 
@@ -51,7 +52,7 @@ struct Builder::Parts {
     const ir::Value value = ir::tensor_in(find(name));
     ir::Type type = value.type();
     if (const auto matrix = ops::as_sparse(value))
-      type.shape = ir::to_dims(sparse::shape_of(matrix->pattern));
+      type.shape = ir::to_dims(matrix->pattern.shape());
     return ir::describe(name, type);
   }
 
@@ -106,10 +107,28 @@ TensorInfo Builder::constant(const Tensor& value) {
 }
 
 TensorInfo Builder::sparse(const Pattern& pattern, const std::string& values) {
-  return call("syclone.Sparse",
-              {values, parts_->share(pattern.offsets()), parts_->share(pattern.indices())},
-              {{"columns", std::int64_t{pattern.columns()}}})
-      .front();
+  if (pattern.is_compressed()) {
+    return call("syclone.Sparse",
+                {values, parts_->share(pattern.offsets()), parts_->share(pattern.indices())},
+                {{"columns", std::int64_t{pattern.columns()}}})
+        .front();
+  }
+  std::vector inputs{values};
+  for (std::int64_t axis = 0; axis < sparse::order_of(pattern); ++axis)
+    inputs.push_back(parts_->share(pattern.coordinates(axis)));
+  return call("syclone.Sparse", inputs, {{"shape", pattern.shape()}}).front();
+}
+
+TensorInfo Builder::linear_operator(LinearOperator apply) {
+  const auto dense = [apply = std::move(apply)](const Tensor& x, bool adjoint) {
+    const Tensor y = apply(x, adjoint);
+    require<InputError>(y.dtype() == x.dtype() && y.shape() == x.shape(), "an operator gives ",
+                        y.dtype(), y.shape(), " for ", x.dtype(), x.shape());
+    y.wait();
+    return y.is_dense() && (y.device() == x.device() || y.device() == DeviceId{}) ? y
+                                                                                  : copy_to(y, {});
+  };
+  return parts_->describe(parts_->share(ops::make_operator_token(dense)));
 }
 
 std::optional<Pattern> Builder::pattern_of(const std::string& value) const {

@@ -81,7 +81,11 @@ template void throw_joined<ConvergenceError>(std::initializer_list<MessagePart>)
 
 void rethrow_blaming(std::string_view subject, const Error& error) {
   if (subject.empty() || is_a<Undecided>(error)) throw;
-  throw_error(kind_of(error), concat(subject, ": ", error.what()));
+  const std::string message = concat(subject, ": ", error.what());
+  if (const auto* failed = dynamic_cast<const ConvergenceError*>(&error)) {
+    throw ConvergenceError(message, failed->last);
+  }
+  throw_error(kind_of(error), message);
 }
 
 void rethrow_as(ErrorKind kind, const Error& error) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -75,12 +76,37 @@ class Launcher {
   virtual void append(LaunchMaker make, const Work& work) = 0;
 };
 
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  [[nodiscard]] virtual const Target& target() const = 0;
+
+  /// A dense, uninitialised buffer. In a plan, it lives from its first launch to its last.
+  virtual View allocate(DType dtype, const Extents& shape) = 0;
+
+  /// A device copy of a dense host tensor that never changes. All on a device share one copy.
+  virtual View shared_constant(const Tensor& tensor) = 0;
+};
+
+/// Device memory whose size only a run can tell. A procedure may keep it for its later runs.
+using Workspace = std::vector<std::shared_ptr<void>>;
+
 /// The device in the middle of a run. The views that it copies are dense.
-class HostDriver : public Launcher {
+class HostDriver : public Launcher, public Allocator {
  public:
   /// Waits for the launches so far.
   virtual void read(const View& from, void* to) = 0;
   virtual void write(const View& to, const void* from) = 0;
+
+  /// The same with a new tensor on the device, and with a dense one there or on the host.
+  virtual Tensor fetch(const View& from) = 0;
+  virtual void store(const View& to, const Tensor& from) = 0;
+
+  [[nodiscard]] virtual DeviceId device() const = 0;
+
+  /// What it allocates from now on goes into `workspace`, whose views hold until the next call.
+  virtual void use(Workspace& workspace) = 0;
 };
 
 /// Host code whose launches depend on what earlier ones found, such as a solver's loop. Any number
@@ -88,18 +114,10 @@ class HostDriver : public Launcher {
 using Procedure = std::function<void(HostDriver&)>;
 
 /// Collects a plan's buffers and launches.
-class Emitter : public Launcher {
+class Emitter : public Launcher, public Allocator {
  public:
-  [[nodiscard]] virtual const Target& target() const = 0;
-
-  /// A dense, uninitialised buffer that lives from its first launch to its last.
-  virtual View allocate(DType dtype, const Extents& shape) = 0;
-
   /// A device copy of a dense host tensor.
   virtual View constant(const Tensor& tensor) = 0;
-
-  /// The same for a tensor that never changes. All plans on a device share one copy.
-  virtual View shared_constant(const Tensor& tensor) = 0;
 
   /// Appends the procedure that `prepare` gives. It may touch `views`, and what `prepare`
   /// allocates.

@@ -75,6 +75,18 @@ Type Tuple::infer(const Operands& operands) const {
   return type;
 }
 
+namespace {
+
+bool is_oversized_matrix(const Type& type) {
+  const auto is_usual = [](const Dim& size) {
+    return size.is_constant() && size.value() <= max_elements;
+  };
+  return type.rank() == 2 && std::ranges::all_of(type.shape, is_usual) &&
+         type.shape[0].value() * type.shape[1].value() > max_elements;
+}
+
+}  // namespace
+
 Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
   Node node{.op = std::move(op), .inputs = {}, .type = {}, .stage = {}, .origin = origin_};
   if (const auto* item = node.as<Item>(); item != nullptr && inputs.at(0).as<Tuple>() != nullptr)
@@ -89,7 +101,11 @@ Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
   }
   if (node.op->is_random() || node.op->is_control_flow()) node.stage = Stage::run;
   node.type = node.op->infer(operands);
-  check_limits(node.type);
+  if (node.op->can_be_sampled() && is_oversized_matrix(node.type)) {
+    oversized_.push_back(size());
+  } else {
+    check_limits(node.type);
+  }
 
   if (const auto* leaf = node.as<Leaf>()) {
     node.stage = leaf->stage;
@@ -112,6 +128,11 @@ Value Graph::add_input(const TensorInfo& info, const Dims& shape) {
 
 void Graph::add_output(const TensorInfo& info, Value value) {
   outputs_.push_back({info, value.id()});
+  if (oversized_.empty()) return;
+  const std::vector<int> uses = use_counts();
+  for (const NodeId id : oversized_) {
+    if (uses[id] > 0) blaming(nodes_[id].origin, [&] { check_limits(nodes_[id].type); });
+  }
 }
 
 Value Graph::constant(const Tensor& tensor) { return add(std::make_shared<Constant>(tensor)); }

@@ -177,6 +177,7 @@ class Graph {
   std::deque<Node> nodes_;  // References to nodes outlive additions.
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::vector<NodeId> oversized_;  // See `Op::can_be_sampled`.
   std::string origin_;
 };
 

@@ -122,6 +122,10 @@ class Op {
   /// Whether its kernels compute in float64 even if no operand or result has that type.
   [[nodiscard]] virtual bool needs_float64() const { return false; }
 
+  /// Whether some elements of a matrix that it gives can be computed without the rest. The matrix
+  /// may then be past the limit of size, unless an output needs it.
+  [[nodiscard]] virtual bool can_be_sampled() const { return false; }
+
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 

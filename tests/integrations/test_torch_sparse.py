@@ -1,5 +1,7 @@
 """`syclone.torch.CSR`: its gradients by finite differences, and its exchange with PyTorch."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,8 @@ import syclone
 import syclone.torch
 from matrices import assert_near, dominant, numbers, poisson, scattered
 from paths import ROOT
-from syclone.sparse import BlockJacobi
-from syclone.torch import CSR
+from syclone.sparse import BlockJacobi, IncompleteLU, Multigrid
+from syclone.torch import COO, CSR
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -43,6 +45,12 @@ OPERATIONS = {
     "gmres": lambda a, b, x, s: a.solve(
         x[:, 0], "gmres", preconditioner=a.detach().tril(), **EXACT
     ),
+    "multigrid": lambda a, b, x, s: (a + a.T).solve(x, "cg", preconditioner=Multigrid(), **EXACT),
+    "incomplete LU": lambda a, b, x, s: a.solve(
+        x, "gmres", preconditioner=IncompleteLU(0.1), x0=x.detach(), **EXACT
+    ),
+    "einsum": lambda a, b, x, s: syclone.torch.einsum("ij,ir,jr,jk->ik", a, x, x, b),
+    "indexing": lambda a, b, x, s: b[[2, 0, 2], 1:] * a[0, 0],
 }
 
 
@@ -78,9 +86,67 @@ def test_gradcheck(device, name, seed):
     check_gradients(OPERATIONS[name], device, seed, "float64")
 
 
-@pytest.mark.parametrize("name", ["spmm", "spgemm", "sum", "direct", "bicgstab", "gmres"])
+@pytest.mark.parametrize("name", ["spmm", "spgemm", "sum", "direct", "bicgstab", "gmres", "einsum"])
 def test_complex_gradcheck(device, name):
     check_gradients(OPERATIONS[name], device, 0, "complex128")
+
+
+def test_gradients_of_a_tensor_with_duplicates(device):
+    rng = np.random.default_rng(0)
+    places = torch.tensor(rng.integers(3, size=(3, 30)))
+    where = COO(places, np.ones(30), (3, 3, 3), device=device).device
+    inputs = [torch.tensor(numbers(rng, x), device=where, requires_grad=True) for x in (30, (3, 2))]
+
+    def function(values, x):
+        t = COO(places, values, (3, 3, 3), device=device)
+        return syclone.torch.einsum("ijk,jr,kr->ir", t, x, x)
+
+    dense = inputs[0].new_zeros(3, 3, 3).index_put(tuple(places), inputs[0], accumulate=True)
+    wanted = torch.einsum("ijk,jr,kr->ir", dense, inputs[1], inputs[1])
+    torch.testing.assert_close(function(*inputs), wanted)
+    assert gradcheck(function, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("method", ["cg", "gmres"])
+def test_gradients_through_an_operator(device, method):
+    rng = np.random.default_rng(0)
+    where = CSR(poisson(2), device=device).device
+    m, b = (torch.tensor(numbers(rng, x), device=where, requires_grad=True) for x in ((6, 6), (6, 2)))
+
+    def function(m, b):
+        def times(x):
+            return 9 * x + (m.T @ (m @ x) if method == "cg" else m @ x)
+
+        return syclone.torch.solve(times, b, method, **EXACT).x
+
+    assert gradcheck(function, (m, b), fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_under_autocast(device, dtype):
+    a = CSR(poisson(3, "float32"), requires_grad=True, device=device)
+    layer = torch.nn.Linear(4, 5, device=a.device)
+    with torch.autocast(a.device.type, dtype):
+        hidden = layer(torch.ones(9, 4, device=a.device))
+        found = a @ hidden
+    torch.testing.assert_close(found, a.to_dense() @ hidden.float())
+    found.sum().backward()
+    assert (a.values.grad.dtype, layer.weight.grad.dtype) == (torch.float32, torch.float32)
+
+
+def test_as_a_parameter_of_a_module(tmp_path):
+    def make(matrix):
+        return torch.nn.Sequential(CSR(matrix, requires_grad=True), CSR(poisson(3)))
+
+    trained, fresh, x = make(2 * poisson(3)), make(poisson(3)), torch.ones(9).double()
+    assert [name for name, _ in trained.named_parameters()] == ["0.values"]
+    torch.save(trained.state_dict(), tmp_path / "state.pt")
+    state = torch.load(tmp_path / "state.pt")
+    fresh.load_state_dict(state)
+    torch.testing.assert_close(fresh(x), trained(x))
+    torch.testing.assert_close(copy.deepcopy(fresh).float()(x.float()), trained(x).float())
+    with pytest.raises(RuntimeError, match="saved with another pattern"):
+        make(poisson(3)[::-1]).load_state_dict(state)
 
 
 def test_an_optimizer_trains_the_values(device):

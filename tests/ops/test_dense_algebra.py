@@ -1,4 +1,4 @@
-"""Kernels in float64, products of any layout, Cholesky factors and dense triangular solves."""
+"""Kernels in float64, products of any layout, factorisations and dense solves."""
 
 import math
 
@@ -167,6 +167,37 @@ def test_gradients_of_a_solve_by_cholesky(device, unit):
         assert_near(ours, theirs, "float64")
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("shape", [[1], [2, 3, 7], [2, 83], [300]], ids=str)
+def test_lu_pivots_as_lapack_does(device, kernels, dtype, shape):
+    a = np.random.default_rng(0).standard_normal([*shape, shape[-1]]).astype(dtype)
+    p, lower, upper = syclone.Session(syclone.trace(ops.lu, a=a), device).run(None, {"a": a})
+    assert (np.tril(lower) == lower).all() and (np.triu(upper) == upper).all()
+    assert abs(lower).max() == lower.diagonal(0, -2, -1).min() == 1
+    error = np.take_along_axis(np.float64(lower), p[..., None], -2) @ upper - a
+    bound = np.take_along_axis(abs(lower), p[..., None], -2) @ abs(upper)
+    assert (abs(error) <= 8 * np.finfo(dtype).eps * bound).all()
+    if dtype == "float64":
+        np.testing.assert_array_equal(p, scipy.linalg.lu(a, p_indices=True)[0])
+
+
+def test_lu_and_solve_have_pytorchs_gradients(device):
+    def own(a, b):
+        return *ops.lu(a)[1:], ops.solve(a, b)
+
+    def in_pytorch(a, b):
+        return *torch.linalg.lu(a)[1:], torch.linalg.solve(a, b)
+
+    rng = np.random.default_rng(0)
+    feeds = {"a": rng.standard_normal([2, 21, 21]), "b": rng.standard_normal([2, 21, 3])}
+    graph, outputs = syclone.trace(own, **feeds), ["y0", "y1", "y2"]
+    first, seeded, _ = check_finite_differences(graph, feeds, outputs, ["a", "b"], step=1e-7)
+    found = syclone.Session(first, device).run(["a_grad", "b_grad"], seeded)
+    wanted = pytorch_gradients(in_pytorch, feeds.values(), [seeded[f"{y}_grad"] for y in outputs])
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_close(ours, theirs, 1e-10)  # The condition number, squared, times the rounding.
+
+
 @pytest.mark.parametrize("corner", [0, -1, math.nan])
 def test_a_matrix_without_a_factor_fails_one_run(device, corner):
     a = np.eye(40)
@@ -177,6 +208,8 @@ def test_a_matrix_without_a_factor_fails_one_run(device, corner):
 
 
 def test_refusals(device):
+    with pytest.raises(syclone.Error, match="singular"):
+        run(ops.solve, device, a=np.ones([3, 3]), b=np.ones(3))
     with pytest.raises(syclone.Error, match="singular"):
         run(ops.solve_triangular, device, a=np.diag([1.0, 0]), b=np.ones(2))
     with pytest.raises(syclone.Error, match=r"right side is float64\[3, 1\]"):

@@ -213,7 +213,7 @@ def test_results_past_the_limits_are_refused():
 def test_work_on_a_pattern_is_done_once(monkeypatch):
     a = CSR(poisson(7))
     square = a @ a.T
-    monkeypatch.setattr(syclone.sparse.matrix, "trace", None)
+    monkeypatch.setattr(syclone.sparse.engine, "trace", None)
     other = CSR(3 * poisson(7))
     assert (other @ other.T).pattern is square.pattern
     assert_near(other @ other.T, 9 * square.to_scipy())

@@ -1,5 +1,7 @@
 """Seeded sparse matrices."""
 
+import functools
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -11,6 +13,12 @@ def scattered(rng, rows, columns, density=0.3, dtype="float64"):
     matrix = sp.csr_array(mask.astype(dtype))
     matrix.data = numbers(rng, matrix.nnz, dtype) * (rng.random(matrix.nnz) < 0.9)
     return matrix
+
+
+def scattered_tensor(rng, shape, density=0.3, dtype="float64"):
+    """Coordinates in no order, and their values."""
+    places = rng.permutation(np.argwhere(rng.random(shape) < density)).T
+    return places, numbers(rng, places.shape[1], dtype)
 
 
 def numbers(rng, shape, dtype="float64"):
@@ -34,9 +42,9 @@ def dominant(rng, size, density=0.3, dtype="float64"):
     return sp.csr_array(matrix + sp.diags_array(2 * heaviest + 1)).astype(dtype)
 
 
-def poisson(side, dtype="float64"):
+def poisson(side, dtype="float64", axes=2):
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sp.csr_array(sp.kronsum(line, line)).astype(dtype)
+    return sp.csr_array(functools.reduce(sp.kronsum, [line] * axes)).astype(dtype)
 
 
 def assert_near(actual, expected, tolerance=None):

@@ -11,6 +11,7 @@ from syclone.ops import lookup
 from syclone.ops.basic import *
 from syclone.ops.linalg import *
 from syclone.ops.recurrent import *
+from syclone.ops.solvers import *
 from syclone.ops.standard import *
 from syclone.tracing.values import Value as Value
 

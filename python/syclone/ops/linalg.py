@@ -1,6 +1,5 @@
-"""The operations of `syclone.ops` for sparse matrices and linear systems."""
+"""The operations of `syclone.ops` for sparse tensors and linear algebra."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from syclone._core import ModelError
@@ -10,10 +9,11 @@ from syclone.tracing.values import Value, as_value, call, call_all, with_pattern
 __all__ = [
     "cholesky",
     "diagonal",
+    "einsum",
     "invert_triangular",
+    "lu",
     "matvec",
     "sampled_matmul",
-    "solve",
     "solve_triangular",
     "sparse",
     "to_dense",
@@ -21,33 +21,22 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
-class BlockJacobi:
-    """Preconditions with the inverses of the diagonal blocks of up to 32 rows.
-
-    If `adaptive`, each is stored in the smallest format that serves it, and else in float64.
-    """
-
-    block_size: int = 16
-    adaptive: bool = True
-
-
 def sparse(pattern: Pattern, values: Any) -> Value:
-    """The matrix that has the vector `values` as its entries."""
+    """The sparse tensor that has the vector `values` as its entries."""
     if not isinstance(pattern, Pattern):
         raise ModelError(
-            f"the pattern is of type {type(pattern).__name__}: expected a matrix's pattern"
+            f"the pattern is of type {type(pattern).__name__}: expected a sparse tensor's pattern"
         )
     return with_pattern(pattern, as_value(values))
 
 
 def values(a: Any) -> Value:
-    """A sparse matrix's entries, in the order of its pattern."""
+    """A sparse tensor's entries, in the order of its pattern."""
     return call("syclone.Values", a)
 
 
 def to_dense(a: Any) -> Value:
-    """A sparse matrix as a dense one, with zeros where it has no entry."""
+    """A sparse tensor as a dense one, with zeros where it has no entry."""
     return call("syclone.ToDense", a)
 
 
@@ -87,37 +76,19 @@ def invert_triangular(x: Any, lower: bool = True) -> Value:
     return call("syclone.InvertTriangular", x, lower=lower)
 
 
-def solve_parts(operands: list[Any], blocks: BlockJacobi | None, **options: Any) -> list[Value]:
-    """Takes the matrix, the right side and a preconditioner, and then any imaginary parts.
+def lu(a: Any) -> tuple[Value, Value, Value]:
+    """`p, l, u` with `l[p] @ u == a`, for dense square matrices, by partial pivoting."""
+    p, lower, upper = call_all("syclone.LU", [a], 3)
+    return p, lower, upper
 
-    Gives the solution, the iterations, the counts of block formats, and any imaginary part.
+
+def einsum(*operands: Any, equation: str | None = None) -> Value:
+    """Products and sums by an equation such as "ij,jk->ik", which may also come first.
+
+    Any operand may be sparse.
     """
-    if blocks:
-        options |= {"block_size": blocks.block_size, "adaptive": blocks.adaptive}
-    return call_all("syclone.Solve", operands, 3 if len(operands) == 3 else 4, **options)
-
-
-def solve(
-    a: Any,
-    b: Any,
-    method: str = "direct",
-    *,
-    preconditioner: Any = None,
-    tolerance: float | None = None,
-    max_iterations: int | None = None,
-    restart: int | None = None,
-) -> Value:
-    """Solves `a @ x = b` for a sparse `a`, by "direct", "cg", "bicgstab" or "gmres".
-
-    `preconditioner` is a `BlockJacobi`, or a sparse matrix near the inverse. The run fails if the
-    matrix is singular, or if the residual's norm stays above `tolerance` times that of `b`.
-    """
-    blocks = preconditioner if isinstance(preconditioner, BlockJacobi) else None
-    return solve_parts(
-        [a, b, None if blocks else preconditioner],
-        blocks,
-        method=method,
-        tolerance=tolerance,
-        max_iterations=max_iterations,
-        restart=restart,
-    )[0]
+    if equation is None:
+        if not operands or not isinstance(operands[0], str):
+            raise ModelError("einsum needs an equation, such as 'ij,jk->ik', before its operands")
+        equation, operands = operands[0], operands[1:]
+    return call("Einsum", *operands, equation=equation)

@@ -7,7 +7,8 @@ captures a graph, each region of it that has lowerings becomes a Syclone graph, 
 from syclone.torch.compiler import backend
 from syclone.torch.conversion import convert
 from syclone.torch.settings import FallbackWarning
-from syclone.torch.sparse import CSR
+from syclone.torch.sparse import COO, CSR
+from syclone.torch.sparse_functions import einsum, solve
 from syclone.torch.weights import weights_changed
 
-__all__ = ["CSR", "FallbackWarning", "backend", "convert", "weights_changed"]
+__all__ = ["COO", "CSR", "FallbackWarning", "backend", "convert", "einsum", "solve", "weights_changed"]

@@ -1,8 +1,6 @@
-"""Sparse matrices whose values are PyTorch's tensors, with autograd."""
+"""Sparse tensors whose values are PyTorch's, with autograd."""
 
 import operator
-from collections.abc import Hashable, Sequence
-from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -10,23 +8,31 @@ import torch
 
 from syclone import sparse
 from syclone._core import InputError
-from syclone.graph import Graph
-from syclone.pattern import Pattern, assemble, check_count
-from syclone.sparse.matrix import Matrix, Program
-from syclone.torch.differentiation import Operation
-from syclone.torch.exchange import stream_of
-from syclone.torch.settings import Settings
+from syclone.pattern import Assembly, Pattern, assemble, assemble_list, check_count
+from syclone.sparse.array import SparseArray
+from syclone.torch.sparse_engine import TorchEngine
 
 _TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
-Patterns = tuple[Pattern, Pattern | None]
+
+def _as_numbers(values: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+    """Integers and bools become float64. Under autocast, 16 bits become float32."""
+    if dtype is None:
+        dtype = values.dtype if values.is_floating_point() or values.is_complex() else torch.float64
+        if torch.is_autocast_enabled(values.device.type):
+            dtype = torch.promote_types(dtype, torch.float32)
+    if dtype not in _TYPES or not torch.can_cast(values.dtype, dtype):
+        raise InputError(
+            f"cannot hold {values.dtype} values as {dtype}: expected one of {list(_TYPES)}"
+        )
+    return values.to(dtype)
 
 
 def _on_host(indices: Any) -> Any:
     return indices.cpu() if isinstance(indices, torch.Tensor) else indices
 
 
-def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
+def _read_torch(matrix: torch.Tensor) -> tuple[Assembly, torch.Tensor]:
     if matrix.layout == torch.sparse_csr:
         offsets, indices = matrix.crow_indices().cpu(), matrix.col_indices().cpu()
         return assemble(matrix.shape, offsets, indices, compressed=True), matrix.values()
@@ -46,79 +52,64 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Patterns, torch.Tensor]:
     return (patterns[0], None), matrix.coalesce().values()  # Only these have a gradient.
 
 
-class CSR(Matrix):
-    """A sparse matrix in compressed sparse row form, whose values are a tensor with autograd.
+class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[misc]
+    """As a module's attribute, it moves with that. Values that are a parameter train and are saved."""
 
-    `matrix` is one of torch.sparse, a dense tensor, or what `syclone.sparse.CSR` takes.
+    def __getstate__(self) -> dict[str, Any]:
+        return {"pattern": self.pattern, "values": self.values, "_computes_on": self._computes_on}
 
-    With `requires_grad`, `values` is a new leaf, whose gradient lies on the same pattern. `device`
-    is PyTorch's; with "sycl", the values stay on the host and that device computes.
-    """
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        torch.nn.Module.__init__(self)
+        self.__dict__.update(pattern=state["pattern"], _computes_on=state["_computes_on"])
+        self.values = state["values"]
 
-    values: torch.Tensor
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "values":
+            return super().__setattr__(name, value)
+        self._parameters.pop(name, None)
+        self._buffers.pop(name, None)
+        self._non_persistent_buffers_set.add(name)
+        (self._parameters if isinstance(value, torch.nn.Parameter) else self._buffers)[name] = value
+        return None
 
-    def __init__(
-        self,
-        matrix: Any,
-        requires_grad: bool = False,
-        *,
-        dtype: torch.dtype | None = None,
-        device: str | torch.device | None = None,
-    ) -> None:
-        if isinstance(matrix, CSR):
-            patterns, values = (matrix.pattern, None), matrix.values
-            device = device or matrix._computes_on
-        elif isinstance(matrix, torch.Tensor):
-            patterns, values = _read_torch(matrix)  # type: ignore[assignment]
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        if self._parameters:
+            destination[prefix + "indices"] = torch.from_numpy(np.stack(self.pattern.coords))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+        """Values that were saved with another pattern would mean something else."""
+        saved = state_dict.pop(prefix + "indices", None) if self._parameters else None
+        if saved is not None and not np.array_equal(saved.cpu(), self.pattern.coords):
+            arguments[-1].append(f"{prefix}values were saved with another pattern")
         else:
-            read = sparse.CSR(matrix)
-            patterns, values = (read.pattern, None), torch.from_numpy(read.values)
-        self._fill(patterns, values, requires_grad, dtype, device)
+            super()._load_from_state_dict(state_dict, prefix, *arguments)  # type: ignore[no-untyped-call]
 
     def _fill(
         self,
-        patterns: Patterns,
+        assembly: Assembly,
         values: Any,
         requires_grad: bool = False,
         dtype: torch.dtype | None = None,
         device: str | torch.device | None = None,
     ) -> Self:
-        self.pattern, sources = patterns
-        self._computes_on = str(device) if str(device).startswith("sycl") else None
-        values = torch.as_tensor(values, device="cpu" if self._computes_on else device)
-        is_whole = not (values.is_floating_point() or values.is_complex())
-        dtype = dtype or (torch.float64 if is_whole else values.dtype)
-        if dtype not in _TYPES or not torch.can_cast(values.dtype, dtype):
-            raise InputError(
-                f"cannot hold {values.dtype} values as {dtype}: expected one of {list(_TYPES)}"
-            )
-        check_count(values, (sources or self.pattern).nnz)
-        self.values = values.to(dtype)
+        pattern, sources = assembly
+        pattern = pattern.compressed() if isinstance(self, CSR) else pattern.listed()
+        computes_on = str(device) if str(device).startswith("sycl") else None
+        values = _as_numbers(torch.as_tensor(values, device="cpu" if computes_on else device), dtype)
+        check_count(values, (sources or pattern).nnz)
         if sources:
-            ones = self.values.real.new_ones(()).expand(sources.nnz)
-            self.values = self._sibling(sources, ones) @ self.values
+            ones = values.real.new_ones(()).expand(sources.nnz)
+            values = TorchEngine(values, computes_on)._sibling(sources, ones) @ values
         if requires_grad:
-            self.values = self.values.detach().clone().requires_grad_()
+            values = torch.nn.Parameter(values.detach().clone())
+        self.__setstate__({"pattern": pattern, "values": values, "_computes_on": computes_on})
         return self
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: Any, **options: Any) -> Self:
         """Takes a value for each entry of `pattern`. Gradients reach `values`."""
         return object.__new__(cls)._fill((pattern, None), values, **options)
-
-    @classmethod
-    def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
-        """Takes each entry's row, column and value, in any order. Gradients reach `values`."""
-        patterns = assemble(shape, _on_host(rows), _on_host(columns), compressed=False)
-        return object.__new__(cls)._fill(patterns, values, **options)
-
-    @classmethod
-    def from_arrays(
-        cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
-    ) -> Self:
-        """Takes CSR's own three arrays. Gradients reach `values`."""
-        patterns = assemble(shape, _on_host(offsets), _on_host(indices), compressed=True)
-        return object.__new__(cls)._fill(patterns, values, **options)
 
     @property
     def device(self) -> torch.device:
@@ -140,19 +131,137 @@ class CSR(Matrix):
         return self.with_values(self.values.detach())
 
     def to(self, *arguments: Any, **options: Any) -> Self:
-        """Moves or converts the values, as `torch.Tensor.to` does."""
+        """Gives another with its values moved or converted, as `torch.Tensor.to` does."""
         return self.with_values(self.values.to(*arguments, **options))
 
-    def numpy(self) -> sparse.CSR:
+    def astype(self, dtype: Any) -> Self:
+        """The same with values of another type, PyTorch's or NumPy's."""
+        if not isinstance(dtype, torch.dtype):
+            dtype = torch.from_numpy(np.empty(0, dtype)).dtype
+        return self.with_values(_as_numbers(self.values, dtype))
+
+    def numpy(self) -> Any:
         """A copy on the host, with NumPy values."""
-        return sparse.CSR.from_pattern(self.pattern, self.values.numpy(force=True))
+        kind = sparse.CSR if self.pattern.is_compressed else sparse.COO
+        return kind.from_pattern(self.pattern, self.values.numpy(force=True))
+
+    def _indices(self, *arrays: Any, dtype: torch.dtype) -> list[torch.Tensor]:
+        return [torch.tensor(x, dtype=dtype, device=self.device) for x in arrays]
+
+    def _zeros(self, *shape: int) -> Any:
+        return self.values.new_zeros(shape)
+
+    def _promoted(self, x: Any) -> tuple[Self, Any]:
+        precision = torch.promote_types(self.dtype.to_real(), x.dtype.to_real())
+        values, x = (y.to(torch.promote_types(y.dtype, precision)) for y in (self.values, x))
+        return self.with_values(values), x
+
+    def forward(self, x: Any) -> Any:
+        """`self @ x`."""
+        return self @ x
+
+    def __matmul__(self, other: Any) -> Any:
+        """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
+        if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
+            return super().__matmul__(other)
+        values, programs = self._parameters.get("values", self._buffers.get("values")), self.pattern._programs
+        assert values is not None
+        key = (
+            other.shape,
+            other.dtype,
+            other.device,
+            other.layout,
+            values.dtype,
+            values.device,
+            self._computes_on,
+            torch.get_num_threads(),
+        )
+        program = programs.get(key)
+        if program is None:
+            if self._dense(other) is not other or values.is_complex() or other.is_complex():
+                return super().__matmul__(other)
+            program = programs[key] = self._prepare("@", operator.matmul, (self, other))[0]
+        return program((values, other))[0]
+
+
+class COO(TorchArray):
+    """A sparse tensor with any number of axes, whose values are a tensor with autograd.
+
+    `indices` has a row for each axis and a column for each of the `values`, which gradients reach.
+    The other arguments are those of `CSR`.
+    """
+
+    def __init__(
+        self,
+        indices: Any,
+        values: Any,
+        shape: Any,
+        requires_grad: bool = False,
+        *,
+        dtype: torch.dtype | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
+        on_host = list(map(_on_host, indices)) if isinstance(indices, list | tuple) else _on_host(indices)
+        self._fill(assemble_list(shape, on_host), values, requires_grad, dtype, device)
+
+    @property
+    def coords(self) -> torch.Tensor:
+        """The entries' positions, with a row for each axis."""
+        return torch.stack(self._indices(*self.pattern.coords, dtype=torch.int64))
+
+    def to_scipy(self) -> Any:
+        """A `coo_array` with copies of the arrays."""
+        return self.numpy().to_scipy()
+
+    def to_torch(self) -> torch.Tensor:
+        """A tensor of PyTorch's own `sparse_coo` layout."""
+        return torch.sparse_coo_tensor(self.coords, self.values, self.shape, is_coalesced=True, check_invariants=False)
+
+
+class CSR(TorchArray):
+    """A sparse matrix in compressed sparse row form, whose values are a tensor with autograd.
+
+    `matrix` is one of torch.sparse, a dense tensor, or what `syclone.sparse.CSR` takes.
+
+    With `requires_grad`, `values` is a new parameter, whose gradient lies on the same pattern. `device`
+    is PyTorch's; with "sycl", the values stay on the host and that device computes.
+    """
+
+    def __init__(
+        self,
+        matrix: Any,
+        requires_grad: bool = False,
+        *,
+        dtype: torch.dtype | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
+        if isinstance(matrix, TorchArray):
+            patterns, values = (matrix.pattern, None), matrix.values
+            device = device or matrix._computes_on
+        elif isinstance(matrix, torch.Tensor):
+            patterns, values = _read_torch(matrix)  # type: ignore[assignment]
+        else:
+            read = sparse.CSR(matrix)
+            patterns, values = (read.pattern, None), torch.from_numpy(read.values)
+        self._fill(patterns, values, requires_grad, dtype, device)
+
+    @classmethod
+    def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
+        """Takes each entry's row, column and value, in any order. Gradients reach `values`."""
+        patterns = assemble(shape, _on_host(rows), _on_host(columns), compressed=False)
+        return object.__new__(cls)._fill(patterns, values, **options)
+
+    @classmethod
+    def from_arrays(
+        cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
+    ) -> Self:
+        """Takes CSR's own three arrays. Gradients reach `values`."""
+        patterns = assemble(shape, _on_host(offsets), _on_host(indices), compressed=True)
+        return object.__new__(cls)._fill(patterns, values, **options)
 
     def to_scipy(self, index_dtype: Any = np.int32) -> Any:
         """A `csr_array` with copies of the arrays."""
         return self.numpy().to_scipy(index_dtype)
-
-    def _indices(self, *arrays: Any, dtype: torch.dtype) -> list[torch.Tensor]:
-        return [torch.tensor(x, dtype=dtype, device=self.device) for x in arrays]
 
     def to_coo(self) -> tuple[torch.Tensor, ...]:
         """Each entry's row, column and value, as three tensors."""
@@ -168,64 +277,3 @@ class CSR(Matrix):
             offsets, indices, self.values.contiguous(), self.shape, check_invariants=False
         )
 
-    def __matmul__(self, other: Any) -> Any:
-        """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
-        if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
-            return super().__matmul__(other)
-        values, programs = self.values, self.pattern._programs
-        key = (
-            other.shape,
-            other.dtype,
-            other.device,
-            other.layout,
-            values.dtype,
-            values.device,
-            self._computes_on,
-            torch.get_num_threads(),
-        )
-        program = programs.get(key)
-        if program is None:
-            if self._is_complex((self, self._dense(other))):
-                return super().__matmul__(other)
-            program = programs[key] = self._prepare("@", operator.matmul, (self, other))[0]
-        return program((values, other))[0]
-
-    def _dense(self, x: Any) -> torch.Tensor:
-        if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.ndim > 0:
-            return x
-        if isinstance(x, Number) or (isinstance(x, torch.Tensor) and x.ndim == 0):
-            is_complex = x.is_complex() if isinstance(x, torch.Tensor) else isinstance(x, complex)
-            dtype = self.dtype.to_complex() if is_complex else self.dtype.to_real()
-            return (
-                x.to(dtype)
-                if isinstance(x, torch.Tensor)
-                else torch.tensor(x, dtype=dtype, device="cpu")
-            )
-        kind = "sparse tensor" if isinstance(x, torch.Tensor) else type(x).__name__
-        raise InputError(f"an operand is a {kind}: expected a dense tensor or a syclone.torch.CSR")
-
-    def _is_complex(self, operands: Sequence[Any]) -> bool:
-        return any(x.dtype.is_complex for x in operands)
-
-    def _split(self, x: Any) -> tuple[Any, Any]:
-        return (x.real, x.imag) if x.is_complex() else (x, x.new_zeros(()).expand(x.shape))
-
-    def _join(self, real: Any, imaginary: Any) -> Any:
-        return torch.complex(real, imaginary)
-
-    def _setting(self, arrays: Sequence[Any]) -> Hashable:
-        return self._computes_on, torch.get_num_threads(), *(x.device for x in arrays)
-
-    def _compile(self, graph: Graph, arrays: Sequence[Any]) -> Program:
-        devices = {x.device for x in arrays if x.ndim > 0}
-        if len(devices) > 1 or self.device.type not in ("cpu", "cuda"):
-            raise InputError(
-                f"the operands are on {sorted(map(str, devices))}: expected the CPU or one GPU"
-            )
-        device = self.device
-        operation = Operation(
-            graph._handle, Settings(self._computes_on).options_for(device), device
-        )
-        return lambda given: operation(given, stream_of(device))
-
-    _apply = torch.compiler.disable(Matrix._apply)  # type: ignore[no-untyped-call]

@@ -42,7 +42,7 @@ def _both_ways(ufunc: str) -> tuple[Callable[..., "Value"], Callable[..., "Value
 class Value:
     """A tensor of the graph that is being traced. A size is a number, a formula, or None.
 
-    Operators and indexing follow NumPy. `pattern` is None unless it is a sparse matrix.
+    Operators and indexing follow NumPy. `pattern` is None unless it is sparse.
     """
 
     __array_ufunc__ = None  # An array on the left leaves the operator to this class.
@@ -52,7 +52,7 @@ class Value:
         self._name = info.name
         self.dtype = info.dtype
         self.shape = tuple(None if size == "" else size for size in info.shape)
-        pattern = self._builder.pattern_of(info.name) if self.ndim == 2 else None
+        pattern = self._builder.pattern_of(info.name)
         self.pattern = pattern and wrap_pattern(pattern)
 
     @property

@@ -28,6 +28,7 @@ struct Elementwise final : ir::Op {
   [[nodiscard]] Value padded(ir::Padding& padding) const override {
     return padding.by_broadcasting();
   }
+  [[nodiscard]] bool can_be_sampled() const override { return true; }
 
   Fn fn;
   DType result;

@@ -1,6 +1,7 @@
 // What the sparse kernels of all devices are given. They trust a pattern's indices.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "ops/kernels/accessor.hpp"
@@ -93,6 +94,19 @@ using ForEachTerm =
 /// A sparse matrix times a dense one.
 template <class T>
 struct TimesDenseProblem {
+  /// Calls `body(first entry, end, where the sums go)` for each row of a block, or for its piece.
+  template <class Body>
+  [[gnu::always_inline]] void for_each_row(const RowBlock& block, const Body& body) const {
+    const std::int32_t count = block.is_piece() ? 1 : block.rows;
+    T* to = block.is_piece() ? pieces + std::int64_t{block.row} * columns
+                             : result + std::int64_t{block.row} * result_stride;
+    for (std::int32_t row = 1, first = block.first; row <= count; ++row, to += result_stride) {
+      const std::int32_t end = row == count ? block.end : rows.offsets[block.row + row];
+      body(first, end, to);
+      first = end;
+    }
+  }
+
   BlockedRows rows;
   const std::int32_t* indices;
   const T* values;
@@ -113,6 +127,36 @@ struct SampleProblem {
   const T* v;
   T* result;
   std::int32_t depth;
+  std::int32_t entries;
+};
+
+/// Dense matrices of one width, of which each entry of a sparse tensor names a row each.
+template <class T>
+struct Factors {
+  static constexpr int max_count = 8;
+
+  [[nodiscard]] const T* row(int factor, std::int32_t entry) const {
+    return data[factor] + std::int64_t{rows[factor][entry]} * columns;
+  }
+
+  std::array<const T*, max_count> data;
+  std::array<const std::int32_t*, max_count> rows;
+  std::int32_t count;
+  std::int32_t columns;
+};
+
+/// As `first`, with each row of its dense matrix multiplied by those of `others`.
+template <class T>
+struct TimesFactorsProblem {
+  TimesDenseProblem<T> first;
+  Factors<T> others;
+};
+
+/// For each entry, the sum over the columns of the product of its rows.
+template <class T>
+struct SampleFactorsProblem {
+  Factors<T> factors;
+  T* result;
   std::int32_t entries;
 };
 

@@ -25,6 +25,7 @@ struct MatMul final : Product {
     return batch.by_broadcasting();
   }
   [[nodiscard]] ir::Value padded(ir::Padding& padding) const override;
+  [[nodiscard]] bool can_be_sampled() const override { return true; }
 };
 
 /// Lowers any `MatMul`: prepares both factors for the target's `ProductLauncher`, and launches it.

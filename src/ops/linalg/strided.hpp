@@ -25,6 +25,10 @@ class PendingMatrices {
     return at(bind.write(view_).as<T>());
   }
 
+  [[nodiscard]] bool has_contiguous_axis() const {
+    return view_.layout.strides.back() == 1 || view_.layout.strides.end()[-2] == 1;
+  }
+
  private:
   template <class T>
   StridedBatch<T> at(T* data) const {

@@ -27,6 +27,7 @@ struct Transpose final : ViewOp {
   [[nodiscard]] Values gradients(const Pullback& p) const override;
   [[nodiscard]] Value decompose(Value result) const override;
   [[nodiscard]] Value padded(ir::Padding& padding) const override { return padding.as_it_is(); }
+  [[nodiscard]] bool can_be_sampled() const override { return true; }
 
   [[nodiscard]] Value batched(const ir::Batching& batch) const override {
     Axes whole = ir::past_batch(permutation);

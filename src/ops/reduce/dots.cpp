@@ -60,7 +60,7 @@ Value define_mat_vec(const Call& call) {
   const bool is_wide = choice(call, "arithmetic", {"storage", "float64"}) == "float64";
   const Value x = input_of_rank(call, 1, 1);
   require(!as_sparse(x), "the vector must be dense");
-  if (const auto a = as_sparse(call[0]))
+  if (const auto a = as_matrix(call[0]))
     return squeeze(multiply(*a, unsqueeze(x, {1}), is_wide), {1});
   if (call[0].rank() != 1) return ir::make<MatVec>({call[0], x}, is_wide);
   return squeeze(ir::make<MatVec>({unsqueeze(call[0], {0}), x}, is_wide), {0});

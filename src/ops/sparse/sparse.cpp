@@ -52,7 +52,7 @@ struct SumSelected final : ir::Op {
     bool has_factor;
   };
 
-  SumSelected(std::vector<Term> terms, sparse::DerivedPtr source)
+  SumSelected(std::vector<Term> terms, std::shared_ptr<const void> source)
       : terms(std::move(terms)), source(std::move(source)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
@@ -98,7 +98,7 @@ struct SumSelected final : ir::Op {
   }
 
   std::vector<Term> terms;
-  sparse::DerivedPtr source;
+  std::shared_ptr<const void> source;
 };
 
 /// Operands: the values, and the dense matrix.
@@ -133,7 +133,7 @@ struct TimesDense final : ir::Op {
     const DType type = is_wide ? DType::float64 : result.dtype();
     const Value rows = gather(result.input(1), result.graph().constant(pattern.indices()), 0);
     return cast(decompose_row_sums(cast(unsqueeze(result.input(0), {1}), type) * cast(rows, type),
-                                   sparse::row_indices(pattern), pattern.rows()),
+                                   pattern.coordinates(0), pattern.rows()),
                 result.dtype());
   }
 
@@ -158,7 +158,7 @@ struct SampleProduct final : ir::Op {
     const DType type = lowering.type().dtype;
     const View u = dense_input(lowering, 0, type);
     const View v = dense_input(lowering, 1, type);
-    const View rows = emit.shared_constant(sparse::row_indices(pattern));
+    const View rows = emit.shared_constant(pattern.coordinates(0));
     const View columns = emit.shared_constant(pattern.indices());
     const std::int32_t entries = pattern.size();
     const std::int32_t depth = to_int32(u.shape()[1]);
@@ -188,7 +188,7 @@ struct SampleProduct final : ir::Op {
 
   [[nodiscard]] Value decompose(Value result) const override {
     ir::Graph& graph = result.graph();
-    return sum(gather(result.input(0), graph.constant(sparse::row_indices(pattern)), 0) *
+    return sum(gather(result.input(0), graph.constant(pattern.coordinates(0)), 0) *
                    gather(result.input(1), graph.constant(pattern.indices()), 0),
                {1});
   }
@@ -196,8 +196,24 @@ struct SampleProduct final : ir::Op {
   Pattern pattern;
 };
 
+bool has_duplicates(const Assembly& assembly) {
+  return assembly.sources && assembly.sources->size() != assembly.pattern.size();
+}
+
+/// Where the given entries go, if they only change places.
+Selection reordering_of(const Assembly& assembly) {
+  const auto& [pattern, sources] = assembly;
+  return sources && !has_duplicates(assembly) ? Selection(sources->indices(), pattern.size())
+                                              : Selection(pattern.size());
+}
+
+Value times_ones(const Pattern& pattern, Value x, bool transposes) {
+  const Sparse ones{pattern, filled(x.graph(), 1, x.dtype(), {pattern.size()})};
+  return squeeze(multiply(transposes ? transpose(ones) : ones, unsqueeze(x, {1})), {1});
+}
+
 void check_type(DType type) {
-  require(type == DType::float32 || type == DType::float64, "a sparse matrix's values are ", type,
+  require(type == DType::float32 || type == DType::float64, "a sparse tensor's values are ", type,
           ": expected float32 or float64");
 }
 
@@ -217,7 +233,7 @@ void check_dense(const ir::Type& x, DType dtype, std::int64_t rows) {
           " where the sparse one has ", rows);
 }
 
-Value sum_selected(const std::vector<Selected>& terms, const sparse::DerivedPtr& source) {
+Value sum_selected(const std::vector<Selected>& terms, std::shared_ptr<const void> source) {
   std::vector<SumSelected::Term> parts;
   Values operands;
   for (const auto& [selection, values, factor] : terms) {
@@ -225,7 +241,7 @@ Value sum_selected(const std::vector<Selected>& terms, const sparse::DerivedPtr&
     operands.push_back(values);
     if (factor) operands.push_back(factor);
   }
-  return ir::make<SumSelected>(operands, std::move(parts), source);
+  return ir::make<SumSelected>(operands, std::move(parts), std::move(source));
 }
 
 std::vector<Selected> terms_of(Value value) {
@@ -240,6 +256,22 @@ std::vector<Selected> terms_of(Value value) {
 
 Sparse take(const sparse::DerivedPtr& derived, Value values) {
   return {derived->pattern, sum_selected({{derived->from.front(), values}}, derived)};
+}
+
+Sparse gather_entries(const std::shared_ptr<const Assembly>& assembly, Value values) {
+  const auto& [pattern, sources] = *assembly;
+  const Value sums = has_duplicates(*assembly) ? times_ones(*sources, values, false) : values;
+  return {pattern, sum_selected({{reordering_of(*assembly), sums}}, assembly)};
+}
+
+Value spread_entries(const std::shared_ptr<const Assembly>& assembly, Value values) {
+  values = sum_selected({{reordering_of(*assembly).inverse(), values}}, assembly);
+  return has_duplicates(*assembly) ? times_ones(*assembly->sources, values, true) : values;
+}
+
+Value to_dense(const Sparse& a) {
+  const Value flat = sum_selected({{sparse::within_dense(a.pattern).inverse(), a.values}});
+  return reshape(flat, flat.graph().integers(a.pattern.shape()));
 }
 
 Value multiply(const Sparse& a, Value x, bool is_wide) {

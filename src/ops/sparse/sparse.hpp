@@ -21,13 +21,22 @@ struct Selected {
 };
 
 /// The sum of one or two terms. It keeps `source` alive, for other graphs to find.
-Value sum_selected(const std::vector<Selected>& terms, const sparse::DerivedPtr& source = nullptr);
+Value sum_selected(const std::vector<Selected>& terms,
+                   std::shared_ptr<const void> source = nullptr);
 
 /// The terms of a value that `sum_selected` made. Empty for any other.
 std::vector<Selected> terms_of(Value value);
 
 Sparse take(const sparse::DerivedPtr& derived, Value values);
 inline Sparse transpose(const Sparse& a) { return take(sparse::transposed(a.pattern), a.values); }
+
+/// The tensor that the values of an assembly's given entries sum to.
+Sparse gather_entries(const std::shared_ptr<const Assembly>& assembly, Value values);
+
+/// The transpose of that: each given entry gets the value of the one that it went into.
+Value spread_entries(const std::shared_ptr<const Assembly>& assembly, Value values);
+
+Value to_dense(const Sparse& a);
 
 /// `x` is a matrix. If `is_wide` it has one column, and the arithmetic is in double.
 Value multiply(const Sparse& a, Value x, bool is_wide = false);

@@ -5,6 +5,32 @@
 #include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
+namespace {
+
+std::vector<SolveStage> group_levels(const sparse::Levels& levels, std::int32_t wide) {
+  const sparse::IndexSpan starts = sparse::span_of(levels.starts);
+  std::vector<SolveStage> stages;
+  for (std::int32_t level = 0; level < levels.count(); ++level) {
+    const bool is_wide = starts[level + 1] - starts[level] >= wide;
+    if (is_wide || stages.empty() || stages.back().is_wide)
+      stages.push_back({level, 0, starts[level], 0, is_wide});
+    ++stages.back().levels;
+    stages.back().end = starts[level + 1];
+  }
+  return stages;
+}
+
+template <class T>
+Launch launch_for(const Target& target, const TriangularProblem<T>& p, const SolveStage& stage,
+                  const std::int32_t* starts) {
+  if (auto tuned = tuned_substitution<T>(target, p, stage, starts)) return *std::move(tuned);
+  const std::int32_t size = stage.end - stage.first;
+  return Launch(
+      portable::Substitute<T>{p, stage.first, stage.is_wide ? 1 : size,
+                              static_cast<std::uint32_t>(stage.is_wide ? size : 1) * p.columns});
+}
+
+}  // namespace
 
 constinit decltype(tuned_block_limits) tuned_block_limits;
 constinit decltype(tuned_times_sparse) tuned_times_sparse;
@@ -20,13 +46,13 @@ sparse::BlockLimits RowSums::limits(const Target& target, std::int64_t entries,
   return {32, to_int32(std::clamp<std::int64_t>(std::bit_floor(share), 32, 256))};
 }
 
-RowSums::RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets,
+RowSums::RowSums(Allocator& memory, const sparse::Schedule& schedule, const Tensor& offsets,
                  DType sum_type, std::int64_t columns)
-    : target_(emit.target()),
-      blocks_(emit.shared_constant(schedule.blocks)),
-      long_rows_(emit.shared_constant(schedule.long_rows)),
-      offsets_(emit.shared_constant(offsets)),
-      pieces_(emit.allocate(sum_type, {schedule.pieces, columns})),
+    : target_(memory.target()),
+      blocks_(memory.shared_constant(schedule.blocks)),
+      long_rows_(memory.shared_constant(schedule.long_rows)),
+      offsets_(memory.shared_constant(offsets)),
+      pieces_(memory.allocate(sum_type, {schedule.pieces, columns})),
       block_count_(schedule.block_count),
       long_row_count_(schedule.long_row_count) {}
 
@@ -68,14 +94,14 @@ void RowSums::launch(Launcher& launcher, const MakeTerm& term, const View& resul
   add_pieces(launcher, result, pieces_.shape().back());
 }
 
-SparseMultiplier::SparseMultiplier(Emitter& emit, const Pattern& pattern, const Numbers& numbers,
-                                   std::int64_t columns)
-    : target_(emit.target()),
+SparseMultiplier::SparseMultiplier(Allocator& memory, const Pattern& pattern,
+                                   const Numbers& numbers, std::int64_t columns)
+    : target_(memory.target()),
       numbers_(numbers),
       columns_(columns),
-      indices_(emit.shared_constant(pattern.indices())),
-      sums_(emit,
-            sparse::schedule(pattern, RowSums::limits(emit.target(), pattern.size(), columns)),
+      indices_(memory.shared_constant(pattern.indices())),
+      sums_(memory,
+            sparse::schedule(pattern, RowSums::limits(memory.target(), pattern.size(), columns)),
             pattern.offsets(), numbers.is_wide ? DType::float64 : numbers.storage,
             numbers.is_complex ? 2 : columns) {}
 
@@ -89,15 +115,7 @@ void SparseMultiplier::launch_dense(Launcher& launcher, const View& values, cons
   const bool has_runs = (columns | x_stride | result_stride) % width == 0 && x.is_aligned();
   launcher.launch(
       [=, *this](Binder& bind) {
-        const TimesDenseProblem<T> p{sums_.rows(bind),
-                                     bind.read(indices_).as<std::int32_t>(),
-                                     bind.read(values).as<T>(),
-                                     bind.read(x).as<T>(),
-                                     bind.write(result).as<T>(),
-                                     bind.write(sums_.pieces()).as<T>(),
-                                     columns,
-                                     x_stride,
-                                     result_stride};
+        const auto p = sums_.times_dense<T>(bind, indices_, values, x, result);
         if (auto tuned = tuned_times_dense<T>(target_, p, x.shape().front()))
           return *std::move(tuned);
         const std::int64_t runs = has_runs ? columns / width : columns;
@@ -123,6 +141,46 @@ void SparseMultiplier::launch(Launcher& launcher, const View& values, const View
     if (columns_ != 1) return launch_dense<T>(launcher, values, x, result);
     if (numbers_.is_complex) return by_vector(Complex<T>{}, Complex<T>{});
     numbers_.is_wide ? by_vector(double{}, T{}) : by_vector(T{}, T{});
+  });
+}
+
+Substitution::Substitution(Allocator& memory, const Pattern& triangle, bool lower,
+                           bool unit_diagonal, std::int64_t columns)
+    : target_(memory.target()),
+      matrix_(memory, triangle),
+      singular_row_(memory.allocate(DType::int32, {})),
+      stages_{{0, 0, 0, triangle.rows(), false}},
+      columns_(to_int32(columns)),
+      is_lower_(lower),
+      unit_diagonal_(unit_diagonal) {
+  constexpr std::int32_t wide_level = 1024;
+  if (solves_row_by_row(target_, target_, triangle, lower, columns)) return;
+  const sparse::Levels& levels = sparse::levels(triangle, lower);
+  order_ = memory.shared_constant(levels.order);
+  starts_ = memory.shared_constant(levels.starts);
+  stages_ = group_levels(levels, wide_level / std::min(columns_, 4));
+}
+
+void Substitution::launch(HostDriver& driver, const View& values, const View& b,
+                          const View& x) const {
+  visit_wide(values.dtype, [&]<class T>(T) {
+    for (const SolveStage& stage : stages_) {
+      driver.launch([&](Binder& bind) {
+        const auto read = [&](const std::optional<View>& view) {
+          return view ? bind.read(*view).as<std::int32_t>() : nullptr;
+        };
+        const TriangularProblem<T> p{matrix_.with(bind, bind.read(values).as<T>()),
+                                     bind.read(b).as<T>(),
+                                     bind.write(x).as<T>(),
+                                     read(order_),
+                                     bind.write(singular_row_).as<std::int32_t>(),
+                                     stages_.back().end,
+                                     columns_,
+                                     is_lower_,
+                                     unit_diagonal_};
+        return launch_for(target_, p, stage, read(starts_));
+      });
+    }
   });
 }
 

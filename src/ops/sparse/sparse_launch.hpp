@@ -3,8 +3,7 @@
 #pragma once
 
 #include "device/lowering.hpp"
-#include "ops/sparse/patterns/product.hpp"
-#include "ops/sparse/patterns/schedule.hpp"
+#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 
@@ -17,9 +16,9 @@ struct Numbers {
 
 /// A pattern on the device.
 struct PatternViews {
-  PatternViews(Emitter& emit, const Pattern& pattern)
-      : offsets(emit.shared_constant(pattern.offsets())),
-        indices(emit.shared_constant(pattern.indices())) {}
+  PatternViews(Allocator& memory, const Pattern& pattern)
+      : offsets(memory.shared_constant(pattern.offsets())),
+        indices(memory.shared_constant(pattern.indices())) {}
 
   template <class T>
   SparseRows<T> with(Binder& bind, const T* values) const {
@@ -36,18 +35,33 @@ class RowSums {
   static sparse::BlockLimits limits(const Target& target, std::int64_t entries,
                                     std::int64_t columns);
 
-  RowSums(Emitter& emit, const sparse::Schedule& schedule, const Tensor& offsets, DType sum_type,
-          std::int64_t columns);
+  RowSums(Allocator& memory, const sparse::Schedule& schedule, const Tensor& offsets,
+          DType sum_type, std::int64_t columns);
 
   /// `term(bind)` gives a `Term`.
   template <class MakeTerm>
   void launch(Launcher& launcher, const MakeTerm& term, const View& result, const Work& work) const;
 
-  [[nodiscard]] BlockedRows rows(Binder& bind) const;
-  [[nodiscard]] const View& pieces() const { return pieces_; }
+  /// The rows of `x` and of `result` are contiguous and evenly spaced.
+  template <class T>
+  TimesDenseProblem<T> times_dense(Binder& bind, const View& indices, const View& values,
+                                   const View& x, const View& result) const {
+    return {rows(bind),
+            bind.read(indices).as<std::int32_t>(),
+            bind.read(values).as<T>(),
+            bind.read(x).as<T>(),
+            bind.write(result).as<T>(),
+            bind.write(pieces_).as<T>(),
+            to_int32(pieces_.shape().back()),
+            to_int32(x.layout.strides.front()),
+            to_int32(result.layout.strides.front())};
+  }
+
   void add_pieces(Launcher& launcher, const View& result, std::int64_t stride) const;
 
  private:
+  [[nodiscard]] BlockedRows rows(Binder& bind) const;
+
   Target target_;
   View blocks_;
   View long_rows_;
@@ -61,7 +75,7 @@ class RowSums {
 class SparseMultiplier {
  public:
   /// `pattern` has rows. With one column, the operand and the result must be dense.
-  SparseMultiplier(Emitter& emit, const Pattern& pattern, const Numbers& numbers,
+  SparseMultiplier(Allocator& memory, const Pattern& pattern, const Numbers& numbers,
                    std::int64_t columns);
 
   /// The rows of `x` and of `result` are contiguous and evenly spaced.
@@ -77,6 +91,29 @@ class SparseMultiplier {
   std::int64_t columns_;
   View indices_;
   RowSums sums_;
+};
+
+/// Solves with triangles of one pattern, for right sides of one width. See `TriangularProblem`.
+class Substitution {
+ public:
+  Substitution(Allocator& memory, const Pattern& triangle, bool lower, bool unit_diagonal,
+               std::int64_t columns);
+
+  void launch(HostDriver& driver, const View& values, const View& b, const View& x) const;
+
+  /// An int32, which gets the number of a row that has a zero on the diagonal.
+  [[nodiscard]] const View& singular_row() const { return singular_row_; }
+
+ private:
+  Target target_;
+  PatternViews matrix_;
+  View singular_row_;
+  std::optional<View> order_;  ///< Absent for the rows' own.
+  std::optional<View> starts_;
+  std::vector<SolveStage> stages_;
+  std::int32_t columns_;
+  bool is_lower_;
+  bool unit_diagonal_;
 };
 
 /// Computes a product's entries from a list of its terms, which `schedule` divides.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/einsum/einsum.hpp"
+#include "ops/sparse/sampling.hpp"
+
 namespace syclone::ops {
 namespace {
 
@@ -22,9 +25,30 @@ struct SparseValue final : ir::Op {
   Pattern pattern;
 };
 
-Value to_dense(const Sparse& a) {
-  const Value flat = sum_selected({{sparse::within_dense(a.pattern).inverse(), a.values}});
-  return reshape_to(flat, {a.pattern.rows(), a.pattern.columns()});
+Sparse tensor_input(const Call& call, std::size_t index) {
+  const auto tensor = as_sparse(call[index]);
+  require(tensor.has_value(), "its input ", index, " is not sparse");
+  return *tensor;
+}
+
+/// A result lists its coordinates if an operand does.
+Value as_value_like(const Call& call, const Sparse& result) {
+  const bool is_listed = std::ranges::any_of(call.inputs, [](Value input) {
+    const auto tensor = as_sparse(input);
+    return tensor && !tensor->pattern.is_compressed();
+  });
+  return as_value({is_listed ? result.pattern.listed() : result.pattern, result.values});
+}
+
+/// A letter for each axis.
+std::string letters_of(const Axes& axes) {
+  constexpr std::int64_t max_order = 26;
+  std::string letters;
+  for (const std::int64_t axis : axes) {
+    require(axis < max_order, "the sparse tensor is past the limit of ", max_order, " axes");
+    letters += static_cast<char>('a' + axis);
+  }
+  return letters;
 }
 
 Value dense_operand(Value x) {
@@ -32,45 +56,24 @@ Value dense_operand(Value x) {
   return a ? to_dense(*a) : x;
 }
 
-Value ones(const Sparse& a, std::int64_t rows) {
-  return filled(a.values.graph(), 1, a.values.dtype(), {rows, 1});
-}
-
-/// What a dense operand, broadcast to the matrix, has at its entries.
-Value at_entries(const Sparse& a, Value x) {
-  const Pattern& pattern = a.pattern;
-  const ir::Dims shape = ir::to_dims(sparse::shape_of(pattern));
-  const auto fits = [](const ir::Dim& own, const ir::Dim& size) {
-    return own == 1 || !differ(own, size);
-  };
-  require(x.rank() <= 2 && std::ranges::equal(raise_rank(x, 2).shape(), shape, fits), "the shape ",
-          x.shape(), " does not broadcast to the sparse matrix's, ", shape);
-  x = raise_rank(x, 2);
-  if (product(x.shape()) == 1) return as_scalar(x);
-  if (x.shape()[1] == 1) return sample(pattern, x, ones(a, pattern.columns()));
-  if (x.shape()[0] == 1) return sample(pattern, ones(a, pattern.rows()), swap_last(x));
-  const Value whole = expand(x, x.graph().integers(sparse::shape_of(pattern)));
-  return sum_selected({{sparse::within_dense(pattern), flatten(whole)}});
-}
-
 Value define_mul(const Call& call) {
-  const bool is_first = as_sparse(call[0]).has_value();
-  const Sparse a = sparse_input(call, is_first ? 0 : 1);
-  const Value other = call[is_first ? 1 : 0];
+  const std::size_t own = as_sparse(call[0]) ? 0 : 1;
+  const Sparse a = tensor_input(call, own);
+  const Value other = call[1 - own];
   if (const auto b = as_sparse(other)) {
     const auto common = sparse::intersected(a.pattern, b->pattern);
     return as_value({common->pattern, take(common, a.values).values *
                                           sum_selected({{common->from.back(), b->values}})});
   }
-  const Value factor = at_entries(a, other);
+  const Value factor = at_entries(a.pattern, other);
   if (factor.rank() > 0) return as_value({a.pattern, a.values * factor});
   return as_value({a.pattern, sum_selected({{Selection(a.pattern.size()), a.values, factor}})});
 }
 
 Value define_div(const Call& call) {
   require(!as_sparse(call[1]), "a sparse divisor has zeros");
-  const Sparse a = sparse_input(call, 0);
-  return as_value({a.pattern, a.values / at_entries(a, call[1])});
+  const Sparse a = tensor_input(call, 0);
+  return as_value({a.pattern, a.values / at_entries(a.pattern, call[1])});
 }
 
 /// Takes a scaling in, so that αA + βB is one kernel.
@@ -106,11 +109,13 @@ Value multiply_along(const Sparse& a, Value x, std::int64_t axis) {
 }
 
 /// Either factor may be sparse, and is first transposed if its flag says so.
-Value multiply_any(Value left, bool turns_left, Value right, bool turns_right) {
-  const auto a = as_sparse(left);
-  const auto b = as_sparse(right);
+Value multiply_any(const Call& call, bool turns_left, bool turns_right) {
+  const Value left = call[0];
+  const Value right = call[1];
+  const auto a = as_matrix(left);
+  const auto b = as_matrix(right);
   const auto turned = [](const Sparse& x, bool turns) { return turns ? transpose(x) : x; };
-  if (a && b) return as_value(multiply(turned(*a, turns_left), turned(*b, turns_right)));
+  if (a && b) return as_value_like(call, multiply(turned(*a, turns_left), turned(*b, turns_right)));
   if (a) return multiply_along(turned(*a, turns_left), turns_right ? swap_last(right) : right, -2);
   return multiply_along(turned(*b, !turns_right), turns_left ? swap_last(left) : left, -1);
 }
@@ -118,48 +123,62 @@ Value multiply_any(Value left, bool turns_left, Value right, bool turns_right) {
 Value define_gemm(const Call& call) {
   require(!as_sparse(call[2]) && !(as_sparse(call[0]) && as_sparse(call[1])),
           "only one of its factors may be sparse");
-  const Value c = multiply_any(call[0], call.flag("transA"), call[1], call.flag("transB")) *
-                  call.get("alpha", 1.0F);
+  const Value c =
+      multiply_any(call, call.flag("transA"), call.flag("transB")) * call.get("alpha", 1.0F);
   const float beta = call.get("beta", 1.0F);
   return call[2] && beta != 0 ? c + call[2] * beta : c;
 }
 
 Value define_transpose(const Call& call) {
-  const ir::Integers order = call.get("perm", ir::Integers{1, 0});
-  if (order == ir::Integers{0, 1}) return call[0];
-  require(order == ir::Integers{1, 0}, order, " is no permutation of a matrix's axes");
-  return as_value(transpose(sparse_input(call, 0)));
+  const Sparse a = tensor_input(call, 0);
+  const Axes own = all_axes(sparse::order_of(a.pattern));
+  const ir::Integers order = call.get("perm", ir::Integers(own.rbegin(), own.rend()));
+  require(std::ranges::is_permutation(order, own), order, " is no permutation of ", own.size(),
+          " axes");
+  if (order == own) return call[0];
+  if (a.pattern.is_compressed()) return as_value(transpose(a));
+  return einsum(concat(letters_of(own), "->", letters_of(order)), {call[0]});
 }
 
 Value define_trilu(const Call& call) {
   const Sparse a = sparse_input(call, 0);
   const std::int64_t offset = call[1] ? ir::fixed_integers(as_scalar(call[1])).front() : 0;
-  return as_value(take(call.flag("upper", true) ? sparse::band(a.pattern, offset, max_elements)
-                                                : sparse::band(a.pattern, -max_elements, offset),
-                       a.values));
+  return as_value_like(
+      call, take(call.flag("upper", true) ? sparse::band(a.pattern, offset, max_elements)
+                                          : sparse::band(a.pattern, -max_elements, offset),
+                 a.values));
 }
 
 auto reduction(bool mean) {
   return [mean](const Call& call) {
-    const Sparse a = sparse_input(call, 0);
-    Axes axes = normalize_axes(call.fixed_list("axes", 1), 2);
+    const Sparse a = tensor_input(call, 0);
+    const Axes own = all_axes(sparse::order_of(a.pattern));
+    Axes axes = normalize_axes(call.fixed_list("axes", 1), std::ssize(own));
     if (axes.empty() && call.flag("noop_with_empty_axes")) return call[0];
-    if (axes.empty()) axes = {0, 1};
-    const double rows = a.pattern.rows();
-    const double columns = a.pattern.columns();
-    const Value sums = axes.size() == 2 ? unsqueeze(reduce(Fn::add, a.values, {0}), {0})
-                       : axes[0] == 1
-                           ? multiply(a, ones(a, a.pattern.columns()))
-                           : swap_last(multiply(transpose(a), ones(a, a.pattern.rows())));
-    const double count = axes.size() == 2 ? rows * columns : axes[0] == 1 ? columns : rows;
+    if (axes.empty()) axes = own;
+    Axes kept;
+    double count = 1;
+    for (const std::int64_t axis : own) {
+      if (std::ranges::count(axes, axis) == 0) {
+        kept.push_back(axis);
+      } else {
+        count *= static_cast<double>(a.pattern.shape()[axis]);
+      }
+    }
+    const Value sums = einsum(concat(letters_of(own), "->", letters_of(kept)), {call[0]});
+    const bool keeps_axes = call.flag("keepdims", true);
+    if (const auto tensor = as_sparse(sums)) {
+      require(!keeps_axes, "a sum that stays sparse cannot keep its axes");
+      return mean ? as_value({tensor->pattern, tensor->values / count}) : sums;
+    }
     const Value result = mean ? sums / count : sums;
-    return call.flag("keepdims", true) ? result : squeeze(result, axes);
+    return keeps_axes ? unsqueeze(result, axes) : result;
   };
 }
 
 /// For an element-wise operator that takes zero to zero.
 Value map_values(const std::string& name, const Call& call) {
-  const Sparse a = sparse_input(call, 0);
+  const Sparse a = tensor_input(call, 0);
   require(name != "Pow" || (call[1].rank() == 0 && call[1].scalar().value_or(0) > 0),
           "the exponent of a sparse matrix must be a positive constant");
   Call dense = call;
@@ -169,29 +188,32 @@ Value map_values(const std::string& name, const Call& call) {
   return as_value({a.pattern, mapped});
 }
 
+/// The inputs are the values, and then either offsets and indices, or the coordinates along each
+/// axis of `shape`.
 Value define_sparse(const Call& call) {
-  const auto constant = [&](std::size_t index) {
+  sparse::Memo::Arrays arrays{.is_compressed = !call.has("shape")};
+  for (std::size_t index = 1; index < call.inputs.size(); ++index) {
     const auto* op = call[index].as<ir::Constant>();
-    require(op != nullptr, "a sparse matrix's indices must be constants");
-    return op->tensor;
-  };
-  const Tensor offsets = constant(1);
-  const Tensor indices = constant(2);
-  const auto columns = call.get<std::int64_t>("columns");
-  if (offsets.dtype() == DType::int32 && indices.dtype() == DType::int32) {
-    if (const auto known = sparse::Memo::find(columns, offsets, indices))
-      return as_value({*known, call[0]});
+    require(op != nullptr, "a sparse tensor's indices must be constants");
+    arrays.indices.push_back(op->tensor);
   }
-  const auto [pattern, sources] = Pattern::of_rows(offsets.size() - 1, columns, offsets, indices);
-  if (!sources) return as_value({pattern, call[0]});
-  const Value weights = filled(call.graph, 1, call[0].dtype(), {sources->size()});
-  return as_value({pattern, multiply_along({*sources, weights}, call[0], 0)});
+  const std::vector<Tensor>& indices = arrays.indices;
+  require(!arrays.is_compressed || indices.size() == 2, "expected offsets and indices");
+  arrays.shape = arrays.is_compressed
+                     ? Shape{indices[0].size() - 1, call.get<std::int64_t>("columns")}
+                     : call.get<ir::Integers>("shape");
+  if (const auto known = sparse::Memo::find(arrays)) return as_value({*known, call[0]});
+  const auto assembly = std::make_shared<const Assembly>(
+      arrays.is_compressed
+          ? Pattern::of_rows(arrays.shape[0], arrays.shape[1], indices[0], indices[1])
+          : Pattern::of_coordinates(arrays.shape, indices));
+  return as_value(gather_entries(assembly, call[0]));
 }
 
 Value define_sampled_matmul(const Call& call) {
   const Pattern pattern = sparse_input(call, 2).pattern;
-  return as_value(
-      {pattern, sample(pattern, input_of_rank(call, 0, 2), swap_last(input_of_rank(call, 1, 2)))});
+  return as_value_like(call, {pattern, sample(pattern, input_of_rank(call, 0, 2),
+                                              swap_last(input_of_rank(call, 1, 2)))});
 }
 
 Value define_diagonal(const Call& call) {
@@ -204,7 +226,7 @@ Value define_diagonal(const Call& call) {
     {"syclone.SampledMatMul", define_sampled_matmul},
     {"syclone.Sparse", define_sparse},
     {"syclone.ToDense", [](const Call& call) { return dense_operand(call[0]); }},
-    {"syclone.Values", [](const Call& call) { return sparse_input(call, 0).values; }},
+    {"syclone.Values", [](const Call& call) { return tensor_input(call, 0).values; }},
 });
 
 }  // namespace
@@ -218,10 +240,15 @@ std::optional<Sparse> as_sparse(Value value) {
   return op != nullptr ? std::optional(Sparse{op->pattern, value.input(0)}) : std::nullopt;
 }
 
+std::optional<Sparse> as_matrix(Value value) {
+  const auto tensor = as_sparse(value);
+  return tensor ? std::optional(Sparse{tensor->pattern.compressed(), tensor->values})
+                : std::nullopt;
+}
+
 Sparse sparse_input(const Call& call, std::size_t index) {
-  const auto matrix = as_sparse(call[index]);
-  require(matrix.has_value(), "its input ", index, " is not sparse");
-  return *matrix;
+  const auto [pattern, values] = tensor_input(call, index);
+  return {pattern.compressed(), values};
 }
 
 ir::Definition find_sparse_definition(const std::string& name) {
@@ -230,7 +257,7 @@ ir::Definition find_sparse_definition(const std::string& name) {
       {"Div", define_div},
       {"Gemm", define_gemm},
       {"Identity", [](const Call& call) { return call[0]; }},
-      {"MatMul", [](const Call& call) { return multiply_any(call[0], false, call[1], false); }},
+      {"MatMul", [](const Call& call) { return multiply_any(call, false, false); }},
       {"Mul", define_mul},
       {"ReduceMean", reduction(true)},
       {"ReduceSum", reduction(false)},
@@ -243,8 +270,8 @@ ir::Definition find_sparse_definition(const std::string& name) {
       "Elu",   "Erf",  "Floor", "Gelu", "LeakyRelu", "Neg",  "Pow",      "Relu",
       "Round", "Sign", "Sin",   "Sinh", "Sqrt",      "Tan",  "Tanh",     "syclone.StopGradient"};
   static const std::set<std::string> take_sparse{
-      "syclone.Diagonal",        "syclone.MatVec",  "syclone.SampledMatMul", "syclone.Solve",
-      "syclone.SolveTriangular", "syclone.ToDense", "syclone.Values"};
+      "Einsum",        "syclone.Diagonal",        "syclone.MatVec",  "syclone.SampledMatMul",
+      "syclone.Solve", "syclone.SolveTriangular", "syclone.ToDense", "syclone.Values"};
   if (const auto found = std::ranges::find(rewritten, name, &ir::Operator::name);
       found != rewritten.end())
     return found->definition;

@@ -10,13 +10,11 @@
 namespace syclone::ops {
 namespace {
 
-using sparse::Product;
-
 Value multiply_on(const Pattern& result, const Sparse& a, const Sparse& b, bool transposes);
 
 class TimesSparse final : public ir::Op {
  public:
-  explicit TimesSparse(std::shared_ptr<const Product> product) : product_(std::move(product)) {}
+  explicit TimesSparse(std::shared_ptr<const sparse::Product> product) : product_(std::move(product)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     check_values(operands[0], product_->left.size());
@@ -28,7 +26,7 @@ class TimesSparse final : public ir::Op {
     // A list of all terms is faster than a search, but its memory must stay in proportion.
     constexpr std::int64_t max_terms_per_entry = 8;
     Emitter& emit = lowering.emitter();
-    const Product& p = *product_;
+    const sparse::Product& p = *product_;
     const DType type = lowering.type().dtype;
     const View a = dense_input(lowering, 0, type);
     const View b = dense_input(lowering, 1, type);
@@ -71,12 +69,12 @@ class TimesSparse final : public ir::Op {
   [[nodiscard]] Work work() const { return {2.0 * product_->work().back()}; }
 
   void match_rows(Emitter& emit, const View& a, const View& given, const View& result) const {
-    const Product& p = *product_;
+    const sparse::Product& p = *product_;
     const sparse::Derived* turned = p.transposes ? nullptr : &p.turned_right();
     const View b = turned ? launch_selection(emit, turned->from.front(), given) : given;
     const PatternViews left(emit, p.left);
     const PatternViews right(emit, turned ? turned->pattern : p.right);
-    const View rows = emit.shared_constant(sparse::row_indices(p.result));
+    const View rows = emit.shared_constant(p.result.coordinates(0));
     const View columns = emit.shared_constant(p.result.indices());
     visit_wide(result.dtype, [&]<class T>(T) {
       const auto make = [=](Binder& bind) {
@@ -91,18 +89,18 @@ class TimesSparse final : public ir::Op {
     });
   }
 
-  std::shared_ptr<const Product> product_;
+  std::shared_ptr<const sparse::Product> product_;
 };
 
 Value multiply_on(const Pattern& result, const Sparse& a, const Sparse& b, bool transposes) {
   return ir::make<TimesSparse>({a.values, b.values},
-                               Product::part(a.pattern, b.pattern, transposes, result));
+                               sparse::Product::part(a.pattern, b.pattern, transposes, result));
 }
 
 }  // namespace
 
 Sparse multiply(const Sparse& a, const Sparse& b) {
-  const auto product = Product::whole(a.pattern, b.pattern);
+  const auto product = sparse::Product::whole(a.pattern, b.pattern);
   return {product->result, ir::make<TimesSparse>({a.values, b.values}, product)};
 }
 

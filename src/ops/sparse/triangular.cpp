@@ -4,10 +4,8 @@
 #include "ops/elementwise/map.hpp"
 #include "ops/linalg/cholesky.hpp"
 #include "ops/sparse/portable/solvers.hpp"
-#include "ops/sparse/portable/sparse.hpp"
 #include "ops/sparse/sparse_launch.hpp"
 #include "ops/sparse/sparse_operators.hpp"
-#include "ops/sparse/tuned.hpp"
 
 namespace syclone::ops {
 namespace {
@@ -24,29 +22,6 @@ std::optional<std::int32_t> find_zero_pivot(HostDriver& driver, const View& flag
   return position < 0 ? std::nullopt : std::optional(position);
 }
 
-std::vector<SolveStage> group_levels(const sparse::Levels& levels, std::int32_t wide) {
-  const sparse::IndexSpan starts = sparse::span_of(levels.starts);
-  std::vector<SolveStage> stages;
-  for (std::int32_t level = 0; level < levels.count(); ++level) {
-    const bool is_wide = starts[level + 1] - starts[level] >= wide;
-    if (is_wide || stages.empty() || stages.back().is_wide)
-      stages.push_back({level, 0, starts[level], 0, is_wide});
-    ++stages.back().levels;
-    stages.back().end = starts[level + 1];
-  }
-  return stages;
-}
-
-template <class T>
-Launch launch_for(const Target& target, const TriangularProblem<T>& p, const SolveStage& stage,
-                  const std::int32_t* starts) {
-  if (auto tuned = tuned_substitution<T>(target, p, stage, starts)) return *std::move(tuned);
-  const std::int32_t size = stage.end - stage.first;
-  return Launch(
-      portable::Substitute<T>{p, stage.first, stage.is_wide ? 1 : size,
-                              static_cast<std::uint32_t>(stage.is_wide ? size : 1) * p.columns});
-}
-
 /// Operands: the values, and the right sides as columns. See `TriangularProblem` for the pattern.
 struct SolveTriangular final : ir::Op {
   SolveTriangular(Pattern pattern, bool lower, bool unit_diagonal)
@@ -59,47 +34,16 @@ struct SolveTriangular final : ir::Op {
   }
 
   View lower(Lowering& lowering) const override {
-    constexpr std::int32_t wide_level = 1024;
     Emitter& emit = lowering.emitter();
-    const Target target = emit.target();
     const DType type = lowering.type().dtype;
     const View values = dense_input(lowering, 0, type);
     const View b = dense_input(lowering, 1, type);
-    const std::int32_t size = pattern.rows();
-    const std::int32_t columns = to_int32(b.shape()[1]);
     View x = emit.allocate(type, b.shape());
     emit.drive_from_host({values, b, x}, [&]() -> Procedure {
-      const PatternViews matrix(emit, pattern);
-      const View flag = emit.allocate(DType::int32, {});
-      const sparse::Levels* levels = solves_row_by_row(target, target, pattern, is_lower, columns)
-                                         ? nullptr
-                                         : &sparse::levels(pattern, is_lower);
-      const View order = levels ? emit.shared_constant(levels->order) : flag;
-      const View starts = levels ? emit.shared_constant(levels->starts) : flag;
-      const auto stages = levels ? group_levels(*levels, wide_level / std::min(columns, 4))
-                                 : std::vector<SolveStage>{{0, 0, 0, size, false}};
-      const auto make = [=, lower = is_lower, unit = unit_diagonal]<class T>(
-                            T, const SolveStage& stage, Binder& bind) {
-        const TriangularProblem<T> p{matrix.with(bind, bind.read(values).as<T>()),
-                                     bind.read(b).as<T>(),
-                                     bind.write(x).as<T>(),
-                                     levels ? bind.read(order).as<std::int32_t>() : nullptr,
-                                     bind.write(flag).as<std::int32_t>(),
-                                     size,
-                                     columns,
-                                     lower,
-                                     unit};
-        return launch_for(target, p, stage, bind.read(starts).as<std::int32_t>());
-      };
+      const Substitution solver(emit, pattern, is_lower, unit_diagonal, b.shape()[1]);
       return [=](HostDriver& driver) {
-        const auto row = find_zero_pivot(driver, flag, [&] {
-          for (const SolveStage& stage : stages) {
-            driver.launch([&](Binder& bind) {
-              return type == DType::float64 ? make(double{}, stage, bind)
-                                            : make(float{}, stage, bind);
-            });
-          }
-        });
+        const auto row = find_zero_pivot(driver, solver.singular_row(),
+                                         [&] { solver.launch(driver, values, b, x); });
         if (row) fail("the matrix is singular: row ", *row, " has a zero on the diagonal");
       };
     });
@@ -119,17 +63,16 @@ struct SolveTriangular final : ir::Op {
 };
 
 Value solve_sparse_triangle(const Sparse& a, Value b, bool lower, bool unit) {
-  require(a.pattern.rows() == a.pattern.columns(), "the matrix has the shape ",
-          sparse::shape_of(a.pattern), ": expected a square one");
-  if (const Tensor* places = unit ? nullptr : sparse::diagonal(a.pattern, 0).places()) {
-    const sparse::IndexSpan diagonal = sparse::span_of(*places);
-    const auto missing = std::ranges::find(diagonal, -1);
-    require(missing == diagonal.end(), "the matrix is singular: row ", missing - diagonal.begin(),
-            " has no entry on the diagonal");
-  }
+  require(a.pattern.rows() == a.pattern.columns(), "the matrix has the shape ", a.pattern.shape(),
+          ": expected a square one");
   const Sparse triangle = take(lower ? sparse::band(a.pattern, -max_elements, unit ? -1 : 0)
                                      : sparse::band(a.pattern, unit ? 1 : 0, max_elements),
                                a.values);
+  const sparse::Rows rows(triangle.pattern);
+  const std::int32_t missing = unit ? -1 : rows.ranges().find([&](std::int32_t row) {
+    return rows[row].empty() || (lower ? rows[row].back() : rows[row].front()) != row;
+  });
+  require(missing < 0, "the matrix is singular: row ", missing, " has no entry on the diagonal");
   return ir::make<SolveTriangular>({triangle.values, b}, triangle.pattern, lower, unit);
 }
 
@@ -139,7 +82,7 @@ Value define_solve_triangular(const Call& call) {
   require(!as_sparse(call[1]), "the right side must be dense");
   const bool is_vector = call[1].rank() == 1;
   const Value b = is_vector ? unsqueeze(call[1], {1}) : call[1];
-  const auto sparse = as_sparse(call[0]);
+  const auto sparse = as_matrix(call[0]);
   const Value x = sparse ? solve_sparse_triangle(*sparse, b, lower, unit)
                          : solve_dense_triangle(call[0], b, lower, unit);
   return is_vector ? squeeze(x, {-1}) : x;

@@ -28,6 +28,12 @@ inline constinit KernelHook<TimesDenseProblem<T>, std::int64_t> tuned_times_dens
 template <class T>
 inline constinit KernelHook<SampleProblem<T>> tuned_sample_product;
 
+template <class T>
+inline constinit KernelHook<TimesFactorsProblem<T>> tuned_times_factors;
+
+template <class T>
+inline constinit KernelHook<SampleFactorsProblem<T>> tuned_sample_factors;
+
 /// Adds one or two terms, and stores the sums in the second argument.
 template <class T>
 inline constinit KernelHook<std::span<const portable::SelectedTerm<T>>, std::span<T>>

@@ -11,6 +11,7 @@ struct HostDriven {
   static void run(std::int64_t /*task*/) {}
 };
 
-void drive_from_host(const Procedure& procedure, Binder& binder, Queue& queue);
+void drive_from_host(const Procedure& procedure, Device& device, const Target& target,
+                     Binder& binder, Queue& queue);
 
 }  // namespace syclone::runtime

@@ -108,7 +108,7 @@ void Plan::submit(Queue& queue, std::span<const Launch> launches, const Addresse
     if (!step.procedure) continue;
     queue.submit(launches.subspan(done, index - done));
     AddressBinder binder(*this, addresses);
-    blaming(step.origin->name, [&] { drive_from_host(step.procedure, binder, queue); });
+    blaming(step.origin->name, [&] { step.procedure(binder, queue); });
     done = index + 1;
   }
   queue.submit(launches.subspan(done));
@@ -177,7 +177,10 @@ void PlanBuilder::append(LaunchMaker make, const Work& work) {
 void PlanBuilder::drive_from_host(const std::vector<View>& views,
                                   const std::function<Procedure()>& prepare) {
   const auto first_own = static_cast<BufferId>(plan_.buffers.size());
-  Procedure procedure = prepare();
+  auto procedure = [prepared = prepare(), &device = device_, target = target_](Binder& binder,
+                                                                               Queue& queue) {
+    runtime::drive_from_host(prepared, device, target, binder, queue);
+  };
   std::vector<Plan::Use> uses;
   for (const View& view : views) uses.push_back({view.buffer, true});
   for (BufferId id = first_own; id < std::ssize(plan_.buffers); ++id) uses.push_back({id, true});

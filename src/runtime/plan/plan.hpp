@@ -66,8 +66,8 @@ struct Plan {
     Work work;
     std::shared_ptr<const Origin> origin;
     std::vector<Use> uses;
-    bool signals;           ///< It touches the fault flag or a counter.
-    Procedure procedure{};  ///< If set, it runs in place of the launch.
+    bool signals;                                      ///< It touches the fault flag or a counter.
+    std::function<void(Binder&, Queue&)> procedure{};  ///< If set, it runs in place of the launch.
   };
 
   [[nodiscard]] std::byte* address(BufferId id, const Addresses& addresses) const;

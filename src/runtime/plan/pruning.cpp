@@ -36,23 +36,25 @@ bool comes_from_pruned(const ConcreteGraph& graph, ir::NodeId id, int depth) {
 
 sparse::Matrix compress(const Tensor& dense) {
   const std::int32_t columns = to_int32(dense.shape()[1]);
-  sparse::PatternWriter writer;
+  sparse::Indices offsets{0};
+  sparse::Indices indices;
   std::vector<float> kept;
   const auto* element = dense.data<const float>();
   for (std::int64_t row = 0; row < dense.shape()[0]; ++row) {
     for (std::int32_t column = 0; column < columns; ++column, ++element) {
       if (*element == 0) continue;
-      writer.add(column);
+      indices.push_back(column);
       kept.push_back(*element);
     }
-    writer.end_row();
+    offsets.push_back(to_int32(std::ssize(indices)));
   }
-  for (std::int32_t column = 0; column < columns; ++column) writer.add(column);
-  writer.end_row();
-  kept.resize(writer.size());
+  for (std::int32_t column = 0; column < columns; ++column) indices.push_back(column);
+  offsets.push_back(to_int32(std::ssize(indices)));
+  kept.resize(indices.size());
   const Tensor values = Tensor::empty(DType::float32, {std::ssize(kept)});
   std::ranges::copy(kept, values.data<float>());
-  return {writer.finish(columns), values};
+  return {sparse::Memo::intern(columns, sparse::tensor_of(offsets), sparse::tensor_of(indices)),
+          values};
 }
 
 }  // namespace

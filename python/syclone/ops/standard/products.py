@@ -174,7 +174,6 @@ conv = Conv
 conv_transpose = ConvTranspose
 deform_conv = DeformConv
 det = Det
-einsum = Einsum
 gemm = Gemm
 mat_mul = MatMul
 matmul = MatMul
@@ -193,7 +192,6 @@ __all__ = [
     "conv_transpose",
     "deform_conv",
     "det",
-    "einsum",
     "gemm",
     "mat_mul",
     "matmul",

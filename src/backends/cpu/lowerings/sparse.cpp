@@ -48,6 +48,19 @@ std::optional<Launch> sample_kernel(const Target& target, const SampleProblem<T>
 }
 
 template <class T>
+std::optional<Launch> times_factors_kernel(const Target& /*target*/,
+                                           const TimesFactorsProblem<T>& p) {
+  return Launch(TimesFactors<T>{p});
+}
+
+template <class T>
+std::optional<Launch> sample_factors_kernel(const Target& target,
+                                            const SampleFactorsProblem<T>& p) {
+  return Launch(SampleFactors<T>{
+      {p, {p.entries, p.factors.count * p.factors.columns, target.compute_units}}});
+}
+
+template <class T>
 std::optional<Launch> sum_selected_kernel(const Target& target,
                                           const std::span<const portable::SelectedTerm<T>>& terms,
                                           std::span<T> result) {
@@ -102,6 +115,8 @@ template <class T>
 bool add_sparse_products() {
   return ops::tuned_times_dense<T>.add(kernels, times_dense_kernel) &&
          ops::tuned_sample_product<T>.add(kernels, sample_kernel) &&
+         ops::tuned_times_factors<T>.add(kernels, times_factors_kernel) &&
+         ops::tuned_sample_factors<T>.add(kernels, sample_factors_kernel) &&
          ops::tuned_sum_selected<T>.add(kernels, sum_selected_kernel);
 }
 

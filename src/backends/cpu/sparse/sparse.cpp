@@ -34,12 +34,31 @@ struct Tile {
     for (int index = 0; index < Vectors; ++index) sums[index] = hn::Zero(tag);
   }
 
+  [[nodiscard]] HWY_INLINE auto load(const T* row, int index) const {
+    return Whole ? hn::LoadU(tag, row + index * lanes) : hn::LoadN(tag, row, count);
+  }
+
   HWY_INLINE void add(T factor, const T* row) {
     HWY_UNROLL(4)
-    for (int index = 0; index < Vectors; ++index) {
-      const auto loaded = Whole ? hn::LoadU(tag, row + index * lanes) : hn::LoadN(tag, row, count);
-      sums[index] = hn::MulAdd(hn::Set(tag, factor), loaded, sums[index]);
+    for (int index = 0; index < Vectors; ++index)
+      sums[index] = hn::MulAdd(hn::Set(tag, factor), load(row, index), sums[index]);
+  }
+
+  /// Adds the product of `factor`, `row` and an entry's rows of `others` from the `first` on.
+  HWY_INLINE void add(T factor, const T* row, const Factors<T>& others, int first,
+                      std::int32_t entry, int column) {
+    decltype(sums) terms;
+    HWY_UNROLL(4)
+    for (int index = 0; index < Vectors; ++index) terms[index] = load(row + column, index);
+    for (int other = first; other < others.count; ++other) {
+      const T* const next = others.row(other, entry) + column;
+      HWY_UNROLL(4)
+      for (int index = 0; index < Vectors; ++index)
+        terms[index] = hn::Mul(terms[index], load(next, index));
     }
+    HWY_UNROLL(4)
+    for (int index = 0; index < Vectors; ++index)
+      sums[index] = hn::MulAdd(hn::Set(tag, factor), terms[index], sums[index]);
   }
 
   HWY_INLINE void store(T* row, T scale = 1) const {
@@ -67,14 +86,10 @@ HWY_INLINE void for_each_tile(int column, int end, const Body& body) {
 template <class T, bool Prefetches>
 HWY_INLINE void multiply_block(const TimesDenseProblem<T> p, const RowBlock block, int first_column,
                                int end_column) {
-  const std::int32_t rows = std::max(block.rows, 1);
-  T* to = block.is_piece() ? p.pieces + std::int64_t{block.row} * p.columns
-                           : p.result + std::int64_t{block.row} * p.result_stride;
   const auto row_of = [&](std::int32_t entry) {
     return p.x + std::int64_t{p.indices[entry]} * p.x_stride;
   };
-  for (std::int32_t row = 1, first = block.first; row <= rows; ++row, to += p.result_stride) {
-    const std::int32_t end = row == rows ? block.end : p.rows.offsets[block.row + row];
+  p.for_each_row(block, [&](std::int32_t first, std::int32_t end, T* to) HWY_ATTR {
     for_each_tile<T>(first_column, end_column, [&](auto tile, int column) HWY_ATTR {
       for (std::int32_t entry = first; entry < end; ++entry) {
         if (Prefetches && block.end - entry > prefetch_distance)
@@ -83,7 +98,42 @@ HWY_INLINE void multiply_block(const TimesDenseProblem<T> p, const RowBlock bloc
       }
       tile.store(to + column);
     });
-    first = end;
+  });
+}
+
+template <class T>
+HWY_FLATTEN void times_factors(const TimesFactors<T>& kernel, std::int64_t task) {
+  const auto& [p, others] = kernel.problem;
+  const RowBlock block = p.rows.blocks[task];
+  const auto row_of = [&](std::int32_t entry) {
+    return p.x + std::int64_t{p.indices[entry]} * p.x_stride;
+  };
+  p.for_each_row(block, [&](std::int32_t first, std::int32_t end, T* to) HWY_ATTR {
+    for_each_tile<T>(0, p.columns, [&](auto tile, int column) HWY_ATTR {
+      for (std::int32_t entry = first; entry < end; ++entry) {
+        if (block.end - entry > prefetch_distance) {
+          prefetch_row(row_of(entry + prefetch_distance) + column, tile.width);
+          prefetch_row(others.row(0, entry + prefetch_distance) + column, tile.width);
+        }
+        tile.add(p.values[entry], row_of(entry), others, 0, entry, column);
+      }
+      tile.store(to + column);
+    });
+  });
+}
+
+template <class T>
+HWY_FLATTEN void sample_factors(const SampleFactors<T>& kernel, std::int64_t task) {
+  static constexpr hn::ScalableTag<T> tag;
+  const Factors<T>& factors = kernel.problem.factors;
+  const std::int32_t end = to_int32(kernel.chunks.end(task));
+  for (std::int32_t entry = to_int32(kernel.chunks.begin(task)); entry < end; ++entry) {
+    auto total = hn::Zero(tag);
+    for_each_tile<T>(0, factors.columns, [&](auto tile, int column) HWY_ATTR {
+      tile.add(1, factors.row(0, entry), factors, 1, entry, column);
+      for (const auto& sum : tile.sums) total = hn::Add(total, sum);
+    });
+    kernel.problem.result[entry] = hn::ReduceSum(tag, total);
   }
 }
 
@@ -263,6 +313,16 @@ void TimesDense<T>::run(std::int64_t task) const {
 }
 
 template <class T>
+void TimesFactors<T>::run(std::int64_t task) const {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(times_factors<T>)(*this, task);
+}
+
+template <class T>
+void SampleFactors<T>::run(std::int64_t task) const {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sample_factors<T>)(*this, task);
+}
+
+template <class T>
 void SumSelected<T>::run(std::int64_t task) const {
   HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_selected<T>)(*this, task);
 }
@@ -284,6 +344,10 @@ void Substitute<T>::run(std::int64_t task) const {
 
 template struct TimesDense<float>;
 template struct TimesDense<double>;
+template struct TimesFactors<float>;
+template struct TimesFactors<double>;
+template struct SampleFactors<float>;
+template struct SampleFactors<double>;
 template struct SumSelected<float>;
 template struct SumSelected<double>;
 template struct SampleProduct<float>;

@@ -79,6 +79,20 @@ struct SampleProduct : Chunked<SampleProblem<T>> {
   void run(std::int64_t task) const;
 };
 
+/// A task is a block.
+template <class T>
+struct TimesFactors {
+  [[nodiscard]] std::int64_t tasks() const { return problem.first.rows.count; }
+  void run(std::int64_t task) const;
+
+  TimesFactorsProblem<T> problem;
+};
+
+template <class T>
+struct SampleFactors : Chunked<SampleFactorsProblem<T>> {
+  void run(std::int64_t task) const;
+};
+
 /// See `sparse::Product`. A task is a range of rows, and has a dense row of its own to work in.
 template <class T>
 struct TimesSparse {

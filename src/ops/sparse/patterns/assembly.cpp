@@ -1,86 +1,57 @@
 // Checks the index arrays that callers give, and puts their entries in order.
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "core/scalar.hpp"
-#include "ops/sparse/patterns/pattern.hpp"
+#include "ops/sparse/patterns/coordinates.hpp"
 
 namespace syclone {
 namespace {
 
 using sparse::IndexSpan;
-using sparse::Indices;
-using sparse::Memo;
+using sparse::Ranges;
 using sparse::span_of;
 
-void check_shape(std::int64_t rows, std::int64_t columns) {
-  require<InputError>(0 <= rows && rows < max_elements && 0 <= columns && columns < max_elements,
-                      "a sparse matrix has the shape ", Shape{rows, columns},
+void check_shape(const Shape& shape) {
+  const auto fits = [](std::int64_t size) { return 0 <= size && size < max_elements; };
+  require<InputError>(!shape.empty() && std::ranges::all_of(shape, fits), "a sparse ",
+                      shape.size() == 2 ? "matrix" : "tensor", " has the shape ", shape,
                       ": expected sizes from 0 to ", max_elements - 1);
 }
 
 /// An int32 copy of a vector of integers below `limit`.
 Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t limit) {
   const DType type = given.dtype();
+  require<InputError>(given.device() == DeviceId{}, "the ", what, " must be on the host");
   require<InputError>(given.shape().size() == 1 && is_integer(type), "the ", what, " are ", type,
                       given.shape(), ": expected a vector of integers");
-  Tensor indices = Tensor::empty(DType::int32, {given.size()});
-  auto* to = indices.data<std::int32_t>();
+  Tensor indices;
   visit_storage<false>(type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
-      const auto* from = given.data<const T>();
-      for (std::int64_t at = 0, step = given.strides()[0], size = given.size(); at < size; ++at) {
+      const auto read = [&, from = given.data<const T>(),
+                         step = given.strides()[0]](std::int32_t at) {
         const T index = from[at * step];
         if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, limit))
-          fail<InputError>("the ", what, " have ", index, " at ", at, ": expected from 0 to ",
-                           limit - 1);
-        to[at] = static_cast<std::int32_t>(static_cast<std::make_unsigned_t<T>>(index));
-      }
+          fail<InputError>("the ", what, " have ", T{index}, " at ", std::int32_t{at},
+                           ": expected from 0 to ", limit - 1);
+        return static_cast<std::int32_t>(static_cast<std::make_unsigned_t<T>>(index));
+      };
+      indices = sparse::tabulate(given.size(), read).tensor;
     }
   });
   return indices;
 }
 
-bool is_in_order(IndexSpan offsets, IndexSpan indices) {
-  for (std::size_t row = 0; row + 1 < offsets.size(); ++row) {
-    const auto end = indices.begin() + offsets[row + 1];
-    if (std::adjacent_find(indices.begin() + offsets[row], end, std::greater_equal()) != end)
-      return false;
-  }
-  return true;
-}
-
-/// `order` lists the given entries row by row, and `offsets` says where each row begins in it.
-Assembly sort_rows(std::int32_t columns, IndexSpan offsets, IndexSpan indices, Indices order) {
-  sparse::PatternWriter writer;
-  Indices starts;
-  for (std::size_t row = 0; row + 1 < offsets.size(); ++row) {
-    std::sort(order.begin() + offsets[row], order.begin() + offsets[row + 1],
-              [&](auto a, auto b) { return std::pair(indices[a], a) < std::pair(indices[b], b); });
-    for (std::int32_t at = offsets[row]; at < offsets[row + 1]; ++at) {
-      if (at > offsets[row] && indices[order[at]] == indices[order[at - 1]]) continue;
-      writer.add(indices[order[at]]);
-      starts.push_back(at);
-    }
-    writer.end_row();
-  }
-  starts.push_back(offsets.back());
-  return {writer.finish(columns),
-          Memo::intern(offsets.back(), sparse::tensor_of(starts), sparse::tensor_of(order))};
-}
-
-void require_on_host(const Tensor& a, const Tensor& b) {
-  require<InputError>(a.device() == DeviceId{} && b.device() == DeviceId{},
-                      "a sparse matrix's indices must be on the host");
+Assembly assemble_matrix(const sparse::Coordinates& coordinates) {
+  const auto [listed, sources] = assemble(coordinates);
+  return {listed.compressed(), sources};
 }
 
 }  // namespace
 
 Assembly Pattern::of_rows(std::int64_t rows, std::int64_t columns, const Tensor& given_offsets,
                           const Tensor& given_indices) {
-  check_shape(rows, columns);
-  require_on_host(given_offsets, given_indices);
+  check_shape({rows, columns});
   const Tensor indices = read_indices("column indices", given_indices, columns);
   const Tensor offsets = read_indices("row offsets", given_offsets, indices.size() + 1);
   const IndexSpan starts = span_of(offsets);
@@ -92,32 +63,43 @@ Assembly Pattern::of_rows(std::int64_t rows, std::int64_t columns, const Tensor&
   const auto drop = std::ranges::is_sorted_until(starts);
   require<InputError>(drop == starts.end(), "the row offsets decrease at ", drop - starts.begin());
 
-  if (is_in_order(starts, span_of(indices)))
-    return {Memo::intern(to_int32(columns), offsets, indices), std::nullopt};
-  Indices order(indices.size());
-  std::iota(order.begin(), order.end(), 0);
-  return sort_rows(to_int32(columns), starts, span_of(indices), std::move(order));
+  const Ranges ranges = Ranges::of_rows(starts);
+  const auto is_out_of_order = [&, all = span_of(indices)](std::int32_t row) {
+    const auto end = all.begin() + starts[row + 1];
+    return std::adjacent_find(all.begin() + starts[row], end, std::greater_equal()) != end;
+  };
+  if (ranges.find(is_out_of_order) < 0)
+    return {sparse::Memo::intern(columns, offsets, indices), std::nullopt};
+  const sparse::IndexArray owners(indices.size());
+  ranges.for_each([&](std::int32_t row) {
+    std::fill(owners.data + starts[row], owners.data + starts[row + 1], row);
+  });
+  return assemble_matrix({{rows, owners.tensor}, {columns, indices}});
 }
 
 Assembly Pattern::of_coordinates(std::int64_t rows, std::int64_t columns, const Tensor& row_indices,
                                  const Tensor& column_indices) {
-  check_shape(rows, columns);
-  require_on_host(row_indices, column_indices);
+  check_shape({rows, columns});
   const Tensor owners = read_indices("row indices", row_indices, rows);
   const Tensor indices = read_indices("column indices", column_indices, columns);
   require<InputError>(owners.size() == indices.size(), "there are ", owners.size(),
                       " row indices and ", indices.size(), " column indices");
-  Indices offsets(rows + 1);
-  for (const std::int32_t row : span_of(owners)) ++offsets[row + 1];
-  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  return assemble_matrix({{rows, owners}, {columns, indices}});
+}
 
-  if (std::ranges::is_sorted(span_of(owners)) && is_in_order(offsets, span_of(indices)))
-    return {Memo::intern(to_int32(columns), sparse::tensor_of(offsets), indices), std::nullopt};
-  Indices order(indices.size());
-  Indices next = offsets;
-  for (std::int32_t entry = 0; const std::int32_t row : span_of(owners))
-    order[next[row]++] = entry++;
-  return sort_rows(to_int32(columns), offsets, span_of(indices), std::move(order));
+Assembly Pattern::of_coordinates(const Shape& shape, const std::vector<Tensor>& coordinates) {
+  check_shape(shape);
+  require<InputError>(coordinates.size() == shape.size(), "there are indices along ",
+                      coordinates.size(), " axes, but the shape is ", shape);
+  sparse::Coordinates checked;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::string what = concat("indices along axis ", axis);
+    checked.push_back({shape[axis], read_indices(what, coordinates[axis], shape[axis])});
+    require<InputError>(coordinates[axis].size() == coordinates[0].size(), "there are ",
+                        coordinates[axis].size(), " ", what, ", and ", coordinates[0].size(),
+                        " along axis 0");
+  }
+  return assemble(checked);
 }
 
 }  // namespace syclone

@@ -7,19 +7,47 @@
 namespace syclone {
 
 struct Pattern::Contents {
-  std::int32_t columns;
-  Tensor offsets;
-  Tensor indices;
+  sparse::Memo::Arrays arrays;
   std::uint64_t id;
   sparse::Memo memo{};
 };
 
-std::int32_t Pattern::rows() const { return to_int32(contents_->offsets.size() - 1); }
-std::int32_t Pattern::columns() const { return contents_->columns; }
-std::int32_t Pattern::size() const { return to_int32(contents_->indices.size()); }
-const Tensor& Pattern::offsets() const { return contents_->offsets; }
-const Tensor& Pattern::indices() const { return contents_->indices; }
+const Shape& Pattern::shape() const { return contents_->arrays.shape; }
+bool Pattern::is_compressed() const { return contents_->arrays.is_compressed; }
+std::int32_t Pattern::rows() const { return to_int32(shape().front()); }
+std::int32_t Pattern::columns() const { return to_int32(shape().back()); }
+std::int32_t Pattern::size() const { return to_int32(indices().size()); }
+const Tensor& Pattern::indices() const { return contents_->arrays.indices.back(); }
 std::uint64_t Pattern::id() const { return contents_->id; }
+
+const Tensor& Pattern::coordinates(std::int64_t axis) const {
+  axis = normalize_axis(axis, sparse::order_of(*this));
+  if (axis > 0 || !is_compressed()) return contents_->arrays.indices[axis];
+  return sparse::Memo::kept(*this, "rows", [&] {
+    const sparse::IndexArray rows(size());
+    sparse::Rows(*this).for_each_in_parallel(
+        [&](auto row, auto, auto entry) { rows[entry] = row; });
+    return rows.tensor;
+  });
+}
+
+const Tensor& Pattern::offsets() const {
+  if (is_compressed()) return contents_->arrays.indices.front();
+  return sparse::Memo::kept(*this, "offsets", [&] {
+    return sparse::find_offsets(sparse::span_of(coordinates(0)), rows());
+  });
+}
+
+Pattern Pattern::compressed() const {
+  require<InputError>(shape().size() == 2, "the sparse tensor has the shape ", shape(),
+                      ": expected a matrix");
+  return is_compressed() ? *this : sparse::Memo::intern(columns(), offsets(), indices());
+}
+
+Pattern Pattern::listed() const {
+  return is_compressed() ? sparse::Memo::intern({shape(), false, {coordinates(0), indices()}})
+                         : *this;
+}
 
 namespace sparse {
 namespace {
@@ -38,11 +66,12 @@ struct Census {
 };
 
 /// Reads only a sample, since candidates are compared in full.
-std::uint64_t fingerprint(std::int64_t columns, const Tensor& offsets, const Tensor& indices) {
+std::uint64_t fingerprint(const Memo::Arrays& arrays) {
   constexpr std::size_t samples = 64;
   constexpr std::uint64_t prime = 0x100000001B3;
-  auto hash = static_cast<std::uint64_t>(columns);
-  for (const IndexSpan array : {span_of(offsets), span_of(indices)}) {
+  auto hash = static_cast<std::uint64_t>(arrays.shape.back());
+  for (const Tensor& tensor : arrays.indices) {
+    const IndexSpan array = span_of(tensor);
     hash = (hash ^ array.size()) * prime;
     for (std::size_t at = 0; at < array.size(); at += 1 + array.size() / samples)
       hash = (hash ^ static_cast<std::uint32_t>(array[at])) * prime;
@@ -51,42 +80,42 @@ std::uint64_t fingerprint(std::int64_t columns, const Tensor& offsets, const Ten
 }
 
 bool are_equal(const Tensor& a, const Tensor& b) {
-  return a.size() == b.size() &&
+  return a.shape() == b.shape() &&
          (a.data() == b.data() || std::ranges::equal(span_of(a), span_of(b)));
 }
 
 }  // namespace
 
-std::optional<Pattern> Memo::find(std::int64_t columns, const Tensor& offsets,
-                                  const Tensor& indices) {
+std::optional<Pattern> Memo::find(const Arrays& arrays) {
+  const auto is_usual = [](const Tensor& array) { return array.dtype() == DType::int32; };
+  if (arrays.shape.empty() || !std::ranges::all_of(arrays.indices, is_usual)) return std::nullopt;
   const std::scoped_lock lock(Census::get().mutex);
-  return find_locked(columns, offsets, indices);
+  return find_locked(arrays);
 }
 
-std::optional<Pattern> Memo::find_locked(std::int64_t columns, const Tensor& offsets,
-                                         const Tensor& indices) {
+std::optional<Pattern> Memo::find_locked(const Arrays& arrays) {
   const Census& census = Census::get();
-  for (auto [entry, end] = census.patterns.equal_range(fingerprint(columns, offsets, indices));
-       entry != end; ++entry) {
+  for (auto [entry, end] = census.patterns.equal_range(fingerprint(arrays)); entry != end;
+       ++entry) {
     const auto known = std::static_pointer_cast<Pattern::Contents>(entry->second.lock());
-    if (known && known->columns == columns && are_equal(known->offsets, offsets) &&
-        are_equal(known->indices, indices))
+    if (known && known->arrays.shape == arrays.shape &&
+        known->arrays.is_compressed == arrays.is_compressed &&
+        std::ranges::equal(known->arrays.indices, arrays.indices, are_equal))
       return Pattern(known);
   }
   return std::nullopt;
 }
 
-Pattern Memo::intern(std::int32_t columns, const Tensor& offsets, const Tensor& indices) {
+Pattern Memo::intern(Arrays arrays) {
   Census& census = Census::get();
   const std::scoped_lock lock(census.mutex);
-  if (const auto known = find_locked(columns, offsets, indices)) return *known;
+  if (const auto known = find_locked(arrays)) return *known;
   if (census.patterns.size() > census.next_sweep) {
     std::erase_if(census.patterns, [](const auto& entry) { return entry.second.expired(); });
     census.next_sweep = 2 * census.patterns.size();
   }
-  const auto contents =
-      std::make_shared<Pattern::Contents>(columns, offsets, indices, ++census.made);
-  census.patterns.emplace(fingerprint(columns, offsets, indices), contents);
+  const auto contents = std::make_shared<Pattern::Contents>(std::move(arrays), ++census.made);
+  census.patterns.emplace(fingerprint(contents->arrays), contents);
   return Pattern(contents);
 }
 
@@ -106,13 +135,15 @@ std::shared_ptr<const void> Memo::look_up(const std::string& key,
   return made;
 }
 
-const Tensor& row_indices(const Pattern& pattern) {
-  return Memo::kept(pattern, "row indices", [&] {
-    Tensor rows = Tensor::empty(DType::int32, {pattern.size()});
-    Rows(pattern).for_each(
-        [to = rows.data<std::int32_t>()](auto row, auto, auto entry) { to[entry] = row; });
-    return rows;
+Tensor find_offsets(IndexSpan sorted, std::int32_t count) {
+  const IndexArray offsets(std::int64_t{count} + 1);
+  const auto size = to_int32(std::ssize(sorted));
+  Ranges(size).for_each([&](std::int32_t at) {
+    for (std::int32_t row = at == 0 ? 0 : sorted[at - 1] + 1; row <= sorted[at]; ++row)
+      offsets[row] = at;
   });
+  std::fill(offsets.data + (size == 0 ? 0 : sorted.back() + 1), &offsets[count] + 1, size);
+  return offsets.tensor;
 }
 
 }  // namespace sparse

@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/fork.hpp"
 #include "core/shape.hpp"
+#include "ops/sparse/patterns/parallel.hpp"
 #include "syclone/pattern.hpp"
 
 namespace syclone::sparse {
@@ -57,6 +58,17 @@ struct Rows {
     }
   }
 
+  [[nodiscard]] Ranges ranges() const { return Ranges::of_rows(offsets); }
+
+  /// The same as `for_each`, with rows on several threads.
+  template <class Visit>
+  void for_each_in_parallel(const Visit& visit) const {
+    ranges().for_each([&](std::int32_t row) {
+      for (std::int32_t entry = offsets[row], end = offsets[row + 1]; entry < end; ++entry)
+        visit(row, indices[entry], entry);
+    });
+  }
+
   std::int32_t count;
   IndexSpan offsets;
   IndexSpan indices;
@@ -70,12 +82,21 @@ struct Matrix {
 /// Work on patterns alone, done once. Two threads that ask at once may both do it.
 class Memo {
  public:
-  /// The one pattern with these arrays, which must be valid and in order, and never change.
-  static Pattern intern(std::int32_t columns, const Tensor& offsets, const Tensor& indices);
+  /// What a pattern is made of: offsets and indices, or else the coordinates along each axis.
+  struct Arrays {
+    Shape shape;
+    bool is_compressed;
+    std::vector<Tensor> indices;
+  };
 
-  /// That pattern if it exists already. The arrays may be any int32 vectors.
-  static std::optional<Pattern> find(std::int64_t columns, const Tensor& offsets,
-                                     const Tensor& indices);
+  /// The one pattern with these arrays, which must be valid and in order, and never change.
+  static Pattern intern(Arrays arrays);
+  static Pattern intern(std::int64_t columns, const Tensor& offsets, const Tensor& indices) {
+    return intern({{offsets.size() - 1, columns}, true, {offsets, indices}});
+  }
+
+  /// That pattern if it exists already. The arrays may be any dense tensors.
+  static std::optional<Pattern> find(const Arrays& arrays);
 
   /// What `make` gave for `key`. It lives as long as the memo.
   template <class Make>
@@ -101,8 +122,7 @@ class Memo {
     std::shared_ptr<const void> owner;
   };
 
-  static std::optional<Pattern> find_locked(std::int64_t columns, const Tensor& offsets,
-                                            const Tensor& indices);
+  static std::optional<Pattern> find_locked(const Arrays& arrays);
   static Memo& of(const Pattern& pattern);
   std::shared_ptr<const void> look_up(const std::string& key,
                                       const std::function<std::shared_ptr<const void>()>& make,
@@ -120,31 +140,31 @@ class Memo {
   std::map<std::string, Entry> entries_;
 };
 
-/// Builds a pattern row by row, in rising columns.
-class PatternWriter {
- public:
-  void add(std::int32_t column) { indices_.push_back(column); }
+/// The offsets of rows that have `length(row)` entries. Each range calls `make_length()` for a
+/// function of its own. Throws `Error` past the limit of entries.
+template <class MakeLength>
+IndexArray count_rows(std::int32_t rows, const Ranges& ranges, const MakeLength& make_length) {
+  IndexArray offsets(std::int64_t{rows} + 1);
+  std::vector starts = ranges.collect([&](std::int32_t row, std::int32_t end) {
+    std::int64_t total = 0;
+    for (auto length = make_length(); row < end; ++row)
+      offsets[row + 1] = to_int32(total += length(row));
+    return total;
+  });
+  std::int64_t total = 0;
+  for (std::int64_t& start : starts) total += std::exchange(start, total);
+  require(total <= max_elements, "a sparse matrix is past the limit of ", max_elements, " entries");
+  offsets[0] = 0;
+  ranges.run([&](std::int64_t range, std::int32_t row, std::int32_t end) {
+    for (const std::int32_t start = to_int32(starts[range]); row < end; ++row)
+      offsets[row + 1] += start;
+  });
+  return offsets;
+}
 
-  /// Throws `Error` past the limit of entries.
-  void end_row() {
-    require(std::ssize(indices_) <= max_elements, "a sparse matrix is past the limit of ",
-            max_elements, " entries");
-    offsets_.push_back(size());
-  }
+/// Where each of `count` numbers begins among `sorted`, and then how many those are.
+Tensor find_offsets(IndexSpan sorted, std::int32_t count);
 
-  [[nodiscard]] std::int32_t size() const { return to_int32(std::ssize(indices_)); }
-  [[nodiscard]] Pattern finish(std::int32_t columns) const {
-    return Memo::intern(columns, tensor_of(offsets_), tensor_of(indices_));
-  }
-
- private:
-  Indices offsets_{0};
-  Indices indices_;
-};
-
-inline Shape shape_of(const Pattern& pattern) { return {pattern.rows(), pattern.columns()}; }
-
-/// Each entry's row.
-const Tensor& row_indices(const Pattern& pattern);
+inline std::int64_t order_of(const Pattern& pattern) { return std::ssize(pattern.shape()); }
 
 }  // namespace syclone::sparse

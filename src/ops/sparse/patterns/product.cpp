@@ -14,43 +14,79 @@ constexpr std::int32_t rows_between_polls = 1024;
 /// The columns of one row of a product, as a bit each.
 class ColumnSet {
  public:
-  explicit ColumnSet(std::int32_t columns) : bits_(ceil_div(columns, word_bits)) {}
+  explicit ColumnSet(std::int32_t columns)
+      : bits_(ceil_div(columns, word_bits)), used_(bits_.size() + 1) {}
 
-  void insert(std::int32_t column) {
-    std::uint64_t& word = bits_[column / word_bits];
-    if (word == 0) used_.push_back(column / word_bits);
-    word |= std::uint64_t{1} << column % word_bits;
+  void fill(const Rows& left, const Rows& right, std::int32_t row) {
+    if (row % rows_between_polls == 0) poll_interrupt();
+    std::size_t count = 0;
+    for (const std::int32_t inner : left[row]) {
+      for (const std::uint32_t column : right[inner]) {
+        std::uint64_t& word = bits_[column / word_bits];
+        used_[count] = column / word_bits;
+        count += word == 0 ? 1 : 0;
+        word |= std::uint64_t{1} << column % word_bits;
+      }
+    }
+    count_ = count;
   }
 
-  /// Writes them in order, and leaves the set empty.
-  void drain(PatternWriter& writer) {
+  /// Gives their number. Like the next, it leaves the set empty.
+  std::int32_t count() {
+    std::int32_t total = 0;
+    for (const std::uint32_t index : std::span(used_).first(count_))
+      total += std::popcount(std::exchange(bits_[index], 0));
+    return total;
+  }
+
+  /// Writes them in order.
+  void drain(std::int32_t* to) {
     constexpr std::size_t cost_of_sorting = 32;
-    if (used_.size() * cost_of_sorting > bits_.size()) {
-      used_.resize(bits_.size());
-      std::iota(used_.begin(), used_.end(), 0);
+    if (count_ * cost_of_sorting > bits_.size()) {
+      count_ = 0;
+      for (std::uint32_t index = 0; index < bits_.size(); ++index) {
+        used_[count_] = index;
+        count_ += bits_[index] != 0 ? 1 : 0;
+      }
     } else {
-      std::ranges::sort(used_);
+      std::ranges::sort(std::span(used_).first(count_));
     }
-    for (const std::int32_t index : used_) {
-      for (std::uint64_t& word = bits_[index]; word != 0; word &= word - 1)
-        writer.add(index * word_bits + std::countr_zero(word));
+    for (const std::uint32_t index : std::span(used_).first(count_)) {
+      for (std::uint64_t word = std::exchange(bits_[index], 0); word != 0; word &= word - 1)
+        *to++ = to_int32(index * word_bits + std::countr_zero(word));
     }
-    used_.clear();
   }
 
  private:
   static constexpr std::int32_t word_bits = 64;
 
   std::vector<std::uint64_t> bits_;
-  Indices used_;
+  std::vector<std::uint32_t> used_;  ///< The first `count_` are the words that have bits.
+  std::size_t count_ = 0;
 };
 
-Pattern multiply(const Pattern& a, const Pattern& b) {
+/// For each row of `walked` and one more, the entries of the rows of `read` that earlier ones name.
+std::vector<std::int64_t> count_work(const Pattern& walked, const Pattern& read) {
+  std::vector<std::int64_t> counts(std::size_t{1} + walked.rows());
+  Rows(walked).for_each_in_parallel([&, rows = Rows(read)](auto row, auto other, auto) {
+    counts[row + 1] += rows.length(other);
+  });
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  return counts;
+}
+
+/// Each range clears `scratch` bytes, which should be the lesser part of its work.
+Ranges divide_work(const std::vector<std::int64_t>& work, std::int64_t scratch) {
+  return {std::ssize(work) - 1, [&](std::int64_t row) { return work[row] + row; },
+          std::max(scratch / 4, Ranges::usual_grain)};
+}
+
+Pattern multiply(const Pattern& a, const Pattern& b, const std::vector<std::int64_t>& work) {
   const Rows left(a);
   const Rows right(b);
   // Each row has at least the entries of its longest part, which refuses a hub's square at once.
   std::int64_t least = 0;
-  for (std::int32_t row = 0; row < left.count; ++row) {
+  for (std::int32_t row = 0; work.back() > max_elements && row < left.count; ++row) {
     std::int32_t longest = 0;
     for (const std::int32_t inner : left[row]) longest = std::max(longest, right.length(inner));
     least += longest;
@@ -58,67 +94,70 @@ Pattern multiply(const Pattern& a, const Pattern& b) {
   require(least <= max_elements, "the product has at least ", least,
           " entries, which is past the limit of ", max_elements);
 
-  PatternWriter writer;
-  ColumnSet columns(b.columns());
-  for (std::int32_t row = 0; row < left.count; ++row) {
-    for (const std::int32_t inner : left[row]) {
-      for (const std::int32_t column : right[inner]) columns.insert(column);
+  const Ranges ranges = divide_work(work, b.columns());
+  const IndexArray offsets = count_rows(left.count, ranges, [&] {
+    return [&, columns = ColumnSet(b.columns())](std::int32_t row) mutable {
+      columns.fill(left, right, row);
+      return columns.count();
+    };
+  });
+  const IndexArray indices(offsets[left.count]);
+  ranges.run([&](std::int64_t, std::int32_t row, std::int32_t end) {
+    for (ColumnSet columns(b.columns()); row < end; ++row) {
+      columns.fill(left, right, row);
+      columns.drain(indices.data + offsets[row]);
     }
-    columns.drain(writer);
-    writer.end_row();
-    if (row % rows_between_polls == 0) poll_interrupt();
-  }
-  return writer.finish(b.columns());
+  });
+  return Memo::intern(b.columns(), offsets.tensor, indices.tensor);
 }
 
 }  // namespace
 
 std::shared_ptr<const Product> Product::whole(const Pattern& left, const Pattern& right) {
-  require(left.columns() == right.rows(), "cannot multiply the shape ", shape_of(left), " by ",
-          shape_of(right));
-  return Memo::shared(left, concat("times ", right.id()),
-                      [&] { return Product(left, right, false, multiply(left, right)); });
+  require(left.columns() == right.rows(), "cannot multiply the shape ", left.shape(), " by ",
+          right.shape());
+  return Memo::shared(left, concat("times ", right.id()), [&] {
+    std::vector<std::int64_t> work = count_work(left, right);
+    const Pattern result = multiply(left, right, work);
+    return Product(left, right, false, result, std::move(work));
+  });
 }
 
 std::shared_ptr<const Product> Product::part(const Pattern& left, const Pattern& right,
                                              bool transposes, const Pattern& result) {
-  return Memo::shared(left,
-                      concat("times ", right.id(), transposes ? "' on " : " on ", result.id()),
-                      [&] { return Product(left, right, transposes, result); });
+  return Memo::shared(
+      left, concat("times ", right.id(), transposes ? "' on " : " on ", result.id()), [&] {
+        return Product(left, right, transposes, result,
+                       count_work(transposes ? result : left, right));
+      });
 }
 
-const std::vector<std::int64_t>& Product::work() const {
-  return memo_.keep("work", [&] {
-    const Rows read(right);
-    std::vector<std::int64_t> counts(std::size_t{1} + result.rows());
-    Rows(transposes ? result : left).for_each([&](auto row, auto other, auto) {
-      counts[row + 1] += read.length(other);
-    });
-    std::partial_sum(counts.begin(), counts.end(), counts.begin());
-    return counts;
-  });
+Ranges Product::ranges() const {
+  return divide_work(work_, right.columns() * std::int64_t{sizeof(double)});
 }
 
-/// Calls `visit` with the entries of the result, the left factor and the right one.
+/// Calls `visit` with the entries of the result, the left factor and the right one. Rows run on
+/// several threads.
 template <class Visit>
 void Product::for_each_term(const Visit& visit) const {
   // One pattern's row names rows of the right factor, whose columns are looked up in the other's.
   const Rows walked(transposes ? result : left);
   const Rows searched(transposes ? left : result);
   const Rows read(right);
-  Indices entry_at(right.columns(), -1);
-  for (std::int32_t row = 0; row < walked.count; ++row) {
-    const std::int32_t first = searched.offsets[row];
-    for (std::int32_t entry = first; const std::int32_t column : searched[row])
-      entry_at[column] = entry++;
-    for (std::int32_t entry = walked.offsets[row]; entry < walked.offsets[row + 1]; ++entry) {
-      const std::int32_t other = walked.indices[entry];
-      for (std::int32_t at = read.offsets[other]; at < read.offsets[other + 1]; ++at) {
-        if (const std::int32_t found = entry_at[read.indices[at]]; found >= first)
-          visit(transposes ? entry : found, transposes ? found : entry, at);
+  ranges().run([&](std::int64_t, std::int32_t row, std::int32_t end) {
+    for (Indices entry_at(right.columns(), -1); row < end; ++row) {
+      const std::int32_t first = searched.offsets[row];
+      for (std::int32_t entry = first; const std::int32_t column : searched[row])
+        entry_at[column] = entry++;
+      for (std::int32_t entry = walked.offsets[row]; entry < walked.offsets[row + 1]; ++entry) {
+        const std::int32_t other = walked.indices[entry];
+        for (std::int32_t at = read.offsets[other]; at < read.offsets[other + 1]; ++at) {
+          if (const std::int32_t found = entry_at[read.indices[at]]; found >= first)
+            visit(transposes ? entry : found, transposes ? found : entry, at);
+        }
       }
     }
-  }
+  });
 }
 
 const Product::Terms& Product::terms() const {

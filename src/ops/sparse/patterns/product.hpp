@@ -17,11 +17,13 @@ class Product {
     Tensor right;
   };
 
-  Product(Pattern left, Pattern right, bool transposes, Pattern result)
+  Product(Pattern left, Pattern right, bool transposes, Pattern result,
+          std::vector<std::int64_t> work)
       : left(std::move(left)),
         right(std::move(right)),
         transposes(transposes),
-        result(std::move(result)) {}
+        result(std::move(result)),
+        work_(std::move(work)) {}
 
   /// The whole product. Throws `Error` if the shapes do not fit, or past the limit of entries.
   static std::shared_ptr<const Product> whole(const Pattern& left, const Pattern& right);
@@ -30,7 +32,10 @@ class Product {
                                              bool transposes, const Pattern& result);
 
   /// For each row and one more, how many of the right factor's entries the rows before it read.
-  [[nodiscard]] const std::vector<std::int64_t>& work() const;
+  [[nodiscard]] const std::vector<std::int64_t>& work() const { return work_; }
+
+  /// Of its rows, for tasks that each have a dense row to work in.
+  [[nodiscard]] Ranges ranges() const;
 
   /// Throws `Error` past the limit of a tensor's size.
   [[nodiscard]] const Terms& terms() const;
@@ -49,6 +54,7 @@ class Product {
   template <class Visit>
   void for_each_term(const Visit& visit) const;
 
+  std::vector<std::int64_t> work_;
   mutable Memo memo_;
 };
 

@@ -2,42 +2,62 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace syclone::sparse {
 
+namespace {
+
+/// Of the rows from `row` to `end` that are not split. Each block is the longest within the limits.
+std::vector<RowBlock> join_rows(IndexSpan offsets, const BlockLimits& limits, std::int32_t row,
+                                std::int32_t end) {
+  std::vector<RowBlock> blocks;
+  while (row < end) {
+    const std::int32_t first = row++;
+    const std::int32_t start = offsets[first];
+    std::int64_t longest = offsets[row] - start;
+    if (longest > limits.piece) continue;
+    for (; row < end && offsets[row + 1] - start < limits.size - (row - first); ++row) {
+      longest = std::max<std::int64_t>(longest, offsets[row + 1] - offsets[row]);
+      if (longest > limits.piece || (row - first + 1) * longest > limits.area) break;
+    }
+    blocks.push_back({first, row - first, start, offsets[row]});
+  }
+  return blocks;
+}
+
+}  // namespace
+
 Schedule::Schedule(IndexSpan offsets, const BlockLimits& limits) {
-  std::vector<RowBlock> parts;
-  std::vector<RowBlock> whole;
+  const std::int64_t rows = std::ssize(offsets) - 1;
+  const auto length_of = [&](std::int32_t row) { return offsets[row + 1] - offsets[row]; };
+  const std::vector whole =
+      Ranges(rows, 4 * Ranges::usual_grain).collect([&](std::int32_t first, std::int32_t end) {
+        return join_rows(offsets, limits, first, end);
+      });
+  std::vector<RowBlock> all;
   std::vector<LongRow> split;
-  std::int64_t longest = 0;
-  for (std::int32_t row = 0; row + 1 < std::ssize(offsets); ++row) {
-    const std::int32_t length = offsets[row + 1] - offsets[row];
-    if (length > limits.piece) {
-      const std::int32_t count = ceil_div(length, limits.piece);
+  std::int32_t row = 0;
+  const auto split_rows_before = [&](std::int64_t end) {
+    for (; row < end; ++row) {
+      const std::int32_t count = ceil_div(length_of(row), limits.piece);
       const auto start = [&](std::int64_t part) {
-        return offsets[row] + to_int32(part * length / count);
+        return offsets[row] + to_int32(part * length_of(row) / count);
       };
       split.push_back({row, pieces, count});
       for (std::int32_t part = 0; part < count; ++part)
-        parts.push_back({pieces++, 0, start(part), start(part + 1)});
-      continue;
+        all.push_back({pieces++, 0, start(part), start(part + 1)});
     }
-    RowBlock* last = whole.empty() ? nullptr : &whole.back();
-    longest = std::max<std::int64_t>(longest, length);
-    if (last != nullptr && last->row + last->rows == row &&
-        offsets[row + 1] - last->first < limits.size - last->rows &&
-        (last->rows + 1) * longest <= limits.area) {
-      ++last->rows;
-      last->end = offsets[row + 1];
-    } else {
-      whole.push_back({row, 1, offsets[row], offsets[row + 1]});
-      longest = length;
-    }
+  };
+  for (const RowBlock& block : whole | std::views::join) {
+    split_rows_before(block.row);
+    row += block.rows;
   }
-  parts.insert(parts.end(), whole.begin(), whole.end());
-  blocks = tensor_of(parts);
+  split_rows_before(rows);
+  for (const auto& part : whole) all.insert(all.end(), part.begin(), part.end());
+  blocks = tensor_of(all);
   long_rows = tensor_of(split);
-  block_count = to_int32(std::ssize(parts));
+  block_count = to_int32(std::ssize(all));
   long_row_count = to_int32(std::ssize(split));
 }
 

@@ -2,53 +2,135 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
+
+#include "ops/sparse/patterns/coordinates.hpp"
 
 namespace syclone::sparse {
 namespace {
 
-bool takes_all_in_order(const Indices& places, std::int32_t source_size) {
+bool takes_all_in_order(IndexSpan places, std::int32_t source_size) {
   std::int32_t next = 0;
   return std::ssize(places) == source_size &&
          std::ranges::all_of(places, [&](std::int32_t place) { return place == next++; });
 }
 
+/// Calls `visit(column, left entry, right entry)` along a row of both. A missing entry is -1.
+template <class Visit>
+void walk_both(const Rows& left, const Rows& right, std::int32_t row, const Visit& visit) {
+  std::int32_t i = left.offsets[row];
+  std::int32_t j = right.offsets[row];
+  const std::int32_t left_end = left.offsets[row + 1];
+  const std::int32_t right_end = right.offsets[row + 1];
+  // Which side comes next cannot be predicted, so this does not branch on it.
+  while (i < left_end && j < right_end) {
+    const std::int32_t x = left.indices[i];
+    const std::int32_t y = right.indices[j];
+    const auto skips_left = static_cast<std::int32_t>(x > y);
+    const auto skips_right = static_cast<std::int32_t>(y > x);
+    visit(std::min(x, y), i | -skips_left, j | -skips_right);
+    i += 1 - skips_left;
+    j += 1 - skips_right;
+  }
+  for (; i < left_end; ++i) visit(left.indices[i], i, -1);
+  for (; j < right_end; ++j) visit(right.indices[j], -1, j);
+}
+
 Derived merge(const Pattern& a, const Pattern& b, bool needs_both) {
   if (a == b) return {a, {Selection(a.size()), Selection(a.size())}};
-  constexpr std::int32_t past_all = std::numeric_limits<std::int32_t>::max();
   const Rows left(a);
   const Rows right(b);
-  PatternWriter writer;
-  std::array<Indices, 2> places;
-  for (std::int32_t row = 0, i = 0, j = 0; row < left.count; ++row) {
-    for (;;) {
-      const std::int32_t x = i < left.offsets[row + 1] ? left.indices[i] : past_all;
-      const std::int32_t y = j < right.offsets[row + 1] ? right.indices[j] : past_all;
-      const std::int32_t column = std::min(x, y);
-      if (column == past_all) break;
-      const std::array found{x == column ? i++ : -1, y == column ? j++ : -1};
-      if (needs_both && x != y) continue;
-      writer.add(column);
-      places[0].push_back(found[0]);
-      places[1].push_back(found[1]);
+  const auto keeps = [=](std::int32_t i, std::int32_t j) { return !needs_both || (i | j) >= 0; };
+  const Ranges ranges(
+      left.count, [&](std::int64_t row) { return row + left.offsets[row] + right.offsets[row]; },
+      Ranges::usual_grain);
+  const IndexArray offsets = count_rows(left.count, ranges, [&] {
+    return [&](std::int32_t row) {
+      std::int32_t count = 0;
+      walk_both(left, right, row, [&](auto, auto i, auto j) { count += keeps(i, j) ? 1 : 0; });
+      return count;
+    };
+  });
+  const IndexArray indices(offsets[left.count]);
+  const IndexArray from_left(offsets[left.count]);
+  const IndexArray from_right(offsets[left.count]);
+  ranges.for_each([&](std::int32_t row) {
+    std::int32_t next = offsets[row];
+    walk_both(left, right, row, [&](auto column, auto i, auto j) {
+      if (!keeps(i, j)) return;
+      indices[next] = column;
+      from_left[next] = i;
+      from_right[next++] = j;
+    });
+  });
+  return {Memo::intern(a.columns(), offsets.tensor, indices.tensor),
+          {{from_left.tensor, a.size()}, {from_right.tensor, b.size()}}};
+}
+
+/// A counting sort, in which each range of rows has counters of its own.
+Derived transpose_rows(const Pattern& pattern) {
+  const Rows rows(pattern);
+  const std::int64_t columns = pattern.columns();
+  const Ranges ranges = Ranges::of_rows(rows.offsets, std::max(columns, Ranges::usual_grain));
+  const std::vector counters = ranges.collect([&](std::int32_t first, std::int32_t end) {
+    const IndexArray counts(columns);
+    std::fill_n(counts.data, columns, 0);
+    for (std::int32_t entry = rows.offsets[first], last = rows.offsets[end]; entry < last; ++entry)
+      ++counts[rows.indices[entry]];
+    return counts;
+  });
+  const IndexArray offsets = count_rows(pattern.columns(), Ranges(columns), [&] {
+    return [&](std::int32_t column) {
+      std::int32_t total = 0;
+      for (const auto& counts : counters) total += std::exchange(counts[column], total);
+      return total;
+    };
+  });
+  const IndexArray indices(pattern.size());
+  const IndexArray places(pattern.size());
+  ranges.run([&](std::int64_t range, std::int32_t row, std::int32_t end) {
+    std::int32_t* const next = counters[range].data;
+    for (std::int64_t column = 0; column < columns; ++column) next[column] += offsets[column];
+    for (; row < end; ++row) {
+      for (std::int32_t entry = rows.offsets[row], last = rows.offsets[row + 1]; entry < last;
+           ++entry) {
+        const std::int32_t place = next[rows.indices[entry]]++;
+        indices[place] = row;
+        places[place] = entry;
+      }
     }
-    writer.end_row();
-  }
-  return {writer.finish(a.columns()), {{places[0], a.size()}, {places[1], b.size()}}};
+  });
+  return {Memo::intern(pattern.rows(), offsets.tensor, indices.tensor),
+          {{places.tensor, pattern.size()}}};
+}
+
+/// Tensors of any order are merged as matrices of one row, whose columns number the entries of
+/// both.
+Derived merge_lists(const Pattern& a, const Pattern& b, bool needs_both) {
+  const Assembly all = assemble(concatenate(coordinates_of(a), coordinates_of(b)));
+  const Tensor owners = find_owners(all).numbers;
+  const auto as_row = [&](std::int32_t first, std::int32_t size) {
+    return Memo::intern(all.pattern.size(), tensor_of(Indices{0, size}),
+                        part_of(owners, first, size));
+  };
+  Derived row = merge(as_row(0, a.size()), as_row(a.size(), b.size()), needs_both);
+  row.pattern = list_entries(take(coordinates_of(all.pattern), row.pattern.indices()));
+  return row;
 }
 
 DerivedPtr merged(const Pattern& a, const Pattern& b, bool needs_both) {
-  require(shape_of(a) == shape_of(b), "the shapes ", shape_of(a), " and ", shape_of(b), " differ");
-  return Memo::shared(a, concat(needs_both ? "and " : "or ", b.id()),
-                      [&] { return merge(a, b, needs_both); });
+  require(a.shape() == b.shape(), "the shapes ", a.shape(), " and ", b.shape(), " differ");
+  return Memo::shared(a, concat(needs_both ? "and " : "or ", b.id()), [&] {
+    return a == b || (a.is_compressed() && b.is_compressed()) ? merge(a, b, needs_both)
+                                                              : merge_lists(a, b, needs_both);
+  });
 }
 
 }  // namespace
 
-Selection::Selection(const Indices& places, std::int32_t source_size)
-    : size_(to_int32(std::ssize(places))), source_size_(source_size) {
-  if (!takes_all_in_order(places, source_size))
-    maps_ = std::make_shared<Maps>(tensor_of(places), source_size);
+Selection::Selection(const Tensor& places, std::int32_t source_size)
+    : size_(to_int32(places.size())), source_size_(source_size) {
+  if (!takes_all_in_order(span_of(places), source_size))
+    maps_ = std::make_shared<Maps>(places, source_size);
 }
 
 Selection Selection::inverse() const {
@@ -61,49 +143,30 @@ Selection Selection::inverse() const {
 const Tensor& Selection::Maps::places(bool inverse) {
   if (!inverse) return forward;
   std::call_once(inverted, [&] {
-    backward = Tensor::empty(DType::int32, {source_size});
-    auto* to = backward.data<std::int32_t>();
-    std::fill_n(to, source_size, -1);
-    for (std::int32_t at = 0; const std::int32_t place : span_of(forward)) {
-      if (place >= 0) to[place] = at;
-      ++at;
-    }
+    const IndexArray to = tabulate(source_size, [](std::int32_t) { return -1; });
+    Ranges(forward.size()).for_each([&, from = span_of(forward)](std::int32_t at) {
+      if (from[at] >= 0) to[from[at]] = at;
+    });
+    backward = to.tensor;
   });
   return backward;
 }
 
 DerivedPtr transposed(const Pattern& pattern) {
-  return Memo::shared(pattern, "transposed", [&] {
-    const Rows rows(pattern);
-    Indices next(std::size_t{1} + pattern.columns());
-    for (const std::int32_t column : rows.indices) ++next[column + 1];
-    std::partial_sum(next.begin(), next.end(), next.begin());
-    const Tensor offsets = tensor_of(next);
-    const Tensor indices = Tensor::empty(DType::int32, {pattern.size()});
-    Indices places(pattern.size());
-    rows.for_each([&, to = indices.data<std::int32_t>()](auto row, auto column, auto entry) {
-      to[next[column]] = row;
-      places[next[column]++] = entry;
-    });
-    return Derived{Memo::intern(pattern.rows(), offsets, indices), {{places, pattern.size()}}};
-  });
+  return Memo::shared(pattern, "transposed", [&] { return transpose_rows(pattern); });
 }
 
 DerivedPtr band(const Pattern& pattern, std::int64_t lowest, std::int64_t highest) {
   return Memo::shared(pattern, concat("band ", lowest, " ", highest), [&] {
     const Rows rows(pattern);
-    PatternWriter writer;
-    Indices places;
-    for (std::int32_t row = 0; row < rows.count; ++row) {
-      for (std::int32_t entry = rows.offsets[row]; entry < rows.offsets[row + 1]; ++entry) {
-        if (const std::int32_t away = rows.indices[entry] - row; away < lowest || away > highest)
-          continue;
-        writer.add(rows.indices[entry]);
-        places.push_back(entry);
-      }
-      writer.end_row();
-    }
-    return Derived{writer.finish(pattern.columns()), {{places, pattern.size()}}};
+    const auto keeps = [&](std::int32_t row, std::int32_t column, auto...) {
+      return lowest <= column - row && column - row <= highest;
+    };
+    const auto loses_entries = [&](std::int32_t row) {
+      return !rows[row].empty() && !(keeps(row, rows[row].front()) && keeps(row, rows[row].back()));
+    };
+    if (rows.ranges().find(loses_entries) < 0) return Derived{pattern, {Selection(pattern.size())}};
+    return filtered(pattern, keeps);
   });
 }
 
@@ -114,22 +177,23 @@ const Selection& diagonal(const Pattern& pattern, std::int64_t offset) {
   offset = std::clamp<std::int64_t>(offset, -pattern.rows(), pattern.columns());
   return Memo::kept(pattern, concat("diagonal ", offset), [&] {
     const std::int64_t first = std::max<std::int64_t>(-offset, 0);
-    Indices places(std::min<std::int64_t>(pattern.rows(), pattern.columns() - offset) - first, -1);
-    Rows(pattern).for_each([&](auto row, auto column, auto entry) {
-      if (column - row == offset) places[row - first] = entry;
-    });
-    return Selection(places, pattern.size());
+    const std::int64_t size =
+        std::min<std::int64_t>(pattern.rows(), pattern.columns() - offset) - first;
+    const auto find = [&, rows = Rows(pattern)](std::int32_t index) {
+      const IndexSpan row = rows[to_int32(first + index)];
+      const auto found = std::ranges::lower_bound(row, first + index + offset);
+      return found != row.end() && *found == first + index + offset
+                 ? to_int32(&*found - rows.indices.data())
+                 : -1;
+    };
+    return Selection(tabulate(size, find).tensor, pattern.size());
   });
 }
 
 const Selection& within_dense(const Pattern& pattern) {
   return Memo::kept(pattern, "dense", [&] {
-    const std::int32_t elements = to_int32(element_count(shape_of(pattern)));
-    Indices places(pattern.size());
-    Rows(pattern).for_each([&, columns = pattern.columns()](auto row, auto column, auto entry) {
-      places[entry] = row * columns + column;
-    });
-    return Selection(places, elements);
+    const auto [elements, places] = flatten(coordinates_of(pattern), pattern.size());
+    return Selection(places, to_int32(elements));
   });
 }
 

@@ -14,7 +14,7 @@ class Selection {
   explicit Selection(std::int32_t size) : size_(size), source_size_(size) {}
 
   /// `places` has a position in the source for each element, or -1 for a zero.
-  Selection(const Indices& places, std::int32_t source_size);
+  Selection(const Tensor& places, std::int32_t source_size);
 
   [[nodiscard]] std::int32_t size() const { return size_; }
   [[nodiscard]] std::int32_t source_size() const { return source_size_; }
@@ -54,17 +54,48 @@ using DerivedPtr = std::shared_ptr<const Derived>;
 
 DerivedPtr transposed(const Pattern& pattern);
 
+/// The entries of a matrix of which `keeps(row, column, entry)` is true.
+template <class Keeps>
+Derived filtered(const Pattern& pattern, const Keeps& keeps) {
+  const Rows rows(pattern);
+  const auto for_kept = [&](std::int32_t row, const auto& visit) {
+    for (std::int32_t entry = rows.offsets[row], end = rows.offsets[row + 1]; entry < end;
+         ++entry) {
+      if (keeps(row, rows.indices[entry], entry)) visit(entry);
+    }
+  };
+  const IndexArray offsets = count_rows(rows.count, rows.ranges(), [&] {
+    return [&](std::int32_t row) {
+      std::int32_t count = 0;
+      for_kept(row, [&](auto) { ++count; });
+      return count;
+    };
+  });
+  if (offsets[rows.count] == pattern.size()) return {pattern, {Selection(pattern.size())}};
+  const IndexArray indices(offsets[rows.count]);
+  const IndexArray places(offsets[rows.count]);
+  rows.ranges().for_each([&](std::int32_t row) {
+    std::int32_t next = offsets[row];
+    for_kept(row, [&](std::int32_t entry) {
+      indices[next] = rows.indices[entry];
+      places[next++] = entry;
+    });
+  });
+  return {Memo::intern(pattern.columns(), offsets.tensor, indices.tensor),
+          {{places.tensor, pattern.size()}}};
+}
+
 /// The entries whose column less their row is from `lowest` to `highest`.
 DerivedPtr band(const Pattern& pattern, std::int64_t lowest, std::int64_t highest);
 
-/// These two throw `Error` if the shapes differ.
+/// These two take tensors of any order, and throw `Error` if the shapes differ.
 DerivedPtr united(const Pattern& a, const Pattern& b);
 DerivedPtr intersected(const Pattern& a, const Pattern& b);
 
 /// The diagonal that lies `offset` columns right of the main one, with its zeros.
 const Selection& diagonal(const Pattern& pattern, std::int64_t offset);
 
-/// The entries among a dense matrix's elements. Throws `Error` if that is past the limit of size.
+/// The entries among a dense tensor's elements. Throws `Error` if that is past the limit of size.
 const Selection& within_dense(const Pattern& pattern);
 
 }  // namespace syclone::sparse

@@ -195,24 +195,26 @@ struct PackBlocks {
   }
 };
 
-/// An index is a row.
+/// An index is an element of [row, side].
 template <class T, class Arithmetic = double>
 struct ApplyBlocks {
   BlockJacobiProblem<T> problem;
   Divisor size;
+  Divisor sides;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
     const PackedBlocks& blocks = problem.blocks;
     std::uint32_t block = index;
+    sides.peel(block);
     const std::int32_t row = size.peel(block);
-    const T* x = problem.x + (index - row);
-    const auto columns = std::min<std::int32_t>(blocks.size, problem.length - (index - row));
+    const T* x = problem.x + (index - row * sides.value());
+    const auto columns = std::min<std::int32_t>(blocks.size, problem.length - block * blocks.size);
     Arithmetic sum = 0;
     visit_format(blocks.formats[block], [&]<class Stored>(Stored) {
       const Accessor<Arithmetic, Stored> inverse{blocks.block<Stored>(block) + row};
       for (int column = 0; column < columns; ++column)
-        sum += inverse[column * blocks.size] * x[column];
+        sum += inverse[column * blocks.size] * x[column * sides.value()];
     });
     problem.result[index] = static_cast<T>(sum);
   }

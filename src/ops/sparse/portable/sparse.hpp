@@ -29,17 +29,11 @@ struct TimesDense {
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    const TimesDenseProblem<T>& p = problem;
     const std::int32_t column = runs.peel(index) * Width;
-    const RowBlock block = p.rows.blocks[index];
-    const std::int32_t rows = block.is_piece() ? 1 : block.rows;
-    T* to = block.is_piece() ? p.pieces + std::int64_t{block.row} * p.columns
-                             : p.result + std::int64_t{block.row} * p.result_stride;
-    for (std::int32_t row = 1, first = block.first; row <= rows; ++row, to += p.result_stride) {
-      const std::int32_t end = row == rows ? block.end : p.rows.offsets[block.row + row];
-      *reinterpret_cast<Lanes*>(to + column) = sum(first, end, p.x + column);
-      first = end;
-    }
+    const RowBlock block = problem.rows.blocks[index];
+    problem.for_each_row(block, [&](std::int32_t first, std::int32_t end, T* to) {
+      *reinterpret_cast<Lanes*>(to + column) = sum(first, end, problem.x + column);
+    });
   }
 
   [[nodiscard]] Lanes sum(std::int32_t first, std::int32_t end, const T* x) const {

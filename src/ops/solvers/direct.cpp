@@ -1,11 +1,14 @@
-#include "ops/host/direct.hpp"
-#include "core/fork.hpp"
+#include "ops/solvers/direct.hpp"
 
+#include <Eigen/SparseCholesky>
 #include <Eigen/SparseLU>
 #include <algorithm>
 #include <cmath>
 #include <complex>
 #include <limits>
+#include <optional>
+
+#include "core/fork.hpp"
 
 namespace syclone::sparse {
 namespace {
@@ -28,8 +31,8 @@ class Factorization final : public DirectSolver {
  public:
   explicit Factorization(Pattern pattern) : pattern_(std::move(pattern)) {}
 
-  void solve(std::span<const double> values, double epsilon, bool adjoint,
-             std::span<double> sides) const override {
+  Facts solve(std::span<const double> values, double epsilon, bool adjoint, std::span<double> sides,
+              std::span<double> residuals) const override {
     const std::scoped_lock lock(mutex_);
     if (!is_valid_ || !std::ranges::equal(values, values_)) factorize(values);
     require(condition_ * epsilon < 1,
@@ -39,16 +42,39 @@ class Factorization final : public DirectSolver {
     Eigen::Map<Dense> x(reinterpret_cast<T*>(sides.data()), size,
                         static_cast<Eigen::Index>(sides.size_bytes() / sizeof(T)) / size);
     require(x.allFinite(), "the right side has an infinity or a NaN");
-    const Dense scaled = (adjoint ? column_scales_ : row_scales_).asDiagonal() * x;
-    x = (adjoint ? row_scales_ : column_scales_).asDiagonal() * solve_scaled(scaled, adjoint);
+    const Dense b = x;
+    x = (adjoint ? row_scales_ : column_scales_).asDiagonal() *
+        solve_scaled((adjoint ? column_scales_ : row_scales_).asDiagonal() * b, adjoint);
+    if (!residuals.empty()) {
+      if (epsilon > std::numeric_limits<double>::epsilon())
+        std::ranges::transform(sides, sides.begin(),
+                               [](double part) { return static_cast<float>(part); });
+      const auto a = with_values(reinterpret_cast<const T*>(values.data()));
+      const Dense left = b - (adjoint ? Dense(a.adjoint() * x) : Dense(a * x));
+      for (Eigen::Index side = 0; side < b.cols(); ++side)
+        residuals[side] =
+            b.col(side).isZero(0) ? 0 : left.col(side).stableNorm() / b.col(side).stableNorm();
+    }
+    if (cholesky_) return {true, cholesky_->matrixL().nestedExpression().nonZeros()};
+    return {false, lu_.nnzL() + lu_.nnzU() - size};
   }
 
  private:
   using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
   using Sparse = Eigen::SparseMatrix<T>;
 
+  /// A factor may have more entries than 32 bits count.
+  using Large = Eigen::SparseMatrix<T, Eigen::ColMajor, std::int64_t>;
+
   Dense solve_scaled(const Dense& sides, bool adjoint) const {
+    if (cholesky_) return cholesky_->solve(sides);
     return adjoint ? Dense(lu_.adjoint().solve(sides)) : Dense(lu_.solve(sides));
+  }
+
+  Eigen::Map<const Eigen::SparseMatrix<T, Eigen::RowMajor>> with_values(const T* values) const {
+    const Rows rows(pattern_);
+    return {rows.count,          rows.count,          pattern_.size(),
+            rows.offsets.data(), rows.indices.data(), values};
   }
 
   Sparse equilibrate(const T* given) const {
@@ -66,9 +92,38 @@ class Factorization final : public DirectSolver {
         values[entry] *= scales[by_row ? row : column];
       });
     }
-    return Eigen::Map<const Eigen::SparseMatrix<T, Eigen::RowMajor>>(
-        rows.count, rows.count, pattern_.size(), rows.offsets.data(), rows.indices.data(),
-        values.data());
+    return with_values(values.data());
+  }
+
+  /// Both give the scaled matrix. This one gives nothing unless it is Hermitian and positive
+  /// definite.
+  std::optional<Sparse> factorize_by_cholesky(const T* values) const {
+    Sparse matrix = with_values(values);
+    const Eigen::VectorXd diagonal = matrix.diagonal().real();
+    const Sparse skew = matrix - Sparse(matrix.adjoint());
+    if (diagonal.minCoeff() <= 0 || (skew.coeffs() != T{0}).any()) return std::nullopt;
+    row_scales_ = column_scales_ = inverse_powers(diagonal.cwiseSqrt(), "row");
+    matrix = row_scales_.template cast<T>().asDiagonal() * matrix *
+             row_scales_.template cast<T>().asDiagonal();
+    const Large large = matrix;
+    if (!cholesky_) cholesky_.emplace().analyzePattern(large);
+    cholesky_->factorize(large);
+    return cholesky_->info() == Eigen::Success ? std::optional(std::move(matrix)) : std::nullopt;
+  }
+
+  Sparse factorize_by_lu(const T* values) const {
+    cholesky_.reset();
+    Sparse matrix = equilibrate(values);
+    if (!is_ordered_) lu_.analyzePattern(matrix);
+    is_ordered_ = true;
+    lu_.factorize(matrix);
+    if (lu_.info() != Eigen::Success) {
+      // Eigen gives one status for both causes, and tells them apart only in its message.
+      require<OutOfMemoryError>(lu_.lastErrorMessage().find("MEMORY") == std::string::npos,
+                                "the host is out of memory for the factors");
+      fail("the matrix is singular: a pivot is zero");
+    }
+    return matrix;
   }
 
   /// How many times a relative change of each entry can show in the size of a solution, to first
@@ -92,23 +147,18 @@ class Factorization final : public DirectSolver {
     require(std::ranges::all_of(values, [](double value) { return std::isfinite(value); }),
             "the matrix has an infinity or a NaN");
     is_valid_ = false;
-    const Sparse matrix = equilibrate(reinterpret_cast<const T*>(values.data()));
-    if (!is_ordered_) lu_.analyzePattern(matrix);
-    is_ordered_ = true;
-    lu_.factorize(matrix);
-    if (lu_.info() != Eigen::Success) {
-      // Eigen gives one status for both causes, and tells them apart only in its message.
-      require<OutOfMemoryError>(lu_.lastErrorMessage().find("MEMORY") == std::string::npos,
-                                "the host is out of memory for the factors");
-      fail("the matrix is singular: a pivot is zero");
-    }
-    condition_ = estimate_condition(matrix);
+    const auto* numbers = reinterpret_cast<const T*>(values.data());
+    const std::optional<Sparse> definite = factorize_by_cholesky(numbers);
+    condition_ =
+        definite ? estimate_condition(*definite) : estimate_condition(factorize_by_lu(numbers));
     values_.assign(values.begin(), values.end());
     is_valid_ = true;
   }
 
   Pattern pattern_;
   mutable Mutex mutex_;
+  mutable std::optional<Eigen::SimplicialLLT<Large>>
+      cholesky_;  ///< If present, it has the factors.
   mutable Eigen::SparseLU<Sparse> lu_;
   mutable Eigen::VectorXd row_scales_;
   mutable Eigen::VectorXd column_scales_;
@@ -120,10 +170,12 @@ class Factorization final : public DirectSolver {
 
 }  // namespace
 
-std::shared_ptr<const DirectSolver> DirectSolver::of(const Pattern& pattern, bool is_complex) {
+std::shared_ptr<const DirectSolver> DirectSolver::of(const Pattern& pattern, bool is_complex,
+                                                     std::int64_t slot) {
   if (!is_complex)
-    return Memo::shared(pattern, "LU", [&] { return Factorization<double>(pattern); });
-  return Memo::shared(pattern, "complex LU",
+    return Memo::shared(pattern, concat("factors ", slot),
+                        [&] { return Factorization<double>(pattern); });
+  return Memo::shared(pattern, concat("complex factors ", slot),
                       [&] { return Factorization<std::complex<double>>(pattern); });
 }
 

@@ -25,6 +25,7 @@ class BlockJacobi {
   /// Inverts and stores the blocks. Throws `Error` if one is singular.
   FormatCounts set_up(HostDriver& driver, const View& values) const;
 
+  /// Both are dense, as [row, side].
   void apply(Launcher& launcher, const View& x, const View& result) const;
 
  private:

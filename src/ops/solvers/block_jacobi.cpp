@@ -1,4 +1,4 @@
-#include "ops/host/block_jacobi.hpp"
+#include "ops/solvers/block_jacobi.hpp"
 
 #include "ops/elementwise/map.hpp"
 #include "ops/sparse/tuned.hpp"
@@ -74,9 +74,11 @@ void BlockJacobi::apply(Launcher& launcher, const View& x, const View& result) c
     launcher.launch([=, *this](Binder& bind) {
       const BlockJacobiProblem<T> p{packed(bind), bind.read(x).as<T>(), bind.write(result).as<T>(),
                                     rows_ * parts_};
-      if (auto tuned = tuned_block_jacobi<T>(target_, p, blocks_)) return *std::move(tuned);
-      return Launch(
-          portable::ApplyBlocks<T>{p, Divisor(size_), static_cast<std::uint32_t>(p.length)});
+      const std::int64_t sides = x.layout.size() / p.length;
+      if (auto tuned = sides == 1 ? tuned_block_jacobi<T>(target_, p, blocks_) : std::nullopt)
+        return *std::move(tuned);
+      return Launch(portable::ApplyBlocks<T>{p, Divisor(size_), Divisor(sides),
+                                             static_cast<std::uint32_t>(x.layout.size())});
     });
   });
 }
