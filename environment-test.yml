@@ -24,6 +24,8 @@ dependencies:
       - lightgbm==4.7.0
       - xgboost-cpu==3.4.1
       - pandas==3.1.2
+      - pyamg==5.4.1
+      - mne==1.13.2
       - openvino==2026.5.1
       - timm==1.0.32
       - transformers==5.27.1

@@ -1,17 +1,17 @@
 """Seeded sparse matrices of a given number of rows. Their triangles are well conditioned."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 
-def poisson(rows: int, dtype: str) -> Any:
-    """The five-point Laplacian of a square grid."""
-    side = math.isqrt(rows)
+def poisson(rows: int, dtype: str, axes: int = 2) -> Any:
+    """The Laplacian of a square grid, or of a cube."""
+    side = round(rows ** (1 / axes))
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side), dtype=dtype)
-    return sp.csr_array(sp.kronsum(line, line, format="csr"))
+    return sp.csr_array(functools.reduce(sp.kronsum, [line] * axes))
 
 
 def power_law(rows: int, dtype: str, degree: int = 8, exponent: float = 2.5) -> Any:

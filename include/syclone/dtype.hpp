@@ -22,6 +22,8 @@ enum class DType : std::uint8_t {
   float64 = 11,
   uint32 = 12,
   uint64 = 13,
+  complex64 = 14,  ///< A real and then an imaginary part, as in `std::complex`.
+  complex128 = 15,
   bfloat16 = 16,
   float8_e4m3fn = 17,
   float8_e4m3fnuz = 18,
@@ -35,7 +37,7 @@ enum class DType : std::uint8_t {
   int2 = 26,
 };
 
-enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, text };
+enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, complex, text };
 
 /// The encoding of a float of at most eight bits.
 struct MinifloatFormat {
@@ -70,6 +72,8 @@ inline constexpr auto dtype_table = [] {
       {DType::float16,         "float16",         floating,         16},
       {DType::bfloat16,        "bfloat16",        floating,         16},
       {DType::float64,         "float64",         floating,         64},
+      {DType::complex64,       "complex64",       complex,          64},
+      {DType::complex128,      "complex128",      complex,         128},
       {DType::int8,            "int8",            signed_integer,    8},
       {DType::int16,           "int16",           signed_integer,   16},
       {DType::int32,           "int32",           signed_integer,   32},
@@ -132,6 +136,17 @@ constexpr bool is_float(DType type) {
 
 /// Whether `type` is one of the two 16-bit float types.
 constexpr bool is_half(DType type) { return is_float(type) && bits_of(type) == 16; }
+
+/// Whether `type` is one of the two complex types.
+constexpr bool is_complex(DType type) { return traits_of(type).kind == DTypeKind::complex; }
+
+/// Whether values of `type` have gradients.
+constexpr bool is_differentiable(DType type) { return is_float(type) || is_complex(type); }
+
+/// The type of a complex number's parts. Any other type stays as it is.
+constexpr DType real_type(DType type) {
+  return !is_complex(type) ? type : type == DType::complex64 ? DType::float32 : DType::float64;
+}
 
 /// Whether `type` is an integer that kernels compute in, which leaves out the coded ones and bool.
 constexpr bool is_integer(DType type) {

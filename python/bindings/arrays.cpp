@@ -30,6 +30,8 @@ constexpr auto numpy_types = std::to_array<NumpyType>({
     {DType::uint16, NPY_UINT16},
     {DType::uint8, NPY_UINT8},
     {DType::boolean, NPY_BOOL},
+    {DType::complex64, NPY_COMPLEX64},
+    {DType::complex128, NPY_COMPLEX128},
 });
 
 nb::object adopt(PyObject* made) {
@@ -79,6 +81,7 @@ std::optional<Tensor> borrow_array(nb::handle object) {
   PyArrayObject* array = as_array(object);
   const auto* type = std::ranges::find(numpy_types, PyArray_TYPE(array), &NumpyType::second);
   if (type == numpy_types.end() || !PyArray_ISBEHAVED_RO(array) ||
+      reinterpret_cast<std::uintptr_t>(PyArray_DATA(array)) % size_of(type->first) != 0 ||
       !PyArray_IS_C_CONTIGUOUS(array) ||
       PyArray_SIZE(array) > std::numeric_limits<std::int32_t>::max())
     return std::nullopt;

@@ -122,11 +122,18 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def _is_aligned(array: NDArray[Any]) -> bool:
+    """NumPy aligns complex numbers only to their parts."""
+    if array.dtype.kind == "c":
+        return not any(step % array.itemsize for step in (array.ctypes.data, *array.strides))
+    return array.flags.aligned
+
+
 def _from_numpy(array: NDArray[Any], writable: bool) -> _core.Tensor:
     if array.dtype.kind in "OSTU":
         return _core.Tensor.from_texts(array.ravel().tolist(), array.shape)
     dtype = _name_of(array.dtype)
-    if not (array.flags.aligned and array.dtype.isnative):
+    if not (_is_aligned(array) and array.dtype.isnative):
         if writable:
             raise InputError("it is not aligned, or not in this machine's byte order")
         array = array.astype(array.dtype.newbyteorder("="))

@@ -70,7 +70,7 @@ class Differentiation {
     for (const ir::Port& output : outputs_) infos.push_back(output.info);
     TensorInfo info = runtime::find_port(of, infos, "output");
     const Value output(graph_, port->node);
-    require(is_float(output.dtype()), graph_[port->node].origin, ": output '", of, "' is ",
+    require(is_differentiable(output.dtype()), graph_[port->node].origin, ": output '", of, "' is ",
             output.dtype(), ", and only floats have gradients");
     info.name += suffix;
     require(!values_.contains(info.name) && find_named(outputs_, info.name) == nullptr,
@@ -121,7 +121,7 @@ class Differentiation {
   [[nodiscard]] Value find_source(const std::string& name) const {
     const auto found = values_.find(name);
     require(found != values_.end(), "the model has no input or weight '", name, "'");
-    require(is_float(found->second.dtype()), "'", name, "' is ", found->second.dtype(),
+    require(is_differentiable(found->second.dtype()), "'", name, "' is ", found->second.dtype(),
             ", and only floats have gradients");
     return found->second;
   }

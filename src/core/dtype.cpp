@@ -10,8 +10,8 @@ namespace {
 
 constexpr bool has_storage_of_its_size(const DTypeTraits& traits) {
   int size = 0;
-  visit_storage<true>(traits.type, [&](auto stored) { size = sizeof(stored); });
-  return size == size_of(traits.type);
+  visit_storage<true>(real_type(traits.type), [&](auto stored) { size = sizeof(stored); });
+  return size * (is_complex(traits.type) ? 2 : 1) == size_of(traits.type);
 }
 
 static_assert(std::ranges::all_of(dtype_table, has_storage_of_its_size),
@@ -35,7 +35,6 @@ DType dtype_from_onnx(std::int64_t code) {
   for (const DTypeTraits& traits : dtype_table) {
     if (static_cast<std::int64_t>(traits.type) == code) return traits.type;
   }
-  require(code != 14 && code != 15, "complex numbers are not supported");
   fail("ONNX's element type ", code, " is not supported");
 }
 

@@ -20,6 +20,14 @@ struct View {
 
   [[nodiscard]] const Extents& shape() const { return layout.shape; }
   [[nodiscard]] View with(const Layout& other) const { return {buffer, dtype, other}; }
+
+  /// The real parts of complex numbers for 0, and the imaginary ones for 1.
+  [[nodiscard]] View part(int index) const {
+    View view{buffer, real_type(dtype), {layout.shape, layout.strides, 2 * layout.offset + index}};
+    for (std::int64_t& stride : view.layout.strides) stride *= 2;
+    return view;
+  }
+
   [[nodiscard]] bool is_aligned() const {
     return layout.offset * size_of(dtype) % vector_bytes == 0;
   }

@@ -100,7 +100,7 @@ Values pull_back(const Values& outputs, const Values& seeds, const Values& sourc
     slots[result] = slots[result] ? invoke("Add", {slots[result], term}) : term;
   };
   const auto give = [&](Value value, Value term) {
-    if (term && is_float(value.dtype()) && dependants.contains(value.id()))
+    if (term && is_differentiable(value.dtype()) && dependants.contains(value.id()))
       add(value, 0, conform(term, value));
   };
   for (std::size_t index = 0; index < outputs.size(); ++index) give(outputs[index], seeds[index]);
@@ -161,7 +161,7 @@ Value find_break(Value output, Value source) {
   for (NodeId id = output.id(); id > source.id(); --id) {
     if (!reaches[id] || !follows[id]) continue;
     for_data(id, [&](NodeId input) { reaches[input] = true; });
-    if (!is_float(graph[id].type.dtype)) found = {graph, id};
+    if (!is_differentiable(graph[id].type.dtype)) found = {graph, id};
   }
   return found;
 }

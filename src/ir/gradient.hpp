@@ -23,7 +23,7 @@ struct Pullback {
 /// a source that none reaches gets null. Throws `Error`, with the node's name, where a rule fails.
 Values pull_back(const Values& outputs, const Values& seeds, const Values& sources);
 
-/// The first node on the way from `source` to `output` whose result is no float. Null if there
+/// The first node on the way from `source` to `output` whose type has no gradients. Null if there
 /// is none.
 Value find_break(Value output, Value source);
 
@@ -36,6 +36,7 @@ struct Conform final : Op {
     return operand == 0 ? Role::data : Role::integers;
   }
   [[nodiscard]] bool only_moves() const override { return true; }
+  [[nodiscard]] bool takes_complex() const override { return true; }
   [[nodiscard]] OpPtr permuted(const Axes& permutation) const override;
   [[nodiscard]] Values gradients(const Pullback& p) const override { return {p.seed()}; }
   [[nodiscard]] Value batched(const Batching& batch) const override { return batch.batches[0]; }

@@ -37,6 +37,7 @@ void check_limits(const Type& type) {
   Extents smallest;
   for (const Dim& extent : type.shape)
     smallest.push_back(extent.is_constant() ? extent.value() : 1);
+  if (is_complex(type.dtype)) smallest.push_back(2);
   element_count(smallest);
   std::ranges::for_each(type.items, check_limits);
 }
@@ -63,7 +64,7 @@ std::vector<Value> Value::inputs() const {
 
 std::optional<double> Node::scalar() const {
   const auto* constant = as<Constant>();
-  if (constant == nullptr || constant->tensor.size() != 1 || is_coded(type.dtype))
+  if (constant == nullptr || constant->tensor.size() != 1 || is_coded(type.dtype) || is_complex(type.dtype))
     return std::nullopt;
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
 }
@@ -94,6 +95,7 @@ Value Graph::add(OpPtr op, const std::vector<Value>& inputs) {
   Operands operands;
   for (const Value& input : inputs) {
     const bool shape_only = node.op->role(operands.size()) == Role::shape;
+    require(!is_complex(input.dtype()) || shape_only || node.op->takes_complex(), no_complex);
     const Stage stage = input.node().stage;
     node.stage = std::max(node.stage, shape_only ? std::min(stage, Stage::plan) : stage);
     node.inputs.push_back(input.id());
@@ -139,7 +141,9 @@ Value Graph::constant(const Tensor& tensor) { return add(std::make_shared<Consta
 
 Value Graph::scalar(double value, DType dtype) {
   const Tensor tensor = Tensor::empty(dtype, {});
-  Sink{tensor.data(), dtype}.store(0, value);
+  const Sink parts{tensor.data(), real_type(dtype)};
+  parts.store(0, value);
+  if (is_complex(dtype)) parts.store(1, 0.0);
   return constant(tensor);
 }
 

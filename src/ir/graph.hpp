@@ -19,6 +19,9 @@ namespace syclone::ir {
 /// A node's position in its graph. Operands come before their users.
 using NodeId = std::int32_t;
 
+inline constexpr std::string_view no_complex =
+    "it takes no complex numbers: apply it to their real and imaginary parts";
+
 /// The earliest time at which a value can be computed.
 enum class Stage : std::uint8_t {
   constant,  ///< From literals alone.

@@ -126,6 +126,9 @@ class Op {
   /// may then be past the limit of size, unless an output needs it.
   [[nodiscard]] virtual bool can_be_sampled() const { return false; }
 
+  /// Whether its operands may be complex. Arithmetic is written in their parts.
+  [[nodiscard]] virtual bool takes_complex() const { return false; }
+
   /// Whether each run gives another result, whatever the operands are.
   [[nodiscard]] virtual bool is_random() const { return false; }
 

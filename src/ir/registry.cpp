@@ -1,5 +1,6 @@
 #include "ir/registry.hpp"
 
+#include <algorithm>
 #include <limits>
 
 namespace syclone::ir {
@@ -7,6 +8,11 @@ namespace {
 
 std::map<std::string_view, Operator>& registered() {
   static std::map<std::string_view, Operator> table;
+  return table;
+}
+
+std::map<std::string_view, Definition>& registered_for_complex() {
+  static std::map<std::string_view, Definition> table;
   return table;
 }
 
@@ -47,7 +53,23 @@ Value invoke(std::string_view name, const std::vector<Value>& inputs,
              std::map<std::string, Attribute> attributes) {
   const Call call{inputs.front().graph(), std::numeric_limits<int>::max(), inputs,
                   std::move(attributes), 1};
-  return registered().at(name).definition(call).front();
+  return (has_complex(inputs) ? complex_definition(name) : registered().at(name).definition)(call)
+      .front();
+}
+
+bool register_complex_operators(std::initializer_list<Operator> operators) {
+  for (const Operator& entry : operators) registered_for_complex().emplace(entry.name, entry.definition);
+  return true;
+}
+
+bool has_complex(const Values& inputs) {
+  return std::ranges::any_of(inputs, [](Value x) { return x && is_complex(x.dtype()); });
+}
+
+const Definition& complex_definition(std::string_view name) {
+  const auto found = registered_for_complex().find(name);
+  require(found != registered_for_complex().end(), no_complex);
+  return found->second;
 }
 
 bool register_operators(std::initializer_list<Operator> operators) {

@@ -120,6 +120,14 @@ struct Operator {
 /// Each file of `src/ops` does so as the library loads.
 bool register_operators(std::initializer_list<Operator> operators);
 
+/// Adds what operators do if an input is complex.
+bool register_complex_operators(std::initializer_list<Operator> operators);
+
+bool has_complex(const Values& inputs);
+
+/// Throws `Error` for an operator that takes no complex numbers.
+const Definition& complex_definition(std::string_view name);
+
 /// An operator that runs on the host, or the cases of one that do.
 struct HostOperator {
   std::string_view name;

@@ -11,7 +11,7 @@ import pytest
 import syclone
 from syclone import _core
 
-MODULES = ["syclone", *(f"syclone.{name}" for name in "backend ops ort ranks sparse torch".split())]
+MODULES = ["syclone", *(f"syclone.{name}" for name in "backend ops ort ranks science science.eeg science.quantum sparse torch".split())]
 STUB = ast.parse(Path(syclone.__file__).with_name("_core.pyi").read_text())
 
 
@@ -63,7 +63,7 @@ def members_of(kind):
 def test_signatures_and_docstrings(module_name):
     module = importlib.import_module(module_name)
     names = getattr(module, "__all__", None) or list(filter(is_public, vars(module)))
-    things = {name: vars(module)[name] for name in names if callable(vars(module)[name])}
+    things = {name: x for name in names if callable(x := getattr(module, name))}
     assert things
     faults = []
     for name, thing in things.items():

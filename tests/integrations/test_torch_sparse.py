@@ -228,5 +228,5 @@ def test_within_a_converted_module():
 def test_memory_follows_the_entries(python, monkeypatch, kind, squares):
     monkeypatch.chdir(ROOT)
     call = f"measure({kind!r}, 1_000_000, {squares})"
-    entries, size = map(int, python(f"from bench.sparse_memory import *; print(*{call})").split())
+    entries, size = map(int, python(f"from bench.sparse.memory import *; print(*{call})").split())
     assert size < 150 * entries

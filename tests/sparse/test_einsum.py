@@ -190,7 +190,7 @@ def test_methods_of_a_tensor(device):
         (lambda t: COO([[0], [1]], [1.0, 2.0], (2, 2)), r"expected \[1\]"),
         (lambda t: syclone.einsum("ij->i", t), "does not fit"),
         (lambda t: syclone.einsum("ijk,k->ij", t, np.ones(3)), "has the sizes"),
-        (lambda t: syclone.einsum("ijk,k->ij", t, np.ones(2, "f")), "float64 and float32"),
+        (lambda t: syclone.einsum("ijk,k->ij", t, np.ones(2, "f")), "float32: expected float64"),
         (lambda t: t.tocsr(), "matrix"),
     ],
 )

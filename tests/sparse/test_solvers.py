@@ -167,7 +167,8 @@ def test_a_matrix_is_singular_in_float32_only_near_its_precision():
     np.testing.assert_allclose(x, places * (2001 - places) / 2, 1e-6)
     # The same values, and so the same factors, serve for both types.
     nearly = np.array([[1, 1], [1, 1 + 2**-23]])
-    assert CSR(nearly).solve(np.array([0, 2.0**-23])).tolist() == [-1, 1]
+    # Cholesky's roots round.
+    np.testing.assert_allclose(CSR(nearly).solve(np.array([0, 2.0**-23])), [-1, 1], 1e-15)
     with pytest.raises(syclone.Error, match="singular to the precision of its type"):
         CSR(nearly, dtype="float32").solve(np.ones(2, "f"))
 

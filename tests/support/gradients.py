@@ -120,14 +120,14 @@ def pytorch_gradients(function, arrays, seeds):
     """`function` takes tensors, and gives one or several. Only those of floats get a gradient."""
     import torch  # Loading it takes seconds, and most tests can do without.
 
-    tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in arrays]
+    tensors = [torch.tensor(x, requires_grad=x.dtype.kind in "fc") for x in arrays]
     outputs = function(*tensors)
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
     leaves = [x for x in tensors if x.requires_grad]
     found = torch.autograd.grad(
         outputs, leaves, list(map(torch.tensor, seeds)), materialize_grads=True
     )
-    return [x.numpy() for x in found]
+    return [x.numpy(force=True) for x in found]
 
 
 def assert_all_close(found, wanted, tolerance):

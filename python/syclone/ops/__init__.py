@@ -9,6 +9,7 @@ import typing
 
 from syclone.ops import lookup
 from syclone.ops.basic import *
+from syclone.ops.complex_numbers import *
 from syclone.ops.linalg import *
 from syclone.ops.recurrent import *
 from syclone.ops.solvers import *

@@ -9,7 +9,7 @@ from syclone import _core
 from syclone.ops.linalg import sparse
 from syclone.pattern import split_sparse
 from syclone.tensor import numpy_dtype, share
-from syclone.tracing.values import Value, as_value, call, convert, current_builder
+from syclone.tracing.values import Value, as_value, call, convert, current_builder, real_type
 
 __all__ = ["cast", "concat", "constant", "max", "mean", "min", "sum", "transpose", "weight"]
 
@@ -51,7 +51,7 @@ def _reduce(name: str, x: Any, axis: Axes, keepdims: bool, widen: Callable[[str]
     """`widen` gives the type in which NumPy reduces a type of integers or bools."""
     axes = [axis] if isinstance(axis, int | np.integer) else axis
     x = as_value(x)
-    wide = x if "float" in x.dtype else convert(x, widen(x.dtype))
+    wide = x if "float" in real_type(x.dtype) else convert(x, widen(x.dtype))
     return call(name, wide, axes, keepdims=keepdims, noop_with_empty_axes=axes is not None)
 
 

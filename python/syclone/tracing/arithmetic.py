@@ -13,7 +13,7 @@ import numpy as np
 from syclone._core import ModelError
 from syclone.pattern import Structured
 from syclone.tensor import numpy_dtype
-from syclone.tracing.values import Value, as_value, call, convert
+from syclone.tracing.values import Value, as_value, call, convert, real_type
 
 Function = Callable[..., Value]
 
@@ -125,7 +125,7 @@ _FUNCTIONS: dict[str, Function] = {
 
 def _is_weak(x: Any) -> bool:
     """Python's own numbers take the other operand's precision."""
-    return isinstance(x, int | float) and not isinstance(x, bool | np.generic)
+    return isinstance(x, int | float | complex) and not isinstance(x, bool | np.generic)
 
 
 def _operand(x: Any) -> Any:
@@ -139,8 +139,8 @@ def _operand(x: Any) -> Any:
         array = np.asarray(x)
     except ValueError:
         raise ModelError(f"{x!r} is no array of numbers") from None
-    if array.dtype.kind not in "biufV":
-        raise ModelError(f"{x!r} is no array of real numbers")
+    if array.dtype.kind not in "biufcV":
+        raise ModelError(f"{x!r} is no array of numbers")
     return array
 
 
@@ -148,21 +148,32 @@ def _type_of(x: Any) -> str:
     return x.dtype if isinstance(x, Value) else str(x.dtype.name)
 
 
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, complex) if _is_weak(x) else "complex" in _type_of(x)
+
+
 def _loop_types(name: str, operands: list[Any]) -> list[str]:
     names = [_type_of(x) for x in operands if not _is_weak(x)]
     if any(isinstance(x, Value) and x.pattern for x in operands):
         # Widening a sparse matrix would copy it in each run, so the types must agree.
+        if any(isinstance(x, complex) for x in operands):
+            raise ModelError("a traced sparse tensor cannot be complex: keep its parts apart")
         return [names[0] if _is_weak(x) else _type_of(x) for x in operands]
-    is_one_float = len(set(names)) == 1 and "float" in names[0]  # Perhaps one that NumPy lacks.
+    # Perhaps one that NumPy lacks.
+    is_one_float = len(set(names)) == 1 and "float" in names[0] and not any(map(_is_complex, operands))
     types = iter(numpy_dtype("float32" if is_one_float else each) for each in names)
     given = [
-        next(types) if not _is_weak(x) else int if isinstance(x, int) else float for x in operands
+        next(types) if not _is_weak(x) else type(x + 0) for x in operands
     ]
     try:
         loop = getattr(np, name).resolve_dtypes((*given, None))
     except TypeError:
         raise ModelError(f"NumPy has no {name} for {' and '.join(names)}") from None
-    return [names[0] if is_one_float else dtype.name for dtype in loop[:-1]]
+    # A real operand stays real, which spares a product half its work.
+    return [
+        names[0] if is_one_float else dtype.name if _is_complex(x) else real_type(dtype.name)
+        for x, dtype in zip(operands, loop, strict=False)
+    ]
 
 
 def _as_type(x: Any, dtype: str) -> Value:

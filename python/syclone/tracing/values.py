@@ -65,6 +65,20 @@ class Value:
         """The same with its axes reversed."""
         return call("Transpose", self)
 
+    @property
+    def real(self) -> "Value":
+        """The real part of each element."""
+        return call("syclone.Real", self)
+
+    @property
+    def imag(self) -> "Value":
+        """The imaginary part of each element."""
+        return call("syclone.Imag", self)
+
+    def conj(self) -> "Value":
+        """The complex conjugate of each element."""
+        return call("syclone.Conj", self)
+
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
     __mul__, __rmul__ = _both_ways("multiply")
@@ -121,25 +135,33 @@ _TAKE_INTEGERS = frozenset(
 )
 
 
+def real_type(dtype: str) -> str:
+    """The type of a complex number's parts. Any other stays as it is."""
+    return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
+
+
 def with_pattern(pattern: Pattern, values: Value) -> Value:
     return Value(current_builder().sparse(pattern._handle, values._name))
 
 
 def as_value(operand: Any, dtype: str | None = None) -> Value:
     """Makes a constant of an array. A Python number takes `dtype`, unless that would round it."""
+    dtype = dtype and real_type(dtype)
     if isinstance(operand, Value):
         if operand._builder is not current_builder():
             raise ModelError("a value of one trace cannot be used in another")
         return operand
     if parts := split_sparse(operand):
         return with_pattern(parts[0], as_value(parts[1]))
-    if isinstance(operand, int | float | list | tuple) and not isinstance(operand, np.generic):
+    if isinstance(operand, int | float | complex | list | tuple) and not isinstance(operand, np.generic):
         array = np.asarray(operand)
         has_floats = array.dtype.kind == "f" and array.size > 0
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biufc":
             raise ModelError(f"{operand!r} is no array of numbers")
         if array.dtype.kind == "b":
             operand = array
+        elif array.dtype.kind == "c":
+            operand = array.astype("complex128" if dtype == "float64" else "complex64")
         elif dtype and "float" in dtype and (has_floats or array.ndim == 0):
             operand = array.astype(numpy_dtype(dtype))
         elif has_floats:

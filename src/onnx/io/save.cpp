@@ -22,10 +22,10 @@ constexpr std::size_t max_file_bytes = std::numeric_limits<int>::max();
 struct Draft {
   Draft(const Source& source, Initializers replaced, bool keeps_mode)
       : weights(std::move(replaced)) {
-    // No other runtime knows Syclone's own operators.
+    // No other runtime knows Syclone's own operators, or computes with complex numbers.
     const auto is_own = [](const auto& entry) { return entry.first.starts_with("syclone."); };
     const Mode mode = keeps_mode ? Mode{} : Mode{.batch_statistics = false, .drops_out = false};
-    const auto exported = std::ranges::any_of(source.operators, is_own)
+    const auto exported = source.has_complex || std::ranges::any_of(source.operators, is_own)
                               ? export_graph(trace_model(source, mode, weight_names()).graph)
                               : nullptr;
     const Source& standard = exported ? *exported : source;

@@ -54,6 +54,10 @@ void sort_nodes(Nodes& nodes) {
   std::ranges::copy(sorted, nodes.pointer_begin());
 }
 
+bool is_complex_type(std::int64_t type) {
+  return type == onnx::TensorProto::COMPLEX64 || type == onnx::TensorProto::COMPLEX128;
+}
+
 /// Counts a model's operators, and notes a node of each that is not supported.
 struct Census {
   void add(const Nodes& nodes, const Opsets& opsets) {
@@ -64,13 +68,18 @@ struct Census {
         const std::string reason = why_unsupported(node, opsets);
         if (!reason.empty()) unsupported[name] = concat(origin_of(node), ": ", reason);
       }
-      for (const auto& attribute : node.attribute()) add(attribute.g().node(), opsets);
+      for (const auto& attribute : node.attribute()) {
+        has_complex |= is_complex_type(attribute.t().data_type()) ||
+                       (attribute.name() == "to" && is_complex_type(attribute.i()));
+        add(attribute.g().node(), opsets);
+      }
     }
   }
 
   const Source& source;
   std::map<std::string, int> counts{};
   std::map<std::string, std::string> unsupported{};
+  bool has_complex = false;
 };
 
 /// Adds the strings of attributes, and of the graphs within them.
@@ -129,6 +138,13 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
   if (operators.contains("ai.onnx.ml.ZipMap")) declare_maps(graph);
   initializers.merge(read_initializers(graph, this->store));
   for (const onnx::TensorProto& proto : graph.initializer()) this->store.forget(proto);
+
+  has_complex =
+      census.has_complex ||
+      std::ranges::any_of(initializers, [](const auto& x) { return is_complex(x.second.dtype()); }) ||
+      std::ranges::any_of(graph.input(), [](const onnx::ValueInfoProto& x) {
+        return is_complex_type(x.type().tensor_type().elem_type());
+      });
 
   StringCollector collector{strings, this->store};
   collector.add(graph.node());

@@ -36,6 +36,7 @@ struct Source {
   /// order and notes.
   std::string notes;
   std::map<std::string, int> operators;
+  bool has_complex = false;
   StringPool strings;  ///< All that its tensors and attributes hold.
 
  private:

@@ -92,7 +92,9 @@ Tensor read_contained(const onnx::TensorProto& proto, const Header& header) {
               proto.string_data_size(), " strings, which do not fit the shape ", header.shape);
       return Tensor::of_strings({proto.string_data().begin(), proto.string_data().end()},
                                 header.shape);
+    case DType::complex64:
     case DType::float32: return read_field(proto.float_data(), header);
+    case DType::complex128:
     case DType::float64: return read_field(proto.double_data(), header);
     case DType::int64: return read_field(proto.int64_data(), header);
     case DType::uint32:

@@ -122,7 +122,8 @@ void check_types(const onnx::OpSchema& schema, std::span<const ir::Traced> input
     const auto* value = std::get_if<ir::Value>(&inputs[index]);
     if (value == nullptr) continue;
     const auto& formal = schema.inputs()[std::min(index, schema.inputs().size() - 1)];
-    const DType dtype = value->dtype();
+    // The standard only moves complex numbers. Here they may stand wherever their parts can.
+    const DType dtype = real_type(value->dtype());
     const auto is_this_type = [wanted = type_name(dtype)](const std::string* name) {
       return *name == wanted;
     };

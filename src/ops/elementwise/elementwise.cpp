@@ -8,6 +8,7 @@
 
 #include "ir/registry.hpp"
 #include "ops/build.hpp"
+#include "ops/complex/parts.hpp"
 #include "ops/elementwise/expression.hpp"
 #include "ops/elementwise/map.hpp"
 #include "ops/elementwise/quantized.hpp"
@@ -158,6 +159,7 @@ Value apply(Fn fn, const std::vector<Value>& operands) {
 
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (is_complex(x.dtype()) || is_complex(dtype)) return planar::cast(x, dtype);
   if (is_coded(x.dtype())) return cast(decode(x), dtype);
   if (is_coded(dtype)) return encode(x, dtype);
   if (dtype == DType::boolean) return apply(Fn::not_equal, {x, like(x, 0)});

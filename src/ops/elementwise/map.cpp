@@ -64,6 +64,10 @@ void launch_map(Emitter& emit, const Program& program, DType type, const std::ve
 }
 
 void copy(Emitter& emit, const View& from, const View& to) {
+  if (is_complex(to.dtype)) {
+    for (const int index : {0, 1}) copy(emit, from.part(index), to.part(index));
+    return;
+  }
   if (to.layout.size() == 0 || tuned_copy(emit.target(), emit, from, to)) return;
   static const Program identity = compile(Expression::call(Fn::identity, 1)).value();
   launch_map(emit, identity, to.dtype == DType::float64 ? to.dtype : from.dtype, {from}, to);

@@ -89,6 +89,7 @@ Value convert(const Call& call, DType type) {
 Value define_bit_cast(const Call& call) {
   const DType type = dtype_from_onnx(call.get<std::int64_t>("to"));
   require(type != DType::string, "cannot read numbers as strings");
+  require(!is_complex(type), ir::no_complex);
   require(bits_of(type) == bits_of(call[0].dtype()), "cannot read ", call[0].dtype(), " as ", type,
           ", which has another size");
   return type == DType::boolean ? cast(reinterpret(call[0], DType::uint8), type)

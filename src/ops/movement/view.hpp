@@ -16,6 +16,7 @@ struct ViewOp : ir::Op {
     return operand == 0 ? ir::Role::data : ir::Role::integers;
   }
   [[nodiscard]] bool only_moves() const override { return true; }
+  [[nodiscard]] bool takes_complex() const override { return true; }
 };
 
 /// The result's axis `i` is the operand's axis `permutation[i]`.

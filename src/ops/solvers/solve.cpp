@@ -17,7 +17,7 @@ Value join_parts(Value real, Value imaginary) {
   return imaginary ? stack({real, imaginary}, -1) : unsqueeze(real, {-1});
 }
 
-bool is_complex(Value numbers) { return numbers.shape().back() == 2; }
+bool has_two_parts(Value numbers) { return numbers.shape().back() == 2; }
 
 using Matrix = LinearMap<Value>;
 
@@ -25,7 +25,7 @@ Matrix conjugate_transpose(const Matrix& a) {
   if (!a.pattern) return {.apply = a.apply, .is_adjoint = !a.is_adjoint};
   const Sparse real = transpose({*a.pattern, pick(a.values, -1, 0)});
   return {real.pattern,
-          join_parts(real.values, is_complex(a.values)
+          join_parts(real.values, has_two_parts(a.values)
                                       ? -transpose({*a.pattern, pick(a.values, -1, 1)}).values
                                       : Value())};
 }
@@ -35,7 +35,7 @@ Value sample_conjugated(const Pattern& pattern, Value u, Value v) {
   const auto real_part = [&](Value left) {
     return sample(pattern, merge(left, 1, 3), merge(v, 1, 3));
   };
-  return join_parts(real_part(u), is_complex(u)
+  return join_parts(real_part(u), has_two_parts(u)
                                       ? real_part(join_parts(pick(u, -1, 1), -pick(u, -1, 0)))
                                       : Value());
 }
@@ -351,7 +351,7 @@ Value make_solve(const Call& call, const std::string& method, const Matrix& a, V
     fail("the direct method needs the matrix's entries: give an operator to cg, bicgstab or gmres");
   return ir::make<DirectSolve>(
       {b, a.values}, *a.pattern,
-      sparse::DirectSolver::of(*a.pattern, is_complex(b), call.integer("slot", 0)), false);
+      sparse::DirectSolver::of(*a.pattern, has_two_parts(b), call.integer("slot", 0)), false);
 }
 
 /// The outputs are the solution, any imaginary part of that, and the rest of `SolvedViews`.
@@ -368,12 +368,12 @@ Values define_solve(const Call& call) {
   if (a.pattern) {
     require(a.pattern->rows() == a.pattern->columns(), "the matrix has the shape ",
             a.pattern->shape(), ": expected a square one");
-    require(is_complex(b) == is_complex(a.values), "only one of the operands is complex");
+    require(has_two_parts(b) == has_two_parts(a.values), "only one of the operands is complex");
   }
   Values results = ir::results_of(make_solve(call, method, a, b));
   const Value x = call[sides_input].rank() == 1 ? squeeze(results[0], {1}) : results[0];
-  results[0] = is_complex(x) ? pick(x, -1, 0) : squeeze(x, {-1});
-  if (is_complex(x)) results.insert(results.begin() + 1, pick(x, -1, 1));
+  results[0] = has_two_parts(x) ? pick(x, -1, 0) : squeeze(x, {-1});
+  if (has_two_parts(x)) results.insert(results.begin() + 1, pick(x, -1, 1));
   return results;
 }
 

@@ -65,7 +65,8 @@ ir::HostFunction prepare_cast_like(const Call& /*call*/) {
 
 Tensor convert_on_host(const Tensor& tensor, DType type) {
   if (tensor.dtype() == type) return tensor;
-  require(!is_coded(tensor.dtype()) && !is_coded(type), "cannot cast ", tensor.dtype(), " to ",
+  const auto is_plain = [](DType each) { return !is_coded(each) && !is_complex(each); };
+  require(is_plain(tensor.dtype()) && is_plain(type), "cannot cast ", tensor.dtype(), " to ",
           type);
   const Source from{tensor.data(), tensor.dtype()};
   const std::int64_t size = tensor.size();

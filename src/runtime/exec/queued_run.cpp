@@ -42,8 +42,9 @@ std::vector<Launch> split_conclusion(std::int32_t* fault_flag, std::int32_t* ver
   }
   for (const Tensor& output : outputs) {
     if (kernel.output_count == std::ssize(kernel.outputs)) start_next();
-    kernel.outputs.at(kernel.output_count++) = {output.data(), poison_for(output.dtype()),
-                                                to_int32(output.size()), size_of(output.dtype())};
+    const DType type = real_type(output.dtype());
+    kernel.outputs.at(kernel.output_count++) = {
+        output.data(), poison_for(type), to_int32(static_cast<std::int64_t>(output.bytes()) / size_of(type)), size_of(type)};
   }
   kernel.verdict = verdict;
   start_next();

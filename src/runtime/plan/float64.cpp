@@ -10,7 +10,7 @@ namespace syclone::runtime {
 namespace {
 
 bool is_float64(const ir::Type& type) {
-  return type.dtype == DType::float64 || std::ranges::any_of(type.items, is_float64);
+  return real_type(type.dtype) == DType::float64 || std::ranges::any_of(type.items, is_float64);
 }
 
 std::vector<ir::NodeId> data_operands(const ir::Node& node) {

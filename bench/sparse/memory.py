@@ -30,7 +30,7 @@ def measure(kind: str, rows: int, squares: bool) -> tuple[int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.sparse_memory", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.sparse.memory", description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
     for rows in parser.parse_args().rows:
         for kind, squares in (("poisson", False), ("power_law", False), ("poisson", True)):

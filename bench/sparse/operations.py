@@ -1,14 +1,13 @@
 """Compares `syclone.torch.CSR` with torch.sparse and, on the CPU, with SciPy.
 
-The peers have 32-bit indices, and a triangle that was taken beforehand. "First" is the first call,
-which includes the analysis of the patterns and compiling; "analysis" is that less a later call.
+The peers have 32-bit indices, and a triangle that was taken beforehand. "Once" is for a pattern that is
+used once: both sides start from the arrays of a matrix that they have not seen, on the device.
 """
 
 import argparse
 import itertools
 import multiprocessing
 import statistics
-import sys
 import time
 import warnings
 from collections import defaultdict
@@ -26,7 +25,7 @@ from scipy.sparse.linalg import spsolve_triangular
 from bench import matrices, measure
 from syclone.torch import CSR
 
-MATRICES = {"poisson": matrices.poisson, "power-law": matrices.power_law}
+MATRICES: dict[str, Callable[..., Any]] = {"poisson": matrices.poisson, "poisson-3d": partial(matrices.poisson, axes=3), "power-law": matrices.power_law}
 OPERATIONS = ("spmv", "spmm", "sddmm", "spgemm", "sum", "triangular")
 
 #: A hub's square is dense, and torch.sparse's gradient has the pattern of a cube. So for products
@@ -154,10 +153,27 @@ def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callabl
     return {name: peers[name] for name in sorted(peers, key=seconds)[:1]}
 
 
+def time_once(case: Case, options: argparse.Namespace) -> str:
+    """The median over the rounds. The last matrix's pattern goes before the next is made."""
+    given = [to_torch(x, options.device) for x in case.operands]
+
+    def own() -> Any:
+        return case.own(*(CSR(x) if x.is_sparse_csr else x for x in given))
+
+    sides = {"syclone": own, "torch": partial(case.in_torch, *given)}
+    if options.device == "cpu" and case.in_scipy:
+        sides["scipy"] = partial(case.in_scipy, *case.operands)
+    times = measure.take_turns(sides, measure.timer_for(options.device), options.rounds, 0)
+    ours = times.pop("syclone")
+    best = min(times.values(), key=statistics.median)
+    return f"once {statistics.median(ours) * 1e3:6.1f} ms, {measure.ratios(ours, best).median:.2f}x; "
+
+
 def compare(
     operation: str, a: Any, backward: bool, options: argparse.Namespace
 ) -> tuple[bool, float | None]:
     case, device = make_case(operation, a, options.width), options.device
+    once = "" if backward else time_once(case, options)
     own = [CSR(x, device=device) if sp.issparse(x) else to_torch(x, device) for x in case.operands]
     if backward:
         run = with_backward(case.own, own, case.constant)
@@ -167,9 +183,7 @@ def compare(
         peers = {"torch": partial(case.in_torch, *(to_torch(x, device) for x in case.operands))}
         if device == "cpu" and case.in_scipy:
             peers["scipy"] = partial(case.in_scipy, *case.operands)
-    start = time.perf_counter()
     found = run()
-    first = time.perf_counter() - start
 
     errors = [0.0]
     if backward:
@@ -186,9 +200,7 @@ def compare(
         {"syclone": run, **peers}, measure.timer_for(device), options.rounds, 0.05
     )
     ours = times.pop("syclone")
-    seconds = statistics.median(ours)
-    line = f"{seconds * 1e3:9.3f} ms, first {first * 1e3:5.0f}, "
-    line += f"analysis {(first - seconds) * 1e3:5.0f}; "
+    line = f"{once:24}again {statistics.median(ours) * 1e3:8.3f} ms, "
     if not times:
         print(line + "torch.sparse has none that fits", flush=True)
         return True, None
@@ -208,7 +220,7 @@ def run_case(
     torch.set_num_threads(options.threads)
     warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
     share = SQUARED_GRAPH_SHARES[mode] if (name, operation) == ("power-law", "spgemm") else 1
-    print(f"{name:10}{operation:11}{mode:9}", end="")
+    print(f"{name:11}{operation:11}{mode:9}", end="")
     return compare(
         operation, MATRICES[name](options.rows // share, options.dtype), mode == "backward", options
     )
@@ -218,7 +230,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sparse", description=__doc__)
     parser.add_argument("operations", nargs="*", choices=OPERATIONS, help="default: all")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
-    parser.add_argument("--matrices", nargs="+", choices=MATRICES, default=list(MATRICES))
+    parser.add_argument("--matrices", nargs="+", choices=MATRICES, default=["poisson", "power-law"])
     parser.add_argument(
         "--modes", nargs="+", choices=("forward", "backward"), default=["forward", "backward"]
     )
@@ -242,7 +254,3 @@ def main() -> int:
             mean = statistics.geometric_mean(found)
             print(f"{mode}: geometric mean {mean:.2f}x, lowest {min(found):.2f}x")
     return 0 if all_right else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

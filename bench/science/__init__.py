@@ -1,0 +1,1 @@
+"""The scientific applications, against their peers and against exact results."""

@@ -1,0 +1,1 @@
+"""Benchmarks of sparse operations, contractions and solvers."""

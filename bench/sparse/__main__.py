@@ -1,0 +1,5 @@
+import sys
+
+from bench.sparse.operations import main
+
+sys.exit(main())
