@@ -153,7 +153,7 @@ class Mapper {
 
   Values apply_rule(const ir::Batching& batch) {
     const ir::Op& op = *batch.sample.node().op;
-    if (const Value result = op.batched(batch)) return {result};
+    if (const Value result = op.batched(batch)) return results_of(result);
     if (const auto* repeated = batch.sample.as<Loop>()) {
       if (Values results = loop_together(*repeated, batch); !results.empty()) return results;
     }

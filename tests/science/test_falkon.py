@@ -52,8 +52,8 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize("solver", ["direct", "cg"])
 @pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
 @pytest.mark.parametrize(
-    ("outputs", "dtype", "bound"), [((), "d", 1e-4), ((6,), "d", 1e-4), ((2,), "f", 1e-2)]
-)
+    ("outputs", "dtype", "bound"), [((), "d", 1e-4), ((6,), "d", 1e-4), ((2,), "f", 2e-2)]
+)  # The jitter that covers float32's rounding moves the rows furthest from all centres by 1e-2.
 def test_falkon_solves_the_nystroem_system(device, solver, kernel, outputs, dtype, bound):
     (x, y), unseen = regression(6000, outputs), regression(500, seed=2)[0]
     model = Falkon(1.5, 1e-4, 150, device, kernel, solver=solver).fit(x.astype(dtype), y)

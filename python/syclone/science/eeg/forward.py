@@ -19,6 +19,7 @@ from syclone.science.programs import Array, Gradient, run_once
 from syclone.sparse import Multigrid
 
 _TOLERANCE = 1e-8
+_MULTIGRID = Multigrid(strength=0.5)  # Thin layers couple far more strongly across than along.
 _MAX_FACTOR = 100
 
 
@@ -31,10 +32,7 @@ class LeadField:
     def __init__(self, head: Head, info: Any, sources: Array, trans: Any) -> None:
         to_mesh = np.eye(4) if head.frame == "head" else trans["trans"]
         self._rotation = to_mesh[:3, :3]
-        positions = np.array([channel["loc"][:3] for channel in info["chs"]])
-        if (is_missing := ~np.isfinite(positions).all(1) | ~positions.any(1)).any():
-            raise ValueError(f"the electrode {info['ch_names'][is_missing.argmax()]} has no position: set a montage")
-        positions, sources = (x @ self._rotation.T + to_mesh[:3, 3] for x in (positions, sources))
+        positions, sources = (x @ self._rotation.T + to_mesh[:3, 3] for x in (_positions_of(info), sources))
         self._stiffness = elements.stiffness(head)
         self._electrodes, self._mean = elements.electrodes(head, positions, info["ch_names"])
         self._gradients = elements.gradients(head, sources)
@@ -42,9 +40,13 @@ class LeadField:
     def __call__(self, conductivities: Value) -> Any:
         matrix = ops.einsum("ijt,t->ij", self._stiffness, conductivities)
         currents = ops.to_dense(self._electrodes) - self._mean[:, None]
-        potentials = ops.solve(matrix, currents, "cg", preconditioner=Multigrid(), tolerance=_TOLERANCE)
+        potentials = ops.solve(matrix, currents, "cg", preconditioner=_MULTIGRID, tolerance=_TOLERANCE)
         fields = ops.reshape(ops.constant(self._gradients) @ potentials, [-1, 3, self._electrodes.shape[1]])
         return self._rotation.T @ fields
+
+
+def _positions_of(info: Any) -> Array:
+    return np.array([channel["loc"][:3] for channel in info["chs"]])
 
 
 def _head_to_mri(head: Head, trans: Any) -> Any:
@@ -61,7 +63,11 @@ def _eeg_of(info: Any, exclude: Any) -> Any:
     picks = mne.pick_types(info, eeg=True, exclude=exclude)
     if not len(picks):
         raise ValueError("there are no EEG channels")
-    return mne.pick_info(info, picks)
+    eeg = mne.pick_info(info, picks)
+    positions = _positions_of(eeg)
+    if (is_missing := ~np.isfinite(positions).all(1) | ~positions.any(1)).any():
+        raise ValueError(f"the electrode {eeg['ch_names'][is_missing.argmax()]} has no position: set a montage")
+    return eeg
 
 
 def make_forward(info: Any, trans: Any, src: Any, head: Head, *, device: str = "auto") -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import ConvexHull
+from scipy.spatial import Delaunay
 
 from syclone.science.programs import Array
 
@@ -88,32 +88,33 @@ class Head:
         radii = [layer["rad"] for layer in sphere["layers"]]
         if not radii[-1] / 150 <= spacing <= radii[-1] / 2:
             raise ValueError(f"the spacing is {spacing}: expected from 1/150 to half of the radius")
-        directions = _spiral(round(14.5 * (radii[-1] / spacing) ** 2))
-        triangles = np.sort(ConvexHull(directions).simplices)
+        directions = _spiral(radii[-1] / spacing)
         shells, owners = _shells(radii, spacing)
-        points = np.vstack([(shells[:, None, None] * directions).reshape(-1, 3), np.zeros(3)])
+        # Deep in the brain the field is smooth, and shells need fewer points.
+        depths = np.arange(shells[0] - spacing, spacing / 2, -1.25 * spacing)
+        inner = [depth * _spiral(depth / (1.25 * spacing)) for depth in depths]
+        core = Delaunay(np.vstack([np.zeros(3), *inner, shells[0] * directions]))
+        points = np.vstack([core.points, *(shells[1:, None, None] * directions)])
+        triangles = np.sort(core.convex_hull)
         # Prisms whose corners are in order split alike along the sides that they share.
         prisms = np.hstack([triangles, triangles + len(directions)])
         between = np.vstack([prisms[:, first : first + 4] for first in range(3)])
-        core = np.column_stack([triangles, np.full(len(triangles), len(points) - 1)])
-        corners = [core, *(between + shell * len(directions) for shell in range(len(shells) - 1))]
+        corners = [core.simplices, *(between + shell * len(directions) for shell in range(len(shells) - 1))]
         conductivities = {number: layer["sigma"] for number, layer in enumerate(sphere["layers"])}
         return cls(points + sphere["r0"], np.vstack(corners), np.repeat(owners, list(map(len, corners))), conductivities, frame="head")
 
 
-def _spiral(count: int) -> Array:
-    """Directions that are evenly spread, by the golden angle."""
+def _spiral(radius: float) -> Array:
+    """Directions that the golden angle spreads evenly, so that they are one apart at this radius."""
+    count = max(round(14.5 * radius**2), 8)
     heights, turns = (2 * np.arange(count) + 1) / count - 1, np.arange(count) * math.pi * (3 - 5**0.5)
     widths = np.sqrt(1 - heights**2)
     return np.column_stack([widths * np.cos(turns), widths * np.sin(turns), heights])
 
 
 def _shells(radii: list[float], spacing: float) -> tuple[Array, list[int]]:
-    """Their radii, and the layer beneath each. Deep in the brain, the field is smooth."""
-    shells = [radii[0]]
-    while (deeper := shells[0] - spacing * min(0.5 + len(shells) / 4, 2)) > spacing:
-        shells.insert(0, deeper)
-    owners = [0] * len(shells)
+    """The radii of those between which there are prisms, and the layer beneath each."""
+    shells, owners = [max(radii[0] - spacing / 2, radii[0] / 2), radii[0]], [0, 0]
     for layer, (inner, outer) in enumerate(itertools.pairwise(radii), 1):
         count = math.ceil(2 * (outer - inner) / spacing)
         shells += np.linspace(inner, outer, count + 1)[1:].tolist()

@@ -114,7 +114,9 @@ class System:
             # A sample can miss what matters. Then all rows take over, at twice the cost at most.
             may_switch = options.solver == "auto" and self._break_even < options.max_iter
             tol = options.tol or (1e-3 if self.matrix.dtype == "float32" else 3e-6)
-            v, count, has_converged = _solve_together(apply, v, tol, self._break_even if may_switch else options.max_iter)
+            v, count, residual = _solve_together(apply, v, tol, self._break_even if may_switch else options.max_iter)
+            # The rounding of float32 can stop it just short of the default.
+            has_converged = residual <= (options.tol or 3 * tol)
             if not has_converged and may_switch:
                 self.is_direct = True
                 self.weigh(self._weights)
@@ -159,8 +161,8 @@ class System:
 
 def _solve_together(
     apply: Callable[[Array], Array], b: Array, tol: float, max_iter: int
-) -> tuple[Array, int, bool]:
-    """CG for an operator that all ranks must apply at once. It also tells how that went.
+) -> tuple[Array, int, float]:
+    """CG for an operator that all ranks must apply at once, with its iterations and residual.
 
     The first rank solves, and hands the others what to apply.
     """
@@ -169,7 +171,7 @@ def _solve_together(
         agreed(v.size // len(b))
         return apply(agreed(v.reshape(len(b), -1))).reshape(v.shape)
 
-    found: Any = SimpleNamespace(x=b, iterations=0)
+    found: Any = SimpleNamespace(x=b, iterations=0, residuals=0)
     if ranks.rank() == 0:
         operator = SimpleNamespace(matvec=lead, matmat=lead)
         try:
@@ -178,5 +180,5 @@ def _solve_together(
             found = error
     while columns := int(agreed(0)):
         apply(agreed(np.zeros((len(b), columns))))
-    iterations, has_failed = agreed([found.iterations, isinstance(found, Exception)])
-    return agreed(found.x), int(iterations), not has_failed
+    iterations, residual = agreed([found.iterations, np.max(found.residuals)])
+    return agreed(found.x), int(iterations), float(residual)
