@@ -29,3 +29,6 @@ set_source_files_properties(ops/solvers/direct.cpp ops/solvers/incomplete.cpp
 if(SYCLONE_SANITIZE)
   target_compile_options(syclone_onnx PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp)
 endif()
+
+# Its checks read every index of a new pattern, and -O2 would not vectorise them.
+set_source_files_properties(ops/sparse/patterns/assembly.cpp PROPERTIES COMPILE_OPTIONS -O3)

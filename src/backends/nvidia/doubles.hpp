@@ -32,7 +32,8 @@ struct DoubleProduct {
 
   static constexpr int stages = 3;
   static constexpr int warps_across = Columns / 32;
-  static constexpr int group_size = 2 * warps_across * 32;
+  static constexpr int warps_down = Rows == 128 ? 4 : 2;
+  static constexpr int group_size = warps_down * warps_across * 32;
 
   [[nodiscard]] Grid grid() const {
     return {

@@ -33,7 +33,7 @@ std::optional<Launch> sample_kernel(const Target& /*target*/, const SampleProble
   constexpr int lanes = vector_bytes / sizeof(T);
   constexpr unsigned max_team = 32;
   if (p.depth == 0 || p.depth % lanes != 0) return std::nullopt;
-  const auto team = std::min(std::getenv("T3") ? std::bit_ceil<unsigned>(p.depth / lanes) : std::bit_floor<unsigned>(p.depth / lanes), max_team);
+  const auto team = std::min(std::bit_floor<unsigned>(p.depth / lanes), max_team);
   return Launch(SampleProduct<T>{p, static_cast<int>(team)});
 }
 

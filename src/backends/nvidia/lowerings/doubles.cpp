@@ -36,7 +36,7 @@ bool launch_double_product(Emitter& emit, const ops::PendingStrided& product) {
   const std::int64_t share = std::int64_t{product.batches} * product.m * product.n /
                              (product.options.is_lower && product.m == product.n ? 2 : 1) /
                              emit.target().compute_units;
-  const auto make = share >= knob("T0", 100000) * 128L * 128 ? double_product<128, 128>
+  const auto make = share >= knob("T0", 100000) * 128L * 128 ? double_product<64, 128>
                     : share >= knob("T1", 6) * 128 * 64      ? double_product<128, 64>
                     : share >= knob("T2", 3) * 64 * 64       ? double_product<64, 64>
                                                              : double_product<32, 64>;

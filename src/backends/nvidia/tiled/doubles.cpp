@@ -92,7 +92,7 @@ void run(const DoubleProduct<Rows, Columns, LeftAlongK, RightAlongK>& kernel,
   using Left = Kernel::Left;
   using Right = Kernel::Right;
   constexpr int stages = Kernel::stages;
-  constexpr int tall = Rows / 32;  // A warp's fragments.
+  constexpr int tall = Rows / Kernel::warps_down / 16;  // A warp's fragments.
   constexpr int wide = 4;
   const StridedProblem<double>& p = kernel.problem;
 
@@ -149,8 +149,7 @@ void run(const DoubleProduct<Rows, Columns, LeftAlongK, RightAlongK>& kernel,
     }
   };
   // Read now, the old values arrive while the stages fill.
-  if (p.accumulates) for_each_sum([&](double& sum, const double& old) { sum = old; });
-  const std::uint64_t sign = p.scale < 0 ? std::uint64_t{1} << 63 : 0;
+  if (p.accumulates) for_each_sum([&](double& sum, const double& old) { sum = old * p.scale; });
 
 #pragma nounroll
   for (int step = 0; step < steps; ++step) {
@@ -164,8 +163,7 @@ void run(const DoubleProduct<Rows, Columns, LeftAlongK, RightAlongK>& kernel,
       std::array<std::array<double, 2>, wide> columns;
 #pragma unroll
       for (int j = 0; j < 2 * wide; ++j)
-        columns[j / 2][j % 2] = std::bit_cast<double>(
-            std::bit_cast<std::uint64_t>(rights[Right::at(j / 2 * 8, k + j % 2 * 4)]) ^ sign);
+        columns[j / 2][j % 2] = rights[Right::at(j / 2 * 8, k + j % 2 * 4)];
 #pragma unroll
       for (int i = 0; i < tall; ++i) {
         std::array<double, 4> rows;
@@ -178,7 +176,7 @@ void run(const DoubleProduct<Rows, Columns, LeftAlongK, RightAlongK>& kernel,
       if (k == 0) load(step + stages - 1);
     }
   }
-  for_each_sum([](const double& sum, double& result) { result = sum; });
+  for_each_sum([&](const double& sum, double& result) { result = sum * p.scale + 0.0; });
 }
 
 namespace {
@@ -192,7 +190,7 @@ bool register_doubles() {
 }
 
 [[maybe_unused]] const bool has_double_kernels =
-    register_doubles<128, 128>() && register_doubles<128, 64>() && register_doubles<64, 64>() &&
+    register_doubles<64, 128>() && register_doubles<128, 64>() && register_doubles<64, 64>() &&
     register_doubles<32, 64>();
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Checks the index arrays that callers give, and puts their entries in order.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/scalar.hpp"
@@ -19,27 +20,55 @@ void check_shape(const Shape& shape) {
                       ": expected sizes from 0 to ", max_elements - 1);
 }
 
+/// Copies them, and tells whether all are from 0 to under `limit`. It has no branch, to vectorise.
+template <class T>
+bool narrow(const T* from, std::int64_t step, std::span<std::int32_t> to, std::int64_t limit) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  const auto last = static_cast<Bits>(limit - 1);
+  Bits signs = 0;
+  for (std::int64_t at = 0; at < std::ssize(to); ++at) {
+    const auto index = static_cast<Bits>(+from[at * step]);
+    signs |= index | (last - index);
+    to[at] = static_cast<std::int32_t>(index);
+  }
+  return std::countl_one(signs) == 0;
+}
+
 /// An int32 copy of a vector of integers below `limit`.
 Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t limit) {
   const DType type = given.dtype();
   require<InputError>(given.device() == DeviceId{}, "the ", what, " must be on the host");
   require<InputError>(given.shape().size() == 1 && is_integer(type), "the ", what, " are ", type,
                       given.shape(), ": expected a vector of integers");
-  Tensor indices;
+  const sparse::IndexArray indices(given.size());
   visit_storage<false>(type, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
-      const auto read = [&, from = given.data<const T>(),
-                         step = given.strides()[0]](std::int32_t at) {
-        const T index = from[at * step];
-        if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, limit))
-          fail<InputError>("the ", what, " have ", T{index}, " at ", std::int32_t{at},
-                           ": expected from 0 to ", limit - 1);
-        return static_cast<std::int32_t>(static_cast<std::make_unsigned_t<T>>(index));
-      };
-      indices = sparse::tabulate(given.size(), read).tensor;
+      const T* const from = given.data<const T>();
+      const std::int64_t step = given.strides()[0];
+      Ranges(given.size()).run([&](std::int64_t, std::int32_t at, std::int32_t end) {
+        if (narrow(from + at * step, step, {indices.data + at, indices.data + end}, limit)) return;
+        for (; at < end; ++at) {
+          const T index = from[at * step];
+          require<InputError>(std::cmp_greater_equal(index, 0) && std::cmp_less(index, limit), "the ",
+                              what, " have ", index, " at ", at, ": expected from 0 to ", limit - 1);
+        }
+      });
     }
   });
-  return indices;
+  return indices.tensor;
+}
+
+/// Whether the columns rise within each of these rows: all their falls are where a row begins.
+bool are_in_order(IndexSpan starts, IndexSpan indices, std::int32_t row, std::int32_t end) {
+  const std::int64_t first = starts[row];
+  const std::int64_t last = starts[end];
+  std::int32_t falls = 0;
+  for (std::int64_t at = first + 1; at < last; ++at) falls += indices[at - 1] >= indices[at] ? 1 : 0;
+  for (; row < end; ++row) {
+    const std::int32_t at = starts[row];
+    if (first < at && at < starts[row + 1]) falls -= indices[at - 1] >= indices[at] ? 1 : 0;
+  }
+  return falls == 0;
 }
 
 Assembly assemble_matrix(const sparse::Coordinates& coordinates) {
@@ -64,11 +93,10 @@ Assembly Pattern::of_rows(std::int64_t rows, std::int64_t columns, const Tensor&
   require<InputError>(drop == starts.end(), "the row offsets decrease at ", drop - starts.begin());
 
   const Ranges ranges = Ranges::of_rows(starts);
-  const auto is_out_of_order = [&, all = span_of(indices)](std::int32_t row) {
-    const auto end = all.begin() + starts[row + 1];
-    return std::adjacent_find(all.begin() + starts[row], end, std::greater_equal()) != end;
-  };
-  if (ranges.find(is_out_of_order) < 0)
+  const std::vector disorders = ranges.collect([&](std::int32_t row, std::int32_t end) {
+    return are_in_order(starts, span_of(indices), row, end) ? 0 : 1;
+  });
+  if (std::ranges::max(disorders) == 0)
     return {sparse::Memo::intern(columns, offsets, indices), std::nullopt};
   const sparse::IndexArray owners(indices.size());
   ranges.for_each([&](std::int32_t row) {

@@ -39,8 +39,8 @@ class ColumnSet {
     return total;
   }
 
-  /// Writes them in order.
-  void drain(std::int32_t* to) {
+  /// Writes them in order, and gives their end.
+  std::int32_t* drain(std::int32_t* to) {
     constexpr std::size_t cost_of_sorting = 32;
     if (count_ * cost_of_sorting > bits_.size()) {
       count_ = 0;
@@ -55,6 +55,7 @@ class ColumnSet {
       for (std::uint64_t word = std::exchange(bits_[index], 0); word != 0; word &= word - 1)
         *to++ = to_int32(index * word_bits + std::countr_zero(word));
     }
+    return to;
   }
 
  private:
@@ -81,32 +82,49 @@ Ranges divide_work(const std::vector<std::int64_t>& work, std::int64_t scratch) 
           std::max(scratch / 4, Ranges::usual_grain)};
 }
 
-Pattern multiply(const Pattern& a, const Pattern& b, const std::vector<std::int64_t>& work) {
-  const Rows left(a);
-  const Rows right(b);
+/// Throws `Error` if the product has too many entries, without memory for them.
+void check_size(const Rows& left, const Rows& right, std::int32_t columns, const Ranges& ranges) {
   // Each row has at least the entries of its longest part, which refuses a hub's square at once.
   std::int64_t least = 0;
-  for (std::int32_t row = 0; work.back() > max_elements && row < left.count; ++row) {
+  for (std::int32_t row = 0; row < left.count; ++row) {
     std::int32_t longest = 0;
     for (const std::int32_t inner : left[row]) longest = std::max(longest, right.length(inner));
     least += longest;
   }
   require(least <= max_elements, "the product has at least ", least,
           " entries, which is past the limit of ", max_elements);
-
-  const Ranges ranges = divide_work(work, b.columns());
-  const IndexArray offsets = count_rows(left.count, ranges, [&] {
-    return [&, columns = ColumnSet(b.columns())](std::int32_t row) mutable {
-      columns.fill(left, right, row);
-      return columns.count();
+  count_rows(left.count, ranges, [&] {
+    return [&, set = ColumnSet(columns)](std::int32_t row) mutable {
+      set.fill(left, right, row);
+      return set.count();
     };
   });
-  const IndexArray indices(offsets[left.count]);
-  ranges.run([&](std::int64_t, std::int32_t row, std::int32_t end) {
+}
+
+/// Each range lists its columns apart, since copying them costs less than counting them first.
+Pattern multiply(const Pattern& a, const Pattern& b, const std::vector<std::int64_t>& work) {
+  const Rows left(a);
+  const Rows right(b);
+  const Ranges ranges = divide_work(work, b.columns());
+  if (work.back() > max_elements) check_size(left, right, b.columns(), ranges);
+  const IndexArray lengths(left.count);
+  std::vector parts = ranges.collect([&](std::int32_t row, std::int32_t end) {
+    const std::int64_t most = std::min(work[end] - work[row], std::int64_t{end - row} * b.columns());
+    const IndexArray part(std::min<std::int64_t>(most, max_elements));
+    std::int32_t* next = part.data;
     for (ColumnSet columns(b.columns()); row < end; ++row) {
       columns.fill(left, right, row);
-      columns.drain(indices.data + offsets[row]);
+      const std::int32_t* const first = std::exchange(next, columns.drain(next));
+      lengths[row] = to_int32(next - first);
     }
+    return part;
+  });
+  const IndexArray offsets =
+      count_rows(left.count, ranges, [&] { return [&](std::int32_t row) { return lengths[row]; }; });
+  const IndexArray indices(offsets[left.count]);
+  ranges.run([&](std::int64_t range, std::int32_t row, std::int32_t end) {
+    const IndexArray part = std::move(parts[range]);
+    std::copy_n(part.data, offsets[end] - offsets[row], indices.data + offsets[row]);
   });
   return Memo::intern(b.columns(), offsets.tensor, indices.tensor);
 }
