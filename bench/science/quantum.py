@@ -45,7 +45,7 @@ def find_ground_state(given: argparse.Namespace) -> bool:
     else:
         exact = eigsh(hamiltonian.to_sparse(), 1, which="SA")[0][0]
     start = time.perf_counter()
-    machine = q.rbm(lattice.sites, given.density, dtype=given.dtype, biases=False, scale=0.1)
+    machine = q.rbm(lattice.sites, given.density, dtype=given.dtype, biases=False, scale=0.35 / lattice.sites**0.5)
     run = q.MonteCarlo(hamiltonian, q.symmetrized(machine, lattice.symmetries()), chains=given.chains, device=given.device)
     for _ in range(steps):
         run.step(given.samples, 0.01, 1e-3)

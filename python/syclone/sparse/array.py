@@ -32,9 +32,14 @@ class SparseArray(Engine, Structured):
         """This and an array, in the greater of their precisions."""
 
     @property
+    def _layout(self) -> Any:
+        """The pattern, or something cheaper that has its shape and its count."""
+        return self.pattern
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The size of each axis."""
-        return self.pattern.shape
+        return self._layout.shape  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
@@ -44,7 +49,7 @@ class SparseArray(Engine, Structured):
     @property
     def nnz(self) -> int:
         """The number of stored entries, explicit zeros included."""
-        return self.pattern.nnz
+        return self._layout.nnz  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> Any:
@@ -53,7 +58,7 @@ class SparseArray(Engine, Structured):
 
     def with_values(self, values: Any) -> Self:
         """A tensor of the same pattern, which shares all work on that."""
-        other: Self = self._sibling(self.pattern, self._dense(values))
+        other: Self = self._sibling(self._layout, self._dense(values))
         check_count(other.values, self.nnz)
         return other
 

@@ -1,5 +1,6 @@
 """Sparse tensors whose values are PyTorch's, with autograd."""
 
+import functools
 import operator
 from typing import Any, Self
 
@@ -10,6 +11,8 @@ from syclone import sparse
 from syclone._core import InputError
 from syclone.pattern import Assembly, Pattern, assemble, assemble_list, check_count
 from syclone.sparse.array import SparseArray
+from syclone.torch import resident
+from syclone.torch.resident import ResidentPattern
 from syclone.torch.sparse_engine import TorchEngine
 
 _TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -32,10 +35,16 @@ def _on_host(indices: Any) -> Any:
     return indices.cpu() if isinstance(indices, torch.Tensor) else indices
 
 
-def _read_torch(matrix: torch.Tensor) -> tuple[Assembly, torch.Tensor]:
+def _read(shape: Any, rows: Any, columns: Any, values: Any, *, compressed: bool) -> tuple[Any, Any]:
+    """Gives an `Assembly`, whose pattern may be resident, and the values that go with it."""
+    if found := resident.read(shape, rows, columns, values, compressed=compressed):
+        return (found[0], None), found[1]
+    return assemble(shape, _on_host(rows), _on_host(columns), compressed=compressed), values
+
+
+def _read_torch(matrix: torch.Tensor) -> tuple[Any, torch.Tensor]:
     if matrix.layout == torch.sparse_csr:
-        offsets, indices = matrix.crow_indices().cpu(), matrix.col_indices().cpu()
-        return assemble(matrix.shape, offsets, indices, compressed=True), matrix.values()
+        return _read(matrix.shape, matrix.crow_indices(), matrix.col_indices(), matrix.values(), compressed=True)
     if matrix.ndim != 2:
         raise InputError(f"the tensor has the shape {list(matrix.shape)}: expected a matrix")
     if matrix.layout == torch.sparse_csc:
@@ -46,21 +55,35 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Assembly, torch.Tensor]:
         raise InputError(
             "the tensor's rows are dense: expected a matrix that is sparse along both axes"
         )
-    patterns = assemble(matrix.shape, *matrix._indices().cpu(), compressed=False)
+    rows, columns = matrix._indices()
+    patterns, values = _read(matrix.shape, rows, columns, matrix._values(), compressed=False)
     if not matrix.requires_grad:
-        return patterns, matrix._values()
+        return patterns, values
     return (patterns[0], None), matrix.coalesce().values()  # Only these have a gradient.
 
 
 class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[misc]
     """As a module's attribute, it moves with that. Values that are a parameter train and are saved."""
 
+    _resident: ResidentPattern | None = None
+
+    @functools.cached_property
+    def pattern(self) -> Pattern:  # type: ignore[override]
+        """Where it has entries. This brings indices that lay only on a GPU to the host."""
+        assert self._resident
+        return self._resident.on_host
+
+    @property
+    def _layout(self) -> Any:
+        return self._resident or self.pattern
+
     def __getstate__(self) -> dict[str, Any]:
         return {"pattern": self.pattern, "values": self.values, "_computes_on": self._computes_on}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__init__(self)
-        self.__dict__.update(pattern=state["pattern"], _computes_on=state["_computes_on"])
+        name = "_resident" if isinstance(state["pattern"], ResidentPattern) else "pattern"
+        self.__dict__.update({name: state["pattern"]}, _computes_on=state["_computes_on"])
         self.values = state["values"]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -94,7 +117,8 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
         device: str | torch.device | None = None,
     ) -> Self:
         pattern, sources = assembly
-        pattern = pattern.compressed() if isinstance(self, CSR) else pattern.listed()
+        if isinstance(pattern, Pattern):
+            pattern = pattern.compressed() if isinstance(self, CSR) else pattern.listed()
         computes_on = str(device) if str(device).startswith("sycl") else None
         values = _as_numbers(torch.as_tensor(values, device="cpu" if computes_on else device), dtype)
         check_count(values, (sources or pattern).nnz)
@@ -162,6 +186,8 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
 
     def __matmul__(self, other: Any) -> Any:
         """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
+        if self._resident and resident.is_eager() and self._resident.takes(self.values, (other, 1)):
+            return self._resident.multiply(self.values, other)
         if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
             return super().__matmul__(other)
         values, programs = self._parameters.get("values", self._buffers.get("values")), self.pattern._programs
@@ -236,10 +262,10 @@ class CSR(TorchArray):
         device: str | torch.device | None = None,
     ) -> None:
         if isinstance(matrix, TorchArray):
-            patterns, values = (matrix.pattern, None), matrix.values
+            patterns, values = (matrix._layout, None), matrix.values
             device = device or matrix._computes_on
         elif isinstance(matrix, torch.Tensor):
-            patterns, values = _read_torch(matrix)  # type: ignore[assignment]
+            patterns, values = _read_torch(matrix)
         else:
             read = sparse.CSR(matrix)
             patterns, values = (read.pattern, None), torch.from_numpy(read.values)
@@ -248,16 +274,21 @@ class CSR(TorchArray):
     @classmethod
     def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
         """Takes each entry's row, column and value, in any order. Gradients reach `values`."""
-        patterns = assemble(shape, _on_host(rows), _on_host(columns), compressed=False)
-        return object.__new__(cls)._fill(patterns, values, **options)
+        return object.__new__(cls)._fill(*_read(shape, rows, columns, values, compressed=False), **options)
 
     @classmethod
     def from_arrays(
         cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
     ) -> Self:
         """Takes CSR's own three arrays. Gradients reach `values`."""
-        patterns = assemble(shape, _on_host(offsets), _on_host(indices), compressed=True)
-        return object.__new__(cls)._fill(patterns, values, **options)
+        return object.__new__(cls)._fill(*_read(shape, offsets, indices, values, compressed=True), **options)
+
+    def sample(self, u: Any, v: Any) -> Any:
+        """The entries of `u @ v` that this matrix has. Its own values play no part."""
+        are_matrices = all(isinstance(x, torch.Tensor) and x.ndim == 2 for x in (u, v))
+        if self._resident and resident.is_eager() and are_matrices and u.shape[1] == v.shape[0] and self._resident.takes(self.values, (u, 0), (v.T, 1)):
+            return self.with_values(self._resident.sample(u, v.T))
+        return super().sample(u, v)
 
     def to_scipy(self, index_dtype: Any = np.int32) -> Any:
         """A `csr_array` with copies of the arrays."""

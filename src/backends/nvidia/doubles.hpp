@@ -31,8 +31,9 @@ struct DoubleProduct {
   using Right = DoubleStage<Columns, RightAlongK>;
 
   static constexpr int stages = 3;
+  static constexpr int max_registers = 128;  ///< So that two of the widest fit a multiprocessor.
   static constexpr int warps_across = Columns / 32;
-  static constexpr int warps_down = Rows == 128 ? 4 : 2;
+  static constexpr int warps_down = 2;
   static constexpr int group_size = warps_down * warps_across * 32;
 
   [[nodiscard]] Grid grid() const {

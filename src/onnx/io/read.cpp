@@ -39,12 +39,17 @@ onnx::ModelProto parse_file(const std::filesystem::path& path, Store& store) {
   return parse_model(stream, static_cast<int>(bytes), store);
 }
 
+std::shared_ptr<const Source> checked(std::shared_ptr<const Source> source) {
+  require(!source->has_unchecked, "it has one of Syclone's operators that trust their indices");
+  return source;
+}
+
 }  // namespace
 
 std::shared_ptr<const Source> read_source(const std::filesystem::path& path) {
   Store store;
   onnx::ModelProto model = parse_file(path, store);
-  return std::make_shared<Source>(std::move(model), std::move(store));
+  return checked(std::make_shared<Source>(std::move(model), std::move(store)));
 }
 
 std::shared_ptr<const Source> parse_source(std::span<const std::byte> bytes, Initializers given) {
@@ -53,7 +58,7 @@ std::shared_ptr<const Source> parse_source(std::span<const std::byte> bytes, Ini
   google::protobuf::io::ArrayInputStream stream(bytes.data(), size);
   Store store;
   onnx::ModelProto model = parse_model(stream, size, store);
-  return std::make_shared<Source>(std::move(model), std::move(store), std::move(given));
+  return checked(std::make_shared<Source>(std::move(model), std::move(store), std::move(given)));
 }
 
 std::vector<std::string> list_external_files(const std::filesystem::path& path) {

@@ -130,6 +130,8 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
   operators = census.counts;
   for (const auto& function : model.functions())
     census.add(function.node(), with_imports(opsets, function.opset_import()));
+  has_unchecked = std::ranges::any_of(
+      census.counts, [](const auto& entry) { return entry.first.starts_with("syclone.Unchecked"); });
   std::string reasons;
   for (const auto& [name, reason] : census.unsupported)
     reasons += (reasons.empty() ? "" : "; ") + reason;

@@ -37,6 +37,7 @@ struct Source {
   std::string notes;
   std::map<std::string, int> operators;
   bool has_complex = false;
+  bool has_unchecked = false;  ///< Operators that trust their operands, also in functions.
   StringPool strings;  ///< All that its tensors and attributes hold.
 
  private:

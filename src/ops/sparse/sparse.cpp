@@ -154,30 +154,12 @@ struct SampleProduct final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
-    const Target target = emit.target();
     const DType type = lowering.type().dtype;
     const View u = dense_input(lowering, 0, type);
     const View v = dense_input(lowering, 1, type);
     const View rows = emit.shared_constant(pattern.coordinates(0));
     const View columns = emit.shared_constant(pattern.indices());
-    const std::int32_t entries = pattern.size();
-    const std::int32_t depth = to_int32(u.shape()[1]);
-    View result = emit.allocate(type, {entries});
-    visit_wide(type, [&]<class T>(T) {
-      const auto make = [=](Binder& bind) {
-        const SampleProblem<T> p{bind.read(rows).as<std::int32_t>(),
-                                 bind.read(columns).as<std::int32_t>(),
-                                 bind.read(u).as<T>(),
-                                 bind.read(v).as<T>(),
-                                 bind.write(result).as<T>(),
-                                 depth,
-                                 entries};
-        if (auto tuned = tuned_sample_product<T>(target, p)) return *std::move(tuned);
-        return Launch(portable::SampleProduct<T>{p, static_cast<std::uint32_t>(entries)});
-      };
-      emit.launch(make, {2.0 * entries * depth});
-    });
-    return result;
+    return launch_sample(emit, rows, columns, u, v);
   }
 
   [[nodiscard]] Values gradients(const Pullback& p) const override {

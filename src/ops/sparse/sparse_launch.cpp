@@ -1,6 +1,7 @@
 #include "ops/sparse/sparse_launch.hpp"
 
 #include "ops/elementwise/map.hpp"
+#include "ops/sparse/portable/resident.hpp"
 #include "ops/sparse/portable/sparse.hpp"
 #include "ops/sparse/tuned.hpp"
 
@@ -56,6 +57,26 @@ RowSums::RowSums(Allocator& memory, const sparse::Schedule& schedule, const Tens
       block_count_(schedule.block_count),
       long_row_count_(schedule.long_row_count) {}
 
+RowSums::RowSums(Emitter& emit, const View& offsets, std::int64_t entries, DType sum_type,
+                 std::int64_t columns)
+    : target_(emit.target()), offsets_(offsets) {
+  // These blocks can be twice as large as they are meant to be, which tuned kernels cannot hold.
+  const sparse::BlockLimits most = limits(target_, entries, columns);
+  const std::int32_t divisor = tuned_block_limits(target_, columns) ? 2 : 1;
+  const std::int32_t piece = most.piece / divisor;
+  const std::int32_t span = std::min(most.size / divisor, piece);
+  const std::int32_t rows = to_int32(offsets.layout.size() - 1);
+  long_row_count_ = to_int32(ceil_div(entries, piece));
+  block_count_ = to_int32(long_row_count_ + ceil_div(rows + entries, span));
+  blocks_ = emit.allocate(DType::int32, {block_count_, sizeof(RowBlock) / sizeof(std::int32_t)});
+  long_rows_ = emit.allocate(DType::int32, {long_row_count_, sizeof(LongRow) / sizeof(std::int32_t)});
+  pieces_ = emit.allocate(sum_type, {long_row_count_ + 1, columns});
+  emit.launch([=, *this](Binder& bind) {
+    return portable::DivideRows{bind.read(offsets_).as<std::int32_t>(), rows, span, piece, long_row_count_,
+        bind.write(blocks_).as<RowBlock>(), bind.write(long_rows_).as<LongRow>(), static_cast<std::uint32_t>(block_count_)};
+  });
+}
+
 BlockedRows RowSums::rows(Binder& bind) const {
   return {bind.read(blocks_).as<RowBlock>(), bind.read(offsets_).as<std::int32_t>(), block_count_};
 }
@@ -104,6 +125,14 @@ SparseMultiplier::SparseMultiplier(Allocator& memory, const Pattern& pattern,
             sparse::schedule(pattern, RowSums::limits(memory.target(), pattern.size(), columns)),
             pattern.offsets(), numbers.is_wide ? DType::float64 : numbers.storage,
             numbers.is_complex ? 2 : columns) {}
+
+SparseMultiplier::SparseMultiplier(Emitter& emit, const View& offsets, const View& indices,
+                                   DType dtype, std::int64_t columns)
+    : target_(emit.target()),
+      numbers_{dtype},
+      columns_(columns),
+      indices_(indices),
+      sums_(emit, offsets, indices.layout.size(), dtype, columns) {}
 
 template <class T>
 void SparseMultiplier::launch_dense(Launcher& launcher, const View& values, const View& x,
@@ -182,6 +211,27 @@ void Substitution::launch(HostDriver& driver, const View& values, const View& b,
       });
     }
   });
+}
+
+View launch_sample(Emitter& emit, const View& rows, const View& columns, const View& u, const View& v) {
+    const std::int32_t entries = to_int32(rows.layout.size());
+    const std::int32_t depth = to_int32(u.shape()[1]);
+    View result = emit.allocate(u.dtype, {entries});
+    visit_wide(u.dtype, [&]<class T>(T) {
+      const auto make = [=, target = emit.target()](Binder& bind) {
+        const SampleProblem<T> p{bind.read(rows).as<std::int32_t>(),
+                                 bind.read(columns).as<std::int32_t>(),
+                                 bind.read(u).as<T>(),
+                                 bind.read(v).as<T>(),
+                                 bind.write(result).as<T>(),
+                                 depth,
+                                 entries};
+        if (auto tuned = tuned_sample_product<T>(target, p)) return *std::move(tuned);
+        return Launch(portable::SampleProduct<T>{p, static_cast<std::uint32_t>(entries)});
+      };
+      emit.launch(make, {2.0 * entries * depth});
+    });
+    return result;
 }
 
 void launch_terms(Emitter& emit, const sparse::Product::Terms& terms,

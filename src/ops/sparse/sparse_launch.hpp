@@ -38,6 +38,10 @@ class RowSums {
   RowSums(Allocator& memory, const sparse::Schedule& schedule, const Tensor& offsets,
           DType sum_type, std::int64_t columns);
 
+  /// Divides the rows on the device, in each run. There are entries.
+  RowSums(Emitter& emit, const View& offsets, std::int64_t entries, DType sum_type,
+          std::int64_t columns);
+
   /// `term(bind)` gives a `Term`.
   template <class MakeTerm>
   void launch(Launcher& launcher, const MakeTerm& term, const View& result, const Work& work) const;
@@ -78,6 +82,10 @@ class SparseMultiplier {
   SparseMultiplier(Allocator& memory, const Pattern& pattern, const Numbers& numbers,
                    std::int64_t columns);
 
+  /// For indices that only the device has.
+  SparseMultiplier(Emitter& emit, const View& offsets, const View& indices, DType dtype,
+                   std::int64_t columns);
+
   /// The rows of `x` and of `result` are contiguous and evenly spaced.
   void launch(Launcher& launcher, const View& values, const View& x, const View& result) const;
 
@@ -115,6 +123,10 @@ class Substitution {
   bool is_lower_;
   bool unit_diagonal_;
 };
+
+/// For each entry, the dot product of the rows of `u` and `v` that it names. All four are dense.
+View launch_sample(Emitter& emit, const View& rows, const View& columns, const View& u,
+                   const View& v);
 
 /// Computes a product's entries from a list of its terms, which `schedule` divides.
 void launch_terms(Emitter& emit, const sparse::Product::Terms& terms,

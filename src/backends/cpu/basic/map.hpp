@@ -28,10 +28,15 @@ struct Map : Chunked<MapProblem> {
   DType arithmetic;  ///< float32, float64, int32, int64, uint8 or bool.
 
  private:
+  /// A long program in float64 is worth sharing among threads far sooner than a copy is.
+  static std::int64_t cost_of(const Program& program, DType arithmetic) {
+    return arithmetic == DType::float64 ? 1 + program.length / 2 : 1;
+  }
+
   Map(const MapProblem& problem, const Tiling& tiling, DType arithmetic, int threads)
       : Chunked{problem,
                 {ceil_div<std::int64_t>(problem.count, tiling.span) * tiling.pieces,
-                 tiling.span / tiling.pieces, threads}},
+                 tiling.span / tiling.pieces * cost_of(problem.program, arithmetic), threads}},
         tiling(tiling),
         arithmetic(arithmetic) {}
 };

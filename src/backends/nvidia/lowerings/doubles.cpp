@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "backends/nvidia/kernel_set.hpp"
 #include "ops/linalg/strided.hpp"
@@ -21,11 +20,6 @@ Launch double_product(const StridedProblem<double>& p) {
                           : Launch(gpu::DoubleProduct<Rows, Columns, false, false>{p});
 }
 
-int knob(const char* name, int usual) {
-  const char* given = std::getenv(name);
-  return given ? std::atoi(given) : usual;
-}
-
 bool launch_double_product(Emitter& emit, const ops::PendingStrided& product) {
   if (product.dtype != DType::float64 ||
       std::min({product.m, product.n, product.depth}) <= StridedProblem<double>::few_rows ||
@@ -36,10 +30,9 @@ bool launch_double_product(Emitter& emit, const ops::PendingStrided& product) {
   const std::int64_t share = std::int64_t{product.batches} * product.m * product.n /
                              (product.options.is_lower && product.m == product.n ? 2 : 1) /
                              emit.target().compute_units;
-  const auto make = share >= knob("T0", 100000) * 128L * 128 ? double_product<64, 128>
-                    : share >= knob("T1", 6) * 128 * 64      ? double_product<128, 64>
-                    : share >= knob("T2", 3) * 64 * 64       ? double_product<64, 64>
-                                                             : double_product<32, 64>;
+  const auto make = share >= std::int64_t{6} * 64 * 128  ? double_product<64, 128>
+                    : share >= std::int64_t{3} * 64 * 64 ? double_product<64, 64>
+                                           : double_product<32, 64>;
   emit.launch([=](Binder& bind) { return make(product.bound<double>(bind)); },
               {2.0 * product.batches * product.m * product.n * product.depth});
   return true;

@@ -73,6 +73,7 @@ struct AddPieces {
     constexpr int in_flight = 16;
     const std::int32_t column = columns.peel(index);
     const LongRow row = rows[index];
+    if (row.pieces == 0) return;
     Sum total = 0;
     for (std::int32_t first = 0; first < row.pieces; first += in_flight) {
       std::array<Sum, in_flight> loaded{};

@@ -1,0 +1,116 @@
+"""Matrices whose indices stay on their device, against dense algebra."""
+
+import copy
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+import syclone
+from syclone.torch import CSR, resident
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+
+
+@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def place(request, monkeypatch):
+    """The CPU runs the same graphs, though only here."""
+    monkeypatch.setattr(resident, "DEVICE_TYPES", ("cpu", "cuda"))
+    torch.manual_seed(0)
+    return request.param
+
+
+def uneven(seed, place, dtype=torch.float64):
+    """Rows of any length: empty ones in runs, and hubs about as long as the kernels' pieces."""
+    rng = np.random.default_rng(seed)
+    height, width = rng.choice([1, 7, 300]), rng.choice([3, 600, 20_000])
+    lengths = rng.choice([0, 0, 0, 1, 5, 32, 33, 512, 513, 1025, 8192, 8193, width], height)
+    lengths[0] += 1
+    mask = np.stack([rng.permutation(width) < length for length in lengths])
+    return torch.tensor(mask * rng.integers(1, 9, mask.shape), dtype=dtype, device=place)
+
+
+def shuffled(dense, index_type=torch.int64):
+    places = dense.nonzero()[torch.randperm(int(dense.count_nonzero()))].T
+    return CSR.from_coo(*places.to(index_type), dense[tuple(places)], dense.shape)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_products_and_their_gradients(place, seed):
+    """Small integers make every order of a sum exact."""
+    dense = uneven(seed, place, [torch.float32, torch.float64][seed % 2])
+    a = [lambda x: CSR(x.to_sparse_csr()), CSR, shuffled, lambda x: shuffled(x, torch.int32)][seed % 4](dense)
+    assert torch.equal(a.values, dense[dense != 0])
+    a = a.with_values(a.values.requires_grad_())
+    for columns in ([], [3], [24]):
+        x, y = (torch.randint(-4, 5, [size, *columns]).to(dense) for size in dense.shape[::-1])
+        product = a @ x.requires_grad_()
+        found = product, *torch.autograd.grad(product, [a.values, x], y)
+        outer = y.reshape(len(y), -1) @ x.reshape(len(x), -1).T
+        for ours, wanted in zip(found, [dense @ x, outer[dense != 0], dense.T @ y], strict=True):
+            assert torch.equal(ours, wanted)
+    assert torch.equal(a.sample(y, x.T).values, outer[dense != 0])
+    assert "pattern" not in vars(a)
+
+
+def test_attention_along_edges_has_two_derivatives(place):
+    a = shuffled(torch.rand(6, 5, dtype=torch.float64, device=place).round())
+    u, v = (torch.rand(size, 2, dtype=a.dtype, device=place, requires_grad=True) for size in a.shape)
+
+    def attend(u, v):
+        return a.sample(u, v.T).map(torch.exp) @ v
+
+    assert gradcheck(attend, (u, v), check_forward_ad=True)
+    assert gradgradcheck(attend, (u, v))
+
+
+def test_other_operations_take_the_pattern_to_the_host(place):
+    dense = torch.rand(9, 9, device=place).round()
+    x = torch.ones(9, device=place)
+    a = shuffled(dense)
+    assert torch.equal(torch.func.grad(lambda x: (a @ x).sum())(x), dense.sum(0))
+    assert torch.equal((shuffled(dense).T + shuffled(dense)).to_dense(), dense.T + dense)
+    assert torch.equal(copy.deepcopy(shuffled(dense)) @ x, dense @ x)
+    assert torch.equal(shuffled(dense).to("cpu") @ x.cpu(), (dense @ x).cpu())
+
+
+def test_later_writes_to_the_indices_do_not_reach_it(place):
+    offsets, indices = (torch.arange(size, dtype=torch.int32, device=place) for size in (4, 3))
+    x = torch.arange(3.0, device=place)
+    a = CSR.from_arrays(offsets, indices, x + 1, (3, 3))
+    offsets.zero_(), indices.fill_(10**9)
+    assert (a @ x).tolist() == [0, 2, 6]
+
+
+def test_duplicates_are_summed(place):
+    rows, columns = torch.tensor([[1, 0, 1], [0, 1, 0]], device=place)
+    a = CSR.from_coo(rows, columns, torch.ones(3, device=place), (2, 2))
+    assert a.values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("make", "rows", "columns", "message"),
+    [
+        (CSR.from_arrays, [0, 1, 2], [0, 2], "column indices have 2"),
+        (CSR.from_arrays, [0, 1, 2], [-1, 0], "column indices have -1"),
+        (CSR.from_arrays, [0, 1, 2], [0, 2**32], "column indices have 4294967296"),
+        (CSR.from_arrays, [1, 1, 2], [0, 1], "run from 1"),
+        (CSR.from_arrays, [0, 1, 1], [0, 1], "to 1: expected"),
+        (CSR.from_arrays, [0, 2**32 + 1, 2], [0, 1], "row offsets have"),
+        (CSR.from_coo, [0, 2], [0, 1], "row indices have 2"),
+        (CSR.from_coo, [0, 1 - 2**32], [0, 1], "row indices have -"),
+    ],
+)
+def test_faults_are_named(place, make, rows, columns, message):
+    arrays = (torch.tensor(x, device=place) for x in (rows, columns, [1.0, 2.0]))
+    with pytest.raises(syclone.InputError, match=message):
+        make(*arrays, (2, 2))
+
+
+def test_no_file_can_name_the_operators_that_trust_indices():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20, "syclone": 1]>
+    main (int32[1] i, float[1, 1] x) => (float[1] y) { y = syclone.UncheckedSample(i, i, x, x) }""")
+    with pytest.raises(syclone.ModelError, match="trust their indices"):
+        syclone.Session(model)
