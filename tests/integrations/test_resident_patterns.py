@@ -84,6 +84,13 @@ def test_later_writes_to_the_indices_do_not_reach_it(place):
     assert (a @ x).tolist() == [0, 2, 6]
 
 
+def test_columns_in_any_order(place):
+    arrays = (torch.tensor(x, device=place) for x in ([0, 0, 2, 3], [2, 0, 1], [1.0, 2.0, 3.0]))
+    a = CSR.from_arrays(*arrays, (3, 3))
+    assert a.values.tolist() == [2, 1, 3]
+    assert a.to_dense().tolist() == [[0, 0, 0], [2, 0, 1], [0, 3, 0]]
+
+
 def test_duplicates_are_summed(place):
     rows, columns = torch.tensor([[1, 0, 1], [0, 1, 0]], device=place)
     a = CSR.from_coo(rows, columns, torch.ones(3, device=place), (2, 2))

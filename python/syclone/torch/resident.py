@@ -10,19 +10,18 @@ from typing import Any
 
 import torch
 
-from syclone import _core, ops
+from syclone import _core
 from syclone.ops import Value
 from syclone.pattern import Pattern, assemble
 from syclone.tensor import Tensor
 from syclone.torch.differentiation import is_transformed
 from syclone.torch.exchange import share, stream_of
 from syclone.torch.settings import Settings
-from syclone.tracing.values import call, trace
+from syclone.tracing.values import call, call_all, trace
 
 DEVICE_TYPES = ("cuda",)
 
 _MAX_SIZE = 2**31 - 2
-_INVALID, _UNORDERED = 2, 1
 
 
 @functools.cache
@@ -52,50 +51,24 @@ def _extents(like: torch.Tensor, *sizes: int) -> list[torch.Tensor]:
     return [torch.empty((size, 0), dtype=torch.int32, device=like.device) for size in sizes]
 
 
-def _narrow(x: Any) -> Value:
-    return ops.cast(x, "int32")
-
-
-def _offsets_of(rows: Value, height: Value) -> Value:
-    return ops.pad(call("syclone.UncheckedCountUpTo", rows, height), [1, 0])
-
-
-def _judge(rows: Value, columns: Value, is_outside: Value) -> Value:
-    # Each entry is compared with the one before it, and the first with one before all.
-    last_row, last_column = (ops.pad(x[:-1] + 1, [1, 0]) - 1 for x in (rows, columns))
-    is_unordered = (rows < last_row) | ((rows == last_row) & (columns <= last_column))
-    return ops.max(ops.where(is_outside, _INVALID, _narrow(is_unordered) * _UNORDERED), keepdims=True)
-
-
-def _is_outside(indices: Value, like: Value) -> Any:
-    return (indices < 0) | (indices >= ops.cast(ops.shape(like)[0], indices.dtype))
-
-
-def _read_rows(offsets: Value, columns: Value, width: Value) -> tuple[Value, ...]:
-    rows, entries = call("syclone.UncheckedCountUpTo", _narrow(offsets[1:]), columns), ops.shape(columns)
-    falls = ops.max(_narrow(offsets[1:] < offsets[:-1]), keepdims=True) > 0
-    is_wrong = falls | (offsets[:1] != 0) | (offsets[-1:] != entries)
-    return _narrow(offsets), rows, _narrow(columns), _judge(rows, columns, is_wrong | _is_outside(columns, width))
+def _read_rows(offsets: Value, columns: Value, height: Value, width: Value) -> tuple[Value, ...]:
+    return tuple(call_all("syclone.UncheckedRead", [offsets, columns, height, width], 4, compressed=True))
 
 
 def _read_list(rows: Value, columns: Value, height: Value, width: Value) -> tuple[Value, ...]:
-    verdict = _judge(rows, columns, _is_outside(rows, height) | _is_outside(columns, width))
-    return _offsets_of(_narrow(rows), height), _narrow(rows), _narrow(columns), verdict
+    return tuple(call_all("syclone.UncheckedRead", [rows, columns, height, width], 4))
 
 
-def _order_of(keys: Value) -> Value:
-    """Equal keys keep their order."""
-    return ops.top_k(keys, ops.shape(keys), largest=0, outputs=2)[1]
+def _transpose(rows: Value, columns: Value, height: Value, width: Value) -> tuple[Value, ...]:
+    """The sort is stable, so ordered rows stay so within each column. Also gives the order."""
+    order = call("syclone.UncheckedOrder", columns, width)
+    return *_read_list(columns[order], rows[order], width, height), order
 
 
-def _sort(rows: Value, columns: Value, width: Value) -> tuple[Value, ...]:
-    order = _order_of(ops.cast(rows, "int64") * ops.shape(width)[0] + columns)
-    return rows[order], columns[order], _narrow(order)
-
-
-def _transpose(rows: Value, columns: Value, width: Value) -> tuple[Value, ...]:
-    order = _order_of(columns)
-    return _offsets_of(columns[order], width), columns[order], rows[order], _narrow(order)
+def _sort(rows: Value, columns: Value, height: Value, width: Value) -> tuple[Value, ...]:
+    by_column = call("syclone.UncheckedOrder", columns, width)
+    order = by_column[call("syclone.UncheckedOrder", rows[by_column], height)]
+    return *_read_list(rows[order], columns[order], height, width), order
 
 
 def _multiply(offsets: Value, columns: Value, values: Value, x: Value) -> Value:
@@ -128,8 +101,8 @@ class ResidentPattern:
     def transposed(self) -> tuple["ResidentPattern", torch.Tensor]:
         """Also gives the entry that each of its own is."""
         height, width = self.shape
-        *arrays, order = _integers(self.rows, width + 1, self.nnz, self.nnz, self.nnz)
-        _run(_transpose, [self.rows, self.columns, *_extents(self.rows, width)], *arrays, order)
+        *arrays, faults, order = _integers(self.rows, width + 1, self.nnz, self.nnz, 2, self.nnz)
+        _run(_transpose, [self.rows, self.columns, *_extents(self.rows, height, width)], *arrays, faults, order)
         return ResidentPattern((width, height), *arrays), order
 
     def takes(self, values: torch.Tensor, *dense: tuple[torch.Tensor, int]) -> bool:
@@ -215,17 +188,17 @@ def read(shape: Any, rows: Any, columns: Any, values: Any, *, compressed: bool) 
         and is_eager()
     ):
         return None
-    count = len(values)
-    *arrays, verdict = _integers(values, shape[0] + 1, count, count, 1)
-    height, width = _extents(values, *shape)
-    sizes = [width] if compressed else [height, width]
-    _run(_read_rows if compressed else _read_list, [rows, columns, *sizes], *arrays, verdict)
-    if (found := verdict.item()) == _UNORDERED:
-        *ordered, order = _integers(values, count, count, count)
-        _run(_sort, [*arrays[1:], width], *ordered, order)
-        _run(_read_list, [*ordered, height, width], *arrays, verdict)
-        values, found = values.index_select(0, order), verdict.item()
-    return None if found else (ResidentPattern((shape[0], shape[1]), *arrays), values)
+    count, extents = len(values), _extents(values, *shape)
+    *arrays, faults = _integers(values, shape[0] + 1, count, count, 2)
+    _run(_read_rows if compressed else _read_list, [rows, columns, *extents], *arrays, faults)
+    is_invalid, is_unordered = faults.tolist()
+    if is_unordered and not is_invalid:
+        listed, (*arrays, order) = arrays[1:], _integers(values, shape[0] + 1, count, count, count)
+        _run(_sort, [*listed, *extents], *arrays, faults, order)
+        values, is_unordered = values.index_select(0, order), faults.tolist()[1]
+    if is_invalid or is_unordered:
+        return None
+    return ResidentPattern((shape[0], shape[1]), *arrays), values
 
 
 def is_eager() -> bool:

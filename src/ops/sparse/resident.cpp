@@ -4,30 +4,88 @@
 
 #include "ir/registry.hpp"
 #include "ops/elementwise/map.hpp"
+#include "ops/reduce/sort.hpp"
 #include "ops/sparse/sparse.hpp"
 #include "ops/sparse/sparse_launch.hpp"
 
 namespace syclone::ops {
 namespace {
 
-/// Operands: sorted numbers, and a tensor with a row for each of the result's.
-struct CountUpTo final : ir::Op {
+/// An operand without columns tells a size by its rows.
+std::int32_t size_in(const Lowering& lowering, std::size_t operand) {
+  return to_int32(lowering.operands()[operand].shape[0].value());
+}
+
+View launch_offsets(Emitter& emit, const View& rows, std::int32_t height) {
+  View offsets = emit.allocate(DType::int32, {height + 1});
+  emit.launch([=](Binder& bind) {
+    return portable::FindOffsets{bind.read(rows).as<std::int32_t>(), to_int32(rows.layout.size()),
+                                 bind.write(offsets).as<std::int32_t>(), static_cast<std::uint32_t>(height + 1)};
+  });
+  return offsets;
+}
+
+/// Operands: the rows or their offsets, the columns, the height and the width. Its results are the
+/// offsets, the rows, the columns, and `ReadEntries`' flags.
+struct ReadPattern final : ir::Op {
+  explicit ReadPattern(bool is_compressed) : is_compressed(is_compressed) {}
+
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand < 2 ? ir::Role::data : ir::Role::shape;
+  }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type entries{DType::int32, operands[1].shape};
+    return {.items = {{DType::int32, {operands[2].shape[0] + 1}}, entries, entries, {DType::int32, {fault_kinds}}}};
+  }
+
+  View lower(Lowering& lowering) const override {
+    Emitter& emit = lowering.emitter();
+    const bool is_narrow = lowering.operands()[0].dtype == DType::int32 && lowering.operands()[1].dtype == DType::int32;
+    const View given_rows = dense_input(lowering, 0, is_narrow ? DType::int32 : DType::int64);
+    const View given_columns = dense_input(lowering, 1, given_rows.dtype);
+    const std::int32_t entries = size_in(lowering, 1);
+    const std::int32_t height = size_in(lowering, 2);
+    const std::int32_t width = size_in(lowering, 3);
+    const auto offsets = is_compressed ? std::optional(emit.allocate(DType::int32, {height + 1})) : std::nullopt;
+    const View rows = emit.allocate(DType::int32, {entries});
+    const View columns = emit.allocate(DType::int32, {entries});
+    View faults = emit.allocate(DType::int32, {fault_kinds});
+    copy(emit, emit.shared_constant(no_faults), faults);
+    const auto launch = [&]<class Index>(Index) {
+      emit.launch([=](Binder& bind) {
+        const auto write = [&](const View& view) { return bind.write(view).as<std::int32_t>(); };
+        return portable::ReadEntries<Index>{
+            bind.read(given_rows).as<Index>(), bind.read(given_columns).as<Index>(), height, width, entries,
+            offsets ? write(*offsets) : nullptr, write(rows), write(columns), write(faults),
+            static_cast<std::uint32_t>(std::max(entries, offsets ? height + 1 : 0))};
+      });
+    };
+    is_narrow ? launch(std::int32_t{}) : launch(std::int64_t{});
+    for (std::size_t index = 0; const View& view : {offsets ? *offsets : launch_offsets(emit, rows, height), rows, columns, faults})
+      lowering.give_item(index++, view);
+    return faults;
+  }
+
+  static constexpr std::int64_t fault_kinds = portable::ReadEntries<std::int32_t>::kinds;
+
+  bool is_compressed;
+  Tensor no_faults = sparse::tensor_of(sparse::Indices(fault_kinds));  ///< All plans share it.
+};
+
+/// Operands: keys, and their bound as a size. Gives the positions that sort them, stably.
+struct OrderBy final : ir::Op {
   [[nodiscard]] ir::Role role(std::size_t operand) const override {
     return operand == 0 ? ir::Role::data : ir::Role::shape;
   }
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
-    return {DType::int32, {operands[1].shape[0]}};
+    return {DType::int32, operands[0].shape};
   }
 
   View lower(Lowering& lowering) const override {
-    const View sorted = dense_input(lowering, 0, DType::int32);
-    View result = lowering.emitter().allocate(DType::int32, lowering.shape());
-    lowering.emitter().launch([=](Binder& bind) {
-      return portable::CountUpTo{bind.read(sorted).as<std::int32_t>(), to_int32(sorted.layout.size()),
-                                 bind.write(result).as<std::int32_t>(), static_cast<std::uint32_t>(result.layout.size())};
-    });
-    return result;
+    const View keys = dense_input(lowering, 0);
+    return launch_sort(lowering.emitter(), keys.with(Layout::dense({keys.shape()[0], 1})), keys.shape(), {.bound = size_in(lowering, 1)});
   }
 };
 
@@ -70,8 +128,13 @@ Value define_resident(const Call& call) {
   return ir::make<Op>(call.inputs);
 }
 
+Values define_read(const Call& call) {
+  return ir::results_of(ir::make<ReadPattern>(call.inputs, call.flag("compressed")));
+}
+
 [[maybe_unused]] const bool has_resident_operators = ir::register_operators({
-    {"syclone.UncheckedCountUpTo", define_resident<CountUpTo>},
+    {"syclone.UncheckedOrder", define_resident<OrderBy>},
+    {"syclone.UncheckedRead", define_read},
     {"syclone.UncheckedProduct", define_resident<ResidentProduct>},
     {"syclone.UncheckedSample", define_resident<ResidentSample>},
 });

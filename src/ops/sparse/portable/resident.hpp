@@ -22,17 +22,61 @@ std::int32_t partition_point(std::int32_t count, const Holds& holds) {
   return first;
 }
 
-/// How many of the sorted numbers are at most each index. That gives each entry's row from the
-/// rows' ends, and those from the entries' rows.
-struct CountUpTo {
-  const std::int32_t* sorted;
-  std::int32_t size;
-  std::int32_t* result;
+/// Where each row begins among the entries' rows, which are in order.
+struct FindOffsets {
+  const std::int32_t* rows;
+  std::int32_t entries;
+  std::int32_t* offsets;
   std::uint32_t count;
 
   void operator()(std::uint32_t index) const {
-    const auto bound = static_cast<std::int32_t>(index);
-    result[index] = partition_point(size, [&](std::int32_t at) { return sorted[at] <= bound; });
+    const auto row = static_cast<std::int32_t>(index);
+    offsets[index] = partition_point(entries, [&](std::int32_t at) { return rows[at] < row; });
+  }
+};
+
+/// Checks a matrix's indices, and gives each entry's row and column in 32 bits. It trusts nothing.
+/// An index is an entry, and for compressed rows also an offset.
+template <class Index>
+struct ReadEntries {
+  enum Fault : std::uint8_t { invalid, unordered, kinds };
+
+  const Index* given_rows;  ///< Offsets if there is a place for those, and else each entry's row.
+  const Index* given_columns;
+  std::int32_t height;
+  std::int32_t width;
+  std::int32_t entries;
+  std::int32_t* offsets;
+  std::int32_t* rows;
+  std::int32_t* columns;
+  std::int32_t* faults;  ///< A flag for each kind.
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const auto at = static_cast<std::int32_t>(index);
+    if (offsets != nullptr && at <= height) read_offset(at);
+    if (at < entries) read_entry(at);
+  }
+
+  void read_offset(std::int32_t row) const {
+    const Index offset = given_rows[row];
+    if ((row == 0 && offset != 0) || (row == height ? offset != entries : offset > given_rows[row + 1]))
+      raise_flag(faults + invalid, 1);
+    offsets[row] = static_cast<std::int32_t>(offset);
+  }
+
+  void read_entry(std::int32_t at) const {
+    const auto has_ended = [&](std::int32_t row) { return given_rows[row + 1] <= at; };
+    const Index row = offsets != nullptr ? partition_point(height, has_ended) : given_rows[at];
+    const Index column = given_columns[at];
+    if (row < 0 || row >= height || column < 0 || column >= width)
+      return raise_flag(faults + invalid, 1);
+    rows[at] = static_cast<std::int32_t>(row);
+    columns[at] = static_cast<std::int32_t>(column);
+    if (at == 0) return;
+    const Index last_row = offsets == nullptr ? given_rows[at - 1] : given_rows[row] == at ? -1 : row;
+    if (last_row > row || (last_row == row && given_columns[at - 1] >= column))
+      raise_flag(faults + unordered, 1);
   }
 };
 
@@ -85,6 +129,6 @@ struct DivideRows {
   }
 };
 
-using resident_kernels = KernelList<CountUpTo, DivideRows>;
+using resident_kernels = KernelList<FindOffsets, ReadEntries<std::int32_t>, ReadEntries<std::int64_t>, DivideRows>;
 
 }  // namespace syclone::portable
