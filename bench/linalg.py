@@ -23,11 +23,19 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 def compare(name: str, a: torch.Tensor, b: torch.Tensor, options: argparse.Namespace) -> bool:
     own, peer = CASES[name]
     square = "float64", list(a.shape)
-    session = syclone.Session(syclone.trace(own, a=square, b=square), options.device, options.threads)
+    session = syclone.Session(
+        syclone.trace(own, a=square, b=square), options.device, options.threads
+    )
     sides = {"syclone": lambda: session.run(None, {"a": a, "b": b})[0], "torch": lambda: peer(a, b)}
     error = measure.relative_error(sides["syclone"](), sides["torch"]())
-    ours, theirs = measure.take_turns(sides, measure.timer_for(options.device), options.rounds, 0.05).values()
-    print(f"{name:9}{statistics.median(ours) * 1e3:9.2f} ms; {measure.speed(ours, theirs)}; error {error:.0e}", flush=True)
+    ours, theirs = measure.take_turns(
+        sides, measure.timer_for(options.device), options.rounds, 0.05
+    ).values()
+    print(
+        f"{name:9}{statistics.median(ours) * 1e3:9.2f} ms; {measure.speed(ours, theirs)}; "
+        f"error {error:.0e}",
+        flush=True,
+    )
     return error < 1e-8  # A random matrix's condition grows with its size.
 
 

@@ -17,7 +17,8 @@ def plot(positions: Any, estimate: Any, truth: Any, path: str) -> None:
     figure = Figure(figsize=(4.6, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="x, mm", ylabel="y, mm", aspect="equal")
     plane = np.isclose(positions[:, 2], truth[2])
-    cells = axes.scatter(*positions[plane, :2].T * 1e3, 120, estimate[plane] / estimate.max(), "s")
+    x, y = positions[plane, :2].T * 1e3
+    cells = axes.scatter(x, y, s=120, c=estimate[plane] / estimate.max(), marker="s")
     axes.plot(*truth[:2] * 1e3, "r+", markersize=12)
     figure.colorbar(cells, label="sLORETA, over its peak")
     figure.savefig(path)
@@ -51,7 +52,9 @@ def main() -> None:
 
     forward = eeg.make_forward(info, None, sources, head, device=given.device)
     noise = mne.make_ad_hoc_cov(info)
-    found = eeg.estimate_sources(evoked, forward, noise, method="sLORETA", blocks=True, device=given.device)
+    found = eeg.estimate_sources(
+        evoked, forward, noise, method="sLORETA", blocks=True, device=given.device
+    )
     gap = np.linalg.norm(positions[found.data.argmax()] - positions[place])
     print(f"the peak is {gap * 1e3:.0f} mm from the source")
     if given.plot:

@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import syclone
-from syclone.science.quantum import Ansatz, Estimate, MonteCarlo, heisenberg, ising, rbm, symmetric_rbm
+from syclone.science.quantum import (
+    Ansatz,
+    Estimate,
+    MonteCarlo,
+    heisenberg,
+    ising,
+    rbm,
+    symmetric_rbm,
+)
 
 
 def plot(history: Sequence[Estimate], path: str) -> None:
@@ -53,7 +61,11 @@ def main() -> None:
         final = run.measure(16 * given.samples)
         if syclone.ranks.rank() > 0:
             return
-        print(json.dumps({"energy": final.mean, "error": final.error}) if given.json else f"energy {final}")
+        print(
+            json.dumps({"energy": final.mean, "error": final.error})
+            if given.json
+            else f"energy {final}"
+        )
         if given.plot:
             plot(history, given.plot)
     except (OSError, ValueError, FloatingPointError, syclone.Error) as error:

@@ -23,8 +23,9 @@ target_compile_definitions(syclone_api PRIVATE SYCLONE_VERSION="${PROJECT_VERSIO
 target_compile_options(syclone_core PRIVATE -idirafter ${SYCLONE_XXHASH_INCLUDE})
 
 # Eigen's solvers take as long as the rest of their folder, and seldom change.
-set_source_files_properties(ops/solvers/direct.cpp ops/solvers/incomplete.cpp
-                            ops/solvers/pseudo_inverse.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(
+  ops/solvers/direct.cpp ops/solvers/preconditioners/incomplete.cpp ops/solvers/pseudo_inverse.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(SYCLONE_SANITIZE)
   target_compile_options(syclone_onnx PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/plain_protobuf.hpp)

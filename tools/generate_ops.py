@@ -35,7 +35,9 @@ ANNOTATIONS = {
 }
 
 #: `syclone.ops` has functions of these names that follow NumPy instead.
-HANDWRITTEN = frozenset("cast concat constant einsum gru lstm max mean min rnn sum transpose".split())
+HANDWRITTEN = frozenset(
+    "cast concat constant einsum gru lstm max mean min rnn sum transpose".split()
+)
 
 #: Where the rule for lower case does not give the name that users know, or not the only one.
 ALIASES = {

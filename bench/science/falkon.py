@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,16 @@ def read_diamonds() -> Data:
     from plotnine.data import diamonds
 
     codes = {name: diamonds[name].cat.codes for name in ("cut", "color", "clarity")}
-    return diamonds.assign(**codes).drop(columns="price").to_numpy(float), np.log(diamonds.price.to_numpy())
+    return diamonds.assign(**codes).drop(columns="price").to_numpy(float), np.log(
+        diamonds.price.to_numpy()
+    )
 
 
-DATA = {"photo": read_photo, "diamonds": read_diamonds, "smooth": lambda: make_rows(300_000, "float64", 2)}
+DATA: dict[str, Callable[[], Data]] = {
+    "photo": read_photo,
+    "diamonds": read_diamonds,
+    "smooth": lambda: make_rows(300_000, "float64", 2),
+}
 
 
 def score(model: Any, fitted: Data, held: Data) -> tuple[float, float]:
@@ -72,8 +79,10 @@ def compare_falkon(given: argparse.Namespace) -> None:
             rounds.append((*score(model, *data), *peer))
         ours, errors, theirs, their_errors = map(list, zip(*rounds, strict=True))
         print(
-            f"{len(rows):7} rows: {model.solver_} {statistics.median(ours):.2f} s, error {errors[0]:.5f}; "
-            f"scikit-learn {statistics.median(theirs):.2f} s, {their_errors[0]:.5f}: {measure.speed(ours, theirs)}",
+            f"{len(rows):7} rows: {model.solver_} {statistics.median(ours):.2f} s, "
+            f"error {errors[0]:.5f}; "
+            f"scikit-learn {statistics.median(theirs):.2f} s, {their_errors[0]:.5f}: "
+            f"{measure.speed(ours, theirs)}",
             flush=True,
         )
         if not errors[0] <= 1.01 * their_errors[0]:
@@ -90,7 +99,9 @@ def stream_falkon(given: argparse.Namespace) -> None:
             x[part], y[part] = make_rows(len(y[part]), given.dtype, seed=2 + first)
         del x
         model = Falkon(SIGMA, PENALTY, given.centers, given.device)
-        seconds, error = score(model, (np.load(path, mmap_mode="r"), y), make_rows(HELD_OUT, given.dtype, seed=1))
+        seconds, error = score(
+            model, (np.load(path, mmap_mode="r"), y), make_rows(HELD_OUT, given.dtype, seed=1)
+        )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"{seconds:.1f} s, {model.n_iter_} iterations, error {error:.5f}, {peak:.2f} GB resident")
     if not error < 0.1 * y.var():

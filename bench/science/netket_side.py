@@ -3,6 +3,8 @@
 import json
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import netket as nk
@@ -18,14 +20,18 @@ else:
     hamiltonian = nk.operator.Heisenberg(space, graph).to_jax_operator()
     sampler = nk.sampler.MetropolisExchange(space, graph=graph, n_chains=chains)
 
-DRIVERS = {
+DRIVERS: dict[str, Callable[..., Any]] = {
     "VMC_SR": lambda *x, **y: nk.driver.VMC_SR(*x, **y, diag_shift=0.01),
-    "VMC": lambda *x, **y: nk.VMC(*x, **y, preconditioner=nk.optimizer.SR(diag_shift=0.01, holomorphic=dtype == "complex128")),
+    "VMC": lambda *x, **y: nk.VMC(
+        *x, **y, preconditioner=nk.optimizer.SR(diag_shift=0.01, holomorphic=dtype == "complex128")
+    ),
 }
 results = {}
 for name, make_driver in DRIVERS.items():
     ansatz = nk.models.RBM(alpha=1, param_dtype=dtype)
-    state = nk.vqs.MCState(sampler, ansatz, n_samples=samples, n_discard_per_chain=0, seed=0, sampler_seed=0)
+    state = nk.vqs.MCState(
+        sampler, ansatz, n_samples=samples, n_discard_per_chain=0, seed=0, sampler_seed=0
+    )
     driver = make_driver(hamiltonian, nk.optimizer.Sgd(0.01), variational_state=state)
     driver.run(2, show_progress=False)
     jax.block_until_ready(state.parameters)

@@ -1,4 +1,4 @@
-"""Times a step of variational Monte Carlo beside NetKet's, and checks results against exact ones."""
+"""Times variational Monte Carlo beside NetKet's, and checks results against exact ones."""
 
 import argparse
 import json
@@ -33,7 +33,10 @@ def compare_steps(given: argparse.Namespace) -> bool:
         command = [given.netket, "-P", Path(__file__).with_name("netket_side.py"), *settings]
         sides |= json.loads(subprocess.check_output(command).splitlines()[-1])
     for name, (seconds, energy, error) in sides.items():
-        print(f"{name:8}{seconds * 1e3:7.1f} ms a step, {seconds / own[0]:.2f}x; energy {energy:.4f} +- {error:.4f}")
+        print(
+            f"{name:8}{seconds * 1e3:7.1f} ms a step, {seconds / own[0]:.2f}x; "
+            f"energy {energy:.4f} +- {error:.4f}"
+        )
     return all(abs(own[1] / side[1] - 1) < 0.01 for side in sides.values())
 
 
@@ -45,8 +48,19 @@ def find_ground_state(given: argparse.Namespace) -> bool:
     else:
         exact = eigsh(hamiltonian.to_sparse(), 1, which="SA")[0][0]
     start = time.perf_counter()
-    machine = q.rbm(lattice.sites, given.density, dtype=given.dtype, biases=False, scale=0.35 / lattice.sites**0.5)
-    run = q.MonteCarlo(hamiltonian, q.symmetrized(machine, lattice.symmetries()), chains=given.chains, device=given.device)
+    machine = q.rbm(
+        lattice.sites,
+        given.density,
+        dtype=given.dtype,
+        biases=False,
+        scale=0.35 / lattice.sites**0.5,
+    )
+    run = q.MonteCarlo(
+        hamiltonian,
+        q.symmetrized(machine, lattice.symmetries()),
+        chains=given.chains,
+        device=given.device,
+    )
     for _ in range(steps):
         run.step(given.samples, 0.01, 1e-3)
     energy, error = run.measure(16 * given.samples)
@@ -59,14 +73,14 @@ def find_ground_state(given: argparse.Namespace) -> bool:
 
 
 def quench(given: argparse.Namespace) -> bool:
-    """From the Ising chain's ground state at the field 2 to the critical field, with Markov chains."""
+    """From the Ising chain's ground state at the field 2 to the critical field."""
     sites, interval = given.length or 10, 0.1
     before, after = q.ising(sites, 2), q.ising(sites, 1)
     run = q.MonteCarlo(before, q.symmetric_rbm(sites, 2, dtype=complex), device=given.device)
     for _ in range(200):
         run.step(4096, shift=1e-4)
     run.hamiltonian = after
-    magnetization: Any = sum(map(after.space.x, range(sites))) / sites
+    magnetization: Any = sum(map(q.Spins(sites).x, range(sites))) / sites
     state, rows = eigsh(before.to_sparse(), 1, which="SA")[1][:, 0], []
     for moment in interval * np.arange(11):
         if moment:
@@ -86,7 +100,7 @@ def plot(rows: Any, path: str) -> None:
     figure = Figure(figsize=(5, 3), layout="constrained")
     axes = figure.add_subplot(xlabel="time", ylabel="magnetisation along x")
     axes.plot(*rows[:, :2].T, label="exact")
-    axes.errorbar(*rows[:, [0, 2, 3]].T, fmt="o", markersize=4, label="variational")
+    axes.errorbar(rows[:, 0], rows[:, 2], rows[:, 3], fmt="o", markersize=4, label="variational")
     axes.legend()
     figure.savefig(path)
 
@@ -96,7 +110,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.science.quantum", description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--model", choices=["ising", "heisenberg"], default="ising", help="for `steps`")
+    parser.add_argument(
+        "--model", choices=["ising", "heisenberg"], default="ising", help="for `steps`"
+    )
     parser.add_argument("--length", type=int, help="of the Ising chain, or of the square's side")
     parser.add_argument("--j2", type=float, default=0.0)
     parser.add_argument("--dtype", choices=["float64", "complex128"], default="float64")

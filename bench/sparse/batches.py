@@ -1,7 +1,7 @@
 """Compares a graph convolution with torch.sparse's, where each batch brings a new graph.
 
-Both sides start from an edge list on the device, of a size that they have not seen, and end with the
-gradient of the features.
+Both sides start from an edge list on the device, of a size that they have not seen, and end with
+the gradient of the features.
 """
 
 import argparse
@@ -23,10 +23,14 @@ Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def make_batch(nodes: int, device: str) -> Batch:
-    keys = torch.randint(nodes**2, [DEGREE * nodes], device=device).unique()
+    keys = torch.unique(torch.randint(nodes**2, [DEGREE * nodes], device=device))
     keys = keys[torch.randperm(len(keys), device=device)]
     features = torch.rand(nodes, WIDTH, device=device, requires_grad=True)
-    return torch.stack([keys // nodes, keys % nodes]), torch.rand(len(keys), device=device), features
+    return (
+        torch.stack([keys // nodes, keys % nodes]),
+        torch.rand(len(keys), device=device),
+        features,
+    )
 
 
 def own(edges: torch.Tensor, weights: torch.Tensor, x: torch.Tensor) -> Any:

@@ -25,7 +25,9 @@ Peers = dict[str, Callable[[], Any]]
 def make_tensor(entries: int) -> tuple[Any, Any, tuple[int, ...]]:
     """Its slices' sizes follow a power law, as in tables of users, items and words."""
     rng, shape = np.random.default_rng(0), (entries // 100, entries // 200, entries // 400)
-    places = [rng.permutation(size)[(size * rng.random(entries) ** 3).astype(int)] for size in shape]
+    places = [
+        rng.permutation(size)[(size * rng.random(entries) ** 3).astype(int)] for size in shape
+    ]
     coords = np.stack(np.unravel_index(np.unique(np.ravel_multi_index(places, shape)), shape))
     return coords, rng.random(coords.shape[1], np.float32), shape
 
@@ -33,7 +35,10 @@ def make_tensor(entries: int) -> tuple[Any, Any, tuple[int, ...]]:
 def tensor_case(name: str, options: argparse.Namespace) -> tuple[str, list[Any], Peers]:
     (coords, values, shape), device = make_tensor(options.entries), options.device
     b, c = (torch.rand(size, options.width, device=device) for size in shape[1:])
-    tensor, (i, j, k) = COO(coords, values, shape, device=device), torch.tensor(coords, device=device)
+    tensor, (i, j, k) = (
+        COO(coords, values, shape, device=device),
+        torch.tensor(coords, device=device),
+    )
     pairs, fibres = np.unique(coords[0] * shape[1] + coords[1], return_inverse=True)
     unfolded = sp.csr_array((values, (fibres, coords[2])))
     in_torch, peers = to_torch(unfolded, device), Peers()
@@ -44,7 +49,9 @@ def tensor_case(name: str, options: argparse.Namespace) -> tuple[str, list[Any],
         return "ijk,kr->ijr", [tensor, c], peers
 
     slices = sp.csr_array((values, (coords[0], range(len(values)))), (shape[0], len(values)))
-    owners = sp.csr_array((np.ones(len(pairs), "f"), (pairs // shape[1], range(len(pairs)))), (shape[0], len(pairs)))
+    owners = sp.csr_array(
+        (np.ones(len(pairs), "f"), (pairs // shape[1], range(len(pairs)))), (shape[0], len(pairs))
+    )
     sums, fibre_sums = to_torch(slices, device), to_torch(owners, device)
     middles = torch.tensor(pairs % shape[1], device=device)
     peers["torch index_add"] = lambda: b.new_zeros(shape[0], options.width).index_add_(
@@ -58,7 +65,9 @@ def tensor_case(name: str, options: argparse.Namespace) -> tuple[str, list[Any],
             import sparse
 
             listed = sparse.COO(coords, values, shape)
-            peers["sparse"] = lambda: (listed[..., None] * b.numpy()[:, None] * c.numpy()).sum((1, 2)).todense()
+            peers["sparse"] = lambda: (
+                (listed[..., None] * b.numpy()[:, None] * c.numpy()).sum((1, 2)).todense()
+            )
     return "ijk,jr,kr->ir", [tensor, b, c], peers
 
 
@@ -87,11 +96,20 @@ def compare(name: str, options: argparse.Namespace) -> bool:
         result = syclone.torch.einsum(equation, *operands)
         return result if isinstance(result, torch.Tensor) else result.values
 
-    error = max(measure.relative_error(own(), torch.as_tensor(peer()).reshape(own().shape).double()) for peer in peers.values())
-    times = measure.take_turns({"syclone": own, **peers}, measure.timer_for(options.device), options.rounds, 0.05)
+    error = max(
+        measure.relative_error(own(), torch.as_tensor(peer()).reshape(own().shape).double())
+        for peer in peers.values()
+    )
+    times = measure.take_turns(
+        {"syclone": own, **peers}, measure.timer_for(options.device), options.rounds, 0.05
+    )
     ours = times.pop("syclone")
     best = min(times, key=lambda peer: statistics.median(times[peer]))
-    print(f"{name:11}{statistics.median(ours) * 1e3:8.3f} ms; {measure.speed(ours, times[best])} {best}; error {error:.0e}", flush=True)
+    print(
+        f"{name:11}{statistics.median(ours) * 1e3:8.3f} ms; "
+        f"{measure.speed(ours, times[best])} {best}; error {error:.0e}",
+        flush=True,
+    )
     return error < 1e-5
 
 
@@ -101,7 +119,9 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--entries", type=int, default=4_000_000)
     parser.add_argument("--width", type=int, default=32, help="of the dense operands")
-    parser.add_argument("--pydata", action="store_true", help="also its `sparse`, which is far slower")
+    parser.add_argument(
+        "--pydata", action="store_true", help="also its `sparse`, which is far slower"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

@@ -1,7 +1,7 @@
 """Compares `syclone.torch.CSR` with torch.sparse and, on the CPU, with SciPy.
 
-The peers have 32-bit indices, and a triangle that was taken beforehand. "Once" is for a pattern that is
-used once: both sides start from the arrays of a matrix that they have not seen, on the device.
+The peers have 32-bit indices, and a triangle that was taken beforehand. "Once" includes the
+analysis: both sides start from the arrays of a matrix that they have not seen, on the device.
 """
 
 import argparse
@@ -25,7 +25,11 @@ from scipy.sparse.linalg import spsolve_triangular
 from bench import matrices, measure
 from syclone.torch import CSR
 
-MATRICES: dict[str, Callable[..., Any]] = {"poisson": matrices.poisson, "poisson-3d": partial(matrices.poisson, axes=3), "power-law": matrices.power_law}
+MATRICES: dict[str, Callable[..., Any]] = {
+    "poisson": matrices.poisson,
+    "poisson-3d": partial(matrices.poisson, axes=3),
+    "power-law": matrices.power_law,
+}
 OPERATIONS = ("spmv", "spmm", "sddmm", "spgemm", "sum", "triangular")
 
 #: A hub's square is dense, and torch.sparse's gradient has the pattern of a cube. So for products
@@ -160,13 +164,15 @@ def time_once(case: Case, options: argparse.Namespace) -> str:
     def own() -> Any:
         return case.own(*(CSR(x) if x.is_sparse_csr else x for x in given))
 
-    sides = {"syclone": own, "torch": partial(case.in_torch, *given)}
+    sides: dict[str, Callable[[], Any]] = {"syclone": own, "torch": partial(case.in_torch, *given)}
     if options.device == "cpu" and case.in_scipy:
         sides["scipy"] = partial(case.in_scipy, *case.operands)
     times = measure.take_turns(sides, measure.timer_for(options.device), options.rounds, 0)
     ours = times.pop("syclone")
     best = min(times.values(), key=statistics.median)
-    return f"once {statistics.median(ours) * 1e3:6.1f} ms, {measure.ratios(ours, best).median:.2f}x; "
+    return (
+        f"once {statistics.median(ours) * 1e3:6.1f} ms, {measure.ratios(ours, best).median:.2f}x; "
+    )
 
 
 def compare(

@@ -44,7 +44,9 @@ def compare(a: Any, options: argparse.Namespace) -> str:
         import pyamg
 
         residuals: list[float] = []
-        x = pyamg.smoothed_aggregation_solver(a).solve(b, tol=TOLERANCE, accel="cg", residuals=residuals)
+        x = pyamg.smoothed_aggregation_solver(a).solve(
+            b, tol=TOLERANCE, accel="cg", residuals=residuals
+        )
         return x, len(residuals) - 1
 
     sides = (own, peer) if options.device == "cpu" else (own,)
@@ -52,15 +54,21 @@ def compare(a: Any, options: argparse.Namespace) -> str:
     wholes = [[each[place][0] for each in rounds] for place in range(len(sides))]
     line = f"whole {statistics.median(wholes[0]):.3f} s, {rounds[0][0][1]} iterations; "
     if len(sides) > 1:
-        line += f"pyamg {statistics.median(wholes[1]):.3f} s, {rounds[0][1][1]}: {measure.speed(*wholes)}; "
+        line += (
+            f"pyamg {statistics.median(wholes[1]):.3f} s, {rounds[0][1][1]}: "
+            f"{measure.speed(*wholes)}; "
+        )
 
     matrix = CSR(a, requires_grad=True, device=options.device)
     x = matrix.solve(side.requires_grad_(), "cg", **OPTIONS)
-    phases = {
+    phases: dict[str, Callable[[], Any]] = {
         "solve": lambda: matrix.solve(side, "cg", **OPTIONS),
-        "gradient": lambda: torch.autograd.grad(x, [matrix.values, side], side.detach(), retain_graph=True),
+        "gradient": lambda: torch.autograd.grad(
+            x, [matrix.values, side], side.detach(), retain_graph=True
+        ),
     }
-    if measure.relative_error(phases["gradient"]()[1], x.detach()) > 1e-6:  # The matrix is symmetric.
+    # The matrix is symmetric, so the right side's gradient is the solution.
+    if measure.relative_error(phases["gradient"]()[1], x.detach()) > 1e-6:
         sys.exit("the gradient is wrong")
     times = measure.take_turns(phases, measure.timer_for(options.device), 1, 0)
     return line + ", ".join(f"{name} {each[0] * 1e3:.1f} ms" for name, each in times.items())

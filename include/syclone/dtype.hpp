@@ -37,7 +37,14 @@ enum class DType : std::uint8_t {
   int2 = 26,
 };
 
-enum class DTypeKind : std::uint8_t { boolean, signed_integer, unsigned_integer, floating, complex, text };
+enum class DTypeKind : std::uint8_t {
+  boolean,
+  signed_integer,
+  unsigned_integer,
+  floating,
+  complex,
+  text
+};
 
 /// The encoding of a float of at most eight bits.
 struct MinifloatFormat {

@@ -159,7 +159,7 @@ def _read_scipy(matrix: Any) -> tuple[Pattern, NDArray[Any]]:
 
 
 def split_sparse(matrix: Any) -> tuple[Pattern, Any] | None:
-    """The pattern and the values of a sparse tensor, Syclone's or SciPy's. None for anything else."""
+    """The pattern and the values of a sparse tensor, Syclone's or SciPy's. Otherwise None."""
     if isinstance(matrix, Structured):
         return matrix.pattern, matrix.values
     return _read_scipy(matrix) if hasattr(matrix, "tocoo") else None

@@ -13,7 +13,7 @@ std::optional<DLDataType> dlpack_type(const DTypeTraits& traits) {
   const DLDataTypeCode code = traits.kind == DTypeKind::boolean            ? kDLBool
                               : traits.kind == DTypeKind::signed_integer   ? kDLInt
                               : traits.kind == DTypeKind::unsigned_integer ? kDLUInt
-                              : traits.kind == DTypeKind::complex ? kDLComplex
+                              : traits.kind == DTypeKind::complex          ? kDLComplex
                               : traits.type == DType::bfloat16             ? kDLBfloat
                                                                            : kDLFloat;
   return DLDataType{static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(traits.bits), 1};

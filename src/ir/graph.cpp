@@ -64,7 +64,8 @@ std::vector<Value> Value::inputs() const {
 
 std::optional<double> Node::scalar() const {
   const auto* constant = as<Constant>();
-  if (constant == nullptr || constant->tensor.size() != 1 || is_coded(type.dtype) || is_complex(type.dtype))
+  if (constant == nullptr || constant->tensor.size() != 1 || is_coded(type.dtype) ||
+      is_complex(type.dtype))
     return std::nullopt;
   return Source{constant->tensor.data(), constant->tensor.dtype()}.load<double>(0);
 }

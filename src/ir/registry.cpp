@@ -58,7 +58,8 @@ Value invoke(std::string_view name, const std::vector<Value>& inputs,
 }
 
 bool register_complex_operators(std::initializer_list<Operator> operators) {
-  for (const Operator& entry : operators) registered_for_complex().emplace(entry.name, entry.definition);
+  for (const Operator& entry : operators)
+    registered_for_complex().emplace(entry.name, entry.definition);
   return true;
 }
 

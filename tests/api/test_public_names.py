@@ -11,7 +11,13 @@ import pytest
 import syclone
 from syclone import _core
 
-MODULES = ["syclone", *(f"syclone.{name}" for name in "backend ops ort ranks science science.eeg science.quantum sparse torch".split())]
+MODULES = [
+    "syclone",
+    *(
+        f"syclone.{name}"
+        for name in "backend ops ort ranks science science.eeg science.quantum sparse torch".split()
+    ),
+]
 STUB = ast.parse(Path(syclone.__file__).with_name("_core.pyi").read_text())
 
 

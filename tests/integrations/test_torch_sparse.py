@@ -111,7 +111,9 @@ def test_gradients_of_a_tensor_with_duplicates(device):
 def test_gradients_through_an_operator(device, method):
     rng = np.random.default_rng(0)
     where = CSR(poisson(2), device=device).device
-    m, b = (torch.tensor(numbers(rng, x), device=where, requires_grad=True) for x in ((6, 6), (6, 2)))
+    m, b = (
+        torch.tensor(numbers(rng, x), device=where, requires_grad=True) for x in ((6, 6), (6, 2))
+    )
 
     def function(m, b):
         def times(x):

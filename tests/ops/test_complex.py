@@ -13,7 +13,8 @@ from networks import oracle
 from syclone import ops
 
 DTYPES = ("complex64", "complex128")
-UNARY = "abs angle conj cos cosh exp imag log neg real reciprocal sigmoid sin sinh sqrt tan tanh".split()
+UNARY = "abs angle conj cos cosh exp imag log neg real reciprocal sigmoid".split()
+UNARY += "sin sinh sqrt tan tanh".split()
 
 
 def hermitian(m, a):
@@ -52,7 +53,9 @@ FUNCTIONS = {name: lambda m, a, b, name=name: getattr(m, name)(a) for name in UN
         m.reduce_log_sum_exp(a + 80, [2], keepdims=0) if m is ops else a.exp().sum(2).log() + 80
     ),
     "norm": lambda m, a, b: m.reduce_l2(a, keepdims=0) if m is ops else torch.linalg.vector_norm(a),
-    "moving": lambda m, a, b: m.concat([a[:, [3, 0, 3], 1:], m.where(a.real > 0, a, b)[:, :2, :4]], 1),
+    "moving": lambda m, a, b: m.concat(
+        [a[:, [3, 0, 3], 1:], m.where(a.real > 0, a, b)[:, :2, :4]], 1
+    ),
     "solve": lambda m, a, b: (m if m is ops else m.linalg).solve(hermitian(m, a) + 1j, b),
     "cholesky": lambda m, a, b: (m if m is ops else m.linalg).cholesky(hermitian(m, a)),
     "lower": triangular(True, False),
@@ -76,11 +79,19 @@ def test_values_and_gradients_are_pytorchs(device, name, dtype):
     feeds = {key: numbers(rng, (2, 5, 5), dtype) for key in "ab"}
     wide = [x.astype("D") for x in feeds.values()]
     wanted = function(torch, *map(torch.tensor, wide)).numpy(force=True)
-    seed = numbers(rng, wanted.shape, dtype if wanted.dtype.kind == "c" else feeds["a"].real.dtype.name)
-    graph = syclone.trace(lambda a, b: function(ops, a, b), a=(dtype, ["n", 5, 5]), b=(dtype, ["n", 5, 5]))
-    found = syclone.Session(syclone.grad(graph, "y", ["a", "b"]), device).run(None, feeds | {"y_grad": seed})
+    seed = numbers(
+        rng, wanted.shape, dtype if wanted.dtype.kind == "c" else feeds["a"].real.dtype.name
+    )
+    graph = syclone.trace(
+        lambda a, b: function(ops, a, b), a=(dtype, ["n", 5, 5]), b=(dtype, ["n", 5, 5])
+    )
+    found = syclone.Session(syclone.grad(graph, "y", ["a", "b"]), device).run(
+        None, feeds | {"y_grad": seed}
+    )
     gradients = pytorch_gradients(lambda *x: function(torch, *x), wide, [seed.astype(wanted.dtype)])
-    for ours, theirs, kind in zip(found, [wanted, *gradients], [seed.dtype, dtype, dtype], strict=True):
+    for ours, theirs, kind in zip(
+        found, [wanted, *gradients], [seed.dtype, dtype, dtype], strict=True
+    ):
         # Solves and poles magnify rounding some tens of times.
         assert_near(ours, theirs.astype(kind), 200 * np.finfo(dtype).eps)
 
@@ -137,9 +148,18 @@ def test_real_matrices_beside_complex_vectors(device):
 
 def test_feeds_in_any_layout(device):
     z = numbers(np.random.default_rng(0), (4, 6), "complex128")
-    session = syclone.Session(syclone.trace(lambda z: (z, z * 2), z=("complex128", ["m", "n"])), device)
+    session = syclone.Session(
+        syclone.trace(lambda z: (z, z * 2), z=("complex128", ["m", "n"])), device
+    )
     shifted = z.view("d").ravel()[1:-1].view("D")[None]
-    for given in (z.T, z[::-1, 1::2], z[:0], shifted, torch.tensor(z).conj(), syclone.to_device(z.T, device)):
+    for given in (
+        z.T,
+        z[::-1, 1::2],
+        z[:0],
+        shifted,
+        torch.tensor(z).conj(),
+        syclone.to_device(z.T, device),
+    ):
         wanted = given.numpy(force=True) if isinstance(given, torch.Tensor) else np.asarray(given)
         for found, factor in zip(session.run(None, {"z": given}), (1, 2), strict=True):
             np.testing.assert_array_equal(found, wanted * factor)
@@ -149,7 +169,9 @@ def test_saving():
     x = np.float32([1, 2, 3, 4])
     real = syclone.trace(lambda x: abs(ops.fft(x * 1j + 1)), x=x)
     onnx.checker.check_model(bytes(real), full_check=True)
-    assert_near(oracle(onnx.load_from_string(bytes(real)), {"x": x})[0], abs(np.fft.fft(x * 1j + 1)))
+    assert_near(
+        oracle(onnx.load_from_string(bytes(real)), {"x": x})[0], abs(np.fft.fft(x * 1j + 1))
+    )
     with pytest.raises(syclone.Error, match="ONNX cannot compute with complex"):
         bytes(syclone.trace(lambda x: x * 1j, x=x))
 

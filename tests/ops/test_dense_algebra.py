@@ -172,7 +172,8 @@ def test_gradients_of_a_solve_by_cholesky(device, unit):
 def test_lu_pivots_as_lapack_does(device, kernels, dtype, shape):
     a = np.random.default_rng(0).standard_normal([*shape, shape[-1]]).astype(dtype)
     p, lower, upper = syclone.Session(syclone.trace(ops.lu, a=a), device).run(None, {"a": a})
-    assert (np.tril(lower) == lower).all() and (np.triu(upper) == upper).all()
+    assert (np.tril(lower) == lower).all()
+    assert (np.triu(upper) == upper).all()
     assert abs(lower).max() == lower.diagonal(0, -2, -1).min() == 1
     error = np.take_along_axis(np.float64(lower), p[..., None], -2) @ upper - a
     bound = np.take_along_axis(abs(lower), p[..., None], -2) @ abs(upper)

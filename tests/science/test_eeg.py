@@ -52,13 +52,19 @@ def test_a_grid_in_mri_coordinates():
     sources = mne.setup_volume_source_space(pos=20.0, sphere=layers, mindist=15)
     wanted = mne.make_forward_solution(INFO, None, sources, layers)
     to_mri = np.eye(4)
-    to_mri[:3] = np.column_stack([Rotation.from_rotvec([0.3, 0.5, 0.1]).as_matrix(), [0.01, 0, -0.02]])
+    to_mri[:3] = np.column_stack(
+        [Rotation.from_rotvec([0.3, 0.5, 0.1]).as_matrix(), [0.01, 0, -0.02]]
+    )
     radii = 0.004 * np.linalg.norm(np.indices([46] * 3) - 22.5, axis=0)
     affine = np.diag([0.004, 0.004, 0.004, 1])
     affine[:3, 3] = mne.transforms.apply_trans(to_mri, SPHERE["r0"]) - 0.09
-    head = eeg.Head.from_grid(np.select([radii < 0.072, radii < 0.09], [7, 3]), affine, {7: 0.33, 3: 0.1})
+    head = eeg.Head.from_grid(
+        np.select([radii < 0.072, radii < 0.09], [7, 3]), affine, {7: 0.33, 3: 0.1}
+    )
     sources[0]["rr"] = mne.transforms.apply_trans(to_mri, sources[0]["rr"])
-    found = eeg.make_forward(INFO, mne.Transform("head", "mri", to_mri), sources, head, device="cpu")
+    found = eeg.make_forward(
+        INFO, mne.Transform("head", "mri", to_mri), sources, head, device="cpu"
+    )
     assert errors(found, wanted).max() < 0.06  # Voxels make a staircase of the scalp.
 
 
@@ -74,7 +80,9 @@ def test_estimates_equal_mnes(device, method, loose, depth):
         forward = mne.make_forward_solution(INFO, None, sources, SPHERE)
     inverse = mne.minimum_norm.make_inverse_operator(evoked.info, forward, noise, loose, depth)
     wanted = mne.minimum_norm.apply_inverse(evoked, inverse, 0.2, method)
-    found = eeg.estimate_sources(evoked, forward, noise, 0.2, method, loose=loose, depth=depth, device=device)
+    found = eeg.estimate_sources(
+        evoked, forward, noise, 0.2, method, loose=loose, depth=depth, device=device
+    )
     assert (type(found), found.tmin, found.tstep) == (type(wanted), wanted.tmin, wanted.tstep)
     np.testing.assert_array_equal(found.vertices, wanted.vertices)
     # MNE keeps a fixed orientation's lead field in float32.
@@ -85,7 +93,9 @@ def test_sloreta_finds_every_noiseless_source(device):
     count = ANALYTIC["nsource"]
     moments = np.random.default_rng(0).normal(0, 1e-8, (count, 3))
     evoked = mne.EvokedArray((ANALYTIC["sol"]["data"].reshape(32, count, 3) * moments).sum(2), INFO)
-    found = eeg.estimate_sources(evoked, ANALYTIC, recording()[1], method="sLORETA", blocks=True, device=device)
+    found = eeg.estimate_sources(
+        evoked, ANALYTIC, recording()[1], method="sLORETA", blocks=True, device=device
+    )
     assert found.data.argmax(0).tolist() == list(range(count))
 
 
@@ -93,10 +103,19 @@ def test_sloreta_finds_every_noiseless_source(device):
 def test_the_skulls_conductivity_is_recovered(factor, known_moments):
     places = np.argsort(ANALYTIC["source_rr"][:, 2])[[-1, -9, -30]]
     data = 1e-8 * ANALYTIC["sol"]["data"][:, 3 * places]
-    dipoles = mne.Dipole(np.arange(3) / 1000, ANALYTIC["source_rr"][places], [1e-8] * 3, [[1, 0, 0]] * 3, [100] * 3)
+    dipoles = mne.Dipole(
+        np.arange(3) / 1000, ANALYTIC["source_rr"][places], [1e-8] * 3, [[1, 0, 0]] * 3, [100] * 3
+    )
     true = sphere(0.006).conductivities[SKULL]
     start = sphere(0.006).with_conductivities({SKULL: factor * true})
-    head = eeg.fit_conductivity(mne.EvokedArray(data, INFO), dipoles, start, [SKULL], known_moments=known_moments, device="cpu")
+    head = eeg.fit_conductivity(
+        mne.EvokedArray(data, INFO),
+        dipoles,
+        start,
+        [SKULL],
+        known_moments=known_moments,
+        device="cpu",
+    )
     assert head.conductivities[SKULL] == pytest.approx(true, 0.05)
 
 
@@ -117,7 +136,12 @@ def test_refusals():
         (lambda: eeg.Head(*mesh[:3], {0: 1}), "no conductivity"),
         (lambda: head.with_conductivities({SKULL: 0}), "positive"),
         (lambda: eeg.make_forward(INFO, None, SOURCES, eeg.Head(*mesh)), "give `trans`"),
-        (lambda: eeg.make_forward(INFO, None, SOURCES, eeg.Head(head.points / 2, *mesh[1:], frame="head")), "from the scalp"),
+        (
+            lambda: eeg.make_forward(
+                INFO, None, SOURCES, eeg.Head(head.points / 2, *mesh[1:], frame="head")
+            ),
+            "from the scalp",
+        ),
         (lambda: eeg.make_forward(unplaced, None, SOURCES, head), "set a montage"),
         (lambda: eeg.make_forward(INFO, None, far, head), "outside the head"),
     ]:
@@ -126,6 +150,8 @@ def test_refusals():
 
 
 def test_the_example(tmp_path):
-    printed = output_of(sys.executable, EXAMPLES / "eeg.py", "--spacing", "0.01", "--plot", tmp_path / "peak.png")
+    printed = output_of(
+        sys.executable, EXAMPLES / "eeg.py", "--spacing", "0.01", "--plot", tmp_path / "peak.png"
+    )
     assert "the peak is 0 mm from the source" in printed
     assert (tmp_path / "peak.png").read_bytes().startswith(b"\x89PNG")

@@ -90,7 +90,10 @@ def test_float32_does_not_smooth_the_model(solver, penalty):
     y = np.sin(12 * x[:, 0]) * np.cos(9 * x[:, 1])
     model = Falkon(0.2, penalty, 150, "cpu", solver=solver).fit(x, y)
     wide = x.astype("d")
-    assert abs(model.predict(x) - y).std() < 1.1 * abs(dense_predictions(model, wide, y, wide) - y).std()
+    assert (
+        abs(model.predict(x) - y).std()
+        < 1.1 * abs(dense_predictions(model, wide, y, wide) - y).std()
+    )
 
 
 @pytest.mark.parametrize("solver", ["direct", "cg"])
@@ -101,7 +104,10 @@ def test_the_classifier_is_logistic_regression_on_the_features(device, solver, c
     model = FalkonClassifier(2, 1e-4, 40, device, solver=solver).fit(x, labels, weights)
     features = dense_features(model, x)
     peer = LogisticRegression(C=1e4 / weights.sum(), solver="newton-cholesky", tol=1e-10)
-    wanted = [peer.fit(features, labels == label, weights).decision_function(features) for label in "abc"[:classes]]
+    wanted = [
+        peer.fit(features, labels == label, weights).decision_function(features)
+        for label in "abc"[:classes]
+    ]
     wanted = wanted[1] if classes == 2 else np.column_stack(wanted)
     np.testing.assert_allclose(model.decision_function(x), wanted, atol=1e-3)
 

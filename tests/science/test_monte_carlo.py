@@ -28,7 +28,9 @@ def expectation(state, operator):
 
 
 def layer(sites, dtype=float):
-    return q.Ansatz(lambda states, w: ops.sum(ops.tanh(states @ w), 1), {"w": (sites, 3)}, dtype, 0.12)
+    return q.Ansatz(
+        lambda states, w: ops.sum(ops.tanh(states @ w), 1), {"w": (sites, 3)}, dtype, 0.12
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,9 @@ def layer(sites, dtype=float):
     ],
 )
 def test_samples_give_a_states_energy_within_the_error_bars(device, operator, sampler, dtype):
-    run = q.MonteCarlo(operator, layer(operator.space.sites, dtype), sampler=sampler, chains=128, device=device)
+    run = q.MonteCarlo(
+        operator, layer(operator.space.sites, dtype), sampler=sampler, chains=128, device=device
+    )
     exact = expectation(state_of(run), operator).real
     energies, errors = np.array([tuple(run.measure(2048)) for _ in range(16)]).T
     assert abs(energies.mean() - exact) < errors.mean()
@@ -83,10 +87,15 @@ def test_ansatzes_are_their_formulas(device):
 
     plain = q.rbm(4, 2, dtype=complex, scale=0.5)
     compare(plain, machine)
-    compare(q.symmetrized(plain, group, characters), lambda x, **p: machine(x[:, group], **p) @ characters)
+    compare(
+        q.symmetrized(plain, group, characters),
+        lambda x, **p: machine(x[:, group], **p) @ characters,
+    )
     compare(
         q.symmetric_rbm(lattice, 2, biases=False, scale=0.5) * q.jastrow(4),
-        lambda x, filters, couplings: (2 * np.cosh(x[:, group] @ filters)).prod((1, 2)) * np.exp((x * (x @ couplings)).sum(1)),
+        lambda x, filters, couplings: (
+            (2 * np.cosh(x[:, group] @ filters)).prod((1, 2)) * np.exp((x * (x @ couplings)).sum(1))
+        ),
     )
 
 
@@ -124,7 +133,9 @@ def test_reconfiguration_finds_the_ground_state(model, ansatz):
 def test_frustrated_chains_need_signs(j2):
     lattice = q.chain(8)
     operator = q.heisenberg(lattice, j2=j2)
-    ansatz = q.symmetrized(q.rbm(8, 1, dtype=complex, biases=False, scale=0.1), lattice.translations())
+    ansatz = q.symmetrized(
+        q.rbm(8, 1, dtype=complex, biases=False, scale=0.1), lattice.translations()
+    )
     run = q.MonteCarlo(operator, ansatz, sampler=q.FullSum(), device="cpu")
     for _ in range(400):
         energy = run.step(rate=0.02, shift=1e-3)
@@ -140,14 +151,18 @@ def test_a_determinant_is_exact_for_free_fermions(device):
 
 
 def test_a_quench_follows_schroedingers_equation(device):
-    run = q.MonteCarlo(q.ising(6, 2), q.symmetric_rbm(6, 3, dtype=complex), sampler=q.FullSum(), device=device)
+    run = q.MonteCarlo(
+        q.ising(6, 2), q.symmetric_rbm(6, 3, dtype=complex), sampler=q.FullSum(), device=device
+    )
     for _ in range(150):
         run.step(shift=1e-4)
     run.hamiltonian, magnetization = q.ising(6, 1), sum(map(run.space.x, range(6))) / 6
     exact = expm_multiply(-0.5j * run.hamiltonian.to_sparse(), state_of(run))
     run.evolve(0.5)
     assert abs(np.vdot(exact, state_of(run))) > 0.999
-    assert run.measure(1, magnetization).mean == pytest.approx(expectation(exact, magnetization), abs=0.01)
+    assert run.measure(1, magnetization).mean == pytest.approx(
+        expectation(exact, magnetization), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("field", [0, 1e-300])

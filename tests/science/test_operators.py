@@ -83,7 +83,9 @@ def test_fermions_anticommute():
 
 def test_free_fermions_fill_the_lowest_orbitals():
     orbitals = np.sort(-2 * np.cos(2 * np.pi * np.arange(5) / 5))
-    assert spectrum(q.hubbard(5, (2, 3), 0))[0] == pytest.approx(orbitals[:2].sum() + orbitals[:3].sum())
+    assert spectrum(q.hubbard(5, (2, 3), 0))[0] == pytest.approx(
+        orbitals[:2].sum() + orbitals[:3].sum()
+    )
     assert spectrum(q.hubbard(2, (1, 1), 3))[0] == pytest.approx(1.5 - np.hypot(1.5, 2))
 
 
@@ -101,7 +103,9 @@ def test_marshalls_rule_keeps_the_spectrum():
         coupling * on(6, {i: m, (i + step) % 6: m})
         for i, m, (step, coupling) in itertools.product(range(6), (X, Y, Z), [(1, 1), (2, 0.3)])
     )
-    np.testing.assert_allclose(spectrum(operator), np.linalg.eigvalsh(within(operator.space, wanted)), atol=1e-12)
+    np.testing.assert_allclose(
+        spectrum(operator), np.linalg.eigvalsh(within(operator.space, wanted)), atol=1e-12
+    )
 
 
 def test_the_frustrated_square_has_its_published_energy():

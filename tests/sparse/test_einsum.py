@@ -78,8 +78,12 @@ def test_usual_contractions(device, kernels, equation, dtype):
 @pytest.mark.parametrize("seed", range(300))
 def test_random_equations(seed):
     rng = np.random.default_rng(seed)
-    sizes = dict(zip("ijklr", rng.choice([0, 1, 2, 3, 5, 9], 5, p=[0.02, *[0.196] * 5]), strict=True))
-    terms = ["".join(rng.choice(list(sizes), rng.integers(1, 4))) for _ in range(rng.integers(1, 5))]
+    sizes = dict(
+        zip("ijklr", rng.choice([0, 1, 2, 3, 5, 9], 5, p=[0.02, *[0.196] * 5]), strict=True)
+    )
+    terms = [
+        "".join(rng.choice(list(sizes), rng.integers(1, 4))) for _ in range(rng.integers(1, 5))
+    ]
     letters = rng.permutation(sorted(set("".join(terms))))
     given = ",".join(term.upper() if rng.random() < 0.5 else term for term in terms)
     equation = f"{given}->{''.join(letters[: rng.integers(4)])}"

@@ -76,7 +76,9 @@ def test_built_preconditioners_save_iterations(device, method, helper, dtype):
     drift = sp.diags_array([-0.2, 0.2], offsets=[-1, 1], shape=(900, 900))
     if "complex" in dtype:
         drift = drift * (0.1j if method == "cg" else 1 + 0.3j)
-    a = sp.csr_array(poisson(30) + (0 if method == "cg" and "float" in dtype else drift), dtype=dtype)
+    a = sp.csr_array(
+        poisson(30) + (0 if method == "cg" and "float" in dtype else drift), dtype=dtype
+    )
     b, matrix = numbers(rng, (900, 3), dtype), CSR(a, device=device)
     plain, found = (matrix.solve_and_report(b, method, preconditioner=x) for x in (None, helper))
     # Incomplete Cholesky drops more of a complex matrix, whose parts are rows of their own.
@@ -87,7 +89,9 @@ def test_built_preconditioners_save_iterations(device, method, helper, dtype):
 def test_incomplete_factors_without_fill_are_exact():
     line = sp.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
     for method, helper in (("cg", IncompleteCholesky()), ("gmres", IncompleteLU(0))):
-        assert CSR(line).solve_and_report(np.ones(50), method, preconditioner=helper).iterations == 1
+        assert (
+            CSR(line).solve_and_report(np.ones(50), method, preconditioner=helper).iterations == 1
+        )
 
 
 @pytest.mark.parametrize("helper", [Multigrid(), IncompleteCholesky()], ids=str)

@@ -38,14 +38,18 @@ def test_indexing_a_matrix(key):
     np.testing.assert_array_equal(found, given.toarray()[key], strict=True)
 
 
-@pytest.mark.parametrize("key", [np.s_[1], np.s_[:, 2, ::2], np.s_[..., [3, 0]], np.s_[1, 2, 3]], ids=str)
+@pytest.mark.parametrize(
+    "key", [np.s_[1], np.s_[:, 2, ::2], np.s_[..., [3, 0]], np.s_[1, 2, 3]], ids=str
+)
 def test_indexing_a_tensor(key):
     t = COO(*scattered_tensor(np.random.default_rng(0), (3, 4, 5), 0.6), (3, 4, 5))
     found = t[key]
     np.testing.assert_array_equal(found.toarray() if found.ndim else found, t.toarray()[key])
 
 
-@pytest.mark.parametrize("key", [9, (0, -8), (0, 0, 0), 0.5, [0, 9], MASK[1:], ([0, 1], [0, 1, 2])], ids=str)
+@pytest.mark.parametrize(
+    "key", [9, (0, -8), (0, 0, 0), 0.5, [0, 9], MASK[1:], ([0, 1], [0, 1, 2])], ids=str
+)
 def test_bad_indices(key):
     with pytest.raises(IndexError):
         CSR(sp.eye_array(9, 7))[key]

@@ -1,4 +1,4 @@
-"""A caller's function, or an object like SciPy's `LinearOperator`, as a matrix that solvers call."""
+"""A caller's function, or one of SciPy's `LinearOperator`s, as a matrix that solvers call."""
 
 import sys
 from typing import Any

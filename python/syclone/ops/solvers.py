@@ -64,9 +64,16 @@ def solve_parts(real: Sequence[Any], imaginary: Sequence[Any], **options: Any) -
     a, b, helper, guess = real
     if isinstance(helper, Preconditioner):
         options |= asdict(helper) | {"preconditioner": type(helper).__name__}
-        options |= {name: float(options[name]) for name in ("strength", "drop_tol") if name in options}
+        options |= {
+            name: float(options[name]) for name in ("strength", "drop_tol") if name in options
+        }
         helper = None
-    operands = _as_operand(a, is_preconditioner=False), b, _as_operand(helper, is_preconditioner=True), guess
+    operands = (
+        _as_operand(a, is_preconditioner=False),
+        b,
+        _as_operand(helper, is_preconditioner=True),
+        guess,
+    )
     return call_all("syclone.Solve", [*operands, *imaginary], 5 if imaginary else 4, **options)
 
 
@@ -88,7 +95,12 @@ def solve(
     The run fails if `a` is singular, or if the residual stays above `tolerance` times `b`.
     """
     is_dense = not (is_operator(a) or hasattr(a, "tocoo") or getattr(a, "pattern", None))
-    options = {"method": method, "tolerance": tolerance, "max_iterations": max_iterations, "restart": restart}
+    options = {
+        "method": method,
+        "tolerance": tolerance,
+        "max_iterations": max_iterations,
+        "restart": restart,
+    }
     if is_dense and preconditioner is None and x0 is None:
         return call_all("syclone.Solve", [a, b], 1, **options)[0]
     return solve_parts([a, b, preconditioner, x0], [], **options)[0]

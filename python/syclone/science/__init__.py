@@ -1,4 +1,4 @@
-"""Scientific applications, written in Syclone's public names: kernel models, quantum states, EEG."""
+"""Scientific applications in Syclone's public names: kernel models, quantum states, EEG."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -17,8 +17,8 @@ Array = NDArray[Any]
 class Program:
     """Takes a function's arguments by name, and gives its result, or a list of several.
 
-    `inputs` are those of `syclone.trace`. It is compiled at its first call, for this rank's share of
-    the machine. Results stay on the device if an argument lies there.
+    `inputs` are those of `syclone.trace`. It is compiled at its first call, for this rank's share
+    of the machine. Results stay on the device if an argument lies there.
     """
 
     def __init__(self, function: Callable[..., Any], device: str, /, **inputs: Any) -> None:
@@ -39,7 +39,9 @@ class Program:
 class Gradient(Program):
     """Gives a scalar function's value, and its gradient for the argument `wrt`."""
 
-    def __init__(self, function: Callable[..., Any], wrt: str, device: str, /, **inputs: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], wrt: str, device: str, /, **inputs: Any
+    ) -> None:
         super().__init__(function, device, **inputs)
         self._wrt = wrt
 

@@ -6,4 +6,15 @@ from syclone.sparse.csr import COO, CSR
 from syclone.sparse.functions import solve
 from syclone.sparse.solving import Factor, Solution
 
-__all__ = ["COO", "CSR", "BlockJacobi", "Factor", "IncompleteCholesky", "IncompleteLU", "Multigrid", "Pattern", "Solution", "solve"]
+__all__ = [
+    "COO",
+    "CSR",
+    "BlockJacobi",
+    "Factor",
+    "IncompleteCholesky",
+    "IncompleteLU",
+    "Multigrid",
+    "Pattern",
+    "Solution",
+    "solve",
+]

@@ -81,7 +81,7 @@ class SparseArray(Engine, Structured):
         return self._sibling(self.pattern.listed(), self.values)
 
     def __getitem__(self, key: Any) -> Any:
-        """As in SciPy: a slice or one vector gives a sparse tensor, and single elements an array."""
+        """As in SciPy: a slice or one vector gives a sparse tensor, and elements an array."""
         pattern, entries = indexing.find_entries(self.pattern, key)
         if pattern:
             return self._sibling(pattern, self.values[entries])
@@ -182,7 +182,9 @@ class SparseArray(Engine, Structured):
         a, x = self._promoted(self._dense(x))
         if x.ndim == 2 and arithmetic == "storage":
             return a @ x
-        return a._multilinear(("matvec", arithmetic), lambda a, b: ops.matvec(a, b, arithmetic), a, x)
+        return a._multilinear(
+            ("matvec", arithmetic), lambda a, b: ops.matvec(a, b, arithmetic), a, x
+        )
 
     def rmatvec(self, x: Any) -> Any:
         """The conjugate transpose times a vector or columns, in the greater of their precisions."""
@@ -215,7 +217,16 @@ class SparseArray(Engine, Structured):
     ) -> Any:
         """Solves `self @ x = b` as `syclone.ops.solve` does, also for complex numbers."""
         return solving.run_solve(
-            self, self, b, reports=False, method=method, preconditioner=preconditioner, x0=x0, tolerance=tolerance, max_iterations=max_iterations, restart=restart,
+            self,
+            self,
+            b,
+            reports=False,
+            method=method,
+            preconditioner=preconditioner,
+            x0=x0,
+            tolerance=tolerance,
+            max_iterations=max_iterations,
+            restart=restart,
         )[0]
 
     def solve_and_report(self, b: Any, method: str = "direct", **options: Any) -> solving.Solution:
@@ -227,4 +238,5 @@ class SparseArray(Engine, Structured):
         return solving.Factor(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={type_name(self.values)})"
+        fields = f"shape={self.shape}, nnz={self.nnz}, dtype={type_name(self.values)}"
+        return f"{type(self).__name__}({fields})"

@@ -13,7 +13,15 @@ from syclone._core import Error, InputError
 from syclone.device import Device
 from syclone.graph import Graph
 from syclone.ops.callbacks import Callback
-from syclone.pattern import Assembly, Pattern, Structured, assemble, assemble_list, check_count, put_in_order, split_sparse
+from syclone.pattern import (
+    Assembly,
+    Pattern,
+    Structured,
+    assemble,
+    assemble_list,
+    put_in_order,
+    split_sparse,
+)
 from syclone.session import Session
 from syclone.sparse import matrix_market
 from syclone.sparse.array import SparseArray
@@ -43,7 +51,9 @@ def _as_numbers(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
 
 
 class NumpyEngine(Engine):
-    def __init__(self, values: Any, device: str | Device = "cpu", threads: int | None = None) -> None:
+    def __init__(
+        self, values: Any, device: str | Device = "cpu", threads: int | None = None
+    ) -> None:
         self.values, self._device, self._threads = values, str(device), threads
 
     def _dense(self, x: Any) -> NDArray[Any]:
@@ -101,7 +111,9 @@ class NumpyArray(NumpyEngine, SparseArray):
     ) -> Self:
         pattern = assembly[0]
         self.pattern = pattern.compressed() if isinstance(self, CSR) else pattern.listed()
-        NumpyEngine.__init__(self, put_in_order(_as_numbers(values, dtype), *assembly), device, threads)
+        NumpyEngine.__init__(
+            self, put_in_order(_as_numbers(values, dtype), *assembly), device, threads
+        )
         return self
 
     @classmethod
@@ -154,7 +166,7 @@ class COO(NumpyArray):
 class CSR(NumpyArray):
     """A sparse matrix in compressed sparse row form, with NumPy values.
 
-    `matrix` is one of SciPy's, a dense array, one of Syclone's, or the path of a Matrix Market file.
+    `matrix` is one of SciPy's, a dense array, one of Syclone's, or a Matrix Market file's path.
 
     Duplicate entries are summed, and explicit zeros kept. Operations run on `device`.
     """
@@ -182,14 +194,18 @@ class CSR(NumpyArray):
     @classmethod
     def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
         """Takes each entry's row, column and value, in any order. Duplicates are summed."""
-        return object.__new__(cls)._fill(assemble(shape, rows, columns, compressed=False), values, **options)
+        return object.__new__(cls)._fill(
+            assemble(shape, rows, columns, compressed=False), values, **options
+        )
 
     @classmethod
     def from_arrays(
         cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
     ) -> Self:
         """Takes where each row's entries begin, and each entry's column and value."""
-        return object.__new__(cls)._fill(assemble(shape, offsets, indices, compressed=True), values, **options)
+        return object.__new__(cls)._fill(
+            assemble(shape, offsets, indices, compressed=True), values, **options
+        )
 
     def to_coo(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]:
         """Each entry's row, column and value, as three arrays."""
@@ -204,4 +220,3 @@ class CSR(NumpyArray):
         """Writes a Matrix Market file, whole or not at all. A name in .gz or .bz2 compresses it."""
         with matrix_market.writing(Path(path)) as stream:
             _scipy().io.mmwrite(stream, self.to_scipy(), symmetry="general")
-

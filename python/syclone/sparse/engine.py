@@ -157,4 +157,6 @@ class Engine(ABC):
         return self._whole(*self._run((name, sizes), multiply, list(itertools.chain(*groups))))
 
     def _einsum(self, equation: str, operands: Sequence[Any]) -> Any:
-        return self._multilinear(("einsum", equation), lambda *x: ops.einsum(equation, *x), *operands)
+        return self._multilinear(
+            ("einsum", equation), lambda *x: ops.einsum(equation, *x), *operands
+        )

@@ -21,7 +21,9 @@ def _adopt(x: Any) -> Any:
     return (CSR if parts[0].is_compressed else COO).from_pattern(*parts)
 
 
-def _engine_for(operands: Sequence[Any], device: str | Device | None, threads: int | None) -> Engine:
+def _engine_for(
+    operands: Sequence[Any], device: str | Device | None, threads: int | None
+) -> Engine:
     first = next((x for x in operands if isinstance(x, Engine)), None)
     if isinstance(first, NumpyArray):
         return NumpyEngine(first.values, device or first._device, threads or first._threads)

@@ -1,4 +1,4 @@
-"""Which entries of a pattern an index takes. The work grows with those of the rows that it names."""
+"""Which entries of a pattern an index takes. The work grows with the rows that it names."""
 
 import operator
 from typing import Any
@@ -21,7 +21,10 @@ def _choose(item: Any, size: int) -> Choice:
     if array.dtype == bool and array.shape == (size,):
         return np.flatnonzero(array)
     if array.size and array.dtype.kind not in "iu":
-        raise IndexError(f"an index is {array.dtype}{list(array.shape)}: expected integers, a slice, or {size} bools")
+        raise IndexError(
+            f"an index is {array.dtype}{list(array.shape)}: "
+            f"expected integers, a slice, or {size} bools"
+        )
     if (outside := (array < -size) | (array >= size)).any():
         raise IndexError(f"the index {array[outside][0]} is out of range for the size {size}")
     places = array.astype(np.int64) % max(size, 1)
@@ -51,7 +54,10 @@ def _bisect(numbers: Any, wanted: Any, low: Any, high: Any) -> Any:
     while (is_open := low < high).any():
         middle = (low + high) // 2
         is_below = numbers[np.where(is_open, middle, 0)] < wanted
-        low, high = np.where(is_open & is_below, middle + 1, low), np.where(is_open & ~is_below, middle, high)
+        low, high = (
+            np.where(is_open & is_below, middle + 1, low),
+            np.where(is_open & ~is_below, middle, high),
+        )
     return low
 
 
@@ -70,10 +76,13 @@ def _narrow(numbers: Any, choice: Choice) -> tuple[Integers, Integers]:
     """Which of these coordinates are taken, perhaps several times, and where they go."""
     if isinstance(choice, np.ndarray):
         order = np.argsort(choice, kind="stable")
-        kept, at = _spread(*(np.searchsorted(choice[order], numbers, side) for side in ("left", "right")))  # type: ignore[call-overload]
+        ordered = choice[order]
+        kept, at = _spread(ordered.searchsorted(numbers), ordered.searchsorted(numbers, "right"))
         return kept, order[at]
     span = range(choice, choice + 1) if isinstance(choice, int) else choice
-    places, rest = np.divmod(numbers.astype(np.int64) - span.start, span.step if len(span) > 1 else 1)
+    places, rest = np.divmod(
+        numbers.astype(np.int64) - span.start, span.step if len(span) > 1 else 1
+    )
     kept = np.flatnonzero((rest == 0) & (places >= 0) & (places < len(span)))
     return kept, places[kept]
 
@@ -82,10 +91,14 @@ def _find_block(pattern: Pattern, choices: list[Choice]) -> tuple[Pattern, Integ
     first, coords = choices[0], pattern.coords
     if isinstance(first, np.ndarray):
         rows = first.astype(np.int32)
-        places, entries = _spread(np.searchsorted(coords[0], rows), np.searchsorted(coords[0], rows + 1))
+        places, entries = _spread(
+            np.searchsorted(coords[0], rows), np.searchsorted(coords[0], rows + 1)
+        )
     else:
         ends = [first] if isinstance(first, int) else [*first[:1], *first[-1:]]
-        low, high = np.searchsorted(coords[0], np.int32([min(ends, default=0), max(ends, default=-1) + 1]))
+        low, high = np.searchsorted(
+            coords[0], np.array([min(ends, default=0), max(ends, default=-1) + 1], np.int32)
+        )
         kept, places = _narrow(coords[0][low:high], first)
         entries = kept + low
     found = [places]
@@ -106,10 +119,14 @@ def find_entries(pattern: Pattern, key: Any) -> tuple[Pattern | None, Integers]:
     choices = _read_key(key, pattern.shape)
     arrays = [x for x in choices if isinstance(x, np.ndarray)]
     # One vector, or those of `numpy.ix_`.
-    is_block = all(x.ndim == len(arrays) and x.size == x.shape[axis] for axis, x in enumerate(arrays))
+    is_block = all(
+        x.ndim == len(arrays) and x.size == x.shape[axis] for axis, x in enumerate(arrays)
+    )
     has_slices = any(isinstance(x, range) for x in choices)
     if is_block and (arrays or has_slices):
-        return _find_block(pattern, [x.ravel() if isinstance(x, np.ndarray) else x for x in choices])
+        return _find_block(
+            pattern, [x.ravel() if isinstance(x, np.ndarray) else x for x in choices]
+        )
     if has_slices:
         raise IndexError("beside a slice, an index may have one vector, or those of numpy.ix_")
     return None, _find_elements(pattern, choices)

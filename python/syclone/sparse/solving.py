@@ -69,12 +69,16 @@ def run_solve(
         for index, value in enumerate(values):
             (real, imaginary)[index // len(places)][places[index % len(places)]] = value
         results = solve_parts(real, imaginary, **options)[: None if reports else parts]
-        return {f"{'y' if place < parts else 'report'}{place}": y for place, y in enumerate(results)}
+        return {
+            f"{'y' if place < parts else 'report'}{place}": y for place, y in enumerate(results)
+        }
 
     if any(isinstance(x, Callback) for x in fixed):
         programs = {}  # One that was kept would keep the caller's function alive.
     try:
-        results = engine._run((fixed, *places, reports, *options.items()), function, operands, programs)
+        results = engine._run(
+            (fixed, *places, reports, *options.items()), function, operands, programs
+        )
     except ConvergenceError as error:
         if error.x is not None and error.x.size == b.shape[0] * (b.shape[1:] or (1,))[0]:
             error.x = engine._from_numpy(error.x.reshape(b.shape))
@@ -84,9 +88,13 @@ def run_solve(
 
 
 def report(engine: Engine, a: Any, b: Any, method: str, **options: Any) -> Solution:
-    x, iterations, residuals, counts = run_solve(engine, a, b, reports=True, method=method, **options)
+    x, iterations, residuals, counts = run_solve(
+        engine, a, b, reports=True, method=method, **options
+    )
     formats = zip(FORMATS, counts.tolist() if method != "direct" else [], strict=False)
-    return Solution(x, int(iterations), {name: count for name, count in formats if count}, residuals)
+    return Solution(
+        x, int(iterations), {name: count for name, count in formats if count}, residuals
+    )
 
 
 class Factor:
@@ -97,7 +105,7 @@ class Factor:
 
     def __init__(self, matrix: Any) -> None:
         self._matrix = matrix.with_values(matrix.values * 1)  # Later changes do not reach a copy.
-        self._options = {"method": "direct", "slot": next(_slots), "programs": {}}
+        self._options: dict[str, Any] = {"method": "direct", "slot": next(_slots), "programs": {}}
         self.shape, self.dtype = matrix.shape, matrix.dtype
         zeros = matrix._zeros(self.shape[0])
         counts = run_solve(matrix, self._matrix, zeros, reports=True, **self._options)[-1]

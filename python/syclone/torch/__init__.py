@@ -11,4 +11,13 @@ from syclone.torch.sparse import COO, CSR
 from syclone.torch.sparse_functions import einsum, solve
 from syclone.torch.weights import weights_changed
 
-__all__ = ["COO", "CSR", "FallbackWarning", "backend", "convert", "einsum", "solve", "weights_changed"]
+__all__ = [
+    "COO",
+    "CSR",
+    "FallbackWarning",
+    "backend",
+    "convert",
+    "einsum",
+    "solve",
+    "weights_changed",
+]

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from syclone import sparse
 from syclone._core import InputError
 from syclone.pattern import Assembly, Pattern, assemble, assemble_list, check_count
 from syclone.sparse.array import SparseArray
-from syclone.torch import resident
-from syclone.torch.resident import ResidentPattern
+from syclone.sparse.engine import Function
+from syclone.torch.resident import algebra, analysis
+from syclone.torch.resident.pattern import ResidentPattern
 from syclone.torch.sparse_engine import TorchEngine
 
 _TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -37,14 +39,20 @@ def _on_host(indices: Any) -> Any:
 
 def _read(shape: Any, rows: Any, columns: Any, values: Any, *, compressed: bool) -> tuple[Any, Any]:
     """Gives an `Assembly`, whose pattern may be resident, and the values that go with it."""
-    if found := resident.read(shape, rows, columns, values, compressed=compressed):
-        return (found[0], None), found[1]
+    if found := analysis.read(shape, rows, columns, values, compressed=compressed):
+        return found
     return assemble(shape, _on_host(rows), _on_host(columns), compressed=compressed), values
 
 
 def _read_torch(matrix: torch.Tensor) -> tuple[Any, torch.Tensor]:
     if matrix.layout == torch.sparse_csr:
-        return _read(matrix.shape, matrix.crow_indices(), matrix.col_indices(), matrix.values(), compressed=True)
+        return _read(
+            matrix.shape,
+            matrix.crow_indices(),
+            matrix.col_indices(),
+            matrix.values(),
+            compressed=True,
+        )
     if matrix.ndim != 2:
         raise InputError(f"the tensor has the shape {list(matrix.shape)}: expected a matrix")
     if matrix.layout == torch.sparse_csc:
@@ -62,9 +70,10 @@ def _read_torch(matrix: torch.Tensor) -> tuple[Any, torch.Tensor]:
     return (patterns[0], None), matrix.coalesce().values()  # Only these have a gradient.
 
 
-class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[misc]
-    """As a module's attribute, it moves with that. Values that are a parameter train and are saved."""
+class TorchArray(TorchEngine, SparseArray, torch.nn.Module):
+    """It moves with a module that holds it. Values that are a parameter train and are saved."""
 
+    values: torch.Tensor
     _resident: ResidentPattern | None = None
 
     @functools.cached_property
@@ -96,17 +105,17 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
         return None
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._parameters:
             destination[prefix + "indices"] = torch.from_numpy(np.stack(self.pattern.coords))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         """Values that were saved with another pattern would mean something else."""
         saved = state_dict.pop(prefix + "indices", None) if self._parameters else None
         if saved is not None and not np.array_equal(saved.cpu(), self.pattern.coords):
             arguments[-1].append(f"{prefix}values were saved with another pattern")
         else:
-            super()._load_from_state_dict(state_dict, prefix, *arguments)  # type: ignore[no-untyped-call]
+            super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def _fill(
         self,
@@ -120,7 +129,9 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
         if isinstance(pattern, Pattern):
             pattern = pattern.compressed() if isinstance(self, CSR) else pattern.listed()
         computes_on = str(device) if str(device).startswith("sycl") else None
-        values = _as_numbers(torch.as_tensor(values, device="cpu" if computes_on else device), dtype)
+        values = _as_numbers(
+            torch.as_tensor(values, device="cpu" if computes_on else device), dtype
+        )
         check_count(values, (sources or pattern).nnz)
         if sources:
             ones = values.real.new_ones(()).expand(sources.nnz)
@@ -170,7 +181,7 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
         return kind.from_pattern(self.pattern, self.values.numpy(force=True))
 
     def _indices(self, *arrays: Any, dtype: torch.dtype) -> list[torch.Tensor]:
-        return [torch.tensor(x, dtype=dtype, device=self.device) for x in arrays]
+        return [torch.asarray(x, dtype=dtype, device=self.device, copy=True) for x in arrays]
 
     def _zeros(self, *shape: int) -> Any:
         return self.values.new_zeros(shape)
@@ -180,17 +191,34 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):  # type: ignore[mis
         values, x = (y.to(torch.promote_types(y.dtype, precision)) for y in (self.values, x))
         return self.with_values(values), x
 
+    def _on_device(self, name: Hashable, *operands: Any) -> Any:
+        """The result, if it can do without the indices on the host."""
+        if self._resident and analysis.is_eager() and name in algebra.OPERATIONS:
+            return algebra.OPERATIONS[name](*map(self._operand, operands))
+        return None
+
+    def _linear(self, name: Hashable, function: Function, *given: Any) -> Any:
+        found = self._on_device(name, *given)
+        return super()._linear(name, function, *given) if found is None else found
+
+    def _multilinear(self, name: Hashable, times: Function, *given: Any) -> Any:
+        found = self._on_device(name, *given)
+        return super()._multilinear(name, times, *given) if found is None else found
+
     def forward(self, x: Any) -> Any:
         """`self @ x`."""
         return self @ x
 
     def __matmul__(self, other: Any) -> Any:
         """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
-        if self._resident and resident.is_eager() and self._resident.takes(self.values, (other, 1)):
-            return self._resident.multiply(self.values, other)
+        if (found := self._on_device("@", self, other)) is not None:
+            return found
         if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
             return super().__matmul__(other)
-        values, programs = self._parameters.get("values", self._buffers.get("values")), self.pattern._programs
+        values, programs = (
+            self._parameters.get("values", self._buffers.get("values")),
+            self.pattern._programs,
+        )
         assert values is not None
         key = (
             other.shape,
@@ -227,7 +255,9 @@ class COO(TorchArray):
         dtype: torch.dtype | None = None,
         device: str | torch.device | None = None,
     ) -> None:
-        on_host = list(map(_on_host, indices)) if isinstance(indices, list | tuple) else _on_host(indices)
+        on_host = (
+            list(map(_on_host, indices)) if isinstance(indices, list | tuple) else _on_host(indices)
+        )
         self._fill(assemble_list(shape, on_host), values, requires_grad, dtype, device)
 
     @property
@@ -241,7 +271,9 @@ class COO(TorchArray):
 
     def to_torch(self) -> torch.Tensor:
         """A tensor of PyTorch's own `sparse_coo` layout."""
-        return torch.sparse_coo_tensor(self.coords, self.values, self.shape, is_coalesced=True, check_invariants=False)
+        return torch.sparse_coo_tensor(
+            self.coords, self.values, self.shape, is_coalesced=True, check_invariants=False
+        )
 
 
 class CSR(TorchArray):
@@ -249,8 +281,8 @@ class CSR(TorchArray):
 
     `matrix` is one of torch.sparse, a dense tensor, or what `syclone.sparse.CSR` takes.
 
-    With `requires_grad`, `values` is a new parameter, whose gradient lies on the same pattern. `device`
-    is PyTorch's; with "sycl", the values stay on the host and that device computes.
+    With `requires_grad`, `values` is a new parameter, whose gradient lies on the same pattern.
+    `device` is PyTorch's; with "sycl", the values stay on the host and that device computes.
     """
 
     def __init__(
@@ -274,21 +306,18 @@ class CSR(TorchArray):
     @classmethod
     def from_coo(cls, rows: Any, columns: Any, values: Any, shape: Any, **options: Any) -> Self:
         """Takes each entry's row, column and value, in any order. Gradients reach `values`."""
-        return object.__new__(cls)._fill(*_read(shape, rows, columns, values, compressed=False), **options)
+        return object.__new__(cls)._fill(
+            *_read(shape, rows, columns, values, compressed=False), **options
+        )
 
     @classmethod
     def from_arrays(
         cls, offsets: Any, indices: Any, values: Any, shape: Any, **options: Any
     ) -> Self:
         """Takes CSR's own three arrays. Gradients reach `values`."""
-        return object.__new__(cls)._fill(*_read(shape, offsets, indices, values, compressed=True), **options)
-
-    def sample(self, u: Any, v: Any) -> Any:
-        """The entries of `u @ v` that this matrix has. Its own values play no part."""
-        are_matrices = all(isinstance(x, torch.Tensor) and x.ndim == 2 for x in (u, v))
-        if self._resident and resident.is_eager() and are_matrices and u.shape[1] == v.shape[0] and self._resident.takes(self.values, (u, 0), (v.T, 1)):
-            return self.with_values(self._resident.sample(u, v.T))
-        return super().sample(u, v)
+        return object.__new__(cls)._fill(
+            *_read(shape, offsets, indices, values, compressed=True), **options
+        )
 
     def to_scipy(self, index_dtype: Any = np.int32) -> Any:
         """A `csr_array` with copies of the arrays."""
@@ -296,15 +325,14 @@ class CSR(TorchArray):
 
     def to_coo(self) -> tuple[torch.Tensor, ...]:
         """Each entry's row, column and value, as three tensors."""
-        coordinates = self.pattern.row_indices, self.pattern.indices
+        coordinates = self._layout.row_indices, self._layout.indices
         return *self._indices(*coordinates, dtype=torch.int64), self.values
 
     def to_torch(self, index_dtype: torch.dtype = torch.int64) -> torch.Tensor:
         """A tensor of PyTorch's own `sparse_csr` layout."""
         offsets, indices = self._indices(
-            self.pattern.offsets, self.pattern.indices, dtype=index_dtype
+            self._layout.offsets, self._layout.indices, dtype=index_dtype
         )
         return torch.sparse_csr_tensor(
             offsets, indices, self.values.contiguous(), self.shape, check_invariants=False
         )
-

@@ -5,6 +5,7 @@ from numbers import Number
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from syclone import _core
 from syclone._core import InputError
@@ -34,7 +35,11 @@ class TorchCallback(Callback):
             with torch.enable_grad():
                 x = torch.zeros_like(seed, requires_grad=True)
                 y = getattr(self.operator, "matvec", self.operator)(x)
-            return torch.autograd.grad(y, x, seed)[0] if y.requires_grad else Callback._derive(self, seed)
+            return (
+                torch.autograd.grad(y, x, seed)[0]
+                if y.requires_grad
+                else Callback._derive(self, seed)
+            )
 
         return self._apply(adjoint, None, columns)
 
@@ -43,11 +48,16 @@ class TorchCallback(Callback):
         return result.to(like) if fits else None
 
     def _take(self, x: _core.Tensor) -> Any:
-        parts = torch.from_dlpack((x.copy_to("cpu") if x.device.startswith("sycl") else x).to_dlpack(False))
+        parts = from_dlpack(
+            (x.copy_to("cpu") if x.device.startswith("sycl") else x).to_dlpack(False)
+        )
         return torch.view_as_complex(parts) if parts.shape[2] == 2 else parts[..., 0]
 
     def _give(self, columns: Any) -> _core.Tensor:
-        return share(torch.view_as_real(columns) if columns.is_complex() else columns[..., None], settled=True)
+        return share(
+            torch.view_as_real(columns) if columns.is_complex() else columns[..., None],
+            settled=True,
+        )
 
 
 class TorchEngine(Engine):
@@ -79,7 +89,9 @@ class TorchEngine(Engine):
         from syclone.torch import sparse  # Its classes are engines.
 
         other = object.__new__(sparse.CSR if pattern.is_compressed else sparse.COO)
-        other.__setstate__({"pattern": pattern, "values": values, "_computes_on": self._computes_on})
+        other.__setstate__(
+            {"pattern": pattern, "values": values, "_computes_on": self._computes_on}
+        )
         return other
 
     def _split(self, x: Any) -> tuple[Any, Any]:
@@ -91,7 +103,9 @@ class TorchEngine(Engine):
     def _from_numpy(self, array: Any) -> Any:
         return torch.from_numpy(array).to(self.values.device)
 
-    def _callback(self, operator: Any, *, is_preconditioner: bool, is_adjoint: bool = False) -> Callback:
+    def _callback(
+        self, operator: Any, *, is_preconditioner: bool, is_adjoint: bool = False
+    ) -> Callback:
         kind = Callback if is_from_scipy(operator) else TorchCallback
         return kind(operator, is_preconditioner=is_preconditioner, is_adjoint=is_adjoint)
 
@@ -105,7 +119,9 @@ class TorchEngine(Engine):
                 f"the operands are on {sorted(map(str, devices))}: expected the CPU or one GPU"
             )
         floats = {x.name for x in graph.inputs if "float" in x.dtype}
-        tracked = [x.name for x in graph.outputs if "float" in x.dtype and not x.name.startswith("report")]
+        tracked = [
+            x.name for x in graph.outputs if "float" in x.dtype and not x.name.startswith("report")
+        ]
         options = Settings(self._computes_on).options_for(device)
         operation = Operation(graph._handle, options, device, dict.fromkeys(tracked, floats))
         return lambda given: operation(given, stream_of(device))

@@ -83,7 +83,9 @@ def solve(a: Any, b: torch.Tensor, method: str = "direct", **options: Any) -> so
         elif isinstance(helper, TorchArray):
             helper = helper.conj().T
         adjoint = engine._callback(a, is_preconditioner=False, is_adjoint=turns)
-        return solving.report(engine, adjoint, seed, method, **options | {"preconditioner": helper, "x0": None}).x
+        return solving.report(
+            engine, adjoint, seed, method, **options | {"preconditioner": helper, "x0": None}
+        ).x
 
     residual = b if is_from_scipy(a) else b - _times(a, found.x)
     x = _Implicit.apply(residual.to(found.x.dtype), found.x, solve_adjoint)  # type: ignore[no-untyped-call]

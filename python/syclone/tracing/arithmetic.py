@@ -160,11 +160,11 @@ def _loop_types(name: str, operands: list[Any]) -> list[str]:
             raise ModelError("a traced sparse tensor cannot be complex: keep its parts apart")
         return [names[0] if _is_weak(x) else _type_of(x) for x in operands]
     # Perhaps one that NumPy lacks.
-    is_one_float = len(set(names)) == 1 and "float" in names[0] and not any(map(_is_complex, operands))
+    is_one_float = (
+        len(set(names)) == 1 and "float" in names[0] and not any(map(_is_complex, operands))
+    )
     types = iter(numpy_dtype("float32" if is_one_float else each) for each in names)
-    given = [
-        next(types) if not _is_weak(x) else type(x + 0) for x in operands
-    ]
+    given = [next(types) if not _is_weak(x) else type(x + 0) for x in operands]
     try:
         loop = getattr(np, name).resolve_dtypes((*given, None))
     except TypeError:

@@ -153,7 +153,9 @@ def as_value(operand: Any, dtype: str | None = None) -> Value:
         return operand
     if parts := split_sparse(operand):
         return with_pattern(parts[0], as_value(parts[1]))
-    if isinstance(operand, int | float | complex | list | tuple) and not isinstance(operand, np.generic):
+    if isinstance(operand, int | float | complex | list | tuple) and not isinstance(
+        operand, np.generic
+    ):
         array = np.asarray(operand)
         has_floats = array.dtype.kind == "f" and array.size > 0
         if array.dtype.kind not in "biufc":

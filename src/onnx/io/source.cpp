@@ -130,8 +130,9 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
   operators = census.counts;
   for (const auto& function : model.functions())
     census.add(function.node(), with_imports(opsets, function.opset_import()));
-  has_unchecked = std::ranges::any_of(
-      census.counts, [](const auto& entry) { return entry.first.starts_with("syclone.Unchecked"); });
+  has_unchecked = std::ranges::any_of(census.counts, [](const auto& entry) {
+    return entry.first.starts_with("syclone.Unchecked");
+  });
   std::string reasons;
   for (const auto& [name, reason] : census.unsupported)
     reasons += (reasons.empty() ? "" : "; ") + reason;
@@ -141,12 +142,12 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
   initializers.merge(read_initializers(graph, this->store));
   for (const onnx::TensorProto& proto : graph.initializer()) this->store.forget(proto);
 
-  has_complex =
-      census.has_complex ||
-      std::ranges::any_of(initializers, [](const auto& x) { return is_complex(x.second.dtype()); }) ||
-      std::ranges::any_of(graph.input(), [](const onnx::ValueInfoProto& x) {
-        return is_complex_type(x.type().tensor_type().elem_type());
-      });
+  has_complex = census.has_complex ||
+                std::ranges::any_of(initializers,
+                                    [](const auto& x) { return is_complex(x.second.dtype()); }) ||
+                std::ranges::any_of(graph.input(), [](const onnx::ValueInfoProto& x) {
+                  return is_complex_type(x.type().tensor_type().elem_type());
+                });
 
   StringCollector collector{strings, this->store};
   collector.add(graph.node());

@@ -38,7 +38,7 @@ struct Source {
   std::map<std::string, int> operators;
   bool has_complex = false;
   bool has_unchecked = false;  ///< Operators that trust their operands, also in functions.
-  StringPool strings;  ///< All that its tensors and attributes hold.
+  StringPool strings;          ///< All that its tensors and attributes hold.
 
  private:
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>

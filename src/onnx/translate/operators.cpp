@@ -88,8 +88,8 @@ struct Application {
           std::holds_alternative<std::monostate>(operand) ? ir::Value() : ir::tensor_in(operand));
     }
     const ir::Values values =
-        ir::has_complex(call.inputs) ? ir::complex_definition(name)(call)
-        : std::ranges::any_of(operands, is_sparse)      ? ops::find_sparse_definition(name)(call)
+        ir::has_complex(call.inputs)                  ? ir::complex_definition(name)(call)
+        : std::ranges::any_of(operands, is_sparse)    ? ops::find_sparse_definition(name)(call)
         : std::ranges::any_of(call.inputs, is_string) ? define_for_strings(call)
                                                       : define_in_mode(call);
     check_heeded(call);

@@ -38,8 +38,8 @@ struct Polar final : ir::FusedOp {
     const Value ratio = aspect(z);
     if (!is_angle) return larger_size(z) * of(Fn::sqrt, ratio * ratio + 1);
     const Value octant = of(Fn::atan, ratio);
-    const Value quadrant = select(less(of(Fn::abs, z.re), of(Fn::abs, z.im)),
-                                  std::numbers::pi / 2 - octant, octant);
+    const Value quadrant =
+        select(less(of(Fn::abs, z.re), of(Fn::abs, z.im)), std::numbers::pi / 2 - octant, octant);
     return negated_if(has_minus(z.im),
                       select(has_minus(z.re), std::numbers::pi - quadrant, quadrant));
   }
@@ -108,7 +108,9 @@ Value define_power(const Call& call) {
   const Value is_null = both(is_origin, less(like(w.re, 0), w.re));
   const Value is_pole = both(is_origin, less(like(w.re, 0), larger_size(w)));
   const Value at_pole = like(re, std::numeric_limits<double>::quiet_NaN());
-  const auto settle = [&](Value x) { return select(is_null, like(x, 0), select(is_pole, at_pole, x)); };
+  const auto settle = [&](Value x) {
+    return select(is_null, like(x, 0), select(is_pole, at_pole, x));
+  };
   return join({settle(re), settle(im)});
 }
 
@@ -136,38 +138,40 @@ Value define_equal(const Call& call) {
 }
 
 Value define_angle(const Call& call) {
-  require(is_differentiable(call[0].dtype()), "the input is ", call[0].dtype(), ": expected floats");
+  require(is_differentiable(call[0].dtype()), "the input is ", call[0].dtype(),
+          ": expected floats");
   return angle(split(call[0]));
 }
 
-[[maybe_unused]] const bool has_functions = ir::register_operators({{"syclone.Angle", define_angle, MaxInputs{1}}}) &&
+[[maybe_unused]] const bool has_functions =
+    ir::register_operators({{"syclone.Angle", define_angle, MaxInputs{1}}}) &&
     ir::register_complex_operators({
-    {"Abs", [](const Call& call) { return magnitude(split(call[0])); }},
-    {"Cos", function([](const Number& z) { return cosh(times_i(z)); })},
-    {"Cosh", function(cosh)},
-    {"Div", define_division},
-    {"Equal", define_equal},
-    {"Exp", function(exp)},
-    {"IsInf", test_of_either("IsInf")},
-    {"IsNaN", test_of_either("IsNaN")},
-    {"Log", function(log)},
-    {"Pow", define_power},
-    {"Reciprocal", function([](const Number& z) { return one_like(z) / z; })},
-    {"Sigmoid", function([](const Number& z) {
-       const auto [re, im] = tanh({z.re * 0.5, z.im * 0.5});
-       return Number{re * 0.5 + 0.5, im * 0.5};
-     })},
-    {"Sign", function([](const Number& z) {
-       const Value length = or_one(magnitude(z));
-       return Number{z.re / length, z.im / length};
-     })},
-    {"Sin", function([](const Number& z) { return over_i(sinh(times_i(z))); })},
-    {"Sinh", function(sinh)},
-    {"Sqrt", function(sqrt)},
-    {"Tan", function([](const Number& z) { return over_i(tanh(times_i(z))); })},
-    {"Tanh", function(tanh)},
-    {"syclone.Angle", define_angle},
-});
+        {"Abs", [](const Call& call) { return magnitude(split(call[0])); }},
+        {"Cos", function([](const Number& z) { return cosh(times_i(z)); })},
+        {"Cosh", function(cosh)},
+        {"Div", define_division},
+        {"Equal", define_equal},
+        {"Exp", function(exp)},
+        {"IsInf", test_of_either("IsInf")},
+        {"IsNaN", test_of_either("IsNaN")},
+        {"Log", function(log)},
+        {"Pow", define_power},
+        {"Reciprocal", function([](const Number& z) { return one_like(z) / z; })},
+        {"Sigmoid", function([](const Number& z) {
+           const auto [re, im] = tanh({z.re * 0.5, z.im * 0.5});
+           return Number{re * 0.5 + 0.5, im * 0.5};
+         })},
+        {"Sign", function([](const Number& z) {
+           const Value length = or_one(magnitude(z));
+           return Number{z.re / length, z.im / length};
+         })},
+        {"Sin", function([](const Number& z) { return over_i(sinh(times_i(z))); })},
+        {"Sinh", function(sinh)},
+        {"Sqrt", function(sqrt)},
+        {"Tan", function([](const Number& z) { return over_i(tanh(times_i(z))); })},
+        {"Tanh", function(tanh)},
+        {"syclone.Angle", define_angle},
+    });
 
 }  // namespace
 

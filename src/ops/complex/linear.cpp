@@ -46,7 +46,8 @@ ir::Operator multilinear(std::string_view name) {
               const bool has_im = z.im && !is_zero(z.im);
               for (const Term& earlier : std::exchange(terms, {})) {
                 if (!has_im || !is_zero(z.re)) terms.emplace_back(earlier).factors.push_back(z.re);
-                if (has_im) terms.emplace_back(earlier.factors, earlier.turns + 1).factors.push_back(z.im);
+                if (has_im)
+                  terms.emplace_back(earlier.factors, earlier.turns + 1).factors.push_back(z.im);
               }
               require(terms.size() <= max_terms, "it is past the limit of 8 complex operands");
             }
@@ -54,7 +55,8 @@ ir::Operator multilinear(std::string_view name) {
             for (const auto& [factors, turns] : terms) {
               const Value product = call_real(name, call, factors).front();
               Value& sum = sums.at(turns % 2);
-              sum = turns % 4 < 2 ? (sum ? sum + product : product) : (sum ? sum - product : -product);
+              sum = turns % 4 < 2 ? (sum ? sum + product : product)
+                                  : (sum ? sum - product : -product);
             }
             return join({or_zeros(sums[0], sums[1]), or_zeros(sums[1], sums[0])});
           }};
@@ -112,7 +114,8 @@ Value define_conjugate(const Call& call) {
 
 [[maybe_unused]] const bool has_linear_operators =
     ir::register_operators({
-        {"syclone.Complex", [](const Call& call) { return join({call[0], call[1]}); }, MaxInputs{2}},
+        {"syclone.Complex", [](const Call& call) { return join({call[0], call[1]}); },
+         MaxInputs{2}},
         {"syclone.Conj", define_conjugate, MaxInputs{1}},
         {"syclone.Imag", define_imaginary, MaxInputs{1}},
         {"syclone.Real", define_real, MaxInputs{1}},

@@ -20,7 +20,8 @@ struct Join final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     View result = lowering.emitter().allocate(lowering.type().dtype, lowering.shape());
-    for (const int index : {0, 1}) copy(lowering.emitter(), lowering.input(index), result.part(index));
+    for (const int index : {0, 1})
+      copy(lowering.emitter(), lowering.input(index), result.part(index));
     return result;
   }
 
@@ -87,7 +88,9 @@ Value join(const Number& z) {
   return ir::make<Join>({re, conform(expand(z.im, shape_of(z.re)), re)});
 }
 
-bool is_zero(Value part) { return (is_expansion(part.node()) ? part.input(0) : part).scalar() == 0; }
+bool is_zero(Value part) {
+  return (is_expansion(part.node()) ? part.input(0) : part).scalar() == 0;
+}
 
 Value cast(Value x, DType dtype) {
   const auto [re, im] = split(is_complex(x.dtype()) ? x : ops::cast(x, real_type(dtype)));

@@ -1,5 +1,5 @@
-// Complex values are computed on as two real ones. Only a graph's inputs and outputs interleave them,
-// so passes, kernels and autodiff need know nothing of them. That gives gradients PyTorch's
+// Complex values are computed on as two real ones. Only a graph's inputs and outputs interleave
+// them, so passes, kernels and autodiff need know nothing of them. That gives gradients PyTorch's
 // convention: that of the real part, plus i times that of the imaginary one.
 #pragma once
 

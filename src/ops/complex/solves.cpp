@@ -36,7 +36,8 @@ Value define_cholesky(const Call& call) {
   return conform(from_rows(every_other(factor, -1, 0)), call[0]);
 }
 
-/// A real matrix serves each part of the right side alone. `prepare` sees a complex one, and columns.
+/// A real matrix serves each part of the right side alone. `prepare` sees a complex one, and
+/// columns.
 auto solver(std::string_view name, void (*prepare)(const Call&, Number& a, Number& b) = nullptr) {
   return [name, prepare](const Call& call) {
     require(call.inputs.size() == 2, ir::no_complex);
@@ -61,7 +62,9 @@ void straighten(const Call& call, Number& a, Number& b) {
   a = {triangle_of(a.re, lower, !is_unit), triangle_of(a.im, lower, !is_unit)};
   if (is_unit) return;
   const Value on_diagonal = is_diagonal(a.re);
-  const auto diagonal = [&](Value x) { return reduce(Fn::add, keep_if(on_diagonal, x), {x.rank() - 1}); };
+  const auto diagonal = [&](Value x) {
+    return reduce(Fn::add, keep_if(on_diagonal, x), {x.rank() - 1});
+  };
   const Number pivots{diagonal(a.re), diagonal(a.im)};
   const Value length = magnitude(pivots);
   const Value divisor = select(equal(length, like(length, 0)), like(length, 1), length);

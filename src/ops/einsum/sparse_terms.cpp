@@ -117,7 +117,8 @@ struct MatrixPair {
     rows = number_densely(along(a, common(a.labels, needed)), left_size);
     columns = number_densely(along(b, common(b.labels, needed)), right_size);
     matrices = {
-        as_matrix(sparse::assemble({rows, {inner.extent, sparse::part_of(inner.numbers, 0, left_size)}})),
+        as_matrix(
+            sparse::assemble({rows, {inner.extent, sparse::part_of(inner.numbers, 0, left_size)}})),
         as_matrix(sparse::assemble(
             {{inner.extent, sparse::part_of(inner.numbers, left_size, right_size)}, columns}))};
   }

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "ops/solvers/block_jacobi.hpp"
 #include "ops/solvers/krylov.hpp"
-#include "ops/solvers/preconditioners.hpp"
+#include "ops/solvers/preconditioners/block_jacobi.hpp"
+#include "ops/solvers/preconditioners/preconditioners.hpp"
 #include "syclone/solvers.hpp"
 
 namespace syclone::ops {

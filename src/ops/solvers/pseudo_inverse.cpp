@@ -1,7 +1,7 @@
 #include <Eigen/QR>
 #include <cmath>
 
-#include "ops/solvers/host_matrix.hpp"
+#include "ops/solvers/preconditioners/host_matrix.hpp"
 
 namespace syclone::sparse {
 

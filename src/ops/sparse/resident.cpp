@@ -1,6 +1,8 @@
-// Products with a pattern whose indices are operands, so that one graph serves every pattern and the
-// host never sees them. They trust the indices, and so no file may name them.
+// Analyses of, and products with, patterns whose indices are operands, so that one graph serves
+// every pattern and the host never sees them. They trust the indices, and so no file may name them.
 #include "ops/sparse/portable/resident.hpp"
+
+#include <array>
 
 #include "ir/registry.hpp"
 #include "ops/elementwise/map.hpp"
@@ -16,11 +18,23 @@ std::int32_t size_in(const Lowering& lowering, std::size_t operand) {
   return to_int32(lowering.operands()[operand].shape[0].value());
 }
 
+/// Makes each of an op's results a new vector of `size` indices.
+template <std::size_t count>
+std::array<View, count> give_indices(Lowering& lowering, std::int32_t size) {
+  std::array<View, count> results;
+  for (std::size_t index = 0; index < count; ++index) {
+    results[index] = lowering.emitter().allocate(DType::int32, {size});
+    lowering.give_item(index, results[index]);
+  }
+  return results;
+}
+
 View launch_offsets(Emitter& emit, const View& rows, std::int32_t height) {
   View offsets = emit.allocate(DType::int32, {height + 1});
   emit.launch([=](Binder& bind) {
     return portable::FindOffsets{bind.read(rows).as<std::int32_t>(), to_int32(rows.layout.size()),
-                                 bind.write(offsets).as<std::int32_t>(), static_cast<std::uint32_t>(height + 1)};
+                                 bind.write(offsets).as<std::int32_t>(),
+                                 static_cast<std::uint32_t>(height + 1)};
   });
   return offsets;
 }
@@ -36,18 +50,23 @@ struct ReadPattern final : ir::Op {
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     const ir::Type entries{DType::int32, operands[1].shape};
-    return {.items = {{DType::int32, {operands[2].shape[0] + 1}}, entries, entries, {DType::int32, {fault_kinds}}}};
+    return {.items = {{DType::int32, {operands[2].shape[0] + 1}},
+                      entries,
+                      entries,
+                      {DType::int32, {fault_kinds}}}};
   }
 
   View lower(Lowering& lowering) const override {
     Emitter& emit = lowering.emitter();
-    const bool is_narrow = lowering.operands()[0].dtype == DType::int32 && lowering.operands()[1].dtype == DType::int32;
+    const bool is_narrow = lowering.operands()[0].dtype == DType::int32 &&
+                           lowering.operands()[1].dtype == DType::int32;
     const View given_rows = dense_input(lowering, 0, is_narrow ? DType::int32 : DType::int64);
     const View given_columns = dense_input(lowering, 1, given_rows.dtype);
     const std::int32_t entries = size_in(lowering, 1);
     const std::int32_t height = size_in(lowering, 2);
     const std::int32_t width = size_in(lowering, 3);
-    const auto offsets = is_compressed ? std::optional(emit.allocate(DType::int32, {height + 1})) : std::nullopt;
+    const auto offsets =
+        is_compressed ? std::optional(emit.allocate(DType::int32, {height + 1})) : std::nullopt;
     const View rows = emit.allocate(DType::int32, {entries});
     const View columns = emit.allocate(DType::int32, {entries});
     View faults = emit.allocate(DType::int32, {fault_kinds});
@@ -56,13 +75,22 @@ struct ReadPattern final : ir::Op {
       emit.launch([=](Binder& bind) {
         const auto write = [&](const View& view) { return bind.write(view).as<std::int32_t>(); };
         return portable::ReadEntries<Index>{
-            bind.read(given_rows).as<Index>(), bind.read(given_columns).as<Index>(), height, width, entries,
-            offsets ? write(*offsets) : nullptr, write(rows), write(columns), write(faults),
+            bind.read(given_rows).as<Index>(),
+            bind.read(given_columns).as<Index>(),
+            height,
+            width,
+            entries,
+            offsets ? write(*offsets) : nullptr,
+            write(rows),
+            write(columns),
+            write(faults),
             static_cast<std::uint32_t>(std::max(entries, offsets ? height + 1 : 0))};
       });
     };
     is_narrow ? launch(std::int32_t{}) : launch(std::int64_t{});
-    for (std::size_t index = 0; const View& view : {offsets ? *offsets : launch_offsets(emit, rows, height), rows, columns, faults})
+    for (std::size_t index = 0;
+         const View& view :
+         {offsets ? *offsets : launch_offsets(emit, rows, height), rows, columns, faults})
       lowering.give_item(index++, view);
     return faults;
   }
@@ -85,7 +113,70 @@ struct OrderBy final : ir::Op {
 
   View lower(Lowering& lowering) const override {
     const View keys = dense_input(lowering, 0);
-    return launch_sort(lowering.emitter(), keys.with(Layout::dense({keys.shape()[0], 1})), keys.shape(), {.bound = size_in(lowering, 1)});
+    return launch_sort(lowering.emitter(), keys.with(Layout::dense({keys.shape()[0], 1})),
+                       keys.shape(), {.bound = size_in(lowering, 1)});
+  }
+};
+
+/// Operands: the offsets, rows and columns of two patterns. Its results are those of
+/// `MergeEntries`.
+struct MergePatterns final : ir::Op {
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type entries{DType::int32, {operands[1].shape[0] + operands[4].shape[0]}};
+    return {.items = {entries, entries, entries}};
+  }
+
+  View lower(Lowering& lowering) const override {
+    std::array<View, 6> given;
+    for (std::size_t index = 0; index < given.size(); ++index)
+      given[index] = dense_input(lowering, index, DType::int32);
+    const std::int32_t first_entries = size_in(lowering, 1);
+    const std::int32_t count = to_int32(std::int64_t{first_entries} + size_in(lowering, 4));
+    const auto results = give_indices<3>(lowering, count);
+    lowering.emitter().launch([=](Binder& bind) {
+      const auto read = [&](std::size_t index) {
+        return bind.read(given[index]).as<std::int32_t>();
+      };
+      const auto write = [&](std::size_t index) {
+        return bind.write(results[index]).as<std::int32_t>();
+      };
+      return portable::MergeEntries{{read(0), read(1), read(2)},
+                                    {read(3), read(4), read(5)},
+                                    first_entries,
+                                    write(0),
+                                    write(1),
+                                    write(2),
+                                    static_cast<std::uint32_t>(count)};
+    });
+    return results.back();
+  }
+};
+
+/// Operands: the arrays that `ListTerms` reads, and the number of terms as a size.
+struct ProductTerms final : ir::Op {
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand < 3 ? ir::Role::data : ir::Role::shape;
+  }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type terms{DType::int32, {operands[3].shape[0]}};
+    return {.items = {terms, terms}};
+  }
+
+  View lower(Lowering& lowering) const override {
+    const View starts = dense_input(lowering, 0, DType::int64);
+    const View middles = dense_input(lowering, 1, DType::int32);
+    const View offsets = dense_input(lowering, 2, DType::int32);
+    const std::int32_t count = size_in(lowering, 3);
+    const auto results = give_indices<2>(lowering, count);
+    lowering.emitter().launch([=](Binder& bind) {
+      return portable::ListTerms{
+          bind.read(starts).as<std::int64_t>(),      bind.read(middles).as<std::int32_t>(),
+          bind.read(offsets).as<std::int32_t>(),     to_int32(middles.layout.size()),
+          bind.write(results[0]).as<std::int32_t>(), bind.write(results[1]).as<std::int32_t>(),
+          static_cast<std::uint32_t>(count)};
+    });
+    return results.back();
   }
 };
 
@@ -128,6 +219,11 @@ Value define_resident(const Call& call) {
   return ir::make<Op>(call.inputs);
 }
 
+template <class Op>
+Values define_lists(const Call& call) {
+  return ir::results_of(ir::make<Op>(call.inputs));
+}
+
 Values define_read(const Call& call) {
   return ir::results_of(ir::make<ReadPattern>(call.inputs, call.flag("compressed")));
 }
@@ -135,6 +231,8 @@ Values define_read(const Call& call) {
 [[maybe_unused]] const bool has_resident_operators = ir::register_operators({
     {"syclone.UncheckedOrder", define_resident<OrderBy>},
     {"syclone.UncheckedRead", define_read},
+    {"syclone.UncheckedMerge", define_lists<MergePatterns>},
+    {"syclone.UncheckedTerms", define_lists<ProductTerms>},
     {"syclone.UncheckedProduct", define_resident<ResidentProduct>},
     {"syclone.UncheckedSample", define_resident<ResidentSample>},
 });

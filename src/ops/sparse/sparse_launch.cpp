@@ -69,11 +69,18 @@ RowSums::RowSums(Emitter& emit, const View& offsets, std::int64_t entries, DType
   long_row_count_ = to_int32(ceil_div(entries, piece));
   block_count_ = to_int32(long_row_count_ + ceil_div(rows + entries, span));
   blocks_ = emit.allocate(DType::int32, {block_count_, sizeof(RowBlock) / sizeof(std::int32_t)});
-  long_rows_ = emit.allocate(DType::int32, {long_row_count_, sizeof(LongRow) / sizeof(std::int32_t)});
+  long_rows_ =
+      emit.allocate(DType::int32, {long_row_count_, sizeof(LongRow) / sizeof(std::int32_t)});
   pieces_ = emit.allocate(sum_type, {long_row_count_ + 1, columns});
   emit.launch([=, *this](Binder& bind) {
-    return portable::DivideRows{bind.read(offsets_).as<std::int32_t>(), rows, span, piece, long_row_count_,
-        bind.write(blocks_).as<RowBlock>(), bind.write(long_rows_).as<LongRow>(), static_cast<std::uint32_t>(block_count_)};
+    return portable::DivideRows{bind.read(offsets_).as<std::int32_t>(),
+                                rows,
+                                span,
+                                piece,
+                                long_row_count_,
+                                bind.write(blocks_).as<RowBlock>(),
+                                bind.write(long_rows_).as<LongRow>(),
+                                static_cast<std::uint32_t>(block_count_)};
   });
 }
 
@@ -213,25 +220,26 @@ void Substitution::launch(HostDriver& driver, const View& values, const View& b,
   });
 }
 
-View launch_sample(Emitter& emit, const View& rows, const View& columns, const View& u, const View& v) {
-    const std::int32_t entries = to_int32(rows.layout.size());
-    const std::int32_t depth = to_int32(u.shape()[1]);
-    View result = emit.allocate(u.dtype, {entries});
-    visit_wide(u.dtype, [&]<class T>(T) {
-      const auto make = [=, target = emit.target()](Binder& bind) {
-        const SampleProblem<T> p{bind.read(rows).as<std::int32_t>(),
-                                 bind.read(columns).as<std::int32_t>(),
-                                 bind.read(u).as<T>(),
-                                 bind.read(v).as<T>(),
-                                 bind.write(result).as<T>(),
-                                 depth,
-                                 entries};
-        if (auto tuned = tuned_sample_product<T>(target, p)) return *std::move(tuned);
-        return Launch(portable::SampleProduct<T>{p, static_cast<std::uint32_t>(entries)});
-      };
-      emit.launch(make, {2.0 * entries * depth});
-    });
-    return result;
+View launch_sample(Emitter& emit, const View& rows, const View& columns, const View& u,
+                   const View& v) {
+  const std::int32_t entries = to_int32(rows.layout.size());
+  const std::int32_t depth = to_int32(u.shape()[1]);
+  View result = emit.allocate(u.dtype, {entries});
+  visit_wide(u.dtype, [&]<class T>(T) {
+    const auto make = [=, target = emit.target()](Binder& bind) {
+      const SampleProblem<T> p{bind.read(rows).as<std::int32_t>(),
+                               bind.read(columns).as<std::int32_t>(),
+                               bind.read(u).as<T>(),
+                               bind.read(v).as<T>(),
+                               bind.write(result).as<T>(),
+                               depth,
+                               entries};
+      if (auto tuned = tuned_sample_product<T>(target, p)) return *std::move(tuned);
+      return Launch(portable::SampleProduct<T>{p, static_cast<std::uint32_t>(entries)});
+    };
+    emit.launch(make, {2.0 * entries * depth});
+  });
+  return result;
 }
 
 void launch_terms(Emitter& emit, const sparse::Product::Terms& terms,

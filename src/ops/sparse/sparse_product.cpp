@@ -14,7 +14,8 @@ Value multiply_on(const Pattern& result, const Sparse& a, const Sparse& b, bool 
 
 class TimesSparse final : public ir::Op {
  public:
-  explicit TimesSparse(std::shared_ptr<const sparse::Product> product) : product_(std::move(product)) {}
+  explicit TimesSparse(std::shared_ptr<const sparse::Product> product)
+      : product_(std::move(product)) {}
 
   [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
     check_values(operands[0], product_->left.size());

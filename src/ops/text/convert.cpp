@@ -66,8 +66,7 @@ ir::HostFunction prepare_cast_like(const Call& /*call*/) {
 Tensor convert_on_host(const Tensor& tensor, DType type) {
   if (tensor.dtype() == type) return tensor;
   const auto is_plain = [](DType each) { return !is_coded(each) && !is_complex(each); };
-  require(is_plain(tensor.dtype()) && is_plain(type), "cannot cast ", tensor.dtype(), " to ",
-          type);
+  require(is_plain(tensor.dtype()) && is_plain(type), "cannot cast ", tensor.dtype(), " to ", type);
   const Source from{tensor.data(), tensor.dtype()};
   const std::int64_t size = tensor.size();
   if (type == DType::string) {

@@ -44,7 +44,8 @@ std::vector<Launch> split_conclusion(std::int32_t* fault_flag, std::int32_t* ver
     if (kernel.output_count == std::ssize(kernel.outputs)) start_next();
     const DType type = real_type(output.dtype());
     kernel.outputs.at(kernel.output_count++) = {
-        output.data(), poison_for(type), to_int32(static_cast<std::int64_t>(output.bytes()) / size_of(type)), size_of(type)};
+        output.data(), poison_for(type),
+        to_int32(static_cast<std::int64_t>(output.bytes()) / size_of(type)), size_of(type)};
   }
   kernel.verdict = verdict;
   start_next();

@@ -26,13 +26,15 @@ _MAX_FACTOR = 100
 class LeadField:
     """A traced function of the tissues' conductivities, which gives [source, axis, electrode].
 
-    Positions and axes are those of the head's frame. Potentials are against their mean over the scalp.
+    Positions and axes are in the head's frame. Potentials are against their mean over the scalp.
     """
 
     def __init__(self, head: Head, info: Any, sources: Array, trans: Any) -> None:
         to_mesh = np.eye(4) if head.frame == "head" else trans["trans"]
         self._rotation = to_mesh[:3, :3]
-        positions, sources = (x @ self._rotation.T + to_mesh[:3, 3] for x in (_positions_of(info), sources))
+        positions, sources = (
+            x @ self._rotation.T + to_mesh[:3, 3] for x in (_positions_of(info), sources)
+        )
         self._stiffness = elements.stiffness(head)
         self._electrodes, self._mean = elements.electrodes(head, positions, info["ch_names"])
         self._gradients = elements.gradients(head, sources)
@@ -40,8 +42,12 @@ class LeadField:
     def __call__(self, conductivities: Value) -> Any:
         matrix = ops.einsum("ijt,t->ij", self._stiffness, conductivities)
         currents = ops.to_dense(self._electrodes) - self._mean[:, None]
-        potentials = ops.solve(matrix, currents, "cg", preconditioner=_MULTIGRID, tolerance=_TOLERANCE)
-        fields = ops.reshape(ops.constant(self._gradients) @ potentials, [-1, 3, self._electrodes.shape[1]])
+        potentials = ops.solve(
+            matrix, currents, "cg", preconditioner=_MULTIGRID, tolerance=_TOLERANCE
+        )
+        fields = ops.reshape(
+            ops.constant(self._gradients) @ potentials, [-1, 3, self._electrodes.shape[1]]
+        )
         return self._rotation.T @ fields
 
 
@@ -52,11 +58,19 @@ def _positions_of(info: Any) -> Array:
 def _head_to_mri(head: Head, trans: Any) -> Any:
     if trans is None and head.frame == "mri":
         raise ValueError("the head is in MRI coordinates: give `trans`, as a Transform or its file")
-    given = mne.Transform("head", "mri") if trans is None else trans if isinstance(trans, mne.Transform) else mne.read_trans(trans)
+    given = (
+        mne.Transform("head", "mri")
+        if trans is None
+        else trans
+        if isinstance(trans, mne.Transform)
+        else mne.read_trans(trans)
+    )
     for way in (given, mne.transforms.invert_transform(given)):
         if way == mne.Transform("head", "mri", way["trans"]):
             return way
-    raise ValueError(f"trans leads from {given.from_str} to {given.to_str}: expected the head and the MRI")
+    raise ValueError(
+        f"trans leads from {given.from_str} to {given.to_str}: expected the head and the MRI"
+    )
 
 
 def _eeg_of(info: Any, exclude: Any) -> Any:
@@ -66,7 +80,9 @@ def _eeg_of(info: Any, exclude: Any) -> Any:
     eeg = mne.pick_info(info, picks)
     positions = _positions_of(eeg)
     if (is_missing := ~np.isfinite(positions).all(1) | ~positions.any(1)).any():
-        raise ValueError(f"the electrode {eeg['ch_names'][is_missing.argmax()]} has no position: set a montage")
+        raise ValueError(
+            f"the electrode {eeg['ch_names'][is_missing.argmax()]} has no position: set a montage"
+        )
     return eeg
 
 
@@ -77,7 +93,9 @@ def make_forward(info: Any, trans: Any, src: Any, head: Head, *, device: str = "
     stand_in = mne.make_sphere_model((0, 0, -1), 3.0, verbose="error")
     forward = mne.make_forward_solution(info, trans, src, stand_in, meg=False, verbose="error")
     lead_field = LeadField(head, info, forward["source_rr"], trans)
-    fields = run_once(lead_field, device, conductivities=np.array(list(head.conductivities.values())))
+    fields = run_once(
+        lead_field, device, conductivities=np.array(list(head.conductivities.values()))
+    )
     forward["sol"]["data"] = fields.reshape(-1, len(info["chs"])).T.copy()
     forward["_orig_sol"] = forward["sol"]["data"].copy()
     return forward
@@ -102,7 +120,10 @@ def fit_conductivity(
     is_free = np.array([label in tissues for label in labels])
     if not is_free.any() or (is_free.all() and not known_moments):
         raise ValueError("expected some tissues, and not all unless the moments are known")
-    if any(x["active"] and x["kind"] != mne.io.constants.FIFF.FIFFV_PROJ_ITEM_EEG_AVREF for x in info["projs"]):
+    if any(
+        x["active"] and x["kind"] != mne.io.constants.FIFF.FIFFV_PROJ_ITEM_EEG_AVREF
+        for x in info["projs"]
+    ):
         raise ValueError("projections other than the average reference have changed the data")
     samples = evoked.time_as_index(dipoles.times, use_rounding=True)
     if samples.min() < 0 or samples.max() >= len(evoked.times):
@@ -126,8 +147,18 @@ def fit_conductivity(
 
     count, limit = int(is_free.sum()), np.log(_MAX_FACTOR)
     slope = Gradient(misfit, "changes", device, changes=("float64", [count]))
-    found = scipy.optimize.minimize(lambda x: tuple(slope(changes=x)), np.zeros(count), jac=True, bounds=[(-limit, limit)] * count, options={"gtol": 1e-2, "ftol": 1e-5, "maxfun": 100})
+    found = scipy.optimize.minimize(
+        lambda x: tuple(slope(changes=x)),
+        np.zeros(count),
+        jac=True,
+        bounds=[(-limit, limit)] * count,
+        options={"gtol": 1e-2, "ftol": 1e-5, "maxfun": 100},
+    )
     if not found.success or abs(found.x).max() >= limit:
-        raise ValueError(f"the data settle no conductivity within a factor of {_MAX_FACTOR} of the first")
+        raise ValueError(
+            f"the data settle no conductivity within a factor of {_MAX_FACTOR} of the first"
+        )
     fitted = [label for label in labels if label in tissues]
-    return head.with_conductivities(dict(zip(fitted, start[is_free] * np.exp(found.x), strict=True)))
+    return head.with_conductivities(
+        dict(zip(fitted, start[is_free] * np.exp(found.x), strict=True))
+    )

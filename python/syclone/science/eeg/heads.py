@@ -23,14 +23,37 @@ class Head:
     coordinates of the electrodes. Pieces apart from the largest carry no current, and are left out.
     """
 
-    def __init__(self, points: Any, tetrahedra: Any, tissues: Any, conductivities: Mapping[Any, float], *, frame: str = "mri") -> None:
-        points, corners, tissues = np.asarray(points, np.float64), np.asarray(tetrahedra), np.asarray(tissues)
-        if points.shape[1:] != (3,) or corners.shape[1:] != (4,) or tissues.shape != corners.shape[:1]:
-            raise ValueError("expected points of three coordinates, and tetrahedra of four points with a tissue each")
+    def __init__(
+        self,
+        points: Any,
+        tetrahedra: Any,
+        tissues: Any,
+        conductivities: Mapping[Any, float],
+        *,
+        frame: str = "mri",
+    ) -> None:
+        points, corners, tissues = (
+            np.asarray(points, np.float64),
+            np.asarray(tetrahedra),
+            np.asarray(tissues),
+        )
+        if (
+            points.shape[1:] != (3,)
+            or corners.shape[1:] != (4,)
+            or tissues.shape != corners.shape[:1]
+        ):
+            raise ValueError(
+                "expected points of three coordinates, "
+                "and tetrahedra of four points with a tissue each"
+            )
         if not 0 < len(corners) <= _MAX_TETRAHEDRA:
-            raise ValueError(f"there are {len(corners)} tetrahedra: expected 1 to {_MAX_TETRAHEDRA}")
+            raise ValueError(
+                f"there are {len(corners)} tetrahedra: expected 1 to {_MAX_TETRAHEDRA}"
+            )
         if corners.dtype.kind not in "iu" or corners.min() < 0 or corners.max() >= len(points):
-            raise ValueError(f"the tetrahedra's corners must be numbers from 0 to {len(points) - 1}")
+            raise ValueError(
+                f"the tetrahedra's corners must be numbers from 0 to {len(points) - 1}"
+            )
         if not (extent := np.ptp(points, axis=0).max()) < _MAX_METRES:
             raise ValueError(f"the head is {extent:.3g} across: expected finite points in metres")
         if frame not in ("mri", "head"):
@@ -58,27 +81,47 @@ class Head:
     def _set(self, changes: Mapping[Any, float]) -> None:
         for label, value in changes.items():
             if label not in self.conductivities:
-                raise ValueError(f"there is no tissue {label!r}: expected one of {list(self.conductivities)[:10]}")
+                raise ValueError(
+                    f"there is no tissue {label!r}: "
+                    f"expected one of {list(self.conductivities)[:10]}"
+                )
             if not 0 < value < math.inf:
-                raise ValueError(f"the tissue {label!r} has the conductivity {value}: expected a positive number")
-        self.conductivities = self.conductivities | {label: float(x) for label, x in changes.items()}
+                raise ValueError(
+                    f"the tissue {label!r} has the conductivity {value}: expected a positive number"
+                )
+        self.conductivities = self.conductivities | {
+            label: float(x) for label, x in changes.items()
+        }
 
     @classmethod
-    def from_grid(cls, labels: Any, affine: Any, conductivities: Mapping[Any, float], *, frame: str = "mri") -> Self:
-        """Takes a label for each voxel, with 0 for air. `affine` takes a voxel's index to its middle."""
+    def from_grid(
+        cls, labels: Any, affine: Any, conductivities: Mapping[Any, float], *, frame: str = "mri"
+    ) -> Self:
+        """Takes a label for each voxel, with 0 for air. `affine` gives each voxel's middle."""
         labels, affine = np.asarray(labels), np.asarray(affine, np.float64)
         if labels.ndim != 3 or affine.shape != (4, 4):
             raise ValueError("expected labels along three axes, and an affine map of 4 x 4")
         if 6 * (count := np.count_nonzero(labels)) > _MAX_TETRAHEDRA:
-            raise ValueError(f"there are {count} voxels of tissue, which is past the limit of {_MAX_TETRAHEDRA // 6}")
+            raise ValueError(
+                f"there are {count} voxels of tissue, "
+                f"which is past the limit of {_MAX_TETRAHEDRA // 6}"
+            )
         grid = np.add(labels.shape, 1)
         strides = grid[1] * grid[2], grid[2], 1
         # Each order of the three axes is a path between opposite corners, and a tetrahedron.
         paths = np.cumsum([(0, *order) for order in itertools.permutations(strides)], 1)
         corners = (np.argwhere(labels) @ strides)[:, None, None] + paths
         places, numbers = np.unique(corners, return_inverse=True)
-        points = (np.column_stack(np.unravel_index(places, grid)) - 0.5) @ affine[:3, :3].T + affine[:3, 3]
-        return cls(points, numbers.reshape(-1, 4), labels[labels != 0].repeat(6), conductivities, frame=frame)
+        points = (np.column_stack(np.unravel_index(places, grid)) - 0.5) @ affine[
+            :3, :3
+        ].T + affine[:3, 3]
+        return cls(
+            points,
+            numbers.reshape(-1, 4),
+            labels[labels != 0].repeat(6),
+            conductivities,
+            frame=frame,
+        )
 
     @classmethod
     def from_sphere(cls, sphere: Any, spacing: float = 0.004) -> Self:
@@ -99,15 +142,27 @@ class Head:
         # Prisms whose corners are in order split alike along the sides that they share.
         prisms = np.hstack([triangles, triangles + len(directions)])
         between = np.vstack([prisms[:, first : first + 4] for first in range(3)])
-        corners = [core.simplices, *(between + shell * len(directions) for shell in range(len(shells) - 1))]
+        corners = [
+            core.simplices,
+            *(between + shell * len(directions) for shell in range(len(shells) - 1)),
+        ]
         conductivities = {number: layer["sigma"] for number, layer in enumerate(sphere["layers"])}
-        return cls(points + sphere["r0"], np.vstack(corners), np.repeat(owners, list(map(len, corners))), conductivities, frame="head")
+        return cls(
+            points + sphere["r0"],
+            np.vstack(corners),
+            np.repeat(owners, list(map(len, corners))),
+            conductivities,
+            frame="head",
+        )
 
 
 def _spiral(radius: float) -> Array:
-    """Directions that the golden angle spreads evenly, so that they are one apart at this radius."""
+    """Directions that the golden angle spreads evenly, one apart at this radius."""
     count = max(round(14.5 * radius**2), 8)
-    heights, turns = (2 * np.arange(count) + 1) / count - 1, np.arange(count) * math.pi * (3 - 5**0.5)
+    heights, turns = (
+        (2 * np.arange(count) + 1) / count - 1,
+        np.arange(count) * math.pi * (3 - 5**0.5),
+    )
     widths = np.sqrt(1 - heights**2)
     return np.column_stack([widths * np.cos(turns), widths * np.sin(turns), heights])
 

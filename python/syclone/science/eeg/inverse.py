@@ -19,7 +19,11 @@ def _weigh_sources(forward: Any, info: Any, loose: Any, depth: float | None) -> 
     was_fixed = mne.forward.is_fixed_orient(forward)
     if not was_fixed:
         forward = mne.convert_forward_solution(forward, surf_ori=True)
-    prior = mne.forward.compute_depth_prior(forward, info, depth, limit_depth_chs=True) if depth else np.ones(forward["sol"]["ncol"])
+    prior = (
+        mne.forward.compute_depth_prior(forward, info, depth, limit_depth_chs=True)
+        if depth
+        else np.ones(forward["sol"]["ncol"])
+    )
     if was_fixed:
         return forward, prior
     if loose == 0:
@@ -50,15 +54,21 @@ def estimate_sources(
         raise ValueError(f"lambda2 is {lambda2}: expected a positive number")
     with mne.use_log_level("warning"):
         usable = set(forward["sol"]["row_names"]) & set(noise_cov.ch_names) - set(noise_cov["bads"])
-        names = [name for name in evoked.copy().pick("eeg", exclude="bads").ch_names if name in usable]
+        names = [
+            name for name in evoked.copy().pick("eeg", exclude="bads").ch_names if name in usable
+        ]
         if len(names) < 2:
-            raise ValueError("the response, the lead field and the covariance share under two EEG channels")
+            raise ValueError(
+                "the response, the lead field and the covariance share under two EEG channels"
+            )
         evoked = evoked.copy().pick(names)
         # The lead field and the data must have one reference.
         average = mne.io.constants.FIFF.FIFFV_PROJ_ITEM_EEG_AVREF
         if not any(x["kind"] == average for x in evoked.info["projs"]):
             evoked.set_eeg_reference(projection=True)
-        forward, prior = _weigh_sources(mne.pick_channels_forward(forward, names), evoked.info, loose, depth)
+        forward, prior = _weigh_sources(
+            mne.pick_channels_forward(forward, names), evoked.info, loose, depth
+        )
         whitener = mne.cov.compute_whitener(noise_cov, evoked.info, pca=True)[0]
     if not np.isfinite(evoked.data).all():
         raise ValueError("the evoked response has an infinity or a NaN")
@@ -78,17 +88,32 @@ def estimate_sources(
         rows = by_source(kernel)
         if method != "MNE":
             # Times its transpose, this is the estimate's covariance.
-            spread = (rows if method == "dSPM" else by_source(halfway) / lambda2**0.5) / evoked.nave**0.5
+            spread = (
+                rows if method == "dSPM" else by_source(halfway) / lambda2**0.5
+            ) / evoked.nave**0.5
             if blocks:
-                rows = ops.solve_triangular(ops.cholesky(spread @ ops.transpose(spread, [0, 2, 1])), rows)
+                rows = ops.solve_triangular(
+                    ops.cholesky(spread @ ops.transpose(spread, [0, 2, 1])), rows
+                )
             else:
                 rows = rows / ops.sqrt(ops.sum(spread * spread, (1, 2), keepdims=True))
         currents = rows @ (whitener @ data)
-        return currents[:, 0] if currents.shape[1] == 1 else ops.sqrt(ops.sum(currents * currents, 1))
+        return (
+            currents[:, 0] if currents.shape[1] == 1 else ops.sqrt(ops.sum(currents * currents, 1))
+        )
 
-    feeds = {"gain": forward["sol"]["data"], "whitener": whitener, "prior": prior, "data": evoked.data}
+    feeds = {
+        "gain": forward["sol"]["data"],
+        "whitener": whitener,
+        "prior": prior,
+        "data": evoked.data,
+    }
     values = run_once(estimate, device, **{name: np.float64(x) for name, x in feeds.items()})
     src = forward["src"]
     return _KINDS.get(src.kind, mne.VolSourceEstimate)(
-        values, [x["vertno"] for x in src], evoked.times[0], 1 / evoked.info["sfreq"], src[0].get("subject_his_id")
+        values,
+        [x["vertno"] for x in src],
+        evoked.times[0],
+        1 / evoked.info["sfreq"],
+        src[0].get("subject_his_id"),
     )

@@ -29,7 +29,13 @@ def _read_weights(given: Any, y: Array) -> Array:
     """As a column that sums to one."""
     if given is None or isinstance(given, Real):
         given = np.full(len(y), 1 if given is None else given)
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, ensure_non_negative=True, input_name="sample_weight")
+    weights = check_array(
+        given,
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
     if weights.ndim != 1:
         raise ValueError(f"sample_weight has the shape {weights.shape}: expected a vector")
     check_consistent_length(weights, y)
@@ -81,28 +87,45 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
     def _choose_basis(self, x: Any, weights: Array) -> Basis:
         sigma, features = np.array(self.sigma, np.float64), x.shape[1]
         if sigma.shape not in ((), (features,)) or not np.all((sigma > 0) & (sigma < np.inf)):
-            raise ValueError(f"sigma is {self.sigma!r}: it must be positive, and one number or {features}")
-        if isinstance(self.centers, Integral) and self.centers > 0:
+            raise ValueError(
+                f"sigma is {self.sigma!r}: it must be positive, and one number or {features}"
+            )
+        if isinstance(self.centers, int | np.integer) and self.centers > 0:
             (rows,), rng = weights[:, 0].nonzero(), np.random.default_rng(self.random_state)
             if len(rows) > self.centers:
                 rows = rng.choice(rows, int(self.centers), replace=False, p=weights[rows, 0])
                 rows = np.sort(agreed(rows).astype(np.int64))
             # A repeated centre would add nothing.
-            probe = np.asarray(x[rows] @ np.random.default_rng(0).standard_normal([features, 2])) if sp.issparse(x) else x[rows]
+            probe = (
+                np.asarray(x[rows] @ np.random.default_rng(0).standard_normal([features, 2]))
+                if sp.issparse(x)
+                else x[rows]
+            )
             centers = x[rows[np.unique(probe, axis=0, return_index=True)[1]]]
         elif np.ndim(self.centers) == 2 and np.shape(self.centers)[1] == features:
             centers = check_array(self.centers, accept_sparse="csr", input_name="centers")
         else:
             raise ValueError(f"centers must be a count, or rows of {features} features")
-        self.centers_ = sp.csr_array(centers, dtype=np.float64, copy=True) if sp.issparse(centers) else np.array(centers, np.float64)
+        self.centers_ = (
+            sp.csr_array(centers, dtype=np.float64, copy=True)
+            if sp.issparse(centers)
+            else np.array(centers, np.float64)
+        )
         kernel = kernels.Kernel(self.kernel, self.nu, int(self.degree))
         return Basis(kernel, self.centers_, sigma, bool(self.fit_intercept))
 
     def _keep(self, system: System, solution: Array, outputs: tuple[int, ...]) -> None:
-        self._basis, self._dtype, self._solution = system.matrix.basis, system.matrix.dtype, solution
+        self._basis, self._dtype, self._solution = (
+            system.matrix.basis,
+            system.matrix.dtype,
+            solution,
+        )
         shaped, count = solution.reshape(len(solution), *outputs), self.centers_.shape[0]
         self.intercept_, self.coef_ = shaped[count:].sum(0), shaped[:count]
-        self.solver_, self.n_iter_ = "direct" if system.is_direct else "cg", max(system.iterations, 1)
+        self.solver_, self.n_iter_ = (
+            "direct" if system.is_direct else "cg",
+            max(system.iterations, 1),
+        )
 
     def _evaluate(self, given: Any) -> Array:
         check_is_fitted(self)
@@ -130,13 +153,17 @@ class Falkon(MultiOutputMixin, RegressorMixin, KernelModel):  # type: ignore[mis
         """The model's value at each row."""
         return self._evaluate(X)
 
-    def gradient(self, x: Any, y: Any, x_held: Any, y_held: Any, sample_weight: Any = None) -> tuple[float, Array]:
+    def gradient(
+        self, x: Any, y: Any, x_held: Any, y_held: Any, sample_weight: Any = None
+    ) -> tuple[float, Array]:
         """Fits. Gives the mean squared error on held-out rows, and its gradient for the logarithms
-        of each sigma and of the penalty. One more solve tells how the error moves with the system."""
+        of each sigma and of the penalty. It costs one more solve."""
         system, x, y, weights = self._fit(x, y, sample_weight)
         x_held, y_held = self._validate(x_held, y_held, reset=False)
         if y_held.shape[1] != y.shape[1]:
-            raise ValueError(f"the held-out rows have {y_held.shape[1]} targets: expected {y.shape[1]}")
+            raise ValueError(
+                f"the held-out rows have {y_held.shape[1]} targets: expected {y.shape[1]}"
+            )
         k, coef, basis = system.matrix, self._solution, self._basis
         errors = k.times(x_held, coef) - y_held
         shares = np.full((len(errors), 1), 2 / errors.size)
@@ -145,12 +172,17 @@ class Falkon(MultiOutputMixin, RegressorMixin, KernelModel):  # type: ignore[mis
         by_sigma = (
             k.slope(x_held, shares, -errors, coef, 0 * coef)
             - k.slope(x, weights, y, adjoint, coef)
-            - k.slope(self.centers_, own[:count], -adjoint[:count], own * coef, 0 * coef) * self.penalty
+            - k.slope(self.centers_, own[:count], -adjoint[:count], own * coef, 0 * coef)
+            * self.penalty
         )
-        by_penalty = -np.vdot(adjoint, system.penalty_times(coef))
-        return float(agreed(np.mean(errors**2))), agreed(np.append(by_sigma * basis.sigma, by_penalty))
+        by_penalty = np.vdot(-adjoint, system.penalty_times(coef))
+        return float(agreed(np.mean(errors**2))), agreed(
+            np.append(by_sigma * basis.sigma, by_penalty)
+        )
 
-    def tune(self, x: Any, y: Any, x_held: Any, y_held: Any, steps: int = 15, sample_weight: Any = None) -> Self:
+    def tune(
+        self, x: Any, y: Any, x_held: Any, y_held: Any, steps: int = 15, sample_weight: Any = None
+    ) -> Self:
         """Descends that gradient by Rprop, and fits with the best sigma and penalty that it met."""
         check_scalar(steps, "steps", Integral, min_val=1)
         rates, tried, earlier = np.append(np.full(np.size(self.sigma), 0.25), 1), [], np.zeros(1)
@@ -158,13 +190,21 @@ class Falkon(MultiOutputMixin, RegressorMixin, KernelModel):  # type: ignore[mis
             error, gradient = self.gradient(x, y, x_held, y_held, sample_weight)
             tried.append((error, self.sigma, self.penalty))
             rates *= np.where(gradient * earlier < 0, 0.5, 1.2)
-            moved, earlier = np.append(self.sigma, self.penalty) * np.exp(-rates * np.sign(gradient)), gradient
-            self.sigma, self.penalty = moved[:-1] if np.ndim(self.sigma) else float(moved[0]), float(moved[-1])
+            moved, earlier = (
+                np.append(self.sigma, self.penalty) * np.exp(-rates * np.sign(gradient)),
+                gradient,
+            )
+            self.sigma, self.penalty = (
+                moved[:-1] if np.ndim(self.sigma) else float(moved[0]),
+                float(moved[-1]),
+            )
         _, self.sigma, self.penalty = min(tried, key=lambda trial: trial[0])
         return self.fit(x, y, sample_weight)
 
     def _validate(self, x: Any, y: Any, *, reset: bool) -> tuple[Any, Array]:
-        x, y = validate_data(self, x, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
+        x, y = validate_data(
+            self, x, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset
+        )
         y = check_array(y, ensure_2d=False, input_name="y")
         if reset:
             self._outputs = y.shape[1:]
@@ -228,7 +268,7 @@ class FalkonClassifier(ClassifierMixin, KernelModel):  # type: ignore[misc]
 
 
 def _minimize_logistic_loss(system: System, x: Any, signs: Array, weights: Array) -> Array:
-    """By Newton's method, with steps that are halved until they gain a share of what they promise."""
+    """By Newton's method, with a backtracking line search."""
     max_steps, least_promise, share = 100, 1e-9, 0.25
     k, zeros = system.matrix, np.zeros((system.matrix.basis.size, 1))
     coef, pull, logits = zeros, zeros, 0 * signs
@@ -243,14 +283,22 @@ def _minimize_logistic_loss(system: System, x: Any, signs: Array, weights: Array
         promise = float(agreed((step * descent).sum()))
         if promise < least_promise:
             return coef + step
-        state, moves, length = (coef, pull, logits), (step, system.penalty_times(step), k.times(x, step)), 1.0
+        state, moves, length = (
+            (coef, pull, logits),
+            (step, system.penalty_times(step), k.times(x, step)),
+            1.0,
+        )
         before = objective(*state)
         while True:
-            coef, pull, logits = (old + length * move for old, move in zip(state, moves, strict=True))
+            coef, pull, logits = (
+                old + length * move for old, move in zip(state, moves, strict=True)
+            )
             if objective(coef, pull, logits) <= before - share * length * promise:
                 break
             length /= 2
             if length * promise < least_promise:  # Only rounding is left to gain.
                 return state[0]
-    warnings.warn(f"Newton's method has not converged in {max_steps} steps", ConvergenceWarning, stacklevel=2)
+    warnings.warn(
+        f"Newton's method has not converged in {max_steps} steps", ConvergenceWarning, stacklevel=2
+    )
     return coef

@@ -16,7 +16,7 @@ from syclone.science.programs import Array, Gradient, Program
 
 @dataclass(frozen=True)
 class Basis:
-    """The functions that a model sums: a kernel at each centre, and last a constant if it has one."""
+    """The functions that a model sums: a kernel at each centre, and then any constant."""
 
     kernel: Kernel
     centers: Any
@@ -34,7 +34,7 @@ class Basis:
 
 
 class KernelMatrix:
-    """Products with K, which has a column for each function of the basis. W holds the rows' weights.
+    """Products with K, which has a column for each basis function. W holds the rows' weights.
 
     Sums over the rows are divided among the ranks.
     """
@@ -61,20 +61,28 @@ class KernelMatrix:
         self._times = Program(lambda x, sigma, v: self._block(x, sigma) @ v, device, **rows, v=v)
         self._whole = Program(self._block, device, **rows)
         self._residual = Program(self._residual_of, device, **weighted, targets=targets, v=v)
-        self._slope = Gradient(self._form_of, "sigma", device, **weighted, targets=targets, u=v, v=v)
+        self._slope = Gradient(
+            self._form_of, "sigma", device, **weighted, targets=targets, u=v, v=v
+        )
         self._gram = Program(self._add_gram, device, **weighted, total=square)
-        self._whitened_gram = Program(self._add_gram, device, **weighted, total=square, factor=square)
+        self._whitened_gram = Program(
+            self._add_gram, device, **weighted, total=square, factor=square
+        )
 
         place = self._times.session
         self.device = place.device
         # A block stays in the CPU's caches, or is large enough to fill a GPU.
         block_bytes = 1 << 29 if self.device.is_gpu else place.threads << 21
-        self._block_rows = max(block_bytes // self._centers.dtype.itemsize // (basis.size + self.features), 1)
+        self._block_rows = max(
+            block_bytes // self._centers.dtype.itemsize // (basis.size + self.features), 1
+        )
 
     def of_centers(self) -> Any:
         """Its rows for the centres, on the device. The constant has that of the first."""
         x = self._centers.toarray() if self._is_sparse else self._centers
-        return self._whole(x=syclone.to_device(x, self.device), sigma=self.basis.sigma.astype(self.dtype))
+        return self._whole(
+            x=syclone.to_device(x, self.device), sigma=self.basis.sigma.astype(self.dtype)
+        )
 
     def times(self, x: Any, v: Array) -> Array:
         """K v"""
@@ -97,8 +105,14 @@ class KernelMatrix:
         rows = max(self._block_rows, min(4096, (1 << 24) // self.features + 1))
         total = syclone.to_device(np.zeros([self.basis.size] * 2), self.device)
         for feeds in self._blocks(ranks.part(x.shape[0]), x, {"weights": weights}, rows):
-            total = self._gram(**feeds, total=total) if factor is None else self._whitened_gram(**feeds, total=total, factor=factor)
-        return syclone.to_device(ranks.sum(total.numpy()), self.device) if ranks.count() > 1 else total
+            total = (
+                self._gram(**feeds, total=total)
+                if factor is None
+                else self._whitened_gram(**feeds, total=total, factor=factor)
+            )
+        return (
+            syclone.to_device(ranks.sum(total.numpy()), self.device) if ranks.count() > 1 else total
+        )
 
     def _block(self, x: Value, sigma: Value) -> Any:
         kernel, centers = self.basis.kernel, ops.constant(self._centers)
@@ -110,33 +124,51 @@ class KernelMatrix:
             values = kernel(norms - 2 * (x @ centers.T))
         else:
             values = kernel(x @ centers.T)
-        return ops.where(self.basis.penalized > 0, values, 1.0) if self.basis.has_constant else values
+        return (
+            ops.where(self.basis.penalized > 0, values, 1.0) if self.basis.has_constant else values
+        )
 
     def _residual_of(self, x: Value, sigma: Value, weights: Value, targets: Value, v: Value) -> Any:
         block = self._block(x, sigma)
         return block.T @ (weights * (block @ v - targets))
 
-    def _form_of(self, x: Value, sigma: Value, weights: Value, targets: Value, u: Value, v: Value) -> Value:
+    def _form_of(
+        self, x: Value, sigma: Value, weights: Value, targets: Value, u: Value, v: Value
+    ) -> Value:
         block = self._block(x, sigma)
         return ops.sum(weights * (block @ u) * (block @ v - targets))
 
-    def _add_gram(self, x: Value, sigma: Value, weights: Value, total: Value, factor: Value | None = None) -> Any:
+    def _add_gram(
+        self, x: Value, sigma: Value, weights: Value, total: Value, factor: Value | None = None
+    ) -> Any:
         features = (self._block(x, sigma) * ops.sqrt(weights)).T
         features = features if factor is None else ops.solve_triangular(factor, features)
         return total + features @ features.T
 
-    def _own_blocks(self, x: Any, data: dict[str, Array], **shared: Array) -> Iterator[dict[str, Array]]:
+    def _own_blocks(
+        self, x: Any, data: dict[str, Array], **shared: Any
+    ) -> Iterator[dict[str, Array]]:
         return self._blocks(ranks.part(x.shape[0]), x, data, **shared)
 
     def _blocks(
-        self, rows: range, x: Any, data: dict[str, Array] | None = None, step: int = 0, **shared: Array
+        self,
+        rows: range,
+        x: Any,
+        data: dict[str, Array] | None = None,
+        step: int = 0,
+        **shared: Array,
     ) -> Iterator[dict[str, Array]]:
         """Gives the feeds of each block. `data` has a row for each of `x`."""
         step = step or self._block_rows
-        shared = {name: np.asarray(y, self.dtype) for name, y in (shared | {"sigma": self.basis.sigma}).items()}
+        shared = {
+            name: np.asarray(y, self.dtype)
+            for name, y in (shared | {"sigma": self.basis.sigma}).items()
+        }
         for first in rows[::step]:
             block = slice(first, min(first + step, rows.stop))
-            parts = {"x": self._arrange(x[block])} | {name: y[block] for name, y in (data or {}).items()}
+            parts = {"x": self._arrange(x[block])} | {
+                name: y[block] for name, y in (data or {}).items()
+            }
             yield shared | {name: np.asarray(y, self.dtype) for name, y in parts.items()}
 
     def _arrange(self, x: Any) -> Any:

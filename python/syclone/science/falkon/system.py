@@ -1,8 +1,8 @@
 """Solving (K'W K + penalty C) coef = b, where C is the kernel matrix of the centres.
 
 With the Cholesky factor L L' = C, the features F = K inverse(L') have the covariance F'W F, and
-R R' = F'W F + penalty I makes R'L' a factor of the whole matrix. From all rows, that solves it. From
-a sample, it preconditions conjugate gradients.
+R R' = F'W F + penalty I makes R'L' a factor of the whole matrix. From all rows, that solves it.
+From a sample, it preconditions conjugate gradients.
 """
 
 import warnings
@@ -90,15 +90,23 @@ class System:
         if not self.is_direct:
             centers = self.matrix.basis.centers
             rng, total = np.random.default_rng(0), weights.sum()
-            chosen = rng.choice(len(weights), _SAMPLE_PER_CENTER * centers.shape[0], p=weights[:, 0] / total)
+            chosen = rng.choice(
+                len(weights), _SAMPLE_PER_CENTER * centers.shape[0], p=weights[:, 0] / total
+            )
             parts = [centers, x[np.sort(chosen)]]
-            x = sp.vstack([*map(sp.csr_array, parts)]) if any(map(sp.issparse, parts)) else np.vstack(parts)
+            x = (
+                sp.vstack([*map(sp.csr_array, parts)])
+                if any(map(sp.issparse, parts))
+                else np.vstack(parts)
+            )
             weights = np.full((x.shape[0], 1), total / x.shape[0])
         gram = self._exact.gram(x, weights, self._left if self._whitens_rows else None)
         try:
             self._right = self._factor(left=self._left, gram=gram)
         except syclone.InputError:
-            raise ValueError(f"penalty is {self._options.penalty}: too small for float64 on this data") from None
+            raise ValueError(
+                f"penalty is {self._options.penalty}: too small for float64 on this data"
+            ) from None
 
     def solve(self, b: Array) -> Array:
         factors = {"left": self._left, "right": self._right}
@@ -108,13 +116,17 @@ class System:
 
             def apply(v: Array) -> Any:
                 coef, w = self._forward(**factors, v=v)
-                image = self.matrix.residual(self._x, self._weights, zeros[:, : v.shape[1]], coef.numpy())
+                image = self.matrix.residual(
+                    self._x, self._weights, zeros[:, : v.shape[1]], coef.numpy()
+                )
                 return self._backward(**factors, v=image, w=w).numpy()
 
             # A sample can miss what matters. Then all rows take over, at twice the cost at most.
             may_switch = options.solver == "auto" and self._break_even < options.max_iter
             tol = options.tol or (1e-3 if self.matrix.dtype == "float32" else 3e-6)
-            v, count, residual = _solve_together(apply, v, tol, self._break_even if may_switch else options.max_iter)
+            v, count, residual = _solve_together(
+                apply, v, tol, self._break_even if may_switch else options.max_iter
+            )
             # The rounding of float32 can stop it just short of the default.
             has_converged = residual <= (options.tol or 3 * tol)
             if not has_converged and may_switch:
@@ -122,7 +134,11 @@ class System:
                 self.weigh(self._weights)
                 return self.solve(b)
             if not has_converged:
-                warnings.warn(f"Falkon has not converged in {count} iterations", ConvergenceWarning, stacklevel=2)
+                warnings.warn(
+                    f"Falkon has not converged in {count} iterations",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
         self.iterations += count
         return agreed(self._forward(**factors, v=v)[0].numpy())
 
@@ -132,7 +148,7 @@ class System:
         own = coef * basis.penalized[:, None]
         product = self.jitter * own
         product[: basis.centers.shape[0]] += self._exact.times(basis.centers, own)
-        return self._options.penalty * product
+        return np.asarray(self._options.penalty * product)
 
     def _factor_centers(self, of_centers: Any, scale: float) -> Any:
         """The constant is a feature as it is."""
@@ -156,7 +172,9 @@ class System:
     def _factor_covariance(self, left: Value, gram: Value) -> Value:
         if not self._whitens_rows:
             gram = ops.solve_triangular(left, ops.solve_triangular(left, gram).T)
-        return ops.cholesky(add_to_diagonal(gram, self._options.penalty * self.matrix.basis.penalized))
+        return ops.cholesky(
+            add_to_diagonal(gram, self._options.penalty * self.matrix.basis.penalized)
+        )
 
 
 def _solve_together(
@@ -175,7 +193,9 @@ def _solve_together(
     if ranks.rank() == 0:
         operator = SimpleNamespace(matvec=lead, matmat=lead)
         try:
-            found = syclone.sparse.solve(operator, b, "cg", tolerance=tol, max_iterations=max_iter, threads=1)
+            found = syclone.sparse.solve(
+                operator, b, "cg", tolerance=tol, max_iterations=max_iter, threads=1
+            )
         except syclone.ConvergenceError as error:
             found = error
     while columns := int(agreed(0)):

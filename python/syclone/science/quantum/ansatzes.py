@@ -20,7 +20,7 @@ class Ansatz:
     """`function(states, **parameters)` gives a log-amplitude, real or complex, for each row.
 
     Parameters have these `shapes`, and are complex if `dtype` is. They start at random, with the
-    deviation `scale`, or one for each name. The product of two ansatzes multiplies their amplitudes.
+    deviation `scale`, or one for each name. A product of ansatzes multiplies their amplitudes.
     """
 
     function: Callable[..., Value]
@@ -39,8 +39,17 @@ class Ansatz:
 
     def initial(self, rng: np.random.Generator) -> Array:
         """A first vector of parameters."""
-        scales = self.scale if isinstance(self.scale, Mapping) else dict.fromkeys(self.shapes, self.scale)
-        return np.concatenate([rng.normal(0, scales[name], self._parts * math.prod(shape)) for name, shape in self.shapes.items()])
+        scales = (
+            self.scale
+            if isinstance(self.scale, Mapping)
+            else dict.fromkeys(self.shapes, self.scale)
+        )
+        return np.concatenate(
+            [
+                rng.normal(0, scales[name], self._parts * math.prod(shape))
+                for name, shape in self.shapes.items()
+            ]
+        )
 
     def unpack(self, theta: Any) -> dict[str, Any]:
         """The parameters by name, from a vector that is an array or traced."""
@@ -55,18 +64,33 @@ class Ansatz:
 
     def __call__(self, states: Value, theta: Value) -> Value:
         result = self.function(states, **self.unpack(theta))
-        if not isinstance(result, Value) or result.ndim != 1 or result.dtype not in ("float64", "complex128"):
-            raise ValueError(f"the ansatz gives {result!r}: expected float64 or complex128, one for each state")
+        if (
+            not isinstance(result, Value)
+            or result.ndim != 1
+            or result.dtype not in ("float64", "complex128")
+        ):
+            raise ValueError(
+                f"the ansatz gives {result!r}: expected float64 or complex128, one for each state"
+            )
         return result
 
     def __mul__(self, other: "Ansatz") -> "Ansatz":
         if self.shapes.keys() & other.shapes or self._parts != other._parts:
-            raise ValueError("a product's ansatzes must have one dtype, and other names for their parameters")
+            raise ValueError(
+                "a product's ansatzes must have one dtype, and other names for their parameters"
+            )
 
         def function(states: Value, **parameters: Value) -> Any:
-            return sum(x.function(states, **{name: parameters[name] for name in x.shapes}) for x in (self, other))
+            return sum(
+                x.function(states, **{name: parameters[name] for name in x.shapes})
+                for x in (self, other)
+            )
 
-        scales = {name: x.scale[name] if isinstance(x.scale, Mapping) else x.scale for x in (self, other) for name in x.shapes}
+        scales = {
+            name: x.scale[name] if isinstance(x.scale, Mapping) else x.scale
+            for x in (self, other)
+            for name in x.shapes
+        }
         return Ansatz(function, {**self.shapes, **other.shapes}, self.dtype, scales)
 
 
@@ -88,7 +112,9 @@ def _count_units(density: float, sites: int = 1) -> int:
     return round(density * sites)
 
 
-def rbm(sites: int, density: float = 1, *, dtype: Any = float, biases: bool = True, scale: float = 0.01) -> Ansatz:
+def rbm(
+    sites: int, density: float = 1, *, dtype: Any = float, biases: bool = True, scale: float = 0.01
+) -> Ansatz:
     """A restricted Boltzmann machine, with `density` hidden units for each site.
 
     Without `biases`, reversing all spins does not change it.
@@ -105,12 +131,24 @@ def rbm(sites: int, density: float = 1, *, dtype: Any = float, biases: bool = Tr
 
 def _read_permutations(given: Any) -> Array:
     table = np.asarray(given)
-    if table.ndim != 2 or not table.size or table.dtype.kind not in "iu" or (np.sort(table) != np.arange(table.shape[1])).any():
+    if (
+        table.ndim != 2
+        or not table.size
+        or table.dtype.kind not in "iu"
+        or (np.sort(table) != np.arange(table.shape[1])).any()
+    ):
         raise ValueError("expected rows that are permutations of the sites")
     return table
 
 
-def symmetric_rbm(symmetries: Any, density: int = 1, *, dtype: Any = float, biases: bool = True, scale: float = 0.01) -> Ansatz:
+def symmetric_rbm(
+    symmetries: Any,
+    density: int = 1,
+    *,
+    dtype: Any = float,
+    biases: bool = True,
+    scale: float = 0.01,
+) -> Ansatz:
     """One whose `density` filters see the sites under each of a group's permutations.
 
     For a lattice, or the length of a chain, the group is its translations.
@@ -120,7 +158,9 @@ def symmetric_rbm(symmetries: Any, density: int = 1, *, dtype: Any = float, bias
     count, sites = group.shape
 
     def function(states: Value, filters: Value, hidden: Any = 0, visible: Any = None) -> Any:
-        if states.shape[0] == 1:  # One state's gradient need not pass through all copies of a filter.
+        if (
+            states.shape[0] == 1
+        ):  # One state's gradient need not pass through all copies of a filter.
             inputs = (states[0][group] @ filters)[None]
         else:
             weights = ops.reshape(filters[np.argsort(group).T], [sites, -1])
@@ -133,7 +173,7 @@ def symmetric_rbm(symmetries: Any, density: int = 1, *, dtype: Any = float, bias
 
 
 def symmetrized(ansatz: Ansatz, permutations: Any, characters: Any = None) -> Ansatz:
-    """The sum of an ansatz's amplitudes over permutations of the sites, times their `characters`."""
+    """Sums an ansatz's amplitudes over permutations of the sites, times their `characters`."""
     group = _read_permutations(permutations)
     count, sites = group.shape
     factors = np.ones(count) if characters is None else np.asarray(characters)
@@ -151,7 +191,12 @@ def symmetrized(ansatz: Ansatz, permutations: Any, characters: Any = None) -> An
 
 def jastrow(sites: int, *, dtype: Any = float, scale: float = 0.01) -> Ansatz:
     """A coupling between each pair of sites."""
-    return Ansatz(lambda states, couplings: ops.sum(states * (states @ couplings), 1), {"couplings": (sites, sites)}, dtype, scale)
+    return Ansatz(
+        lambda states, couplings: ops.sum(states * (states @ couplings), 1),
+        {"couplings": (sites, sites)},
+        dtype,
+        scale,
+    )
 
 
 def slater(space: Space) -> Ansatz:
@@ -168,4 +213,6 @@ def slater(space: Space) -> Ansatz:
             logarithms.append(ops.log(ops.cast(ops.det(orbitals[name][filled]), "complex128")))
         return sum(logarithms)
 
-    return Ansatz(function, {name: (len(modes), count) for name, (modes, count) in kinds.items()}, scale=0.5)
+    return Ansatz(
+        function, {name: (len(modes), count) for name, (modes, count) in kinds.items()}, scale=0.5
+    )

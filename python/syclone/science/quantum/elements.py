@@ -30,7 +30,9 @@ def _split(term: Term, levels: int) -> Iterator[tuple[complex, list[Diagonal]]]:
         choices.append([(site, shift, x) for shift, x in enumerate(diagonals) if x.any()])
     for chosen in itertools.product(*choices):
         firsts = [x[x != 0][0] for _, _, x in chosen]
-        scaled = [(site, shift, x / first) for (site, shift, x), first in zip(chosen, firsts, strict=True)]
+        scaled = [
+            (site, shift, x / first) for (site, shift, x), first in zip(chosen, firsts, strict=True)
+        ]
         yield term[0] * np.prod(firsts), [x for x in scaled if x[1] or (x[2] != 1).any()]
 
 
@@ -47,7 +49,9 @@ class Elements:
 
     def __init__(self, space: Space, terms: list[Term]) -> None:
         self.space = space
-        products = [product for term in terms for product in _split(term, space.levels)] or [(0, [])]
+        products = [product for term in terms for product in _split(term, space.levels)] or [
+            (0, [])
+        ]
         # Signs, of which fermions have long strings, are counted and not multiplied.
         width = max(sum(not _is_sign(x) for x in diagonals) for _, diagonals in products)
         self._sites = np.zeros((width, len(products)), np.int64)
@@ -70,7 +74,7 @@ class Elements:
         self.dtype = np.result_type(self._tables, coefficients).name
 
     def __call__(self, states: Value) -> Any:
-        """<state| operator |connected state> for each connection, or zero if that leaves the space."""
+        """<state| operator |connected state> for each connection. Zero outside the space."""
         levels = self._levels_of(states)
         count = self._sums.shape[0]
         counts = levels @ self._signs
@@ -81,8 +85,8 @@ class Elements:
         elements = products @ self._sums.real
         if self._sums.dtype.kind == "c":
             elements = elements + 1j * (products @ self._sums.imag)
-        for sites, _ in self.space.sectors:
-            elements = ops.where(self._growth(levels, sites) == 0, elements, 0.0)
+        for sector, _ in self.space.sectors:
+            elements = ops.where(self._growth(levels, sector) == 0, elements, 0.0)
         return elements
 
     def connect(self, states: Value, connections: Value) -> Any:
@@ -101,11 +105,11 @@ class Elements:
         growth = ops.constant(shifts.sum(1))
         for shift in np.unique(shifts[shifts > 0]):
             wraps = ops.cast(levels + shift >= self.space.levels, "float64")
-            growth = growth - wraps @ sp.csr_array((shifts.T == shift) * float(self.space.levels))
+            growth = growth - wraps @ sp.csr_array((shift == shifts.T) * float(self.space.levels))
         return growth
 
     def around(self, states: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """In parts: the state and the connection of each element, where that leads, and its value."""
+        """In parts: each element's state and connection, where that leads, and its value."""
         rows = "float64", ["n", self.space.sites]
         evaluate, step = Program(self, "cpu", states=rows), (1 << 18) // len(self.shifts) + 1
         connect = Program(self.connect, "cpu", states=rows, connections=("int64", ["n"]))
@@ -117,22 +121,34 @@ class Elements:
 
     def is_hermitian_at(self, states: Array) -> bool:
         numbers = {shifts.tobytes(): place for place, shifts in enumerate(self.shifts)}
-        reverse = np.array([numbers.get(((self.space.levels - x) % self.space.levels).tobytes(), -1) for x in self.shifts])
+        reverse = np.array(
+            [
+                numbers.get(((self.space.levels - x) % self.space.levels).tobytes(), -1)
+                for x in self.shifts
+            ]
+        )
         evaluate = Program(self, "cpu", states=("float64", ["n", self.space.sites]))
         for _, connections, targets, values in self.around(states):
             some = np.random.default_rng(0).permutation(len(values))[:1024]
             back = reverse[connections[some]]
-            mirrored = np.where(back >= 0, evaluate(states=targets[some])[range(len(some)), back], 0)
+            mirrored = np.where(
+                back >= 0, evaluate(states=targets[some])[range(len(some)), back], 0
+            )
             if not np.allclose(values[some], mirrored.conj(), 0, 1e-10 * abs(self._sums).max()):
                 return False
         return True
 
     def to_sparse(self) -> Any:
         def keys_of(states: Array) -> Array:
-            return np.ascontiguousarray(self._levels_of(states), np.uint8).view(f"S{self.space.sites}")[:, 0]
+            return np.ascontiguousarray(self._levels_of(states), np.uint8).view(
+                f"S{self.space.sites}"
+            )[:, 0]
 
         states = self.space.states()
         keys = keys_of(states)
-        parts = [(values, rows, np.searchsorted(keys, keys_of(targets))) for rows, _, targets, values in self.around(states)]
+        parts = [
+            (values, rows, np.searchsorted(keys, keys_of(targets)))
+            for rows, _, targets, values in self.around(states)
+        ]
         values, *places = map(np.concatenate, zip(*parts, strict=True))
         return sp.csr_array((values, places), (len(states), len(states)))

@@ -21,7 +21,9 @@ def ising(lattice: Lattice | int, field: float = 1.0) -> Operator:
     return -bonds - field * _total(s, map(s.x, sites))
 
 
-def heisenberg(lattice: Lattice | int, j1: float = 1.0, j2: float = 0.0, *, spin: float = 0.5) -> Operator:
+def heisenberg(
+    lattice: Lattice | int, j1: float = 1.0, j2: float = 0.0, *, spin: float = 0.5
+) -> Operator:
     """sum(X X + Y Y + Z Z) over nearest neighbours times `j1`, and over the next times `j2`.
 
     Its space has the least magnetization, and follows Marshall's rule if the lattice has one.
@@ -42,7 +44,9 @@ def heisenberg(lattice: Lattice | int, j1: float = 1.0, j2: float = 0.0, *, spin
     )
 
 
-def bose_hubbard(lattice: Lattice | int, particles: int, u: float, t: float = 1.0, *, limit: int | None = None) -> Operator:
+def bose_hubbard(
+    lattice: Lattice | int, particles: int, u: float, t: float = 1.0, *, limit: int | None = None
+) -> Operator:
     """-t sum(hops between neighbours) + u / 2 sum(n (n - 1)), with up to `limit` at a site."""
     lattice = as_lattice(lattice)
     s = Bosons(lattice.sites, limit or particles, particles=particles)
@@ -51,7 +55,9 @@ def bose_hubbard(lattice: Lattice | int, particles: int, u: float, t: float = 1.
     return u / 2 * pairs - t * (hops + hops.adjoint())
 
 
-def hubbard(lattice: Lattice | int, particles: tuple[int, int], u: float, t: float = 1.0) -> Operator:
+def hubbard(
+    lattice: Lattice | int, particles: tuple[int, int], u: float, t: float = 1.0
+) -> Operator:
     """-t sum(hops between neighbours) + u sum(n_up n_down), for so many of spin up and down."""
     lattice = as_lattice(lattice)
     if len(particles) != 2:

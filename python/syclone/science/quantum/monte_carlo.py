@@ -30,7 +30,7 @@ def _require_positive(**numbers: float) -> None:
 
 
 class MonteCarlo:
-    """`theta` holds the parameters, as one real vector. `hamiltonian` may be replaced, for a quench.
+    """`theta` holds the parameters, as one real vector. `hamiltonian` may change, for a quench.
 
     The default `sampler` is `Exchange` for a space with a fixed sum, and else `Local`. At most
     `chunk` samples' gradients are made at once. Under mpirun, the ranks divide the `chains`.
@@ -48,7 +48,10 @@ class MonteCarlo:
         seed: int = 0,
     ) -> None:
         if chains < max(2, ranks.count()) or chunk < 1:
-            raise ValueError("expected at least two chains and one for each rank, and a chunk of at least one sample")
+            raise ValueError(
+                "expected at least two chains and one for each rank, "
+                "and a chunk of at least one sample"
+            )
         self.space, self.ansatz, self._chains = hamiltonian.space, ansatz, chains
         self._psi = WaveFunction(ansatz, self.space, device)
         self._observables = weakref.WeakKeyDictionary[Operator, tuple[LocalValues, bool]]()
@@ -59,7 +62,9 @@ class MonteCarlo:
         rule = sampler or (Exchange() if self.space.sectors else Local())
         self._sampler: Metropolis | Enumeration
         if isinstance(rule, Local | Exchange):
-            self._sampler = Metropolis(rule, self._psi, self._observe(hamiltonian)[0].elements, chains, rng)
+            self._sampler = Metropolis(
+                rule, self._psi, self._observe(hamiltonian)[0].elements, chains, rng
+            )
             self._sampler.draw(self.theta, 1, _FIRST_SWEEPS)
         else:
             self._sampler = Enumeration(rule, self._psi, chains, rng)
@@ -98,7 +103,10 @@ class MonteCarlo:
             estimate = self._estimate(operator or self.hamiltonian, drawn, self.theta)[0]
             if estimate.r_hat <= _MAX_R_HAT:
                 return estimate
-        raise MixingError(f"the chains do not mix: R-hat is {estimate.r_hat:.3g} with {sweeps} sweeps between samples")
+        raise MixingError(
+            f"the chains do not mix: R-hat is {estimate.r_hat:.3g} "
+            f"with {sweeps} sweeps between samples"
+        )
 
     def step(self, samples: int = 1024, rate: float = 0.02, shift: float = 0.01) -> Estimate:
         """Follows the energy's natural gradient, and gives the energy before that.
@@ -110,14 +118,18 @@ class MonteCarlo:
         self.theta = self.theta + rate * velocity
         return energy
 
-    def evolve(self, time: float, dt: float = 0.01, samples: int = 4096, shift: float = 1e-6) -> Estimate:
+    def evolve(
+        self, time: float, dt: float = 0.01, samples: int = 4096, shift: float = 1e-6
+    ) -> Estimate:
         """Follows Schrödinger's equation for a `time`, by Heun's method in steps of at most `dt`.
 
         It gives the last step's energy, which should not drift.
         """
         _require_positive(time=time, dt=dt, samples=samples, shift=shift)
         if not self._psi.is_complex:
-            raise ValueError("evolution in real time needs complex amplitudes: give the ansatz dtype=complex")
+            raise ValueError(
+                "evolution in real time needs complex amplitudes: give the ansatz dtype=complex"
+            )
         steps = math.ceil(time / dt - 1e-9) or 1
         for _ in range(steps):
             first, _ = self._velocity(self.theta, -1j, samples, shift)
@@ -128,14 +140,20 @@ class MonteCarlo:
     def _observe(self, operator: Operator) -> tuple[LocalValues, bool]:
         """Also tells whether it is Hermitian."""
         if operator.space != self.space:
-            raise ValueError("the operator acts on another space: make it from the Hamiltonian's `space`")
+            raise ValueError(
+                "the operator acts on another space: make it from the Hamiltonian's `space`"
+            )
         if operator not in self._observables:
             elements = Elements(self.space, operator.terms)
-            is_hermitian = elements.is_hermitian_at(self.space.random_states(32, np.random.default_rng(0)))
+            is_hermitian = elements.is_hermitian_at(
+                self.space.random_states(32, np.random.default_rng(0))
+            )
             self._observables[operator] = LocalValues(elements, self._psi), is_hermitian
         return self._observables[operator]
 
-    def _estimate(self, operator: Operator, samples: Samples, theta: Array) -> tuple[Estimate, Array]:
+    def _estimate(
+        self, operator: Operator, samples: Samples, theta: Array
+    ) -> tuple[Estimate, Array]:
         """Also gives the local values less their mean."""
         local_values, is_hermitian = self._observe(operator)
         values = local_values(samples.states, theta)
@@ -143,10 +161,17 @@ class MonteCarlo:
         mean = estimate.mean.real if is_hermitian else complex(estimate.mean)
         return dataclasses.replace(estimate, mean=mean), values - estimate.mean
 
-    def _velocity(self, theta: Array, factor: complex, count: int, shift: float) -> tuple[Array, Estimate]:
+    def _velocity(
+        self, theta: Array, factor: complex, count: int, shift: float
+    ) -> tuple[Array, Estimate]:
         """The change of parameters that best gives d psi = factor H psi."""
         samples = self._sampler.draw(theta, count)
         energy, deviations = self._estimate(self.hamiltonian, samples, theta)
-        if self._sampler.still_sweeps >= _MAX_STILL_SWEEPS and energy.error > 1e-6 * abs(energy.mean):
-            raise MixingError(f"the chains do not mix: they differ, and none has moved in {self._sampler.still_sweeps} sweeps")
+        if self._sampler.still_sweeps >= _MAX_STILL_SWEEPS and energy.error > 1e-6 * abs(
+            energy.mean
+        ):
+            raise MixingError(
+                "the chains do not mix: they differ, "
+                f"and none has moved in {self._sampler.still_sweeps} sweeps"
+            )
         return self._reconfigure(theta, samples, factor * deviations, shift), energy

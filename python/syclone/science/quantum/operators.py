@@ -28,9 +28,14 @@ class Operator:
         """A matrix over the levels of some sites, of which the last counts fastest."""
         given, levels = np.asarray(matrix, complex), space.levels
         if len(set(sites)) != len(sites) or not all(site in range(space.sites) for site in sites):
-            raise ValueError(f"the sites are {list(sites)}: expected different ones below {space.sites}")
+            raise ValueError(
+                f"the sites are {list(sites)}: expected different ones below {space.sites}"
+            )
         if given.shape != (levels ** len(sites),) * 2 or not np.isfinite(given).all():
-            raise ValueError(f"the matrix has the shape {list(given.shape)}: expected {levels ** len(sites)} rows and columns of finite numbers")
+            raise ValueError(
+                f"the matrix has the shape {list(given.shape)}: "
+                f"expected {levels ** len(sites)} rows and columns of finite numbers"
+            )
 
         def in_basis(site: int, factor: Array) -> tuple[int, Array]:
             signs = (-1) ** (np.arange(levels) * (site in space.turned))
@@ -49,7 +54,10 @@ class Operator:
         """The Hermitian conjugate."""
         return Operator(
             self.space,
-            ((np.conj(factor), {site: x.conj().T for site, x in matrices.items()}) for factor, matrices in self.terms),
+            (
+                (np.conj(factor), {site: x.conj().T for site, x in matrices.items()})
+                for factor, matrices in self.terms
+            ),
         )
 
     def to_sparse(self) -> Any:
@@ -72,7 +80,10 @@ class Operator:
         return Operator(
             self.space,
             (
-                (a * b, left | right | {site: left[site] @ right[site] for site in left.keys() & right})
+                (
+                    a * b,
+                    left | right | {site: left[site] @ right[site] for site in left.keys() & right},
+                )
                 for (a, left), (b, right) in itertools.product(self.terms, self._terms_of(other))
             ),
         )
@@ -83,10 +94,10 @@ class Operator:
         return self * -1
 
     def __sub__(self, other: Any) -> "Operator":
-        return self + -other
+        return self.__add__(-other)
 
     def __rsub__(self, other: Any) -> "Operator":
-        return -self + other
+        return (-self).__add__(other)
 
     def __truediv__(self, divisor: complex) -> "Operator":
         return self * (1 / divisor)

@@ -15,7 +15,14 @@ class Spins(Space):
     as Marshall's rule needs: that changes the signs of amplitudes, and no operator's meaning.
     """
 
-    def __init__(self, sites: int, spin: float = 0.5, *, magnetization: int | None = None, turned: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        sites: int,
+        spin: float = 0.5,
+        *,
+        magnetization: int | None = None,
+        turned: Iterable[int] = (),
+    ) -> None:
         if spin * 2 % 1:
             raise ValueError(f"the spin is {spin}: expected a multiple of 1/2")
         top = int(2 * spin)
@@ -54,7 +61,9 @@ class Bosons(Space):
     """A site's value is its number of particles, up to `limit`. `particles` fixes their sum."""
 
     def __init__(self, sites: int, limit: int, *, particles: int | None = None) -> None:
-        super().__init__(sites, limit + 1, sectors=() if particles is None else ((range(sites), particles),))
+        super().__init__(
+            sites, limit + 1, sectors=() if particles is None else ((range(sites), particles),)
+        )
 
     def create(self, site: int) -> Operator:
         """Adds a particle."""
@@ -81,7 +90,9 @@ class Fermions(Space):
         each, rest = divmod(modes, max(len(counts), 1))
         if rest:
             raise ValueError(f"{modes} modes do not divide among {len(counts)} kinds of particle")
-        sectors = tuple((range(kind * each, (kind + 1) * each), count) for kind, count in enumerate(counts))
+        sectors = tuple(
+            (range(kind * each, (kind + 1) * each), count) for kind, count in enumerate(counts)
+        )
         super().__init__(modes, 2, sectors=sectors)
 
     def create(self, mode: int) -> Operator:

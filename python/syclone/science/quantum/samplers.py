@@ -68,7 +68,10 @@ class Samples:
     def estimate(self, values: Array) -> Estimate:
         values = self.gather(values)
         if not np.isfinite(values).all():
-            raise FloatingPointError("the wave function's local values are not finite: lower the rate, or raise the shift")
+            raise FloatingPointError(
+                "the wave function's local values are not finite: "
+                "lower the rate, or raise the shift"
+            )
         if self.is_whole:
             return statistics.of_all_states(values, self.gather(self.weights))
         return statistics.of_chains(values.reshape(self.groups, self.length))
@@ -82,12 +85,16 @@ def _own(x: Array, axis: int = 0) -> Array:
 def _evenly(states: Array, chains: int) -> Samples:
     """`states` is [own chain, sample, site]."""
     own, length, sites = states.shape
-    return Samples(states.reshape(-1, sites), np.full(own * length, 1 / (chains * length)), chains, length)
+    return Samples(
+        states.reshape(-1, sites), np.full(own * length, 1 / (chains * length)), chains, length
+    )
 
 
 def _exchanges(space: Space, pairs: Any, hamiltonian: Elements) -> Array:
     if not space.sectors:
-        raise MixingError("exchanges keep the sum of the sites, which this space does not: use Local")
+        raise MixingError(
+            "exchanges keep the sum of the sites, which this space does not: use Local"
+        )
     kinds = np.zeros(space.sites, int)
     for kind, (sites, _) in enumerate(space.sectors):
         kinds[sites] = kind
@@ -104,7 +111,11 @@ def _exchanges(space: Space, pairs: Any, hamiltonian: Elements) -> Array:
         pairs = within_kinds(moves.nonzero()[1].reshape(-1, 2))
         pairs = pairs if connects(pairs) else np.column_stack(np.triu_indices(space.sites, 1))
     pairs = np.asarray(pairs)
-    if pairs.shape[1:] != (2,) or not np.isin(pairs, range(space.sites)).all() or pairs.dtype.kind not in "iu":
+    if (
+        pairs.shape[1:] != (2,)
+        or not np.isin(pairs, range(space.sites)).all()
+        or pairs.dtype.kind not in "iu"
+    ):
         raise ValueError(f"expected pairs of sites below {space.sites}")
     pairs = within_kinds(pairs)
     if not len(pairs) or not connects(pairs):
@@ -116,12 +127,21 @@ def _exchanges(space: Space, pairs: Any, hamiltonian: Elements) -> Array:
 class Metropolis:
     """A proposal adds a multiple of a *direction* to the state. A sweep has one for each site."""
 
-    def __init__(self, rule: Local | Exchange, psi: WaveFunction, hamiltonian: Elements, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        rule: Local | Exchange,
+        psi: WaveFunction,
+        hamiltonian: Elements,
+        chains: int,
+        rng: np.random.Generator,
+    ) -> None:
         space = psi.space
         if isinstance(rule, Exchange):
             directions = _exchanges(space, rule.pairs, hamiltonian)
         elif space.sectors:
-            raise MixingError("the chains cannot move: a change at one site leaves the space, so use Exchange")
+            raise MixingError(
+                "the chains cannot move: a change at one site leaves the space, so use Exchange"
+            )
         else:
             directions = np.eye(space.sites)
         if space.levels > 2:
@@ -131,15 +151,22 @@ class Metropolis:
         def propose(states: Value, direction: Value) -> Any:
             if space.levels > 2:
                 moved = states + direction
-                is_inside = ops.max(abs(2 * moved - (space.lowest + highest)), 1, keepdims=True) <= highest - space.lowest
+                is_inside = (
+                    ops.max(abs(2 * moved - (space.lowest + highest)), 1, keepdims=True)
+                    <= highest - space.lowest
+                )
                 return ops.where(is_inside, moved, states)
             # Two levels leave one way to go: a flip, or a swap.
             along = ops.sum(states * direction, 1, keepdims=True)
-            return states + direction * (-along if isinstance(rule, Exchange) else space.lowest + highest - 2 * along)
+            return states + direction * (
+                -along if isinstance(rule, Exchange) else space.lowest + highest - 2 * along
+            )
 
         def advance(states: Value, theta: Value, moves: Value, thresholds: Value) -> Value:
             current = psi.ansatz(states, theta).real
-            for direction, threshold in zip(ops.constant(directions)[moves], thresholds, strict=True):
+            for direction, threshold in zip(
+                ops.constant(directions)[moves], thresholds, strict=True
+            ):
                 proposal = propose(states, direction)
                 proposed = psi.ansatz(proposal, theta).real
                 # A chain that starts where the amplitude is zero must find its way out.
@@ -149,15 +176,21 @@ class Metropolis:
             return states
 
         self._runs = math.ceil(space.sites / _MAX_UNROLLED)
-        self._draws, self._moves, self._rng = (math.ceil(space.sites / self._runs), chains), len(directions), rng
+        self._draws, self._moves, self._rng = (
+            (math.ceil(space.sites / self._runs), chains),
+            len(directions),
+            rng,
+        )
         draws = [self._draws[0], "n"]
-        self._advance = Program(advance, psi.device, **psi.inputs, moves=("int64", draws), thresholds=("float64", draws))
+        self._advance = Program(
+            advance, psi.device, **psi.inputs, moves=("int64", draws), thresholds=("float64", draws)
+        )
         self._states = _own(space.random_states(chains, rng))
         #: For how many sweeps no chain has moved.
         self.still_sweeps = 0
 
     def draw(self, theta: Array, count: int, sweeps: int = 1) -> Samples:
-        """Each chain gives a sample after so many sweeps, so `count` is rounded up to whole rounds."""
+        """Each chain gives a sample after so many sweeps. `count` is rounded up to suit that."""
         chains, samples, start = self._draws[1], [], self._states
         for _ in range(math.ceil(count / chains)):
             for _ in range(sweeps * self._runs):
@@ -165,7 +198,12 @@ class Metropolis:
                 # If all flips were taken, a chain would keep its parity. So half skip their first.
                 thresholds[0, self._rng.random(chains) < 0.5] = np.inf
                 moves = self._rng.integers(self._moves, size=self._draws)
-                self._states = self._advance(states=self._states, theta=theta, moves=_own(moves, 1), thresholds=_own(thresholds, 1))
+                self._states = self._advance(
+                    states=self._states,
+                    theta=theta,
+                    moves=_own(moves, 1),
+                    thresholds=_own(thresholds, 1),
+                )
             samples.append(self._states)
         states = np.stack(samples, 1)
         has_moved = ranks.sum(np.float64((states != start[:, None]).any()))
@@ -176,7 +214,9 @@ class Metropolis:
 class Enumeration:
     still_sweeps = 0
 
-    def __init__(self, rule: Exact | FullSum, psi: WaveFunction, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, rule: Exact | FullSum, psi: WaveFunction, chains: int, rng: np.random.Generator
+    ) -> None:
         self._rule, self._psi, self._chains, self._rng = rule, psi, chains, rng
         self._states = psi.space.states()
 
@@ -188,6 +228,14 @@ class Enumeration:
         weights /= weights.sum()
         if isinstance(self._rule, FullSum):
             present = weights > 1e-200  # Ratios to the others could overflow.
-            return Samples(_own(self._states[present]), _own(weights[present]), int(present.sum()), 1, is_whole=True)
-        chosen = self._rng.choice(len(weights), (self._chains, math.ceil(count / self._chains)), p=weights)
+            return Samples(
+                _own(self._states[present]),
+                _own(weights[present]),
+                int(present.sum()),
+                1,
+                is_whole=True,
+            )
+        chosen = self._rng.choice(
+            len(weights), (self._chains, math.ceil(count / self._chains)), p=weights
+        )
         return _evenly(self._states[_own(chosen)], self._chains)

@@ -26,24 +26,36 @@ class Space:
 
     def __post_init__(self) -> None:
         if not (self.sites >= 1 and 2 <= self.levels <= 256):
-            raise ValueError(f"there are {self.sites} sites of {self.levels} levels: expected 2 to 256 levels, and a site")
+            raise ValueError(
+                f"there are {self.sites} sites of {self.levels} levels: "
+                "expected 2 to 256 levels, and a site"
+            )
         for sites, total in self.sectors:
             if total not in range(len(sites) * (self.levels - 1) + 1):
-                raise ValueError(f"no state of {len(sites)} sites has this magnetization, or this many particles")
+                raise ValueError(
+                    f"no state of {len(sites)} sites has this magnetization, or this many particles"
+                )
 
     @property
     def size(self) -> int:
         """The number of basis states."""
         count: int = self.levels ** (self.sites - sum(len(sites) for sites, _ in self.sectors))
-        for sites, total in self.sectors:  # By inclusion and exclusion of the sites that are too full.
+        for (
+            sites,
+            total,
+        ) in self.sectors:  # By inclusion and exclusion of the sites that are too full.
             n, rests = len(sites), enumerate(range(int(total), -1, -self.levels))
-            count *= sum((-1) ** k * math.comb(n, k) * math.comb(rest + n - 1, n - 1) for k, rest in rests)
+            count *= sum(
+                (-1) ** k * math.comb(n, k) * math.comb(rest + n - 1, n - 1) for k, rest in rests
+            )
         return count
 
     def states(self) -> Array:
         """All basis states, in lexical order. There may be up to 2^22."""
         if self.size > MAX_LISTED:
-            raise ValueError(f"the space has {self.size} states, which is past the limit of {MAX_LISTED}")
+            raise ValueError(
+                f"the space has {self.size} states, which is past the limit of {MAX_LISTED}"
+            )
         rows = np.zeros((1, 0), np.uint8)
         for site in range(self.sites):
             levels = np.tile(np.arange(self.levels, dtype=np.uint8), len(rows))
@@ -51,7 +63,9 @@ class Space:
             for sites, total in self.sectors:
                 if site in sites:
                     missing = total - rows[:, sites.start :].sum(1, int)
-                    rows = rows[(missing >= 0) & (missing <= (sites[-1] - site) * (self.levels - 1))]
+                    rows = rows[
+                        (missing >= 0) & (missing <= (sites[-1] - site) * (self.levels - 1))
+                    ]
         return self.values_of(rows)
 
     def values_of(self, levels: Array) -> Array:

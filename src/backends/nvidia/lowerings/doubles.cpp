@@ -32,7 +32,7 @@ bool launch_double_product(Emitter& emit, const ops::PendingStrided& product) {
                              emit.target().compute_units;
   const auto make = share >= std::int64_t{6} * 64 * 128  ? double_product<64, 128>
                     : share >= std::int64_t{3} * 64 * 64 ? double_product<64, 64>
-                                           : double_product<32, 64>;
+                                                         : double_product<32, 64>;
   emit.launch([=](Binder& bind) { return make(product.bound<double>(bind)); },
               {2.0 * product.batches * product.m * product.n * product.depth});
   return true;

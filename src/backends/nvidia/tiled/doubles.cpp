@@ -190,8 +190,7 @@ bool register_doubles() {
 }
 
 [[maybe_unused]] const bool has_double_kernels =
-    register_doubles<64, 128>() && register_doubles<64, 64>() &&
-    register_doubles<32, 64>();
+    register_doubles<64, 128>() && register_doubles<64, 64>() && register_doubles<32, 64>();
 
 }  // namespace
 }  // namespace syclone::gpu

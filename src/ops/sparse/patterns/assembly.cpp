@@ -49,8 +49,9 @@ Tensor read_indices(std::string_view what, const Tensor& given, std::int64_t lim
         if (narrow(from + at * step, step, {indices.data + at, indices.data + end}, limit)) return;
         for (; at < end; ++at) {
           const T index = from[at * step];
-          require<InputError>(std::cmp_greater_equal(index, 0) && std::cmp_less(index, limit), "the ",
-                              what, " have ", index, " at ", at, ": expected from 0 to ", limit - 1);
+          require<InputError>(std::cmp_greater_equal(index, 0) && std::cmp_less(index, limit),
+                              "the ", what, " have ", index, " at ", at, ": expected from 0 to ",
+                              limit - 1);
         }
       });
     }
@@ -63,7 +64,8 @@ bool are_in_order(IndexSpan starts, IndexSpan indices, std::int32_t row, std::in
   const std::int64_t first = starts[row];
   const std::int64_t last = starts[end];
   std::int32_t falls = 0;
-  for (std::int64_t at = first + 1; at < last; ++at) falls += indices[at - 1] >= indices[at] ? 1 : 0;
+  for (std::int64_t at = first + 1; at < last; ++at)
+    falls += indices[at - 1] >= indices[at] ? 1 : 0;
   for (; row < end; ++row) {
     const std::int32_t at = starts[row];
     if (first < at && at < starts[row + 1]) falls -= indices[at - 1] >= indices[at] ? 1 : 0;

@@ -109,7 +109,8 @@ Pattern multiply(const Pattern& a, const Pattern& b, const std::vector<std::int6
   if (work.back() > max_elements) check_size(left, right, b.columns(), ranges);
   const IndexArray lengths(left.count);
   std::vector parts = ranges.collect([&](std::int32_t row, std::int32_t end) {
-    const std::int64_t most = std::min(work[end] - work[row], std::int64_t{end - row} * b.columns());
+    const std::int64_t most =
+        std::min(work[end] - work[row], std::int64_t{end - row} * b.columns());
     const IndexArray part(std::min<std::int64_t>(most, max_elements));
     std::int32_t* next = part.data;
     for (ColumnSet columns(b.columns()); row < end; ++row) {
@@ -119,8 +120,8 @@ Pattern multiply(const Pattern& a, const Pattern& b, const std::vector<std::int6
     }
     return part;
   });
-  const IndexArray offsets =
-      count_rows(left.count, ranges, [&] { return [&](std::int32_t row) { return lengths[row]; }; });
+  const IndexArray offsets = count_rows(
+      left.count, ranges, [&] { return [&](std::int32_t row) { return lengths[row]; }; });
   const IndexArray indices(offsets[left.count]);
   ranges.run([&](std::int64_t range, std::int32_t row, std::int32_t end) {
     const IndexArray part = std::move(parts[range]);

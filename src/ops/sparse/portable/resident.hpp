@@ -60,7 +60,8 @@ struct ReadEntries {
 
   void read_offset(std::int32_t row) const {
     const Index offset = given_rows[row];
-    if ((row == 0 && offset != 0) || (row == height ? offset != entries : offset > given_rows[row + 1]))
+    if ((row == 0 && offset != 0) ||
+        (row == height ? offset != entries : offset > given_rows[row + 1]))
       raise_flag(faults + invalid, 1);
     offsets[row] = static_cast<std::int32_t>(offset);
   }
@@ -74,9 +75,67 @@ struct ReadEntries {
     rows[at] = static_cast<std::int32_t>(row);
     columns[at] = static_cast<std::int32_t>(column);
     if (at == 0) return;
-    const Index last_row = offsets == nullptr ? given_rows[at - 1] : given_rows[row] == at ? -1 : row;
+    const Index last_row = offsets == nullptr      ? given_rows[at - 1]
+                           : given_rows[row] == at ? -1
+                                                   : row;
     if (last_row > row || (last_row == row && given_columns[at - 1] >= column))
       raise_flag(faults + unordered, 1);
+  }
+};
+
+/// Lists the entries of two patterns in row-major order, the first's before equal ones of the
+/// second. An index is an entry of the first, or after those of the second.
+struct MergeEntries {
+  struct Side {
+    const std::int32_t* offsets;
+    const std::int32_t* rows;
+    const std::int32_t* columns;
+  };
+
+  Side first;
+  Side second;
+  std::int32_t first_entries;
+  std::int32_t* rows;
+  std::int32_t* columns;
+  std::int32_t* sources;  ///< Each one's index.
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const auto at = static_cast<std::int32_t>(index);
+    if (at < first_entries) return place(at, at, first, second, 0);
+    place(at, at - first_entries, second, first, 1);
+  }
+
+  void place(std::int32_t source, std::int32_t entry, const Side& own, const Side& other,
+             std::int32_t after) const {
+    const std::int32_t row = own.rows[entry];
+    const std::int32_t column = own.columns[entry];
+    const std::int32_t start = other.offsets[row];
+    const std::int32_t position =
+        entry + start + partition_point(other.offsets[row + 1] - start, [&](std::int32_t at) {
+          return other.columns[start + at] < column + after;
+        });
+    rows[position] = row;
+    columns[position] = column;
+    sources[position] = source;
+  }
+};
+
+/// Finds the two entries that each term of a product of sparse matrices multiplies.
+struct ListTerms {
+  const std::int64_t* starts;   ///< Where the terms of each entry of the left factor begin.
+  const std::int32_t* middles;  ///< That factor's columns.
+  const std::int32_t* offsets;  ///< The right factor's.
+  std::int32_t entries;
+  std::int32_t* left;
+  std::int32_t* right;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const std::int32_t entry =
+        partition_point(entries, [&](std::int32_t at) { return starts[at + 1] <= index; });
+    left[index] = entry;
+    right[index] = offsets[middles[entry]] + static_cast<std::int32_t>(index - starts[entry]);
   }
 };
 
@@ -129,6 +188,7 @@ struct DivideRows {
   }
 };
 
-using resident_kernels = KernelList<FindOffsets, ReadEntries<std::int32_t>, ReadEntries<std::int64_t>, DivideRows>;
+using resident_kernels = KernelList<FindOffsets, ReadEntries<std::int32_t>,
+                                    ReadEntries<std::int64_t>, MergeEntries, ListTerms, DivideRows>;
 
 }  // namespace syclone::portable

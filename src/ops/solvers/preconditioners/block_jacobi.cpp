@@ -1,4 +1,4 @@
-#include "ops/solvers/block_jacobi.hpp"
+#include "ops/solvers/preconditioners/block_jacobi.hpp"
 
 #include "ops/elementwise/map.hpp"
 #include "ops/sparse/tuned.hpp"

@@ -1,11 +1,11 @@
-#include "ops/solvers/multigrid.hpp"
+#include "ops/solvers/preconditioners/multigrid.hpp"
 
 #include <array>
 #include <cmath>
 #include <numbers>
 
 #include "core/interrupt.hpp"
-#include "ops/solvers/aggregation.hpp"
+#include "ops/solvers/preconditioners/aggregation.hpp"
 
 namespace syclone::sparse {
 namespace {

@@ -1,7 +1,7 @@
 // Incomplete factorisations, which are Eigen's.
 #pragma once
 
-#include "ops/solvers/steps.hpp"
+#include "ops/solvers/preconditioners/steps.hpp"
 
 namespace syclone::sparse {
 

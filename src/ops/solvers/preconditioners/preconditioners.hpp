@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "ops/solvers/steps.hpp"
+#include "ops/solvers/preconditioners/steps.hpp"
 
 namespace syclone::ops {
 

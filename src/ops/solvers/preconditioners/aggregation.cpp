@@ -1,4 +1,4 @@
-#include "ops/solvers/aggregation.hpp"
+#include "ops/solvers/preconditioners/aggregation.hpp"
 
 #include <cmath>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "ops/solvers/incomplete.hpp"
+#include "ops/solvers/preconditioners/incomplete.hpp"
 
 #include <Eigen/IterativeLinearSolvers>
 #include <algorithm>

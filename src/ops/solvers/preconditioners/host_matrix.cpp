@@ -1,4 +1,4 @@
-#include "ops/solvers/host_matrix.hpp"
+#include "ops/solvers/preconditioners/host_matrix.hpp"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "ops/solvers/steps.hpp"
+#include "ops/solvers/preconditioners/steps.hpp"
 
 #include "ops/elementwise/map.hpp"
 #include "ops/solvers/portable/vectors.hpp"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/solvers/host_matrix.hpp"
+#include "ops/solvers/preconditioners/host_matrix.hpp"
 #include "ops/sparse/sparse_launch.hpp"
 
 namespace syclone::sparse {

@@ -1,7 +1,7 @@
 // Coarsening a matrix by smoothed aggregation, after Vanek, Mandel and Brezina (1996).
 #pragma once
 
-#include "ops/solvers/host_matrix.hpp"
+#include "ops/solvers/preconditioners/host_matrix.hpp"
 
 namespace syclone::sparse {
 

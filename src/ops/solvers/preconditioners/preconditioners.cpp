@@ -1,10 +1,10 @@
-#include "ops/solvers/preconditioners.hpp"
+#include "ops/solvers/preconditioners/preconditioners.hpp"
 
 #include <limits>
 
-#include "ops/solvers/incomplete.hpp"
-#include "ops/solvers/multigrid.hpp"
 #include "ops/solvers/portable/vectors.hpp"
+#include "ops/solvers/preconditioners/incomplete.hpp"
+#include "ops/solvers/preconditioners/multigrid.hpp"
 
 namespace syclone::ops {
 namespace {

@@ -1,7 +1,7 @@
 // Algebraic multigrid as a preconditioner.
 #pragma once
 
-#include "ops/solvers/steps.hpp"
+#include "ops/solvers/preconditioners/steps.hpp"
 
 namespace syclone::sparse {
 
