@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import eigsh, expm_multiply
 
+from bench import measure
 from syclone.science import quantum as q
 
 #: By exact diagonalisation (Schulz, Ziman and Poilblanc 1996), for each site and spins of 1/2.
@@ -18,26 +19,28 @@ SIX_BY_SIX = -0.678872
 
 
 def compare_steps(given: argparse.Namespace) -> bool:
+    """The sides take turns, each with a whole run from new parameters."""
     chains, samples, steps, length = 256, 1024, given.steps or 200, given.length or 20
     hamiltonian = q.ising(length) if given.model == "ising" else q.heisenberg(q.square(length))
-    ansatz = q.rbm(hamiltonian.space.sites, dtype=given.dtype)
-    run = q.MonteCarlo(hamiltonian, ansatz, chains=chains, device=given.device)
-    times = []
-    for _ in range(steps + 2):
-        run.step(samples, 0.01)
-        times.append(time.perf_counter())
-    own = (times[-1] - times[1]) / steps, *run.measure(16 * samples)
-    sides = {"Syclone": own}
-    if given.netket:
-        settings = map(str, (given.model, given.dtype, length, chains, samples, steps))
-        command = [given.netket, "-P", Path(__file__).with_name("netket_side.py"), *settings]
-        sides |= json.loads(subprocess.check_output(command).splitlines()[-1])
-    for name, (seconds, energy, error) in sides.items():
+    ansatz, rounds = q.rbm(hamiltonian.space.sites, dtype=given.dtype), []
+    for _ in range(given.rounds):
+        run, ends = q.MonteCarlo(hamiltonian, ansatz, chains=chains, device=given.device), []
+        for _ in range(steps + 2):
+            run.step(samples, 0.01)
+            ends.append(time.perf_counter())
+        sides = {"Syclone": ((ends[-1] - ends[1]) / steps, *run.measure(16 * samples))}
+        if given.netket:
+            settings = map(str, (given.model, given.dtype, length, chains, samples, steps))
+            command = [given.netket, "-P", Path(__file__).with_name("netket_side.py"), *settings]
+            sides |= json.loads(subprocess.check_output(command).splitlines()[-1])
+        rounds.append(sides)
+    for name, (_, energy, error) in sides.items():
+        ours, theirs = ([each[side][0] for each in rounds] for side in ("Syclone", name))
         print(
-            f"{name:8}{seconds * 1e3:7.1f} ms a step, {seconds / own[0]:.2f}x; "
+            f"{name:8}{np.median(theirs) * 1e3:7.1f} ms a step, {measure.speed(ours, theirs)}; "
             f"energy {energy:.4f} +- {error:.4f}"
         )
-    return all(abs(own[1] / side[1] - 1) < 0.01 for side in sides.values())
+    return all(abs(sides["Syclone"][1] / side[1] - 1) < 0.01 for side in sides.values())
 
 
 def find_ground_state(given: argparse.Namespace) -> bool:
@@ -118,6 +121,7 @@ def main() -> int:
     parser.add_argument("--dtype", choices=["float64", "complex128"], default="float64")
     parser.add_argument("--density", type=float, default=0.5)
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--rounds", type=int, default=5, help="for `steps`")
     parser.add_argument("--samples", type=int, default=1024)
     parser.add_argument("--chains", type=int, default=256)
     parser.add_argument("--netket", metavar="PYTHON", help="an interpreter that has NetKet")

@@ -1,7 +1,7 @@
 """Compares `syclone.torch.CSR` with torch.sparse and, on the CPU, with SciPy.
 
-The peers have 32-bit indices, and a triangle that was taken beforehand. "Once" includes the
-analysis: both sides start from the arrays of a matrix that they have not seen, on the device.
+The peers have 32-bit indices, and a triangle that was taken beforehand. The mode "once" includes
+the analysis: both sides start from the arrays of a matrix that they have not seen, on the device.
 """
 
 import argparse
@@ -30,11 +30,12 @@ MATRICES: dict[str, Callable[..., Any]] = {
     "poisson-3d": partial(matrices.poisson, axes=3),
     "power-law": matrices.power_law,
 }
+MODES = ("once", "forward", "backward")
 OPERATIONS = ("spmv", "spmm", "sddmm", "spgemm", "sum", "triangular")
 
 #: A hub's square is dense, and torch.sparse's gradient has the pattern of a cube. So for products
 #: with itself, the graph has fewer nodes by these factors.
-SQUARED_GRAPH_SHARES = {"forward": 20, "backward": 200}
+SQUARED_GRAPH_SHARES = {"once": 20, "forward": 20, "backward": 200}
 
 
 @dataclass
@@ -157,36 +158,31 @@ def backward_peers(case: Case, operation: str, device: str) -> dict[str, Callabl
     return {name: peers[name] for name in sorted(peers, key=seconds)[:1]}
 
 
-def time_once(case: Case, options: argparse.Namespace) -> str:
-    """The median over the rounds. The last matrix's pattern goes before the next is made."""
-    given = [to_torch(x, options.device) for x in case.operands]
-
-    def own() -> Any:
-        return case.own(*(CSR(x) if x.is_sparse_csr else x for x in given))
-
-    sides: dict[str, Callable[[], Any]] = {"syclone": own, "torch": partial(case.in_torch, *given)}
-    if options.device == "cpu" and case.in_scipy:
-        sides["scipy"] = partial(case.in_scipy, *case.operands)
-    times = measure.take_turns(sides, measure.timer_for(options.device), options.rounds, 0)
-    ours = times.pop("syclone")
-    best = min(times.values(), key=statistics.median)
-    return (
-        f"once {statistics.median(ours) * 1e3:6.1f} ms, {measure.ratios(ours, best).median:.2f}x; "
-    )
+def from_arrays(function: Callable[..., Any], operands: list[torch.Tensor]) -> Any:
+    """The last call's patterns are gone before the next makes its own."""
+    return function(*(CSR(x) if x.is_sparse_csr else x for x in operands))
 
 
 def compare(
-    operation: str, a: Any, backward: bool, options: argparse.Namespace
+    operation: str, a: Any, mode: str, options: argparse.Namespace
 ) -> tuple[bool, float | None]:
-    case, device = make_case(operation, a, options.width), options.device
-    once = "" if backward else time_once(case, options)
-    own = [CSR(x, device=device) if sp.issparse(x) else to_torch(x, device) for x in case.operands]
+    case, device, backward = (
+        make_case(operation, a, options.width),
+        options.device,
+        mode == "backward",
+    )
+    given = [to_torch(x, device) for x in case.operands]
+    run: Callable[[], Any] = partial(from_arrays, case.own, given)
+    if mode != "once":
+        own = [
+            CSR(x, device=device) if sp.issparse(x) else y
+            for x, y in zip(case.operands, given, strict=True)
+        ]
+        run = with_backward(case.own, own, case.constant) if backward else partial(case.own, *own)
     if backward:
-        run = with_backward(case.own, own, case.constant)
         peers = backward_peers(case, operation, device)
     else:
-        run = partial(case.own, *own)
-        peers = {"torch": partial(case.in_torch, *(to_torch(x, device) for x in case.operands))}
+        peers = {"torch": partial(case.in_torch, *given)}
         if device == "cpu" and case.in_scipy:
             peers["scipy"] = partial(case.in_scipy, *case.operands)
     found = run()
@@ -206,7 +202,7 @@ def compare(
         {"syclone": run, **peers}, measure.timer_for(device), options.rounds, 0.05
     )
     ours = times.pop("syclone")
-    line = f"{once:24}again {statistics.median(ours) * 1e3:8.3f} ms, "
+    line = f"{statistics.median(ours) * 1e3:8.3f} ms, "
     if not times:
         print(line + "torch.sparse has none that fits", flush=True)
         return True, None
@@ -227,9 +223,7 @@ def run_case(
     warnings.filterwarnings("ignore", "Sparse|torch.triangular_solve")
     share = SQUARED_GRAPH_SHARES[mode] if (name, operation) == ("power-law", "spgemm") else 1
     print(f"{name:11}{operation:11}{mode:9}", end="")
-    return compare(
-        operation, MATRICES[name](options.rows // share, options.dtype), mode == "backward", options
-    )
+    return compare(operation, MATRICES[name](options.rows // share, options.dtype), mode, options)
 
 
 def main() -> int:
@@ -237,9 +231,7 @@ def main() -> int:
     parser.add_argument("operations", nargs="*", choices=OPERATIONS, help="default: all")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--matrices", nargs="+", choices=MATRICES, default=["poisson", "power-law"])
-    parser.add_argument(
-        "--modes", nargs="+", choices=("forward", "backward"), default=["forward", "backward"]
-    )
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--dtype", default="float32", choices=("float32", "float64"))
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=32, help="of dense operands")
@@ -250,9 +242,11 @@ def main() -> int:
     for name, operation, mode in itertools.product(
         options.matrices, options.operations or OPERATIONS, options.modes
     ):
-        # A process each, since torch.sparse's products on the CPU do not give their memory back.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            is_right, speed = pool.submit(run_case, name, operation, mode, options).result()
+        if options.device == "cuda":
+            is_right, speed = run_case(name, operation, mode, options)
+        else:  # A process each, since torch.sparse's products here do not give their memory back.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                is_right, speed = pool.submit(run_case, name, operation, mode, options).result()
         all_right &= is_right
         speeds[mode] += [speed] if speed else []
     for mode, found in speeds.items():

@@ -18,7 +18,15 @@ std::int32_t size_in(const Lowering& lowering, std::size_t operand) {
   return to_int32(lowering.operands()[operand].shape[0].value());
 }
 
-/// Makes each of an op's results a new vector of `size` indices.
+template <std::size_t count>
+std::array<View, count> take_indices(Lowering& lowering) {
+  std::array<View, count> operands;
+  for (std::size_t index = 0; index < count; ++index)
+    operands[index] = dense_input(lowering, index, DType::int32);
+  return operands;
+}
+
+/// Makes an op's first results new vectors of `size` indices.
 template <std::size_t count>
 std::array<View, count> give_indices(Lowering& lowering, std::int32_t size) {
   std::array<View, count> results;
@@ -127,9 +135,7 @@ struct MergePatterns final : ir::Op {
   }
 
   View lower(Lowering& lowering) const override {
-    std::array<View, 6> given;
-    for (std::size_t index = 0; index < given.size(); ++index)
-      given[index] = dense_input(lowering, index, DType::int32);
+    const auto given = take_indices<6>(lowering);
     const std::int32_t first_entries = size_in(lowering, 1);
     const std::int32_t count = to_int32(std::int64_t{first_entries} + size_in(lowering, 4));
     const auto results = give_indices<3>(lowering, count);
@@ -149,6 +155,43 @@ struct MergePatterns final : ir::Op {
                                     static_cast<std::uint32_t>(count)};
     });
     return results.back();
+  }
+};
+
+/// Operands: the arrays that `KeepFirsts` reads, and the positions and the height as sizes. Its
+/// results are the rows, the columns, the starts and the offsets.
+struct Coalesce final : ir::Op {
+  [[nodiscard]] ir::Role role(std::size_t operand) const override {
+    return operand < 3 ? ir::Role::data : ir::Role::shape;
+  }
+
+  [[nodiscard]] ir::Type infer(const ir::Operands& operands) const override {
+    const ir::Type entries{DType::int32, {operands[3].shape[0]}};
+    return {.items = {entries,
+                      entries,
+                      {DType::int32, {entries.shape[0] + 1}},
+                      {DType::int32, {operands[4].shape[0] + 1}}}};
+  }
+
+  View lower(Lowering& lowering) const override {
+    Emitter& emit = lowering.emitter();
+    const auto given = take_indices<3>(lowering);
+    const auto kept = give_indices<2>(lowering, size_in(lowering, 3));
+    View starts = emit.allocate(DType::int32, {size_in(lowering, 3) + 1});
+    emit.launch([=](Binder& bind) {
+      const auto read = [&](const View& view) { return bind.read(view).as<std::int32_t>(); };
+      const auto write = [&](const View& view) { return bind.write(view).as<std::int32_t>(); };
+      return portable::KeepFirsts{read(given[0]),
+                                  read(given[1]),
+                                  read(given[2]),
+                                  write(starts),
+                                  write(kept[0]),
+                                  write(kept[1]),
+                                  static_cast<std::uint32_t>(given[0].layout.size())};
+    });
+    lowering.give_item(2, starts);
+    lowering.give_item(3, launch_offsets(emit, kept[0], size_in(lowering, 4)));
+    return starts;
   }
 };
 
@@ -232,6 +275,7 @@ Values define_read(const Call& call) {
     {"syclone.UncheckedOrder", define_resident<OrderBy>},
     {"syclone.UncheckedRead", define_read},
     {"syclone.UncheckedMerge", define_lists<MergePatterns>},
+    {"syclone.UncheckedCoalesce", define_lists<Coalesce>},
     {"syclone.UncheckedTerms", define_lists<ProductTerms>},
     {"syclone.UncheckedProduct", define_resident<ResidentProduct>},
     {"syclone.UncheckedSample", define_resident<ResidentSample>},

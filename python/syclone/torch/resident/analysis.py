@@ -55,7 +55,7 @@ def _coalesce(
     graphs.run(graphs.number, [rows, columns], numbers)
     count = int(numbers[-1]) + 1
     starts, *arrays = integers(rows, count + 1, shape[0] + 1, count, count)
-    graphs.run(graphs.coalesce, [rows, columns, numbers, count, *shape], starts, *arrays)
+    graphs.run(graphs.coalesce, [rows, columns, numbers, count, shape[0]], starts, *arrays)
     return ResidentPattern(shape, *arrays), ResidentPattern(
         (count, bound), starts, numbers, sources
     )

@@ -84,13 +84,12 @@ def number(rows: Value, columns: Value) -> Any:
     return ops.pad(ops.CumSum(ops.cast(is_new, "int32"), 0), [1, 0])
 
 
-def coalesce(
-    rows: Value, columns: Value, numbers: Value, count: Value, height: Value, width: Value
-) -> Values:
+def coalesce(rows: Value, columns: Value, numbers: Value, count: Value, height: Value) -> Values:
     """Gives where each of the `count` positions begins in the list, and their pattern."""
-    starts = read_list(numbers, columns, count, width)[0]
-    firsts = starts[:-1]
-    return starts, *read_list(rows[firsts], columns[firsts], height, width)[:3]
+    *kept, starts, offsets = call_all(
+        "syclone.UncheckedCoalesce", [rows, columns, numbers, count, height], 4
+    )
+    return starts, offsets, *kept
 
 
 def merge(*patterns: Value) -> Values:

@@ -121,6 +121,26 @@ struct MergeEntries {
   }
 };
 
+/// Keeps the first of an ordered list's entries at each position.
+struct KeepFirsts {
+  const std::int32_t* given_rows;
+  const std::int32_t* given_columns;
+  const std::int32_t* numbers;  ///< Of each entry's position.
+  std::int32_t* starts;  ///< Where each position begins in the list, and then the list's end.
+  std::int32_t* rows;
+  std::int32_t* columns;
+  std::uint32_t count;
+
+  void operator()(std::uint32_t index) const {
+    const std::int32_t number = numbers[index];
+    if (index + 1 == count) starts[number + 1] = static_cast<std::int32_t>(count);
+    if (index > 0 && numbers[index - 1] == number) return;
+    starts[number] = static_cast<std::int32_t>(index);
+    rows[number] = given_rows[index];
+    columns[number] = given_columns[index];
+  }
+};
+
 /// Finds the two entries that each term of a product of sparse matrices multiplies.
 struct ListTerms {
   const std::int64_t* starts;   ///< Where the terms of each entry of the left factor begin.
@@ -188,7 +208,8 @@ struct DivideRows {
   }
 };
 
-using resident_kernels = KernelList<FindOffsets, ReadEntries<std::int32_t>,
-                                    ReadEntries<std::int64_t>, MergeEntries, ListTerms, DivideRows>;
+using resident_kernels =
+    KernelList<FindOffsets, ReadEntries<std::int32_t>, ReadEntries<std::int64_t>, MergeEntries,
+               KeepFirsts, ListTerms, DivideRows>;
 
 }  // namespace syclone::portable
