@@ -11,7 +11,6 @@
 namespace syclone {
 
 std::shared_ptr<void> allocate_host(std::size_t bytes) {
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
   if (bytes < huge_page / 2) {
     void* data = std::aligned_alloc(
         allocation_alignment, round_up(std::max<std::size_t>(bytes, 1), allocation_alignment));

@@ -14,6 +14,8 @@ inline constexpr std::size_t allocation_alignment = 256;
 /// What kernels may assume of a dense operand: the widest load that a work-item makes.
 inline constexpr int vector_bytes = 16;
 
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 /// Uninitialised host memory. Throws `OutOfMemoryError` if there is not enough.
 std::shared_ptr<void> allocate_host(std::size_t bytes);
 

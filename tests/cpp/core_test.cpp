@@ -1,9 +1,12 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <limits>
+#include <span>
 
 #include "core/dtype.hpp"
 #include "core/error.hpp"
+#include "core/recycling.hpp"
 #include "core/shape.hpp"
 
 namespace syclone {
@@ -46,6 +49,22 @@ TEST(Errors, GetAClassAtABoundaryOnlyIfTheyHaveNone) {
   EXPECT_THROW(failing_as(ErrorKind::model, [] { throw Cancelled("by the caller"); }), Cancelled);
 }
 
+TEST(RecycledMemory, ServesAgainOnlyOnceItIsFree) {
+  constexpr std::size_t bytes = 10'000'001;
+  const auto filled = [](char value) {
+    auto block = std::static_pointer_cast<char>(allocate_recycled(bytes));
+    std::fill_n(block.get(), bytes, value);
+    return block;
+  };
+  const auto kept = filled(1);
+  const void* const freed = filled(2).get();
+  const auto again = filled(3);
+  const auto fresh = filled(4);
+  EXPECT_EQ(again.get(), freed);
+  EXPECT_EQ(std::ranges::count(std::span(kept.get(), bytes), 1), bytes);
+  EXPECT_EQ(std::ranges::count(std::span(again.get(), bytes), 3), bytes);
+}
+
 TEST(DTypes, AreFoundByNameAndByNumber) {
   for (const DTypeTraits& traits : dtype_table) {
     EXPECT_EQ(&traits_of(traits.type), &traits);
@@ -56,7 +75,7 @@ TEST(DTypes, AreFoundByNameAndByNumber) {
 
 TEST(DTypes, HaveNoSizeIfUnknown) {
   // NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange)
-  for (const int number : {0, 14, 255}) EXPECT_THROW(size_of(static_cast<DType>(number)), Error);
+  for (const int number : {0, 200, 255}) EXPECT_THROW(size_of(static_cast<DType>(number)), Error);
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
 }
 

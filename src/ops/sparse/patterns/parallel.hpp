@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/memory.hpp"
+#include "core/recycling.hpp"
 #include "core/shape.hpp"
 
 namespace syclone::sparse {
@@ -90,15 +92,15 @@ class Ranges {
   std::vector<std::int32_t> starts_{0};
 };
 
-/// An uninitialised array. A large one gets huge pages, whose first use costs far less.
+/// An uninitialised array. Clearing new pages for it would take a third of an analysis.
 template <class T>
 struct Array {
+  static constexpr DType dtype = std::is_same_v<T, double> ? DType::float64
+                                 : sizeof(T) == 8          ? DType::uint64
+                                                           : DType::int32;
+
   explicit Array(std::int64_t size = 0)
-      : tensor(Tensor::empty(std::is_same_v<T, double> ? DType::float64
-                             : sizeof(T) == 8          ? DType::uint64
-                                                       : DType::int32,
-                             {size})),
-        data(tensor.data<T>()) {}
+      : Array(Tensor(allocate_recycled(byte_count(dtype, {size})), dtype, {size})) {}
   explicit Array(Tensor dense) : tensor(std::move(dense)), data(tensor.data<T>()) {}
 
   T& operator[](std::int64_t index) const { return data[index]; }
