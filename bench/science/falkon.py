@@ -18,7 +18,6 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
-from bench import measure
 from syclone.science import Falkon
 
 Data = tuple[NDArray[Any], NDArray[Any]]
@@ -67,6 +66,8 @@ def score(model: Any, fitted: Data, held: Data) -> tuple[float, float]:
 
 
 def compare_falkon(given: argparse.Namespace) -> None:
+    from bench import measure  # It imports PyTorch, which would count as `stream`'s memory.
+
     x, y = (scale(each).astype(given.dtype) for each in DATA[given.data]())
     held, rest = np.split(np.random.default_rng(0).permutation(len(x)), [HELD_OUT])
     for count in given.rows:

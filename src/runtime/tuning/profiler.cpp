@@ -24,7 +24,7 @@ double best_seconds(const std::function<double()>& time) {
   return best;
 }
 
-/// The rate of the slowest kernel of `compute`, on a square matrix of ones.
+/// The best rate among the main kernels of `compute`, on a square matrix of ones.
 double measure_rate(Device& device, const Settings& settings, std::int64_t size,
                     double KernelRecord::* work, ir::Value (*compute)(ir::Value)) {
   const auto run = [&](Engine& engine, std::span<const Tensor> inputs) {
@@ -44,9 +44,13 @@ double measure_rate(Device& device, const Settings& settings, std::int64_t size,
   return 1 / best_seconds([&] {
            Profiler profiler;
            run(engine, matrix);
-           const KernelRecord slowest =
-               std::ranges::max(profiler.take_records(), {}, &KernelRecord::seconds);
-           return slowest.seconds / slowest.*work;
+           const std::vector<KernelRecord> kernels = profiler.take_records();
+           const double most = std::ranges::max(kernels, {}, work).*work;
+           double best = std::numeric_limits<double>::infinity();
+           for (const KernelRecord& kernel : kernels) {
+             if (kernel.*work > most / 4) best = std::min(best, kernel.seconds / kernel.*work);
+           }
+           return best;
          });
 }
 
@@ -92,9 +96,13 @@ Roofline measure_roofline(Device& device, const Settings& settings) {
                                                   [](ir::Value x) { return ops::matmul(x, x); });
   }
   constexpr std::int64_t beyond_caches = 8192;
+  // Work-items share a row in a reduction, which suits a GPU, and do not in a product.
   roofline.bytes_per_second =
-      measure_rate(device, settings, beyond_caches, &KernelRecord::bytes,
-                   [](ir::Value x) { return ops::reduce(Fn::add, x, {1}); });
+      std::max(measure_rate(device, settings, beyond_caches, &KernelRecord::bytes,
+                            [](ir::Value x) { return ops::reduce(Fn::add, x, {1}); }),
+               measure_rate(device, settings, beyond_caches, &KernelRecord::bytes, [](ir::Value x) {
+                 return ops::matmul(ops::narrow(x, 0, 0, 1), ops::swap_last(x));
+               }));
   return roofline;
 }
 

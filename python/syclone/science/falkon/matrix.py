@@ -11,7 +11,7 @@ import syclone
 from syclone import ops, ranks
 from syclone.ops import Value
 from syclone.science.falkon.kernels import Kernel, squared_distances
-from syclone.science.programs import Array, Gradient, Program
+from syclone.science.programs import Array, Gradient, Program, run_once
 
 
 @dataclass(frozen=True)
@@ -57,17 +57,12 @@ class KernelMatrix:
         rows = {"x": (dtype, ["n", self.features]), "sigma": (dtype, basis.sigma.shape)}
         weighted = rows | {"weights": (dtype, ["n", 1])}
         targets, v = (dtype, ["n", "outputs"]), (dtype, [basis.size, "outputs"])
-        square = dtype, [basis.size, basis.size]
         self._times = Program(lambda x, sigma, v: self._block(x, sigma) @ v, device, **rows, v=v)
-        self._whole = Program(self._block, device, **rows)
         self._residual = Program(self._residual_of, device, **weighted, targets=targets, v=v)
         self._slope = Gradient(
             self._form_of, "sigma", device, **weighted, targets=targets, u=v, v=v
         )
-        self._gram = Program(self._add_gram, device, **weighted, total=square)
-        self._whitened_gram = Program(
-            self._add_gram, device, **weighted, total=square, factor=square
-        )
+        self._device_name, self._weighted = device, weighted
 
         place = self._times.session
         self.device = place.device
@@ -80,8 +75,9 @@ class KernelMatrix:
     def of_centers(self) -> Any:
         """Its rows for the centres, on the device. The constant has that of the first."""
         x = self._centers.toarray() if self._is_sparse else self._centers
-        return self._whole(
-            x=syclone.to_device(x, self.device), sigma=self.basis.sigma.astype(self.dtype)
+        sigma = self.basis.sigma.astype(self.dtype)
+        return run_once(
+            self._block, self._device_name, x=syclone.to_device(x, self.device), sigma=sigma
         )
 
     def times(self, x: Any, v: Array) -> Array:
@@ -104,12 +100,12 @@ class KernelMatrix:
         # Deep products spend less on adding to the total.
         rows = max(self._block_rows, min(4096, (1 << 24) // self.features + 1))
         total = syclone.to_device(np.zeros([self.basis.size] * 2), self.device)
-        for feeds in self._blocks(ranks.part(x.shape[0]), x, {"weights": weights}, rows):
-            total = (
-                self._gram(**feeds, total=total)
-                if factor is None
-                else self._whitened_gram(**feeds, total=total, factor=factor)
-            )
+        extra = {} if factor is None else {"factor": factor}
+        squares = dict.fromkeys(["total", *extra], (self.dtype, total.shape))
+        add = Program(self._add_gram, self._device_name, **self._weighted, **squares)
+        with add.session:  # Its workspace is several times the result, so it is not kept.
+            for feeds in self._blocks(ranks.part(x.shape[0]), x, {"weights": weights}, rows):
+                total = add(**feeds, total=total, **extra)
         return (
             syclone.to_device(ranks.sum(total.numpy()), self.device) if ranks.count() > 1 else total
         )

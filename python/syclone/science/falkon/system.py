@@ -82,7 +82,6 @@ class System:
         square, v = ("float64", [size, size]), ("float64", [size, "outputs"])
         self._forward = Program(forward, options.device, left=square, right=square, v=v)
         self._backward = Program(backward, options.device, left=square, right=square, v=v, w=v)
-        self._factor = Program(self._factor_covariance, options.device, left=square, gram=square)
 
     def weigh(self, weights: Array) -> None:
         """Takes W as a column."""
@@ -102,7 +101,9 @@ class System:
             weights = np.full((x.shape[0], 1), total / x.shape[0])
         gram = self._exact.gram(x, weights, self._left if self._whitens_rows else None)
         try:
-            self._right = self._factor(left=self._left, gram=gram)
+            self._right = run_once(
+                self._factor_covariance, self._options.device, left=self._left, gram=gram
+            )
         except syclone.InputError:
             raise ValueError(
                 f"penalty is {self._options.penalty}: too small for float64 on this data"
