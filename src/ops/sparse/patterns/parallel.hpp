@@ -114,7 +114,7 @@ using IndexArray = Array<std::int32_t>;
 /// An array of `element(index)`.
 template <class Element>
 auto tabulate(std::int64_t size, const Element& element) {
-  const Array<decltype(element(0))> array(size);
+  Array<decltype(element(0))> array(size);
   Ranges(size).for_each([&](std::int32_t index) { array[index] = element(index); });
   return array;
 }
