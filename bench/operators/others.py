@@ -1,6 +1,7 @@
 """Control flow, containers, optimizers and the operators of Syclone's own domain."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,14 @@ def _projected_lstm(x: torch.Tensor, w: torch.Tensor, r: torch.Tensor, p: torch.
     return torch.lstm(x, state, [w, r, p[0]], False, 1, 0, False, False, False)[0]
 
 
+def _through_complex(library: Any, name: str, real: Any, imag: Any) -> Any:
+    """A row's operands and results are real, so each of these has a product around it."""
+    z = library.complex(real, imag)
+    if name in ("Real", "Imag", "Angle"):
+        return getattr(library, name.lower())(z * z)
+    return (z * (library.conj(z) + 1j if name == "Conj" else z)).imag
+
+
 def _dense() -> Iterator[Row]:
     square = normal(512, 512, deviation=512**-0.5)
     definite = square.then(lambda a: a @ a.T + np.eye(512))
@@ -137,6 +146,20 @@ def _dense() -> Iterator[Row]:
         lambda a: torch.linalg.solve_triangular(a, torch.eye(512), upper=False),
         **solving,
     )
+    yield traced_row(
+        "syclone.LU",
+        [definite],
+        lambda a: ops.lu(a)[2],
+        lambda a: torch.linalg.lu_factor(a)[0].triu(),
+        **solving,
+    )
+    for name in ("Complex", "Real", "Imag", "Conj", "Angle"):
+        yield traced_row(
+            f"syclone.{name}",
+            [normal(Scaled(512), 1024), normal(Scaled(512), 1024)],
+            partial(_through_complex, ops, name),
+            partial(_through_complex, torch, name),
+        )
     yield traced_row(
         "syclone.MatVec",
         [normal(Scaled(2048), 1024), normal(1024)],

@@ -75,9 +75,12 @@ void bind_errors(nb::module_& module) {
                           "A device is absent, or its driver has failed.");
   bind_error<OutOfMemoryError>(module, "OutOfMemoryError", base,
                                "The host or a device cannot supply the memory.");
-  bind_error<ConvergenceError>(module, "ConvergenceError", base,
-                               "An iterative solver has not reached its tolerance. It has the last "
-                               "iterate `x`, and its `iterations` and `residuals`.");
+  PyObject* const unconverged = bind_error<ConvergenceError>(
+      module, "ConvergenceError", base,
+      "An iterative solver has not reached its tolerance. It has the last "
+      "iterate `x`, and its `iterations` and `residuals`.");
+  for (const char* name : {"x", "iterations", "residuals"})
+    nb::setattr(unconverged, name, nb::none());
 }
 
 void bind_devices(nb::module_& module) {

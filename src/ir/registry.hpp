@@ -152,6 +152,9 @@ std::optional<int> max_inputs(std::string_view name);
 
 std::vector<std::string> operator_names();
 
+/// Whether an operator trusts its indices. Only traced graphs may have such.
+inline bool is_unchecked(std::string_view name) { return name.starts_with("syclone.Unchecked"); }
+
 /// Builds an operator of the default domain, as its newest version defines it.
 Value invoke(std::string_view name, const std::vector<Value>& inputs,
              std::map<std::string, Attribute> attributes = {});

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
+#include "ir/registry.hpp"
 #include "onnx/io/nodes.hpp"
 #include "onnx/io/ports.hpp"
 #include "onnx/io/sparse.hpp"
@@ -130,9 +131,8 @@ Source::Source(onnx::ModelProto parsed, Store store, Initializers given)
   operators = census.counts;
   for (const auto& function : model.functions())
     census.add(function.node(), with_imports(opsets, function.opset_import()));
-  has_unchecked = std::ranges::any_of(census.counts, [](const auto& entry) {
-    return entry.first.starts_with("syclone.Unchecked");
-  });
+  has_unchecked = std::ranges::any_of(
+      census.counts, [](const auto& entry) { return ir::is_unchecked(entry.first); });
   std::string reasons;
   for (const auto& [name, reason] : census.unsupported)
     reasons += (reasons.empty() ? "" : "; ") + reason;

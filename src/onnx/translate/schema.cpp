@@ -179,6 +179,7 @@ std::optional<onnx::FunctionProto> standard_function(const onnx::NodeProto& node
 std::vector<std::string> syclone::supported_operators() {
   const std::vector<std::string> own = ir::operator_names();
   std::set<std::string> names(own.begin(), own.end());
+  std::erase_if(names, ir::is_unchecked);
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
     const std::string name =
         schema.domain().empty() ? schema.Name() : concat(schema.domain(), ".", schema.Name());

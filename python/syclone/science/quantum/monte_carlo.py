@@ -76,6 +76,7 @@ class MonteCarlo:
 
     @hamiltonian.setter
     def hamiltonian(self, operator: Operator) -> None:
+        """Takes any Hermitian operator on the same space."""
         if not self._observe(operator)[1]:
             raise ValueError("the Hamiltonian is not Hermitian")
         self._hamiltonian = operator

@@ -17,8 +17,8 @@ View upload_as(Allocator& memory, const sparse::Array<double>& numbers, DType dt
   return memory.shared_constant(floats);
 }
 
-/// One kernel then does a whole step, and the product never goes through memory. A GPU's
-/// neighbours read far apart unless the rows are short.
+/// One kernel then does a whole step, and the product never goes through memory. Work-items
+/// in step read far apart unless the rows are short.
 bool suits_row_each(const Target& target, const Pattern& pattern) {
   const std::int32_t max_length = target.prefers().takes_long_runs ? 4096 : 16;
   const sparse::Rows rows(pattern);
