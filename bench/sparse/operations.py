@@ -166,11 +166,8 @@ def from_arrays(function: Callable[..., Any], operands: list[torch.Tensor]) -> A
 def compare(
     operation: str, a: Any, mode: str, options: argparse.Namespace
 ) -> tuple[bool, float | None]:
-    case, device, backward = (
-        make_case(operation, a, options.width),
-        options.device,
-        mode == "backward",
-    )
+    case, device = make_case(operation, a, options.width), options.device
+    backward = mode == "backward"
     given = [to_torch(x, device) for x in case.operands]
     run: Callable[[], Any] = partial(from_arrays, case.own, given)
     if mode != "once":

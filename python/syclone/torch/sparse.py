@@ -211,14 +211,14 @@ class TorchArray(TorchEngine, SparseArray, torch.nn.Module):
 
     def __matmul__(self, other: Any) -> Any:
         """Finds a product with a tensor by a shorter way, as a GPU takes less time than Python."""
-        if (found := self._on_device("@", self, other)) is not None:
-            return found
-        if type(other) is not torch.Tensor or torch.compiler.is_dynamo_compiling():
+        if (
+            self._resident
+            or type(other) is not torch.Tensor
+            or torch.compiler.is_dynamo_compiling()
+        ):
             return super().__matmul__(other)
-        values, programs = (
-            self._parameters.get("values", self._buffers.get("values")),
-            self.pattern._programs,
-        )
+        values = self._parameters.get("values", self._buffers.get("values"))
+        programs = self.pattern._programs
         assert values is not None
         key = (
             other.shape,

@@ -58,13 +58,9 @@ def _positions_of(info: Any) -> Array:
 def _head_to_mri(head: Head, trans: Any) -> Any:
     if trans is None and head.frame == "mri":
         raise ValueError("the head is in MRI coordinates: give `trans`, as a Transform or its file")
-    given = (
-        mne.Transform("head", "mri")
-        if trans is None
-        else trans
-        if isinstance(trans, mne.Transform)
-        else mne.read_trans(trans)
-    )
+    if trans is None:
+        return mne.Transform("head", "mri")
+    given = trans if isinstance(trans, mne.Transform) else mne.read_trans(trans)
     for way in (given, mne.transforms.invert_transform(given)):
         if way == mne.Transform("head", "mri", way["trans"]):
             return way

@@ -54,14 +54,13 @@ def estimate_sources(
         raise ValueError(f"lambda2 is {lambda2}: expected a positive number")
     with mne.use_log_level("warning"):
         usable = set(forward["sol"]["row_names"]) & set(noise_cov.ch_names) - set(noise_cov["bads"])
-        names = [
-            name for name in evoked.copy().pick("eeg", exclude="bads").ch_names if name in usable
-        ]
+        evoked = evoked.copy().pick("eeg", exclude="bads")
+        names = [name for name in evoked.ch_names if name in usable]
         if len(names) < 2:
             raise ValueError(
                 "the response, the lead field and the covariance share under two EEG channels"
             )
-        evoked = evoked.copy().pick(names)
+        evoked.pick(names)
         # The lead field and the data must have one reference.
         average = mne.io.constants.FIFF.FIFFV_PROJ_ITEM_EEG_AVREF
         if not any(x["kind"] == average for x in evoked.info["projs"]):

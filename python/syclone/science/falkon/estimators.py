@@ -115,17 +115,12 @@ class KernelModel(BaseEstimator):  # type: ignore[misc]
         return Basis(kernel, self.centers_, sigma, bool(self.fit_intercept))
 
     def _keep(self, system: System, solution: Array, outputs: tuple[int, ...]) -> None:
-        self._basis, self._dtype, self._solution = (
-            system.matrix.basis,
-            system.matrix.dtype,
-            solution,
-        )
+        self._basis, self._dtype = system.matrix.basis, system.matrix.dtype
+        self._solution = solution
         shaped, count = solution.reshape(len(solution), *outputs), self.centers_.shape[0]
         self.intercept_, self.coef_ = shaped[count:].sum(0), shaped[:count]
-        self.solver_, self.n_iter_ = (
-            "direct" if system.is_direct else "cg",
-            max(system.iterations, 1),
-        )
+        self.solver_ = "direct" if system.is_direct else "cg"
+        self.n_iter_ = max(system.iterations, 1)
 
     def _evaluate(self, given: Any) -> Array:
         check_is_fitted(self)
@@ -190,14 +185,10 @@ class Falkon(MultiOutputMixin, RegressorMixin, KernelModel):  # type: ignore[mis
             error, gradient = self.gradient(x, y, x_held, y_held, sample_weight)
             tried.append((error, self.sigma, self.penalty))
             rates *= np.where(gradient * earlier < 0, 0.5, 1.2)
-            moved, earlier = (
-                np.append(self.sigma, self.penalty) * np.exp(-rates * np.sign(gradient)),
-                gradient,
-            )
-            self.sigma, self.penalty = (
-                moved[:-1] if np.ndim(self.sigma) else float(moved[0]),
-                float(moved[-1]),
-            )
+            earlier = gradient
+            moved = np.append(self.sigma, self.penalty) * np.exp(-rates * np.sign(gradient))
+            self.sigma = moved[:-1] if np.ndim(self.sigma) else float(moved[0])
+            self.penalty = float(moved[-1])
         _, self.sigma, self.penalty = min(tried, key=lambda trial: trial[0])
         return self.fit(x, y, sample_weight)
 
@@ -283,12 +274,9 @@ def _minimize_logistic_loss(system: System, x: Any, signs: Array, weights: Array
         promise = float(agreed((step * descent).sum()))
         if promise < least_promise:
             return coef + step
-        state, moves, length = (
-            (coef, pull, logits),
-            (step, system.penalty_times(step), k.times(x, step)),
-            1.0,
-        )
-        before = objective(*state)
+        state = coef, pull, logits
+        moves = step, system.penalty_times(step), k.times(x, step)
+        before, length = objective(*state), 1.0
         while True:
             coef, pull, logits = (
                 old + length * move for old, move in zip(state, moves, strict=True)

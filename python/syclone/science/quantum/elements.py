@@ -71,7 +71,6 @@ class Elements:
         for key, place in connections.items():
             for site, shift in key:
                 self.shifts[place, site] = shift
-        self.dtype = np.result_type(self._tables, coefficients).name
 
     def __call__(self, states: Value) -> Any:
         """<state| operator |connected state> for each connection. Zero outside the space."""
